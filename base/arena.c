@@ -1,0 +1,71 @@
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+/* One malloc each, so that AddressSanitizer sees every overrun. */
+typedef struct ArenaBlock {
+    struct ArenaBlock *older;
+    void (*release)(void *); /* if set, `data` holds the resource's address */
+    void *data[];
+} ArenaBlock;
+
+void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err)
+{
+    const uint64_t bytes = size_add(sizeof(ArenaBlock), size_mul(count, item_bytes));
+    ArenaBlock *block = bytes < PTRDIFF_MAX ? calloc(1, bytes) : NULL;
+    if (!block)
+        return fail_null(err, "out of memory");
+    block->older = arena->newest;
+    arena->newest = block;
+    return block->data;
+}
+
+void *arena_copy(Arena *arena, const void *bytes, size_t size, Error *err)
+{
+    void *copy = arena_array(arena, 1, size, err);
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+char *arena_printf(Arena *arena, Error *err, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+
+    char *text = arena_array(arena, 1, size, err);
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, size, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void *arena_adopt(Arena *arena, void *resource, void (*release)(void *), Error *err)
+{
+    if (!resource)
+        return fail_null(err, "out of memory");
+    if (!arena_copy(arena, &resource, sizeof resource, err)) {
+        release(resource);
+        return NULL;
+    }
+    arena->newest->release = release;
+    return resource;
+}
+
+void arena_free(Arena *arena)
+{
+    while (arena->newest) {
+        ArenaBlock *block = arena->newest;
+        arena->newest = block->older;
+        if (block->release)
+            block->release(block->data[0]);
+        free(block);
+    }
+}

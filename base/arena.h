@@ -1,0 +1,25 @@
+/* Memory and resources that live and die together, such as everything known about one model. Not thread-safe. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* All zeros is an empty arena. */
+typedef struct {
+    struct ArenaBlock *newest;
+} Arena;
+
+/* Zeroed. */
+void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err);
+void *arena_copy(Arena *arena, const void *bytes, size_t size, Error *err);
+char *arena_printf(Arena *arena, Error *err, const char *format, ...) PRINTF_LIKE(3);
+#define arena_new(arena, Type, err) ((Type *)arena_array(arena, 1, sizeof(Type), err))
+
+/* Has arena_free() call release(resource), and returns the resource. On failure it is released at once. A NULL
+ * resource counts as an allocation that failed. */
+void *arena_adopt(Arena *arena, void *resource, void (*release)(void *), Error *err);
+
+/* Releases everything, newest first. */
+void arena_free(Arena *arena);
+#define AUTO_ARENA __attribute__((cleanup(arena_free)))

@@ -1,0 +1,49 @@
+/* JSON as Python writes it, on jansson.
+ *
+ * jansson rejects NaN, Infinity, integers past 64 bits, \u0000 in keys and lone surrogates. json_parse() turns each
+ * into a marked string (see text.h) and json_write() turns it back, so every value survives a round trip. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/arena.h"
+
+typedef enum {
+    JSON_LAST_KEY_WINS, /* as in Python */
+    JSON_UNIQUE_KEYS,
+} JsonKeys;
+
+/* Returns a new reference. An error gives the line and column. A leading byte order mark is skipped. */
+json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err);
+/* Returns valid JSON (or Python's, if a marked number is in it) to be freed, with a final newline if indented. */
+char *json_write(const json_t *value, unsigned indent, Error *err);
+
+/* Gives the reference to the arena. NULL counts as an allocation that failed. */
+json_t *json_keep(Arena *arena, json_t *value, Error *err);
+/* Sets a member, taking the reference. A NULL object or value counts as an allocation that failed. */
+bool json_put(json_t *object, const char *key, json_t *value, Error *err);
+bool json_push(json_t *array, json_t *value, Error *err);
+/* A string that shows a message or a path as a terminal would. */
+json_t *json_printable(const char *text);
+
+/* The member, or NULL if it is absent or null, or if `object` is none. */
+json_t *json_member(const json_t *object, const char *key);
+bool json_string_is(const json_t *value, const char *text);
+
+/* Typed members. Each error names the key, what was found and what was expected. The `_or` forms give the fallback
+ * for a member that is absent or null. */
+bool json_get_int(const json_t *object, const char *key, int64_t low, int64_t high, int64_t *out, Error *err);
+bool json_get_int_or(const json_t *object, const char *key, int64_t low, int64_t high, int64_t fallback, int64_t *out,
+                     Error *err);
+bool json_get_bool_or(const json_t *object, const char *key, bool fallback, bool *out, Error *err);
+const char *json_get_string(const json_t *object, const char *key, Error *err);
+const char *json_get_string_or(const json_t *object, const char *key, const char *fallback, Error *err);
+json_t *json_get_object(const json_t *object, const char *key, Error *err);
+json_t *json_get_array(const json_t *object, const char *key, Error *err);
+/* An array of exactly `count` integers. */
+bool json_get_ints(const json_t *object, const char *key, int64_t low, int64_t high, size_t count, int64_t *out,
+                   Error *err);
+/* Fails with `"key" is <found>; expected <expected>`. */
+bool json_unexpected(const json_t *object, const char *key, const char *expected, Error *err);
+
+#define AUTO_JSON __attribute__((cleanup(json_decrefp)))

@@ -1,0 +1,22 @@
+/* What a model may ask of us. Each is well above any real model; docs/security.md lists them. */
+#pragma once
+
+#include "base/arith.h"
+
+#define LIMIT_JSON_BYTES ((uint64_t)100000000) /* the safetensors limit, for any JSON text */
+#define LIMIT_JSON_VALUES ((uint64_t)4000000)
+#define LIMIT_NESTING 64
+#define LIMIT_HEADER_BYTES (256 * MIB) /* GGUF */
+#define LIMIT_TENSORS ((uint64_t)1000000)
+#define LIMIT_RANK 8
+#define LIMIT_NAME_BYTES 16384
+#define LIMIT_SHARDS 10000
+#define LIMIT_FOLDER_ENTRIES 100000
+#define LIMIT_VARIANTS 4096
+#define LIMIT_COMPONENTS 256
+#define LIMIT_ELEMENTS ((uint64_t)1 << 44) /* of one tensor, and of one axis */
+#define LIMIT_WORKING_BYTES GIB            /* to decode one page */
+#define LIMIT_ZSTD_WINDOW_LOG 27
+/* A model may claim this many weights, plus LIMIT_WEIGHTS_PER_BYTE for each byte that stores them. */
+#define LIMIT_FREE_WEIGHTS ((uint64_t)1 << 24)
+#define LIMIT_WEIGHTS_PER_BYTE 256

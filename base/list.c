@@ -1,0 +1,33 @@
+#include "base/list.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool list_push(List *list, Arena *arena, const void *item, Error *err)
+{
+    if (!item)
+        return false;
+    if (list->count == list->capacity) {
+        const size_t capacity = list->capacity ? 2 * list->capacity : 8;
+        void **items = arena_array(arena, capacity, sizeof *items, err);
+        if (!items)
+            return false;
+        if (list->count)
+            memcpy(items, list->items, list->count * sizeof *items);
+        list->items = items;
+        list->capacity = capacity;
+    }
+    list->items[list->count++] = (void *)item;
+    return true;
+}
+
+static int compare_slots(const void *a, const void *b, void *compare)
+{
+    return (*(int (**)(const void *, const void *))compare)(*(void *const *)a, *(void *const *)b);
+}
+
+void list_sort(List *list, int (*compare)(const void *a, const void *b))
+{
+    if (list->count)
+        qsort_r(list->items, list->count, sizeof *list->items, compare_slots, &compare);
+}
