@@ -1,0 +1,43 @@
+#include "kernels/codes.h"
+
+#include "kernels/numbers.h"
+
+const float e2m1_table[16] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+
+static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t position = code_position(bits, packing, i);
+        codes[i] = (uint8_t)(LOAD(uint16_t, packed + position / 8) >> position % 8 & ((1U << bits) - 1));
+    }
+}
+
+static float code_value(const Scaling *scaling, uint8_t code)
+{
+    switch (scaling->kind) {
+    case CODE_UNSIGNED:
+        return code;
+    case CODE_SIGNED_BYTE:
+        return (int8_t)code;
+    case CODE_TABLE:
+        return scaling->table[code];
+    default:
+        return fp8_to_float(FP8_E4M3, code);
+    }
+}
+
+static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        const size_t group = i / scaling->group;
+        const float x = code_value(scaling, codes[i]), factor = scaling->scales[group];
+        if (scaling->formula == FORMULA_SCALE)
+            out[i] = x * factor;
+        else if (scaling->formula == FORMULA_BIAS)
+            out[i] = x * factor + scaling->shifts[group];
+        else
+            out[i] = (x - scaling->shifts[group]) * factor;
+    }
+}
+
+const CodeKernels code_kernels_scalar = {unpack, scale};

@@ -1,0 +1,102 @@
+#include "kernels/codes.h"
+#include "kernels/vec.h"
+
+/* Each step moves the two bytes around a code into a 16-bit lane, then multiplies the code up to the lane's top byte.
+ */
+static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes)
+{
+    const unsigned step = packing == PACK_WHOLE_WORDS && bits > 1 ? 16 - 16 % (32 / bits) : 16;
+    const size_t step_bytes = code_position(bits, packing, step) / 8;
+    U16x16 pairs = {0}, multipliers = {0};
+    for (unsigned lane = 0; lane < step; lane++) {
+        const uint64_t position = code_position(bits, packing, lane), byte = position / 8;
+        pairs[lane] = (uint16_t)(byte | (byte + 1) % 16 << 8);
+        multipliers[lane] = (uint16_t)(256 >> position % 8);
+    }
+    const uint8_t mask = (uint8_t)((1U << bits) - 1);
+    for (size_t i = 0; i < count; i += step, packed += step_bytes) {
+        const U16x16 lanes = (U16x16)vec_lookup_bytes(LOAD(U8x16, packed), (U8x32)pairs);
+        const U8x16 unpacked = vec_narrow_u16(lanes * multipliers >> 8) & mask;
+        if (__builtin_expect(i + 16 <= count, true)) {
+            VEC_STORE(codes + i, unpacked);
+        } else {
+            uint8_t tail[16];
+            VEC_STORE(tail, unpacked);
+            for (size_t lane = 0; i + lane < count; lane++)
+                codes[i + lane] = tail[lane];
+        }
+    }
+}
+
+typedef struct {
+    CodeKind kind;
+    Formula formula;
+    F32x8 table[2];
+} Recipe;
+
+ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *codes, F32x8 factor, F32x8 shift)
+{
+    const I32x8 code = recipe->kind == CODE_SIGNED_BYTE ? vec_load_i8(codes) : vec_load_u8(codes);
+    const F32x8 x = recipe->kind == CODE_TABLE  ? vec_lookup_floats(recipe->table[0], recipe->table[1], code)
+                    : recipe->kind == CODE_E4M3 ? vec_fp8_to_float(FP8_E4M3, code)
+                                                : vec_to_float(code);
+    if (recipe->formula == FORMULA_SCALE)
+        return x * factor;
+    return recipe->formula == FORMULA_BIAS ? x * factor + shift : (x - shift) * factor;
+}
+
+/* Returns how many codes it did: it stops before a store would pass `count`. */
+ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, const Scaling *scaling, const uint8_t *codes,
+                              size_t count, float *out)
+{
+    Recipe recipe = {.kind = kind, .formula = formula};
+    if (kind == CODE_TABLE)
+        memcpy(recipe.table, scaling->table, sizeof recipe.table);
+    const size_t group = scaling->group;
+    const float *scales = scaling->scales, *shifts = formula == FORMULA_SCALE ? scales : scaling->shifts;
+
+    size_t i = 0;
+    if (group == 1) {
+        for (; i + 8 <= count; i += 8)
+            VEC_STORE(out + i, scale_eight(&recipe, codes + i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
+        return i;
+    }
+    for (; group % 16 == 0 && i + group <= count; scales++, shifts++) {
+        const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
+        for (const size_t end = i + group; i < end; i += 16) {
+            VEC_STORE(out + i, scale_eight(&recipe, codes + i, factor, shift));
+            VEC_STORE(out + i + 8, scale_eight(&recipe, codes + i + 8, factor, shift));
+        }
+    }
+    /* A store may run into the next group, which then overwrites it. */
+    for (; i < count; scales++, shifts++) {
+        const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
+        const size_t end = i + group;
+        for (; i < end; i += 8) {
+            if (i + 8 > count)
+                return i;
+            VEC_STORE(out + i, scale_eight(&recipe, codes + i, factor, shift));
+        }
+        i = end;
+    }
+    return count;
+}
+
+static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
+{
+    size_t done = 0;
+    /* Unrolled, so that each kind and formula gets its own loop. */
+#pragma GCC unroll 16
+    for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS; constant++) {
+        if (scaling->kind * FORMULAS + scaling->formula == constant)
+            done = scale_as(constant / FORMULAS, constant % FORMULAS, scaling, codes, count, out);
+    }
+    for (; done < count; done++) {
+        Scaling one = *scaling;
+        one.scales += done / one.group;
+        one.shifts = one.shifts ? one.shifts + done / one.group : NULL;
+        code_kernels_scalar.scale(&one, codes + done, 1, out + done);
+    }
+}
+
+const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale};

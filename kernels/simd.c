@@ -1,0 +1,36 @@
+#include "kernels/simd.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+static bool has_vector_level(SimdLevel level)
+{
+    /* The built-in also checks that the system saves the wide registers. It knows F16C only in newer compilers. */
+    unsigned a, b, c, d;
+    return level == SIMD_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+}
+#else
+static bool has_vector_level(SimdLevel level)
+{
+    return level == SIMD_NEON;
+}
+#endif
+
+const char *simd_name(SimdLevel level)
+{
+    static const char *const names[] = {[SIMD_SCALAR] = "scalar", [SIMD_NEON] = "neon", [SIMD_AVX2] = "avx2"};
+    return names[level];
+}
+
+bool simd_is_supported(SimdLevel level)
+{
+    return level == SIMD_SCALAR || has_vector_level(level);
+}
+
+SimdLevel simd_best(SimdLevel cap)
+{
+    while (!simd_is_supported(cap))
+        cap--;
+    return cap;
+}

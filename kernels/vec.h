@@ -1,0 +1,84 @@
+/* The vector layer: 256-bit types with C's operators, and the few operations that C has no operator for.
+ * A backend supplies those; on NEON the compiler splits each vector over two registers. */
+#pragma once
+
+#include "kernels/numbers.h"
+#include "kernels/simd.h"
+
+typedef float F32x8 __attribute__((vector_size(32)));
+typedef int32_t I32x8 __attribute__((vector_size(32)));
+typedef uint32_t U32x8 __attribute__((vector_size(32)));
+typedef uint64_t U64x4 __attribute__((vector_size(32)));
+typedef uint16_t U16x16 __attribute__((vector_size(32)));
+typedef uint8_t U8x32 __attribute__((vector_size(32)));
+typedef int8_t I8x32 __attribute__((vector_size(32)));
+typedef uint16_t U16x8 __attribute__((vector_size(16)));
+typedef uint8_t U8x16 __attribute__((vector_size(16)));
+
+/* Eight consecutive numbers from memory, widened. */
+ALWAYS_INLINE I32x8 vec_load_u8(const void *bytes);
+ALWAYS_INLINE I32x8 vec_load_i8(const void *bytes);
+ALWAYS_INLINE I32x8 vec_load_u16(const void *bytes);
+ALWAYS_INLINE F32x8 vec_load_halves(const void *bytes);
+/* One half float from memory. */
+ALWAYS_INLINE float vec_load_half(const void *bytes);
+
+/* To nearest even. */
+ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values);
+/* Each value must fit the narrower type. */
+ALWAYS_INLINE U16x8 vec_narrow_u32(U32x8 values);
+ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values);
+
+/* table[index[i]], for indices below 16. */
+ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index);
+ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8 index);
+/* a * b + c with one rounding, as fmaf(). */
+ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c);
+ALWAYS_INLINE void vec_transpose(F32x8 rows[8]);
+
+#if defined(__x86_64__)
+#include "kernels/vec_avx2.h"
+#else
+#include "kernels/vec_neon.h"
+#endif
+
+#define VEC_STORE(address, vector)                                                                                     \
+    __extension__({                                                                                                    \
+        const __auto_type stored_ = (vector);                                                                          \
+        memcpy(address, &stored_, sizeof stored_);                                                                     \
+    })
+
+ALWAYS_INLINE F32x8 vec_splat(float x)
+{
+    return (F32x8){x, x, x, x, x, x, x, x};
+}
+
+ALWAYS_INLINE F32x8 vec_to_float(I32x8 values)
+{
+    return __builtin_convertvector(values, F32x8);
+}
+
+/* `mask` is the result of a comparison. */
+ALWAYS_INLINE I32x8 vec_select(I32x8 mask, I32x8 if_set, I32x8 if_clear)
+{
+    return (mask & if_set) | (~mask & if_clear);
+}
+
+ALWAYS_INLINE F32x8 vec_load_bfloats(const void *bytes)
+{
+    return (F32x8)((U32x8)vec_load_u16(bytes) << 16);
+}
+
+/* fp8_to_float() of each lane. */
+ALWAYS_INLINE F32x8 vec_fp8_to_float(Fp8Format format, I32x8 bytes)
+{
+    const int one = 1 << format.mantissa_bits;
+    const I32x8 magnitude = bytes & 127, moved = magnitude << (23 - format.mantissa_bits);
+    const F32x8 subnormal = vec_to_float(magnitude) * power_of_two(1 - format.bias - format.mantissa_bits);
+    I32x8 bits = vec_select(magnitude < one, (I32x8)subnormal, moved + ((127 - format.bias) << 23));
+    if (format.specials == FP8_IEEE)
+        bits |= (magnitude > 127 - one) & 0x7f800000;
+    else
+        bits |= format.specials == FP8_FINITE ? magnitude == 127 : bytes == 128;
+    return (F32x8)(bits | (I32x8)((U32x8)(bytes & 128) << 24));
+}

@@ -1,0 +1,81 @@
+/* The backend of vec.h for AVX2 with F16C and FMA. */
+#pragma once
+
+#include <immintrin.h>
+
+ALWAYS_INLINE I32x8 vec_load_u8(const void *bytes)
+{
+    return (I32x8)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
+}
+
+ALWAYS_INLINE I32x8 vec_load_i8(const void *bytes)
+{
+    return (I32x8)_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes));
+}
+
+ALWAYS_INLINE I32x8 vec_load_u16(const void *bytes)
+{
+    return (I32x8)_mm256_cvtepu16_epi32(LOAD(__m128i, bytes));
+}
+
+ALWAYS_INLINE F32x8 vec_load_halves(const void *bytes)
+{
+    return _mm256_cvtph_ps(LOAD(__m128i, bytes));
+}
+
+ALWAYS_INLINE float vec_load_half(const void *bytes)
+{
+    return _mm_cvtss_f32(_mm_cvtph_ps(_mm_loadu_si64(bytes)));
+}
+
+ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
+{
+    return (U16x8)_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+}
+
+ALWAYS_INLINE U16x8 vec_narrow_u32(U32x8 values)
+{
+    return (U16x8)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)values),
+                                   _mm256_extracti128_si256((__m256i)values, 1));
+}
+
+ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values)
+{
+    return (U8x16)_mm_packus_epi16(_mm256_castsi256_si128((__m256i)values),
+                                   _mm256_extracti128_si256((__m256i)values, 1));
+}
+
+ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index)
+{
+    return (U8x32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)index);
+}
+
+ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8 index)
+{
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(first_half, (__m256i)index),
+                            _mm256_permutevar8x32_ps(second_half, (__m256i)index), (__m256)((U32x8)index << 28));
+}
+
+ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
+{
+    __m256 quads[8];
+    for (int i = 0; i < 8; i += 4) {
+        const __m256 low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]),
+                     high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+        const __m256 low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]),
+                     high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+        quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
+        quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
+        quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
+    }
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}

@@ -1,0 +1,26 @@
+project('qfs', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'])
+
+cc = meson.get_compiler('c')
+# A fused multiply-add rounds differently, so the compiler may not introduce one.
+add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-DQFS_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wvla', '-Wmissing-prototypes', '-Wstrict-prototypes',
+    '-Wno-missing-field-initializers', '-Wno-psabi'),
+  language: 'c')
+if get_option('b_sanitize') != 'none'
+  add_project_arguments('-DCHECK_WORKING_SETS', '-fno-sanitize-recover=all', language: 'c')
+endif
+root = include_directories('.')
+
+subdir('kernels')
+subdir('tests/kernels')
+if get_option('kernels_only')
+  subdir_done()
+endif
+
+libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
+  dependency('libcrypto'), dependency('threads')]
+core_sources = run_command('sh', '-c', 'find base cache formats views -name "*.c" | sort', check: false).stdout().split()
+core = declare_dependency(
+  link_with: static_library('core', core_sources, dependencies: [libraries, kernels]),
+  dependencies: [libraries, kernels])
