@@ -1,0 +1,58 @@
+/* One LRU of pinnable blobs under a byte budget. It does not know what a blob holds.
+ *
+ * A thread first reserves its whole working set, which is the only place where it waits for memory. Within that it
+ * pins blobs: each pin evicts what it must and never waits for room, so nested pins cannot deadlock. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct Cache Cache;
+typedef struct Blob Blob;
+
+/* A blob is aligned to this, and as many bytes past its end may be read, so kernels can load whole vectors. */
+enum { BLOB_SLACK = 64 };
+
+/* `owner` is an address that outlives the blob's use, or that is passed to cache_forget(). */
+typedef struct {
+    const void *owner;
+    uint64_t index;
+} BlobKey;
+
+typedef struct {
+    uint64_t capacity_bytes, used_bytes, hits, misses, evictions;
+} CacheStats;
+
+Cache *cache_create(uint64_t capacity_bytes, Error *err);
+void cache_destroy(Cache *cache);
+uint64_t cache_capacity(const Cache *cache);
+CacheStats cache_stats(Cache *cache);
+
+/* Waits its turn until `bytes` fit beside the other reservations; more than the budget waits to be alone.
+ * A thread holds one reservation at most. */
+void cache_reserve(Cache *cache, uint64_t bytes);
+void cache_unreserve(Cache *cache, uint64_t bytes);
+
+typedef bool BlobFill(void *context, void *data, Error *err);
+/* Returns the blob, pinned. On a miss `fill` runs outside any lock, once however many threads ask. */
+Blob *cache_get(Cache *cache, BlobKey key, size_t size, BlobFill *fill, void *context, Error *err);
+/* A pinned blob without a key. Its memory is reused after the unpin. */
+Blob *cache_scratch(Cache *cache, size_t size, Error *err);
+void cache_unpin(Cache *cache, Blob *blob);
+void *blob_data(const Blob *blob);
+
+/* cache_get() in steps, for filling several blobs in one go. */
+typedef enum {
+    BLOB_REUSED,  /* keep it as long as the LRU order allows */
+    BLOB_SCANNED, /* part of a long scan, which must not flush the rest */
+} BlobUse;
+/* Pins the blob without waiting. If `*must_fill`, the caller fills it and calls cache_publish() before it waits for
+ * any blob that was claimed the same way. */
+Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *must_fill, Error *err);
+/* `failure` is NULL if the blob is filled. A failure reaches the threads that wait, and is not cached. */
+void cache_publish(Cache *cache, Blob *blob, const Error *failure);
+bool cache_wait(Cache *cache, Blob *blob, Error *err);
+
+/* Drops an owner's blobs, none of which may be pinned. */
+void cache_forget(Cache *cache, const void *owner);

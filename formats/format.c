@@ -1,0 +1,119 @@
+#include "formats/format.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+#define WEAK __attribute__((weak))
+extern WEAK const Format uqff_format, trellis_format, svdquant_format, cellpose_format, pipeline_format, gguf_format,
+    vptq_format, mlx_format, gptq_format, awq_format, compressed_tensors_format, fp8_format, bitsandbytes_format,
+    mxfp4_format, safetensors_format;
+
+/* Formats with a manifest of their own come before those that a config.json declares, since a converter may copy a
+ * config that no longer applies. Plain safetensors comes last and refuses whatever still looks quantized. */
+static const Format *const formats[] = {
+    &uqff_format,
+    &gguf_format,
+    &trellis_format,
+    &svdquant_format,
+    &pipeline_format,
+    &cellpose_format,
+    &vptq_format,
+    &mlx_format,
+    &gptq_format,
+    &awq_format,
+    &compressed_tensors_format,
+    &fp8_format,
+    &bitsandbytes_format,
+    &mxfp4_format,
+    &safetensors_format,
+};
+
+enum { MAX_COMPONENT_DEPTH = 4 };
+
+static bool is_pickle(const char *name)
+{
+    return text_ends_with(name, ".pt") || text_ends_with(name, ".pth") || text_ends_with(name, ".ckpt") ||
+           (text_ends_with(name, ".bin") && strstr(name, "pytorch_model"));
+}
+
+static void explain_no_model(const Location *location, Error *err)
+{
+    const Folder *folder = location->folder;
+    error_set(err, "no model found; expected safetensors, GGUF or UQFF files, or a model's manifest");
+    list_each (const char, name, &folder->names) {
+        if (is_pickle(name) && (!location->file || !strcmp(name, location->file)))
+            error_set(err,
+                      "%s is a PyTorch pickle, which qfs does not read because loading one runs code; convert it to "
+                      "safetensors",
+                      name);
+    }
+    const char *path = location->file ? folder_path_of(folder, location->file, location->arena, err) : folder->path;
+    error_prefix(err, "%s", path ? path : folder->path);
+}
+
+const Format *format_find(Location *location, Error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        const Probe probe = formats[i] ? formats[i]->probe(location, err) : PROBE_NO;
+        if (probe != PROBE_NO)
+            return probe == PROBE_YES ? formats[i] : NULL;
+    }
+    explain_no_model(location, err);
+    return NULL;
+}
+
+/* Parts that are shared, or that have no bytes at all, would let a small file claim a huge model. */
+static bool check_dense_size(const Model *model, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    NameTable seen = {0};
+    uint64_t weights = 0, bytes = 0;
+    list_each (const Tensor, tensor, &model->tensors) {
+        weights = size_add(weights, tensor->error ? 0 : shape_elements(&tensor->shape));
+        if (names_get(&seen, tensor->source->path))
+            continue;
+        bytes = size_add(bytes, tensor->source->size);
+        if (!names_put(&seen, &scratch, tensor->source->path, tensor, err))
+            return false;
+    }
+    return weights <= size_add(LIMIT_FREE_WEIGHTS, size_mul(bytes, LIMIT_WEIGHTS_PER_BYTE)) ||
+           fail(err, "%s: %" PRIu64 " bytes claim to hold %" PRIu64 " weights, past the limit of %d for each byte",
+                model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
+}
+
+Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
+{
+    Model *model = model_create(location->folder->runtime, location->folder, owner, err);
+    if (!model)
+        return NULL;
+    model->format = format->name;
+    model->config = location->config;
+    if (format->open(model, location, variant, err) && check_dense_size(model, err))
+        return model;
+    arena_free(&model->arena);
+    if (!strstr(err->text, location->folder->path))
+        error_prefix(err, "%s", location->folder->path);
+    return NULL;
+}
+
+bool format_open_component(Model *model, const Location *location, const char *subfolder, Error *err)
+{
+    Location *inner = arena_new(&model->arena, Location, err);
+    if (!inner)
+        return false;
+    *inner = (Location){.arena = location->arena, .depth = location->depth + 1};
+    if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->runtime->components > LIMIT_COMPONENTS)
+        return fail(err, "%s: past the limit of %d components, %d deep", location->folder->path, LIMIT_COMPONENTS,
+                    MAX_COMPONENT_DEPTH);
+    inner->folder = folder_enter(location->folder, subfolder, inner->arena, err);
+    const Format *format = inner->folder ? format_find(inner, err) : NULL;
+    List variants = {0};
+    if (!format || (format->list_variants && !format->list_variants(inner, &variants, err)))
+        return false;
+    if (format->list_variants && variants.count != 1)
+        return fail(err, "%s: a component has %zu variants; expected one", inner->folder->path, variants.count);
+    Model *component = format_open(format, inner, variants.count ? variants.items[0] : NULL, &model->arena, err);
+    return component && (component->name = arena_printf(&model->arena, err, "%s", subfolder)) &&
+           list_push(&model->components, &model->arena, component, err);
+}

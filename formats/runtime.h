@@ -1,0 +1,15 @@
+/* What all the models of one process share. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cache/cache.h"
+#include "formats/options.h"
+
+typedef struct {
+    const Options *options;
+    Cache *cache;
+    _Atomic uint64_t source_bytes_read, decoded_bytes;
+    _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
+    unsigned components;                   /* opened so far */
+} Runtime;

@@ -1,0 +1,25 @@
+/* The arrays of one or more safetensors files, by name. Most formats pick their parts from a store. */
+#pragma once
+
+#include "formats/array.h"
+#include "formats/folder.h"
+
+/* All zeros is an empty store. */
+typedef struct {
+    List arrays;
+    NameTable by_name;
+    json_t *metadata; /* the first __metadata__, or NULL */
+} Store;
+
+/* Whether the file starts like safetensors. */
+bool safetensors_sniff(const Source *source);
+/* Checks the file's header and adds its arrays. A name that the store has already is an error. */
+bool store_add_file(Store *store, const Source *source, Arena *arena, Error *err);
+bool store_add(Store *store, Array *array, Arena *arena, Error *err);
+
+/* The array named `prefix` then `suffix`, or NULL. */
+Array *store_find(const Store *store, const char *prefix, const char *suffix);
+/* The same, and marks it as taken. */
+Array *store_take_optional(Store *store, const char *prefix, const char *suffix);
+/* Takes an array that must exist and pass array_expect(). */
+Array *store_take(Store *store, const char *prefix, const char *suffix, TypeSet types, const Shape *shape, Error *err);

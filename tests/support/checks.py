@@ -1,0 +1,39 @@
+"""Comparisons of what a mount shows with what it should."""
+
+import numpy as np
+
+from support.numbers import from_bf16, to_bf16
+
+
+def assert_identical(got, want, label=""):
+    """Equal bit for bit, except that any NaN stands for any other."""
+    want = np.asarray(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape), label
+    got, want, bits = got.ravel(), want.ravel(), f"u{want.itemsize}"
+    wrong = np.flatnonzero((got.view(bits) != want.view(bits)) & ~((got != got) & (want != want)))
+    assert not wrong.size, f"{label}: {wrong.size} differ; [{wrong[0]}] is {got[wrong[0]]}, not {want[wrong[0]]}"
+
+
+def assert_values(got, want, tolerance=0, label=""):
+    """A tolerance is a fraction of the largest value."""
+    if tolerance:
+        assert got.shape == want.shape, label
+        assert np.abs(got - want).max() <= tolerance * np.abs(want).max(), label
+    else:
+        assert_identical(got, want, label)
+
+
+def assert_tensors(mount, expected, tolerance=0):
+    """The mount holds exactly these tensors; the 16-bit views are the f32 values rounded once."""
+    listed = mount.manifest["tensors"]
+    assert sorted(listed) == sorted(expected)
+    for name, want in expected.items():
+        if want.dtype.kind != "f":
+            got = np.frombuffer((mount / "int" / listed[name]["path"]).read_bytes(), listed[name]["dtype"])
+            assert_identical(got.reshape(listed[name]["shape"]), want, name)
+            continue
+        fp32 = mount.tensor(name)
+        with np.errstate(all="ignore"):
+            assert_values(fp32, want.astype(np.float32), tolerance, name)
+            assert_identical(mount.tensor(name, "fp16"), fp32.astype(np.float16), name)
+        assert_identical(from_bf16(mount.tensor(name, "bf16")), from_bf16(to_bf16(fp32)), name)

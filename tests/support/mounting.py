@@ -1,0 +1,106 @@
+"""Real mounts of the programs in $QFS_BUILD, which defaults to build/."""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("QFS_BUILD", REPOSITORY / "build")).resolve()
+MOUNT_QFS = BUILD / "mount.qfs"
+QFS = BUILD / "qfs"
+RAW_DTYPES = {"fp16": "<f2", "fp32": "<f4", "bf16": "<u2"}
+
+
+class Mount:
+    """A mounted tree: the top, or one variant of it."""
+
+    def __init__(self, root, stderr=""):
+        self.root = Path(root)
+        self.stderr = stderr
+
+    def __truediv__(self, path):
+        return self.root / path
+
+    @property
+    def manifest(self):
+        return json.loads((self.root / "manifest.json").read_bytes())
+
+    @property
+    def stats(self):
+        return json.loads((self.root / "stats.json").read_bytes())
+
+    @property
+    def warning_codes(self):
+        return [warning["code"] for warning in self.manifest["warnings"]]
+
+    def variant(self, name):
+        return Mount(self.root / "variants" / name)
+
+    def tensor(self, name, view="fp32"):
+        """A copy of a float tensor; bf16 comes as its raw 16 bits. A failed read raises OSError."""
+        entry = self.manifest["tensors"][name]
+        data = (self.root / view / entry["path"]).read_bytes()
+        return np.frombuffer(data, RAW_DTYPES[view]).reshape(entry["shape"])
+
+
+def run_mount(source, point, *options, flags=(), **popen):
+    command = [MOUNT_QFS, source, point, *flags] + (["-o", ",".join(options)] if options else [])
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, **popen)
+
+
+def is_mounted(point):
+    """Asks the mount table, because a stale mount fails stat()."""
+    escaped = str(point).replace("\\", "\\134").replace(" ", "\\040")
+    return any(line.split(" ")[4] == escaped for line in Path("/proc/self/mountinfo").read_text().splitlines())
+
+
+def unmount(point):
+    if is_mounted(point):
+        subprocess.run(["fusermount3", "-uz", point], check=True)
+
+
+@contextlib.contextmanager
+def mountpoint():
+    point = Path(tempfile.mkdtemp(prefix="qfs-"))
+    try:
+        yield point
+    finally:
+        unmount(point)
+        point.rmdir()
+
+
+@contextlib.contextmanager
+def mounted(source, *options, **popen):
+    """Mounts for the length of the block, and requires that the daemon outlives it."""
+    with mountpoint() as point:
+        result = run_mount(source, point, *options, **popen)
+        assert result.returncode == 0, result.stderr
+        mount = Mount(point, result.stderr)
+        daemon = os.pidfd_open(mount.stats["pid"])
+        try:
+            yield mount
+            assert not select.select([daemon], [], [], 0)[0], "the daemon died"
+        finally:
+            os.close(daemon)
+
+
+def refusal(source, *options, **popen):
+    """Requires exit status 32, one line of explanation and no mount. Returns the line."""
+    with mountpoint() as point:
+        result = run_mount(source, point, *options, **popen)
+        assert result.returncode == 32, (result.returncode, result.stderr)
+        assert not is_mounted(point)
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+    return result.stderr
+
+
+def assert_refused(source, *words, options=()):
+    message = refusal(source, *options)
+    for word in words:
+        assert word in message

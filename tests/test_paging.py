@@ -1,0 +1,51 @@
+"""Every encoding, as a tensor of many pages with a ragged last one, under a cache that evicts."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+from models import all_builders
+from support.checks import assert_identical, assert_values
+from support.mounting import mounted
+from support.numbers import from_bf16, to_bf16
+
+BUILDERS = all_builders()
+
+
+def read_in_random_order(path, seed):
+    """The whole file, in odd-sized pieces that bypass the kernel's cache."""
+    size, shuffler = path.stat().st_size, random.Random(seed)
+    cuts = sorted({0, size, *(shuffler.randrange(size) for _ in range(40))})
+    pieces = list(zip(cuts, cuts[1:], strict=False))
+    shuffler.shuffle(pieces)
+    data = bytearray(size)
+    with open(path, "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for begin, end in pieces:
+            data[begin:end] = os.pread(file.fileno(), end - begin, begin)
+    return data
+
+
+@pytest.mark.parametrize("label", BUILDERS)
+def test_many_pages(label, tmp_path, rng):
+    built = BUILDERS[label](tmp_path, 601, 1280, rng)
+    with np.errstate(all="ignore"):
+        want = built.expected()
+
+    with mounted(built.source, "cache_size=512K", *built.options) as mount:
+        entry = mount.manifest["tensors"][built.name]
+        assert entry["encoding"] == built.encoding
+        fp32 = mount.tensor(built.name)
+        assert_values(fp32, want, built.tolerance)
+        fp16 = np.frombuffer(read_in_random_order(mount / "fp16" / entry["path"], label), np.float16)
+        with np.errstate(all="ignore"):
+            assert_identical(fp16, fp32.astype(np.float16).ravel())
+        bf16 = np.array(np.memmap(mount / "bf16" / entry["path"], np.uint16, "r"))
+        assert_identical(from_bf16(bf16), from_bf16(to_bf16(fp32)).ravel())
+        assert mount.stats["cache"]["evictions"] > 0
+
+    with mounted(built.source, "simd=scalar", "threads=1", *built.options) as mount:
+        scalar = np.frombuffer(read_in_random_order(mount / "fp32" / entry["path"], label), np.float32)
+        assert_identical(scalar, fp32.ravel())
