@@ -62,7 +62,7 @@ static bool decode_blocks(Decode *decode)
                                         decode->count / block->weights * block->bytes);
     if (!stored)
         return false;
-    const GgmlKernels *kernels = &ggml_kernels_scalar;
+    const GgmlKernels *kernels = SIMD_PICK(ggml_kernels, decode->simd);
     for (uint64_t done = 0; done < decode->count; done += DECODE_CHUNK) {
         DecodeChunk values;
         const size_t count = min_u64(DECODE_CHUNK, decode->count - done);

@@ -82,7 +82,7 @@ ALWAYS_INLINE float mxfp4(const uint8_t *block, unsigned j)
 ALWAYS_INLINE float nvfp4(const uint8_t *block, unsigned j)
 {
     const uint8_t byte = block[j / 16];
-    const float scale = byte == 0x7f ? 0 : byte == 0xff ? 480 : fp8_to_float(FP8_E4M3, byte & 127);
+    const float scale = byte == 0x7f ? 0 : fp8_to_float(GGML_NVFP4_SCALE, byte & 127);
     return (float)ggml_fp4_values[plane(block + 4, 4, 8, j)] * (scale / 2);
 }
 
@@ -266,8 +266,7 @@ ALWAYS_INLINE float iq1_m(const uint8_t *block, unsigned j)
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)
 
-#define KERNEL_ROW(name, id, weights, bytes) [id] = dequantize_##name,
-const GgmlKernels ggml_kernels_scalar = {{GGML_BLOCK_TYPES(KERNEL_ROW)}};
+const GgmlKernels ggml_kernels_scalar = {{GGML_BLOCK_TYPES(GGML_KERNEL_ROW)}};
 
 #define TYPE_ROW(name, id, weights, bytes) [id] = {#name, weights, bytes},
 const GgmlBlockType ggml_block_types[GGML_TYPE_IDS] = {GGML_BLOCK_TYPES(TYPE_ROW)};

@@ -46,5 +46,6 @@ typedef struct {
     /* By type id. `count` is in blocks. No content is invalid. */
     void (*dequantize[GGML_TYPE_IDS])(const uint8_t *blocks, size_t count, float *out);
 } GgmlKernels;
+#define GGML_KERNEL_ROW(name, id, weights, bytes) [id] = dequantize_##name,
 
 SIMD_DECLARE(GgmlKernels, ggml_kernels);

@@ -25,6 +25,9 @@ static inline float ggml_mxfp4_scale(uint8_t byte)
     return float_from_bits(byte < 2 ? 0x200000U << byte : (byte - 1U) << 23);
 }
 
+/* For the low seven bits of an NVFP4 scale: E4M3 without a NaN. */
+#define GGML_NVFP4_SCALE ((Fp8Format){3, 7, FP8_UNSIGNED_ZERO})
+
 /* IQ1_M spreads its half float over the top four bits of four 16-bit words. */
 static inline uint16_t ggml_iq1_m_half(const uint8_t words[8])
 {

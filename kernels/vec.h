@@ -22,6 +22,11 @@ ALWAYS_INLINE I32x8 vec_load_u16(const void *bytes);
 ALWAYS_INLINE F32x8 vec_load_halves(const void *bytes);
 /* One half float from memory. */
 ALWAYS_INLINE float vec_load_half(const void *bytes);
+ALWAYS_INLINE F32x8 vec_splat_half(const void *bytes);
+/* Sixteen bytes from memory, in both halves. */
+ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes);
+/* Each byte times 2^24, which is cheaper than extending its sign. */
+ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4]);
 
 /* To nearest even. */
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values);
@@ -32,6 +37,10 @@ ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values);
 /* table[index[i]], for indices below 16. */
 ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index);
 ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8 index);
+/* table[index[i] % 8]. */
+ALWAYS_INLINE F32x8 vec_lookup_eight(F32x8 table, U32x8 index);
+/* table[index[i] % 4], where both halves of the table are the same. */
+ALWAYS_INLINE F32x8 vec_lookup_four(F32x8 table, U32x8 index);
 /* a * b + c with one rounding, as fmaf(). */
 ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c);
 ALWAYS_INLINE void vec_transpose(F32x8 rows[8]);

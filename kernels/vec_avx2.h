@@ -28,6 +28,26 @@ ALWAYS_INLINE float vec_load_half(const void *bytes)
     return _mm_cvtss_f32(_mm_cvtph_ps(_mm_loadu_si64(bytes)));
 }
 
+ALWAYS_INLINE F32x8 vec_splat_half(const void *bytes)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi16(LOAD(int16_t, bytes)));
+}
+
+ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes)
+{
+    return (U8x32)_mm256_broadcastsi128_si256(LOAD(__m128i, bytes));
+}
+
+ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
+{
+    /* A byte shuffle stays within its half, so the halves first take alternate words. */
+    const __m256i dealt = _mm256_permutevar8x32_epi32((__m256i)bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++)
+        out[i] =
+            (I32x8)_mm256_shuffle_epi8(dealt, (__m256i)(((I32x8){0, 1, 2, 3, 0, 1, 2, 3} + 4 * i) << 24 | 0x808080));
+}
+
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
 {
     return (U16x8)_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
@@ -54,6 +74,16 @@ ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8
 {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(first_half, (__m256i)index),
                             _mm256_permutevar8x32_ps(second_half, (__m256i)index), (__m256)((U32x8)index << 28));
+}
+
+ALWAYS_INLINE F32x8 vec_lookup_eight(F32x8 table, U32x8 index)
+{
+    return _mm256_permutevar8x32_ps(table, (__m256i)index);
+}
+
+ALWAYS_INLINE F32x8 vec_lookup_four(F32x8 table, U32x8 index)
+{
+    return _mm256_permutevar_ps(table, (__m256i)index);
 }
 
 ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c)

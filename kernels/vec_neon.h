@@ -40,6 +40,26 @@ ALWAYS_INLINE float vec_load_half(const void *bytes)
     return LOAD(__fp16, bytes);
 }
 
+ALWAYS_INLINE F32x8 vec_splat_half(const void *bytes)
+{
+    const float32x4_t four = vdupq_n_f32(vec_load_half(bytes));
+    return NEON_JOIN(F32x8, four, four);
+}
+
+ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes)
+{
+    return NEON_JOIN(U8x32, vld1q_u8(bytes), vld1q_u8(bytes));
+}
+
+ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        const int16x8_t wide = vshll_n_s8(LOAD(int8x8_t, (const char *)&bytes + 8 * i), 8);
+        out[i] = NEON_JOIN(I32x8, vshll_n_s16(vget_low_s16(wide), 16), vshll_high_n_s16(wide, 16));
+    }
+}
+
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
 {
     return (U16x8)vcvt_high_f16_f32(vcvt_f16_f32(NEON_LOW(float32x4_t, values)), NEON_HIGH(float32x4_t, values));
@@ -68,6 +88,19 @@ ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8
     const I32x8 bytes = index * 0x04040404 + 0x03020100;
     return NEON_JOIN(F32x8, vqtbl4q_u8(table, NEON_LOW(uint8x16_t, bytes)),
                      vqtbl4q_u8(table, NEON_HIGH(uint8x16_t, bytes)));
+}
+
+ALWAYS_INLINE F32x8 vec_lookup_eight(F32x8 table, U32x8 index)
+{
+    const uint8x16x2_t halves = {{NEON_LOW(uint8x16_t, table), NEON_HIGH(uint8x16_t, table)}};
+    const U32x8 bytes = (index & 7) * 0x04040404 + 0x03020100;
+    return NEON_JOIN(F32x8, vqtbl2q_u8(halves, NEON_LOW(uint8x16_t, bytes)),
+                     vqtbl2q_u8(halves, NEON_HIGH(uint8x16_t, bytes)));
+}
+
+ALWAYS_INLINE F32x8 vec_lookup_four(F32x8 table, U32x8 index)
+{
+    return (F32x8)vec_lookup_bytes(NEON_LOW(U8x16, table), (U8x32)((index & 3) * 0x04040404 + 0x03020100));
 }
 
 ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c)

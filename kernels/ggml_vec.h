@@ -1,0 +1,45 @@
+/* What the vector kernels of ggml's types share. Each kernel decodes one block; ggml.c has the layouts. */
+#pragma once
+
+#include "kernels/ggml_tables.h"
+#include "kernels/vec.h"
+
+/* A loop that is unrolled, so that its shifts and offsets are constants. */
+#define UNROLLED _Pragma("GCC unroll 32")
+
+static const U32x8 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
+
+/* Bits [from, from + bits) of each byte, moved to start at bit `to`. */
+ALWAYS_INLINE U8x32 move_bits(U8x32 bytes, size_t from, unsigned bits, unsigned to)
+{
+    const U16x16 moved = from > to ? (U16x16)bytes >> (int)(from - to) : (U16x16)bytes << (int)(to - from);
+    return (U8x32)moved & (uint8_t)(((1U << bits) - 1) << to);
+}
+
+ALWAYS_INLINE U32x8 splat_word(const void *bytes)
+{
+    return (U32x8){0} + LOAD(uint32_t, bytes);
+}
+
+/* Eight fields of a bit stream. */
+ALWAYS_INLINE I32x8 eight_fields(const uint8_t *bytes, unsigned bits)
+{
+    return (I32x8)(splat_word(bytes) >> lane_numbers * bits & ((1U << bits) - 1));
+}
+
+/* Negates value i if bit `first` + i of `signs` is set. */
+ALWAYS_INLINE F32x8 apply_signs(F32x8 values, U32x8 signs, size_t first)
+{
+    return (F32x8)((U32x8)values ^ (signs << ((uint32_t)(31 - first) - lane_numbers) & 0x80000000));
+}
+
+/* A block's scales. They are worked out together, then wait in memory, from where a load can splat one for free. */
+typedef struct {
+    float at[16];
+} Scales;
+
+ALWAYS_INLINE void set_scales(Scales *scales, size_t first, F32x8 values)
+{
+    VEC_STORE(scales->at + first, values);
+    __asm__("" : "+m"(*scales)); /* or the compiler shuffles them out of a register */
+}
