@@ -40,12 +40,14 @@ ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes)
 
 ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
 {
-    /* A byte shuffle stays within its half, so the halves first take alternate words. */
-    const __m256i dealt = _mm256_permutevar8x32_epi32((__m256i)bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    /* A byte shuffle stays within its half of the register, and gives 0 for an index of 0x80. */
+    const __m256i halves[] = {_mm256_permute2x128_si256((__m256i)bytes, (__m256i)bytes, 0x00),
+                              _mm256_permute2x128_si256((__m256i)bytes, (__m256i)bytes, 0x11)};
 #pragma GCC unroll 4
-    for (int i = 0; i < 4; i++)
-        out[i] =
-            (I32x8)_mm256_shuffle_epi8(dealt, (__m256i)(((I32x8){0, 1, 2, 3, 0, 1, 2, 3} + 4 * i) << 24 | 0x808080));
+    for (int i = 0; i < 4; i++) {
+        const I32x8 picks = ((I32x8){0, 1, 2, 3, 4, 5, 6, 7} + i % 2 * 8) << 24 | 0x808080;
+        out[i] = (I32x8)_mm256_shuffle_epi8(halves[i / 2], (__m256i)picks);
+    }
 }
 
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
