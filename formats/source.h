@@ -13,6 +13,7 @@ typedef struct Source {
     Runtime *runtime;
     /* Gets ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
+    bool was_inflated; /* into a temporary file, since it could not be read in place */
 } Source;
 
 /* Takes the descriptor of a regular file, and closes it with the arena. */
