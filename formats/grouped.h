@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/decode.h"
+#include "formats/group_index.h"
 #include "formats/model.h"
 #include "kernels/codes.h"
 
@@ -10,6 +11,7 @@ typedef struct Grouped Grouped;
 /* The scales of a run of blocks, and their shifts unless the formula has none. */
 typedef struct {
     const float *scales, *shifts;
+    const float *table; /* optional: in place of Grouped.table */
 } BlockScales;
 
 struct Grouped {
@@ -25,6 +27,8 @@ struct Grouped {
 
     /* Blocks are numbered in row-major order, and those at the edges may be cut short. */
     uint64_t block_rows, block_columns; /* 0 rows means 1 */
+    uint64_t plane_rows;                /* if set, the rows are a stack of matrices, each with its own blocks */
+    const GroupIndex *scattered;        /* if set, gives each column's block; blocks then have one row */
     Formula formula;
     Array scales, shifts; /* floats, one for each block; give U8 scales the type that they hold */
     float constant_shift; /* if `shifts` is not set */
@@ -43,6 +47,7 @@ enum { GROUPED_BYTES_PER_BLOCK = 32 };
 
 /* What happens without `load`, for a `load` to build on. */
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
+const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count);
 
 /* Adds a tensor of that layout, which is copied. `tensor` gives the name, shape and encoding; its stored_bytes
  * are those of any parts besides codes, scales and shifts. The format has checked the parts' sizes. */

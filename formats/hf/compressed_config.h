@@ -1,0 +1,24 @@
+/* The settings of a compressed-tensors model. */
+#pragma once
+
+#include "base/json.h"
+
+enum { MAX_SCHEMES = 64 };
+
+/* How a config group quantizes weights. Which modules it targets is left out: shapes tell. */
+typedef struct {
+    int64_t bits;
+    int64_t block_rows, block_columns; /* that share a scale; 0 for a whole axis */
+    bool is_float, is_symmetric;
+    bool is_scattered; /* its modules have a weight_g_idx */
+} Scheme;
+
+typedef struct {
+    Scheme schemes[MAX_SCHEMES]; /* distinct */
+    size_t scheme_count;
+    bool is_dense;           /* nothing was compressed */
+    bool packs_across_words; /* going by the version */
+    bool has_transforms;
+} CompressedConfig;
+
+bool compressed_config_parse(const json_t *settings, CompressedConfig *config, Error *err);

@@ -1,0 +1,50 @@
+#include "kernels/tiles.h"
+
+#include "kernels/codes.h"
+#include "kernels/numbers.h"
+
+static uint32_t word_at(const uint8_t *words, size_t index)
+{
+    return LOAD(uint32_t, words + 4 * index);
+}
+
+/* TILE_STREAMS: code c of a row is bits [c * bits, (c + 1) * bits) of its words, so a 3-bit code may lie in two.
+ * TILE_NIBBLES: from the lowest nibble up, a word holds rows 0 2 4 6 1 3 5 7. */
+static int32_t code_at(const Tile *tile, unsigned row, size_t column)
+{
+    if (tile->layout == TILE_NIBBLES)
+        return (int32_t)(word_at(tile->words, column) >> tile_nibble_shift(row) & 15);
+    const size_t position = column * tile->bits, word = position / 32 * TILE_ROWS + row;
+    const uint64_t pair = word_at(tile->words, word) | (uint64_t)word_at(tile->words, word + TILE_ROWS) << 32;
+    return (int32_t)(pair >> position % 32 & ((1U << tile->bits) - 1));
+}
+
+/* W[r, c] = (code(r, c) - zeros[r]) * scales[r], with those of the column's group. */
+static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
+{
+    for (size_t i = 0; i < out->count; i++) {
+        const TileGroup *group = &tile->groups[tile->group_of[first + i]];
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            out->values[row * out->stride + i] =
+                (float)(code_at(tile, row, first + i) - group->zeros[row]) * group->scales[row];
+    }
+}
+
+/* W[r, c] = E2M1(words[c] >> 4 * r & 15) * scales[c] */
+static void e2m1(const uint8_t *words, const float *scales, const TileOutput *out)
+{
+    for (size_t i = 0; i < out->count; i++) {
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            out->values[row * out->stride + i] = e2m1_table[word_at(words, i) >> 4 * row & 15] * scales[i];
+    }
+}
+
+static void transpose(const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out, size_t out_stride)
+{
+    for (size_t word = 0; word < width; word++) {
+        for (size_t line = 0; line < lines; line++)
+            memcpy(out + word * out_stride + 4 * line, in + line * in_stride + 4 * word, 4);
+    }
+}
+
+const TileKernels tile_kernels_scalar = {zero_point, e2m1, transpose};

@@ -1,0 +1,93 @@
+#include "kernels/tiles.h"
+
+#include "kernels/codes.h"
+#include "kernels/vec.h"
+
+/* The 32 bits of each row's stream that begin at `position`, or as many as eight codes need. */
+ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t position)
+{
+    const uint8_t *at = words + position / 32 * sizeof(U32x8);
+    const unsigned shift = position % 32;
+    if (bits >= 4)
+        return LOAD(U32x8, at);
+    const U32x8 low = LOAD(U32x8, at) >> shift;
+    return bits == 2 ? low : low | LOAD(U32x8, at + sizeof(U32x8)) << 1 << (31 - shift);
+}
+
+/* A vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups.
+ * Eight columns are then transposed into rows. */
+ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, Tile tile, size_t first, TileOutput out)
+{
+    const U32x8 nibble_shifts = {0, 16, 4, 20, 8, 24, 12, 28};
+    for (size_t i = 0, column = first; i < out.count; i += 8, column += 8) {
+        F32x8 block[8];
+        U32x8 window = {0};
+#pragma GCC unroll 8
+        for (unsigned j = 0; j < 8; j++) {
+            if (layout == TILE_NIBBLES)
+                window = ((U32x8){0} + LOAD(uint32_t, tile.words + 4 * (column + j))) >> nibble_shifts;
+            else
+                window = j * bits % 32 ? window >> bits : stream_window(tile.words, bits, (column + j) * bits);
+            const TileGroup *group = &tile.groups[tile.group_of[column + j]];
+            const I32x8 codes = (I32x8)(window & ((1U << bits) - 1));
+            block[j] = vec_to_float(codes - LOAD(I32x8, group->zeros)) * LOAD(F32x8, group->scales);
+        }
+        vec_transpose(block);
+#pragma GCC unroll 8
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            VEC_STORE(out.values + row * out.stride + i, block[row]);
+    }
+}
+
+static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
+{
+    if (tile->layout == TILE_NIBBLES)
+        zero_point_as(TILE_NIBBLES, 4, *tile, first, *out);
+    else if (tile->bits == 2)
+        zero_point_as(TILE_STREAMS, 2, *tile, first, *out);
+    else if (tile->bits == 3)
+        zero_point_as(TILE_STREAMS, 3, *tile, first, *out);
+    else if (tile->bits == 4)
+        zero_point_as(TILE_STREAMS, 4, *tile, first, *out);
+    else
+        zero_point_as(TILE_STREAMS, 8, *tile, first, *out);
+}
+
+static void e2m1(const uint8_t *words, const float *scales, const TileOutput *output)
+{
+    const TileOutput out = *output;
+    const F32x8 positive = LOAD(F32x8, e2m1_table), negative = LOAD(F32x8, e2m1_table + 8);
+    for (size_t i = 0; i < out.count; i += 8) {
+        const U32x8 columns = LOAD(U32x8, words + 4 * i);
+        const F32x8 scale = LOAD(F32x8, scales + i);
+#pragma GCC unroll 8
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            VEC_STORE(out.values + row * out.stride + i,
+                      vec_lookup_floats(positive, negative, (I32x8)(columns >> 4 * row & 15)) * scale);
+    }
+}
+
+static void transpose(const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out, size_t out_stride)
+{
+    const size_t whole_lines = lines & ~(size_t)7, whole_width = width & ~(size_t)7;
+    for (size_t word = 0; word < whole_width; word += 8) {
+        for (size_t line = 0; line < whole_lines; line += 8) {
+            F32x8 block[8];
+#pragma GCC unroll 8
+            for (size_t j = 0; j < 8; j++)
+                block[j] = LOAD(F32x8, in + (line + j) * in_stride + 4 * word);
+            vec_transpose(block);
+#pragma GCC unroll 8
+            for (size_t j = 0; j < 8; j++)
+                VEC_STORE(out + (word + j) * out_stride + 4 * line, block[j]);
+        }
+    }
+    if (whole_width < width)
+        tile_kernels_scalar.transpose(in + 4 * whole_width, in_stride, whole_lines, width - whole_width,
+                                      out + whole_width * out_stride, out_stride);
+    if (whole_lines < lines)
+        tile_kernels_scalar.transpose(in + whole_lines * in_stride, in_stride, lines - whole_lines, width,
+                                      out + 4 * whole_lines, out_stride);
+}
+
+const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1, transpose};

@@ -1,0 +1,71 @@
+#include "kernels/tiles.h"
+
+#include <string.h>
+
+#include "tests/kernels/harness.h"
+
+enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
+
+/* The output is a series of tiles of up to RUN_COLUMNS columns, which start at every phase of a bit stream. */
+static TileOutput output_at(void *out, size_t count, size_t first)
+{
+    const size_t left = count / TILE_ROWS - first, columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
+    return (TileOutput){(float *)out + first * TILE_ROWS, columns, columns};
+}
+
+static void run_zero_point(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    static uint32_t orders[2][INPUT_FLOATS / TILE_ROWS];
+    static bool has_orders;
+    for (size_t i = 0; !has_orders && i < INPUT_FLOATS / TILE_ROWS; i++) {
+        orders[false][i] = i / GROUP_COLUMNS % GROUPS;
+        orders[true][i] = in->codes[i];
+    }
+    has_orders = true;
+
+    TileGroup groups[GROUPS];
+    for (size_t i = 0; i < GROUPS; i++) {
+        memcpy(groups[i].scales, in->floats + i * TILE_ROWS, sizeof groups[i].scales);
+        for (size_t row = 0; row < TILE_ROWS; row++)
+            groups[i].zeros[row] = in->codes[i * TILE_ROWS + row];
+    }
+    const Tile tile = {self->parameters[0], (unsigned)self->parameters[1], in->bytes, orders[self->parameters[2]],
+                       groups};
+    for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
+        const TileOutput output = output_at(out, count, first);
+        SIMD_PICK(tile_kernels, level)->zero_point(&tile, first, &output);
+    }
+}
+
+static void run_e2m1(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    (void)self;
+    for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
+        const TileOutput output = output_at(out, count, first);
+        SIMD_PICK(tile_kernels, level)->e2m1(in->bytes + 4 * first, in->floats + first, &output);
+    }
+}
+
+static void run_transpose(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    (void)self;
+    const size_t lines = count / 4 / WIDTH;
+    SIMD_PICK(tile_kernels, level)->transpose(in->bytes, 4 * WIDTH + 3, lines, WIDTH, out, 4 * lines);
+}
+
+KERNEL_FAMILY(tile_cases)
+{
+    enum { STEP = 8 * TILE_ROWS };
+    static const KernelCase cases[] = {
+        {"gptq2", run_zero_point, STEP, .parameters = {TILE_STREAMS, 2}},
+        {"gptq3", run_zero_point, STEP, .parameters = {TILE_STREAMS, 3}},
+        {"gptq4", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4}},
+        {"gptq8", run_zero_point, STEP, .parameters = {TILE_STREAMS, 8}},
+        {"gptq4, act-order", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4, true}},
+        {"awq4", run_zero_point, STEP, .parameters = {TILE_NIBBLES, 4}},
+        {"mxfp4, transposed", run_e2m1, STEP},
+        {"transpose words", run_transpose, (size_t)4 * WIDTH, OUTPUT_BYTES},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        check_kernel(&cases[i]);
+}
