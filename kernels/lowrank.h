@@ -1,0 +1,31 @@
+/* A 4-bit matrix plus a low-rank product, over a divisor for each column. */
+#pragma once
+
+#include "kernels/simd.h"
+
+/* Twelve vectors of sums, which with their operands fill the sixteen registers of AVX2. */
+enum { LOWRANK_ROWS = 6, LOWRANK_PANEL = 16 };
+
+/* A panel is LOWRANK_PANEL columns: each of their `rank` rows of the right factor, and then their divisors. */
+static inline size_t lowrank_panel_floats(size_t rank)
+{
+    return (rank + 1) * LOWRANK_PANEL;
+}
+
+/* Up to LOWRANK_ROWS rows of the matrix. Each pointer is to column 0 of the first row. */
+typedef struct {
+    size_t rows, rank, group;
+    const uint8_t *codes;
+    size_t row_bytes;
+    const float *scales;
+    size_t row_scales;
+    const float *left; /* `rank` for each row */
+    const float *panels;
+} LowRankTile;
+
+typedef struct {
+    /* Writes columns [first, first + count) of each row, one row after the other. Both are whole panels. */
+    void (*decode)(const LowRankTile *tile, size_t first, size_t count, float *out);
+} LowRankKernels;
+
+SIMD_DECLARE(LowRankKernels, lowrank_kernels);

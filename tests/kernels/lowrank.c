@@ -1,0 +1,51 @@
+#include <stdio.h>
+
+#include "kernels/lowrank.h"
+#include "tests/kernels/harness.h"
+
+enum { RANK, GROUP, ROWS };
+
+/* Goes round a matrix of this width in bands, as a decoder does. */
+enum { COLUMNS = 2048, BAND = 512 };
+
+static void run_decode(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const LowRankTile tile = {
+        .rows = (size_t)self->parameters[ROWS],
+        .rank = (size_t)self->parameters[RANK],
+        .group = (size_t)self->parameters[GROUP],
+        .codes = in->bytes,
+        .row_bytes = COLUMNS / 2 + 3,
+        .scales = in->floats + INPUT_FLOATS / 2,
+        .row_scales = COLUMNS + 1,
+        .left = in->floats + INPUT_FLOATS / 4,
+        /* Decoders get aligned panels, and the kernel's speed depends on it. */
+        .panels = in->floats + -(uintptr_t)in->floats % 64 / sizeof(float),
+    };
+    const size_t columns = count / tile.rows;
+    for (size_t done = 0; done < columns; done += BAND) {
+        SIMD_PICK(lowrank_kernels, level)
+            ->decode(&tile, done % COLUMNS, columns - done < BAND ? columns - done : BAND,
+                     (float *)out + done * tile.rows);
+    }
+}
+
+KERNEL_FAMILY(lowrank_cases)
+{
+    static const int cases[][3] = {
+        {64, 128, LOWRANK_ROWS},
+        {128, 128, LOWRANK_ROWS},
+        {1, 1, LOWRANK_ROWS},
+        {7, 15, LOWRANK_ROWS},
+        {5, 40, LOWRANK_ROWS},
+        {3, 16, 1},
+        {9, 17, 5},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const int rank = cases[i][RANK], group = cases[i][GROUP], rows = cases[i][ROWS];
+        KernelCase decode = {
+            .run = run_decode, .step = (size_t)rows * LOWRANK_PANEL, .parameters = {rank, group, rows}};
+        snprintf(decode.name, sizeof decode.name, "svdquant4 rank %d, group %d, %d rows", rank, group, rows);
+        check_kernel(&decode);
+    }
+}
