@@ -26,10 +26,17 @@ bool json_push(json_t *array, json_t *value, Error *err)
     return !json_array_append_new(array, value) || fail_memory(err);
 }
 
+json_t *json_text(const char *bytes)
+{
+    AUTO_ARENA Arena scratch = {0};
+    Error ignored;
+    return json_string(text_from_bytes(&scratch, bytes, strlen(bytes), &ignored));
+}
+
 json_t *json_printable(const char *text)
 {
     char printable[2 * sizeof(Error)];
-    return json_string(text_printable(text, printable, sizeof printable));
+    return json_text(text_printable(text, printable, sizeof printable));
 }
 
 json_t *json_member(const json_t *object, const char *key)

@@ -23,6 +23,8 @@ json_t *json_keep(Arena *arena, json_t *value, Error *err);
 /* Sets a member, taking the reference. A NULL object or value counts as an allocation that failed. */
 bool json_put(json_t *object, const char *key, json_t *value, Error *err);
 bool json_push(json_t *array, json_t *value, Error *err);
+/* A string of exactly these bytes, which are valid UTF-8 but not yet text in the sense of text.h. */
+json_t *json_text(const char *bytes);
 /* A string that shows a message or a path as a terminal would. */
 json_t *json_printable(const char *text);
 

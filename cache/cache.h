@@ -29,6 +29,8 @@ void cache_destroy(Cache *cache);
 uint64_t cache_capacity(const Cache *cache);
 CacheStats cache_stats(Cache *cache);
 
+/* What a blob of that size takes from the budget. */
+uint64_t cache_cost(uint64_t size);
 /* Waits its turn until `bytes` fit beside the other reservations; more than the budget waits to be alone.
  * A thread holds one reservation at most. */
 void cache_reserve(Cache *cache, uint64_t bytes);
@@ -50,9 +52,9 @@ typedef enum {
 /* Pins the blob without waiting. If `*must_fill`, the caller fills it and calls cache_publish() before it waits for
  * any blob that was claimed the same way. */
 Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *must_fill, Error *err);
-/* `failure` is NULL if the blob is filled. A failure reaches the threads that wait, and is not cached. */
-void cache_publish(Cache *cache, Blob *blob, const Error *failure);
-bool cache_wait(Cache *cache, Blob *blob, Error *err);
+/* A blob that could not be filled leaves the cache, and the threads that wait for it try for themselves. */
+void cache_publish(Cache *cache, Blob *blob, bool is_filled);
+bool cache_wait(Cache *cache, Blob *blob);
 
 /* Drops an owner's blobs, none of which may be pinned. */
 void cache_forget(Cache *cache, const void *owner);

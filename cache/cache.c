@@ -1,0 +1,317 @@
+#include "cache/cache.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "base/arith.h"
+#include "cache/memory.h"
+
+enum { BLOB_OVERHEAD = 192, MAX_SPARES = 48 };
+
+/* An unpinned blob waits in the queue of its BlobUse, or among the spares if it has no key. */
+enum { QUEUE_SPARE = BLOB_SCANNED + 1, QUEUES };
+
+struct Blob {
+    BlobKey key;
+    LIST_ENTRY(Blob) bucket;
+    TAILQ_ENTRY(Blob) age;
+    void *data;
+    uint64_t bytes; /* a memory class */
+    unsigned pins, queue;
+    bool is_filling;
+};
+
+typedef LIST_HEAD(, Blob) Bucket;
+typedef TAILQ_HEAD(BlobList, Blob) BlobList;
+
+struct Cache {
+    pthread_mutex_t lock;
+    pthread_cond_t published, unreserved;
+    Bucket *buckets;
+    uint64_t bucket_count;
+    struct {
+        BlobList oldest_first;
+        uint64_t bytes, count;
+    } queues[QUEUES];
+    uint64_t reserved_bytes, next_ticket, served_ticket;
+    CacheStats stats;
+};
+
+Cache *cache_create(uint64_t capacity_bytes, Error *err)
+{
+    Cache *cache = malloc(sizeof *cache);
+    const uint64_t bucket_count = min_u64(capacity_bytes / (8 * KIB) + 4096, MIB);
+    Bucket *buckets = calloc(bucket_count, sizeof *buckets);
+    if (!cache || !buckets) {
+        free(cache);
+        free(buckets);
+        return fail_null(err, "out of memory");
+    }
+    *cache = (Cache){PTHREAD_MUTEX_INITIALIZER,
+                     PTHREAD_COND_INITIALIZER,
+                     PTHREAD_COND_INITIALIZER,
+                     buckets,
+                     bucket_count,
+                     .stats.capacity_bytes = capacity_bytes};
+    for (int i = 0; i < QUEUES; i++)
+        TAILQ_INIT(&cache->queues[i].oldest_first);
+    return cache;
+}
+
+uint64_t cache_capacity(const Cache *cache)
+{
+    return cache->stats.capacity_bytes;
+}
+
+uint64_t cache_cost(uint64_t size)
+{
+    return size_add(memory_class(size), BLOB_OVERHEAD);
+}
+
+CacheStats cache_stats(Cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    const CacheStats stats = cache->stats;
+    pthread_mutex_unlock(&cache->lock);
+    return stats;
+}
+
+void cache_reserve(Cache *cache, uint64_t bytes)
+{
+    pthread_mutex_lock(&cache->lock);
+    const uint64_t ticket = cache->next_ticket++;
+    while (ticket != cache->served_ticket ||
+           (cache->reserved_bytes && size_add(cache->reserved_bytes, bytes) > cache_capacity(cache)))
+        pthread_cond_wait(&cache->unreserved, &cache->lock);
+    cache->served_ticket++;
+    cache->reserved_bytes += bytes;
+    pthread_mutex_unlock(&cache->lock);
+    pthread_cond_broadcast(&cache->unreserved);
+}
+
+void cache_unreserve(Cache *cache, uint64_t bytes)
+{
+    pthread_mutex_lock(&cache->lock);
+    cache->reserved_bytes -= bytes;
+    pthread_mutex_unlock(&cache->lock);
+    pthread_cond_broadcast(&cache->unreserved);
+}
+
+static Bucket *bucket_of(const Cache *cache, BlobKey key)
+{
+    const uint64_t mixed = (((uintptr_t)key.owner * 0x9e3779b97f4a7c15U) ^ key.index) * 0xbf58476d1ce4e5b9U;
+    return &cache->buckets[(mixed >> 32) * cache->bucket_count >> 32];
+}
+
+static void dequeue(Cache *cache, Blob *blob)
+{
+    TAILQ_REMOVE(&cache->queues[blob->queue].oldest_first, blob, age);
+    cache->queues[blob->queue].bytes -= blob->bytes;
+    cache->queues[blob->queue].count--;
+}
+
+static void enqueue(Cache *cache, Blob *blob)
+{
+    TAILQ_INSERT_TAIL(&cache->queues[blob->queue].oldest_first, blob, age);
+    cache->queues[blob->queue].bytes += blob->bytes;
+    cache->queues[blob->queue].count++;
+}
+
+/* Moves an unpinned blob to `dropped`, which unlock_and_free() frees. */
+static void drop(Cache *cache, Blob *blob, BlobList *dropped)
+{
+    dequeue(cache, blob);
+    if (blob->queue != QUEUE_SPARE)
+        LIST_REMOVE(blob, bucket);
+    cache->stats.used_bytes -= cache_cost(blob->bytes);
+    TAILQ_INSERT_TAIL(dropped, blob, age);
+}
+
+static void unlock_and_free(Cache *cache, BlobList *dropped)
+{
+    pthread_mutex_unlock(&cache->lock);
+    for (Blob *blob = TAILQ_FIRST(dropped), *next; blob; blob = next) {
+        next = TAILQ_NEXT(blob, age);
+        memory_free(blob->data, blob->bytes);
+        free(blob);
+    }
+}
+
+/* Spares and a scan may each keep a quarter of the budget: beyond that they go first, and within it last. */
+static Blob *choose_victim(Cache *cache)
+{
+    static const unsigned order[] = {QUEUE_SPARE, BLOB_SCANNED, BLOB_REUSED, BLOB_SCANNED, QUEUE_SPARE};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        if (cache->queues[order[i]].bytes > (i < 2 ? cache_capacity(cache) / 4 : 0))
+            return TAILQ_FIRST(&cache->queues[order[i]].oldest_first);
+    }
+    return NULL;
+}
+
+static void evict_to_budget(Cache *cache, uint64_t wanted, BlobList *dropped)
+{
+    for (Blob *victim;
+         size_add(cache->stats.used_bytes, wanted) > cache_capacity(cache) && (victim = choose_victim(cache));) {
+        cache->stats.evictions += victim->queue != QUEUE_SPARE;
+        drop(cache, victim, dropped);
+    }
+}
+
+static Blob *newest_of_class(BlobList *list, uint64_t bytes)
+{
+    Blob *blob = TAILQ_LAST(list, BlobList);
+    while (blob && blob->bytes != bytes)
+        blob = TAILQ_PREV(blob, BlobList, age);
+    return blob;
+}
+
+/* A pinned blob that is charged to the budget. It has memory only if some was there to reuse. */
+static Blob *make_blob(Cache *cache, size_t size, unsigned queue, BlobList *dropped)
+{
+    const uint64_t bytes = memory_class(size);
+    Blob *blob = newest_of_class(&cache->queues[QUEUE_SPARE].oldest_first, bytes);
+    if (blob)
+        drop(cache, blob, dropped);
+    evict_to_budget(cache, cache_cost(bytes), dropped);
+    blob = newest_of_class(dropped, bytes);
+    if (blob)
+        TAILQ_REMOVE(dropped, blob, age);
+    else if (!(blob = calloc(1, sizeof *blob)))
+        return NULL;
+    *blob = (Blob){.data = blob->data, .bytes = bytes, .pins = 1, .queue = queue};
+    cache->stats.used_bytes += cache_cost(bytes);
+    return blob;
+}
+
+/* Runs outside the lock. */
+static Blob *give_memory(Cache *cache, Blob *blob, size_t size, Error *err)
+{
+    if (blob && (blob->data || (blob->data = memory_allocate(blob->bytes)))) {
+        memory_limit_to(blob->data, blob->bytes, size);
+        return blob;
+    }
+    if (blob && blob->is_filling)
+        cache_publish(cache, blob, false);
+    if (blob)
+        cache_unpin(cache, blob);
+    return fail_null(err, "out of memory");
+}
+
+Blob *cache_scratch(Cache *cache, size_t size, Error *err)
+{
+    BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
+    pthread_mutex_lock(&cache->lock);
+    Blob *blob = make_blob(cache, size, QUEUE_SPARE, &dropped);
+    unlock_and_free(cache, &dropped);
+    return give_memory(cache, blob, size, err);
+}
+
+Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *must_fill, Error *err)
+{
+    BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
+    Bucket *bucket = bucket_of(cache, key);
+    pthread_mutex_lock(&cache->lock);
+    Blob *blob = LIST_FIRST(bucket);
+    while (blob && (blob->key.owner != key.owner || blob->key.index != key.index))
+        blob = LIST_NEXT(blob, bucket);
+    *must_fill = !blob;
+    if (blob) {
+        cache->stats.hits++;
+        if (!blob->pins++)
+            dequeue(cache, blob);
+        if (use == BLOB_REUSED && blob->queue == BLOB_SCANNED)
+            blob->queue = BLOB_REUSED;
+    } else if ((blob = make_blob(cache, size, use, &dropped))) {
+        cache->stats.misses++;
+        blob->key = key;
+        blob->is_filling = true;
+        LIST_INSERT_HEAD(bucket, blob, bucket);
+    }
+    unlock_and_free(cache, &dropped);
+    return *must_fill ? give_memory(cache, blob, size, err) : blob;
+}
+
+void cache_publish(Cache *cache, Blob *blob, bool is_filled)
+{
+    pthread_mutex_lock(&cache->lock);
+    blob->is_filling = false;
+    if (!is_filled) {
+        LIST_REMOVE(blob, bucket);
+        blob->queue = QUEUE_SPARE;
+    }
+    const bool is_awaited = blob->pins > 1;
+    pthread_mutex_unlock(&cache->lock);
+    if (is_awaited)
+        pthread_cond_broadcast(&cache->published);
+}
+
+bool cache_wait(Cache *cache, Blob *blob)
+{
+    pthread_mutex_lock(&cache->lock);
+    while (blob->is_filling)
+        pthread_cond_wait(&cache->published, &cache->lock);
+    const bool is_filled = blob->queue != QUEUE_SPARE;
+    pthread_mutex_unlock(&cache->lock);
+    return is_filled;
+}
+
+Blob *cache_get(Cache *cache, BlobKey key, size_t size, BlobFill *fill, void *context, Error *err)
+{
+    for (bool must_fill = false; !must_fill;) {
+        Blob *blob = cache_claim(cache, key, size, BLOB_REUSED, &must_fill, err);
+        if (!blob)
+            break;
+        if (must_fill)
+            cache_publish(cache, blob, fill(context, blob->data, err));
+        if (cache_wait(cache, blob))
+            return blob;
+        cache_unpin(cache, blob);
+    }
+    return NULL;
+}
+
+void cache_unpin(Cache *cache, Blob *blob)
+{
+    BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
+    pthread_mutex_lock(&cache->lock);
+    if (!--blob->pins) {
+        enqueue(cache, blob);
+        /* One that can never fit must not push out the rest on its way. */
+        if (!blob->data || cache_cost(blob->bytes) > cache_capacity(cache)) {
+            cache->stats.evictions += blob->queue != QUEUE_SPARE;
+            drop(cache, blob, &dropped);
+        }
+        if (cache->queues[QUEUE_SPARE].count > MAX_SPARES)
+            drop(cache, TAILQ_FIRST(&cache->queues[QUEUE_SPARE].oldest_first), &dropped);
+        evict_to_budget(cache, 0, &dropped);
+    }
+    unlock_and_free(cache, &dropped);
+}
+
+void *blob_data(const Blob *blob)
+{
+    return blob->data;
+}
+
+/* A NULL owner stands for all. */
+void cache_forget(Cache *cache, const void *owner)
+{
+    BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
+    pthread_mutex_lock(&cache->lock);
+    for (int i = 0; i < QUEUES; i++) {
+        for (Blob *blob = TAILQ_FIRST(&cache->queues[i].oldest_first), *next; blob; blob = next) {
+            next = TAILQ_NEXT(blob, age);
+            if (!owner || blob->key.owner == owner)
+                drop(cache, blob, &dropped);
+        }
+    }
+    unlock_and_free(cache, &dropped);
+}
+
+void cache_destroy(Cache *cache)
+{
+    cache_forget(cache, NULL);
+    free(cache->buckets);
+    free(cache);
+}

@@ -1,0 +1,13 @@
+/* The memory behind blobs. Sizes come in a few classes, so that an evicted blob's memory usually fits the next. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* At most a quarter more than `size`. */
+uint64_t memory_class(uint64_t size);
+/* `bytes` is a class. The memory has BLOB_SLACK for its alignment, and as much more at its end. */
+void *memory_allocate(size_t bytes);
+void memory_free(void *data, size_t bytes);
+/* Tells AddressSanitizer how much of the class is in use. */
+void memory_limit_to(void *data, size_t bytes, size_t size);

@@ -1,0 +1,18 @@
+/* Threads that run optional work, such as read-ahead, in the order it was offered. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef struct Workers Workers;
+
+/* Each job is `job_bytes` of plain data. */
+Workers *workers_start(unsigned threads, size_t job_bytes, void (*run)(void *context, const void *job), void *context,
+                       Error *err);
+/* Copies the job. False if the queue is full or the workers have stopped. */
+bool workers_offer(Workers *workers, const void *job);
+/* Drops the queued jobs and waits for the running ones. */
+void workers_stop(Workers *workers);
+/* Stops them first. */
+void workers_free(Workers *workers);
