@@ -59,6 +59,7 @@ const Format *format_find(Location *location, Error *err)
         if (probe != PROBE_NO)
             return probe == PROBE_YES ? formats[i] : NULL;
     }
+    location->has_no_model = true;
     explain_no_model(location, err);
     return NULL;
 }

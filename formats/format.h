@@ -12,9 +12,13 @@ typedef struct {
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
+    NameTable shards; /* the store's files */
     Source *source;
+    bool has_no_model; /* format_find() failed because nothing here is weights */
 } Location;
 
+/* Resolves a folder, a file, a Hugging Face cache entry or the name of one. */
+Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, Error *err);
 /* The named file. */
 const Source *location_source(Location *location, Error *err);
 /* Sets `*config` to config.json, or to NULL if there is none. */

@@ -22,6 +22,8 @@ struct Model {
     bool is_verified; /* checksums were there, and checked for -o verify */
 
     /* For the checkpoint. */
+    Checkpoint *checkpoint;       /* set by the catalog; NULL if there is a `checkpoint_error` */
+    List side_folders;            /* names of a pipeline's subfolders that have no weights */
     json_t *config;               /* config.json, or NULL */
     const char *checkpoint_error; /* why it would be a wrong model */
     /* If the model's names or values are not the original checkpoint's, this adds every tensor in those terms.

@@ -13,3 +13,6 @@ typedef struct {
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     unsigned components;                   /* opened so far */
 } Runtime;
+
+/* Lives as long as the arena. Also lets the process open as many files as it may, since every shard stays open. */
+Runtime *runtime_create(const Options *options, Arena *arena, Error *err);

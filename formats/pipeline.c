@@ -1,0 +1,71 @@
+/* A diffusers pipeline: model_index.json maps each subfolder to a [library, class] pair. Each subfolder with weights
+ * is a model of its own, with its own quantization. */
+#include <string.h>
+
+#include "formats/format.h"
+
+static const char index_name[] = "model_index.json";
+
+static Probe probe(Location *location, Error *err)
+{
+    (void)err;
+    return folder_has(location->folder, index_name) && (!location->file || !strcmp(location->file, index_name))
+               ? PROBE_YES
+               : PROBE_NO;
+}
+
+static bool has_any(const Folder *folder, const char *const *suffixes)
+{
+    while (*suffixes && !folder_find_suffix(folder, *suffixes))
+        suffixes++;
+    return *suffixes;
+}
+
+static bool leave_out(Model *model, const char *name, const char *reason, Error *err)
+{
+    return model_warn(model, err, "component_left_out", "%s: component %s %s", model->folder->path, name, reason) &&
+           model_withhold_checkpoint(model, err, "component %s %s", name, reason);
+}
+
+static bool add_component(Model *model, const Location *location, const char *name, Error *err)
+{
+    static const char *const readable[] = {".safetensors", ".safetensors.index.json", ".gguf",
+                                           ".uqff",        "svdquant_config.json",    NULL};
+    static const char *const unreadable[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
+    if (!folder_has_subfolder(location->folder, name))
+        return leave_out(model, name, "has no folder; is the download complete?", err);
+
+    AUTO_ARENA Arena scratch = {0};
+    const Folder *folder = folder_enter(location->folder, name, &scratch, err);
+    if (!folder)
+        return false;
+    if (has_any(folder, readable))
+        return format_open_component(model, location, name, err);
+    if (has_any(folder, unreadable))
+        return leave_out(model, name, "has its weights only as a pickle or in another form that qfs does not read",
+                         err);
+    if (folder_has(folder, "config.json") && !strstr(name, "tokenizer") && !strstr(name, "processor"))
+        return leave_out(model, name, "has a config but no weights; is the download complete?", err);
+    return list_push(&model->side_folders, &model->arena, name, err);
+}
+
+static bool open_pipeline(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    (void)variant;
+    json_t *index = folder_json(location->folder, index_name, &model->arena, err), *entry;
+    const char *name;
+    model->config = NULL;
+    json_object_foreach (index, name, entry) {
+        const bool is_component = name[0] != '_' && json_array_size(entry) == 2 &&
+                                  json_is_string(json_array_get(entry, 0)) && json_is_string(json_array_get(entry, 1));
+        if (is_component && !add_component(model, location, name, err))
+            return false;
+    }
+    if (!index || model->components.count)
+        return index;
+    return fail(err, "%s/%s: no component has weights that qfs reads%s%s", location->folder->path, index_name,
+                model->checkpoint_error ? ": " : "", model->checkpoint_error ? model->checkpoint_error : "");
+}
+
+/* The container's name: each component has a format of its own. */
+const Format pipeline_format = {"safetensors", probe, open_pipeline};

@@ -1,0 +1,173 @@
+/* Which safetensors files of a folder make up the model. Folders also hold second copies of the same tensors
+ * (consolidated.safetensors, model.fp16.safetensors) and adapters, which must not be mixed in. */
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "formats/format.h"
+
+#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
+#define SHARD_ENDING "-00001-of-00001.safetensors"
+
+/* The first pattern that any file matches decides. */
+static const char *const preferred_files[] = {
+    "model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "model.safetensors",
+    "diffusion_pytorch_model.safetensors",
+    "model-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors",
+    "*.safetensors.index.json",
+    "*.safetensors.index.*.json",
+    "model.*.safetensors",
+    "diffusion_pytorch_model.*.safetensors",
+};
+
+static bool is_index(const char *name)
+{
+    return !fnmatch("*.safetensors.index*.json", name, 0);
+}
+
+/* Adds the file unless it is in the store already. */
+static const Source *add_shard(Location *location, Store *store, const char *name, Error *err)
+{
+    const Source *source = names_get(&location->shards, name);
+    if (source)
+        return source;
+    if (location->shards.count == LIMIT_SHARDS)
+        return fail_null(err, "%s: the model is past the limit of %d shards", location->folder->path, LIMIT_SHARDS);
+    const bool is_named = location->file && !strcmp(name, location->file);
+    source = is_named ? location_source(location, err)
+                      : folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
+    name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
+    return name && store_add_file(store, source, location->arena, err) &&
+                   names_put(&location->shards, location->arena, name, source, err)
+               ? source
+               : NULL;
+}
+
+static json_t *read_weight_map(const Location *location, const char *index_name, Arena *arena, Error *err)
+{
+    const json_t *index = folder_json(location->folder, index_name, arena, err);
+    json_t *map = index ? json_get_object(index, "weight_map", err) : NULL;
+    return map || !index ? map : fail_null_in(err, "%s/%s", location->folder->path, index_name);
+}
+
+static bool add_indexed(Location *location, Store *store, const char *index_name, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    json_t *map = read_weight_map(location, index_name, &scratch, err), *value;
+    const char *tensor;
+    json_object_foreach (map, tensor, value) {
+        const char *file = json_get_string(map, tensor, err);
+        if (!file)
+            return fail_in(err, "%s/%s", location->folder->path, index_name);
+        const Source *shard = add_shard(location, store, file, err);
+        if (!shard)
+            return false;
+        const Array *array = store_find(store, tensor, "");
+        if (!array || array->span.source != shard)
+            return fail(err, "%s: tensor %s is missing, though %s puts it here", shard->path, tensor, index_name);
+    }
+    return map &&
+           (json_object_size(map) || fail(err, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
+}
+
+/* One file, or without an index all that its name "X-00001-of-00003" counts. */
+static bool add_with_siblings(Location *location, Store *store, const char *name, Error *err)
+{
+    if (fnmatch("*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors", name, 0))
+        return add_shard(location, store, name, err);
+    const int stem = (int)(strlen(name) - strlen(SHARD_ENDING));
+    const long count = strtol(name + stem + strlen("-00001-of-"), NULL, 10);
+    if (names_get(&location->shards, name))
+        return true;
+    /* Some writers begin with a shard 0. */
+    for (long number = 0; number <= count; number++) {
+        const char *sibling =
+            arena_printf(location->arena, err, "%.*s-%05ld-of-%05ld.safetensors", stem, name, number, count);
+        if (!sibling)
+            return false;
+        if ((number || folder_has(location->folder, sibling)) && !add_shard(location, store, sibling, err))
+            return false;
+    }
+    return add_shard(location, store, name, err);
+}
+
+static bool index_lists(const Location *location, const char *index_name, const char *file, bool *is_listed, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    json_t *map = read_weight_map(location, index_name, &scratch, err), *value;
+    const char *tensor;
+    *is_listed = false;
+    json_object_foreach (map, tensor, value)
+        *is_listed |= json_string_is(value, file);
+    return map;
+}
+
+/* A shard stands for its whole model, since the parts of one weight can be in different shards. */
+static bool add_named(Location *location, Store *store, Error *err)
+{
+    list_each (const char, name, &location->folder->names) {
+        bool is_listed = false;
+        if (is_index(name) && !index_lists(location, name, location->file, &is_listed, err))
+            return false;
+        if (is_listed)
+            return add_indexed(location, store, name, err);
+    }
+    return add_with_siblings(location, store, location->file, err);
+}
+
+/* "X.TAG.safetensors" beside "X.safetensors". */
+static bool is_second_copy(const Folder *folder, const char *name)
+{
+    char plain[512];
+    const char *tag = memrchr(name, '.', strlen(name) - strlen(".safetensors"));
+    return tag && snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) > 0 &&
+           folder_has(folder, plain);
+}
+
+static bool add_from_folder(Location *location, Store *store, Error *err)
+{
+    const Folder *folder = location->folder;
+    for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
+        list_each (const char, name, &folder->names) {
+            if (!fnmatch(preferred_files[i], name, 0))
+                return (is_index(name) ? add_indexed : add_with_siblings)(location, store, name, err);
+        }
+    }
+    list_each (const char, name, &folder->names) {
+        if (text_ends_with(name, ".safetensors") && !is_second_copy(folder, name) &&
+            !add_with_siblings(location, store, name, err))
+            return false;
+    }
+    return true;
+}
+
+static bool has_weights(const Folder *folder)
+{
+    list_each (const char, name, &folder->names) {
+        if (is_index(name) || text_ends_with(name, ".safetensors"))
+            return true;
+    }
+    return false;
+}
+
+bool location_store(Location *location, Store **store, Error *err)
+{
+    const char *file = location->file;
+    const bool names_weights = file && !text_ends_with(file, ".json");
+    *store = location->store;
+    if (*store || !(names_weights ? text_ends_with(file, ".safetensors") || safetensors_sniff(location->source)
+                                  : has_weights(location->folder)))
+        return true;
+
+    Store *found = arena_new(location->arena, Store, err);
+    if (!found)
+        return false;
+    if (file && is_index(file) ? add_indexed(location, found, file, err)
+                               : (names_weights ? add_named : add_from_folder)(location, found, err))
+        *store = location->store = found;
+    return *store;
+}
