@@ -1,0 +1,155 @@
+#include "views/shards_view.h"
+
+#include <string.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "views/listing.h"
+
+static const uint64_t shard_bytes = 5000000000;
+enum {
+    SHARD_HEADER_BYTES = 8 << 20, /* far below what readers accept, and small enough to build in memory */
+    HEADER_ALIGNMENT = 4096,
+    LENGTH_BYTES = 8,
+};
+
+typedef struct {
+    Tree *tree;
+    const Checkpoint *checkpoint;
+    ElementType type;
+    Extents *extents;
+    json_t *weight_map;
+    uint64_t total_bytes;
+} Writer;
+
+static uint64_t dense_bytes(const Writer *writer, const Tensor *tensor)
+{
+    return shape_elements(&tensor->shape) * element_traits[tensor_type_in_view(tensor, writer->type)].bytes;
+}
+
+/* Where the shard that begins at `first` ends. A tensor is never split. */
+static size_t shard_end(const Writer *writer, const List *tensors, size_t first)
+{
+    uint64_t data = 0, header = 0;
+    size_t end = first;
+    for (; end < tensors->count; end++) {
+        const CheckpointTensor *entry = tensors->items[end];
+        data += dense_bytes(writer, entry->tensor);
+        header += strlen(entry->name) + 128;
+        if (end > first && (data > shard_bytes || header > SHARD_HEADER_BYTES))
+            break;
+    }
+    return end;
+}
+
+/* safetensors takes only valid text, and reserves one name. */
+static const char *key_for(const Writer *writer, const char *name, Error *err)
+{
+    const bool is_reserved = !strcmp(name, "__metadata__");
+    if (text_is_valid(name) && !is_reserved)
+        return name;
+    const char *key;
+    unsigned attempt = is_reserved;
+    do
+        key = listing_file_name(name, attempt++, writer->tree->arena, err);
+    while (key && (names_get(&writer->checkpoint->by_name, key) || json_object_get(writer->weight_map, key)));
+    return key;
+}
+
+static bool add_header(Writer *writer, const List *tensors, json_t *file_name, Error *err)
+{
+    AUTO_JSON json_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
+    uint64_t end = 0;
+    list_each (const CheckpointTensor, entry, tensors) {
+        const char *key = key_for(writer, entry->name, err),
+                   *dtype = element_traits[tensor_type_in_view(entry->tensor, writer->type)].name;
+        const uint64_t begin = end;
+        end += dense_bytes(writer, entry->tensor);
+        if (!key ||
+            !json_put(header, key,
+                      json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_to_json(&entry->tensor->shape),
+                                "data_offsets", (json_int_t)begin, (json_int_t)end),
+                      err) ||
+            !json_put(writer->weight_map, key, json_incref(file_name), err))
+            return false;
+    }
+    writer->total_bytes += end;
+
+    AUTO_FREE char *text = json_write(header, 0, err);
+    const uint64_t size = text ? round_up(LENGTH_BYTES + strlen(text), HEADER_ALIGNMENT) : 0,
+                   length = size - LENGTH_BYTES;
+    char *bytes = text ? arena_array(writer->tree->arena, size, 1, err) : NULL;
+    if (!bytes)
+        return false;
+    memset(bytes, ' ', size);
+    memcpy(mempcpy(bytes, &length, LENGTH_BYTES), text, strlen(text)); // NOLINT(bugprone-not-null-terminated-result)
+    return extents_add_literal(writer->extents, bytes, size, writer->tree->arena, err);
+}
+
+static bool add_shard(Writer *writer, Node *folder, const char *name, const List *members, Error *err)
+{
+    /* The widest elements go first, which aligns every tensor without padding. */
+    AUTO_ARENA Arena scratch = {0};
+    List ordered = {0};
+    for (unsigned width = 8; width; width /= 2) {
+        list_each (const CheckpointTensor, entry, members) {
+            if (element_traits[tensor_type_in_view(entry->tensor, writer->type)].bytes == width &&
+                !list_push(&ordered, &scratch, entry, err))
+                return false;
+        }
+    }
+    const uint64_t start = writer->extents->bytes;
+    AUTO_JSON json_t *file_name = json_string(name);
+    if (!name || !add_header(writer, &ordered, file_name, err))
+        return false;
+    list_each (const CheckpointTensor, entry, &ordered) {
+        if (!extents_add_tensor(writer->extents, entry->tensor, tensor_type_in_view(entry->tensor, writer->type),
+                                writer->tree->arena, err))
+            return false;
+    }
+    return node_add(writer->tree, folder, &(Node){name, NODE_FILE, .file = extents_since(writer->extents, start)}, err);
+}
+
+static bool add_index(const Writer *writer, Node *folder, Error *err)
+{
+    Arena *arena = writer->tree->arena;
+    AUTO_JSON json_t *index = json_pack("{s{sI} sO}", "metadata", "total_size", (json_int_t)writer->total_bytes,
+                                        "weight_map", writer->weight_map);
+    Node node = {arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem), NODE_FILE};
+    return file_from_text(&node.file, arena_adopt(arena, json_write(index, 2, err), free, err), arena, err) &&
+           node_add(writer->tree, folder, &node, err);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return text_compare_natural(((const CheckpointTensor *)a)->name, ((const CheckpointTensor *)b)->name);
+}
+
+bool shards_view_add(Tree *tree, Node *folder, const Checkpoint *checkpoint, ElementType type, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    Writer writer = {tree, checkpoint, type, arena_new(tree->arena, Extents, err),
+                     json_keep(&scratch, json_object(), err)};
+    List tensors = {0};
+    list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
+        if (!list_push(&tensors, &scratch, entry, err))
+            return false;
+    }
+    if (!writer.extents || !writer.weight_map)
+        return false;
+    list_sort(&tensors, compare_names);
+
+    unsigned shards = 0;
+    for (size_t first = 0; first < tensors.count; first = shard_end(&writer, &tensors, first))
+        shards++;
+    for (size_t first = 0, number = 1; number <= shards; number++) {
+        const List members = {tensors.items + first, shard_end(&writer, &tensors, first) - first};
+        const char *name = shards == 1 ? arena_printf(tree->arena, err, "%s.safetensors", checkpoint->weights_stem)
+                                       : arena_printf(tree->arena, err, "%s-%05zu-of-%05u.safetensors",
+                                                      checkpoint->weights_stem, number, shards);
+        if (!add_shard(&writer, folder, name, &members, err))
+            return false;
+        first += members.count;
+    }
+    return add_index(&writer, folder, err);
+}

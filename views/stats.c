@@ -1,0 +1,54 @@
+#include "views/stats.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/json.h"
+#include "base/log.h"
+
+void stats_report(Stats *stats, const Error *error)
+{
+    bool is_new = true;
+    pthread_mutex_lock(&stats->lock);
+    for (size_t i = 0; i < KEPT_ERRORS; i++)
+        is_new &= strcmp(stats->errors[i].text, error->text) != 0;
+    if (is_new)
+        stats->errors[stats->error_count++ % KEPT_ERRORS] = *error;
+    pthread_mutex_unlock(&stats->lock);
+    if (is_new)
+        log_line(LOG_ERR, "%s", error->text);
+}
+
+static json_t *latest_errors(Stats *stats)
+{
+    AUTO_JSON json_t *errors = json_array();
+    bool is_whole = true;
+    pthread_mutex_lock(&stats->lock);
+    for (uint64_t i = stats->error_count - min_u64(stats->error_count, KEPT_ERRORS); i < stats->error_count; i++)
+        is_whole &= !json_array_append_new(errors, json_printable(stats->errors[i % KEPT_ERRORS].text));
+    pthread_mutex_unlock(&stats->lock);
+    return is_whole ? json_incref(errors) : NULL;
+}
+
+char *stats_write(Stats *stats, Runtime *runtime, Error *err)
+{
+    const CacheStats cache = cache_stats(runtime->cache);
+    // clang-format off
+    AUTO_JSON json_t *object = json_pack("{si ss sI sI sI sI so s{sI sI sI sI sI}}",
+        "pid", getpid(),
+        "simd", simd_name(runtime->options->simd),
+        "source_bytes_read", (json_int_t)runtime->source_bytes_read,
+        "decoded_bytes", (json_int_t)runtime->decoded_bytes,
+        "reads", (json_int_t)stats->reads,
+        "pushed_bytes", (json_int_t)stats->pushed_bytes,
+        "errors", latest_errors(stats),
+        "cache",
+            "capacity_bytes", (json_int_t)cache.capacity_bytes,
+            "used_bytes", (json_int_t)cache.used_bytes,
+            "hits", (json_int_t)cache.hits,
+            "misses", (json_int_t)cache.misses,
+            "evictions", (json_int_t)cache.evictions);
+    // clang-format on
+    return json_write(object, 2, err);
+}

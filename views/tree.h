@@ -1,0 +1,15 @@
+/* The mounted tree of a catalog; docs/layout.md describes it. */
+#pragma once
+
+#include "formats/catalog.h"
+#include "views/node.h"
+
+/* The float dtypes that qfs serves, indexed by ElementType. */
+typedef struct {
+    const char *folder;     /* "fp16" */
+    const char *torch_name; /* "float16" */
+} FloatView;
+extern const FloatView float_views[FLOAT_OUTPUTS];
+
+/* Lives as long as the arena. */
+Tree *tree_create(Catalog *catalog, Arena *arena, Error *err);
