@@ -22,5 +22,9 @@ libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), 
   dependency('libcrypto'), dependency('threads')]
 core_sources = run_command('sh', '-c', 'find base cache formats views -name "*.c" | sort', check: false).stdout().split()
 core = declare_dependency(
-  link_with: static_library('core', core_sources, dependencies: [libraries, kernels]),
+  link_whole: static_library('core', core_sources, dependencies: [libraries, kernels]),
   dependencies: [libraries, kernels])
+
+mount_qfs = executable('mount.qfs',
+  files('fs/arguments.c', 'fs/daemon.c', 'fs/guard.c', 'fs/main.c', 'fs/operations.c', 'fs/repliers.c', 'fs/session.c'),
+  dependencies: [core, dependency('fuse3', version: '>=3.14')], install: true, install_dir: get_option('sbindir'))

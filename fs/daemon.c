@@ -1,0 +1,63 @@
+#include "fs/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/scope.h"
+#include "fs/arguments.h"
+
+static int ready_pipe[2];
+
+void daemon_reserve_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    scope_close(&fd);
+}
+
+static int wait_until_ready(pid_t child)
+{
+    char ready;
+    int status;
+    if (read(ready_pipe[0], &ready, 1) == 1)
+        return 0;
+    if (waitpid(child, &status, 0) == child && WIFSIGNALED(status))
+        log_line(LOG_ERR, "stopped while opening the model: %s", strsignal(WTERMSIG(status)));
+    return EXIT_MOUNT_FAILED;
+}
+
+bool daemon_fork(Error *err)
+{
+    const pid_t child = pipe2(ready_pipe, O_CLOEXEC) ? -1 : fork();
+    if (child < 0)
+        return fail(err, "cannot start the daemon: %s", strerror(errno));
+    close(ready_pipe[child ? 1 : 0]);
+    if (child)
+        _exit(wait_until_ready(child));
+    /* A command that is killed, say by a timeout, must not leave a mount that appears later. */
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    return true;
+}
+
+void daemon_detach(void)
+{
+    prctl(PR_SET_PDEATHSIG, 0);
+    setsid();
+    (void)!chdir("/");
+    fflush(stdout);
+    log_to_syslog();
+    AUTO_CLOSE const int nothing = open("/dev/null", O_RDWR);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(nothing, fd);
+    (void)!write(ready_pipe[1], "", 1);
+    close(ready_pipe[1]);
+}

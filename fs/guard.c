@@ -1,0 +1,78 @@
+#include "fs/guard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { POLL_MILLISECONDS = 10 };
+
+static pid_t guard;
+
+/* The kernel ignores an answer to a request that has one already. */
+static void refuse(int connection, const char *request)
+{
+    struct fuse_in_header header;
+    memcpy(&header, request, sizeof header);
+    const struct fuse_out_header answer = {sizeof answer, -ENOTCONN, header.unique};
+    if (header.unique)
+        (void)!write(connection, &answer, sizeof answer);
+}
+
+/* `lifeline` is a pipe that closes when the daemon's last thread is gone. */
+static void refuse_until_gone(int connection, int lifeline, const RequestBuffers *taken)
+{
+    static char request[REQUEST_BYTES];
+    fcntl(connection, F_SETFL, O_NONBLOCK);
+    struct pollfd waits[] = {{lifeline, POLLIN}, {connection, POLLIN}};
+    do {
+        for (int i = 0; i < REPLIERS; i++)
+            refuse(connection, taken->buffers[i]);
+        if (read(connection, request, sizeof request) > 0)
+            refuse(connection, request);
+    } while (poll(waits, 2, POLL_MILLISECONDS) >= 0 && !waits[0].revents && !(waits[1].revents & POLLERR));
+}
+
+static void keep_watch(pid_t daemon, int connection, int lifeline, const RequestBuffers *taken)
+{
+    /* Its own name and session keep it clear of a killall or of a signal to the daemon's group. */
+    prctl(PR_SET_NAME, "qfs-guard");
+    setsid();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        close(fd);
+
+    /* The signal comes when the daemon's main thread ends, even while another is stuck. */
+    sigset_t death;
+    sigemptyset(&death);
+    sigaddset(&death, SIGUSR2);
+    sigprocmask(SIG_BLOCK, &death, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGUSR2);
+    siginfo_t sender = {0};
+    while (getppid() == daemon && sender.si_pid != daemon)
+        sigwaitinfo(&death, &sender);
+    refuse_until_gone(connection, lifeline, taken);
+}
+
+bool guard_start(const Repliers *repliers, Error *err)
+{
+    const pid_t daemon = getpid();
+    int lifeline[2];
+    if (pipe2(lifeline, O_CLOEXEC) || (guard = fork()) < 0)
+        return fail(err, "cannot start the guard process that -o push needs: %s", strerror(errno));
+    close(lifeline[guard ? 0 : 1]);
+    if (guard)
+        return true;
+    keep_watch(daemon, fuse_session_fd(repliers->session), lifeline[0], repliers->requests);
+    _exit(0);
+}
+
+void guard_stop(void)
+{
+    if (guard > 0 && !kill(guard, SIGKILL))
+        waitpid(guard, NULL, 0);
+}

@@ -1,0 +1,311 @@
+#include "fs/operations.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/scope.h"
+#include "views/pages.h"
+
+/* Nothing but stats.json ever changes. */
+static const double forever = 1e9;
+enum { BLOCK_BYTES = 4096, PREFERRED_READ = 128 << 10 };
+
+static Filesystem *filesystem_of(fuse_req_t request)
+{
+    return fuse_req_userdata(request);
+}
+
+/* Nodes live as long as the mount, so the kernel can know one by its address. */
+static Node *node_of(fuse_req_t request, fuse_ino_t id)
+{
+    return id == FUSE_ROOT_ID ? filesystem_of(request)->tree->root : (Node *)id; // NOLINT(performance-no-int-to-ptr)
+}
+
+static void reply_failure(fuse_req_t request, const Error *error)
+{
+    stats_report(&filesystem_of(request)->stats, error);
+    fuse_reply_err(request, EIO);
+}
+
+/* Each replies itself if it returns false. */
+static bool prepare(fuse_req_t request, Node *node)
+{
+    Error err;
+    if (node_prepare(filesystem_of(request)->tree, node, &err))
+        return true;
+    reply_failure(request, &err);
+    return false;
+}
+
+/* A model's symlink can lead back into the mount, where we would wait for ourselves. */
+static bool refuse_own_threads(fuse_req_t request)
+{
+    const pid_t caller = fuse_req_ctx(request)->pid;
+    if (caller <= 0 || tgkill(getpid(), caller, 0))
+        return true;
+    fuse_reply_err(request, ELOOP);
+    return false;
+}
+
+static mode_t mode_of(const Node *node)
+{
+    return node->kind == NODE_FOLDER ? S_IFDIR | 0555 : node->kind == NODE_LINK ? S_IFLNK | 0777 : S_IFREG | 0444;
+}
+
+static uint64_t size_of(Filesystem *fs, const Node *node)
+{
+    Error ignored;
+    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->runtime, &ignored) : NULL;
+    return node->kind == NODE_FILE   ? node->file.size
+           : node->kind == NODE_LINK ? strlen(node->link_target)
+           : stats                   ? strlen(stats)
+                                     : 0;
+}
+
+static struct stat attributes_of(Filesystem *fs, const Node *node)
+{
+    const uint64_t size = size_of(fs, node);
+    /* One link tells find(1) that a folder's count of subfolders is unknown. */
+    return (struct stat){
+        .st_ino = node->inode,
+        .st_mode = mode_of(node),
+        .st_nlink = 1,
+        .st_uid = fs->owner,
+        .st_gid = fs->group,
+        .st_size = (off_t)size,
+        .st_blksize = PREFERRED_READ,
+        .st_blocks = (blkcnt_t)div_ceil(size, 512),
+        .st_atim = node->mtime,
+        .st_mtim = node->mtime,
+        .st_ctim = node->mtime,
+    };
+}
+
+static double lifetime_of(const Node *node)
+{
+    return node->kind == NODE_STATS ? 0 : forever;
+}
+
+static void on_init(void *filesystem, struct fuse_conn_info *connection)
+{
+    (void)filesystem;
+    /* libfuse takes the largest read from max_write. */
+    connection->max_write = LARGEST_REQUEST;
+    connection->max_background = 64;
+    connection->congestion_threshold = 48;
+    connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    Node *folder = node_of(request, parent);
+    if (!refuse_own_threads(request) || !prepare(request, folder))
+        return;
+    Node *node = node_child(folder, name);
+    struct fuse_entry_param entry = {.ino = (fuse_ino_t)node, .entry_timeout = forever};
+    /* A folder's attributes do not depend on its children, so listing variants/ opens none of them. */
+    if (node && node->kind == NODE_FILE && !prepare(request, node))
+        return;
+    if (node) {
+        entry.attr = attributes_of(filesystem_of(request), node);
+        entry.attr_timeout = lifetime_of(node);
+    }
+    fuse_reply_entry(request, &entry);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)info;
+    const Node *node = node_of(request, id);
+    const struct stat attributes = attributes_of(filesystem_of(request), node);
+    fuse_reply_attr(request, &attributes, lifetime_of(node));
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    fuse_reply_readlink(request, node_of(request, id)->link_target);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    info->cache_readdir = info->keep_cache = 1;
+    if (refuse_own_threads(request) && prepare(request, node_of(request, id)))
+        fuse_reply_open(request, info);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+{
+    (void)info;
+    const Node *folder = node_of(request, id);
+    char buffer[32 << 10];
+    const size_t capacity = min_u64(size, sizeof buffer);
+    size_t used = 0;
+    for (size_t i = (size_t)offset; i < folder->children.count + 2; i++) {
+        const Node *node = i >= 2 ? folder->children.items[i - 2] : i && folder->parent ? folder->parent : folder;
+        const struct stat kind = {.st_ino = node->inode, .st_mode = mode_of(node)};
+        const size_t needed = fuse_add_direntry(request, buffer + used, capacity - used,
+                                                i >= 2 ? node->name
+                                                : i    ? ".."
+                                                       : ".",
+                                                &kind, (off_t)i + 1);
+        if (needed > capacity - used)
+            break;
+        used += needed;
+    }
+    fuse_reply_buf(request, buffer, used);
+}
+
+/* An open stats.json holds its own snapshot; any other file holds nothing. */
+static char *snapshot_of(const struct fuse_file_info *info)
+{
+    return (char *)info->fh; // NOLINT(performance-no-int-to-ptr)
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    Filesystem *fs = filesystem_of(request);
+    const Node *node = node_of(request, id);
+    Error err;
+    if (!refuse_own_threads(request))
+        return;
+    if (node->kind == NODE_STATS) {
+        info->direct_io = 1;
+        info->fh = (uintptr_t)stats_write(&fs->stats, fs->tree->runtime, &err);
+        if (!info->fh)
+            reply_failure(request, &err);
+        else if (fuse_reply_open(request, info))
+            free(snapshot_of(info));
+    } else if (node->tensor && node->tensor->error) {
+        error_set(&err, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name, node->tensor->error);
+        reply_failure(request, &err);
+    } else {
+        info->keep_cache = 1;
+        fuse_reply_open(request, info);
+    }
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    (void)id;
+    free(snapshot_of(info));
+    fuse_reply_err(request, 0);
+}
+
+/* A short reply would be filled up with zeros, so a read is answered in full or not at all. */
+typedef struct {
+    fuse_req_t request;
+    size_t size, gathered;
+    char *buffer; /* for a read that comes in several parts */
+} Reply;
+
+static bool send_or_gather(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err)
+{
+    Reply *reply = context;
+    if (bytes == reply->size) {
+        fuse_reply_iov(reply->request, pieces, count);
+        return true;
+    }
+    if (!reply->buffer && !(reply->buffer = malloc(reply->size)))
+        return fail_memory(err);
+    for (int i = 0; i < count; reply->gathered += pieces[i++].iov_len)
+        memcpy(reply->buffer + reply->gathered, pieces[i].iov_base, pieces[i].iov_len);
+    if (reply->gathered == reply->size)
+        fuse_reply_buf(reply->request, reply->buffer, reply->size);
+    return true;
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
+{
+    Filesystem *fs = filesystem_of(request);
+    const Node *node = node_of(request, id);
+    const char *snapshot = snapshot_of(info);
+    const uint64_t file_size = snapshot ? strlen(snapshot) : node->file.size,
+                   start = min_u64((uint64_t)offset, file_size);
+    Reply reply = {request, min_u64(size, file_size - start)};
+    if (snapshot || !reply.size) {
+        fuse_reply_buf(request, snapshot ? snapshot + start : NULL, reply.size);
+        return;
+    }
+    fs->stats.reads++;
+    Error err;
+    const Consumer consumer = {readahead_observe(fs->readahead, node, start, reply.size), send_or_gather, &reply};
+    if (!extents_read(fs->tree->runtime, node->file.extents, node->file.start + start, reply.size, &consumer, &err))
+        reply_failure(request, &err);
+    free(reply.buffer);
+}
+
+static void reply_attribute(fuse_req_t request, size_t capacity, const char *value, size_t size)
+{
+    if (!capacity)
+        fuse_reply_xattr(request, size);
+    else if (capacity < size)
+        fuse_reply_err(request, ERANGE);
+    else
+        fuse_reply_buf(request, value, size);
+}
+
+static const Tensor *tensor_of(const Node *node)
+{
+    return node->kind == NODE_FILE ? node->tensor : NULL;
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
+{
+    static const char names[] = "user.qfs.shape\0user.qfs.dtype\0user.qfs.encoding";
+    reply_attribute(request, size, names, tensor_of(node_of(request, id)) ? sizeof names : 0);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
+{
+    const Node *node = node_of(request, id);
+    const Tensor *tensor = tensor_of(node);
+    const ShapeText shape = shape_text(tensor ? &tensor->shape : &SHAPE_SCALAR);
+    const char *value = NULL;
+    if (tensor && !strcmp(name, "user.qfs.shape"))
+        value = shape.text;
+    else if (tensor && !strcmp(name, "user.qfs.dtype"))
+        value = node->type == TYPE_BF16 ? "bfloat16" : element_traits[node->type].numpy_name;
+    else if (tensor && !strcmp(name, "user.qfs.encoding"))
+        value = tensor->encoding;
+    if (value)
+        reply_attribute(request, size, value, strlen(value));
+    else
+        fuse_reply_err(request, ENODATA);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    (void)id;
+    fuse_reply_statfs(request, &(struct statvfs){.f_bsize = BLOCK_BYTES, .f_frsize = BLOCK_BYTES, .f_namemax = 255});
+}
+
+/* The mount is read-only, so the kernel itself answers every change with EROFS. */
+const struct fuse_lowlevel_ops filesystem_operations = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .getattr = on_getattr,
+    .readlink = on_readlink,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .open = on_open,
+    .release = on_release,
+    .read = on_read,
+    .listxattr = on_listxattr,
+    .getxattr = on_getxattr,
+    .statfs = on_statfs,
+};
+
+bool filesystem_push(void *filesystem, const Node *node, uint64_t offset, const struct iovec *pieces, int count)
+{
+    Filesystem *fs = filesystem;
+    for (int i = 0; i < count; offset += pieces[i++].iov_len) {
+        struct fuse_bufvec piece = FUSE_BUFVEC_INIT(pieces[i].iov_len);
+        piece.buf[0].mem = pieces[i].iov_base;
+        if (fuse_lowlevel_notify_store(fs->session, (fuse_ino_t)node, (off_t)offset, &piece, FUSE_BUF_NO_SPLICE))
+            return false;
+        fs->stats.pushed_bytes += pieces[i].iov_len;
+    }
+    return true;
+}

@@ -1,0 +1,25 @@
+/* The FUSE operations over a tree. */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+#include <fuse_lowlevel.h>
+
+#include "views/readahead.h"
+#include "views/stats.h"
+
+enum { LARGEST_REQUEST = 1 << 20 };
+
+/* The session's user data. */
+typedef struct {
+    Tree *tree;
+    uid_t owner;
+    gid_t group;
+    Stats stats;
+    Readahead *readahead;
+    struct fuse_session *session;
+} Filesystem;
+
+extern const struct fuse_lowlevel_ops filesystem_operations;
+
+/* A Push into the kernel's page cache. */
+bool filesystem_push(void *filesystem, const Node *node, uint64_t offset, const struct iovec *pieces, int count);
