@@ -4,9 +4,20 @@
 #include <arm_neon.h>
 
 /* The two registers of a 256-bit vector, and back. */
-#define NEON_LOW(Type, vector) LOAD(Type, &(vector))
-#define NEON_HIGH(Type, vector) LOAD(Type, (const char *)&(vector) + 16)
-#define NEON_JOIN(Type, low, high) LOAD(Type, ((uint8x16_t[]){(uint8x16_t)(low), (uint8x16_t)(high)}))
+#define NEON_HALVES(Type, vector)                                                                                      \
+    ((union {                                                                                                          \
+        U8x32 whole;                                                                                                   \
+        Type halves[2];                                                                                                \
+    }){(U8x32)(vector)})                                                                                               \
+        .halves
+#define NEON_LOW(Type, vector) NEON_HALVES(Type, vector)[0]
+#define NEON_HIGH(Type, vector) NEON_HALVES(Type, vector)[1]
+#define NEON_JOIN(Type, low, high)                                                                                     \
+    ((union {                                                                                                          \
+        uint8x16_t halves[2];                                                                                          \
+        Type whole;                                                                                                    \
+    }){{(uint8x16_t)(low), (uint8x16_t)(high)}})                                                                       \
+        .whole
 
 ALWAYS_INLINE I32x8 neon_widen_u16(uint16x8_t values)
 {
