@@ -1,0 +1,170 @@
+"""MLX models, and their checkpoints."""
+
+import json
+
+import numpy as np
+import pytest
+
+from models.mlx import AFFINE_BITS, FLOAT_MODES, affine, float_mode, write_mlx
+from support.checks import assert_tensors
+from support.containers import write_model
+from support.mounting import assert_refused, mounted
+from support.numbers import E2M1, E4M3, unpack_bits
+from support.translations import assert_checkpoint, assert_withheld
+
+DEFAULT = {"group_size": 64, "bits": 4}
+
+
+def test_every_mode_as_an_override_over_shards(tmp_path, rng):
+    modules = [float_mode(rng, (2, 3, 96), mode) for mode in FLOAT_MODES] + [
+        affine(rng, (2, 3, 384), bits, group, dtype)
+        for bits in AFFINE_BITS
+        for group, dtype in ((32, "F16"), (64, "BF16"), (128, "F32"))
+    ]
+    modules = {f"model.{number}": module for number, module in enumerate(modules)}
+    plain = {"model.0.bias": np.ones(3, np.float32), "norm.weight": np.ones(5, np.float16)}
+    tensors = plain | {name: part for path, module in modules.items() for name, part in module.named(path).items()}
+    overrides = {path: module.settings for path, module in modules.items()}
+    with mounted(write_mlx(tmp_path, tensors, modules["model.0"].settings | overrides, shards=3)) as mount:
+        assert mount.manifest["format"] == "mlx"
+        assert_tensors(mount, plain | {f"{path}.weight": module.expected() for path, module in modules.items()})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        DEFAULT,
+        DEFAULT | {"mode": "affine", "a": True, "b": False},
+        {"group_size": 32, "bits": 8, "a": {}},
+        {"group_size": 32, "bits": 8, "mode": "mxfp8", "a": {"bits": 4, "group_size": None}},
+    ],
+)
+def test_an_override_inherits_nothing(settings, tmp_path, rng):
+    module = affine(rng, (2, 128))
+    with mounted(write_mlx(tmp_path, module.named("a"), settings)) as mount:
+        assert_tensors(mount, {"a.weight": module.expected()})
+
+
+@pytest.mark.parametrize("shape", [(5, 32), (3, 101, 448)])
+def test_each_nvfp4_matrix_may_have_a_global_scale(shape, tmp_path, rng):
+    module, global_scale = float_mode(rng, shape, "nvfp4"), rng.uniform(0.1, 2, shape[:-2]).astype(np.float32)
+    scales = E4M3[module.parts["scales"]] * (global_scale[..., None, None] / np.float32(2688))
+    write_mlx(tmp_path, module.named("a") | {"a.global_scale": global_scale}, module.settings)
+    with mounted(tmp_path, "cache_size=512K") as mount:
+        assert_tensors(mount, {"a.weight": E2M1[unpack_bits(module.parts["weight"], 4)] * scales.repeat(16, -1)})
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (DEFAULT | {"mode": "ternary"}, "ternary"),
+        (DEFAULT | {"a": {"mode": "ternary"}}, "ternary"),
+        (DEFAULT | {"a": False}, "packed"),
+        (DEFAULT | {"bits": 7}, "7 bits"),
+        (DEFAULT | {"bits": "4"}, '"bits"'),
+        (DEFAULT | {"bits": 8}, "expected [2, 1]"),
+        (DEFAULT | {"bits": 3}, "whole groups"),
+        (DEFAULT | {"group_size": 16}, "group size is 16"),
+        ({"bits": 4}, '"group_size"'),
+        ({"group_size": 64}, '"bits"'),
+        ({"group_size": 32, "bits": 4, "mode": "mxfp4"}, "no such part"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(settings, words, tmp_path, rng):
+    assert_refused(write_mlx(tmp_path, affine(rng, (2, 128)).named("a"), settings), words)
+
+
+@pytest.mark.parametrize(
+    ("mode", "changes", "words"),
+    [
+        ("affine", {"scales": None}, "a.scales is missing"),
+        ("affine", {"biases": None}, "a.biases is missing"),
+        ("affine", {"biases": np.zeros((2, 1), "f4")}, "expected [2, 2]"),
+        ("affine", {"scales": np.zeros((1, 2), "f4")}, "expected [2, 2]"),
+        ("affine", {"scales": np.zeros((2, 2), "u1")}, "its dtype is U8"),
+        ("affine", {"weight": np.zeros(32, "u4")}, "two axes"),
+        ("affine", {"weight": np.zeros((2, 64), "u1")}, "looks quantized"),
+        ("affine", {"weight": None}, "a.weight is missing"),
+        ("affine", {"global_scale": np.ones((), "f4")}, "no such part"),
+        ("mxfp4", {"scales": np.zeros((2, 4), "f2")}, "expected U8"),
+        ("nvfp4", {"scales": np.zeros((2, 4), "u1")}, "expected [2, 8]"),
+        ("nvfp4", {"global_scale": np.ones(2, "f4")}, "expected []"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(mode, changes, words, tmp_path, rng):
+    module = affine(rng, (2, 128)) if mode == "affine" else float_mode(rng, (2, 128), mode)
+    tensors = {f"a.{name}": part for name, part in (module.parts | changes).items() if part is not None}
+    assert_refused(write_mlx(tmp_path, tensors, module.settings), "model.safetensors", words)
+
+
+def test_float_modes_have_one_size(tmp_path, rng):
+    module = float_mode(rng, (2, 128), "mxfp4")
+    assert_refused(write_mlx(tmp_path, module.named("a"), module.settings | {"group_size": 16}), "4 in groups of 32")
+
+
+def test_packed_words_without_settings_are_refused(tmp_path, rng):
+    assert_refused(write_model(tmp_path, affine(rng, (2, 128)).named("a"), {"model_type": "llama"}), "MLX")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"quantization": DEFAULT, "quantization_config": {"quant_method": "exl3"}},
+        {"quantization": DEFAULT | {"quant_method": "exl3"}, "quantization_config": {"quant_method": "exl3"}},
+    ],
+)
+def test_other_formats_are_not_claimed(config, tmp_path):
+    assert_refused(write_model(tmp_path, {"a.weight": np.ones((2, 2), np.float32)}, config), "exl3")
+
+
+def test_the_source_models_quantization_config_is_ignored(tmp_path, rng):
+    module = affine(rng, (2, 128))
+    with mounted(write_mlx(tmp_path, module.named("a"), DEFAULT, quantization_config={"quant_method": "fp8"})) as mount:
+        assert_tensors(mount, {"a.weight": module.expected()})
+        assert (
+            json.loads((mount / "checkpoint/fp32/config.json").read_text())
+            .keys()
+            .isdisjoint({"quantization", "quantization_config"})
+        )
+
+
+@pytest.mark.parametrize(
+    ("model_type", "stack", "name"),
+    [("qwen3_moe", "switch_mlp", "up_proj"), ("mixtral", "switch_mlp", "w3"), ("dots1", "experts", "up_proj")],
+)
+def test_experts_are_unstacked(model_type, stack, name, tmp_path, rng):
+    module = affine(rng, (3, 2, 64))
+    write_mlx(tmp_path, module.named(f"moe.{stack}.up_proj"), DEFAULT, model_type=model_type)
+    assert_checkpoint(tmp_path, {f"moe.experts.{e}.{name}.weight": module.expected()[e] for e in range(3)})
+
+
+def test_convolutions_and_shifted_norms_are_restored(tmp_path, rng):
+    kernel, norm = rng.normal(size=(6, 4, 1)).astype(np.float32), np.array([1.5, 0.75], np.float32)
+    shifted = ["model.norm.weight", "block.input_layernorm.weight", "block.self_attn.q_norm.weight"]
+    unshifted = {"block.linear_attn.norm.weight": norm}
+    tensors = {"block.linear_attn.conv1d.weight": kernel} | dict.fromkeys(shifted, norm) | unshifted
+    expected = {"block.linear_attn.conv1d.weight": kernel.swapaxes(1, 2)} | dict.fromkeys(shifted, norm - 1)
+    assert_checkpoint(write_mlx(tmp_path, tensors, DEFAULT, model_type="qwen3_next"), expected | unshifted)
+
+
+def test_the_copy_of_a_tied_head_is_left_out(tmp_path, rng):
+    module = affine(rng, (2, 64))
+    write_mlx(tmp_path, module.named("lm_head") | module.named("model.embed_tokens"), DEFAULT, model_type="gemma3_text")
+    assert_checkpoint(tmp_path, {"model.embed_tokens.weight": module.expected()})
+
+
+@pytest.mark.parametrize(
+    ("config", "path", "reason"),
+    [
+        ({"model_type": "gpt2"}, "a", "gpt2"),
+        ({"model_type": "gpt_oss"}, "a", "gpt_oss"),
+        ({"model_type": "qwen3_5"}, "a", "qwen3_5"),
+        ({"model_type": None}, "a", "model_type"),
+        ({"model_file": "custom.py"}, "a", "own MLX model class"),
+        ({"model_type": "deepseek_v2"}, "attention.embed_q", "that MLX split"),
+        ({"model_type": "mamba"}, "mixer.conv1d", "channels, width, 1"),
+        ({"model_type": "llama"}, "moe.switch_mlp.up_proj", "stacked experts"),
+    ],
+)
+def test_what_cannot_be_restored_is_withheld(config, path, reason, tmp_path, rng):
+    assert_withheld(write_mlx(tmp_path, affine(rng, (2, 2, 64)).named(path), DEFAULT, **config), reason)

@@ -1,0 +1,94 @@
+"""UQFF files that mistral.rs wrote."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from peers.tiny_originals import assert_restores, read_original, relative_error, run_checkpoint, save_tiny
+from support.mounting import mounted
+
+WRITE = """
+import sys, mistralrs
+original, file, quant = sys.argv[1:]
+mistralrs.Runner(which=mistralrs.Which.Plain(model_id=original, write_uqff=file), in_situ_quant=quant)
+"""
+ARCHITECTURES = """deepseek_v2 deepseek_v3 gemma gemma2 glm4_moe glm4_moe_lite llama mistral mixtral phi3 qwen2 qwen3
+qwen3_5 qwen3_5_moe qwen3_moe qwen3_next smollm3 starcoder2"""
+# The relative error of rounding bell-shaped weights to each encoding, with room for outliers.
+ERRORS = {
+    "q8_0": 0.01, "q6_k": 0.025, "q5_1": 0.055, "q4_k": 0.09, "q4_1": 0.11, "afq8": 0.012, "afq6": 0.035, "afq4": 0.13,
+    "afq3": 0.25, "hqq8": 0.01, "hqq4": 0.12, "fp8": 0.035, "f8q8": 0.05, "mxfp4": 0.15,
+    "f16": 1e-4, "bf16": 0, "f32": 0,
+}  # fmt: skip
+
+
+def write_uqff(original, folder, quant):
+    """The report comes last, so it marks a finished conversion."""
+    if not (folder / "uqff_report.json").exists():
+        folder.mkdir(exist_ok=True)
+        command = [sys.executable, "-c", WRITE, original, folder / f"{quant}.uqff", quant]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+    return folder
+
+
+def write_tiny(model_type, original, workshop, quant="q8_0"):
+    tiny = workshop / f"uqff-original-{model_type}"
+    if not (tiny / "tokenizer_config.json").exists():
+        save_tiny(model_type, tiny, original, max_window_layers=2, num_experts=4)
+    return tiny, write_uqff(tiny, workshop / f"uqff-{model_type}-{quant}", quant)
+
+
+def assert_only_quantization_error(mount, original):
+    """Gives the encodings that it met."""
+    want, listed = read_original(original), mount.manifest["tensors"]
+    assert sorted(listed) == sorted(want)
+    for name, entry in listed.items():
+        got = np.fromfile(mount / "fp32" / entry["path"], np.float32).reshape(entry["shape"])
+        assert relative_error(got, want[name]) <= ERRORS[entry["encoding"]], (name, entry["encoding"])
+    return {entry["encoding"] for entry in listed.values()}
+
+
+@pytest.mark.parametrize(("quant", "encoding"), [("q4k", "q4_k"), ("q8_0", "q8_0"), ("afq4", "afq4")])
+def test_a_real_model(quant, encoding, original, workshop):
+    with mounted(write_uqff(original, workshop / f"uqff-{quant}", quant)) as mount:
+        assert encoding in assert_only_quantization_error(mount, original)
+        assert not mount.warning_codes
+
+
+@pytest.mark.parametrize("quant", ["afq3", "hqq4", "hqq8", "fp8", "f8q8", "mxfp4"])
+def test_the_other_kinds(quant, original, workshop):
+    tiny, folder = write_tiny("llama", original, workshop, quant)
+    with mounted(folder) as mount:
+        assert quant in assert_only_quantization_error(mount, tiny)
+
+
+@pytest.mark.parametrize("model_type", ARCHITECTURES.split())
+def test_the_checkpoint_is_the_original(model_type, original, workshop):
+    tiny, folder = write_tiny(model_type, original, workshop)
+    with mounted(folder) as mount:
+        assert_restores(mount, tiny)
+        assert not mount.warning_codes
+
+
+def test_phi_needs_a_base_for_the_bias_of_its_head(original, workshop):
+    tiny, folder = write_tiny("phi", original, workshop)
+    with mounted(folder) as mount:
+        assert "did not save tensor lm_head.bias" in json.dumps(mount.manifest)
+    with mounted(folder, f"base={tiny}") as mount:
+        assert_restores(mount, tiny)
+
+
+def test_transformers_runs_a_real_model(original, workshop):
+    with mounted(write_uqff(original, workshop / "uqff-q8_0", "q8_0")) as mount:
+        result = run_checkpoint(mount, original)
+    assert result["error"] < 0.1 and "Paris" in result["text"]
+
+
+def test_transformers_runs_a_mixture_of_experts(original, workshop):
+    tiny, folder = write_tiny("qwen3_moe", original, workshop)
+    with mounted(folder) as mount:
+        assert run_checkpoint(mount, tiny)["error"] < 0.02
