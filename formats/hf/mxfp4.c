@@ -92,6 +92,12 @@ static bool add_as_stored(const Quantized *quantized, const char *name, const Ar
     return grouped_add(quantized->model, &tensor, &layout, quantized->err);
 }
 
+static bool refuse_lone_scales(const Quantized *quantized, const char *stem, const Array *scales, void *context)
+{
+    (void)context;
+    return array_fail(scales, quantized->err, "%s_proj_blocks is missing", stem);
+}
+
 /* OpenAI's own config.json says nothing of quantization. */
 static bool is_original_part(const Array *array)
 {
@@ -110,6 +116,7 @@ static bool open_mxfp4(Model *model, Location *location, const Variant *variant,
     return quantized_begin(&quantized, model, location, err) &&
            quantized_each(&quantized, "_blocks", add_transposed, NULL) &&
            quantized_each(&quantized, ".blocks", add_as_stored, NULL) &&
+           quantized_each(&quantized, "_proj_scales", refuse_lone_scales, NULL) &&
            quantized_finish(&quantized, TYPE_BIT(TYPE_U8));
 }
 

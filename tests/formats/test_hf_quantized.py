@@ -1,0 +1,64 @@
+"""What the formats declared in "quantization_config" share: banded reading and checkpoints."""
+
+import json
+
+import numpy as np
+import pytest
+
+from models.hf import LAYERS, MODULE
+from support.checks import assert_identical
+from support.containers import read_checkpoint
+from support.layers import assert_withheld
+from support.mounting import mounted
+
+LINEAR_ONLY = ["gptq4", "awq4", "bnb-nf4", "bnb-llm_int8"]
+
+
+@pytest.mark.parametrize("cache", ["2M", "256M"])
+@pytest.mark.parametrize("label", ["gptq3", "gptq4-actorder", "awq4", "gpt-oss-mxfp4"])
+def test_sequential_read_touches_each_source_byte_about_once(label, cache, tmp_path, rng):
+    layer = LAYERS[label](4096, 2048, rng)
+    with mounted(layer.write(tmp_path), f"cache_size={cache}") as mount:
+        stored = mount.manifest["tensors"][layer.name]["stored_bytes"]
+        before = mount.stats["source_bytes_read"]
+        assert before < stored / 100
+        mount.tensor(layer.name, "fp16")
+        assert stored <= mount.stats["source_bytes_read"] - before <= 1.25 * stored
+
+
+@pytest.mark.parametrize("label", [*LINEAR_ONLY, "compressed-nvfp4", "fp8-block", "gpt-oss-mxfp4"])
+def test_checkpoint_is_dense(label, tmp_path, rng):
+    layer = LAYERS[label](64, 256, rng)
+    with mounted(layer.write(tmp_path)) as mount:
+        tensors = read_checkpoint(mount / "checkpoint/fp32")
+        assert list(tensors) == [layer.name]
+        assert_identical(tensors[layer.name], layer.expected())
+        assert "quantization_config" not in json.loads((mount / "checkpoint/fp32/config.json").read_text())
+
+
+@pytest.mark.parametrize("label", ["compressed-fp8", "fp8-block"])
+def test_runtime_scales_stay_out_of_the_checkpoint(label, tmp_path, rng):
+    layer, one = LAYERS[label](8, 256, rng), np.float32([1])
+    visible = dict.fromkeys(["attn.k_scale", "attn.v_scale", "attn.k_zero_point", "dense.input_scale"], one)
+    others = visible | {f"{MODULE}.input_scale": one, "logit_scale": one}
+    with mounted(layer.write(tmp_path, others)) as mount:
+        assert set(mount.manifest["tensors"]) == {layer.name, "logit_scale", *visible}
+        assert set(read_checkpoint(mount / "checkpoint/fp16")) == {layer.name, "logit_scale"}
+
+
+@pytest.mark.parametrize("label", LINEAR_ONLY)
+@pytest.mark.parametrize(
+    ("module", "model_type", "kind"),
+    [("h.0.attn.c_proj", "gpt2", "Conv1D"), ("h.0.mlp.c_fc", "jais", "Conv1D"), ("embed_tokens", "llama", "embedding")],
+)
+def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_type, kind, tmp_path, rng):
+    layer = LAYERS[label](128, 128, rng)
+    with mounted(layer.write(tmp_path, module=module, model_type=model_type)) as mount:
+        assert_withheld(mount, module, kind)
+        assert_identical(mount.tensor(f"{module}.weight"), layer.expected())
+
+
+@pytest.mark.parametrize(("module", "model_type"), [("h.0.attn.c_proj", "gpt_bigcode"), ("embed_out", "gpt_neox")])
+def test_linear_layers_with_such_names_do(module, model_type, tmp_path, rng):
+    with mounted(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
+        assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
