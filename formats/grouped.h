@@ -40,7 +40,7 @@ struct Grouped {
     uint64_t load_bytes;
     /* Optional: rejects codes that the format never writes. */
     bool (*check_codes)(const Grouped *grouped, const uint8_t *codes, size_t count, Error *err);
-    const void *context; /* for those two */
+    const void *context; /* for those two, which may find the rows joined into one */
 };
 
 enum { GROUPED_BYTES_PER_BLOCK = 32 };

@@ -2,16 +2,11 @@
 
 #include "kernels/numbers.h"
 
-static uint64_t blocks_across(const Grouped *grouped)
-{
-    return div_ceil(grouped->columns, grouped->block_columns);
-}
-
 uint64_t compressed_scales_bytes(const Grouped *grouped)
 {
     /* Packed zero points are read in whole rows of words, of which a range may use three only in part. */
     const CompressedScales *parts = grouped->context;
-    const uint64_t spare_words = parts->zero_points.type == TYPE_I32 ? 3 * blocks_across(grouped) : 0;
+    const uint64_t spare_words = parts->zero_points.type == TYPE_I32 ? 3 * parts->blocks_across : 0;
     return sizeof(float) + spare_words * sizeof(uint32_t);
 }
 
@@ -43,7 +38,7 @@ static const float *load_packed_zeros(const Grouped *grouped, Decode *decode, ui
 {
     const CompressedScales *parts = grouped->context;
     const unsigned bits = grouped->bits;
-    const uint64_t across = blocks_across(grouped), line_bytes = across * sizeof(uint32_t);
+    const uint64_t across = parts->blocks_across, line_bytes = across * sizeof(uint32_t);
     const uint64_t first_line = code_position(bits, grouped->packing, first / across) / 32;
     const uint64_t end_line = div_ceil(code_position(bits, grouped->packing, (first + count - 1) / across) + bits, 32);
     const uint8_t *lines =

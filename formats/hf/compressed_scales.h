@@ -7,6 +7,7 @@
 typedef struct {
     Array global_scale; /* divides the scales */
     Array zero_points;  /* one for each block; if I32, they are packed down the rows as the codes are along them */
+    uint64_t blocks_across;
 } CompressedScales;
 
 bool compressed_scales_load(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);

@@ -172,6 +172,7 @@ static bool describe_scales(const Module *module, Grouped *layout, Arena *arena,
         if (!array_expect(&parts->global_scale, TYPES_FLOAT, is_single ? NULL : &SHAPE(1), err))
             return false;
     }
+    parts->blocks_across = block_grid(layout).dims[1];
     layout->scales = quantized_scales(module->scales);
     layout->constant_shift = layout->kind == CODE_UNSIGNED ? (float)(1U << (layout->bits - 1)) : 0;
     layout->formula = layout->kind == CODE_UNSIGNED || module->zero_points ? FORMULA_ZERO : FORMULA_SCALE;
