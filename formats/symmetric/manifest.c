@@ -1,0 +1,100 @@
+#include "formats/symmetric/manifest.h"
+
+#include <string.h>
+
+#include "base/scope.h"
+
+enum { HEAD_BYTES = 4096, SHA256_DIGITS = 64 };
+
+static bool mentions(const char *text, size_t size, const char *word)
+{
+    return word && memmem(text, size, word, strlen(word));
+}
+
+static bool is_worth_reading(ManifestSearch *search, const Source *source)
+{
+    char head[HEAD_BYTES];
+    Error ignored;
+    if (source->size <= sizeof head)
+        return true;
+    if (!source_read(source, 0, head, sizeof head, &ignored))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(search->signature->hints); i++) {
+        if (mentions(head, sizeof head, search->signature->hints[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool has_proof(const Signature *signature, const char *text, size_t size)
+{
+    for (size_t i = 0; signature && i < COUNT_OF(signature->proofs); i++) {
+        if (mentions(text, size, signature->proofs[i][0]) && mentions(text, size, signature->proofs[i][1]))
+            return true;
+    }
+    return !signature;
+}
+
+/* Of a file that is past the limit, only the start is searched for proof. */
+static Probe read_and_parse(ManifestSearch *search, const Source *source, json_t **json, Error *err)
+{
+    const bool fits = size_add(search->bytes_read, source->size) <= LIMIT_JSON_BYTES;
+    const size_t size = fits ? source->size : min_u64(source->size, HEAD_BYTES);
+    search->bytes_read += size;
+    AUTO_FREE char *text = malloc(size + 1);
+    if (!(text ? source_read(source, 0, text, size, err) : fail_memory(err)))
+        return PROBE_FAILED;
+    if (!has_proof(search->signature, text, size))
+        return PROBE_NO;
+    if (!fits) {
+        error_set(err, "%s: its %" PRIu64 " bytes take the manifests past the limit of %" PRIu64 " bytes of JSON",
+                  source->path, source->size, LIMIT_JSON_BYTES);
+        return PROBE_FAILED;
+    }
+    *json = json_parse(text, size, JSON_UNIQUE_KEYS, err);
+    if (!*json)
+        error_prefix(err, "%s", source->path);
+    return *json && json_keep(search->arena, *json, err) ? PROBE_YES : PROBE_FAILED;
+}
+
+Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, json_t **json, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const Source *source = folder_source(folder, name, CONTENT_PARSED, &scratch, err);
+    if (!source)
+        return search->signature ? PROBE_NO : PROBE_FAILED;
+    return !search->signature || is_worth_reading(search, source) ? read_and_parse(search, source, json, err) : PROBE_NO;
+}
+
+static bool parse_file_entry(const json_t *entry, const char **name, int64_t *bytes, const char **sum, Error *err)
+{
+    if (!(*name = json_get_string(entry, "file", err)) || !json_get_int(entry, "bytes", 0, INT64_MAX, bytes, err))
+        return false;
+    if (!**name || strchr(*name, '/') || !strcmp(*name, ".."))
+        return json_unexpected(entry, "file", "a plain file name, which cannot lead outside the model's folder", err);
+    return !sum || ((*sum = json_get_string(entry, "sha256", err)) &&
+                    (strlen(*sum) == SHA256_DIGITS || json_unexpected(entry, "sha256", "64 hex digits", err)));
+}
+
+const Source *manifest_open_file(Model *model, const json_t *entry, const char *where, Content content, Error *err)
+{
+    const char *name, *sum = NULL;
+    int64_t bytes;
+    if (!parse_file_entry(entry, &name, &bytes, model->runtime->options->verify ? &sum : NULL, err))
+        return fail_null_in(err, "%s", where);
+    const Source *source = folder_source(model->folder, name, content, &model->arena, err);
+    if (source && source->size != (uint64_t)bytes)
+        return fail_null(err, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
+                         source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes);
+    return source && (!sum || source_check_sha256(source, sum, err)) ? source : NULL;
+}
+
+bool manifest_keep_labels(Model *model, const json_t *manifest, const char *const *keys, Error *err)
+{
+    for (; *keys; keys++) {
+        json_t *label = json_object_get(manifest, *keys);
+        if (json_is_string(label) && !json_put(model->metadata, *keys, json_incref(label), err))
+            return false;
+    }
+    return true;
+}

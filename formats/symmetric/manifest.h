@@ -1,0 +1,26 @@
+/* Finding a manifest among other people's JSON files, and opening the files that it lists. */
+#pragma once
+
+#include "formats/format.h"
+
+/* Words that tell a format's manifest even if it does not parse. */
+typedef struct {
+    const char *hints[4];     /* a long file is read in full only if its start has one of these */
+    const char *proofs[2][2]; /* both words of either pair make it evidently the format's */
+} Signature;
+
+/* One search, which may cover many files. */
+typedef struct {
+    const Signature *signature; /* NULL takes any file for a manifest */
+    Arena *arena;
+    uint64_t bytes_read;
+} ManifestSearch;
+
+/* PROBE_NO if the file is unreadable or lacks the signature. Otherwise sets `*json`, or fails with line and column. */
+Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, json_t **json, Error *err);
+
+/* Opens the file of an entry {file, bytes, sha256} and checks its size, and its sum under -o verify.
+ * An error in the entry itself gets the prefix `where`. */
+const Source *manifest_open_file(Model *model, const json_t *entry, const char *where, Content content, Error *err);
+/* Shows those of the manifest's members that are strings as the model's metadata. `keys` ends with NULL. */
+bool manifest_keep_labels(Model *model, const json_t *manifest, const char *const *keys, Error *err);

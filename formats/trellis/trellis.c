@@ -1,0 +1,149 @@
+/* Finds packs: the folder is one, or it has them in subfolders, which become components. */
+#include "formats/trellis/trellis.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "formats/symmetric/manifest.h"
+
+enum { MAX_PACK_DEPTH = 4, MAX_ENTRIES_SEARCHED = 20000 };
+
+static const Signature signature = {
+    .hints = {TRELLIS_SCHEMA, "\"shards\"", "\"tensors\""},
+    .proofs = {{"\"schema\"", "\"" TRELLIS_SCHEMA}, {"\"symmetric-quantized\"", "\"output_tile\""}},
+};
+
+typedef struct {
+    const char *name;
+    json_t *json;
+} Manifest;
+
+/* Beside a first shard, manifest.json is a pack's whatever has become of it. */
+static Probe sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err)
+{
+    const bool is_certain = !strcmp(name, "manifest.json") && folder_has(folder, "stage-000.bin");
+    search->signature = is_certain ? NULL : &signature;
+    manifest->name = name;
+    const Probe found = folder_has(folder, name) ? manifest_sniff(search, folder, name, &manifest->json, err) : PROBE_NO;
+    if (found != PROBE_YES || is_certain)
+        return found;
+    return json_string_is(json_object_get(manifest->json, "schema"), TRELLIS_SCHEMA) ||
+                   (json_member(manifest->json, "shards") && json_member(manifest->json, "tensors"))
+               ? PROBE_YES
+               : PROBE_NO;
+}
+
+static bool lists_shard(const json_t *manifest, const char *file)
+{
+    const json_t *shards = json_object_get(manifest, "shards");
+    for (size_t i = 0; i < json_array_size(shards); i++) {
+        if (json_string_is(json_object_get(json_array_get(shards, i), "file"), file))
+            return true;
+    }
+    return false;
+}
+
+/* A file that the user named must be the manifest, under any name, or one of its shards. */
+static Probe find_manifest(const Location *location, Arena *arena, Manifest *manifest, Error *err)
+{
+    ManifestSearch search = {.arena = arena};
+    const char *file = location->file;
+    if (file && text_ends_with(file, ".json"))
+        return sniff(&search, location->folder, file, manifest, err);
+    const Probe found = sniff(&search, location->folder, "manifest.json", manifest, err);
+    if (!file || found == PROBE_NO)
+        return found;
+    return (found == PROBE_YES ? lists_shard(manifest->json, file) : text_ends_with(file, ".bin")) ? found : PROBE_NO;
+}
+
+static bool has_other_weights(const Folder *folder)
+{
+    static const char *const endings[] = {".safetensors", ".gguf", ".uqff", ".index.json", "model_index.json",
+                                          "pytorch_model.bin", ".pt", ".pth", ".ckpt"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        if (folder_find_suffix(folder, endings[i]))
+            return true;
+    }
+    return false;
+}
+
+typedef struct {
+    ManifestSearch manifests;
+    uint64_t entries;
+} PackSearch;
+
+static bool is_link(const Folder *folder, const char *name)
+{
+    struct stat st;
+    return fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) || S_ISLNK(st.st_mode);
+}
+
+/* Whether the entry is a pack, even a broken one, or has one below it. A symlink may be a pack but is not searched,
+ * so loops end at once. `depth` is the entry's. */
+static bool leads_to_pack(PackSearch *search, const Folder *parent, const char *name, unsigned depth)
+{
+    AUTO_ARENA Arena scratch = {0};
+    Error ignored;
+    if (search->entries > MAX_ENTRIES_SEARCHED || !folder_has_subfolder(parent, name))
+        return false;
+    const Folder *folder = folder_enter(parent, name, &scratch, &ignored);
+    search->entries += folder ? folder->names.count + 1 : MAX_ENTRIES_SEARCHED / 100;
+    search->manifests.arena = &scratch;
+    if (!folder)
+        return false;
+    if (sniff(&search->manifests, folder, "manifest.json", &(Manifest){0}, &ignored) != PROBE_NO)
+        return true;
+    if (depth >= MAX_PACK_DEPTH || is_link(parent, name) || has_other_weights(folder))
+        return false;
+    list_each (const char, inner, &folder->names) {
+        if (leads_to_pack(search, folder, inner, depth + 1))
+            return true;
+    }
+    return false;
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const Probe found = find_manifest(location, &scratch, &(Manifest){0}, err);
+    if (found != PROBE_NO)
+        return found;
+    if ((location->file && strcmp(location->file, "catalog.json")) || has_other_weights(location->folder))
+        return PROBE_NO;
+    PackSearch search = {0};
+    list_each (const char, name, &location->folder->names) {
+        if (leads_to_pack(&search, location->folder, name, location->depth + 1))
+            return PROBE_YES;
+    }
+    return PROBE_NO;
+}
+
+static bool open_components(Model *model, const Location *location, Error *err)
+{
+    PackSearch search = {0};
+    list_each (const char, name, &location->folder->names) {
+        if (leads_to_pack(&search, location->folder, name, location->depth + 1) &&
+            !format_open_component(model, location, name, err))
+            return false;
+    }
+    return search.entries <= MAX_ENTRIES_SEARCHED ||
+           fail(err, "%s: the search for packs is past the limit of %d entries; mount the packs one by one",
+                location->folder->path, MAX_ENTRIES_SEARCHED);
+}
+
+static bool open_packs(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    (void)variant;
+    AUTO_ARENA Arena scratch = {0};
+    Manifest manifest;
+    const Probe found = find_manifest(location, &scratch, &manifest, err);
+    model->is_verified = model->runtime->options->verify;
+    if (found != PROBE_YES)
+        return found == PROBE_NO && open_components(model, location, err);
+    const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);
+    return path && trellis_open_pack(model, manifest.json, path, err) && location_config(location, &model->config, err);
+}
+
+const Format trellis_format = {.name = "trellis", .probe = probe, .open = open_packs};

@@ -1,0 +1,21 @@
+/* What symmetric codes need before kernels/codes.h scales them: their rows, their sign, and sound scales. */
+#pragma once
+
+#include "kernels/simd.h"
+
+/* Rows that take turns, each giving `run` bytes: byte c of row r is at (c / run * rows + r) * run + c % run. */
+typedef struct {
+    size_t rows, run;
+    size_t columns; /* a multiple of `run` */
+} Tile;
+
+typedef struct {
+    /* Puts row r at out + r * stride. */
+    void (*untile)(Tile tile, const uint8_t *in, uint8_t *out, size_t stride);
+    /* (code ^ flip) - zero, modulo 256. */
+    void (*to_signed)(const uint8_t *codes, size_t count, uint8_t flip, uint8_t zero, int8_t *out);
+    /* How many come before the first that is negative, infinite or NaN. */
+    size_t (*count_sound_scales)(const float *scales, size_t count);
+} SymmetricKernels;
+
+SIMD_DECLARE(SymmetricKernels, symmetric_kernels);
