@@ -78,7 +78,7 @@ static bool take_parts(const Draft *draft, Error *err)
         if (!take_plane(draft, &layer->planes[kind], err))
             return false;
     }
-    /* Upstream writes these even when no column is an outlier. */
+    /* Without outlier columns these have no effect. */
     store_take_optional(draft->store, draft->name, parts[VPTQ_OUTLIER_CENTROIDS].suffix);
     store_take_optional(draft->store, draft->name, parts[VPTQ_OUTLIER_INDICES].suffix);
 
