@@ -4,7 +4,7 @@
 
 #include "kernels/ggml_vec.h"
 
-ALWAYS_INLINE F32x8 four_levels(const int8_t *levels)
+ALWAYS_INLINE F32x8 four_levels(const void *levels)
 {
     const uint32_t twice[] = {LOAD(uint32_t, levels), LOAD(uint32_t, levels)};
     return vec_to_float(vec_load_i8(twice));
@@ -60,8 +60,10 @@ ALWAYS_INLINE void iq2_xxs(const uint8_t *restrict block, float *restrict out)
     unpack_words((U32x8){a[1], a[3], a[5], a[7], b[1], b[3], b[5], b[7]}, vec_splat_half(block) / 8, signs, &scales);
     const F32x8 levels = four_levels(ggml_iq2_levels);
     for (size_t g = 0; g < 8; g++) {
-        UNROLLED for (size_t v = 0; v < 4; v++) store_signed(
-            out, g, v, two_bit_entry(levels * scales.at[g], ggml_iq2_xxs_grid[block[2 + 8 * g + v]]), signs);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++)
+            store_signed(out, g, v, two_bit_entry(levels * scales.at[g], ggml_iq2_xxs_grid[block[2 + 8 * g + v]]),
+                         signs);
     }
 }
 
@@ -74,8 +76,8 @@ ALWAYS_INLINE void iq2_xs(const uint8_t *restrict block, float *restrict out)
     nibble_scales(block + 66, vec_splat_half(block) / 8, &scales);
     const F32x8 levels = four_levels(ggml_iq2_levels);
     for (size_t g = 0; g < 8; g++) {
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const uint16_t entry = ggml_iq2_xs_grid[LOAD(uint16_t, block + 2 + 8 * g + 2 * v) & 511];
             store_signed(out, g, v, two_bit_entry(levels * scales.at[2 * g + v / 2], entry), signs);
         }
@@ -88,8 +90,8 @@ ALWAYS_INLINE void iq2_s(const uint8_t *restrict block, float *restrict out)
     nibble_scales(block + 74, vec_splat_half(block) / 8, &scales);
     const F32x8 levels = four_levels(ggml_iq2_levels);
     for (size_t g = 0; g < 8; g++) {
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const uint16_t entry = ggml_iq2_s_grid[block[2 + 4 * g + v] | (block[66 + g] << (8 - 2 * v) & 0x300)];
             store_signed(out, g, v, two_bit_entry(levels * scales.at[2 * g + v / 2], entry), block + 34);
         }
@@ -103,8 +105,8 @@ ALWAYS_INLINE void iq3_xxs(const uint8_t *restrict block, float *restrict out)
     unpack_words(LOAD(U32x8, block + 66), vec_splat_half(block) / 4, signs, &scales);
     const F32x8 levels = vec_to_float(vec_load_i8(ggml_iq3_xxs_levels));
     for (size_t g = 0; g < 8; g++) {
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const uint8_t *index = block + 2 + 8 * g + 2 * v;
             const uint16_t first = ggml_iq3_xxs_grid[index[0]], second = ggml_iq3_xxs_grid[index[1]];
             store_signed(out, g, v, three_bit_entries(levels * scales.at[g], first, second), signs);
@@ -118,8 +120,8 @@ ALWAYS_INLINE void iq3_s(const uint8_t *restrict block, float *restrict out)
     set_scales(&scales, 0, odd_scales(vec_splat_half(block), eight_fields(block + 106, 4)));
     const F32x8 levels = vec_to_float(vec_load_i8(ggml_iq3_s_levels));
     for (size_t g = 0; g < 8; g++) {
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const uint8_t *low = block + 2 + 8 * g + 2 * v;
             const uint16_t first = ggml_iq3_s_grid[low[0] | (block[66 + g] << (8 - 2 * v) & 256)];
             const uint16_t second = ggml_iq3_s_grid[low[1] | (block[66 + g] << (7 - 2 * v) & 256)];
@@ -136,8 +138,8 @@ ALWAYS_INLINE void iq1_s(const uint8_t *restrict block, float *restrict out)
     for (size_t g = 0; g < 8; g++) {
         const uint16_t word = LOAD(uint16_t, block + 34 + 2 * g);
         const F32x8 levels = moved[word >> 15] * scales.at[g];
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const int index = block[2 + 4 * g + v] | bit_field(word, 3 * v, 3) << 8;
             VEC_STORE(out + 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));
         }
@@ -148,16 +150,16 @@ ALWAYS_INLINE void iq1_m(const uint8_t *restrict block, float *restrict out)
 {
     const uint16_t d = ggml_iq1_m_half(block + 48);
     Scales scales;
-    UNROLLED for (size_t i = 0; i < 2; i++)
-    {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < 2; i++) {
         const U32x8 s = splat_word(block + 48 + 4 * i) >> (U32x8){0, 3, 6, 9, 16, 19, 22, 25} & 7;
         set_scales(&scales, 8 * i, odd_scales(vec_splat_half(&d), (I32x8)s));
     }
     const F32x8 moved[] = {four_levels(ggml_iq1_levels) + 0.125F, four_levels(ggml_iq1_levels) - 0.125F};
     for (size_t g = 0; g < 8; g++) {
         const uint16_t word = LOAD(uint16_t, block + 32 + 2 * g);
-        UNROLLED for (size_t v = 0; v < 4; v++)
-        {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 4; v++) {
             const F32x8 levels = moved[bit_field(word, 4 * v + 3, 1)] * scales.at[2 * g + v / 2];
             const int index = block[4 * g + v] | bit_field(word, 4 * v, 3) << 8;
             VEC_STORE(out + 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));

@@ -6,9 +6,9 @@ const int8_t ggml_iq4_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1,
 const int8_t ggml_fp4_values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 const int8_t ggml_iq1_levels[8] = {-1, 0, 1};
-const int8_t ggml_iq2_levels[8] = {8, 25, 43};
-const int8_t ggml_iq3_xxs_levels[8] = {4, 12, 20, 28, 36, 44, 52, 62};
-const int8_t ggml_iq3_s_levels[8] = {1, 3, 5, 7, 9, 11, 13, 15};
+const uint8_t ggml_iq2_levels[8] = {8, 25, 43};
+const uint8_t ggml_iq3_xxs_levels[8] = {4, 12, 20, 28, 36, 44, 52, 62};
+const uint8_t ggml_iq3_s_levels[8] = {1, 3, 5, 7, 9, 11, 13, 15};
 
 const uint16_t ggml_iq1_grid[2048] = {
     0,     2,     5,     8,     10,    17,    21,    32,    34,    40,    42,    69,    81,    84,    86,    101,

@@ -12,7 +12,8 @@ extern const int8_t ggml_fp4_values[16];
 extern const uint16_t ggml_iq1_grid[2048];
 extern const uint16_t ggml_iq2_xxs_grid[256], ggml_iq2_xs_grid[512], ggml_iq2_s_grid[1024];
 extern const uint16_t ggml_iq3_xxs_grid[256], ggml_iq3_s_grid[512];
-extern const int8_t ggml_iq1_levels[8], ggml_iq2_levels[8], ggml_iq3_xxs_levels[8], ggml_iq3_s_levels[8];
+extern const int8_t ggml_iq1_levels[8];
+extern const uint8_t ggml_iq2_levels[8], ggml_iq3_xxs_levels[8], ggml_iq3_s_levels[8];
 
 static inline int bit_field(uint32_t word, unsigned position, unsigned bits)
 {

@@ -17,8 +17,8 @@ ALWAYS_INLINE void store_affine(float *out, U8x32 codes, const F32x8 scales[2], 
 {
     I32x8 wide[4];
     vec_widen_to_top((I8x32)codes, wide);
-    UNROLLED for (size_t i = 0; i < 4; i++)
-    {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
         const F32x8 x = vec_to_float(wide[i]);
         VEC_STORE(out + 8 * i, offsets ? vec_fma(x, scales[i / 2], offsets[i / 2]) : x * scales[i / 2]);
     }
@@ -48,7 +48,9 @@ ALWAYS_INLINE U8x32 five_bits(const uint8_t *bytes)
 
 ALWAYS_INLINE void store_bytes(float *out, const uint8_t *codes, size_t count, F32x8 scale)
 {
-    UNROLLED for (size_t i = 0; i < count; i += 8) VEC_STORE(out + i, vec_to_float(vec_load_i8(codes + i)) * scale);
+#pragma GCC unroll 32
+    for (size_t i = 0; i < count; i += 8)
+        VEC_STORE(out + i, vec_to_float(vec_load_i8(codes + i)) * scale);
 }
 
 ALWAYS_INLINE void q4_0(const uint8_t *restrict block, float *restrict out)
@@ -89,14 +91,16 @@ ALWAYS_INLINE void q8_k(const uint8_t *restrict block, float *restrict out)
 ALWAYS_INLINE void q1_0(const uint8_t *restrict block, float *restrict out)
 {
     const F32x8 negative = -vec_splat_half(block);
-    UNROLLED for (size_t v = 0; v < 16; v++)
+#pragma GCC unroll 16
+    for (size_t v = 0; v < 16; v++)
         VEC_STORE(out + 8 * v, apply_signs(negative, splat_word(block + 2 + v / 4 * 4), v % 4 * 8));
 }
 
 ALWAYS_INLINE void q2_0(const uint8_t *restrict block, float *restrict out)
 {
     const F32x8 levels = (F32x8){-1, 0, 1, 2, -1, 0, 1, 2} * vec_splat_half(block);
-    UNROLLED for (size_t v = 0; v < 8; v++)
+#pragma GCC unroll 8
+    for (size_t v = 0; v < 8; v++)
         VEC_STORE(out + 8 * v, vec_lookup_four(levels, splat_word(block + 2 + 2 * v) >> 2 * lane_numbers));
 }
 
@@ -105,7 +109,8 @@ ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, float *restrict out)
     /* This scale can be too small for FROM_TOP. */
     I32x8 wide[4];
     vec_widen_to_top((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), nibbles(block + 1)), wide);
-    UNROLLED for (size_t i = 0; i < 4; i++)
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
         VEC_STORE(out + 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(block[0]));
 }
 
@@ -114,8 +119,8 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, float *restrict out)
     const I32x8 stored = vec_load_u8(block);
     Scales scales;
     set_scales(&scales, 0, vec_fp8_to_float(GGML_NVFP4_SCALE, stored & (stored != 0x7f) & 127) * (FROM_TOP / 2));
-    UNROLLED for (size_t g = 0; g < 2; g++)
-    {
+#pragma GCC unroll 2
+    for (size_t g = 0; g < 2; g++) {
         const uint64_t first = LOAD(uint64_t, block + 4 + 16 * g), second = LOAD(uint64_t, block + 12 + 16 * g);
         const U8x32 codes = (U8x32)((U64x4){first, first, second, second} >> (U64x4){0, 4, 0, 4}) & 15;
         store_affine(out + 32 * g, vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), PAIR(scales.at + 2 * g),
@@ -126,44 +131,49 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, float *restrict out)
 ALWAYS_INLINE void q2_k(const uint8_t *restrict block, float *restrict out)
 {
     Scales scales, offsets;
-    UNROLLED for (size_t i = 0; i < 16; i += 8)
-    {
+#pragma GCC unroll 2
+    for (size_t i = 0; i < 16; i += 8) {
         set_scales(&scales, i, half_scale(block + 80) * vec_to_float(vec_load_u8(block + i) & 15));
         set_scales(&offsets, i, -vec_splat_half(block + 82) * vec_to_float(vec_load_u8(block + i) >> 4));
     }
-    UNROLLED for (size_t g = 0; g < 8; g++)
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++)
         store_affine(out + 32 * g, plane(block + 16, 2, g, 0), PAIR(scales.at + 2 * g), PAIR(offsets.at + 2 * g));
 }
 
 ALWAYS_INLINE void q3_k(const uint8_t *restrict block, float *restrict out)
 {
     Scales scales;
-    UNROLLED for (unsigned i = 0; i < 2; i++)
-    {
+#pragma GCC unroll 2
+    for (unsigned i = 0; i < 2; i++) {
         const U32x8 high = splat_word(block + 104) >> ((U32x8){0, 8, 16, 24, 2, 10, 18, 26} + 4 * i) & 3;
         const I32x8 s = (vec_load_u8(block + 96) >> 4 * i & 15) | (I32x8)high << 4;
         set_scales(&scales, 8 * i, half_scale(block + 108) * vec_to_float(s - 32));
     }
-    UNROLLED for (size_t g = 0; g < 8; g++) store_affine(
-        out + 32 * g, (plane(block + 32, 2, g, 0) | plane(block, 1, g, 2)) - 4, PAIR(scales.at + 2 * g), NULL);
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++)
+        store_affine(out + 32 * g, (plane(block + 32, 2, g, 0) | plane(block, 1, g, 2)) - 4, PAIR(scales.at + 2 * g),
+                     NULL);
+}
+
+/* Eight six-bit numbers, from the word that holds the first four and a word with the others' low nibbles. */
+ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
+{
+    const uint64_t others = (low & 0x0f0f0f0f) | (first >> 2 & 0x30303030), bytes = (first & 0x3f3f3f3f) | others << 32;
+    return vec_to_float(vec_load_u8(&bytes));
 }
 
 /* Q4_K, or Q5_K if there are high bits. */
 ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, const uint8_t *low, float *out)
 {
-    Scales scales;
-    UNROLLED for (size_t i = 0; i < 2; i++)
-    {
-        const uint32_t first = LOAD(uint32_t, block + 4 + 4 * i), rest = LOAD(uint32_t, block + 12) >> 4 * i;
-        const uint64_t six_bits = (first & 0x3f3f3f3f) | (uint64_t)((rest & 0x0f0f0f0f) | (first >> 2 & 0x30303030))
-                                                             << 32;
-        set_scales(&scales, 8 * i,
-                   (i ? -vec_splat_half(block + 2) : half_scale(block)) * vec_to_float(vec_load_u8(&six_bits)));
-    }
-    UNROLLED for (size_t g = 0; g < 8; g++)
-    {
+    const uint32_t shared = LOAD(uint32_t, block + 12);
+    Scales scales, offsets;
+    set_scales(&scales, 0, half_scale(block) * six_bit_numbers(LOAD(uint32_t, block + 4), shared));
+    set_scales(&offsets, 0, -vec_splat_half(block + 2) * six_bit_numbers(LOAD(uint32_t, block + 8), shared >> 4));
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++) {
         const U8x32 codes = high ? plane(low, 4, g, 0) | plane(high, 1, g, 4) : plane(low, 4, g, 0);
-        store_affine(out + 32 * g, codes, BOTH(vec_splat(scales.at[g])), BOTH(vec_splat(scales.at[8 + g])));
+        store_affine(out + 32 * g, codes, BOTH(vec_splat(scales.at[g])), BOTH(vec_splat(offsets.at[g])));
     }
 }
 
@@ -180,10 +190,11 @@ ALWAYS_INLINE void q5_k(const uint8_t *restrict block, float *restrict out)
 ALWAYS_INLINE void q6_k(const uint8_t *restrict block, float *restrict out)
 {
     Scales scales;
-    UNROLLED for (size_t i = 0; i < 16; i += 8)
+#pragma GCC unroll 2
+    for (size_t i = 0; i < 16; i += 8)
         set_scales(&scales, i, half_scale(block + 208) * vec_to_float(vec_load_i8(block + 192 + i)));
-    UNROLLED for (size_t g = 0; g < 8; g++)
-    {
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++) {
         const U8x32 low = plane(block + g / 4 * 64 + g % 2 * 32, 4, g / 2 % 2, 0);
         store_affine(out + 32 * g, (low | plane(block + 128, 2, g, 4)) - 32, PAIR(scales.at + 2 * g), NULL);
     }
@@ -211,17 +222,20 @@ ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, float *restrict out)
     };
     const F32x8 d = half_scale(block + 52);
     U8x32 fractions = LOAD(U8x32, block);
-    UNROLLED for (size_t g = 0; g < 5; g++, fractions += fractions + fractions)
+#pragma GCC unroll 5
+    for (size_t g = 0; g < 5; g++, fractions += fractions + fractions)
         store_affine(out + 32 * g, first_digits(fractions), BOTH(d), NULL);
     const U8x32 middle = vec_load_twice(block + 32);
     const U8x32 last = (U8x32)vec_select((I32x8)(lane_numbers < 4), (I32x8)middle, (I32x8)splat_word(block + 48));
-    UNROLLED for (size_t g = 0; g < 3; g++)
+#pragma GCC unroll 3
+    for (size_t g = 0; g < 3; g++)
         store_affine(out + 160 + 32 * g, first_digits(multiply_bytes(g < 2 ? middle : last, powers[g])), BOTH(d), NULL);
 }
 
 ALWAYS_INLINE void tq2_0(const uint8_t *restrict block, float *restrict out)
 {
-    UNROLLED for (size_t g = 0; g < 8; g++)
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++)
         store_affine(out + 32 * g, plane(block, 2, g, 0) - 1, BOTH(half_scale(block + 64)), NULL);
 }
 
@@ -240,7 +254,9 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, float *restrict out)
     const I32x8 s = eight_fields(block + 2, 2) << 4 | eight_fields(block + 4, 4);
     Scales scales;
     set_scales(&scales, 0, half_scale(block) * vec_to_float(s - 32));
-    UNROLLED for (size_t g = 0; g < 8; g++) store_iq4(out + 32 * g, block + 8 + 16 * g, vec_splat(scales.at[g]));
+#pragma GCC unroll 8
+    for (size_t g = 0; g < 8; g++)
+        store_iq4(out + 32 * g, block + 8 + 16 * g, vec_splat(scales.at[g]));
 }
 
 #define DEFINE_KERNEL(name, id, weights, bytes)                                                                        \

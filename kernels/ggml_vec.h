@@ -1,11 +1,9 @@
-/* What the vector kernels of ggml's types share. Each kernel decodes one block; ggml.c has the layouts. */
+/* What the vector kernels of ggml's types share. Each kernel decodes one block; ggml.c has the layouts.
+ * Loops are unrolled, so that their shifts and offsets are constants. */
 #pragma once
 
 #include "kernels/ggml_tables.h"
 #include "kernels/vec.h"
-
-/* A loop that is unrolled, so that its shifts and offsets are constants. */
-#define UNROLLED _Pragma("GCC unroll 32")
 
 static const U32x8 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
 

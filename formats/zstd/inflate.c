@@ -55,7 +55,7 @@ bool inflate_blame(const Source *compressed, uint64_t frame_offset, Error *err)
 
 static bool blame_temporary(const Inflation *state, Error *err)
 {
-    return fail_in(err, "%s: cannot inflate it into %s (set TMPDIR, or inflate it and run `qfs compress`)",
+    return fail_in(err, "%s: cannot inflate it into %s (set TMPDIR, or use `qfs compress`, whose files need no copy)",
                    state->compressed->path, output_temporary_folder());
 }
 
