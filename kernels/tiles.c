@@ -8,6 +8,12 @@ static uint32_t word_at(const uint8_t *words, size_t index)
     return LOAD(uint32_t, words + 4 * index);
 }
 
+static void store(const TileOutput *out, unsigned row, size_t column, float value)
+{
+    uint8_t *at = (uint8_t *)out->values + (row * out->stride + column) * float_bytes(out->format);
+    float_kernels_scalar.narrow(out->format, &value, 1, at);
+}
+
 /* TILE_STREAMS: code c of a row is bits [c * bits, (c + 1) * bits) of its words, so a 3-bit code may lie in two.
  * TILE_NIBBLES: from the lowest nibble up, a word holds rows 0 2 4 6 1 3 5 7. */
 static int32_t code_at(const Tile *tile, unsigned row, size_t column)
@@ -25,8 +31,7 @@ static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
     for (size_t i = 0; i < out->count; i++) {
         const TileGroup *group = &tile->groups[tile->group_of[first + i]];
         for (unsigned row = 0; row < TILE_ROWS; row++)
-            out->values[row * out->stride + i] =
-                (float)(code_at(tile, row, first + i) - group->zeros[row]) * group->scales[row];
+            store(out, row, i, (float)(code_at(tile, row, first + i) - group->zeros[row]) * group->scales[row]);
     }
 }
 
@@ -35,7 +40,7 @@ static void e2m1(const uint8_t *words, const float *scales, const TileOutput *ou
 {
     for (size_t i = 0; i < out->count; i++) {
         for (unsigned row = 0; row < TILE_ROWS; row++)
-            out->values[row * out->stride + i] = e2m1_table[word_at(words, i) >> 4 * row & 15] * scales[i];
+            store(out, row, i, e2m1_table[word_at(words, i) >> 4 * row & 15] * scales[i]);
     }
 }
 

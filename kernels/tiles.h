@@ -1,7 +1,7 @@
 /* Codes that are stored transposed, decoded eight output rows at a time. */
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/floats.h"
 
 enum { TILE_ROWS = 8 };
 
@@ -30,10 +30,11 @@ typedef struct {
     const TileGroup *groups;
 } Tile;
 
-/* `count` columns of each row, a multiple of 8; row r begins at values[r * stride]. */
+/* `count` columns of each row, a multiple of 8; row r begins at value r * stride. */
 typedef struct {
-    float *values;
+    void *values;
     size_t count, stride;
+    FloatFormat format; /* FLOAT_F32 or FLOAT_F16 */
 } TileOutput;
 
 typedef struct {

@@ -3,6 +3,19 @@
 #include "kernels/codes.h"
 #include "kernels/vec.h"
 
+ALWAYS_INLINE void store_block(const TileOutput *out, size_t column, const F32x8 rows[TILE_ROWS])
+{
+    if (out->format == FLOAT_F16) {
+#pragma GCC unroll 8
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            VEC_STORE((uint16_t *)out->values + row * out->stride + column, vec_to_halves(rows[row]));
+    } else {
+#pragma GCC unroll 8
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            VEC_STORE((float *)out->values + row * out->stride + column, rows[row]);
+    }
+}
+
 /* The 32 bits of each row's stream that begin at `position`, or as many as eight codes need. */
 ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t position)
 {
@@ -33,9 +46,7 @@ ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, Tile tile, si
             block[j] = vec_to_float(codes - LOAD(I32x8, group->zeros)) * LOAD(F32x8, group->scales);
         }
         vec_transpose(block);
-#pragma GCC unroll 8
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            VEC_STORE(out.values + row * out.stride + i, block[row]);
+        store_block(&out, i, block);
     }
 }
 
@@ -56,14 +67,18 @@ static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
 static void e2m1(const uint8_t *words, const float *scales, const TileOutput *output)
 {
     const TileOutput out = *output;
-    const F32x8 positive = LOAD(F32x8, e2m1_table), negative = LOAD(F32x8, e2m1_table + 8);
+    const F32x8 magnitudes = LOAD(F32x8, e2m1_table);
     for (size_t i = 0; i < out.count; i += 8) {
         const U32x8 columns = LOAD(U32x8, words + 4 * i);
         const F32x8 scale = LOAD(F32x8, scales + i);
+        F32x8 block[TILE_ROWS];
 #pragma GCC unroll 8
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            VEC_STORE(out.values + row * out.stride + i,
-                      vec_lookup_floats(positive, negative, (I32x8)(columns >> 4 * row & 15)) * scale);
+        for (unsigned row = 0; row < TILE_ROWS; row++) {
+            /* The table's second half is the first with the sign set, which is the code's top bit. */
+            const U32x8 signs = columns << (28 - 4 * row) & 0x80000000;
+            block[row] = (F32x8)((U32x8)vec_lookup_eight(magnitudes, columns >> 4 * row) | signs) * scale;
+        }
+        store_block(&out, i, block);
     }
 }
 

@@ -9,7 +9,7 @@ enum {
     CACHE_LINE = 64,
     TILES_IN_SLAB = SLAB_ROWS / TILE_ROWS,
     /* Lines that are rearranged together, so that each tile gets whole cache lines at a time. */
-    RETILED_LINES = 32,
+    RETILED_LINES = 128,
     RUN_COLUMNS = DECODE_CHUNK / TILE_ROWS,
     /* Not a power of two, or the rows of a tile would share their sets in the L1 cache. */
     RUN_STRIDE = RUN_COLUMNS + CACHE_LINE / sizeof(float),
@@ -97,15 +97,34 @@ static bool fill_band(void *context, void *data, Error *err)
     return band_read(band, &band->layout->codes, retile) && band->layout->codec->fill_scales(band);
 }
 
+/* Where elements go, if the output has them all in one piece and in a type that the kernels write. */
+static void *find_in_output(const Output *output, uint64_t first, uint64_t count)
+{
+    const uint64_t start = first - output->first, offset = start % output->piece_elements;
+    if ((output->type != TYPE_F16 && output->type != TYPE_F32) || first < output->first ||
+        start + count > output->count || offset + count > output->piece_elements)
+        return NULL;
+    return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;
+}
+
 static void emit_tile(const Band *band, uint64_t tile)
 {
     const Banded *layout = band->layout;
     const uint64_t first_row = band->plane * layout->rows + band->first_row + tile * TILE_ROWS;
     const uint64_t rows = min_u64(TILE_ROWS, band->rows - tile * TILE_ROWS);
+    const Output *output = band->decode->output;
+    /* Writing in place lets the arithmetic overlap the wait for memory. */
+    void *place = find_in_output(output, first_row * layout->columns, TILE_ROWS * layout->columns);
+    if (place && rows == TILE_ROWS && layout->columns % 8 == 0) {
+        const TileOutput whole = {place, layout->columns, layout->columns, (FloatFormat)output->type};
+        layout->codec->decode_tile(band, tile, 0, &whole);
+        return;
+    }
     _Alignas(CACHE_LINE) float values[TILE_ROWS * RUN_STRIDE];
     for (uint64_t column = 0; column < layout->columns; column += RUN_COLUMNS) {
         const size_t count = min_u64(RUN_COLUMNS, layout->columns - column);
-        layout->codec->decode_tile(band, tile, column, &(TileOutput){values, round_up(count, 8), RUN_STRIDE});
+        layout->codec->decode_tile(band, tile, column,
+                                   &(TileOutput){values, round_up(count, 8), RUN_STRIDE, FLOAT_F32});
         for (uint64_t row = 0; row < rows; row++)
             decode_emit(band->decode, (first_row + row) * layout->columns + column, values + row * RUN_STRIDE, count);
     }

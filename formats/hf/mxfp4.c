@@ -9,7 +9,6 @@
 #include "formats/grouped.h"
 #include "formats/hf/bands.h"
 #include "formats/hf/quantized.h"
-#include "kernels/numbers.h"
 
 enum { BLOCK_CODES = 32, BLOCK_BYTES = 16 };
 _Static_assert((int)BLOCK_CODES == (int)SLAB_ROWS, "a slab has one scale for each column");
@@ -21,10 +20,17 @@ static float *scales_of(const Band *band, uint64_t slab)
 
 static void place_scales(const Band *band, const Pieces *pieces)
 {
-    for (uint64_t slab = 0; slab < pieces->piece_bytes; slab++) {
-        float *scales = scales_of(band, slab) + pieces->first_line;
-        for (uint64_t i = 0; i < pieces->count; i++)
-            scales[i] = e8m0_to_float(pieces->bytes[i * pieces->piece_bytes + slab]);
+    enum { LINES = 64 }; /* that stay in the L1 cache while each slab takes its byte of them */
+    const FloatKernels *kernels = SIMD_PICK(float_kernels, band->decode->simd);
+    const uint64_t slabs = pieces->piece_bytes;
+    for (uint64_t line = 0; line < pieces->count; line += LINES) {
+        const size_t count = min_u64(LINES, pieces->count - line);
+        for (uint64_t slab = 0; slab < slabs; slab++) {
+            uint8_t exponents[LINES + KERNEL_OVERREAD];
+            for (size_t i = 0; i < count; i++)
+                exponents[i] = pieces->bytes[(line + i) * slabs + slab];
+            kernels->widen(FLOAT_E8M0, exponents, count, scales_of(band, slab) + pieces->first_line + line);
+        }
     }
 }
 

@@ -7,10 +7,11 @@
 enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
 
 /* The output is a series of tiles of up to RUN_COLUMNS columns, which start at every phase of a bit stream. */
-static TileOutput output_at(void *out, size_t count, size_t first)
+static TileOutput output_at(const KernelCase *self, void *out, size_t count, size_t first)
 {
     const size_t left = count / TILE_ROWS - first, columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
-    return (TileOutput){(float *)out + first * TILE_ROWS, columns, columns};
+    const FloatFormat format = self->output == OUTPUT_F32 ? FLOAT_F32 : FLOAT_F16;
+    return (TileOutput){(uint8_t *)out + first * TILE_ROWS * float_bytes(format), columns, columns, format};
 }
 
 static void run_zero_point(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
@@ -32,16 +33,15 @@ static void run_zero_point(const KernelCase *self, SimdLevel level, const Kernel
     const Tile tile = {self->parameters[0], (unsigned)self->parameters[1], in->bytes, orders[self->parameters[2]],
                        groups};
     for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
-        const TileOutput output = output_at(out, count, first);
+        const TileOutput output = output_at(self, out, count, first);
         SIMD_PICK(tile_kernels, level)->zero_point(&tile, first, &output);
     }
 }
 
 static void run_e2m1(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
-    (void)self;
     for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
-        const TileOutput output = output_at(out, count, first);
+        const TileOutput output = output_at(self, out, count, first);
         SIMD_PICK(tile_kernels, level)->e2m1(in->bytes + 4 * first, in->floats + first, &output);
     }
 }
@@ -64,6 +64,9 @@ KERNEL_FAMILY(tile_cases)
         {"gptq4, act-order", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4, true}},
         {"awq4", run_zero_point, STEP, .parameters = {TILE_NIBBLES, 4}},
         {"mxfp4, transposed", run_e2m1, STEP},
+        {"gptq4, to fp16", run_zero_point, STEP, OUTPUT_16_BITS, {TILE_STREAMS, 4, true}},
+        {"awq4, to fp16", run_zero_point, STEP, OUTPUT_16_BITS, {TILE_NIBBLES, 4}},
+        {"mxfp4, transposed, to fp16", run_e2m1, STEP, OUTPUT_16_BITS},
         {"transpose words", run_transpose, (size_t)4 * WIDTH, OUTPUT_BYTES},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
