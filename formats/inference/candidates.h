@@ -7,7 +7,7 @@
 typedef struct {
     double count, yy, zz, yz;
     double agreement;   /* the sum of the signs of y * z */
-    double typical_row; /* the median, over rows, of the mean of (y + z)^2 */
+    double typical_row; /* the median, over rows, of the mean of (y + z)^2; only for a partial sample */
 } Pairing;
 
 typedef struct {

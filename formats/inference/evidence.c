@@ -19,7 +19,8 @@ bool evidence_count_codes(const Sample *sample, uint64_t counts[256], Error *err
         if (!reader_read(&reader, patch, &(Layout){.bits = matrix->bits}, sample->simd, err))
             return false;
         const uint64_t codes = window.rows * window.groups * matrix->group_size;
-        const uint64_t last_group = (window.first_row + window.rows - 1) * matrix->groups + window.first_group + window.groups;
+        const uint64_t last_group =
+            (window.first_row + window.rows - 1) * matrix->groups + window.first_group + window.groups;
         const uint64_t end = last_group * matrix->group_size, stored = matrix_stored_codes(matrix);
         const uint64_t in_last_byte = end - min_u64(end, stored - stored % (8 / matrix->bits));
         for (uint64_t i = 0; i + in_last_byte < codes; i++)
@@ -123,9 +124,10 @@ static void centre_grid(const Grid *grid, double *values)
         centre(values + group, grid->rows, grid->groups);
 }
 
-/* The mean of (y + z)^2 in each row so far. */
+/* The mean of (y + z)^2 in the first rows of each patch so far. */
+enum { SPREADS_PER_PATCH = 64 };
 typedef struct {
-    double *values;
+    double values[SAMPLE_PATCHES * SPREADS_PER_PATCH];
     size_t count;
 } RowSpreads;
 
@@ -143,7 +145,7 @@ static void add_pairing(const Grid *grid, Pairing *pairing, RowSpreads *spreads)
         }
         *pairing = (Pairing){pairing->count + sums.count, pairing->yy + sums.yy, pairing->zz + sums.zz,
                              pairing->yz + sums.yz, pairing->agreement + sums.agreement};
-        if (spreads->values && sums.count > 1)
+        if (row < SPREADS_PER_PATCH && sums.count > 1)
             spreads->values[spreads->count++] = (sums.yy + sums.zz + 2 * sums.yz) / sums.count;
     }
 }
@@ -175,7 +177,8 @@ static bool survey_patch(Survey *survey, Candidates *candidates, RowSpreads *spr
         Candidate *candidate = &candidates->items[i];
         if (candidate->evidence.padding_faults)
             continue;
-        if (!(surveyed && has_same_codes(surveyed, &candidate->layout)) && !survey_codes(survey, &candidate->layout, err))
+        if (!(surveyed && has_same_codes(surveyed, &candidate->layout)) &&
+            !survey_codes(survey, &candidate->layout, err))
             return false;
         surveyed = &candidate->layout;
         if ((candidate->evidence.padding_faults = survey->grid.padding_faults))
@@ -187,14 +190,6 @@ static bool survey_patch(Survey *survey, Candidates *candidates, RowSpreads *spr
     return true;
 }
 
-static uint64_t count_rows(const Sample *sample)
-{
-    uint64_t rows = 0;
-    for (size_t i = 0; i < sample->count; i++)
-        rows += patch_rows(&sample->patches[i]);
-    return rows;
-}
-
 bool evidence_gather(const Sample *sample, Candidates *candidates, Error *err)
 {
     AUTO_ARENA Arena arena = {0};
@@ -202,10 +197,6 @@ bool evidence_gather(const Sample *sample, Candidates *candidates, Error *err)
     RowSpreads *spreads = arena_array(&arena, candidates->count, sizeof *spreads, err);
     if (!spreads)
         return false;
-    for (size_t i = 0; sample->is_partial && i < candidates->count; i++) {
-        if (!(spreads[i].values = arena_array(&arena, count_rows(sample), sizeof(double), err)))
-            return false;
-    }
     for (size_t i = 0; i < sample->count; i++) {
         AUTO_ARENA Arena scratch = {0};
         Survey survey = {.patch = &sample->patches[i], .reader = &reader, .arena = &scratch};
@@ -213,9 +204,17 @@ bool evidence_gather(const Sample *sample, Candidates *candidates, Error *err)
             !survey_patch(&survey, candidates, spreads, err))
             return false;
     }
-    for (size_t i = 0; i < candidates->count; i++)
+    for (size_t i = 0; sample->is_partial && i < candidates->count; i++)
         candidates->items[i].evidence.pairing.typical_row = sample_median(spreads[i].values, spreads[i].count);
     return true;
+}
+
+static uint64_t count_rows(const Sample *sample)
+{
+    uint64_t rows = 0;
+    for (size_t i = 0; i < sample->count; i++)
+        rows += patch_rows(&sample->patches[i]);
+    return rows;
 }
 
 bool evidence_row_length(const Sample *sample, const Layout *layout, double *length, Error *err)
@@ -229,7 +228,8 @@ bool evidence_row_length(const Sample *sample, const Layout *layout, double *len
             return false;
         const uint64_t columns = patch_columns(patch);
         for (uint64_t row = 0; row < patch_rows(patch); row++)
-            lengths[rows++] = sqrt(reader_row_energy(&reader, row, columns) * (double)patch->matrix->columns / (double)columns);
+            lengths[rows++] =
+                sqrt(reader_row_energy(&reader, row, columns) * (double)patch->matrix->columns / (double)columns);
         if (patch + 1 == end || patch[1].matrix != patch->matrix) {
             medians[tensors++] = sample_median(lengths, rows);
             rows = 0;

@@ -8,11 +8,14 @@ enum {
     PADDED_TENSORS = 4,
     PLAIN_TENSORS = SAMPLE_MAX_TENSORS - PADDED_TENSORS,
     MIN_GROUP_COST = 32,
-    BAND_ROWS = 16,       /* enough for the mean of a column of groups */
-    BAND_COST = 32 << 10, /* a band grows taller up to this */
-    WIDE_BAND_COST = 256 << 10, /* and narrower down to this */
-    MAX_BAND_COST = MOMENTS_MAX_CODES,
+    BAND_ROWS = 64,
+    BAND_TILES = 4,
+    BAND_COST = 64 << 10,       /* a band grows taller up to this */
+    WIDE_BAND_COST = 512 << 10, /* and narrower down to this */
+    MAX_BAND_COST = 2 * WIDE_BAND_COST,
 };
+_Static_assert(MAX_BAND_COST <= (int)MOMENTS_MAX_CODES && SAMPLE_PATCHES * BAND_COST <= MOMENTS_MAX_CODES,
+               "a patch's row is measured in one call");
 
 void *sample_spread(const List *list, size_t index, size_t wanted)
 {
@@ -53,11 +56,13 @@ static bool is_padded(const Matrix *matrix)
     return matrix_stored_codes(matrix) > matrix->rows * matrix->columns;
 }
 
-/* Bands are as wide as the tensor where they can be: a narrow one can hide that its groups come from the wrong rows. */
+/* A band has several tiles, and the tensor's whole width where it can. In a smaller one, a wrong order could take all
+ * its blocks from one true tile, whose rows would then seem to be in place. */
 static Patch size_band(const Matrix *matrix)
 {
     const uint64_t group_cost = max_u64(matrix->group_size, MIN_GROUP_COST);
-    const uint64_t least_rows = round_up(min_u64(BAND_ROWS, div_ceil(WIDE_BAND_COST, group_cost)), matrix->tile);
+    const uint64_t wanted_rows = min_u64(max_u64(BAND_ROWS, BAND_TILES * matrix->tile), matrix->rows);
+    const uint64_t least_rows = round_up(min_u64(wanted_rows, div_ceil(WIDE_BAND_COST, group_cost)), matrix->tile);
     const uint64_t groups = min_u64(div_ceil(WIDE_BAND_COST, size_mul(least_rows, group_cost)),
                                     div_ceil(matrix->columns, matrix->group_size));
     const uint64_t rows = min_u64(max_u64(least_rows, BAND_COST / (groups * group_cost)), matrix->rows);
@@ -98,8 +103,8 @@ bool sample_choose(const TensorClass *class, Sample *sample, Error *err)
     const size_t from_padded = min_u64(padded.count, PADDED_TENSORS), from_plain = min_u64(plain.count, PLAIN_TENSORS);
     *sample = (Sample){.simd = class->simd};
     for (size_t i = 0; i < from_padded + from_plain; i++) {
-        const Matrix *matrix =
-            i < from_padded ? sample_spread(&padded, i, from_padded) : sample_spread(&plain, i - from_padded, from_plain);
+        const Matrix *matrix = i < from_padded ? sample_spread(&padded, i, from_padded)
+                                               : sample_spread(&plain, i - from_padded, from_plain);
         const size_t share = SAMPLE_PATCHES / (from_padded + from_plain);
         const Patch whole = {matrix, {.rows = matrix->padded_rows, .groups = matrix->groups}};
         if (patch_cost(&whole) <= share * BAND_COST)

@@ -4,7 +4,7 @@
 #include "formats/inference/inference.h"
 #include "formats/symmetric/slab.h"
 
-enum { SAMPLE_MAX_TENSORS = 10, SAMPLE_PATCHES = 24 };
+enum { SAMPLE_MAX_TENSORS = 10, SAMPLE_PATCHES = 12 };
 
 typedef struct {
     const Matrix *matrix;

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "formats/symmetric/manifest.h"
 
-enum { MAX_PACK_DEPTH = 4, MAX_ENTRIES_SEARCHED = 20000 };
+enum { MAX_PACK_DEPTH = 4, MAX_ENTRIES_SEARCHED = 20000, UNLISTED_ENTRIES = 1000 };
 
 static const Signature signature = {
     .hints = {TRELLIS_SCHEMA, "\"shards\"", "\"tensors\""},
@@ -21,12 +21,18 @@ typedef struct {
 } Manifest;
 
 /* Beside a first shard, manifest.json is a pack's whatever has become of it. */
+static bool is_named_as_pack(const Folder *folder)
+{
+    return folder_has(folder, "manifest.json") && folder_has(folder, "stage-000.bin");
+}
+
 static Probe sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err)
 {
-    const bool is_certain = !strcmp(name, "manifest.json") && folder_has(folder, "stage-000.bin");
+    const bool is_certain = !strcmp(name, "manifest.json") && is_named_as_pack(folder);
     search->signature = is_certain ? NULL : &signature;
     manifest->name = name;
-    const Probe found = folder_has(folder, name) ? manifest_sniff(search, folder, name, &manifest->json, err) : PROBE_NO;
+    const Probe found =
+        folder_has(folder, name) ? manifest_sniff(search, folder, name, &manifest->json, err) : PROBE_NO;
     if (found != PROBE_YES || is_certain)
         return found;
     return json_string_is(json_object_get(manifest->json, "schema"), TRELLIS_SCHEMA) ||
@@ -60,8 +66,8 @@ static Probe find_manifest(const Location *location, Arena *arena, Manifest *man
 
 static bool has_other_weights(const Folder *folder)
 {
-    static const char *const endings[] = {".safetensors", ".gguf", ".uqff", ".index.json", "model_index.json",
-                                          "pytorch_model.bin", ".pt", ".pth", ".ckpt"};
+    static const char *const endings[] = {".safetensors",      ".gguf", ".uqff", ".index.json", "model_index.json",
+                                          "pytorch_model.bin", ".pt",   ".pth",  ".ckpt"};
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         if (folder_find_suffix(folder, endings[i]))
             return true;
@@ -89,11 +95,13 @@ static bool leads_to_pack(PackSearch *search, const Folder *parent, const char *
     if (search->entries > MAX_ENTRIES_SEARCHED || !folder_has_subfolder(parent, name))
         return false;
     const Folder *folder = folder_enter(parent, name, &scratch, &ignored);
-    search->entries += folder ? folder->names.count + 1 : MAX_ENTRIES_SEARCHED / 100;
-    search->manifests.arena = &scratch;
+    /* A folder that cannot be listed may have been too large. */
+    search->entries += folder ? folder->names.count + 1 : UNLISTED_ENTRIES;
     if (!folder)
         return false;
-    if (sniff(&search->manifests, folder, "manifest.json", &(Manifest){0}, &ignored) != PROBE_NO)
+    search->manifests.arena = &scratch;
+    if (is_named_as_pack(folder) ||
+        sniff(&search->manifests, folder, "manifest.json", &(Manifest){0}, &ignored) != PROBE_NO)
         return true;
     if (depth >= MAX_PACK_DEPTH || is_link(parent, name) || has_other_weights(folder))
         return false;
@@ -106,6 +114,8 @@ static bool leads_to_pack(PackSearch *search, const Folder *parent, const char *
 
 static Probe probe(Location *location, Error *err)
 {
+    if (!location->file && is_named_as_pack(location->folder))
+        return PROBE_YES;
     AUTO_ARENA Arena scratch = {0};
     const Probe found = find_manifest(location, &scratch, &(Manifest){0}, err);
     if (found != PROBE_NO)

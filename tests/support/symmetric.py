@@ -1,8 +1,10 @@
 """Symmetric integer weights, as Cellpose and trellis store them, and networks to infer layouts from."""
 
 import contextlib
+import functools
 import json
 import math
+import operator
 import re
 from typing import NamedTuple
 
@@ -70,7 +72,7 @@ def trained_matrix(rng, *shape, row_spread=0.3):
     return (rng.laplace(size=(rows, columns)) * sizes).astype(np.float32).reshape(shape)
 
 
-def trained_network(rng, width=136, hidden=392, is_linked=True):
+def trained_network(rng, width=136, hidden=776, is_linked=True):
     """By module name. If linked, a hidden unit's input and output weights grow together."""
     units = rng.lognormal(0, 0.6 * is_linked, hidden).astype(np.float32)
     return {
@@ -99,7 +101,9 @@ def inferred(source):
 
 
 @contextlib.contextmanager
-def editing(path):
-    value = json.loads(path.read_text())
-    yield value
-    path.write_text(json.dumps(value, indent=2))
+def editing(file, path):
+    """Gives the parent and the key of a JSON member such as "shards/0/file", and saves the file afterwards."""
+    *steps, key = (int(step) if step.isdigit() else step for step in path.split("/"))
+    value = json.loads(file.read_text())
+    yield functools.reduce(operator.getitem, steps, value), key
+    file.write_text(json.dumps(value, indent=2))
