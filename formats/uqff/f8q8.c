@@ -1,6 +1,6 @@
 /* F8Q8. Blocks run over the flat tensor, across rows, and the last is padded.
  *
- *     E4M3 d | int8 q[32]        y = q * (d / 448), with a true division */
+ *     E4M3 d | int8 q[32]        y = q * (d / 416), with a true division */
 #include <string.h>
 
 #include "formats/decode.h"
@@ -8,6 +8,9 @@
 #include "kernels/codes.h"
 
 enum { BLOCK_WEIGHTS = 32, BLOCK_BYTES = 33, CHUNK_BLOCKS = DECODE_CHUNK / BLOCK_WEIGHTS };
+
+/* mistral.rs means the largest E4M3, which is 448, but its float8 library takes that code for infinity. */
+#define SCALE_DIVISOR 416.0F
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
@@ -25,7 +28,7 @@ static void decode_chunk(SimdLevel simd, const uint8_t *blocks, size_t count, fl
     }
     SIMD_PICK(float_kernels, simd)->widen(FLOAT_E4M3, stored_scales, count, scales);
     for (size_t i = 0; i < count; i++)
-        scales[i] /= 448;
+        scales[i] /= SCALE_DIVISOR;
     const Scaling scaling = {.kind = CODE_SIGNED_BYTE, .group = BLOCK_WEIGHTS, .scales = scales};
     SIMD_PICK(code_kernels, simd)->scale(&scaling, codes, count * BLOCK_WEIGHTS, out);
 }

@@ -33,8 +33,9 @@ static const Slip slips[] = {
 
 /* The peer suite has mistral.rs write one model of each, and compares it with the original. */
 static const char *const compared_types[] = {
-    "deepseek_v2", "deepseek_v3", "gemma", "gemma2", "glm4_moe",  "glm4_moe_lite", "llama",   "mistral",    "mixtral",
-    "phi",         "phi3",        "qwen2", "qwen3",  "qwen3_moe", "qwen3_next",    "smollm3", "starcoder2",
+    "deepseek_v2", "deepseek_v3", "gemma",      "gemma2",  "glm4_moe",   "glm4_moe_lite", "llama",
+    "mistral",     "mixtral",     "phi",        "phi3",    "qwen2",      "qwen3",         "qwen3_5",
+    "qwen3_5_moe", "qwen3_moe",   "qwen3_next", "smollm3", "starcoder2",
 };
 
 /* What a model made from a GGUF has in its config, where it keeps llama.cpp's order. */
@@ -51,6 +52,12 @@ static const char *model_type_of(const Model *model)
     return model_type ? model_type : "";
 }
 
+static bool is_available(const Model *model, const char *name)
+{
+    const Checkpoint *base = model->base ? model->base->checkpoint : NULL;
+    return names_get(&model->by_name, name) || (base && names_get(&base->by_name, name));
+}
+
 /* The tensor's name in the original. Fails if it cannot be restored. */
 static const char *original_name(const Model *model, const Tensor *tensor, Arena *arena, Error *err)
 {
@@ -63,7 +70,7 @@ static const char *original_name(const Model *model, const Tensor *tensor, Arena
         const char *other = arena_printf(arena, err, "%.*s%s", kept, tensor->name, slip->other);
         if (!other || slip->kind == RENAMED)
             return other;
-        if (!names_get(&model->by_name, other))
+        if (!is_available(model, other))
             return fail_null(err, "mistral.rs did not save tensor %s; -o base= can supply it", other);
     }
     return tensor->name;

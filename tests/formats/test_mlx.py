@@ -106,15 +106,11 @@ def test_packed_words_without_settings_are_refused(tmp_path, rng):
     assert_refused(write_model(tmp_path, affine(rng, (2, 128)).named("a"), {"model_type": "llama"}), "MLX")
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        {"quantization": DEFAULT, "quantization_config": {"quant_method": "exl3"}},
-        {"quantization": DEFAULT | {"quant_method": "exl3"}, "quantization_config": {"quant_method": "exl3"}},
-    ],
-)
-def test_other_formats_are_not_claimed(config, tmp_path):
-    assert_refused(write_model(tmp_path, {"a.weight": np.ones((2, 2), np.float32)}, config), "exl3")
+def test_other_formats_are_not_claimed(tmp_path):
+    tensors = {"a.weight": np.ones((2, 2), np.float32)}
+    assert_refused(write_model(tmp_path, tensors, {"quantization": DEFAULT | {"quant_method": "exl3"}}), "exl3")
+    config = {"quantization": DEFAULT, "quantization_config": {"quant_method": "exl3"}}
+    assert_refused(write_model(tmp_path, tensors, config), "config.json", "quant_method")
 
 
 def test_the_source_models_quantization_config_is_ignored(tmp_path, rng):

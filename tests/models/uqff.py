@@ -71,7 +71,7 @@ def f8q8(rng, shape):
     blocks = random_bytes(rng, -(-math.prod(shape) // 32), 33)
 
     def expected():
-        values = blocks[:, 1:].view(np.int8) * (E4M3[blocks[:, :1]] / np.float32(448))
+        values = blocks[:, 1:].view(np.int8) * (E4M3[blocks[:, :1]] / np.float32(416))
         return values.ravel()[: math.prod(shape)].reshape(shape)
 
     parts = {"format": u8(F8Q8), "weight": blocks.ravel(), "num_blocks": u32(len(blocks)), "shape": u32(shape)}

@@ -22,7 +22,14 @@ ARCHITECTURES = """cohere cohere2 deepseek_v2 dots1 ernie4_5 exaone4 gemma gemma
 helium lfm2 llama mamba mamba2 minimax_m2 mistral mixtral olmo2 olmo3 olmoe phi phi3 phimoe qwen2 qwen2_moe qwen3
 qwen3_moe qwen3_next seed_oss smollm3 stablelm starcoder2"""
 # What mlx-lm requires of a config, and transformers no longer writes.
-OLD_KEYS = {"num_experts": 4}
+OLD_KEYS = {
+    "deepseek_v2": {"rope_scaling": {"type": "yarn", "factor": 1}},
+    "exaone4": {"rope_scaling": None},
+    "glm4_moe": {"rope_scaling": None},
+    "lfm2": {"block_dim": 64},
+    "minimax_m2": {"shared_intermediate_size": 0, "rotary_dim": 32},
+    "qwen3_moe": {"num_experts": 4},
+}
 
 
 def convert(original, folder, mode, bits, group, **options):
@@ -78,7 +85,7 @@ def test_experts_with_global_scales_equal_mlx(original, tmp_path):
 
 @pytest.mark.parametrize("model_type", ARCHITECTURES.split())
 def test_the_checkpoint_is_the_original(model_type, original, tmp_path):
-    tiny = save_tiny(model_type, tmp_path / "original", original, **OLD_KEYS)
+    tiny = save_tiny(model_type, tmp_path / "original", original, **OLD_KEYS.get(model_type, {}))
     with mounted(convert(tiny, tmp_path / "mlx", "affine", 8, 32)) as mount:
         assert_restores(mount, tiny)
 

@@ -9,19 +9,23 @@ import pytest
 
 from peers.tiny_originals import assert_restores, read_original, relative_error, run_checkpoint, save_tiny
 from support.mounting import mounted
+from support.numbers import E2M1
 
 WRITE = """
-import sys, mistralrs
+import os, sys, mistralrs
 original, file, quant = sys.argv[1:]
-mistralrs.Runner(which=mistralrs.Which.Plain(model_id=original, write_uqff=file), in_situ_quant=quant)
+sees = os.path.exists(f"{original}/preprocessor_config.json")
+kind = mistralrs.Which.MultimodalPlain if sees else mistralrs.Which.Plain
+mistralrs.Runner(which=kind(model_id=original, write_uqff=file), in_situ_quant=quant)
 """
 ARCHITECTURES = """deepseek_v2 deepseek_v3 gemma gemma2 glm4_moe glm4_moe_lite llama mistral mixtral phi3 qwen2 qwen3
 qwen3_5 qwen3_5_moe qwen3_moe qwen3_next smollm3 starcoder2"""
 # The relative error of rounding bell-shaped weights to each encoding, with room for outliers.
 ERRORS = {
     "q8_0": 0.01, "q6_k": 0.025, "q5_1": 0.055, "q4_k": 0.09, "q4_1": 0.11, "afq8": 0.012, "afq6": 0.035, "afq4": 0.13,
-    "afq3": 0.25, "hqq8": 0.01, "hqq4": 0.12, "fp8": 0.035, "f8q8": 0.05, "mxfp4": 0.15,
+    "afq3": 0.25, "hqq8": 0.01, "hqq4": 0.12, "fp8": 0.035, "f8q8": 0.035,
     "f16": 1e-4, "bf16": 0, "f32": 0,
+    "mxfp4": 0.2,  # mistral.rs rounds the scale down, which clips up to half of a block's range
 }  # fmt: skip
 
 
@@ -72,6 +76,16 @@ def test_the_checkpoint_is_the_original(model_type, original, workshop):
     with mounted(folder) as mount:
         assert_restores(mount, tiny)
         assert not mount.warning_codes
+
+
+def test_mxfp4_is_the_nearest_code_at_its_scale(original, workshop):
+    """The clipping hides small mistakes from a bound on the error."""
+    tiny, folder = write_tiny("llama", original, workshop, "mxfp4")
+    blocks = read_original(tiny)["lm_head.weight"].reshape(-1, 32, 1)
+    choices = E2M1 * 2 ** np.floor(np.log2(np.abs(blocks).max(1, keepdims=True) / 6))
+    with mounted(folder) as mount:
+        errors = np.abs(mount.tensor("lm_head.weight").reshape(blocks.shape) - blocks)
+    assert np.array_equal(errors, np.abs(choices - blocks).min(2, keepdims=True))
 
 
 def test_phi_needs_a_base_for_the_bias_of_its_head(original, workshop):

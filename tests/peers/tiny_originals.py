@@ -38,14 +38,18 @@ MROPE = {
     }
 }  # fmt: skip
 VISION = {"depth": 1, "hidden_size": 64, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
-SETTINGS = dict.fromkeys(["minimax_m2", "mixtral", "olmoe", "phimoe", "qwen3_moe"], MOE) | {
+VISION["deepstack_visual_indexes"] = []
+SETTINGS = dict.fromkeys(["minimax_m2", "mixtral", "olmoe", "qwen3_moe"], MOE) | {
     "deepseek_v2": LATENT,
     "deepseek_v3": LATENT | {"topk_method": "noaux_tc"},
     "dots1": ROUTED,
+    "exaone4": {"sliding_window": None, "sliding_window_pattern": None, "layer_types": ["full_attention"] * 2},
     "glm4_moe": ROUTED,
     "glm4_moe_lite": LATENT,
     "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
     "mamba2": {"num_heads": 4, "n_groups": 1, "state_size": 32},
+    "olmo3": {"layer_types": ["sliding_attention", "full_attention"]},
+    "phimoe": MOE | {"attention_bias": True, "lm_head_bias": True},
     "qwen2_moe": MOE | {"shared_expert_intermediate_size": 64},
     "qwen3_5": LINEAR | MROPE,
     "qwen3_5_moe": MOE | LINEAR | MROPE,
@@ -66,6 +70,8 @@ def save_tiny(model_type, folder, tokenizer_folder, **old_keys):
     model.save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(tokenizer_folder / name, folder / name)
+    if model_type in MULTIMODAL:
+        write_json(folder / "preprocessor_config.json", {"patch_size": 16, "merge_size": 2, "temporal_patch_size": 2})
     config = json.loads((folder / "config.json").read_text())
     write_json(folder / "config.json", {"rope_theta": 1e4, "partial_rotary_factor": 1.0} | old_keys | config)
     return folder
@@ -114,4 +120,4 @@ def run_checkpoint(mount, original):
     command = [sys.executable, "-c", LOAD_AND_RUN, mount / "checkpoint/fp32", original, "The capital of France is"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return json.loads(result.stdout.splitlines()[-1])
