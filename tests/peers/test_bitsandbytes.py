@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from support.checks import assert_identical
 from support.mounting import mounted
-from support.torch_models import assert_loads_and_answers
+from support.torch_models import assert_models_text_like
 
 SCHEMES = {
     "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True},
@@ -48,10 +48,11 @@ def test_equals_the_library(quantized, encoding):
         names = [name for name, entry in mount.manifest["tensors"].items() if entry["encoding"] == encoding]
         assert len(names) == 7 * 30
         for name in names:
-            assert_identical(mount.tensor(name), library_weight(stored, name).numpy(), name)
+            # Adding 0 drops the sign of zero: FP4's code 8 is +0 in the stored table and -0 in the library's CPU kernel.
+            assert_identical(mount.tensor(name) + 0, library_weight(stored, name).numpy() + 0, name)
 
 
 def test_transformers_loads_the_checkpoint(quantized, original):
     with mounted(quantized) as mount:
         assert not mount.warning_codes
-        assert_loads_and_answers(mount / "checkpoint/fp32", original)
+        assert_models_text_like(mount / "checkpoint/fp32", original)

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from support.checks import assert_identical
 from support.mounting import mounted
-from support.torch_models import assert_loads_and_answers
+from support.torch_models import assert_models_text_like
 
 # A preset, changes to its weight settings, and the encoding that results. Each gets some of the model's layers.
 SCHEMES = [
@@ -97,7 +97,7 @@ def test_equals_the_library(index, quantized):
     stored = load_file(quantized / "model.safetensors")
     groups = json.loads((quantized / "config.json").read_text())["quantization_config"]["config_groups"]
     config = QuantizationConfig(config_groups=groups)
-    (scheme,) = (group for group in config.config_groups.values() if group.targets == scheme_for(index).targets)
+    (scheme,) = (group for group in config.config_groups.values() if {*group.targets} == {*scheme_for(index).targets})
     prefixes = tuple(f"model.layers.{layer}." for layer in layers_of(index))
     modules = [name[: -len("weight_scale")] for name in stored if name.endswith("weight_scale")]
     modules = [module for module in modules if module.startswith(prefixes)]
@@ -112,4 +112,4 @@ def test_equals_the_library(index, quantized):
 def test_transformers_loads_the_checkpoint(quantized, original):
     with mounted(quantized) as mount:
         assert not mount.warning_codes
-        assert_loads_and_answers(mount / "checkpoint/fp32", original)
+        assert_models_text_like(mount / "checkpoint/fp32", original)
