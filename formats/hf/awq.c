@@ -53,8 +53,7 @@ static bool open_awq(Model *model, Location *location, const Variant *variant, E
     int64_t group_size;
     return quantized_begin(&quantized, model, location, err) &&
            (parse_settings(quantized.settings, &group_size, err) || quantized_blame_settings(&quantized)) &&
-           quantized_each(&quantized, ".qweight", add_weight, &group_size) &&
-           quantized_finish(&quantized, TYPE_BIT(TYPE_I32));
+           quantized_each(&quantized, ".qweight", add_weight, &group_size) && quantized_finish(&quantized, 0);
 }
 
 const Format awq_format = {.name = "awq", .probe = probe, .open = open_awq};

@@ -210,8 +210,7 @@ static bool open_bitsandbytes(Model *model, Location *location, const Variant *v
     return quantized_begin(&quantized, model, location, err) &&
            quantized_each(&quantized, STATE_SUFFIX "nf4", add_4bit, "nf4") &&
            quantized_each(&quantized, STATE_SUFFIX "fp4", add_4bit, "fp4") &&
-           quantized_each(&quantized, ".SCB", add_int8, NULL) &&
-           quantized_finish(&quantized, TYPE_BIT(TYPE_U8) | TYPE_BIT(TYPE_I8));
+           quantized_each(&quantized, ".SCB", add_int8, NULL) && quantized_finish(&quantized, 0);
 }
 
 const Format bitsandbytes_format = {.name = "bitsandbytes", .probe = probe, .open = open_bitsandbytes};

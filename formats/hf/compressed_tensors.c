@@ -260,8 +260,7 @@ static bool open_compressed(Model *model, Location *location, const Variant *var
                                    model_withhold_checkpoint(model, err, "%s", rotated)))
         return false;
     quantized_omit_runtime_scales(&quantized);
-    return quantized_each(&quantized, ".weight_scale", add_weight, &config) &&
-           quantized_finish(&quantized, BYTE_CODES | TYPE_BIT(TYPE_I32) | TYPE_BIT(TYPE_U8));
+    return quantized_each(&quantized, ".weight_scale", add_weight, &config) && quantized_finish(&quantized, TYPES_FP8);
 }
 
 const Format compressed_tensors_format = {.name = "compressed-tensors", .probe = probe, .open = open_compressed};

@@ -106,8 +106,7 @@ static bool open_fp8(Model *model, Location *location, const Variant *variant, E
     return quantized_each(&quantized, ".weight_scale_inv", add_module, &block) &&
            quantized_each(&quantized, ".weight_scale", add_module, &block) &&
            quantized_each(&quantized, "_scale_inv", add_stacked_experts, &block) &&
-           quantized_each(&quantized, ".scale", add_if_scaled, &block) &&
-           quantized_finish(&quantized, CODE_TYPES | TYPE_BIT(TYPE_E5M2) | TYPE_BIT(TYPE_E4M3FNUZ));
+           quantized_each(&quantized, ".scale", add_if_scaled, &block) && quantized_finish(&quantized, TYPES_FP8);
 }
 
 const Format fp8_format = {.name = "fp8", .probe = probe, .open = open_fp8};

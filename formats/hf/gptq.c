@@ -168,7 +168,7 @@ static bool open_gptq(Model *model, Location *location, const Variant *variant, 
     return quantized_begin(&quantized, model, location, err) &&
            (parse_settings(quantized.settings, &settings, err) || quantized_blame_settings(&quantized)) &&
            parse_side_file(quantized, &settings) && quantized_each(&quantized, ".qweight", add_weight, &settings) &&
-           quantized_finish(&quantized, TYPE_BIT(TYPE_I32));
+           quantized_finish(&quantized, 0);
 }
 
 const Format gptq_format = {.name = "gptq", .probe = probe, .open = open_gptq};

@@ -122,8 +122,7 @@ static bool open_mxfp4(Model *model, Location *location, const Variant *variant,
     return quantized_begin(&quantized, model, location, err) &&
            quantized_each(&quantized, "_blocks", add_transposed, NULL) &&
            quantized_each(&quantized, ".blocks", add_as_stored, NULL) &&
-           quantized_each(&quantized, "_proj_scales", refuse_lone_scales, NULL) &&
-           quantized_finish(&quantized, TYPE_BIT(TYPE_U8));
+           quantized_each(&quantized, "_proj_scales", refuse_lone_scales, NULL) && quantized_finish(&quantized, 0);
 }
 
 const Format mxfp4_format = {.name = "mxfp4", .probe = probe, .open = open_mxfp4};

@@ -176,14 +176,15 @@ void quantized_omit_runtime_scales(const Quantized *quantized)
     quantized->model->translate = add_all_but_runtime_scales;
 }
 
-bool quantized_finish(const Quantized *quantized, TypeSet codes)
+bool quantized_finish(const Quantized *quantized, TypeSet float_codes)
 {
     if (!leftovers_refuse(quantized->store, quantized->err))
         return false;
     list_each (const Array, array, &quantized->store->arrays) {
         /* Masks and index tables are integer matrices too. */
-        const bool is_weight = !type_is_integer(array->type) || text_ends_with(array->name, "weight");
-        if (!array->is_taken && codes & TYPE_BIT(array->type) && array->shape.rank >= 2 && is_weight)
+        const bool is_codes =
+            type_is_integer(array->type) ? text_ends_with(array->name, "weight") : float_codes & TYPE_BIT(array->type);
+        if (!array->is_taken && is_codes && array->shape.rank >= 2)
             return array_fail(array, quantized->err, "it holds %s codes, but their scales are missing",
                               element_traits[array->type].name);
     }

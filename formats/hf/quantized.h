@@ -3,6 +3,7 @@
 
 #include "formats/format.h"
 
+#define TYPES_FP8 (TYPE_BIT(TYPE_E8M0) - TYPE_BIT(TYPE_E4M3))
 #define TYPES_E8M0 (TYPE_BIT(TYPE_E8M0) | TYPE_BIT(TYPE_U8))
 
 /* A model that is being opened. */
@@ -37,5 +38,6 @@ bool quantized_require_linear(const Quantized *quantized, const char *module);
 /* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
 void quantized_omit_runtime_scales(const Quantized *quantized);
 
-/* Adds the other tensors. A weight of one of the `codes` types is refused, since its scales must be missing. */
-bool quantized_finish(const Quantized *quantized, TypeSet codes);
+/* Adds the other tensors. Refuses an integer weight, or a matrix of one of the types `float_codes`: its scales
+ * must be missing. */
+bool quantized_finish(const Quantized *quantized, TypeSet float_codes);

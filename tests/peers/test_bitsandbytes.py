@@ -48,7 +48,7 @@ def test_equals_the_library(quantized, encoding):
         names = [name for name, entry in mount.manifest["tensors"].items() if entry["encoding"] == encoding]
         assert len(names) == 7 * 30
         for name in names:
-            # Adding 0 drops the sign of zero: FP4's code 8 is +0 in the stored table and -0 in the library's CPU kernel.
+            # Adding 0 drops the sign of zero: FP4's code 8 is +0 in the stored table, -0 in the library's kernel.
             assert_identical(mount.tensor(name) + 0, library_weight(stored, name).numpy() + 0, name)
 
 

@@ -96,8 +96,7 @@ def library_weight(parts, scheme):
 def test_equals_the_library(index, quantized):
     stored = load_file(quantized / "model.safetensors")
     groups = json.loads((quantized / "config.json").read_text())["quantization_config"]["config_groups"]
-    config = QuantizationConfig(config_groups=groups)
-    (scheme,) = (group for group in config.config_groups.values() if {*group.targets} == {*scheme_for(index).targets})
+    scheme = QuantizationConfig(config_groups=groups).config_groups[f"group_{index}"]
     prefixes = tuple(f"model.layers.{layer}." for layer in layers_of(index))
     modules = [name[: -len("weight_scale")] for name in stored if name.endswith("weight_scale")]
     modules = [module for module in modules if module.startswith(prefixes)]
