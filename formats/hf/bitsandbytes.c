@@ -20,6 +20,7 @@ enum { MAX_STATE_BYTES = 1 << 16, CODES = 16, NESTED_CODES = 256 };
 typedef struct {
     Span quant_map, nested_quant_map;
     Array nested_absmax;
+    uint64_t blocks;
     uint64_t nested_blocksize; /* 0 without double quantization */
     float nested_offset;
 } Maps;
@@ -98,15 +99,16 @@ static bool parse_state(const json_t *state, Tensor *tensor, Grouped *layout, Ma
     if (!layout->columns || layout->columns > LIMIT_ELEMENTS)
         return json_unexpected(state, "shape", "at least one element, and no more than the limit", err);
     const json_t *offset = json_member(state, "nested_offset");
+    maps->blocks = div_ceil(layout->columns, layout->block_columns);
     maps->nested_blocksize = (uint64_t)nested_blocksize;
     maps->nested_offset = (float)json_number_value(offset);
     return !nested_blocksize || json_is_number(offset) || json_unexpected(state, "nested_offset", "a number", err);
 }
 
-static bool take_nested(const Quantized *quantized, const char *name, uint64_t blocks, Maps *maps)
+static bool take_nested(const Quantized *quantized, const char *name, Maps *maps)
 {
     const TypeSet f32 = TYPE_BIT(TYPE_F32);
-    const Shape outer_shape = SHAPE(div_ceil(blocks, maps->nested_blocksize));
+    const Shape outer_shape = SHAPE(div_ceil(maps->blocks, maps->nested_blocksize));
     const Array *outer = store_take(quantized->store, name, ".nested_absmax", f32, &outer_shape, quantized->err);
     const Array *map =
         outer ? store_take(quantized->store, name, ".nested_quant_map", f32, &SHAPE(NESTED_CODES), quantized->err)
@@ -122,7 +124,7 @@ static bool take_parts(const Quantized *quantized, const char *name, Grouped *la
 {
     Store *store = quantized->store;
     Error *err = quantized->err;
-    const uint64_t bytes = div_ceil(layout->columns, 2), blocks = div_ceil(layout->columns, layout->block_columns);
+    const uint64_t bytes = div_ceil(layout->columns, 2);
     const Array *codes = store_take(store, name, "", TYPE_BIT(TYPE_UNKNOWN) - 1, NULL, err);
     if (!codes)
         return false;
@@ -130,14 +132,14 @@ static bool take_parts(const Quantized *quantized, const char *name, Grouped *la
         return array_fail(codes, err, "it has %" PRIu64 " bytes; expected %" PRIu64 " for the shape in its quant state",
                           codes->span.bytes, bytes);
     const TypeSet absmax_type = TYPE_BIT(maps->nested_blocksize ? TYPE_U8 : TYPE_F32);
-    const Array *absmax = store_take(store, name, ".absmax", absmax_type, &SHAPE(blocks), err);
+    const Array *absmax = store_take(store, name, ".absmax", absmax_type, &SHAPE(maps->blocks), err);
     const Array *map = absmax ? store_take(store, name, ".quant_map", TYPE_BIT(TYPE_F32), &SHAPE(CODES), err) : NULL;
     if (!map)
         return false;
     layout->codes = codes->span;
     layout->scales = *absmax;
     maps->quant_map = map->span;
-    return !maps->nested_blocksize || take_nested(quantized, name, blocks, maps);
+    return !maps->nested_blocksize || take_nested(quantized, name, maps);
 }
 
 static bool add_4bit(const Quantized *quantized, const char *name, const Array *state, void *encoding)

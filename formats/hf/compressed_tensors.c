@@ -105,7 +105,8 @@ static bool fit_scheme(const CompressedConfig *config, const Scheme *scheme, con
 {
     const Storage *storage = module->storage;
     const bool is_float = storage->kind == CODE_E4M3 || storage->kind == CODE_TABLE;
-    if (scheme->is_float != is_float || (is_float ? scheme->bits != storage->bits : scheme->bits > 8))
+    if (scheme->bits < 1 || scheme->bits > 8 || scheme->is_float != is_float ||
+        (is_float && scheme->bits != storage->bits))
         return false;
     layout->bits = storage->bits ? storage->bits : (unsigned)scheme->bits;
     layout->block_rows = block_size(scheme->block_rows, layout->rows);

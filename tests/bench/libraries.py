@@ -19,7 +19,7 @@ Decoder = Callable[[], Any]
 
 
 def gptq_formula(parts: Parts, settings: dict[str, Any]) -> Decoder:
-    """The libraries' CPU fallback is a few torch operations; importing them needs a GPU toolchain."""
+    """No GPTQ library is among the peers, so this is their formula in torch."""
     bits = settings["bits"]
 
     def unpack(words: torch.Tensor) -> torch.Tensor:
@@ -115,7 +115,7 @@ def mlx_decoders(rng: np.random.Generator) -> Iterator[tuple[str, str, Decoder]]
 
 
 def library_decoders(folder: Path, rng: np.random.Generator) -> Iterator[tuple[str, str, Decoder]]:
-    """Yields a label of all_builders(), the library's name, and a call that returns a ROWS x COLUMNS tensor."""
+    """Yields a label of all_builders(), the library's name, and a call that dequantizes ROWS x COLUMNS weights."""
     torch.set_num_threads(1)
     for label, make_layer in LAYERS.items():
         layer = make_layer(ROWS, COLUMNS, rng)
