@@ -138,14 +138,14 @@ static bool choose_scheme(const CompressedConfig *config, const Module *module, 
         *layout = fitted;
         is_chosen = true;
     }
-    if (is_chosen)
-        return true;
-    if (missing)
-        return array_fail(module->codes, err, "%s.%s is missing", module->name, missing);
-    return array_fail(module->codes, err,
-                      "it is %s %s for a weight of %s, with scales of %s; expected what one of the config groups gives",
-                      element_traits[module->codes->type].name, shape_text(&module->codes->shape).text,
-                      shape_text(&SHAPE(layout->rows, layout->columns)).text, shape_text(&module->scales->shape).text);
+    if (!is_chosen && missing)
+        array_fail(module->codes, err, "%s.%s is missing", module->name, missing);
+    else if (!is_chosen)
+        array_fail(module->codes, err,
+                   "it is %s %s for a weight of %s, with scales of %s; expected what one of the config groups gives",
+                   element_traits[module->codes->type].name, shape_text(&module->codes->shape).text,
+                   shape_text(&SHAPE(layout->rows, layout->columns)).text, shape_text(&module->scales->shape).text);
+    return is_chosen;
 }
 
 static bool check_zero_points(const Module *module, const Grouped *layout, Error *err)
