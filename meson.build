@@ -28,3 +28,8 @@ core = declare_dependency(
 mount_qfs = executable('mount.qfs',
   files('fs/arguments.c', 'fs/daemon.c', 'fs/guard.c', 'fs/main.c', 'fs/operations.c', 'fs/repliers.c', 'fs/session.c'),
   dependencies: [core, dependency('fuse3', version: '>=3.14')], install: true, install_dir: get_option('sbindir'))
+qfs = executable('qfs',
+  files('cli/cat.c', 'cli/command.c', 'cli/compress.c', 'cli/copy.c', 'cli/diff.c', 'cli/distance.c', 'cli/export.c',
+    'cli/info.c', 'cli/ls.c', 'cli/main.c', 'cli/output.c', 'cli/preview.c', 'cli/progress.c', 'cli/scan.c',
+    'cli/staging.c', 'cli/verify.c'),
+  dependencies: core, install: true)

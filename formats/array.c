@@ -35,6 +35,15 @@ ElementType element_type_named(const char *name)
     return type;
 }
 
+int64_t element_as_integer(ElementType type, const uint8_t *element)
+{
+    const size_t width = element_traits[type].bytes;
+    const bool is_signed = element_traits[type].name[0] == 'I';
+    int64_t value = is_signed && element[width - 1] & 128 ? -1 : 0;
+    memcpy(&value, element, width);
+    return value;
+}
+
 uint64_t shape_elements(const Shape *shape)
 {
     uint64_t elements = 1;
@@ -122,12 +131,8 @@ static uint8_t *read_whole(const Array *array, TypeSet types, size_t count, Erro
 bool array_read_ints(const Array *array, size_t count, int64_t *out, Error *err)
 {
     AUTO_FREE uint8_t *bytes = read_whole(array, TYPE_BIT(TYPE_UNKNOWN) - TYPE_BIT(TYPE_BOOL), count, err);
-    const size_t width = element_traits[array->type].bytes;
-    const bool is_signed = element_traits[array->type].name[0] == 'I';
-    for (size_t i = 0; bytes && i < count; i++) {
-        out[i] = is_signed && bytes[(i + 1) * width - 1] & 128 ? -1 : 0;
-        memcpy(&out[i], bytes + i * width, width);
-    }
+    for (size_t i = 0; bytes && i < count; i++)
+        out[i] = element_as_integer(array->type, bytes + i * element_traits[array->type].bytes);
     return bytes;
 }
 

@@ -44,6 +44,9 @@ static inline bool type_is_integer(ElementType type)
     return type >= TYPE_BOOL && type <= TYPE_I64;
 }
 
+/* One element of an integer type. */
+int64_t element_as_integer(ElementType type, const uint8_t *element);
+
 typedef uint32_t TypeSet;
 #define TYPE_BIT(type) ((TypeSet)1 << (type))
 #define TYPES_FLOAT (TYPE_BIT(TYPE_F16) | TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_F32))

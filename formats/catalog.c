@@ -12,7 +12,7 @@ static bool warn_of_idle_options(Model *model, Error *err)
     const Options *options = model->runtime->options;
     if (model->components.count)
         return true;
-    return (!options->verify || model->is_verified ||
+    return (!options->verify || model->is_verified || options->expects_no_checksums ||
             model_warn(model, err, "nothing_to_verify", "%s has no checksums, so -o verify checked sizes only",
                        model->folder->path)) &&
            (!options->layouts.count || model->layouts ||
@@ -201,5 +201,7 @@ Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error 
         if (!catalog->base)
             return fail_null_in(err, "base");
     }
-    return open_top(catalog, runtime->options->variant, err) ? catalog : NULL;
+    const bool has_choice = catalog->format->list_variants && !catalog->location->file;
+    return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
+                                                                                                         : NULL;
 }

@@ -64,18 +64,24 @@ const Format *format_find(Location *location, Error *err)
     return NULL;
 }
 
-/* Parts that are shared, or that have no bytes at all, would let a small file claim a huge model. */
-static bool check_dense_size(const Model *model, Error *err)
+/* Looks at each file that holds tensors. Parts that are shared, or that have no bytes at all, would let a small
+ * file claim a huge model. */
+static bool review_sources(Model *model, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     NameTable seen = {0};
     uint64_t weights = 0, bytes = 0;
     list_each (const Tensor, tensor, &model->tensors) {
+        const Source *source = tensor->source;
         weights = size_add(weights, tensor->error ? 0 : shape_elements(&tensor->shape));
-        if (names_get(&seen, tensor->source->path))
+        if (names_get(&seen, source->path))
             continue;
-        bytes = size_add(bytes, tensor->source->size);
-        if (!names_put(&seen, &scratch, tensor->source->path, tensor, err))
+        bytes = size_add(bytes, source->size);
+        if (!names_put(&seen, &scratch, source->path, source, err) ||
+            (source->was_inflated && !model_warn(model, err, "zstd_not_seekable",
+                                                 "%s is not seekable, so it was inflated into a temporary file; `qfs "
+                                                 "compress` writes files that are read in place",
+                                                 source->path)))
             return false;
     }
     return weights <= size_add(LIMIT_FREE_WEIGHTS, size_mul(bytes, LIMIT_WEIGHTS_PER_BYTE)) ||
@@ -90,7 +96,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
         return NULL;
     model->format = format->name;
     model->config = location->config;
-    if (format->open(model, location, variant, err) && check_dense_size(model, err))
+    if (format->open(model, location, variant, err) && review_sources(model, err))
         return model;
     arena_free(&model->arena);
     if (!strstr(err->text, location->folder->path))

@@ -12,6 +12,8 @@ typedef struct {
     unsigned threads;
     SimdLevel simd;
     bool verify;
+    bool expects_no_checksums; /* so their absence is no warning */
+    bool variant_is_optional;  /* it applies only to a source that leaves a choice */
     bool push;
     bool follow_links; /* trust symlinks that leave the model */
     bool is_shared;    /* other users will see the model */

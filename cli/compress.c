@@ -1,0 +1,68 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/staging.h"
+#include "formats/placeholder.h"
+#include "formats/zstd/zstd_writer.h"
+
+static void show_progress(void *context, uint64_t bytes)
+{
+    (void)context;
+    progress_add(bytes);
+}
+
+static const Source *open_input(Runtime *runtime, const char *path, struct stat *st, Arena *arena, Error *err)
+{
+    if (text_ends_with(path, ".zst"))
+        return fail_null(err, "%s is compressed already; to make it seekable, run `zstd -d --rm` on it first", path);
+    if (!stat(path, st) && !S_ISREG(st->st_mode))
+        return fail_null(err, "%s is not a regular file; name the weight files themselves", path);
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_null(err, "%s: %s", path, strerror(errno));
+    const Source *source = source_from_fd(runtime, fd, path, arena, err);
+    return source && placeholder_refuse(source, err) ? source : NULL;
+}
+
+static bool compress_file(Runtime *runtime, const char *path, Arena *arena, Error *err)
+{
+    struct stat st;
+    const Source *source = open_input(runtime, path, &st, arena, err);
+    const char *destination = source ? arena_printf(arena, err, "%s.zst", path) : NULL;
+    AUTO_CLOSE int fd = destination ? staging_create(destination, arena, err) : -1;
+    if (fd < 0)
+        return false;
+    /* The copy is as private as the original, and as old, where the filesystem can say so. */
+    fchmod(fd, st.st_mode & 0666);
+    progress_begin("compressing", source->size);
+    const bool is_written = zstd_write_seekable(source, fd, show_progress, NULL, err);
+    progress_end();
+    if (!is_written)
+        return fail_in(err, "%s", destination);
+    futimens(fd, (struct timespec[]){st.st_atim, st.st_mtim});
+    const uint64_t size = (uint64_t)lseek(fd, 0, SEEK_CUR);
+    if (!staging_close(scope_take_fd(&fd), destination, err) || !staging_commit(err))
+        return false;
+    output_line("%s: %s, %.1f%% of %s", destination, figure_bytes(size).text,
+                100.0 * (double)size / (double)max_u64(source->size, 1), figure_bytes(source->size).text);
+    return true;
+}
+
+bool command_compress(Invocation *call, Error *err)
+{
+    Runtime *runtime = runtime_create(call->options, call->arena, err);
+    bool is_done = runtime;
+    for (int i = 0; is_done && i < call->operand_count; i++) {
+        AUTO_ARENA Arena scratch = {0};
+        is_done = compress_file(runtime, call->operands[i], &scratch, err);
+        staging_abandon();
+    }
+    return is_done;
+}

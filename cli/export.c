@@ -1,0 +1,132 @@
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#include "base/scope.h"
+#include "cli/command.h"
+#include "cli/copy.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/staging.h"
+#include "formats/checkpoint.h"
+#include "views/tree.h"
+
+typedef struct {
+    const Node *node;
+    const char *path;
+} Item;
+
+typedef struct {
+    Tree *tree;
+    List files;
+    uint64_t bytes;
+} Plan;
+
+/* bf16 is the fallback because it cannot overflow. */
+static ElementType default_dtype(const json_t *config)
+{
+    for (int type = 0; type < FLOAT_OUTPUTS; type++) {
+        if (json_string_is(json_member(config, "dtype"), float_views[type].torch_name) ||
+            json_string_is(json_member(config, "torch_dtype"), float_views[type].torch_name))
+            return type;
+    }
+    return TYPE_BF16;
+}
+
+static bool claim_folder(const char *path, Arena *arena, Error *err)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return errno == ENOENT ? staging_make_folder(path, arena, err) : fail(err, "%s: %s", path, strerror(errno));
+    const struct dirent *entry;
+    do
+        entry = readdir(listing);
+    while (entry &&
+           (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") || !strcmp(entry->d_name, "lost+found")));
+    const bool is_empty =
+        !entry ||
+        fail(err, "%s exists and is not empty: it has %s; qfs overwrites nothing, so name a new or empty folder", path,
+             entry->d_name);
+    closedir(listing);
+    return is_empty;
+}
+
+/* Makes the subfolders and lists the files. */
+static bool plan_folder(Plan *plan, Node *folder, const char *path, Error *err)
+{
+    Arena *arena = plan->tree->arena;
+    if (!node_prepare(plan->tree, folder, err))
+        return false;
+    list_each (Node, child, &folder->children) {
+        const Item item = {child, arena_printf(arena, err, "%s/%s", path, child->name)};
+        if (!item.path)
+            return false;
+        if (child->kind == NODE_FOLDER) {
+            if (!staging_make_folder(item.path, arena, err) || !plan_folder(plan, child, item.path, err))
+                return false;
+        } else {
+            if (!node_prepare(plan->tree, child, err) ||
+                !list_push(&plan->files, arena, arena_copy(arena, &item, sizeof item, err), err))
+                return false;
+            plan->bytes += child->file.size;
+        }
+    }
+    return true;
+}
+
+static bool check_room(const char *path, uint64_t bytes, Error *err)
+{
+    struct statvfs disk;
+    return statvfs(path, &disk) || !disk.f_blocks || size_mul(disk.f_bfree, disk.f_frsize) >= bytes ||
+           fail(err, "%s: %s: the checkpoint needs %s, and %s are free", path, strerror(ENOSPC),
+                figure_bytes(bytes).text, figure_bytes(disk.f_bfree * disk.f_frsize).text);
+}
+
+/* A loader starts from these, so they get their names last. */
+static int is_entry_point(const Item *item)
+{
+    return !strcmp(item->node->name, "config.json") + 2 * !strcmp(item->node->name, "model_index.json");
+}
+
+static int compare_items(const void *a, const void *b)
+{
+    const int order = is_entry_point(a) - is_entry_point(b);
+    return order ? order : strcmp(((const Item *)a)->path, ((const Item *)b)->path);
+}
+
+static bool write_files(Plan *plan, Error *err)
+{
+    list_sort(&plan->files, compare_items);
+    list_each (const Item, item, &plan->files) {
+        AUTO_CLOSE int fd = staging_create(item->path, plan->tree->arena, err);
+        if (fd < 0 || !copy_node(plan->tree->runtime, item->node, fd, item->path, err) ||
+            !staging_close(scope_take_fd(&fd), item->path, err))
+            return false;
+    }
+    return staging_commit(err);
+}
+
+bool command_export(Invocation *call, Error *err)
+{
+    const char *path = call->operands[1];
+    Catalog *catalog = command_open_model(call, call->operands[0], err);
+    if (!catalog)
+        return false;
+    if (!catalog->top->checkpoint)
+        return fail(err, "%s has no faithful checkpoint: %s", call->operands[0], catalog->top->checkpoint_error);
+    const char *view =
+        float_views[call->dtype == TYPE_UNKNOWN ? default_dtype(catalog->top->checkpoint->config) : call->dtype].folder;
+
+    Plan plan = {tree_create(catalog, call->arena, err)};
+    bool is_done = plan.tree && claim_folder(path, call->arena, err) &&
+                   plan_folder(&plan, node_child(node_child(plan.tree->root, "checkpoint"), view), path, err) &&
+                   check_room(path, plan.bytes, err);
+    progress_begin("exporting", plan.bytes);
+    is_done = is_done && write_files(&plan, err);
+    progress_end();
+    staging_abandon();
+    if (is_done)
+        output_line("%s: %zu files, %s in %s", path, plan.files.count, figure_bytes(plan.bytes).text, view);
+    return is_done;
+}

@@ -1,0 +1,91 @@
+#include "cli/output.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/scope.h"
+#include "base/text.h"
+
+/* One very long name must not push every other row off the screen. */
+enum { WIDEST_PADDING = 80 };
+
+static int count_characters(const char *text)
+{
+    int count = 0;
+    for (; *text; text++)
+        count += (*text & 0xc0) != 0x80;
+    return count;
+}
+
+bool table_add(Table *table, const char *const *cells, Error *err)
+{
+    char **row = arena_array(table->arena, MAX_COLUMNS, sizeof *row, err);
+    for (size_t i = 0; row && table->alignment[i]; i++) {
+        const size_t capacity = 4 * strlen(cells[i]) + 1;
+        row[i] = arena_array(table->arena, capacity, 1, err);
+        if (!row[i])
+            return false;
+        const int width = count_characters(text_printable(cells[i], row[i], capacity));
+        if (width > table->widths[i] && width <= WIDEST_PADDING)
+            table->widths[i] = width;
+    }
+    return list_push(&table->rows, table->arena, row, err);
+}
+
+void table_print(const Table *table)
+{
+    list_each (char *const, row, &table->rows) {
+        for (size_t i = 0; table->alignment[i]; i++) {
+            const bool is_last = !table->alignment[i + 1], is_right = table->alignment[i] == 'r';
+            const int missing = table->widths[i] - count_characters(row[i]), padding = missing > 0 ? missing : 0;
+            printf("%*s%s%*s%s", is_right ? padding : 0, "", row[i], is_right || is_last ? 0 : padding, "",
+                   is_last ? "\n" : "  ");
+        }
+    }
+}
+
+Figure figure_printf(const char *format, ...)
+{
+    Figure figure;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(figure.text, sizeof figure.text, format, arguments);
+    va_end(arguments);
+    return figure;
+}
+
+Figure figure_bytes(uint64_t bytes)
+{
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 999.5; unit++)
+        value /= 1000;
+    return figure_printf("%.3g %s", value, units[unit]);
+}
+
+Figure figure_count(uint64_t count)
+{
+    return count < 1000 ? figure_printf("%" PRIu64, count)
+                        : figure_printf("%s,%03" PRIu64, figure_count(count / 1000).text, count % 1000);
+}
+
+void output_line(const char *format, ...)
+{
+    Error line;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from(&line, format, arguments);
+    va_end(arguments);
+    char printable[4 * sizeof line];
+    puts(text_printable(line.text, printable, sizeof printable));
+}
+
+bool output_json(const json_t *value, Error *err)
+{
+    AUTO_FREE char *text = json_write(value, 2, err);
+    if (text)
+        fputs(text, stdout);
+    return text;
+}

@@ -1,0 +1,104 @@
+#include "cli/staging.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/scope.h"
+
+typedef struct Staged {
+    const char *_Atomic current; /* the name to remove */
+    const char *final;           /* NULL for a folder */
+    struct Staged *older;
+} Staged;
+
+static Staged *_Atomic newest;
+
+/* Safe in a signal handler. */
+void staging_abandon(void)
+{
+    for (const Staged *item = newest; item; item = item->older)
+        (item->final ? unlink : rmdir)(item->current);
+    newest = NULL;
+}
+
+static void abandon_and_die(int number)
+{
+    staging_abandon();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static bool track(const char *current, const char *final, Arena *arena, Error *err)
+{
+    static const int fatal_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE};
+    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++) {
+        /* nohup's choice stands. */
+        if (signal(fatal_signals[i], abandon_and_die) == SIG_IGN && fatal_signals[i] == SIGHUP)
+            signal(SIGHUP, SIG_IGN);
+    }
+    signal(SIGXFSZ, SIG_IGN);
+    Staged *item = current ? arena_copy(arena, &(Staged){current, final, newest}, sizeof *item, err) : NULL;
+    if (item)
+        newest = item;
+    return item;
+}
+
+int staging_create(const char *path, Arena *arena, Error *err)
+{
+    static unsigned serial;
+    struct stat st;
+    if (!lstat(path, &st)) {
+        error_set(err, "%s exists already; qfs overwrites nothing", path);
+        return -1;
+    }
+    const char *slash = strrchr(path, '/');
+    const char *hidden = arena_printf(arena, err, "%.*s.qfs-partial-%d-%u", slash ? (int)(slash + 1 - path) : 0, path,
+                                      getpid(), serial++);
+    if (!track(hidden, path, arena, err))
+        return -1;
+    const int fd = open(hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        error_set(err, "%s: %s", path, strerror(errno));
+        newest = newest->older;
+    }
+    return fd;
+}
+
+bool staging_close(int fd, const char *path, Error *err)
+{
+    AUTO_CLOSE int owned = fd;
+    return (!fsync(owned) && !close(scope_take_fd(&owned))) || fail(err, "%s: %s", path, strerror(errno));
+}
+
+bool staging_make_folder(const char *path, Arena *arena, Error *err)
+{
+    return (!mkdir(path, 0777) || fail(err, "%s: %s", path, strerror(errno))) && track(path, NULL, arena, err);
+}
+
+static bool commit_from(Staged *item, Error *err)
+{
+    if (item->older && !commit_from(item->older, err))
+        return false;
+    if (!item->final)
+        return true;
+    /* NFS cannot rename without replacing, but it can link. */
+    if (renameat2(AT_FDCWD, item->current, AT_FDCWD, item->final, RENAME_NOREPLACE) &&
+        (errno != EINVAL || link(item->current, item->final) || unlink(item->current)))
+        return fail(err, "%s: %s", item->final, strerror(errno));
+    item->current = item->final;
+    return true;
+}
+
+bool staging_commit(Error *err)
+{
+    if (newest && !commit_from(newest, err))
+        return false;
+    newest = NULL;
+    return true;
+}

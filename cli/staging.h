@@ -1,0 +1,19 @@
+/* New files that appear whole or not at all, and never replace anything.
+ *
+ * Each is written under a hidden name and gets its own at staging_commit(). Until then a failure or a signal removes
+ * them all; SIGKILL leaves only hidden names. */
+#pragma once
+
+#include "base/arena.h"
+
+/* Returns a descriptor for the file that will be `path`, or -1. Fails if `path` exists. */
+int staging_create(const char *path, Arena *arena, Error *err);
+/* Flushes the file to disk and closes it. */
+bool staging_close(int fd, const char *path, Error *err);
+/* A folder that goes again unless there is a commit. */
+bool staging_make_folder(const char *path, Arena *arena, Error *err);
+
+/* Names the files, in the order in which they were created. */
+bool staging_commit(Error *err);
+/* Removes what is not committed. */
+void staging_abandon(void);
