@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "cache/cache.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef WITH_ASAN
 #include <sanitizer/asan_interface.h>
 #define SMALLEST_MAPPING SIZE_MAX
 #else
@@ -42,7 +42,7 @@ void memory_free(void *data, size_t bytes)
 
 void memory_limit_to(void *data, size_t bytes, size_t size)
 {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef WITH_ASAN
     ASAN_POISON_MEMORY_REGION(data, bytes + BLOB_SLACK);
     ASAN_UNPOISON_MEMORY_REGION(data, size + BLOB_SLACK);
 #else

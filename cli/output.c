@@ -10,6 +10,8 @@
 /* One very long name must not push every other row off the screen. */
 enum { WIDEST_PADDING = 80 };
 
+typedef char *Cell;
+
 static int count_characters(const char *text)
 {
     int count = 0;
@@ -20,7 +22,7 @@ static int count_characters(const char *text)
 
 bool table_add(Table *table, const char *const *cells, Error *err)
 {
-    char **row = arena_array(table->arena, MAX_COLUMNS, sizeof *row, err);
+    Cell *row = arena_array(table->arena, MAX_COLUMNS, sizeof *row, err);
     for (size_t i = 0; row && table->alignment[i]; i++) {
         const size_t capacity = 4 * strlen(cells[i]) + 1;
         row[i] = arena_array(table->arena, capacity, 1, err);
@@ -35,7 +37,7 @@ bool table_add(Table *table, const char *const *cells, Error *err)
 
 void table_print(const Table *table)
 {
-    list_each (char *const, row, &table->rows) {
+    list_each (const Cell, row, &table->rows) {
         for (size_t i = 0; table->alignment[i]; i++) {
             const bool is_last = !table->alignment[i + 1], is_right = table->alignment[i] == 'r';
             const int missing = table->widths[i] - count_characters(row[i]), padding = missing > 0 ? missing : 0;

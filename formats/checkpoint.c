@@ -91,6 +91,8 @@ Checkpoint *checkpoint_plan(Model *model, Error *err)
 {
     if (model->checkpoint_error)
         return fail_null(err, "%s", model->checkpoint_error);
+    if (model->base_component && !model->base)
+        return fail_null(err, "the model is an overlay, which lacks the rest of its base; pass base=PATH");
     Checkpoint *checkpoint = arena_new(&model->arena, Checkpoint, err);
     if (!checkpoint)
         return NULL;

@@ -3,9 +3,9 @@
 import contextlib
 import json
 import os
-import select
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QFS_BUILD", REPOSITORY / "build")).resolve()
 MOUNT_QFS = BUILD / "mount.qfs"
 QFS = BUILD / "qfs"
+IS_SANITIZED = MOUNT_QFS.exists() and any(name in MOUNT_QFS.read_bytes() for name in (b"__asan_init", b"__tsan_init"))
 RAW_DTYPES = {"fp16": "<f2", "fp32": "<f4", "bf16": "<u2"}
 
 
@@ -49,8 +50,33 @@ class Mount:
         return np.frombuffer(data, RAW_DTYPES[view]).reshape(entry["shape"])
 
 
-def run_mount(source, point, *options, flags=(), **popen):
-    command = [MOUNT_QFS, source, point, *flags] + (["-o", ",".join(options)] if options else [])
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def memory_of(pid, field="VmHWM"):
+    """Bytes; by default the most that the process has had resident."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.005)
+
+
+def run_qfs(*arguments, status=0, text=True, **popen):
+    result = subprocess.run([QFS, *arguments], capture_output=True, text=text, timeout=120, **popen)
+    assert result.returncode == status, (result.returncode, result.stderr)
+    return result
+
+
+def run_mount(source, point, *options, flags=(), program=MOUNT_QFS, **popen):
+    command = [program, source, point, *flags] + (["-o", ",".join(options)] if options else [])
     return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, **popen)
 
 
@@ -82,12 +108,26 @@ def mounted(source, *options, **popen):
         result = run_mount(source, point, *options, **popen)
         assert result.returncode == 0, result.stderr
         mount = Mount(point, result.stderr)
-        daemon = os.pidfd_open(mount.stats["pid"])
-        try:
-            yield mount
-            assert not select.select([daemon], [], [], 0)[0], "the daemon died"
-        finally:
-            os.close(daemon)
+        mount.pid = mount.stats["pid"]
+        yield mount
+        assert is_running(mount.pid), "the daemon died"
+
+
+@contextlib.contextmanager
+def in_foreground(source, *options, program=MOUNT_QFS, **popen):
+    """A mount whose daemon is a child, in `.process`, for tests of how it ends."""
+    with mountpoint() as point:
+        command = [program, source, point, "--foreground"] + (["-o", ",".join(options)] if options else [])
+        with subprocess.Popen(command, **popen) as process:
+            try:
+                wait_until(lambda: is_mounted(point) or process.poll() is not None, "it is mounted")
+                assert process.poll() is None
+                mount = Mount(point)
+                mount.process, mount.pid = process, process.pid
+                yield mount
+            finally:
+                process.terminate()
+                process.wait(60)
 
 
 def refusal(source, *options, **popen):
