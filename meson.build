@@ -10,6 +10,12 @@ add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-DQFS_VERSION="@0@"
 if get_option('b_sanitize') != 'none'
   add_project_arguments('-DCHECK_WORKING_SETS', '-fno-sanitize-recover=all', language: 'c')
 endif
+if get_option('b_sanitize').contains('address')
+  add_project_arguments('-DWITH_ASAN', language: 'c')
+endif
+if get_option('fuzzer')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
 root = include_directories('.')
 
 subdir('kernels')
@@ -25,11 +31,23 @@ core = declare_dependency(
   link_whole: static_library('core', core_sources, dependencies: [libraries, kernels]),
   dependencies: [libraries, kernels])
 
+if get_option('fuzzer')
+  executable('fuzz-model', 'tests/fuzz/fuzz_model.c', 'tests/fuzz/bundle.c', dependencies: core, link_args: '-fsanitize=fuzzer')
+  executable('fuzz-json', 'tests/fuzz/fuzz_json.c', dependencies: core, link_args: '-fsanitize=fuzzer')
+  subdir_done()
+endif
+
+fuse = dependency('fuse3', version: '>=3.14')
 mount_qfs = executable('mount.qfs',
   files('fs/arguments.c', 'fs/daemon.c', 'fs/guard.c', 'fs/main.c', 'fs/operations.c', 'fs/repliers.c', 'fs/session.c'),
-  dependencies: [core, dependency('fuse3', version: '>=3.14')], install: true, install_dir: get_option('sbindir'))
+  dependencies: [core, fuse], install: true, install_dir: get_option('sbindir'))
 qfs = executable('qfs',
   files('cli/cat.c', 'cli/command.c', 'cli/compress.c', 'cli/copy.c', 'cli/diff.c', 'cli/distance.c', 'cli/export.c',
     'cli/info.c', 'cli/ls.c', 'cli/main.c', 'cli/output.c', 'cli/preview.c', 'cli/progress.c', 'cli/scan.c',
     'cli/staging.c', 'cli/verify.c'),
   dependencies: core, install: true)
+
+subdir('packaging')
+if get_option('tests')
+  subdir('tests')
+endif

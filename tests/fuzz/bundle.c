@@ -1,0 +1,135 @@
+#include "tests/fuzz/bundle.h"
+
+#include <ctype.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "formats/array.h"
+
+enum { MAX_PART_BYTES = 1 << 20, MAX_RECORDS = 400 };
+static const char separator[] = "\n@@";
+
+typedef struct {
+    char heading[256];
+    const uint8_t *bytes;
+    size_t size;
+} Record;
+
+typedef struct {
+    FILE *file, *data_stream;
+    char *data;
+    size_t data_size;
+    json_t *header;
+} Safetensors;
+
+static int remove_entry(const char *path, const struct stat *st, int kind, struct FTW *walk)
+{
+    (void)st, (void)kind;
+    return walk->level ? remove(path) : 0;
+}
+
+/* At most one subfolder, and never a way out of the folder. */
+static char *path_inside(const char *folder, const char *name, Options *options)
+{
+    Error err;
+    if (!name || !isalnum((unsigned char)name[0]) || strstr(name, "..") || strchr(name, '/') != strrchr(name, '/'))
+        return NULL;
+    if (strchr(name, '/'))
+        mkdir(arena_printf(&options->arena, &err, "%s/%.*s", folder, (int)strcspn(name, "/"), name), 0700);
+    return arena_printf(&options->arena, &err, "%s/%s", folder, name);
+}
+
+static void write_repeated(FILE *file, const Record *record, uint64_t size)
+{
+    static const uint8_t zeros[4096];
+    for (uint64_t done = 0; done < size;)
+        done += fwrite(record->size ? record->bytes : zeros, 1,
+                       min_u64(size - done, record->size ? record->size : sizeof zeros), file);
+}
+
+static void finish_safetensors(Safetensors *out)
+{
+    if (!out->file)
+        return;
+    fclose(out->data_stream);
+    AUTO_FREE char *text = json_dumps(out->header, JSON_COMPACT);
+    fwrite(&(uint64_t){strlen(text)}, 8, 1, out->file);
+    fputs(text, out->file);
+    fwrite(out->data, 1, out->data_size, out->file);
+    fclose(out->file);
+    free(out->data);
+    json_decref(out->header);
+    *out = (Safetensors){0};
+}
+
+static void add_tensor(Safetensors *out, const char *name, const Record *record)
+{
+    const char *dtype = strtok(NULL, " ");
+    Shape shape = {0};
+    for (const char *dim; shape.rank < LIMIT_RANK && (dim = strtok(NULL, " "));)
+        shape.dims[shape.rank++] = dim[0] == '*' ? record->size : strtoull(dim, NULL, 10);
+    if (!name || !dtype || json_object_get(out->header, name))
+        return;
+    const uint64_t size = size_mul(shape_elements(&shape), element_traits[element_type_named(dtype)].bytes);
+    const json_int_t begin = ftell(out->data_stream);
+    if (size <= MAX_PART_BYTES &&
+        !json_object_set_new(out->header, name,
+                             json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_to_json(&shape), "data_offsets",
+                                       begin, begin + (json_int_t)size)))
+        write_repeated(out->data_stream, record, size);
+}
+
+static void add_file(char kind, const char *path, const Record *record, Safetensors *out)
+{
+    finish_safetensors(out);
+    const char *size = strtok(NULL, " ");
+    FILE *file = path ? fopen(path, "we") : NULL;
+    if (file && kind == 'S') {
+        *out = (Safetensors){file, .header = json_object()};
+        out->data_stream = open_memstream(&out->data, &out->data_size);
+    } else if (file) {
+        write_repeated(file, record, size ? min_u64(strtoull(size, NULL, 10), MAX_PART_BYTES) : record->size);
+        fclose(file);
+    }
+}
+
+/* Moves `*at` from one separator to the next, or to NULL. */
+static Record take_record(const uint8_t **at, const uint8_t *end)
+{
+    const uint8_t *start = *at + strlen(separator);
+    *at = memmem(start, (size_t)(end - start), separator, strlen(separator));
+    end = *at ? *at : end;
+    const uint8_t *newline = memchr(start, '\n', (size_t)(end - start));
+    Record record = {.bytes = newline ? newline + 1 : end};
+    record.size = (size_t)(end - record.bytes);
+    memcpy(record.heading, start, min_u64((size_t)((newline ? newline : end) - start), sizeof record.heading - 1));
+    return record;
+}
+
+const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, Options *options)
+{
+    nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    const char *source = NULL;
+    Safetensors out = {0};
+    const uint8_t *at = memmem(data, size, separator, strlen(separator));
+    for (int count = 0; at && count < MAX_RECORDS; count++) {
+        Record record = take_record(&at, data + size);
+        const char kind = record.heading[0], *name = strtok(record.heading + 1, " ");
+        Error err;
+        if (kind == 'F' || kind == 'S')
+            add_file(kind, path_inside(folder, name, options), &record, &out);
+        else if (kind == 'T' && out.file)
+            add_tensor(&out, name, &record);
+        else if (kind == 'P')
+            source = path_inside(folder, name, options);
+        else if (kind == 'O' && name && !strchr(name, ',') &&
+                 (text_starts_with(name, "layout=") || text_starts_with(name, "variant=")))
+            options_parse(options, name, NULL, NULL, &err);
+    }
+    finish_safetensors(&out);
+    return source ? source : folder;
+}

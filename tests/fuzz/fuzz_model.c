@@ -1,0 +1,56 @@
+/* Opens a model as a mount would, and reads both ends of its files. $QFS_FUZZ_FOLDER is an empty folder to use. */
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/fuzz/bundle.h"
+#include "views/tree.h"
+
+enum { READ_BYTES = 1000, MAX_FILES = 200 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+/* One view of each kind is enough. */
+static bool is_skipped(const Node *node)
+{
+    return node->kind == NODE_FOLDER &&
+           (!strcmp(node->name, "fp32") ||
+            !strcmp(node->name, node->parent && !strcmp(node->parent->name, "checkpoint") ? "fp16" : "bf16"));
+}
+
+static void visit(Tree *tree, Node *node, unsigned *files)
+{
+    Error err;
+    if (is_skipped(node) || !node_prepare(tree, node, &err))
+        return;
+    if (node->kind == NODE_FOLDER) {
+        list_each (Node, child, &node->children)
+            visit(tree, child, files);
+    } else if (node->kind == NODE_FILE && (*files)++ < MAX_FILES) {
+        char bytes[READ_BYTES];
+        const size_t size = min_u64(node->file.size, sizeof bytes);
+        file_copy(tree->runtime, &node->file, 0, size, BLOB_REUSED, bytes, &err);
+        file_copy(tree->runtime, &node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *folder = getenv("QFS_FUZZ_FOLDER");
+    assert(folder);
+    Options options = options_default();
+    options.cache_size = 4 * MIB;
+    const char *source = bundle_unpack(data, size, folder, &options);
+
+    Arena arena = {0};
+    Error err = {""};
+    Runtime *runtime = runtime_create(&options, &arena, &err);
+    Catalog *catalog = runtime ? catalog_open(runtime, source, &arena, &err) : NULL;
+    Tree *tree = catalog ? tree_create(catalog, &arena, &err) : NULL;
+    assert(tree || err.text[0]);
+    if (tree)
+        visit(tree, tree->root, &(unsigned){0});
+    arena_free(&arena);
+    options_free(&options);
+    return 0;
+}

@@ -1,0 +1,8 @@
+test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [core, dependency('cmocka')]))
+
+wrapped = []
+foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']
+  wrapped += '-Wl,--wrap=' + function
+endforeach
+executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all_objects(recursive: false),
+  dependencies: [core, fuse], link_args: wrapped)
