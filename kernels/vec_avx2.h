@@ -96,6 +96,7 @@ ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c)
 ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
 {
     __m256 quads[8];
+#pragma GCC unroll 4
     for (int i = 0; i < 8; i += 4) {
         const __m256 low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]),
                      high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
@@ -106,6 +107,7 @@ ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
         quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
         quads[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
     }
+#pragma GCC unroll 4
     for (int i = 0; i < 4; i++) {
         rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);

@@ -123,8 +123,10 @@ ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c)
 ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
 {
     /* Interleaving row i with row i + 4, three times over, is a transpose. */
+#pragma GCC unroll 4
     for (int round = 0; round < 3; round++) {
         F32x8 mixed[8];
+#pragma GCC unroll 4
         for (int i = 0; i < 4; i++) {
             const float32x4x2_t low = vzipq_f32(NEON_LOW(float32x4_t, rows[i]), NEON_LOW(float32x4_t, rows[i + 4]));
             const float32x4x2_t high = vzipq_f32(NEON_HIGH(float32x4_t, rows[i]), NEON_HIGH(float32x4_t, rows[i + 4]));
