@@ -12,11 +12,6 @@ static const Signature signature = {
     .proofs = {{"\"replacements\"", "\"quant_state\""}, {"\"replacements\"", "\"cpsam"}},
 };
 
-typedef struct {
-    const char *name;
-    json_t *json;
-} Manifest;
-
 /* Skips the large files that many models have. */
 static bool could_be_manifest(const char *name)
 {
@@ -36,15 +31,14 @@ static bool has_quantized_layer(const json_t *json)
 
 static Probe sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err)
 {
-    manifest->name = name;
-    const Probe found = manifest_sniff(search, folder, name, &manifest->json, err);
+    const Probe found = manifest_sniff(search, folder, name, manifest, err);
     if (found != PROBE_YES)
         return found;
     if (!has_quantized_layer(manifest->json))
         return PROBE_NO;
     if (json_get_object(manifest->json, "weights", err))
         return PROBE_YES;
-    const char *path = folder_path_of(folder, name, search->arena, err);
+    const char *path = folder_path_of(folder, name, manifest->arena, err);
     if (path)
         error_prefix(err, "%s", path);
     return PROBE_FAILED;
@@ -56,7 +50,7 @@ static Probe search_folder(ManifestSearch *search, const Folder *folder, const c
 {
     Probe result = PROBE_NO;
     list_each (const char, name, &folder->names) {
-        Manifest other;
+        Manifest other = {manifest->arena};
         Error cause;
         const Probe found = could_be_manifest(name) ? sniff(search, folder, name, &other, &cause) : PROBE_NO;
         if (found == PROBE_FAILED && result == PROBE_NO && (!weights || text_ends_with(weights, ".safetensors"))) {
@@ -78,9 +72,9 @@ static Probe search_folder(ManifestSearch *search, const Folder *folder, const c
 }
 
 /* A JSON file that the user named is the manifest, or else stands for its folder. */
-static Probe find_manifest(const Location *location, Arena *arena, Manifest *manifest, Error *err)
+static Probe find_manifest(const Location *location, Manifest *manifest, Error *err)
 {
-    ManifestSearch search = {.signature = &signature, .arena = arena};
+    ManifestSearch search = {.signature = &signature};
     const char *file = location->file;
     if (!file || !text_ends_with(file, ".json"))
         return search_folder(&search, location->folder, file, manifest, err);
@@ -91,7 +85,7 @@ static Probe find_manifest(const Location *location, Arena *arena, Manifest *man
 static Probe probe(Location *location, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    return find_manifest(location, &scratch, &(Manifest){0}, err);
+    return find_manifest(location, &(Manifest){&scratch}, err);
 }
 
 static bool open_weights(Model *model, const json_t *manifest, const char *path, Store *store, Error *err)
@@ -130,12 +124,13 @@ static bool open_model(Model *model, Location *location, const Variant *variant,
     static const char *const labels[] = {"base_model", "scheme", NULL};
     (void)variant;
     AUTO_ARENA Arena scratch = {0};
-    Manifest manifest;
-    const Probe found = find_manifest(location, &scratch, &manifest, err);
+    Manifest manifest = {&scratch};
+    const Probe found = find_manifest(location, &manifest, err);
     if (found != PROBE_YES)
         return found == PROBE_NO && fail(err, "the manifest changed while it was read");
     const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);
-    if (!path || !add_tensors(model, manifest.json, path, err) || !manifest_keep_labels(model, manifest.json, labels, err))
+    if (!path || !add_tensors(model, manifest.json, path, err) ||
+        !manifest_keep_labels(model, manifest.json, labels, err))
         return false;
     /* A manifest named config.json describes the quantization, not the network. */
     model->config = NULL;

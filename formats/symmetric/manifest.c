@@ -36,7 +36,7 @@ static bool has_proof(const Signature *signature, const char *text, size_t size)
 }
 
 /* Of a file that is past the limit, only the start is searched for proof. */
-static Probe read_and_parse(ManifestSearch *search, const Source *source, json_t **json, Error *err)
+static Probe read_and_parse(ManifestSearch *search, const Source *source, Manifest *manifest, Error *err)
 {
     const bool fits = size_add(search->bytes_read, source->size) <= LIMIT_JSON_BYTES;
     const size_t size = fits ? source->size : min_u64(source->size, HEAD_BYTES);
@@ -51,19 +51,21 @@ static Probe read_and_parse(ManifestSearch *search, const Source *source, json_t
                   source->path, source->size, LIMIT_JSON_BYTES);
         return PROBE_FAILED;
     }
-    *json = json_parse(text, size, JSON_UNIQUE_KEYS, err);
-    if (!*json)
+    manifest->json = json_parse(text, size, JSON_UNIQUE_KEYS, err);
+    if (!manifest->json)
         error_prefix(err, "%s", source->path);
-    return *json && json_keep(search->arena, *json, err) ? PROBE_YES : PROBE_FAILED;
+    return manifest->json && json_keep(manifest->arena, manifest->json, err) ? PROBE_YES : PROBE_FAILED;
 }
 
-Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, json_t **json, Error *err)
+Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     const Source *source = folder_source(folder, name, CONTENT_PARSED, &scratch, err);
+    manifest->name = name;
     if (!source)
         return search->signature ? PROBE_NO : PROBE_FAILED;
-    return !search->signature || is_worth_reading(search, source) ? read_and_parse(search, source, json, err) : PROBE_NO;
+    return !search->signature || is_worth_reading(search, source) ? read_and_parse(search, source, manifest, err)
+                                                                  : PROBE_NO;
 }
 
 static bool parse_file_entry(const json_t *entry, const char **name, int64_t *bytes, const char **sum, Error *err)

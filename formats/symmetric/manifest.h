@@ -9,15 +9,21 @@ typedef struct {
     const char *proofs[2][2]; /* both words of either pair make it evidently the format's */
 } Signature;
 
+typedef struct {
+    Arena *arena; /* keeps the JSON */
+    const char *name;
+    json_t *json;
+} Manifest;
+
 /* One search, which may cover many files. */
 typedef struct {
     const Signature *signature; /* NULL takes any file for a manifest */
-    Arena *arena;
     uint64_t bytes_read;
 } ManifestSearch;
 
-/* PROBE_NO if the file is unreadable or lacks the signature. Otherwise sets `*json`, or fails with line and column. */
-Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, json_t **json, Error *err);
+/* PROBE_NO if the file is unreadable or lacks the signature. Otherwise fills the manifest, or fails with line and
+ * column. */
+Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err);
 
 /* Opens the file of an entry {file, bytes, sha256} and checks its size, and its sum under -o verify.
  * An error in the entry itself gets the prefix `where`. */

@@ -25,7 +25,9 @@ static bool open_shards(Pack *pack, const json_t *shards, Error *err)
         const char *where = arena_printf(arena, err, "%s: shard %zu", pack->path, i);
         const Source *source =
             where ? manifest_open_file(pack->model, json_array_get(shards, i), where, CONTENT_OPAQUE, err) : NULL;
-        if (source && names_get(&seen, source->path))
+        if (!source)
+            return false;
+        if (names_get(&seen, source->path))
             return fail(err, "%s is a duplicate: %s is listed twice", where, source->path);
         if (!list_push(&pack->shards, arena, source, err) || !names_put(&seen, arena, source->path, source, err))
             return false;
@@ -55,6 +57,8 @@ static bool parse_range(Pack *pack, const json_t *entry, const char *key, uint64
     int64_t shard, offset;
     if (!range)
         return false;
+    if (!pack->shards.count)
+        return fail(err, "%s: the pack has no shards", key);
     if (!refuse_unknown_keys(range, keys, err) ||
         !json_get_int(range, "shard", 0, (int64_t)pack->shards.count - 1, &shard, err) ||
         !json_get_int(range, "offset", 0, INT64_MAX, &offset, err) || !matrix_expect_member(range, "bytes", bytes, err))
@@ -106,7 +110,8 @@ static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
     if (!matrix_parse_shape(matrix, entry, "shape", err) || !matrix_expect_member(entry, "rows", matrix->rows, err) ||
         !matrix_expect_member(entry, "columns", matrix->columns, err) ||
         !parse_padding(entry, "output_tile", "padded_rows", matrix->rows, &matrix->tile, &matrix->padded_rows, err) ||
-        !parse_padding(entry, "group_size", "padded_columns", matrix->columns, &matrix->group_size, &padded_columns, err))
+        !parse_padding(entry, "group_size", "padded_columns", matrix->columns, &matrix->group_size, &padded_columns,
+                       err))
         return false;
     matrix->bits = (unsigned)bits;
     matrix->groups = padded_columns / matrix->group_size;

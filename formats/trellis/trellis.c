@@ -15,11 +15,6 @@ static const Signature signature = {
     .proofs = {{"\"schema\"", "\"" TRELLIS_SCHEMA}, {"\"symmetric-quantized\"", "\"output_tile\""}},
 };
 
-typedef struct {
-    const char *name;
-    json_t *json;
-} Manifest;
-
 /* Beside a first shard, manifest.json is a pack's whatever has become of it. */
 static bool is_named_as_pack(const Folder *folder)
 {
@@ -30,9 +25,7 @@ static Probe sniff(ManifestSearch *search, const Folder *folder, const char *nam
 {
     const bool is_certain = !strcmp(name, "manifest.json") && is_named_as_pack(folder);
     search->signature = is_certain ? NULL : &signature;
-    manifest->name = name;
-    const Probe found =
-        folder_has(folder, name) ? manifest_sniff(search, folder, name, &manifest->json, err) : PROBE_NO;
+    const Probe found = folder_has(folder, name) ? manifest_sniff(search, folder, name, manifest, err) : PROBE_NO;
     if (found != PROBE_YES || is_certain)
         return found;
     return json_string_is(json_object_get(manifest->json, "schema"), TRELLIS_SCHEMA) ||
@@ -52,9 +45,9 @@ static bool lists_shard(const json_t *manifest, const char *file)
 }
 
 /* A file that the user named must be the manifest, under any name, or one of its shards. */
-static Probe find_manifest(const Location *location, Arena *arena, Manifest *manifest, Error *err)
+static Probe find_manifest(const Location *location, Manifest *manifest, Error *err)
 {
-    ManifestSearch search = {.arena = arena};
+    ManifestSearch search = {0};
     const char *file = location->file;
     if (file && text_ends_with(file, ".json"))
         return sniff(&search, location->folder, file, manifest, err);
@@ -99,9 +92,8 @@ static bool leads_to_pack(PackSearch *search, const Folder *parent, const char *
     search->entries += folder ? folder->names.count + 1 : UNLISTED_ENTRIES;
     if (!folder)
         return false;
-    search->manifests.arena = &scratch;
     if (is_named_as_pack(folder) ||
-        sniff(&search->manifests, folder, "manifest.json", &(Manifest){0}, &ignored) != PROBE_NO)
+        sniff(&search->manifests, folder, "manifest.json", &(Manifest){&scratch}, &ignored) != PROBE_NO)
         return true;
     if (depth >= MAX_PACK_DEPTH || is_link(parent, name) || has_other_weights(folder))
         return false;
@@ -117,7 +109,7 @@ static Probe probe(Location *location, Error *err)
     if (!location->file && is_named_as_pack(location->folder))
         return PROBE_YES;
     AUTO_ARENA Arena scratch = {0};
-    const Probe found = find_manifest(location, &scratch, &(Manifest){0}, err);
+    const Probe found = find_manifest(location, &(Manifest){&scratch}, err);
     if (found != PROBE_NO)
         return found;
     if ((location->file && strcmp(location->file, "catalog.json")) || has_other_weights(location->folder))
@@ -147,8 +139,8 @@ static bool open_packs(Model *model, Location *location, const Variant *variant,
 {
     (void)variant;
     AUTO_ARENA Arena scratch = {0};
-    Manifest manifest;
-    const Probe found = find_manifest(location, &scratch, &manifest, err);
+    Manifest manifest = {&scratch};
+    const Probe found = find_manifest(location, &manifest, err);
     model->is_verified = model->runtime->options->verify;
     if (found != PROBE_YES)
         return found == PROBE_NO && open_components(model, location, err);

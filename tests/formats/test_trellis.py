@@ -125,6 +125,7 @@ def test_bad_data_is_a_read_error(layout, code, scale, words, tmp_path, rng):
     [
         ("schema", "other", '"schema" is "other"'),
         ("version", 2, '"version" is 2; expected 1'),
+        ("shards", [], "no shards"),
         ("shards/0/file", "../stage-000.bin", "plain file name"),
         ("shards/0/file", "..", "plain file name"),
         ("shards/0/file", "absent.bin", "missing"),
