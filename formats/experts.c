@@ -3,10 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "formats/decode.h"
 #include "formats/derived.h"
 
-enum { GATE, UP, DOWN, PROJECTIONS };
+enum { PROJECTIONS = 3 };            /* gate, up, down */
 enum { MAX_STACK_NAME_BYTES = 256 }; /* each expert gets a copy */
 
 static const char *const llama_names[PROJECTIONS] = {"gate_proj", "up_proj", "down_proj"};
@@ -14,15 +13,15 @@ static const char *const mixtral_names[PROJECTIONS] = {"w1", "w3", "w2"};
 
 typedef struct {
     const char *model_type;
-    /* Of X.experts.N.NAME.weight. NULL for X.experts.gate_up_proj [E, 2I, H] and X.experts.down_proj [E, H, I]. */
-    const char *const *names;
+    const char *const *names; /* of X.experts.N.NAME.weight */
 } Convention;
 
+/* Those that transformers saves one expert at a time. Others, such as gpt-oss, fuse and transpose their stacks. */
 static const Convention conventions[] = {
     {"deepseek_v2", llama_names}, {"deepseek_v3", llama_names},   {"dots1", llama_names},
     {"glm4_moe", llama_names},    {"glm4_moe_lite", llama_names}, {"minimax_m2", mixtral_names},
     {"mixtral", mixtral_names},   {"olmoe", llama_names},         {"phimoe", mixtral_names},
-    {"qwen2_moe", llama_names},   {"qwen3_5_moe", NULL},          {"qwen3_5_moe_text", NULL},
+    {"qwen2_moe", llama_names},   {"qwen3_5_moe", llama_names},   {"qwen3_5_moe_text", llama_names},
     {"qwen3_moe", llama_names},   {"qwen3_next", llama_names},
 };
 
@@ -73,63 +72,7 @@ static bool add_slices(const Tensor *stack, const char *projection, Checkpoint *
     return true;
 }
 
-/* The layout of a fused tensor is its two stacks: each expert has its gate matrix, then its up matrix. */
-static uint64_t fused_working_bytes(const Tensor *tensor, uint64_t count)
-{
-    const Tensor *const *halves = tensor->layout;
-    return size_add(count * sizeof(float),
-                    max_u64(tensor_working_bytes(halves[GATE], count), tensor_working_bytes(halves[UP], count)));
-}
-
-static bool decode_fused(Decode *decode)
-{
-    const Tensor *const *halves = decode->tensor->layout;
-    const uint64_t matrix = halves[GATE]->shape.dims[1] * halves[GATE]->shape.dims[2];
-    float *values = decode_scratch(decode, decode->count * sizeof *values);
-    for (uint64_t at = decode->first, end = at + decode->count; values && at < end;) {
-        const uint64_t index = at / matrix, within = at % matrix, count = min_u64(end - at, matrix - within);
-        if (!tensor_decode_floats(decode->runtime, halves[index % 2], index / 2 * matrix + within, count, values,
-                                  decode->err))
-            return false;
-        decode_emit(decode, at, values, count);
-        at += count;
-    }
-    return values;
-}
-
-static const Tensor *fuse(const Tensor *gate, const Tensor *up, Arena *arena, Error *err)
-{
-    static const Decoder decoder = {fused_working_bytes, decode_fused};
-    const Tensor *const halves[] = {gate, up};
-    Tensor fused = *gate;
-    fused.shape.dims[1] *= 2;
-    fused.stored_bytes += up->stored_bytes;
-    fused.granule = 1;
-    fused.decoder = &decoder;
-    fused.layout = arena_copy(arena, halves, sizeof halves, err);
-    return fused.layout ? arena_copy(arena, &fused, sizeof fused, err) : NULL;
-}
-
-static bool add_fused(const Model *model, const Tensor *stack, unsigned projection, Checkpoint *checkpoint, Error *err)
-{
-    Arena *arena = checkpoint->arena;
-    const StackName cut = cut_name(stack->name);
-    const char *name = arena_printf(arena, err, "%.*s.experts.%s", cut.parent_bytes, stack->name,
-                                    projection == DOWN ? "down_proj" : "gate_up_proj");
-    if (projection == DOWN)
-        return checkpoint_add(checkpoint, name, stack, err);
-
-    const char *twin_name = arena_printf(arena, err, "%.*s%s.weight", (int)(cut.projection - stack->name), stack->name,
-                                         llama_names[projection == GATE ? UP : GATE]);
-    if (!twin_name)
-        return false;
-    const Tensor *twin = names_get(&model->by_name, twin_name);
-    if (!twin || twin->error || tensor_is_integer(twin) || !shape_equal(&twin->shape, &stack->shape))
-        return fail(err, "tensor %s: expected floats of the same shape in %s", stack->name, twin_name);
-    return projection == UP || checkpoint_add(checkpoint, name, fuse(stack, twin, arena, err), err);
-}
-
-bool experts_add(const Model *model, const char *model_type, const Tensor *stack, Checkpoint *checkpoint, Error *err)
+bool experts_add(const char *model_type, const Tensor *stack, Checkpoint *checkpoint, Error *err)
 {
     const Convention *convention = NULL;
     for (size_t i = 0; i < COUNT_OF(conventions); i++) {
@@ -141,6 +84,5 @@ bool experts_add(const Model *model, const char *model_type, const Tensor *stack
         strlen(stack->name) > MAX_STACK_NAME_BYTES)
         return fail(err, "tensor %s holds stacked experts, and qfs cannot lay them out as model type \"%s\" does",
                     stack->name, model_type);
-    return convention->names ? add_slices(stack, convention->names[projection], checkpoint, err)
-                             : add_fused(model, stack, projection, checkpoint, err);
+    return add_slices(stack, convention->names[projection], checkpoint, err);
 }

@@ -107,7 +107,7 @@ static bool add_tensor(const Model *model, const Architecture *architecture, con
                        Checkpoint *checkpoint, Error *err)
 {
     if (experts_is_stack(tensor))
-        return experts_add(model, architecture->model_type, tensor, checkpoint, err);
+        return experts_add(architecture->model_type, tensor, checkpoint, err);
     return is_tied_head(model, architecture->model_type, tensor) ||
            checkpoint_add(checkpoint, tensor->name, restore(architecture, tensor, checkpoint->arena, err), err);
 }

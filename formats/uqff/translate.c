@@ -79,7 +79,7 @@ static const char *original_name(const Model *model, const Tensor *tensor, Arena
 static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *checkpoint, Error *err)
 {
     if (experts_is_stack(tensor))
-        return experts_add(model, model_type_of(model), tensor, checkpoint, err);
+        return experts_add(model_type_of(model), tensor, checkpoint, err);
     return is_tied_head(model, model_type_of(model), tensor) ||
            checkpoint_add(checkpoint, original_name(model, tensor, checkpoint->arena, err), tensor, err);
 }
@@ -117,7 +117,7 @@ bool uqff_prepare_checkpoint(Model *model, Error *err)
     bool is_compared = false;
     for (size_t i = 0; i < COUNT_OF(compared_types); i++)
         is_compared |= !strcmp(compared_types[i], model_type_of(model));
-    return is_compared || model->checkpoint_error ||
+    return is_compared || !model->config || model->checkpoint_error ||
            model_warn(model, err, "unverified_architecture",
                       "mistral.rs may drop or rename tensors of model type \"%s\"; heed any missing keys when "
                       "loading checkpoint/",

@@ -61,7 +61,8 @@ static bool is_number(const char *name)
 
 static bool is_legacy(const Shards *shards)
 {
-    return !shards->versions.count && is_number(((const Array *)shards->store.arrays.items[0])->name);
+    const Array *first = shards->store.arrays.count ? shards->store.arrays.items[0] : NULL;
+    return !shards->versions.count && first && is_number(first->name);
 }
 
 static bool check_generation(const Shards *shards, Error *err)

@@ -13,7 +13,8 @@ PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 ONES = np.ones((2, 32), np.float32)
 
 
-def write_experts(folder, rng, model_type, shape=(3, 5, 64)):
+def write_experts(folder, rng, model_type):
+    shape = (3, 5, 64)
     layers = {name: make(rng, shape) for name, make in zip(PROJECTIONS, (uqff.afq, uqff.ggml, uqff.mxfp4), strict=True)}
     write_uqff(folder, named_tensors({f"moe.experts.{name}": layers[name] for name in layers}), model_type=model_type)
     return [layer.expected() for layer in layers.values()]
@@ -23,17 +24,6 @@ def write_experts(folder, rng, model_type, shape=(3, 5, 64)):
 def test_experts_are_unstacked(model_type, names, tmp_path, rng):
     stacks = dict(zip(names, write_experts(tmp_path, rng, model_type), strict=True))
     assert_checkpoint(tmp_path, {f"moe.experts.{e}.{name}.weight": stacks[name][e] for name in names for e in range(3)})
-
-
-def test_experts_that_were_fused_are_fused_again(tmp_path, rng):
-    gate, up, down = write_experts(tmp_path, rng, "qwen3_5_moe", (3, 101, 448))
-    expected = {"moe.experts.gate_up_proj": np.concatenate([gate, up], 1), "moe.experts.down_proj": down}
-    assert_checkpoint(tmp_path, expected, "cache_size=512K")
-
-
-def test_half_of_a_fused_stack_is_withheld(tmp_path, rng):
-    write_uqff(tmp_path, named_tensors({"moe.experts.up_proj": uqff.afq(rng, (2, 2, 64))}), model_type="qwen3_5_moe")
-    assert_withheld(tmp_path, "moe.experts.gate_proj.weight")
 
 
 @pytest.mark.parametrize("model_type", ["gpt_oss", "llama4", "qwen3_vl_moe", "unheard_of"])
