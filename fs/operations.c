@@ -181,7 +181,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         error_set(&err, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name, node->tensor->error);
         reply_failure(request, &err);
     } else {
-        info->keep_cache = 1;
+        info->keep_cache = info->noflush = 1;
         fuse_reply_open(request, info);
     }
 }

@@ -3,6 +3,9 @@ import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("support", "models")
+
+from support.sized import SizedModel  # noqa: E402
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -10,3 +13,20 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def big(tmp_path, rng):
+    """A Q4_K tensor of 16 MiB in fp16, with `.values` in that dtype."""
+    return SizedModel(tmp_path / "big", "gguf-q4_k", 2048, 4096, rng)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_sanitizer_reports(tmp_path_factory):
+    """A daemon has no standard error, so its sanitizers report into files."""
+    folder = tmp_path_factory.mktemp("sanitizers")
+    with pytest.MonkeyPatch.context() as patch:
+        for tool in ("ASAN", "UBSAN", "TSAN"):
+            patch.setenv(f"{tool}_OPTIONS", f"log_path={folder}/report:exitcode=99:allocator_may_return_null=1")
+        yield
+    assert not [report.read_text() for report in folder.iterdir()]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from models import Built
-from models.vptq import read_array
+from support.arrays import read_array
 from support.containers import write_json, write_safetensors
 from support.numbers import random_bytes, stored_floats
 

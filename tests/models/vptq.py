@@ -7,19 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from models import Built
-from support.containers import NUMPY_DTYPES, read_header, write_model
-from support.numbers import from_bf16, random_bytes, stored_floats
+from support.arrays import read_array
+from support.containers import write_model
+from support.numbers import random_bytes, stored_floats
 
 LAYER = "model.layers.0.mlp.up_proj"
-
-
-def read_array(path, name):
-    """Reads only that tensor's bytes. BF16 is widened."""
-    header, start = read_header(path)
-    entry = header[name]
-    dtype = NUMPY_DTYPES.get(entry["dtype"], "<u2")
-    array = np.fromfile(path, dtype, math.prod(entry["shape"]), offset=start + entry["data_offsets"][0])
-    return (from_bf16(array) if entry["dtype"] == "BF16" else array).reshape(entry["shape"])
 
 
 def random_layer(

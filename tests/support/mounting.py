@@ -75,8 +75,8 @@ def run_qfs(*arguments, status=0, text=True, **popen):
     return result
 
 
-def run_mount(source, point, *options, flags=(), program=MOUNT_QFS, **popen):
-    command = [program, source, point, *flags] + (["-o", ",".join(options)] if options else [])
+def run_mount(source, point, *options, flags=(), program=None, **popen):
+    command = [program or MOUNT_QFS, source, point, *flags] + (["-o", ",".join(options)] if options else [])
     return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, **popen)
 
 
@@ -114,10 +114,10 @@ def mounted(source, *options, **popen):
 
 
 @contextlib.contextmanager
-def in_foreground(source, *options, program=MOUNT_QFS, **popen):
+def in_foreground(source, *options, program=None, **popen):
     """A mount whose daemon is a child, in `.process`, for tests of how it ends."""
     with mountpoint() as point:
-        command = [program, source, point, "--foreground"] + (["-o", ",".join(options)] if options else [])
+        command = [program or MOUNT_QFS, source, point, "--foreground"] + (["-o", ",".join(options)] if options else [])
         with subprocess.Popen(command, **popen) as process:
             try:
                 wait_until(lambda: is_mounted(point) or process.poll() is not None, "it is mounted")

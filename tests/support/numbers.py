@@ -24,12 +24,12 @@ E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
 def to_bf16(values):
     """The bits of the nearest bf16, ties to even."""
     values = np.asarray(values, np.float32)
-    bits = values.view(np.uint32).astype(np.uint64)
+    bits = values.view(np.uint32).astype(np.int64)
     return np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
 def from_bf16(bits):
-    return (bits.astype(np.uint32) << 16).view(np.float32)
+    return (bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
 def stored_floats(values, dtype):

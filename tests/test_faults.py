@@ -1,0 +1,140 @@
+"""Sources that change, and allocations and reads that fail, while mounted."""
+
+import contextlib
+import errno
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from models import all_builders
+from support.containers import write_model
+from support.mounting import BUILD, in_foreground, mounted, mountpoint, run_mount
+from support.seekable import Seekable
+
+FAULTY = BUILD / "tests" / "mount.qfs-faulty"
+ALLOCATION_PERIOD, SHORT_READ_PERIOD, FAILED_READ_PERIOD, FAILING_ALLOCATION, ALLOCATIONS = range(5)
+FIRST_AFTER_THE_OPTIONS = 5  # before that, a failure has the status of a usage error
+OLD, NEW = np.ones(2**21, np.float32), np.full(2**21, 2, np.float32)
+
+
+def read_or_none(path, offset=0, size=2**30):
+    """None stands for an error that a fault may cause."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(min(size, path.stat().st_size))
+    except OSError as error:
+        assert error.errno in (errno.EIO, errno.ENOMEM)
+        return None
+
+
+def rewrite(path, new):
+    with open(path, "r+b") as file:
+        file.write(new.read_bytes())
+
+
+def rewrite_and_restore_the_time(path, new):
+    before = path.stat()
+    rewrite(path, new)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+BREAKING = {
+    "shrank": lambda path, _: os.truncate(path, 1000),
+    "changed": rewrite,
+    "changed ": rewrite_and_restore_the_time,
+    "changed  ": lambda path, new: shutil.copyfile(new, path),
+}
+HARMLESS = {
+    "replaced": lambda path, new: new.replace(path),
+    "deleted": lambda path, _: shutil.rmtree(path.parent),
+    "renamed": lambda path, _: path.rename(path.with_name("other")),
+    "linked": lambda path, _: os.link(path, path.with_name("other")),
+    "chmod": lambda path, _: path.chmod(0o400),
+}
+
+
+@contextlib.contextmanager
+def changed_under_a_mount(tmp_path, change):
+    path = write_model(tmp_path / "old", {"w": OLD}) / "model.safetensors"
+    new = write_model(tmp_path / "new", {"w": NEW}) / "model.safetensors"
+    with mounted(path.parent) as mount:
+        assert read_or_none(mount / "fp32/w", size=4096) == OLD[:1024].tobytes()
+        change(path, new)
+        yield mount
+
+
+@pytest.mark.parametrize("cause", BREAKING)
+def test_a_source_that_changes_fails_its_reads(cause, tmp_path):
+    with changed_under_a_mount(tmp_path, BREAKING[cause]) as mount:
+        assert read_or_none(mount / "fp32/w", 2**22) is None
+        assert read_or_none(mount / "fp16/w") is None
+        assert all(word in mount.stats["errors"][-1] for word in ("tensor w", "model.safetensors", cause.strip()))
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_source_whose_bytes_stay_is_still_served(change, tmp_path):
+    with changed_under_a_mount(tmp_path, HARMLESS[change]) as mount:
+        assert read_or_none(mount / "fp32/w") == OLD.tobytes()
+        assert mount.stats["errors"] == []
+
+
+@pytest.fixture
+def faults(tmp_path, monkeypatch):
+    """The counters of tests/faults/inject.c."""
+    monkeypatch.setenv("QFS_FAULTS", str(tmp_path / "faults"))
+    return np.memmap(tmp_path / "faults", np.uint64, "w+", shape=5)
+
+
+def build(label, folder, rows, rng):
+    folder.mkdir()
+    built = all_builders()[label.removesuffix(".zst")](folder, rows, 256, rng)
+    for path in folder.glob("*.safetensors") if label.endswith(".zst") else ():
+        path.with_suffix(".safetensors.zst").write_bytes(bytes(Seekable(path.read_bytes())))
+        path.unlink()
+    return built
+
+
+LABELS = ["gguf-q4_k", "uqff-afq4", "uqff-legacy-hqq4", "vptq", "svdquant", "gptq4", "trellis8-tile-4", "mlx-afq4.zst"]
+
+
+@pytest.mark.parametrize("label", LABELS)
+@pytest.mark.parametrize("fault", [ALLOCATION_PERIOD, SHORT_READ_PERIOD, FAILED_READ_PERIOD])
+def test_a_fault_gives_an_error_or_the_right_bytes(fault, label, faults, tmp_path, rng):
+    built = build(label, tmp_path / "model", 1024, rng)
+    with mounted(built.source, *built.options) as clean:
+        files = [path for path in clean.root.rglob("*") if path.is_file() and path.name != "stats.json"]
+        want = {path.relative_to(clean.root): path.read_bytes() for path in files}
+
+    options = ["cache_size=300K", *built.options]
+    with in_foreground(built.source, *options, program=FAULTY, stderr=subprocess.DEVNULL) as mount:
+        assert mount.stats["errors"] == []
+        failures = 0
+        for faults[fault] in (2, 5, 30, 0):
+            for path, data in want.items():
+                got = read_or_none(mount / path)
+                assert got == data or (got is None and faults[fault]), path
+                failures += got is None
+        assert (failures == 0) == (fault == SHORT_READ_PERIOD)
+    assert mount.process.returncode == 0
+
+
+@pytest.mark.parametrize("label", [*LABELS, "cellpose8", "bnb-nf4", "compressed-int4"])
+def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
+    built = build(label, tmp_path / "model", 4, rng)
+    with mountpoint() as point:
+
+        def check_model():
+            faults[ALLOCATIONS] = 0
+            return run_mount(built.source, point, *built.options, flags=["-f"], program=FAULTY)
+
+        assert check_model().returncode == 0
+        total, refusals = int(faults[ALLOCATIONS]), 0
+        for faults[FAILING_ALLOCATION] in range(FIRST_AFTER_THE_OPTIONS, total + 1, 1 + total // 100):
+            result = check_model()
+            assert result.returncode == 0 or (result.returncode == 32 and result.stderr), faults[FAILING_ALLOCATION]
+            refusals += result.returncode == 32
+        assert refusals

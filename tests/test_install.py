@@ -1,0 +1,64 @@
+"""What `meson install` puts where."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from models import all_builders
+from support.containers import write_model
+from support.mounting import BUILD, QFS, REPOSITORY, mounted, run_qfs
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("installed")
+    subprocess.run(["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", root], check=True)
+    return root
+
+
+def manual(root, page):
+    command = ["man", "--warnings", "-l", root / f"usr/local/share/man/man{page[-1]}/{page}"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"MANWIDTH": "500"})
+    assert result.stderr == ""
+    return result.stdout
+
+
+def test_the_shell_and_mount_find_the_programs(root, tmp_path):
+    assert os.readlink(root / "sbin/mount.qfs") == "/usr/local/sbin/mount.qfs"
+    model = write_model(tmp_path, {"w": np.ones(1, np.float32)})
+    assert subprocess.check_output([root / "usr/local/bin/qfs", "ls", model]).startswith(b"w ")
+    with mounted(model, program=root / "usr/local/bin/mount.qfs") as mount:
+        assert mount.tensor("w") == 1
+
+
+def test_the_manual_has_every_command_and_option(root):
+    usage, options = run_qfs("--help").stdout.split("options, as")
+    commands = {line.split()[1] for line in usage.splitlines() if line.startswith("  qfs ")}
+    names = {line.split()[0].split("=")[0].rstrip(",") for line in options.splitlines() if line.startswith("  ")}
+    assert len(commands) == 7 and all(f"{command} " in manual(root, "qfs.1") for command in commands)
+    assert "cache_size" in names and all(name in manual(root, "mount.qfs.8") for name in names)
+
+
+def test_the_manual_lists_every_encoding(root, tmp_path, rng):
+    words = set(manual(root, "qfs.5").replace(",", " ").split())
+    for label, build in all_builders().items():
+        (tmp_path / label).mkdir()
+        assert build(tmp_path / label, 1, 256, rng).encoding in words
+
+
+@pytest.mark.parametrize(
+    "typed, offered",
+    [
+        (["ex"], ["export"]),
+        (["cat", "model", "w", "--dtype", "fp"], ["fp16", "fp32"]),
+        (["ls", "model", "-o", "verify,ca"], ["verify,cache_size="]),
+        (["cat", "model", ""], [r"\$\(id\)", "w"]),
+    ],
+)
+def test_completion(tmp_path, typed, offered):
+    write_model(tmp_path / "model", dict.fromkeys(("w", "$(id)"), np.ones(1, np.float32)))
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _qfs; printf "%s\\n" "${COMPREPLY[@]}"'
+    command = ["bash", "-c", script, REPOSITORY / "packaging/qfs.bash", QFS, *typed]
+    assert subprocess.check_output(command, text=True, cwd=tmp_path).splitlines() == offered

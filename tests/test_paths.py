@@ -1,0 +1,101 @@
+"""A model's folder cannot show or block on anything that is not the model."""
+
+import os
+import socket
+
+import numpy as np
+import pytest
+
+from models import all_builders
+from support.containers import write_model
+from support.hub import as_cache_entry
+from support.mounting import assert_refused, mounted, mountpoint, run_mount, run_qfs
+from support.users import needs_root
+
+TENSORS = {"w": np.ones(4, np.float32)}
+
+
+@pytest.fixture
+def model(tmp_path):
+    return write_model(tmp_path / "model", TENSORS, {"model_type": "x"})
+
+
+def move_outside(path, destination):
+    path.rename(destination)
+    path.symlink_to(destination)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "chat_templates"])
+@pytest.mark.parametrize("outside", ["secrets", "model-secrets", "blobs"])
+def test_a_side_file_from_outside_is_left_out(model, tmp_path, name, outside):
+    (tmp_path / outside).mkdir()
+    (tmp_path / outside / "key.jinja").write_text("secret")
+    (model / name).symlink_to(f"../{outside}" + "/key.jinja" * name.endswith(".json"))
+    with mounted(model) as mount:
+        assert not (mount / "checkpoint/fp16" / name).exists()
+        assert mount.warning_codes == ["side_file_left_out"] and "follow_links" in mount.stderr
+    run_qfs("export", model, tmp_path / "dense")
+    assert not (tmp_path / "dense" / name).exists()
+    with mounted(model, "follow_links") as mount:
+        assert (mount / "checkpoint/fp16" / name).exists()
+
+
+@needs_root
+def test_a_caches_own_blobs_are_inside_and_no_others(model, tmp_path):
+    (model / "tokenizer.json").write_text("mine")
+    snapshot = as_cache_entry(model, tmp_path / "hub", "org/name")
+    other = as_cache_entry(model, tmp_path / "hub", "org/private")
+    (snapshot / "vocab.json").symlink_to((other / "tokenizer.json").resolve())
+    (snapshot.parents[1] / "blobs/hop").symlink_to(other / "tokenizer.json")
+    (snapshot / "merges.txt").symlink_to("../../blobs/hop")
+    with mounted(snapshot, "allow_other") as mount:
+        assert (mount / "checkpoint/fp16/tokenizer.json").read_text() == "mine"
+        assert not {"vocab.json", "merges.txt"} & set(os.listdir(mount / "checkpoint/fp16"))
+
+
+@needs_root
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_shared_mount_follows_no_link_outside(model, tmp_path, name):
+    move_outside(model / name, tmp_path / name)
+    with mounted(model) as mount:
+        assert (mount / "fp32/w").read_bytes() == TENSORS["w"].tobytes()
+    assert_refused(model, name, "follow_links", options=["allow_other"])
+
+
+def test_a_headerless_shard_cannot_be_any_file(tmp_path, rng):
+    (tmp_path / "pack").mkdir()
+    built = all_builders()["trellis8-rows"](tmp_path / "pack", 16, 256, rng)
+    move_outside(next((tmp_path / "pack").glob("*.bin")), tmp_path / "secret")
+    assert_refused(built.source, "follow_links", options=built.options)
+
+
+def make_socket(path):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+
+
+SPECIAL_FILES = {"FIFO": os.mkfifo, "socket": make_socket, "device": lambda path: path.symlink_to("/dev/zero")}
+
+
+@pytest.mark.parametrize("kind", SPECIAL_FILES)
+def test_special_files_never_block(model, kind):
+    for name in ("tokenizer.json", "other.json", "manifest.json", "x.gguf", "x.safetensors"):
+        SPECIAL_FILES[kind](model / name)
+    with mounted(model) as mount:
+        assert kind in mount.stderr and list(mount.manifest["tensors"]) == ["w"]
+    assert_refused(model / "x.gguf", "x.gguf", kind)
+    for name in ("model.safetensors", "config.json"):
+        (model / name).unlink()
+        SPECIAL_FILES[kind](model / name)
+        assert_refused(model, name, kind)
+
+
+def test_a_link_back_into_the_mount_does_not_hang(tmp_path, rng):
+    for quant in ("q4_k", "afq4"):
+        all_builders()[f"uqff-{quant}"](tmp_path, 4, 256, rng)
+        next(tmp_path.glob("*-0.uqff")).rename(tmp_path / f"{quant}.uqff")
+    (tmp_path / "uqff_report.json").unlink(missing_ok=True)
+    with mountpoint() as point:
+        (tmp_path / "tokenizer.json").symlink_to(point / "variants/afq4/manifest.json")
+        assert run_mount(tmp_path, point).returncode == 0
+        assert "side_file_left_out" in (point / "variants/q4_k/manifest.json").read_text()
