@@ -1,6 +1,7 @@
 /* The GGUF format: one file, or the numbered parts of a split one, each of which is a whole GGUF file. */
 #include "base/text.h"
 #include "formats/gguf/tensors.h"
+#include "formats/gguf/translation.h"
 #include "formats/gguf/variants.h"
 
 /* What the parts that were read so far say about the number of tensors. */
@@ -87,8 +88,9 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
     model->metadata = first->metadata.shown;
     model->config = NULL; /* a config.json beside a GGUF file is often a stub, or another model's */
     model->has_foreign_names = true;
-    return check_tally(&tally, files, err) && gguf_add_tensors(model, &headers, err) &&
-           model_withhold_checkpoint(model, err, "GGUF names are not translated");
+    model->translate = gguf_translate;
+    model->translate_context = &first->metadata;
+    return check_tally(&tally, files, err) && gguf_add_tensors(model, &headers, err);
 }
 
 static Probe probe_file(Location *location, Error *err)

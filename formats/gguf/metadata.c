@@ -145,12 +145,12 @@ static json_t *show_item(Cursor *cursor, GgufType type)
     return type == GGUF_STRING ? show_string(cursor) : show_number(cursor, type);
 }
 
-static json_t *show_array(Cursor *cursor, const char *key)
+static json_t *show_array(Cursor *cursor, GgufValue *value)
 {
-    const GgufType type = read_type(cursor, key);
-    const uint64_t count = cursor_u64(cursor);
+    const GgufType type = value->item_type = read_type(cursor, value->key);
+    const uint64_t count = value->count = cursor_u64(cursor);
     if (count > MAX_SHOWN_ITEMS || type == GGUF_ARRAY)
-        return skip_values(cursor, key, type, count, 1)
+        return skip_values(cursor, value->key, type, count, 1)
                    ? json_pack("{ss sI}", "array_of", types[type].name, "count", (json_int_t)count)
                    : NULL;
     AUTO_JSON json_t *array = json_array();
@@ -175,8 +175,7 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
 
     value->type = read_type(cursor, value->key);
     const uint64_t start = cursor->position;
-    AUTO_JSON json_t *shown =
-        value->type == GGUF_ARRAY ? show_array(cursor, value->key) : show_item(cursor, value->type);
+    AUTO_JSON json_t *shown = value->type == GGUF_ARRAY ? show_array(cursor, value) : show_item(cursor, value->type);
     value->span = (Span){cursor->span.source, cursor->span.offset + start, cursor->position - start};
     return !cursor->failed && json_put(metadata->shown, value->key, json_incref(shown), err) &&
            names_put(&metadata->values, arena, name, value, err);

@@ -25,6 +25,8 @@ typedef enum {
 typedef struct {
     const char *key; /* in GgufMetadata.shown */
     GgufType type;
+    GgufType item_type; /* of an array */
+    uint64_t count;
     Span span; /* of the whole value, with its length or count */
 } GgufValue;
 

@@ -1,0 +1,204 @@
+"""The GGUF container: headers, splits and variants."""
+
+import json
+import struct
+
+import numpy as np
+import pytest
+
+from support.checks import assert_tensors
+from support.containers import write_model
+from support.gguf_file import ARRAY, STRING, Raw, Stored, pack_string, random_tensor, write_gguf, write_split
+from support.mounting import assert_refused, mounted
+
+ONES = np.ones(8, np.float32)
+W = {"w": ONES}
+NESTED = Raw(ARRAY, struct.pack("<IQ", ARRAY, 1) * 100 + struct.pack("<IQ", 0, 0))
+NVFP4 = Stored(40, (2, 64), bytes(72))
+
+
+def variants_of(mount):
+    return {variant["name"]: variant.get("error") for variant in mount.manifest["variants"]}
+
+
+@pytest.mark.parametrize(("version", "alignment"), [(2, 256), (3, 32), (3, 1)])
+def test_tensors(tmp_path, rng, version, alignment):
+    blocks, values = random_tensor("q5_0", (2, 1, 3, 64), rng)
+    plain = {"scalar": np.array(2.5, "f4"), "half": rng.random((3, 5)).astype("f2"), "ids": np.arange(5, dtype="i2")}
+    plain["empty"] = np.zeros((0, 3), "f4")
+    with mounted(write_gguf(tmp_path / "m.gguf", {"q": blocks} | plain, (), version, alignment)) as mount:
+        assert mount.manifest["format"] == "gguf"
+        assert_tensors(mount, plain | {"q": values()})
+
+
+def test_metadata_is_strict_json_with_long_values_summarised(tmp_path):
+    cases = {
+        "small": (np.int8(-3), -3),
+        "huge": (np.uint64(2**64 - 1), str(2**64 - 1)),
+        "epsilon": (1e-5, 1e-5),
+        "odd": (np.array([np.nan, np.inf, -np.inf]), ["nan", "inf", "-inf"]),
+        "flag": (True, True),
+        "texts": (["é\0", b"\xff"], ["é\0", "\\xff"]),
+        "tokens": ([str(i) for i in range(150_000)], {"array_of": "string", "count": 150_000}),
+        "nested": ([[1], [2, 3]], {"array_of": "array", "count": 2}),
+        "long": ("x" * 70_000, {"string_bytes": 70_000}),
+    }
+    with mounted(write_gguf(tmp_path / "m.gguf", W, {key: stored for key, (stored, _) in cases.items()})) as mount:
+        manifest = json.loads((mount / "manifest.json").read_text(), parse_constant=pytest.fail)
+        assert manifest["metadata"] == {key: shown for key, (_, shown) in cases.items()}
+        assert_tensors(mount, W)
+
+
+def test_names_are_any_bytes(tmp_path):
+    names = [b"..", b"a/b", b"a\0b", b"a\0c", b"\xff", b"\xfe", b""]
+    with mounted(write_gguf(tmp_path / "m.gguf", {name: ONES * i for i, name in enumerate(names)})) as mount:
+        assert sorted(mount.tensor(name)[0] for name in mount.manifest["tensors"]) == list(range(len(names)))
+
+
+def test_unknown_type_costs_one_tensor(tmp_path):
+    with mounted(write_gguf(tmp_path / "m.gguf", {"new": Stored(99, (7,), bytes(5))} | W)) as mount:
+        assert "99" in mount.manifest["tensors"]["new"]["error"]
+        assert mount.warning_codes == ["undecodable_tensor"]
+        assert (mount.tensor("w") == 1).all()
+
+
+@pytest.mark.parametrize("scales", [[0.3], [0.3, 0.7, 1.9]])
+def test_nvfp4_scale_is_folded_in_from_any_part(tmp_path, rng, scales):
+    blocks, values = random_tensor("nvfp4", (3, 5, 128), rng)
+    write_split(tmp_path / "m", [{"x.scale": np.float32(scales)}, {"x.weight": blocks}])
+    with mounted(tmp_path) as mount:
+        assert_tensors(mount, {"x.weight": values() * np.float32(scales)[:, None, None]})
+
+
+def test_scale_beside_another_type_stays_and_warns(tmp_path):
+    tensors = {"x.weight": ONES, "x.scale": np.float32([2])}
+    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
+        assert_tensors(mount, tensors)
+        assert mount.warning_codes == ["unapplied_scale"]
+
+
+def test_comfy_shape(tmp_path, rng):
+    blocks, values = random_tensor("q4_k", (9, 256), rng)
+    path = write_gguf(tmp_path / "m.gguf", {"conv": blocks}, {"comfy.gguf.orig_shape.conv": np.int32([8, 32, 1, 3, 3])})
+    with mounted(path) as mount:
+        assert_tensors(mount, {"conv": values().reshape(8, 32, 1, 3, 3)})
+
+
+@pytest.mark.parametrize(
+    ("tensors", "metadata", "word"),
+    [
+        (W, {"": 1}, "is empty"),
+        (W, [("k", 1), ("k", 2)], "key k is a duplicate"),
+        (W, {"k": Raw(13, b"")}, "value type 13"),
+        (W, {"k": Raw(STRING, struct.pack("<Q", 2**63))}, "truncated"),
+        (W, {"k": Raw(ARRAY, struct.pack("<IQ", STRING, 2**61) + pack_string("a"))}, "truncated"),
+        (W, {"k": NESTED}, "nests arrays"),
+        (W, {"general.alignment": 0}, "power of two"),
+        (W, {"general.alignment": 24}, "power of two"),
+        (W, {"general.alignment": np.uint64(32)}, "u32"),
+        (W, {"split.count": np.uint16(3)}, "one of 3 parts"),
+        (W, {"comfy.gguf.orig_shape.w": np.int32([3, 3])}, "as many elements"),
+        ([("w", ONES), ("w", ONES)], (), "duplicate"),
+        ({"w" * 20_000: ONES}, (), "past the limit"),
+        ({"w": np.ones((1,) * 5, "f4")}, (), "5 axes"),
+        ({"w": Stored(0, (2**40, 2**40), b"")}, (), "past the limit"),
+        ({"w": Stored(0, (0, 2**63), b"")}, (), "past the limit"),
+        ({"w": Stored(2, (2, 16), bytes(18))}, (), "multiple of 32"),
+        ({"w": Stored(0, (1,), bytes(64), offset=4)}, (), "offset is 4"),
+        ({"w": Stored(0, (8,), bytes(32), offset=2**64 - 32)}, (), "truncated"),
+        ({"w": Stored(0, (8,), bytes(31))}, (), "truncated"),
+        (W | {"v": Stored(0, (8,), bytes(32), offset=0)}, (), "overlap"),
+        ({"x.weight": NVFP4, "x.scale": np.float32([1, 2])}, (), "one for each expert"),
+    ],
+)
+def test_refuses_contents(tmp_path, tensors, metadata, word):
+    assert_refused(write_gguf(tmp_path / "m.gguf", tensors, metadata), "m.gguf", word)
+
+
+@pytest.mark.parametrize(
+    ("at", "patch", "word"),
+    [
+        (0, b"GGML", "not a GGUF file"),
+        (4, struct.pack("<I", 1), "version 1"),
+        (4, struct.pack("<I", 4), "version 4"),
+        (4, struct.pack(">I", 3), "big-endian"),
+        (8, struct.pack("<Q", 2**62), "tensors are past the limit"),
+        (16, struct.pack("<Q", 2**62), "keys are past the limit"),
+    ],
+)
+def test_refuses_preamble(tmp_path, at, patch, word):
+    path = write_gguf(tmp_path / "m.gguf", W)
+    path.write_bytes(path.read_bytes()[:at] + patch + path.read_bytes()[at + len(patch) :])
+    assert_refused(path, "m.gguf", word)
+
+
+def test_refuses_every_truncation(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", W, {"k": ["a", "b"]})
+    whole = path.read_bytes()
+    for size in range(1, len(whole), 5):
+        path.write_bytes(whole[:size])
+        assert_refused(path, "m.gguf", "truncated")
+
+
+def test_any_part_names_the_split_model(tmp_path):
+    for path in write_split(tmp_path / "m", [{}, W, {"v": ONES * 2}], {"general.name": "first"}):
+        with mounted(path) as mount:
+            assert_tensors(mount, W | {"v": ONES * 2})
+            assert mount.manifest["metadata"]["general.name"] == "first"
+
+
+@pytest.mark.parametrize(
+    ("second", "changes", "word"),
+    [
+        ("v", {1: {"split.no": np.uint16(0)}}, "split.no"),
+        ("v", {1: {"split.count": np.uint16(3)}}, "split.count"),
+        ("v", {1: {"split.tensors.count": np.int32(3)}}, "split.tensors.count"),
+        ("v", dict.fromkeys((0, 1), {"split.tensors.count": np.int32(3)}), "hold 2 tensors"),
+        ("w", {}, "duplicate"),
+    ],
+)
+def test_refuses_parts_that_disagree(tmp_path, second, changes, word):
+    assert_refused(write_split(tmp_path / "m", [W, {second: ONES}], changes=changes)[0], word)
+
+
+def test_incomplete_and_auxiliary_variants_do_not_compete(tmp_path):
+    for name in "m-Q4_0-imatrix", "mmproj-F16", "m-imatrix":
+        write_gguf(tmp_path / f"{name}.gguf", {name: ONES})
+    write_gguf(tmp_path / "cut.gguf", {"w": Stored(0, (8,), bytes(3))})
+    first, second = write_split(tmp_path / "Q8_0/half", [W, {"v": ONES}])
+    first.unlink()
+    assert_refused(second, first.name, "missing")
+    with mounted(tmp_path) as mount:
+        errors = variants_of(mount)
+        assert "truncated" in errors.pop("cut")
+        assert first.name in errors.pop("half")
+        assert errors == dict.fromkeys(["m-Q4_0-imatrix", "mmproj-F16", "m-imatrix"])
+        assert_tensors(mount, {"m-Q4_0-imatrix": ONES})
+        assert_tensors(mount.variant("mmproj-F16"), {"mmproj-F16": ONES})
+
+
+def test_variant_names_are_unique(tmp_path):
+    names = {"m": "m", "a/m": "a-m", "b/m": "b-m", "b/only": "only"}
+    for stem, name in names.items():
+        write_gguf(tmp_path / f"{stem}.gguf", {name: ONES})
+    write_split(tmp_path / "m", [{"m-of-00002": ONES}, {}])
+    with mounted(tmp_path) as mount:
+        assert set(variants_of(mount)) == {*names.values(), "m-of-00002"}
+        for name in variants_of(mount):
+            assert_tensors(mount.variant(name), {name: ONES})
+
+
+def test_named_file_is_found_by_content_and_lists_only_siblings(tmp_path):
+    write_gguf(tmp_path / "sibling.gguf", {"v": ONES})
+    write_gguf(tmp_path / "below/other.gguf", {"v": ONES})
+    with mounted(write_gguf(tmp_path / "sha256-abc", W)) as mount:
+        assert_tensors(mount, W)
+        assert set(variants_of(mount)) == {"sha256-abc", "sibling"}
+
+
+def test_safetensors_beside_it_win_unless_a_variant_is_chosen(tmp_path):
+    write_gguf(write_model(tmp_path, {"v": ONES}) / "m.gguf", W)
+    with mounted(tmp_path) as mount:
+        assert_tensors(mount, {"v": ONES})
+    with mounted(tmp_path, "variant=m") as mount:
+        assert_tensors(mount, W)
