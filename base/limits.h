@@ -17,6 +17,10 @@
 #define LIMIT_ELEMENTS ((uint64_t)1 << 44) /* of one tensor, and of one axis */
 #define LIMIT_WORKING_BYTES GIB            /* to decode one page */
 #define LIMIT_ZSTD_WINDOW_LOG 27
+#define LIMIT_ZSTD_FRAMES (1 << 22)
+/* Opening a file may inflate this much, plus LIMIT_ZSTD_RATIO bytes for each of its own. */
+#define LIMIT_ZSTD_FREE_BYTES (64 * MIB)
+#define LIMIT_ZSTD_RATIO 256
 /* A model may claim this many weights, plus LIMIT_WEIGHTS_PER_BYTE for each byte that stores them. */
 #define LIMIT_FREE_WEIGHTS ((uint64_t)1 << 24)
 #define LIMIT_WEIGHTS_PER_BYTE 256

@@ -222,6 +222,8 @@ Source *folder_source(const Folder *folder, const char *name, Content content, A
     const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
     if (!path)
         return NULL;
+    if (folder->chosen_source && !strcmp(stored_name, folder->chosen))
+        return folder->chosen_source;
     int fd = -1;
     if (!open_regular(folder, stored_name, content, &fd, err))
         return fail_null_in(err, "%s", path);

@@ -14,6 +14,7 @@ typedef struct {
     int fd;
     const char *inside, *cache_blobs; /* real paths under which a symlink may end; the second may be NULL */
     const char *chosen;               /* a file that the user named, and so trusts */
+    Source *chosen_source;            /* opened once, since that can mean inflating it */
 } Folder;
 
 Folder *folder_open(Runtime *runtime, const char *path, Arena *arena, Error *err);

@@ -7,20 +7,23 @@
 typedef struct {
     Arena *arena; /* outlives every model opened from here */
     const Folder *folder;
-    const char *file; /* in the folder, without .zst; NULL if the folder itself was named */
-    unsigned depth;   /* of components */
+    const char *file;     /* in the folder, without .zst; NULL if the folder itself was named */
+    const Source *source; /* of that file */
+    unsigned depth;       /* of components */
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
-    NameTable shards; /* the store's files */
-    Source *source;
+    NameTable shards;  /* the store's files */
     bool has_no_model; /* format_find() failed because nothing here is weights */
 } Location;
 
 /* Resolves a folder, a file, a Hugging Face cache entry or the name of one. */
 Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, Error *err);
-/* The named file. */
-const Source *location_source(Location *location, Error *err);
+static inline const Source *location_source(const Location *location, Error *err)
+{
+    (void)err;
+    return location->source;
+}
 /* Sets `*config` to config.json, or to NULL if there is none. */
 bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */

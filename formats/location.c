@@ -89,7 +89,9 @@ static bool resolve_file(Runtime *runtime, const char *path, Location *location,
     location->folder = folder;
     folder->chosen = arena_printf(arena, err, "%s", name);
     location->file = text_without_suffix(arena, name, text_ends_with(name, ".zst") ? ".zst" : "", err);
-    return folder->chosen && location->file && location_source(location, err);
+    if (folder->chosen && location->file)
+        location->source = folder->chosen_source = folder_source(folder, location->file, CONTENT_PARSED, arena, err);
+    return location->source;
 }
 
 static bool exists_as(const char *path, const char *suffix, Arena *arena, Error *err)
@@ -116,13 +118,6 @@ Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, E
     if (!path)
         return fail_null_in(err, "%s", source);
     return resolve_folder(runtime, path, location, err) ? location : NULL;
-}
-
-const Source *location_source(Location *location, Error *err)
-{
-    if (!location->source)
-        location->source = folder_source(location->folder, location->file, CONTENT_PARSED, location->arena, err);
-    return location->source;
 }
 
 bool location_config(Location *location, json_t **config, Error *err)

@@ -17,7 +17,8 @@ const char options_help[] = "  variant=NAME     one quantization of several\n"
                             "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
                             "  simd=LEVEL       use no more than scalar, neon or avx2\n"
                             "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
-                            "  follow_links     trust symlinks that lead out of the model's folder\n";
+                            "  follow_links     trust symlinks that lead out of the model's folder\n"
+                            "  f8q8_divisor=N   416 as in mistral.rs (default), or 448 for a writer with true E4M3\n";
 
 Options options_default(void)
 {
@@ -28,6 +29,7 @@ Options options_default(void)
         .cache_size = 256 * MIB,
         .threads = (unsigned)min_u64(available, MAX_DEFAULT_THREADS),
         .simd = simd_best(SIMD_LEVELS - 1),
+        .f8q8_divisor = 416,
     };
 }
 
@@ -88,12 +90,19 @@ static bool set_simd(Options *options, const char *value, Error *err)
     return fail(err, "expected scalar, neon or avx2");
 }
 
+static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
+{
+    options->f8q8_divisor = strtof(value, NULL);
+    return !strcmp(value, "416") || !strcmp(value, "448") || fail(err, "expected 416 or 448");
+}
+
 static const struct {
     const char *name;
     bool (*set)(Options *options, const char *value, Error *err);
 } valued_options[] = {
-    {"variant", set_variant},       {"base", set_base},       {"layout", add_layout},
-    {"cache_size", set_cache_size}, {"threads", set_threads}, {"simd", set_simd},
+    {"variant", set_variant},           {"base", set_base},       {"layout", add_layout},
+    {"cache_size", set_cache_size},     {"threads", set_threads}, {"simd", set_simd},
+    {"f8q8_divisor", set_f8q8_divisor},
 };
 
 static const struct {
@@ -109,10 +118,12 @@ static const struct {
 
 bool options_unknown(const char *option, Error *err)
 {
-    return fail(err,
-                "unknown option \"%s\"; the options are variant=, base=, cache_size=, threads=, verify, layout=, "
-                "simd=, push, nopush and follow_links (write a comma in a value as \\,)",
-                option);
+    error_set(err, "unknown option \"%s\"; the options are", option);
+    for (size_t i = 0; i < COUNT_OF(valued_options); i++)
+        error_set(err, "%s %s=,", err->text, valued_options[i].name);
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        error_set(err, "%s%s %s", err->text, i ? "," : "", flags[i].name);
+    return fail(err, "%s (write a comma in a value as \\,)", err->text);
 }
 
 static bool apply(Options *options, const char *option, OtherOption *other, void *context, Error *err)

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t cache_size;
     unsigned threads;
     SimdLevel simd;
+    float f8q8_divisor;
     bool verify;
     bool expects_no_checksums; /* so their absence is no warning */
     bool variant_is_optional;  /* it applies only to a source that leaves a choice */

@@ -37,9 +37,7 @@ static const Source *add_shard(Location *location, Store *store, const char *nam
         return source;
     if (location->shards.count == LIMIT_SHARDS)
         return fail_null(err, "%s: the model is past the limit of %d shards", location->folder->path, LIMIT_SHARDS);
-    const bool is_named = location->file && !strcmp(name, location->file);
-    source = is_named ? location_source(location, err)
-                      : folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
+    source = folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
     name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
     return name && store_add_file(store, source, location->arena, err) &&
                    names_put(&location->shards, location->arena, name, source, err)

@@ -93,7 +93,7 @@ Source *source_from_fd(Runtime *runtime, int fd, const char *path, Arena *arena,
     if (!file)
         return NULL;
     *file = (FileSource){
-        .source = {path, (uint64_t)st.st_size, (uint64_t)st.st_size, st.st_mtim, runtime, read_file},
+        .source = {path, (uint64_t)st.st_size, st.st_mtim, runtime, read_file},
         .fd = scope_take_fd(&owned),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .ctime = st.st_ctim,

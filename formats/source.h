@@ -8,7 +8,6 @@
 typedef struct Source {
     const char *path; /* as the user would write it */
     uint64_t size;
-    uint64_t size_on_disk;
     struct timespec mtime;
     Runtime *runtime;
     /* Gets ranges that lie within `size`. */

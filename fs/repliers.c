@@ -42,8 +42,9 @@ bool repliers_connect(Repliers *repliers, struct fuse_session *session, Error *e
         session, mmap(NULL, sizeof(RequestBuffers), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (repliers->requests == MAP_FAILED)
         return fail_memory(err);
-    return (serve_one(session, repliers->requests->buffers[0]) && !fuse_session_exited(session)) ||
-           fail(err, "the kernel's FUSE handshake failed");
+    /* If it is unmounted already, the repliers will find that out. */
+    serve_one(session, repliers->requests->buffers[0]);
+    return !fuse_session_exited(session) || fail(err, "the kernel's FUSE handshake failed");
 }
 
 bool repliers_start(Repliers *repliers, Error *err)

@@ -1,6 +1,9 @@
 /* F8Q8. Blocks run over the flat tensor, across rows, and the last is padded.
  *
- *     E4M3 d | int8 q[32]        y = q * (d / 416), with a true division */
+ *     E4M3 d | int8 q[32]        y = q * (d / 416), with a true division
+ *
+ * mistral.rs means to divide by the largest E4M3, which is 448, but its float8 library takes that code for infinity.
+ * A file does not record the divisor, so another writer's needs -o f8q8_divisor=448. */
 #include <string.h>
 
 #include "formats/decode.h"
@@ -9,16 +12,13 @@
 
 enum { BLOCK_WEIGHTS = 32, BLOCK_BYTES = 33, CHUNK_BLOCKS = DECODE_CHUNK / BLOCK_WEIGHTS };
 
-/* mistral.rs means the largest E4M3, which is 448, but its float8 library takes that code for infinity. */
-#define SCALE_DIVISOR 416.0F
-
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
     (void)tensor;
     return div_ceil(count, BLOCK_WEIGHTS) * BLOCK_BYTES;
 }
 
-static void decode_chunk(SimdLevel simd, const uint8_t *blocks, size_t count, float *out)
+static void decode_chunk(SimdLevel simd, float divisor, const uint8_t *blocks, size_t count, float *out)
 {
     _Alignas(64) uint8_t codes[DECODE_CHUNK + KERNEL_OVERREAD], stored_scales[CHUNK_BLOCKS + KERNEL_OVERREAD];
     float scales[CHUNK_BLOCKS];
@@ -28,7 +28,7 @@ static void decode_chunk(SimdLevel simd, const uint8_t *blocks, size_t count, fl
     }
     SIMD_PICK(float_kernels, simd)->widen(FLOAT_E4M3, stored_scales, count, scales);
     for (size_t i = 0; i < count; i++)
-        scales[i] /= SCALE_DIVISOR;
+        scales[i] /= divisor;
     const Scaling scaling = {.kind = CODE_SIGNED_BYTE, .group = BLOCK_WEIGHTS, .scales = scales};
     SIMD_PICK(code_kernels, simd)->scale(&scaling, codes, count * BLOCK_WEIGHTS, out);
 }
@@ -41,7 +41,7 @@ static bool decode_f8q8(Decode *decode)
     for (uint64_t done = 0; blocks && done < count; done += CHUNK_BLOCKS) {
         const size_t run = min_u64(count - done, CHUNK_BLOCKS);
         DecodeChunk values;
-        decode_chunk(decode->simd, blocks + done * BLOCK_BYTES, run, values);
+        decode_chunk(decode->simd, decode->runtime->options->f8q8_divisor, blocks + done * BLOCK_BYTES, run, values);
         decode_emit(decode, (first + done) * BLOCK_WEIGHTS, values, run * BLOCK_WEIGHTS);
     }
     return blocks;

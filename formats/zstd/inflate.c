@@ -164,7 +164,6 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
         return fail_null(err, "%s: its temporary file: %s", compressed->path, strerror(errno));
     Source *source = source_from_fd(compressed->runtime, scope_take_fd(&state.fd), compressed->path, arena, err);
     if (source) {
-        source->size_on_disk = compressed->size_on_disk;
         source->was_inflated = true;
     }
     return source;

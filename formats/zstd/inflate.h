@@ -4,10 +4,6 @@
 #include "base/arith.h"
 #include "formats/zstd/seek_table.h"
 
-/* Opening a file may inflate this much, plus LIMIT_ZSTD_RATIO bytes for each of its own. */
-#define LIMIT_ZSTD_FREE_BYTES (64 * MIB)
-#define LIMIT_ZSTD_RATIO 256
-
 /* If the file has a seek table, each frame is checked against it. */
 Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, Arena *arena, Error *err);
 

@@ -7,8 +7,6 @@
 
 #include "formats/source.h"
 
-enum { LIMIT_ZSTD_FRAMES = 1 << 22 };
-
 typedef struct {
     uint64_t stored_offset, offset; /* in the file, and in what it inflates to */
     uint32_t stored_bytes, bytes, checksum;
