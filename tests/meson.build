@@ -6,3 +6,7 @@ foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']
 endforeach
 executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all_objects(recursive: false),
   dependencies: [core, fuse], link_args: wrapped)
+
+executable('nullfs', 'bench/nullfs.c', dependencies: fuse)
+executable('slowfs', 'bench/slowfs.c', dependencies: fuse)
+executable('decode-rate', 'bench/decode_rate.c', dependencies: core)

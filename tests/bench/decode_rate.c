@@ -1,0 +1,43 @@
+/* Prints the seconds that one thread takes to decode a whole tensor to f32, source reads included.
+ * usage: decode-rate SOURCE TENSOR OPTIONS */
+#include <stdio.h>
+#include <time.h>
+
+#include "base/log.h"
+#include "formats/catalog.h"
+#include "formats/decode.h"
+
+enum { STEP = 1 << 20 };
+
+static bool time_decode(Options *options, char **argv, Error *err)
+{
+    static float values[STEP];
+    AUTO_ARENA Arena arena = {0};
+    Runtime *runtime = options_parse(options, argv[3], NULL, NULL, err) ? runtime_create(options, &arena, err) : NULL;
+    const Catalog *catalog = runtime ? catalog_open(runtime, argv[1], &arena, err) : NULL;
+    const Tensor *tensor = catalog && catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
+    if (!tensor)
+        return catalog && fail(err, "there is no tensor %s", argv[2]);
+
+    const uint64_t elements = shape_elements(&tensor->shape), step = max_u64(STEP - STEP % tensor->granule, 1);
+    struct timespec start, end;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (uint64_t first = 0; first < elements; first += step) {
+        if (!tensor_decode_floats(runtime, tensor, first, min_u64(step, elements - first), values, err))
+            return false;
+    }
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%.9f\n", (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec));
+    return true;
+}
+
+int main(int argc, char **argv)
+{
+    Options options = options_default();
+    Error err = {"usage: decode-rate SOURCE TENSOR OPTIONS"};
+    const bool is_timed = argc == 4 && time_decode(&options, argv, &err);
+    if (!is_timed)
+        log_line(LOG_ERR, "%s", err.text);
+    options_free(&options);
+    return !is_timed;
+}

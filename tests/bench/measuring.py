@@ -1,0 +1,89 @@
+"""What the benchmarks share: peers take turns, each sample has a fresh mount, and medians are compared."""
+
+import contextlib
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from models import Built, all_builders
+from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
+
+ROUNDS = 5
+
+
+class Row(NamedTuple):
+    measure: str
+    ours: float
+    peer: float
+    unit: str
+    target: float | None  # for the ratio
+    is_ceiling: bool = False  # the ratio is to stay below the target
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.peer
+
+    @property
+    def is_met(self) -> bool:
+        return self.target is None or (self.ratio <= self.target if self.is_ceiling else self.ratio >= self.target)
+
+
+def medians(*samplers: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
+    samples = [[sample() for sample in samplers] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def model(label: str, rows: int, columns: int) -> Iterator[Built]:
+    """Its file is in the page cache, and not waiting to be written."""
+    with tempfile.TemporaryDirectory() as folder:
+        built = all_builders()[label](Path(folder), rows, columns, np.random.default_rng(0))
+        subprocess.run(["sync", "-f", folder], check=True)
+        yield built
+
+
+@contextlib.contextmanager
+def qfs(source: Path, *options: str) -> Iterator[Path]:
+    """Waits for the daemon to go, so that it does not disturb the next sample."""
+    with mounted(source, *options) as mount:
+        yield mount.root
+    wait_until(lambda: not is_running(mount.pid), "the daemon has ended")
+
+
+def seconds_with_mount(source: Path, work: Callable[[Path], object]) -> float:
+    """Counts the mount and the work on it, but not the unmount."""
+    start = time.perf_counter()
+    with qfs(source) as root:
+        work(root)
+        return time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def peer_filesystem(program: str, *arguments: str | Path) -> Iterator[Path]:
+    with mountpoint() as point:
+        subprocess.run([BUILD / "tests" / program, point, *arguments], check=True)
+        point.stat()
+        yield point
+
+
+def by_read(path: Path, size: int) -> None:
+    buffer = bytearray(2**20)
+    with open(path, "rb", buffering=0) as file:
+        for _ in range(-(-size // len(buffer))):
+            file.readinto(buffer)
+
+
+def by_memmap(path: Path, size: int) -> None:
+    np.memmap(path, np.uint8, "r", shape=size).max()

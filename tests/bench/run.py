@@ -1,0 +1,51 @@
+"""Measures qfs against its peers in one run, and prints Markdown tables."""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from bench.measuring import Row  # noqa: E402
+
+# Name: its module, and the peer. A module is imported only when it is needed, since some need heavy peers.
+BENCHMARKS = {
+    "sequential": ("transport", "nullfs"),
+    "random_faults": ("transport", "nullfs"),
+    "warm": ("transport", "cold"),
+    "slow_storage": ("transport", "cat"),
+    "whole_model": ("opening", "gguf-py"),
+    "first_row": ("opening", "gguf-py"),
+    "many_tensors": ("opening", "10,000"),
+    "ggml_kernels": ("decoding", "ggml"),
+    "libraries": ("decoding", "library"),
+    "numpy_formulas": ("decoding", "numpy"),
+}
+
+
+def print_row(row: Row) -> None:
+    target = "" if row.target is None else f"{'≤' if row.is_ceiling else '≥'} {row.target}"
+    figures = f"{row.ours:.4g} | {row.peer:.4g} | {row.unit} | {row.ratio:.2f}"
+    print(f"| {row.measure} | {figures} | {target}{'' if row.is_met else ' **missed**'} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--only", default="", help="keep the encodings whose label holds this")
+    parser.add_argument("--chart", type=Path, help="draw the sequential results into this SVG file")
+    arguments = parser.parse_args()
+    for name in arguments.names or BENCHMARKS:
+        module, peer = BENCHMARKS[name]
+        print(f"\n{name}\n\n| measure | qfs | {peer} | unit | ratio | target |\n|---|---:|---:|---|---:|---|")
+        rows = []
+        for row in getattr(importlib.import_module(f"bench.{module}"), name)(arguments.only):
+            print_row(row)
+            rows.append(row)
+        if name == "sequential" and arguments.chart:
+            importlib.import_module("bench.chart").draw(rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
