@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/arith.h"
+#include "base/limits.h"
 #include "formats/cursor.h"
 
 #define HEADER_MAGIC 0x184D2A5EU
