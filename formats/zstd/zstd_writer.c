@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include "base/arith.h"
+#include "base/limits.h"
 #include "formats/zstd/output_file.h"
 #include "formats/zstd/seek_table.h"
 
