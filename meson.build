@@ -26,26 +26,25 @@ endif
 
 libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
   dependency('libcrypto'), dependency('threads')]
-core_sources = run_command('sh', '-c', 'find base cache formats views -name "*.c" | sort', check: false).stdout().split()
+core_sources = []
+foreach folder : ['base', 'cache', 'formats', 'views']
+  subdir(folder)
+endforeach
 core = declare_dependency(
-  link_whole: static_library('core', core_sources, dependencies: [libraries, kernels]),
+  link_with: static_library('core', core_sources, dependencies: [libraries, kernels]),
   dependencies: [libraries, kernels])
 
 if get_option('fuzzer')
-  executable('fuzz-model', 'tests/fuzz/fuzz_model.c', 'tests/fuzz/bundle.c', dependencies: core, link_args: '-fsanitize=fuzzer')
-  executable('fuzz-json', 'tests/fuzz/fuzz_json.c', dependencies: core, link_args: '-fsanitize=fuzzer')
+  subdir('tests/fuzz')
   subdir_done()
 endif
 
+subdir('fs')
+subdir('cli')
 fuse = dependency('fuse3', version: '>=3.14')
-mount_qfs = executable('mount.qfs',
-  files('fs/arguments.c', 'fs/daemon.c', 'fs/guard.c', 'fs/main.c', 'fs/operations.c', 'fs/repliers.c', 'fs/session.c'),
-  dependencies: [core, fuse], install: true, install_dir: get_option('sbindir'))
-qfs = executable('qfs',
-  files('cli/cat.c', 'cli/command.c', 'cli/compress.c', 'cli/copy.c', 'cli/diff.c', 'cli/distance.c', 'cli/export.c',
-    'cli/info.c', 'cli/ls.c', 'cli/main.c', 'cli/output.c', 'cli/preview.c', 'cli/progress.c', 'cli/scan.c',
-    'cli/staging.c', 'cli/verify.c'),
-  dependencies: core, install: true)
+mount_qfs = executable('mount.qfs', fs_sources, dependencies: [core, fuse],
+  install: true, install_dir: get_option('sbindir'))
+executable('qfs', cli_sources, dependencies: core, install: true)
 
 subdir('packaging')
 if get_option('tests')

@@ -4,8 +4,7 @@
 
 #include "base/text.h"
 
-#define WEAK __attribute__((weak))
-extern WEAK const Format uqff_format, trellis_format, svdquant_format, cellpose_format, pipeline_format, gguf_format,
+extern const Format uqff_format, trellis_format, svdquant_format, cellpose_format, pipeline_format, gguf_format,
     vptq_format, mlx_format, gptq_format, awq_format, compressed_tensors_format, fp8_format, bitsandbytes_format,
     mxfp4_format, safetensors_format;
 
@@ -55,7 +54,7 @@ static void explain_no_model(const Location *location, Error *err)
 const Format *format_find(Location *location, Error *err)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        const Probe probe = formats[i] ? formats[i]->probe(location, err) : PROBE_NO;
+        const Probe probe = formats[i]->probe(location, err);
         if (probe != PROBE_NO)
             return probe == PROBE_YES ? formats[i] : NULL;
     }

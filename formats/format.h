@@ -19,11 +19,6 @@ typedef struct {
 
 /* Resolves a folder, a file, a Hugging Face cache entry or the name of one. */
 Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, Error *err);
-static inline const Source *location_source(const Location *location, Error *err)
-{
-    (void)err;
-    return location->source;
-}
 /* Sets `*config` to config.json, or to NULL if there is none. */
 bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */

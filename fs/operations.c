@@ -216,16 +216,24 @@ static bool send_or_gather(void *context, const struct iovec *pieces, int count,
     return true;
 }
 
+/* From a copy, since the reply lets the reader close the file, which frees the snapshot. */
+static void read_snapshot(fuse_req_t request, const char *snapshot, size_t size, off_t offset)
+{
+    AUTO_FREE char *part = strndup(snapshot + strnlen(snapshot, (size_t)offset), size);
+    if (part)
+        fuse_reply_buf(request, part, strlen(part));
+    else
+        fuse_reply_err(request, ENOMEM);
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
     Filesystem *fs = filesystem_of(request);
     const Node *node = node_of(request, id);
-    const char *snapshot = snapshot_of(info);
-    const uint64_t file_size = snapshot ? strlen(snapshot) : node->file.size,
-                   start = min_u64((uint64_t)offset, file_size);
-    Reply reply = {request, min_u64(size, file_size - start)};
-    if (snapshot || !reply.size) {
-        fuse_reply_buf(request, snapshot ? snapshot + start : NULL, reply.size);
+    const uint64_t start = min_u64((uint64_t)offset, node->file.size);
+    Reply reply = {request, min_u64(size, node->file.size - start)};
+    if (!reply.size) {
+        read_snapshot(request, node->kind == NODE_STATS ? snapshot_of(info) : "", size, offset);
         return;
     }
     fs->stats.reads++;

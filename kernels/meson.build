@@ -1,5 +1,11 @@
-scalar_sources = run_command('sh', '-c', 'cd kernels 2>/dev/null; ls *.c | grep -v _vec.c', check: true).stdout().split()
-vector_sources = run_command('sh', '-c', 'cd kernels 2>/dev/null; ls *_vec.c', check: true).stdout().split()
+scalar_sources = files(
+  'codebook.c', 'codes.c', 'floats.c', 'ggml.c', 'ggml_tables.c', 'lowrank.c', 'moments.c', 'simd.c', 'symmetric.c',
+  'tiles.c',
+)
+vector_sources = files(
+  'codebook_vec.c', 'codes_vec.c', 'floats_vec.c', 'ggml_vec.c', 'lowrank_vec.c', 'moments_vec.c', 'symmetric_vec.c',
+  'tiles_vec.c',
+)
 
 # Only this library gets the instruction set's flags, so the program starts on any CPU.
 vector_flags = host_machine.cpu_family() == 'x86_64' ? ['-mavx2', '-mf16c', '-mfma'] : []

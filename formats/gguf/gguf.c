@@ -97,9 +97,8 @@ static Probe probe_file(Location *location, Error *err)
 {
     if (text_ends_with(location->file, ".gguf"))
         return PROBE_YES;
-    const Source *source = location_source(location, err);
     bool is_gguf;
-    if (!source || !gguf_sniff(source, &is_gguf, err))
+    if (!gguf_sniff(location->source, &is_gguf, err))
         return PROBE_FAILED;
     return is_gguf ? PROBE_YES : PROBE_NO;
 }

@@ -44,7 +44,12 @@ def fuzz(target, seeds, limit):
         words = Path(scratch) / "words"
         words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in WORDS))
         (Path(scratch) / "model").mkdir()
-        command = [BUILD / ("fuzz-json" if target == "json" else "fuzz-model"), corpus, *limit, f"-dict={words}"]
+        command = [
+            BUILD / "tests/fuzz" / ("fuzz-json" if target == "json" else "fuzz-model"),
+            corpus,
+            *limit,
+            f"-dict={words}",
+        ]
         command += ["-timeout=30", "-rss_limit_mb=2500", "-close_fd_mask=2", f"-artifact_prefix={BUILD}/{target}-"]
         environment = os.environ | {"QFS_FUZZ_FOLDER": f"{scratch}/model", "TMPDIR": scratch}
         result = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace")

@@ -1,3 +1,5 @@
-check_kernels = executable('check-kernels', run_command('sh', '-c', 'ls *.c', check: true).stdout().split(),
-  dependencies: [kernels, cc.find_library('dl')])
+harness_sources = files(
+  'codebook.c', 'codes.c', 'floats.c', 'ggml.c', 'harness.c', 'lowrank.c', 'moments.c', 'symmetric.c', 'tiles.c',
+)
+check_kernels = executable('check-kernels', harness_sources, dependencies: [kernels, cc.find_library('dl')])
 test('kernels', check_kernels, timeout: 300)

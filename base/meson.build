@@ -1,0 +1,3 @@
+core_sources += files(
+  'arena.c', 'error.c', 'json.c', 'json_dialect.c', 'list.c', 'log.c', 'names.c', 'text.c',
+)

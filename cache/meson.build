@@ -1,0 +1,3 @@
+core_sources += files(
+  'cache.c', 'memory.c', 'workers.c',
+)
