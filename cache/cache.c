@@ -7,10 +7,10 @@
 #include "base/arith.h"
 #include "cache/memory.h"
 
-enum { BLOB_OVERHEAD = 192, MAX_SPARES = 48 };
+enum { BLOB_OVERHEAD = 128, KEPT_SPENT_BYTES = 256 << 10, STOCK_BYTES = 2 << 20, MAX_SPARES = 64 };
 
-/* An unpinned blob waits in the queue of its BlobUse, or among the spares if it has no key. */
-enum { QUEUE_SPARE = BLOB_SCANNED + 1, QUEUES };
+/* Where an unpinned blob waits. A spare has no key. */
+typedef enum { QUEUE_SPENT, QUEUE_RECENT, QUEUE_SPARE, QUEUES } Queue;
 
 struct Blob {
     BlobKey key;
@@ -18,7 +18,9 @@ struct Blob {
     TAILQ_ENTRY(Blob) age;
     void *data;
     uint64_t bytes; /* a memory class */
-    unsigned pins, queue;
+    unsigned pins;
+    Queue queue;
+    bool is_for_scan; /* nothing else has asked for it */
     bool is_filling;
 };
 
@@ -35,6 +37,7 @@ struct Cache {
         uint64_t bytes, count;
     } queues[QUEUES];
     uint64_t reserved_bytes, next_ticket, served_ticket;
+    uint64_t stock_class, stock_taken; /* of the latest misses, and their bytes since the last restock */
     CacheStats stats;
 };
 
@@ -66,7 +69,7 @@ uint64_t cache_capacity(const Cache *cache)
 
 uint64_t cache_cost(uint64_t size)
 {
-    return size_add(memory_class(size), BLOB_OVERHEAD);
+    return size_add(memory_footprint(memory_class(size)), BLOB_OVERHEAD);
 }
 
 CacheStats cache_stats(Cache *cache)
@@ -138,21 +141,22 @@ static void unlock_and_free(Cache *cache, BlobList *dropped)
     }
 }
 
-/* Spares and a scan may each keep a quarter of the budget: beyond that they go first, and within it last. */
-static Blob *choose_victim(Cache *cache)
+/* Spent blobs go first, so that a scan leaves the rest alone.
+ * Spares may keep a quarter of the budget, or every decode would map its scratch anew. */
+static Blob *choose_victim(Cache *cache, uint64_t wanted)
 {
-    static const unsigned order[] = {QUEUE_SPARE, BLOB_SCANNED, BLOB_REUSED, BLOB_SCANNED, QUEUE_SPARE};
-    for (size_t i = 0; i < COUNT_OF(order); i++) {
-        if (cache->queues[order[i]].bytes > (i < 2 ? cache_capacity(cache) / 4 : 0))
-            return TAILQ_FIRST(&cache->queues[order[i]].oldest_first);
-    }
-    return NULL;
+    const __auto_type queues = cache->queues;
+    if (size_add(cache->stats.used_bytes, wanted) <= cache_capacity(cache))
+        return NULL;
+    if (queues[QUEUE_SPENT].count)
+        return TAILQ_FIRST(&queues[QUEUE_SPENT].oldest_first);
+    const bool takes_spare = queues[QUEUE_SPARE].bytes > cache_capacity(cache) / 4 || !queues[QUEUE_RECENT].count;
+    return TAILQ_FIRST(&queues[takes_spare ? QUEUE_SPARE : QUEUE_RECENT].oldest_first);
 }
 
 static void evict_to_budget(Cache *cache, uint64_t wanted, BlobList *dropped)
 {
-    for (Blob *victim;
-         size_add(cache->stats.used_bytes, wanted) > cache_capacity(cache) && (victim = choose_victim(cache));) {
+    for (Blob *victim; (victim = choose_victim(cache, wanted));) {
         cache->stats.evictions += victim->queue != QUEUE_SPARE;
         drop(cache, victim, dropped);
     }
@@ -167,10 +171,15 @@ static Blob *newest_of_class(BlobList *list, uint64_t bytes)
 }
 
 /* A pinned blob that is charged to the budget. It has memory only if some was there to reuse. */
-static Blob *make_blob(Cache *cache, size_t size, unsigned queue, BlobList *dropped)
+static Blob *make_blob(Cache *cache, size_t size, Queue queue, BlobList *dropped)
 {
     const uint64_t bytes = memory_class(size);
     Blob *blob = newest_of_class(&cache->queues[QUEUE_SPARE].oldest_first, bytes);
+    /* The latest spent ones stay, for reads that come out of order. */
+    if (!blob && cache->queues[QUEUE_SPENT].bytes > KEPT_SPENT_BYTES) {
+        blob = TAILQ_FIRST(&cache->queues[QUEUE_SPENT].oldest_first);
+        cache->stats.evictions++;
+    }
     if (blob)
         drop(cache, blob, dropped);
     evict_to_budget(cache, cache_cost(bytes), dropped);
@@ -220,13 +229,19 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
         cache->stats.hits++;
         if (!blob->pins++)
             dequeue(cache, blob);
-        if (use == BLOB_REUSED && blob->queue == BLOB_SCANNED)
-            blob->queue = BLOB_REUSED;
-    } else if ((blob = make_blob(cache, size, use, &dropped))) {
+    } else if ((blob = make_blob(cache, size, QUEUE_RECENT, &dropped))) {
         cache->stats.misses++;
+        if (use == BLOB_REUSED && blob->bytes <= STOCK_BYTES / 4 && blob->bytes >= STOCK_BYTES / MAX_SPARES) {
+            cache->stock_class = blob->bytes;
+            cache->stock_taken += blob->bytes;
+        }
         blob->key = key;
-        blob->is_filling = true;
+        blob->is_filling = blob->is_for_scan = true;
         LIST_INSERT_HEAD(bucket, blob, bucket);
+    }
+    if (blob) {
+        blob->is_for_scan &= use != BLOB_REUSED;
+        blob->queue = blob->is_for_scan && use == BLOB_SPENT ? QUEUE_SPENT : QUEUE_RECENT;
     }
     unlock_and_free(cache, &dropped);
     return *must_fill ? give_memory(cache, blob, size, err) : blob;
@@ -287,6 +302,43 @@ void cache_unpin(Cache *cache, Blob *blob)
         evict_to_budget(cache, 0, &dropped);
     }
     unlock_and_free(cache, &dropped);
+}
+
+static bool has_room_for_stock(const Cache *cache)
+{
+    return cache->stats.used_bytes + 4 * STOCK_BYTES <= cache_capacity(cache) &&
+           cache->queues[QUEUE_SPARE].count < MAX_SPARES;
+}
+
+bool cache_wants_restock(Cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    const bool is_due = cache->stock_taken >= STOCK_BYTES / 2;
+    const bool wants = is_due && has_room_for_stock(cache);
+    cache->stock_taken = is_due ? 0 : cache->stock_taken;
+    pthread_mutex_unlock(&cache->lock);
+    return wants;
+}
+
+/* A pinned spare without memory, if one is wanted. */
+static Blob *make_stock(Cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    const bool is_wanted = has_room_for_stock(cache) && cache->queues[QUEUE_SPARE].bytes < STOCK_BYTES;
+    Blob *blob = is_wanted ? malloc(sizeof *blob) : NULL;
+    if (blob) {
+        *blob = (Blob){.bytes = cache->stock_class, .pins = 1, .queue = QUEUE_SPARE};
+        cache->stats.used_bytes += cache_cost(blob->bytes);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return blob;
+}
+
+void cache_restock(Cache *cache)
+{
+    Error ignored;
+    for (Blob *blob; (blob = make_stock(cache)) && give_memory(cache, blob, blob->bytes, &ignored);)
+        cache_unpin(cache, blob);
 }
 
 void *blob_data(const Blob *blob)

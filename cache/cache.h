@@ -46,8 +46,9 @@ void *blob_data(const Blob *blob);
 
 /* cache_get() in steps, for filling several blobs in one go. */
 typedef enum {
-    BLOB_REUSED,  /* keep it as long as the LRU order allows */
-    BLOB_SCANNED, /* part of a long scan, which must not flush the rest */
+    BLOB_REUSED, /* keep it as long as the LRU order allows */
+    BLOB_AHEAD,  /* a long scan has yet to finish with it */
+    BLOB_SPENT,  /* a long scan is done with it: reuse its memory while the CPU still has it cached */
 } BlobUse;
 /* Pins the blob without waiting. If `*must_fill`, the caller fills it and calls cache_publish() before it waits for
  * any blob that was claimed the same way. */
@@ -55,6 +56,11 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
 /* A blob that could not be filled leaves the cache, and the threads that wait for it try for themselves. */
 void cache_publish(Cache *cache, Blob *blob, bool is_filled);
 bool cache_wait(Cache *cache, Blob *blob);
+
+/* Until the cache is full, fresh memory costs a miss as much as its decode, so an idle thread can map some ahead.
+ * The first says so once for each time that the second is worth calling. */
+bool cache_wants_restock(Cache *cache);
+void cache_restock(Cache *cache);
 
 /* Drops an owner's blobs, none of which may be pinned. */
 void cache_forget(Cache *cache, const void *owner);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "cache/cache.h"
@@ -20,16 +21,21 @@ uint64_t memory_class(uint64_t size)
     return round_up(bytes, (uint64_t)1 << (61 - __builtin_clzll(bytes)));
 }
 
+uint64_t memory_footprint(uint64_t bytes)
+{
+    return bytes < SMALLEST_MAPPING ? bytes + BLOB_SLACK
+                                    : round_up(size_add(bytes, BLOB_SLACK), (uint64_t)getpagesize());
+}
+
 void *memory_allocate(size_t bytes)
 {
     if (bytes < SMALLEST_MAPPING)
-        return aligned_alloc(BLOB_SLACK, bytes + BLOB_SLACK);
-    void *data = mmap(NULL, size_add(bytes, BLOB_SLACK), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED)
-        return NULL;
-    /* Cheaper than a fault for each page, which is what happens if the kernel declines. */
-    madvise(data, bytes, MADV_POPULATE_WRITE);
-    return data;
+        return aligned_alloc(BLOB_SLACK, memory_footprint(bytes));
+    /* Populating is cheaper than a fault for each page. Huge pages are not: in a virtual machine they are the ones
+     * that the host has taken back. */
+    void *data =
+        mmap(NULL, memory_footprint(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return data == MAP_FAILED ? NULL : data;
 }
 
 void memory_free(void *data, size_t bytes)
@@ -37,7 +43,7 @@ void memory_free(void *data, size_t bytes)
     if (bytes < SMALLEST_MAPPING)
         free(data);
     else if (data)
-        munmap(data, bytes + BLOB_SLACK);
+        munmap(data, memory_footprint(bytes));
 }
 
 void memory_limit_to(void *data, size_t bytes, size_t size)

@@ -6,6 +6,8 @@
 
 /* At most a quarter more than `size`. */
 uint64_t memory_class(uint64_t size);
+/* What a class takes from the system. */
+uint64_t memory_footprint(uint64_t bytes);
 /* `bytes` is a class. The memory has BLOB_SLACK for its alignment, and as much more at its end. */
 void *memory_allocate(size_t bytes);
 void memory_free(void *data, size_t bytes);

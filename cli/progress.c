@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 
 enum { BAR_WIDTH = 30 };
 static const double first_delay = 0.2, redraw_delay = 0.1;
@@ -18,19 +18,12 @@ static struct {
     bool is_terminal, is_drawn;
 } bar = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static double seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 void progress_begin(const char *label, uint64_t total)
 {
     bar.label = label;
     bar.done = 0;
     bar.total = total;
-    bar.started = seconds();
+    bar.started = clock_seconds();
     bar.next_draw = bar.started + first_delay;
     bar.is_terminal = isatty(STDERR_FILENO);
 }
@@ -41,7 +34,7 @@ void progress_add(uint64_t amount)
         return;
     pthread_mutex_lock(&bar.lock);
     bar.done += amount;
-    const double now = seconds(), fraction = (double)bar.done / (double)max_u64(bar.total, bar.done);
+    const double now = clock_seconds(), fraction = (double)bar.done / (double)max_u64(bar.total, bar.done);
     if (now >= bar.next_draw) {
         fprintf(stderr, "\r%s [%-*.*s] %3.0f%%, %.0f s left\033[K", bar.label, BAR_WIDTH, (int)(fraction * BAR_WIDTH),
                 "##############################", 100 * fraction, (now - bar.started) * (1 / fraction - 1));

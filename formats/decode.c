@@ -129,3 +129,25 @@ void decode_emit_stored(Decode *decode, uint64_t position, const void *values, s
 {
     emit(decode, position, values, count, false);
 }
+
+void *decode_place(const Decode *decode, uint64_t position, uint64_t count)
+{
+    const Output *output = decode->output;
+    const uint64_t start = position - output->first, offset = start % output->piece_elements;
+    if (position < output->first || start + count > output->count || offset + count > output->piece_elements)
+        return NULL;
+    return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;
+}
+
+void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count)
+{
+    const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
+    void *place = decode_place(decode, position, count);
+    if (place) {
+        kernels->scale_to(scaling, codes, count, (FloatFormat)decode->output->type, place);
+        return;
+    }
+    DecodeChunk values;
+    kernels->scale(scaling, codes, count, values);
+    decode_emit(decode, position, values, count);
+}

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "formats/tensor.h"
+#include "kernels/codes.h"
 
 enum {
     PAGE_ELEMENTS = 32768,
@@ -54,5 +55,9 @@ const void *decode_table(Decode *decode, BlobKey key, uint64_t bytes, TableFill 
 
 /* Rounds to the output type. `position` is the first value's flat index; values outside the range are dropped. */
 void decode_emit(Decode *decode, uint64_t position, const float *values, size_t count);
+/* Emits up to DECODE_CHUNK scaled codes. */
+void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count);
+/* Where a kernel can write these elements in the output type, or NULL if the output lacks them in one piece. */
+void *decode_place(const Decode *decode, uint64_t position, uint64_t count);
 /* For values that have the output type already. */
 void decode_emit_stored(Decode *decode, uint64_t position, const void *values, size_t count);

@@ -131,9 +131,10 @@ static void multiply(float *values, size_t count, float factor)
         values[i] *= factor;
 }
 
-static void scale_run(const Grouped *grouped, const CodeKernels *kernels, const Loaded *loaded, uint64_t row,
-                      uint64_t column, const uint8_t *codes, size_t count, float *values)
+static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position,
+                     const uint8_t *codes, size_t count)
 {
+    const uint64_t row = position / grouped->columns, column = position % grouped->columns;
     const BlockScales *blocks = &loaded->blocks;
     const uint64_t block = block_of(grouped, row, grouped->scattered ? 0 : column) - loaded->first_block;
     Scaling scaling = {
@@ -151,9 +152,14 @@ static void scale_run(const Grouped *grouped, const CodeKernels *kernels, const 
         scaling.scales = gather(scaling.scales, indices, count, scales);
         scaling.shifts = scaling.shifts ? gather(scaling.shifts, indices, count, shifts) : NULL;
     }
-    kernels->scale(&scaling, codes, count, values);
-    if (grouped->final_factor != 0)
-        multiply(values, count, grouped->final_factor);
+    if (grouped->final_factor == 0) {
+        decode_emit_scaled(decode, position, &scaling, codes, count);
+        return;
+    }
+    DecodeChunk values;
+    SIMD_PICK(code_kernels, decode->simd)->scale(&scaling, codes, count, values);
+    multiply(values, count, grouped->final_factor);
+    decode_emit(decode, position, values, count);
 }
 
 /* The run lies in one row, and either begins a block or stays inside one. */
@@ -170,10 +176,7 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
     }
     if (grouped->check_codes && !grouped->check_codes(grouped, codes, count, decode->err))
         return false;
-
-    DecodeChunk values;
-    scale_run(grouped, kernels, loaded, row, column, codes, count, values);
-    decode_emit(decode, position, values, count);
+    emit_run(grouped, decode, loaded, position, codes, count);
     return true;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     Cache *cache;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
+    _Atomic uint64_t microseconds_per_mib; /* that recent decodes took, source reads included */
     unsigned components;                   /* opened so far */
 } Runtime;
 

@@ -7,7 +7,9 @@
 #include "views/readahead.h"
 #include "views/stats.h"
 
-enum { LARGEST_REQUEST = 1 << 20 };
+/* Half of what the kernel allows: a large read() then becomes two requests, and one is decoded while the other is
+ * copied. */
+enum { LARGEST_REQUEST = 512 << 10 };
 
 /* The session's user data. */
 typedef struct {

@@ -26,18 +26,27 @@ static float code_value(const Scaling *scaling, uint8_t code)
     }
 }
 
+static float scale_one(const Scaling *scaling, uint8_t code, size_t group)
+{
+    const float x = code_value(scaling, code), factor = scaling->scales[group];
+    if (scaling->formula == FORMULA_SCALE)
+        return x * factor;
+    return scaling->formula == FORMULA_BIAS ? x * factor + scaling->shifts[group]
+                                            : (x - scaling->shifts[group]) * factor;
+}
+
 static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
 {
+    for (size_t i = 0; i < count; i++)
+        out[i] = scale_one(scaling, codes[i], i / scaling->group);
+}
+
+static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out)
+{
     for (size_t i = 0; i < count; i++) {
-        const size_t group = i / scaling->group;
-        const float x = code_value(scaling, codes[i]), factor = scaling->scales[group];
-        if (scaling->formula == FORMULA_SCALE)
-            out[i] = x * factor;
-        else if (scaling->formula == FORMULA_BIAS)
-            out[i] = x * factor + scaling->shifts[group];
-        else
-            out[i] = (x - scaling->shifts[group]) * factor;
+        const float value = scale_one(scaling, codes[i], i / scaling->group);
+        float_kernels_scalar.narrow(output, &value, 1, (uint8_t *)out + i * float_bytes(output));
     }
 }
 
-const CodeKernels code_kernels_scalar = {unpack, scale};
+const CodeKernels code_kernels_scalar = {unpack, scale, scale_to};

@@ -1,7 +1,7 @@
 /* Small integer codes with a scale for each group: the primitive under most formats. */
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/floats.h"
 
 typedef enum {
     PACK_LOW_FIRST,   /* one bit stream, lowest bit first; codes may cross bytes */
@@ -40,6 +40,8 @@ typedef struct {
     /* Gives each code of 1 to 8 bits a byte. */
     void (*unpack)(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes);
     void (*scale)(const Scaling *scaling, const uint8_t *codes, size_t count, float *out);
+    /* The same, rounded to one of the FLOAT_OUTPUTS. */
+    void (*scale_to)(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out);
 } CodeKernels;
 
 SIMD_DECLARE(CodeKernels, code_kernels);

@@ -46,8 +46,8 @@ ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *codes, F32x
 }
 
 /* Returns how many codes it did: it stops before a store would pass `count`. */
-ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, const Scaling *scaling, const uint8_t *codes,
-                              size_t count, float *out)
+ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output, const Scaling *scaling,
+                              const uint8_t *codes, size_t count, void *out)
 {
     Recipe recipe = {.kind = kind, .formula = formula};
     if (kind == CODE_TABLE)
@@ -58,14 +58,15 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, const Scaling *sca
     size_t i = 0;
     if (group == 1) {
         for (; i + 8 <= count; i += 8)
-            VEC_STORE(out + i, scale_eight(&recipe, codes + i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
+            vec_store_as(output, out, i,
+                         scale_eight(&recipe, codes + i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
         return i;
     }
     for (; group % 16 == 0 && i + group <= count; scales++, shifts++) {
         const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
         for (const size_t end = i + group; i < end; i += 16) {
-            VEC_STORE(out + i, scale_eight(&recipe, codes + i, factor, shift));
-            VEC_STORE(out + i + 8, scale_eight(&recipe, codes + i + 8, factor, shift));
+            vec_store_as(output, out, i, scale_eight(&recipe, codes + i, factor, shift));
+            vec_store_as(output, out, i + 8, scale_eight(&recipe, codes + i + 8, factor, shift));
         }
     }
     /* A store may run into the next group, which then overwrites it. */
@@ -75,28 +76,35 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, const Scaling *sca
         for (; i < end; i += 8) {
             if (i + 8 > count)
                 return i;
-            VEC_STORE(out + i, scale_eight(&recipe, codes + i, factor, shift));
+            vec_store_as(output, out, i, scale_eight(&recipe, codes + i, factor, shift));
         }
         i = end;
     }
     return count;
 }
 
-static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
+static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out)
 {
+    const unsigned wanted = (scaling->kind * FORMULAS + scaling->formula) * FLOAT_OUTPUTS + output;
     size_t done = 0;
-    /* Unrolled, so that each kind and formula gets its own loop. */
-#pragma GCC unroll 16
-    for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS; constant++) {
-        if (scaling->kind * FORMULAS + scaling->formula == constant)
-            done = scale_as(constant / FORMULAS, constant % FORMULAS, scaling, codes, count, out);
+    /* Unrolled, so that each kind, formula and output gets its own loop. */
+#pragma GCC unroll 36
+    for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; constant++) {
+        if (wanted == constant)
+            done = scale_as(constant / FLOAT_OUTPUTS / FORMULAS, constant / FLOAT_OUTPUTS % FORMULAS,
+                            constant % FLOAT_OUTPUTS, scaling, codes, count, out);
     }
     for (; done < count; done++) {
         Scaling one = *scaling;
         one.scales += done / one.group;
         one.shifts = one.shifts ? one.shifts + done / one.group : NULL;
-        code_kernels_scalar.scale(&one, codes + done, 1, out + done);
+        code_kernels_scalar.scale_to(&one, codes + done, 1, output, (uint8_t *)out + done * float_bytes(output));
     }
 }
 
-const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale};
+static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
+{
+    scale_to(scaling, codes, count, FLOAT_F32, out);
+}
+
+const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to};

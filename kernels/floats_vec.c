@@ -49,24 +49,17 @@ static void widen(FloatFormat format, const uint8_t *in, size_t count, float *ou
     }
 }
 
-ALWAYS_INLINE U16x8 to_bfloats(F32x8 values)
-{
-    const U32x8 bits = (U32x8)values, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    const I32x8 is_nan = (I32x8)(bits & 0x7fffffff) > 0x7f800000;
-    return vec_narrow_u32((U32x8)vec_select(is_nan, (I32x8)(bits | 0x400000), (I32x8)rounded) >> 16);
-}
-
 static void narrow(FloatFormat output, const float *in, size_t count, uint8_t *out)
 {
     size_t i = 0;
     if (output == FLOAT_F16) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (; i + 8 <= count; i += 8)
             VEC_STORE(out + 2 * i, vec_to_halves(LOAD(F32x8, in + i)));
     } else if (output == FLOAT_BF16) {
 #pragma GCC unroll 2
         for (; i + 8 <= count; i += 8)
-            VEC_STORE(out + 2 * i, to_bfloats(LOAD(F32x8, in + i)));
+            VEC_STORE(out + 2 * i, vec_to_bfloats(LOAD(F32x8, in + i)));
     }
     if (i < count)
         float_kernels_scalar.narrow(output, in + i, count - i, out + 2 * i);

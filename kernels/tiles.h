@@ -34,7 +34,7 @@ typedef struct {
 typedef struct {
     void *values;
     size_t count, stride;
-    FloatFormat format; /* FLOAT_F32 or FLOAT_F16 */
+    FloatFormat format; /* one of the FLOAT_OUTPUTS */
 } TileOutput;
 
 typedef struct {

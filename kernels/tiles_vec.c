@@ -3,17 +3,21 @@
 #include "kernels/codes.h"
 #include "kernels/vec.h"
 
+ALWAYS_INLINE void store_block_as(FloatFormat format, const TileOutput *out, size_t column, const F32x8 rows[TILE_ROWS])
+{
+#pragma GCC unroll 8
+    for (unsigned row = 0; row < TILE_ROWS; row++)
+        vec_store_as(format, out->values, row * out->stride + column, rows[row]);
+}
+
 ALWAYS_INLINE void store_block(const TileOutput *out, size_t column, const F32x8 rows[TILE_ROWS])
 {
-    if (out->format == FLOAT_F16) {
-#pragma GCC unroll 8
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            VEC_STORE((uint16_t *)out->values + row * out->stride + column, vec_to_halves(rows[row]));
-    } else {
-#pragma GCC unroll 8
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            VEC_STORE((float *)out->values + row * out->stride + column, rows[row]);
-    }
+    if (out->format == FLOAT_F16)
+        store_block_as(FLOAT_F16, out, column, rows);
+    else if (out->format == FLOAT_F32)
+        store_block_as(FLOAT_F32, out, column, rows);
+    else
+        store_block_as(FLOAT_BF16, out, column, rows);
 }
 
 /* The 32 bits of each row's stream that begin at `position`, or as many as eight codes need. */

@@ -2,8 +2,8 @@
  * A backend supplies those; on NEON the compiler splits each vector over two registers. */
 #pragma once
 
+#include "kernels/floats.h"
 #include "kernels/numbers.h"
-#include "kernels/simd.h"
 
 typedef float F32x8 __attribute__((vector_size(32)));
 typedef int32_t I32x8 __attribute__((vector_size(32)));
@@ -76,6 +76,22 @@ ALWAYS_INLINE I32x8 vec_select(I32x8 mask, I32x8 if_set, I32x8 if_clear)
 ALWAYS_INLINE F32x8 vec_load_bfloats(const void *bytes)
 {
     return (F32x8)((U32x8)vec_load_u16(bytes) << 16);
+}
+
+ALWAYS_INLINE U16x8 vec_to_bfloats(F32x8 values)
+{
+    const U32x8 bits = (U32x8)values, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const I32x8 is_nan = (I32x8)(bits & 0x7fffffff) > 0x7f800000;
+    return vec_narrow_u32((U32x8)vec_select(is_nan, (I32x8)(bits | 0x400000), (I32x8)rounded) >> 16);
+}
+
+/* Stores eight values from element `index` on, rounded to one of the FLOAT_OUTPUTS. */
+ALWAYS_INLINE void vec_store_as(FloatFormat output, void *out, size_t index, F32x8 values)
+{
+    if (output == FLOAT_F32)
+        VEC_STORE((float *)out + index, values);
+    else
+        VEC_STORE((uint16_t *)out + index, output == FLOAT_F16 ? vec_to_halves(values) : vec_to_bfloats(values));
 }
 
 /* fp8_to_float() of each lane. */

@@ -11,6 +11,7 @@ from support.containers import write_header_and_data, write_model
 from support.mounting import IS_SANITIZED, memory_of, mounted, wait_until
 
 KIB, MIB = 2**10, 2**20
+SPARE_CORES = "threads=4"  # with fewer, only a costly decode is done ahead
 
 
 def read_only_these(path, spans):
@@ -36,22 +37,32 @@ def test_random_reads_decode_only_their_pages(big, option):
 
 
 def test_a_sequential_reader_is_read_ahead_of(big):
-    with mounted(big.source) as mount:
+    with mounted(big.source, SPARE_CORES) as mount:
         read_only_these(mount / big.path, [(offset, 128 * KIB) for offset in range(0, 4 * MIB, 128 * KIB)])
         wait_until(lambda: mount.stats["decoded_bytes"] > 5 * MIB, "pages ahead are decoded")
-        assert mount.stats["decoded_bytes"] <= 9 * MIB
+        assert mount.stats["decoded_bytes"] < 16 * MIB
+
+
+def test_a_long_scan_leaves_the_cache_alone(tmp_path):
+    model = write_model(tmp_path, {"small": np.ones(MIB, np.float32), "large": np.zeros(64 * MIB, np.float16)})
+    with mounted(model, "cache_size=64M") as mount:
+        for path in ("fp16/small", "fp32/large"):
+            (mount / path).read_bytes()
+        decoded = mount.stats["decoded_bytes"]
+        (mount / "npy/fp16/small.npy").read_bytes()
+        assert mount.stats["decoded_bytes"] == decoded
 
 
 def test_two_streams_in_one_file_are_both_read_ahead_of(big):
     spans = [(start + offset, 128 * KIB) for offset in range(0, 2 * MIB, 128 * KIB) for start in (0, 8 * MIB)]
-    with mounted(big.source) as mount:
+    with mounted(big.source, SPARE_CORES) as mount:
         read_only_these(mount / big.path, spans)
         wait_until(lambda: mount.stats["decoded_bytes"] > 6.2 * MIB, "more is decoded than one stream could ask for")
 
 
 def test_a_reader_of_several_tensors_is_followed_into_the_next(tmp_path):
     model = write_model(tmp_path, {f"layer.{i}": np.zeros(MIB // 2, np.float32) for i in range(8)})
-    with mounted(model) as mount:
+    with mounted(model, SPARE_CORES) as mount:
         (mount / "fp16/layer.0").read_bytes()
         assert mount.stats["decoded_bytes"] == MIB
         (mount / "fp16/layer.1").read_bytes()

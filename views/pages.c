@@ -1,5 +1,6 @@
 #include "views/pages.h"
 
+#include "base/clock.h"
 #include "formats/decode.h"
 
 /* Pages that are pinned together. */
@@ -11,6 +12,7 @@ typedef struct {
     uint64_t page_elements, tensor_elements;
     uint64_t first_page;
     unsigned count;
+    bool ends_inside_page;
     Blob *pages[MAX_PIECES];
 } Run;
 
@@ -32,6 +34,15 @@ static uint64_t working_set(const Run *run)
     return size_add(run->count * cache_cost(page_bytes(run, 0)), size_add(scratch, scratch / 4 + 4 * KIB));
 }
 
+/* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
+static void record_decode(Runtime *runtime, uint64_t bytes, double seconds)
+{
+    const double mibs = (double)bytes / MIB;
+    runtime->decoded_bytes += bytes;
+    runtime->microseconds_per_mib =
+        (uint64_t)((8 * (double)runtime->microseconds_per_mib + 1e6 * seconds) / (8 + mibs) + 0.5);
+}
+
 static bool fill(Run *run, unsigned first, unsigned count, Error *err)
 {
     void *pieces[MAX_PIECES];
@@ -39,9 +50,10 @@ static bool fill(Run *run, unsigned first, unsigned count, Error *err)
         pieces[i] = blob_data(run->pages[first + i]);
     const Output output = {run->type, (run->first_page + first) * run->page_elements, elements_in(run, first, count),
                            run->page_elements, pieces};
+    const double start = clock_seconds();
     if (!tensor_decode(run->runtime, run->tensor, &output, err))
         return false;
-    run->runtime->decoded_bytes += output.count * element_traits[run->type].bytes;
+    record_decode(run->runtime, output.count * element_traits[run->type].bytes, clock_seconds() - start);
     return true;
 }
 
@@ -59,7 +71,9 @@ static bool claim_and_fill(Run *run, Error *err)
     unsigned claimed = 0;
     for (; claimed < run->count; claimed++) {
         const BlobKey key = {run->tensor, (run->first_page + claimed) * TYPE_UNKNOWN + run->type};
-        run->pages[claimed] = cache_claim(cache, key, page_bytes(run, claimed), run->use, &must_fill[claimed], err);
+        const bool is_unfinished = run->use == BLOB_SPENT && claimed + 1 == run->count && run->ends_inside_page;
+        run->pages[claimed] = cache_claim(cache, key, page_bytes(run, claimed), is_unfinished ? BLOB_AHEAD : run->use,
+                                          &must_fill[claimed], err);
         if (!run->pages[claimed])
             break;
     }
@@ -134,6 +148,8 @@ bool pages_read(Runtime *runtime, const Tensor *tensor, ElementType type, uint64
         run.first_page = offset / stride;
         run.count = (unsigned)min_u64(div_ceil(end, stride) - run.first_page, longest);
         const uint64_t part = min_u64(end, (run.first_page + run.count) * stride) - offset;
+        run.ends_inside_page =
+            (offset + part) % stride && offset + part < run.tensor_elements * element_traits[type].bytes;
         if (!read_run(&run, offset % stride, part, consumer, err))
             return false;
         offset += part;

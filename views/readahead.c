@@ -7,12 +7,17 @@
 enum {
     STREAMS = 64,
     SHORTEST_STREAM = 512 << 10, /* a page fault reads 128 KiB around it; a few that touch are chance */
-    REORDERING = 256 << 10,      /* the kernel has several reads in flight, and threads pick them up in any order */
-    LARGEST_JOB = 2 << 20,
+    LONG_SCAN = 16 << 20,
+    REORDERING = 256 << 10, /* the kernel has several reads in flight, and threads pick them up in any order */
     SMALLEST_JOB = 128 << 10,
-    PUSH_GAP = 1 << 20, /* left to the reader, so that a push rarely meets the pages that it has locked */
+    SCOUT_INTERVAL = 8 << 20,
+    SCOUT_DISTANCE = 64 << 20,
+    PUSH_GAP = 4 << 20,    /* left to the reader, whose core would otherwise idle or meet the push */
+    PUSH_STEP = 256 << 10, /* stays in the L2 cache between the decode and the store */
     PUSH_WINDOW = 32 << 20,
-    MAX_PUSHERS = 4,
+    /* Microseconds to decode a MiB: more than the kernel takes to carry it, and more than any decoder takes. */
+    COSTLY_DECODE = 550,
+    SLOW_SOURCE = 1500,
 };
 
 /* Positions count in the list of extents that a folder's files share. */
@@ -25,7 +30,7 @@ typedef struct {
 } Stream;
 
 typedef struct {
-    Stream *stream;
+    Stream *stream;   /* NULL to restock the cache */
     const Node *node; /* to push to, or NULL */
     const Extents *extents;
     uint64_t start, end;
@@ -57,23 +62,38 @@ static bool push_pieces(void *context, const struct iovec *pieces, int count, si
            fail(err, "the push was refused");
 }
 
+/* Drops the part of the job that the reader is within `gap` of. Returns whether any is left. */
+static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
+{
+    pthread_mutex_lock(&readahead->lock);
+    if (job->stream->extents == job->extents && job->stream->start <= job->start)
+        job->start = max_u64(job->start, job->stream->next + gap);
+    pthread_mutex_unlock(&readahead->lock);
+    return job->start < job->end;
+}
+
 /* A failure here is dropped: the read that needs those bytes meets it again, and reports it. */
 static void run_job(void *context, const void *data)
 {
     Readahead *readahead = context;
+    Runtime *runtime = readahead->runtime;
     Job job = *(const Job *)data;
-    pthread_mutex_lock(&readahead->lock);
-    /* The reader may have got here first. */
-    if (job.stream->extents == job.extents && job.stream->start <= job.start)
-        job.start = max_u64(job.start, job.stream->next + (job.node ? REORDERING : 0));
-    pthread_mutex_unlock(&readahead->lock);
-    if (job.start >= job.end)
-        return;
-
     Error ignored;
-    PushState state = {readahead, job.node, job.node ? job.start - job.node->file.start : 0};
-    const Consumer consumer = {job.use, job.node ? push_pieces : NULL, &state, .may_wait_for_reads = job.node != NULL};
-    extents_read(readahead->runtime, job.extents, job.start, job.end - job.start, &consumer, &ignored);
+    if (!job.stream) {
+        cache_restock(runtime->cache);
+        return;
+    }
+    /* A push goes in small steps, which must not each wait for a slow source. */
+    if ((!job.node || runtime->microseconds_per_mib > SLOW_SOURCE) && trim_job(readahead, &job, 0))
+        extents_read(runtime, job.extents, job.start, job.end - job.start,
+                     &(Consumer){job.use == BLOB_SPENT ? BLOB_AHEAD : job.use}, &ignored);
+    for (; job.node && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
+        PushState state = {readahead, job.node, job.start - job.node->file.start};
+        const Consumer consumer = {job.use, push_pieces, &state, .may_wait_for_reads = true};
+        if (!extents_read(runtime, job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer,
+                          &ignored))
+            break;
+    }
 }
 
 Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *err)
@@ -82,7 +102,9 @@ Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *e
     if (!readahead)
         return fail_null(err, "out of memory");
     *readahead = (Readahead){runtime, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
-    readahead->workers = workers_start(runtime->options->threads, sizeof(Job), run_job, readahead, err);
+    /* Pushers never rest, so they leave the reader a core. */
+    const unsigned threads = runtime->options->threads - (push && runtime->options->threads > 1);
+    readahead->workers = workers_start(threads, sizeof(Job), run_job, readahead, err);
     if (readahead->workers)
         return readahead;
     free(readahead);
@@ -106,42 +128,64 @@ static Stream *find_stream(Readahead *readahead, const File *file, uint64_t posi
     return stalest;
 }
 
-static unsigned count_active(const Readahead *readahead)
+/* The active streams share a quarter. */
+static uint64_t share_of_cache(const Readahead *readahead)
 {
     unsigned active = 0;
     for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
         active += stream->next - stream->start >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
-    return active;
+    return cache_capacity(readahead->runtime->cache) / 4 / max_u64(active, 1);
+}
+
+static uint64_t end_of(const Node *node)
+{
+    return node->file.start + node->file.size;
+}
+
+/* Only a reader that has gone from one file to the next is expected to do so again. */
+static uint64_t limit_of(const Stream *stream, const Node *node)
+{
+    return stream->crosses_files ? stream->extents->bytes : end_of(node);
 }
 
 static void offer_jobs(Readahead *readahead, Stream *stream, const Node *node, BlobUse use)
 {
-    /* The streams share an eighth of the cache, and none looks further ahead than it has come. */
-    const uint64_t share = cache_capacity(readahead->runtime->cache) / 8 / count_active(readahead);
-    const uint64_t widest = readahead->push
-                                ? PUSH_WINDOW
-                                : min_u64(share, (readahead->runtime->options->threads + 2) * (uint64_t)LARGEST_JOB);
-    const uint64_t window = min_u64(stream->next - stream->start, widest) + (readahead->push ? PUSH_GAP : 0);
-    const uint64_t step = min_u64(min_u64(window, share) / 2, LARGEST_JOB) / SMALLEST_JOB * SMALLEST_JOB;
-    const uint64_t file_end = node->file.start + node->file.size;
-    const uint64_t limit = stream->crosses_files ? stream->extents->bytes : file_end;
+    const Runtime *runtime = readahead->runtime;
+    const bool is_slow = runtime->microseconds_per_mib > SLOW_SOURCE;
+    const uint64_t largest_job = is_slow ? 4 * MIB : readahead->push ? 2 * MIB : MIB;
+    const uint64_t share = share_of_cache(readahead);
+    const uint64_t widest =
+        readahead->push ? PUSH_WINDOW : min_u64(share, (runtime->options->threads + 2) * largest_job);
+    /* No stream looks much further ahead than it has come. */
+    const uint64_t window = min_u64((stream->next - stream->start) * (is_slow ? 4 : 1), widest);
+    const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;
+    const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
+    /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
+    const uint64_t limit = readahead->push ? end_of(node) : limit_of(stream, node);
 
-    stream->ahead = max_u64(stream->ahead, stream->next + (readahead->push ? PUSH_GAP : 0));
-    while (step && stream->ahead < limit && stream->ahead + step <= stream->next + window) {
-        /* The kernel takes pushes only for a file that it knows, so the next file's pages just go to the cache. */
-        const bool pushes = readahead->push && stream->ahead < file_end;
-        if (readahead->push && !pushes && stream->ahead + step > file_end + min_u64(share, LARGEST_JOB))
-            break;
-        const Job job = {stream,
-                         pushes ? node : NULL,
-                         stream->extents,
-                         stream->ahead,
-                         min_u64(stream->ahead + step, pushes ? file_end : limit),
-                         use};
+    stream->ahead = max_u64(stream->ahead, first);
+    while (step && stream->ahead < limit && stream->ahead + step <= first + window) {
+        const Job job = {stream,        readahead->push ? node : NULL,        stream->extents,
+                         stream->ahead, min_u64(stream->ahead + step, limit), use};
         if (!workers_offer(readahead->workers, &job))
             break;
         stream->ahead = job.end;
     }
+}
+
+/* Decodes one page far ahead, so that what its neighbours share, such as a band of GPTQ, is ready in time. */
+static void offer_scout(Readahead *readahead, Stream *stream, const Node *node)
+{
+    const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
+    if (position < limit_of(stream, node))
+        workers_offer(readahead->workers, &(Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
+}
+
+/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page. */
+static bool is_worthwhile(const Readahead *readahead)
+{
+    const Runtime *runtime = readahead->runtime;
+    return readahead->push || runtime->options->threads > 2 || runtime->microseconds_per_mib > COSTLY_DECODE;
 }
 
 BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offset, uint64_t bytes)
@@ -153,13 +197,18 @@ BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offse
         stream->crosses_files = true;
         stream->ahead = readahead->push ? position : stream->ahead;
     }
+    const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
+    const BlobUse use = stream->next - stream->start > LONG_SCAN ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = stream->next - stream->start >= SHORTEST_STREAM && position > stream->start;
-    const BlobUse use = is_sequential ? BLOB_SCANNED : BLOB_REUSED;
-    if (is_sequential)
+    if (is_sequential && is_worthwhile(readahead))
         offer_jobs(readahead, stream, node, use);
+    if (use == BLOB_SPENT && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
+        offer_scout(readahead, stream, node);
     pthread_mutex_unlock(&readahead->lock);
+    if (!is_sequential && cache_wants_restock(readahead->runtime->cache))
+        workers_offer(readahead->workers, &(Job){0});
     return use;
 }
 

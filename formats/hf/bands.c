@@ -97,16 +97,6 @@ static bool fill_band(void *context, void *data, Error *err)
     return band_read(band, &band->layout->codes, retile) && band->layout->codec->fill_scales(band);
 }
 
-/* Where elements go, if the output has them all in one piece and in a type that the kernels write. */
-static void *find_in_output(const Output *output, uint64_t first, uint64_t count)
-{
-    const uint64_t start = first - output->first, offset = start % output->piece_elements;
-    if ((output->type != TYPE_F16 && output->type != TYPE_F32) || first < output->first ||
-        start + count > output->count || offset + count > output->piece_elements)
-        return NULL;
-    return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;
-}
-
 static void emit_tile(const Band *band, uint64_t tile)
 {
     const Banded *layout = band->layout;
@@ -114,7 +104,7 @@ static void emit_tile(const Band *band, uint64_t tile)
     const uint64_t rows = min_u64(TILE_ROWS, band->rows - tile * TILE_ROWS);
     const Output *output = band->decode->output;
     /* Writing in place lets the arithmetic overlap the wait for memory. */
-    void *place = find_in_output(output, first_row * layout->columns, TILE_ROWS * layout->columns);
+    void *place = decode_place(band->decode, first_row * layout->columns, TILE_ROWS * layout->columns);
     if (place && rows == TILE_ROWS && layout->columns % 8 == 0) {
         const TileOutput whole = {place, layout->columns, layout->columns, (FloatFormat)output->type};
         layout->codec->decode_tile(band, tile, 0, &whole);

@@ -47,9 +47,7 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
             .group = size,
             .scales = slab->scales + row * matrix->groups + column / size,
         };
-        DecodeChunk values;
-        SIMD_PICK(code_kernels, decode->simd)->scale(&scaling, (const uint8_t *)q, count, values);
-        decode_emit(decode, decode->first + row * matrix->columns + column, values, count);
+        decode_emit_scaled(decode, decode->first + row * matrix->columns + column, &scaling, (const uint8_t *)q, count);
     }
     return true;
 }

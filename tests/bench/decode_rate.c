@@ -1,8 +1,8 @@
 /* Prints the seconds that one thread takes to decode a whole tensor to f32, source reads included.
  * usage: decode-rate SOURCE TENSOR OPTIONS */
 #include <stdio.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "formats/catalog.h"
 #include "formats/decode.h"
@@ -20,14 +20,12 @@ static bool time_decode(Options *options, char **argv, Error *err)
         return catalog && fail(err, "there is no tensor %s", argv[2]);
 
     const uint64_t elements = shape_elements(&tensor->shape), step = max_u64(STEP - STEP % tensor->granule, 1);
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    const double start = clock_seconds();
     for (uint64_t first = 0; first < elements; first += step) {
         if (!tensor_decode_floats(runtime, tensor, first, min_u64(step, elements - first), values, err))
             return false;
     }
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%.9f\n", (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec));
+    printf("%.9f\n", clock_seconds() - start);
     return true;
 }
 

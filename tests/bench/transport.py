@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.measuring import Row, by_memmap, by_read, medians, model, peer_filesystem, qfs, seconds, seconds_with_mount
 from models import Built
 
-ROWS, COLUMNS = 32768, 8192
+ROWS, COLUMNS = 65536, 4096
 SIZE = 2 * ROWS * COLUMNS
 Reader = Callable[[Path, int], None]
 

@@ -18,7 +18,8 @@ static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput
         .scales = in->floats,
         .shifts = self->parameters[1] == FORMULA_SCALE ? NULL : in->floats + INPUT_FLOATS / 2,
     };
-    SIMD_PICK(code_kernels, level)->scale(&scaling, scaling.kind == CODE_TABLE ? in->codes : in->bytes, count, out);
+    const uint8_t *codes = scaling.kind == CODE_TABLE ? in->codes : in->bytes;
+    SIMD_PICK(code_kernels, level)->scale_to(&scaling, codes, count, self->parameters[3], out);
 }
 
 KERNEL_FAMILY(unpack_cases)
@@ -38,12 +39,19 @@ KERNEL_FAMILY(scale_cases)
 {
     static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3"};
     static const char *const formulas[FORMULAS] = {"scale", "bias", "zero"};
+    static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
     static const int groups[] = {1, 3, 15, 64};
-    for (int recipe = 0; recipe < CODE_KINDS * FORMULAS; recipe++) {
+    for (int recipe = 0; recipe < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; recipe++) {
+        const int output = recipe % FLOAT_OUTPUTS, formula = recipe / FLOAT_OUTPUTS % FORMULAS,
+                  kind = recipe / FLOAT_OUTPUTS / FORMULAS;
         for (size_t i = 0; i < sizeof groups / sizeof *groups; i++) {
-            KernelCase scale = {.run = run_scale, .parameters = {recipe / FORMULAS, recipe % FORMULAS, groups[i]}};
-            snprintf(scale.name, sizeof scale.name, "%s, %s, group %d", kinds[recipe / FORMULAS],
-                     formulas[recipe % FORMULAS], groups[i]);
+            KernelCase scale = {.run = run_scale,
+                                .output = output == FLOAT_F32   ? OUTPUT_F32
+                                          : output == FLOAT_F16 ? OUTPUT_F16
+                                                                : OUTPUT_BF16,
+                                .parameters = {kind, formula, groups[i], output}};
+            snprintf(scale.name, sizeof scale.name, "%s, %s, group %d, %s", kinds[kind], formulas[formula], groups[i],
+                     outputs[output]);
             check_kernel(&scale);
         }
     }

@@ -64,13 +64,19 @@ static KernelInput input_at(size_t offset)
 
 static size_t value_bytes(const KernelCase *kernel)
 {
-    return kernel->output == OUTPUT_F32 ? 4 : kernel->output == OUTPUT_16_BITS ? 2 : 1;
+    return kernel->output == OUTPUT_F32 ? 4 : kernel->output == OUTPUT_BYTES ? 1 : 2;
+}
+
+static bool is_nan(const KernelCase *kernel, const uint8_t *value)
+{
+    return (kernel->output == OUTPUT_F32 && isnan(LOAD(float, value))) ||
+           (kernel->output == OUTPUT_F16 && isnan(half_to_float(LOAD(uint16_t, value)))) ||
+           (kernel->output == OUTPUT_BF16 && isnan(bfloat_to_float(LOAD(uint16_t, value))));
 }
 
 static bool is_same_value(const KernelCase *kernel, const uint8_t *a, const uint8_t *b)
 {
-    return !memcmp(a, b, value_bytes(kernel)) ||
-           (kernel->output == OUTPUT_F32 && isnan(LOAD(float, a)) && isnan(LOAD(float, b)));
+    return !memcmp(a, b, value_bytes(kernel)) || (is_nan(kernel, a) && is_nan(kernel, b));
 }
 
 static bool matches_reference(const KernelCase *kernel, SimdLevel level, size_t count)

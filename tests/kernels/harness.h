@@ -19,7 +19,7 @@ typedef struct KernelCase {
     /* Writes exactly `count` values. */
     void (*run)(const struct KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out);
     size_t step; /* `count` is a multiple of this; 1 if unset */
-    enum { OUTPUT_F32, OUTPUT_16_BITS, OUTPUT_BYTES } output;
+    enum { OUTPUT_F32, OUTPUT_F16, OUTPUT_BF16, OUTPUT_BYTES } output;
     int parameters[4]; /* for `run` */
     const void *context;
     const char *ggml_symbol; /* ggml's function for the same work on `bytes`, if it has one */

@@ -10,7 +10,9 @@ enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
 static TileOutput output_at(const KernelCase *self, void *out, size_t count, size_t first)
 {
     const size_t left = count / TILE_ROWS - first, columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
-    const FloatFormat format = self->output == OUTPUT_F32 ? FLOAT_F32 : FLOAT_F16;
+    const FloatFormat format = self->output == OUTPUT_F32   ? FLOAT_F32
+                               : self->output == OUTPUT_F16 ? FLOAT_F16
+                                                            : FLOAT_BF16;
     return (TileOutput){(uint8_t *)out + first * TILE_ROWS * float_bytes(format), columns, columns, format};
 }
 
@@ -64,9 +66,10 @@ KERNEL_FAMILY(tile_cases)
         {"gptq4, act-order", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4, true}},
         {"awq4", run_zero_point, STEP, .parameters = {TILE_NIBBLES, 4}},
         {"mxfp4, transposed", run_e2m1, STEP},
-        {"gptq4, to fp16", run_zero_point, STEP, OUTPUT_16_BITS, {TILE_STREAMS, 4, true}},
-        {"awq4, to fp16", run_zero_point, STEP, OUTPUT_16_BITS, {TILE_NIBBLES, 4}},
-        {"mxfp4, transposed, to fp16", run_e2m1, STEP, OUTPUT_16_BITS},
+        {"gptq4, to fp16", run_zero_point, STEP, OUTPUT_F16, {TILE_STREAMS, 4, true}},
+        {"gptq4, to bf16", run_zero_point, STEP, OUTPUT_BF16, {TILE_STREAMS, 4}},
+        {"awq4, to fp16", run_zero_point, STEP, OUTPUT_F16, {TILE_NIBBLES, 4}},
+        {"mxfp4, transposed, to fp16", run_e2m1, STEP, OUTPUT_F16},
         {"transpose words", run_transpose, (size_t)4 * WIDTH, OUTPUT_BYTES},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

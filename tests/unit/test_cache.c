@@ -93,7 +93,7 @@ static void a_scan_leaves_the_rest(void **state)
 {
     (void)state;
     for (int i = 0; i < 1000; i++)
-        touch(i, i < ROOM / 2 ? BLOB_REUSED : BLOB_SCANNED);
+        touch(i, i < ROOM / 2 ? BLOB_REUSED : BLOB_SPENT);
     for (int i = 0; i < ROOM / 2; i++)
         assert_false(touch(i, BLOB_REUSED));
 }
