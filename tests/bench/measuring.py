@@ -14,7 +14,7 @@ import numpy as np
 from models import Built, all_builders
 from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 class Row(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.measuring import Row, by_memmap, by_read, medians, model, peer_filesystem, qfs, seconds, seconds_with_mount
 from models import Built
 
-ROWS, COLUMNS = 65536, 4096
+ROWS, COLUMNS = 28672, 8192  # the largest matrix of a 70B Llama
 SIZE = 2 * ROWS * COLUMNS
 Reader = Callable[[Path, int], None]
 
@@ -23,6 +23,11 @@ TARGETS: dict[str, dict[str, float]] = (
     | dict.fromkeys(["gptq4", "awq4", *(f"gguf-{name}" for name in IQ_TYPES)], {"nopush": 0.7})
     | dict.fromkeys(["vptq", "svdquant"], {"nopush": 0.4})
 )
+
+
+def shape_for(label: str) -> tuple[int, int]:
+    """The published trellis and Cellpose models have no row over 4096."""
+    return (2 * ROWS, COLUMNS // 2) if label.startswith(("trellis", "cellpose")) else (ROWS, COLUMNS)
 
 
 def null_seconds(read: Reader) -> float:
@@ -39,7 +44,7 @@ def sequential(only: str) -> Iterator[Row]:
     for label, targets in TARGETS.items():
         if only not in label:
             continue
-        with model(label, ROWS, COLUMNS) as built:
+        with model(label, *shape_for(label)) as built:
             for how, read in (("read", by_read), ("memmap", by_memmap)):
                 samplers = [partial(qfs_seconds, built, read, option) for option in targets]
                 null, *ours = medians(partial(null_seconds, read), *samplers)
@@ -48,7 +53,7 @@ def sequential(only: str) -> Iterator[Row]:
 
 
 def random_faults(only: str) -> Iterator[Row]:
-    offsets = random.Random(0).sample(range(2**19, SIZE, 2**20), 500)
+    offsets = random.Random(0).sample(range(2**19, SIZE, 2**20), 400)
 
     def touch(path: Path, size: int) -> None:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as mapping:
@@ -56,7 +61,7 @@ def random_faults(only: str) -> Iterator[Row]:
                 mapping[offset + offset // 2**20 % 16 * 4096]
 
     for label in (label for label in BLOCK_FORMATS if only in label):
-        with model(label, ROWS, COLUMNS) as built:
+        with model(label, *shape_for(label)) as built:
             ours, null = medians(partial(qfs_seconds, built, touch), partial(null_seconds, touch))
             yield Row(label, 1e6 * ours / len(offsets), 1e6 * null / len(offsets), "µs", 2, is_ceiling=True)
 
