@@ -1,6 +1,7 @@
 /* Prints the seconds that one thread takes to decode a whole tensor to f32, source reads included.
  * usage: decode-rate SOURCE TENSOR OPTIONS */
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -20,6 +21,7 @@ static bool time_decode(Options *options, char **argv, Error *err)
         return catalog && fail(err, "there is no tensor %s", argv[2]);
 
     const uint64_t elements = shape_elements(&tensor->shape), step = max_u64(STEP - STEP % tensor->granule, 1);
+    memset(values, 0, sizeof values); /* so that its page faults are not timed */
     const double start = clock_seconds();
     for (uint64_t first = 0; first < elements; first += step) {
         if (!tensor_decode_floats(runtime, tensor, first, min_u64(step, elements - first), values, err))

@@ -52,7 +52,9 @@ def libraries(only: str) -> Iterator[Row]:
             with model(label, ROWS, COLUMNS) as built:
                 sample = partial(decode_seconds, built.source, built.name, *built.options)
                 name, call = peers.get(label, ("scalar", None))
-                ours, peer = medians(sample, partial(seconds, call) if call else partial(sample, "simd=scalar"))
+                ours, peer = medians(
+                    sample, partial(seconds, call) if call else partial(sample, "simd=scalar"), rounds=3
+                )
             yield Row(f"{label}, against {name}", billions / ours, billions / peer, UNIT, 1 if call else None)
 
 

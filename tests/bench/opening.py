@@ -28,11 +28,15 @@ BLOCK = {
 
 
 def whole_model(only: str) -> Iterator[Row]:
-    """Each tensor becomes an fp16 array in memory, and is then dropped."""
+    """Each tensor becomes an fp16 array with all its pages in memory, and is then dropped."""
 
     def with_qfs(root: Path) -> None:
         for entry in json.loads((root / "manifest.json").read_text())["tensors"].values():
-            np.fromfile(root / "fp16" / entry["path"], np.float16).reshape(entry["shape"])
+            np.memmap(root / "fp16" / entry["path"], np.uint16, "r", shape=tuple(entry["shape"])).max()
+
+    def copying(root: Path) -> None:
+        for path in (root / "fp16").iterdir():
+            np.fromfile(path, np.float16)
 
     def with_gguf_py() -> None:
         for tensor in gguf.GGUFReader(path).tensors:
@@ -44,9 +48,11 @@ def whole_model(only: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         tensors = {name: random_tensor(kind, (rows, columns), rng)[0] for name, (kind, rows, columns) in plan.items()}
         path = write_gguf(Path(folder) / "model.gguf", tensors)
-        ours, peer = medians(partial(seconds_with_mount, path, with_qfs), partial(seconds, with_gguf_py), rounds=3)
+        samplers = (partial(seconds_with_mount, path, work) for work in (with_qfs, copying))
+        mapped, copied, peer = medians(*samplers, partial(seconds, with_gguf_py), rounds=3)
     billions = sum(rows * columns for _, rows, columns in plan.values()) / 1e9
-    yield Row(f"{billions:.2f} billion weights of Q4_K and Q6_K", billions / ours, billions / peer, "G/s", 8)
+    yield Row("numpy.memmap", billions / mapped, billions / peer, "G/s", 8)
+    yield Row("numpy.fromfile", billions / copied, billions / peer, "G/s", 8)
 
 
 def first_row(only: str) -> Iterator[Row]:
