@@ -3,6 +3,7 @@
  *   qweight  I32 [C, R / 8]  a word holds eight outputs, as TILE_NIBBLES
  *   qzeros   I32 [G, R / 8]  the same
  *   scales   float [G, R] */
+#include "base/text.h"
 #include "formats/hf/qweight.h"
 
 enum { BITS = 4, DEFAULT_GROUP_SIZE = 128 };
@@ -41,6 +42,19 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     return qweight_add(quantized, module, "awq4", &weight);
 }
 
+/* Where no layer before it can absorb a weight's per-channel factors, as after a GELU, AWQ wraps the activation in a
+ * module that divides by them. The dense model has no such module, and would load and run without it. */
+static bool check_activations(const Quantized *quantized)
+{
+    list_each (const Array, array, &quantized->store->arrays) {
+        if (!array->is_taken && array->shape.rank == 1 && text_ends_with(array->name, ".scales"))
+            return model_withhold_checkpoint(quantized->model, quantized->err,
+                                             "tensor %s divides an activation, which the dense model does not do",
+                                             array->name);
+    }
+    return true;
+}
+
 static Probe probe(Location *location, Error *err)
 {
     return quantized_probe(location, "awq", NULL, err);
@@ -53,7 +67,8 @@ static bool open_awq(Model *model, Location *location, const Variant *variant, E
     int64_t group_size;
     return quantized_begin(&quantized, model, location, err) &&
            (parse_settings(quantized.settings, &group_size, err) || quantized_blame_settings(&quantized)) &&
-           quantized_each(&quantized, ".qweight", add_weight, &group_size) && quantized_finish(&quantized, 0);
+           quantized_each(&quantized, ".qweight", add_weight, &group_size) && check_activations(&quantized) &&
+           quantized_finish(&quantized, 0);
 }
 
 const Format awq_format = {.name = "awq", .probe = probe, .open = open_awq};

@@ -81,7 +81,6 @@ bool compressed_config_parse(const json_t *settings, CompressedConfig *config, E
     *config = (CompressedConfig){
         .is_dense = json_string_is(json_member(settings, "format"), "dense"),
         .packs_across_words = version && text_compare_natural(version, "0.18") >= 0,
-        .has_transforms = json_object_size(json_member(settings, "transform_config")),
     };
     if (!quantized_expect_word(settings, "format", formats, err))
         return false;

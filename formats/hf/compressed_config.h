@@ -18,7 +18,6 @@ typedef struct {
     size_t scheme_count;
     bool is_dense;           /* nothing was compressed */
     bool packs_across_words; /* going by the version */
-    bool has_transforms;
 } CompressedConfig;
 
 bool compressed_config_parse(const json_t *settings, CompressedConfig *config, Error *err);

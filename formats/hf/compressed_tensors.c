@@ -250,15 +250,10 @@ static Probe probe(Location *location, Error *err)
 static bool open_compressed(Model *model, Location *location, const Variant *variant, Error *err)
 {
     (void)variant;
-    static const char rotated[] = "the config has a transform_config: the weights were rotated before they were "
-                                  "quantized, and are shown still rotated";
     Quantized quantized;
     CompressedConfig config;
     if (!quantized_begin(&quantized, model, location, err) ||
         !(compressed_config_parse(quantized.settings, &config, err) || quantized_blame_settings(&quantized)))
-        return false;
-    if (config.has_transforms && !(model_warn(model, err, "transformed_weights", "%s", rotated) &&
-                                   model_withhold_checkpoint(model, err, "%s", rotated)))
         return false;
     quantized_omit_runtime_scales(&quantized);
     return quantized_each(&quantized, ".weight_scale", add_weight, &config) && quantized_finish(&quantized, TYPES_FP8);

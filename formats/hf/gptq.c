@@ -68,7 +68,8 @@ static bool parse_side_file(Quantized quantized, Settings *settings)
     if (!folder_has(model->folder, quantized.file))
         return true;
     const json_t *json = folder_json(model->folder, quantized.file, &model->arena, quantized.err);
-    return json && (parse_version(json, settings, quantized.err) || quantized_blame_settings(&quantized));
+    return json && (parse_version(json, settings, quantized.err) || quantized_blame_settings(&quantized)) &&
+           (model->checkpoint_error || quantized_check_rotation(model, json, quantized.err));
 }
 
 /* Every zero point of a symmetric weight is 2^(b - 1), so a few of them show whether they are stored less one. */

@@ -24,6 +24,11 @@ static const char *const embedding_names[] = {
 static const char *const conv1d_names[] = {"c_attn", "q_attn", "c_proj", "c_fc", "c_fc2", NULL};
 static const char *const linear_model_types[] = {"exaone", "gpt_bigcode", "gpt_neo", "qwen", "starcoder2", NULL};
 
+/* Their dense models hold all experts in one parameter, and transformers does not join separate ones on loading. */
+static const char *const fused_expert_model_types[] = {
+    "gpt_oss", "llama4", "llama4_text", "qwen3_vl_moe", "qwen3_vl_moe_text", NULL,
+};
+
 static bool ends_with_any(const char *text, const char *const *endings)
 {
     while (*endings && !text_ends_with(text, *endings))
@@ -95,10 +100,30 @@ Probe quantized_probe(Location *location, const char *method, bool (*recognize)(
     return PROBE_NO;
 }
 
+bool quantized_check_rotation(Model *model, const json_t *settings, Error *err)
+{
+    /* Those of compressed-tensors, GPTQModel and, twice, AutoRound. */
+    static const char *const keys[] = {"transform_config", "rotation", "rotation_config", "hadamard_config"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *value = json_member(settings, keys[i]);
+        if (!json_object_size(value) && !json_string_length(value))
+            continue;
+        Error reason;
+        error_set(
+            &reason,
+            "the config has a %s: the weights were rotated before they were quantized, and are shown still rotated",
+            keys[i]);
+        return model_warn(model, err, "transformed_weights", "%s", reason.text) &&
+               model_withhold_checkpoint(model, err, "%s", reason.text);
+    }
+    return true;
+}
+
 bool quantized_begin(Quantized *quantized, Model *model, Location *location, Error *err)
 {
     *quantized = (Quantized){.model = model, .err = err};
-    return find_settings(location, quantized, err) && location_store(location, &quantized->store, err);
+    return find_settings(location, quantized, err) && location_store(location, &quantized->store, err) &&
+           quantized_check_rotation(model, quantized->settings, err);
 }
 
 bool quantized_blame_settings(const Quantized *quantized)
@@ -176,6 +201,22 @@ void quantized_omit_runtime_scales(const Quantized *quantized)
     quantized->model->translate = add_all_but_runtime_scales;
 }
 
+/* Quantizers that know only linear layers split fused experts into numbered modules. */
+static bool check_fused_experts(Model *model, Error *err)
+{
+    const char *model_type = json_string_value(json_member(model->config, "model_type"));
+    if (!is_any(model_type, fused_expert_model_types))
+        return true;
+    list_each (const Tensor, tensor, &model->tensors) {
+        const char *experts = strstr(tensor->name, ".experts.");
+        if (experts && strpbrk(experts, "0123456789"))
+            return model_withhold_checkpoint(model, err,
+                                             "tensor %s belongs to one expert, but model type \"%s\" holds them fused",
+                                             tensor->name, model_type);
+    }
+    return true;
+}
+
 bool quantized_finish(const Quantized *quantized, TypeSet float_codes)
 {
     if (!leftovers_refuse(quantized->store, quantized->err))
@@ -188,5 +229,6 @@ bool quantized_finish(const Quantized *quantized, TypeSet float_codes)
             return array_fail(array, quantized->err, "it holds %s codes, but their scales are missing",
                               element_traits[array->type].name);
     }
-    return model_add_rest(quantized->model, quantized->store, quantized->err);
+    return model_add_rest(quantized->model, quantized->store, quantized->err) &&
+           check_fused_experts(quantized->model, quantized->err);
 }

@@ -19,6 +19,9 @@ typedef struct {
  * is asked about each array. */
 Probe quantized_probe(Location *location, const char *method, bool (*recognize)(const Array *array), Error *err);
 bool quantized_begin(Quantized *quantized, Model *model, Location *location, Error *err);
+/* Warns, and withholds the checkpoint, if the settings say that the weights were rotated. quantized_begin() checks the
+ * model's main settings. */
+bool quantized_check_rotation(Model *model, const json_t *settings, Error *err);
 /* Fails, with the settings' file before the error. */
 bool quantized_blame_settings(const Quantized *quantized);
 /* Requires that a setting is absent or is one of the words, in any case. A NULL ends them. */

@@ -7,7 +7,7 @@ import pytest
 
 from models.hf import LAYERS, MODULE
 from support.checks import assert_identical
-from support.containers import read_checkpoint
+from support.containers import read_checkpoint, write_json
 from support.layers import assert_withheld
 from support.mounting import mounted
 
@@ -63,3 +63,53 @@ def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_t
 def test_linear_layers_with_such_names_do(module, model_type, tmp_path, rng):
     with mounted(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
         assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
+
+
+@pytest.mark.parametrize("name", ["h.0.mlp.act.scales", "h.0.mlp.gelu_impl.scales"])
+def test_awq_with_a_scaled_activation_makes_no_checkpoint(name, tmp_path, rng):
+    layer, scales = LAYERS["awq4"](8, 128, rng), np.full(128, 2, np.float32)
+    with mounted(layer.write(tmp_path, {name: scales}, model_type="falcon")) as mount:
+        assert_withheld(mount, name, "divides an activation")
+        assert_identical(mount.tensor(name), scales)
+
+
+@pytest.mark.parametrize("label", ["gptq4", "bnb-nf4", "compressed-fp8"])
+@pytest.mark.parametrize(
+    ("module", "model_type", "is_fused"),
+    [
+        ("layers.0.feed_forward.experts.3.up_proj", "llama4", True),
+        ("layers.0.mlp.experts.down_projs.3", "gpt_oss", True),
+        ("layers.0.feed_forward.shared_expert.up_proj", "llama4", False),
+        ("layers.0.mlp.experts.3.up_proj", "qwen3_moe", False),
+    ],
+)
+def test_experts_that_the_quantizer_split_make_no_checkpoint(label, module, model_type, is_fused, tmp_path, rng):
+    with mounted(LAYERS[label](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
+        if is_fused:
+            assert_withheld(mount, module, "holds them fused")
+        else:
+            assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
+
+
+@pytest.mark.parametrize(
+    ("label", "files"),
+    [
+        ("awq4", ["config.json"]),
+        ("gptq4", ["config.json"]),
+        ("gptq4", ["quantize_config.json"]),
+        ("gptq4", ["config.json", "quantize_config.json"]),
+    ],
+)
+@pytest.mark.parametrize(
+    "extra", [{"rotation": "hadamard"}, {"rotation_config": {"r4": True}}, {"hadamard_config": {"block_size": 32}}]
+)
+def test_rotated_weights_warn_and_make_no_checkpoint(label, files, extra, tmp_path, rng):
+    layer = LAYERS[label](8, 128, rng)
+    config = json.loads((layer.write(tmp_path) / "config.json").read_text())
+    settings = config["quantization_config"] | extra
+    for file in files:
+        write_json(tmp_path / file, config | {"quantization_config": settings} if file == "config.json" else settings)
+    with mounted(tmp_path) as mount:
+        assert mount.warning_codes == ["transformed_weights"]
+        assert_withheld(mount, *extra, "rotated")
+        assert_identical(mount.tensor(layer.name), layer.expected())
