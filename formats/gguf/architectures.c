@@ -108,7 +108,7 @@ const Architecture gguf_architectures[] = {
      "{" SILU ", \"use_sliding_window\": false, \"norm_topk_prob\": true, \"decoder_sparse_step\": 1}",
      {{"expert_count", "num_experts"},
       {"expert_used_count", "num_experts_per_tok"},
-      {"expert_feed_forward_length", "moe_intermediate_size"}},
+      {"expert_feed_forward_length", "moe_intermediate_size", SETTING_EXPERT_WIDTH}},
      {attention, norms, qwen_experts, head_norms}},
 
     {"gemma2", NULL, "gemma2", "Gemma2ForCausalLM", "{" GELU "}",

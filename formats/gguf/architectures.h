@@ -30,6 +30,7 @@ typedef struct {
 typedef enum {
     SETTING_COUNT,
     SETTING_COUNT_OR_NULL, /* 0 or absent is null */
+    SETTING_EXPERT_WIDTH,  /* a count; if absent, the MLP's width over num_experts_per_tok, which must come first */
     SETTING_REAL,
     SETTING_REAL_OR_NULL,
 } SettingKind;

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "formats/gguf/translation.h"
 
 static const Setting common_settings[] = {
@@ -24,14 +25,18 @@ static const struct {
     {"attention.sliding_window", 0},
     {"expert_count", 0},
     {"expert_used_count", 0},
+    {"expert_group_count", 0},
+    {"expert_group_used_count", 0},
     {"expert_shared_count", 0},
     {"expert_shared_feed_forward_length", 0},
-    {"pooling_type", 0},
+    {"pooling_type", NAN}, /* follows the last layer; a reranker's head is a tensor left over */
     {"rope.scaling.attn_factor", 1},
     {"rope.scaling.finetuned", NAN},
     {"rope.scaling.original_context_length", NAN},
     {"rope.scaling.yarn_beta_fast", 32},
     {"rope.scaling.yarn_beta_slow", 1},
+    {"rope.scaling.yarn_ext_factor", 1},
+    {"use_parallel_residual", NAN}, /* GPT-NeoX's, which early converters wrote for Qwen2 too */
 };
 
 bool gguf_take_count(Translation *translation, const char *key, int64_t fallback, int64_t *out)
@@ -78,8 +83,11 @@ static bool apply_setting(Translation *translation, const Setting *setting)
         return gguf_take_real(translation, setting->gguf_key, setting->fallback, &real) &&
                json_put(translation->config, setting->name, json_real(real), translation->err);
     }
-    int64_t count;
-    return gguf_take_count(translation, setting->gguf_key, (int64_t)setting->fallback, &count) &&
+    int64_t count, fallback = (int64_t)setting->fallback;
+    if (setting->kind == SETTING_EXPERT_WIDTH)
+        fallback =
+            gguf_configured(translation, "intermediate_size") / gguf_configured(translation, "num_experts_per_tok");
+    return gguf_take_count(translation, setting->gguf_key, fallback, &count) &&
            put_count(translation, setting->name, count);
 }
 
@@ -192,6 +200,9 @@ bool gguf_start_config(Translation *translation)
 
 static bool is_neutral(const char *key, const json_t *value)
 {
+    /* An image encoder's settings, in a file that has none of its tensors. */
+    if (text_starts_with(key, "vision.") || text_starts_with(key, "mm."))
+        return true;
     const double number = json_is_boolean(value)  ? json_is_true(value)
                           : json_is_number(value) ? json_number_value(value)
                                                   : NAN;

@@ -141,6 +141,16 @@ static bool configure_long_rope(Translation *translation, int64_t rotated, int64
            put_divisors(translation, "rope_factors_short.weight", rotated, "short_factor");
 }
 
+static bool configure_yarn(Translation *translation, double factor, int64_t original)
+{
+    double fast, slow;
+    return gguf_take_real(translation, "rope.scaling.yarn_beta_fast", 32, &fast) &&
+           gguf_take_real(translation, "rope.scaling.yarn_beta_slow", 1, &slow) &&
+           put_scaling(translation,
+                       json_pack("{ss sf sf sf sI}", "rope_type", "yarn", "factor", factor, "beta_fast", fast,
+                                 "beta_slow", slow, "original_max_position_embeddings", (json_int_t)original));
+}
+
 static bool take_rotated_width(Translation *translation, int64_t *rotated)
 {
     const int64_t width = gguf_configured(translation, "head_dim");
@@ -195,7 +205,6 @@ bool gguf_configure_rope(Translation *translation)
     if (!strcmp(type, "linear"))
         return put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor));
     if (!strcmp(type, "yarn"))
-        return put_scaling(translation, json_pack("{ss sf sI}", "rope_type", type, "factor", factor,
-                                                  "original_max_position_embeddings", (json_int_t)original));
+        return configure_yarn(translation, factor, original);
     return fail(err, "rope.scaling.type is \"%.64s\"; expected none, linear or yarn", type);
 }

@@ -1,6 +1,8 @@
 /* A GGUF model's tensors under their Hugging Face names, with the converter's changes undone. */
 #include "formats/gguf/translation.h"
 
+#include <string.h>
+
 #include "base/text.h"
 #include "formats/derived.h"
 #include "formats/gguf/tokenizer.h"
@@ -73,28 +75,54 @@ static const Tensor *undo_conversion(Translation *translation, const Scope *scop
     return tensor;
 }
 
-static bool apply_rule(Translation *translation, const Scope *scope, const TensorRule *rule)
+static const Tensor *take_by_rule(Translation *translation, const Scope *scope, const TensorRule *rule)
 {
-    Checkpoint *checkpoint = translation->checkpoint;
-    Arena *arena = checkpoint->arena;
-    Error *err = translation->err;
-    if (rule->config_switch && !json_is_true(json_object_get(translation->config, rule->config_switch)))
-        return true;
     const Shape shape = expected_shape(scope, rule);
-    const char *gguf_name = arena_printf(translation->scratch, err, "%s%s", scope->gguf_prefix, rule->gguf_name);
-    const Tensor *tensor = gguf_take_tensor(translation, gguf_name, &shape);
-    if (!tensor)
+    const char *name =
+        arena_printf(translation->scratch, translation->err, "%s%s", scope->gguf_prefix, rule->gguf_name);
+    return gguf_take_tensor(translation, name, &shape);
+}
+
+/* Early files have a tensor for each expert: blk.0.ffn_up.7.weight is blk.0.ffn_up_exps.weight[7]. */
+static const Tensor *take_lone_expert(Translation *translation, const Scope *scope, const TensorRule *rule,
+                                      uint64_t expert)
+{
+    const int stem_bytes = (int)(strlen(rule->gguf_name) - strlen("_exps.weight"));
+    const char *name = arena_printf(translation->scratch, translation->err, "%s%.*s.%" PRIu64 ".weight",
+                                    scope->gguf_prefix, stem_bytes, rule->gguf_name, expert);
+    return gguf_take_tensor(translation, name, &SHAPE(scope->lengths[rule->rows], scope->lengths[rule->columns]));
+}
+
+static bool add_experts(Translation *translation, const Scope *scope, const TensorRule *rule)
+{
+    Arena *arena = translation->checkpoint->arena;
+    Error *err = translation->err;
+    const bool is_stacked = !names_get_joined(&translation->model->by_name, scope->gguf_prefix, "ffn_up.0.weight");
+    const Tensor *stack = is_stacked ? take_by_rule(translation, scope, rule) : NULL;
+    if (is_stacked && !stack)
         return false;
-    if (!rule->after_expert)
-        return checkpoint_add(checkpoint, arena_printf(arena, err, "%s%s", scope->prefix, rule->name),
-                              undo_conversion(translation, scope, rule, tensor), err);
-    for (uint64_t i = 0; i < shape.dims[0]; i++) {
+    for (uint64_t i = 0; i < scope->lengths[AXIS_EXPERTS]; i++) {
+        const Tensor *expert =
+            stack ? derived_slice(stack, i, arena, err) : take_lone_expert(translation, scope, rule, i);
         const char *name =
             arena_printf(arena, err, "%s%s%" PRIu64 "%s", scope->prefix, rule->name, i, rule->after_expert);
-        if (!checkpoint_add(checkpoint, name, derived_slice(tensor, i, arena, err), err))
+        if (!checkpoint_add(translation->checkpoint, name, expert, err))
             return false;
     }
     return true;
+}
+
+static bool apply_rule(Translation *translation, const Scope *scope, const TensorRule *rule)
+{
+    Checkpoint *checkpoint = translation->checkpoint;
+    Error *err = translation->err;
+    if (rule->config_switch && !json_is_true(json_object_get(translation->config, rule->config_switch)))
+        return true;
+    if (rule->after_expert)
+        return add_experts(translation, scope, rule);
+    const Tensor *tensor = take_by_rule(translation, scope, rule);
+    return tensor && checkpoint_add(checkpoint, arena_printf(checkpoint->arena, err, "%s%s", scope->prefix, rule->name),
+                                    undo_conversion(translation, scope, rule, tensor), err);
 }
 
 /* The first tensor of an optional group decides, and the others must follow it. */

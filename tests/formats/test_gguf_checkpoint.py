@@ -93,6 +93,45 @@ def test_experts_are_unstacked(tmp_path):
     assert (files["config"]["model_type"], files["config"]["tie_word_embeddings"]) == ("mixtral", False)
 
 
+def test_early_mixtral_has_a_tensor_for_each_expert(tmp_path):
+    names = {"blk.0.ffn_gate": "w1", "blk.0.ffn_down": "w2", "blk.0.ffn_up": "w3"}
+    changes = {"blk.0.ffn_gate_inp.weight": (3, 256)} | {f"{name}.weight": None for name in names}
+    changes |= {f"{name}.{i}.weight": SHAPES[name] for name in names for i in range(3)}
+    stored = write(tmp_path, settings={"expert_count": 3, "expert_used_count": 2}, changes=changes)
+    tensors = view(tmp_path)[0]
+    assert len(tensors) == len(stored)
+    for name, projection in names.items():
+        for i in range(3):
+            expert = tensors[f"model.layers.0.block_sparse_moe.experts.{i}.{projection}.weight"]
+            assert_identical(expert, stored[f"{name}.{i}.weight"])
+    write(tmp_path, "llama", {"expert_count": 3, "expert_used_count": 2}, changes | {"blk.0.ffn_down.2.weight": None})
+    assert_withheld(tmp_path, "blk.0.ffn_down.2.weight is missing")
+
+
+def test_expert_width_has_a_default(tmp_path):
+    changes = {"blk.0.ffn_gate_inp.weight": (3, 256), "blk.0.attn_q_norm.weight": (64,)}
+    changes |= {"blk.0.attn_k_norm.weight": (64,)}
+    for name in "blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down":
+        changes |= {f"{name}.weight": None, f"{name}_exps.weight": (3, *SHAPES[name])}
+    write(tmp_path, "qwen3moe", {"expert_count": 3, "expert_used_count": 2, "feed_forward_length": 12}, changes)
+    assert view(tmp_path)[1]["config"]["moe_intermediate_size"] == 6
+
+
+def test_settings_without_effect_leave_the_config_alone(tmp_path):
+    settings = {"use_parallel_residual": True, "pooling_type": 3, "vision.block_count": 27, "mm.tokens_per_image": 256}
+    write(tmp_path / "with", settings=settings | {"expert_group_count": 0, "expert_group_used_count": 0})
+    write(tmp_path / "without")
+    assert view(tmp_path / "with")[1]["config"] == view(tmp_path / "without")[1]["config"]
+
+
+def test_yarn_keeps_its_ramp(tmp_path):
+    scaling = {"type": "yarn", "factor": 4.0, "original_context_length": 32768}
+    scaling |= {"yarn_beta_fast": 64.0, "yarn_ext_factor": 1.0}
+    write(tmp_path, settings={f"rope.scaling.{key}": value for key, value in scaling.items()})
+    want = {"rope_type": "yarn", "factor": 4, "beta_fast": 64, "beta_slow": 1}
+    assert view(tmp_path)[1]["config"]["rope_scaling"] == want | {"original_max_position_embeddings": 32768}
+
+
 @pytest.mark.parametrize(("factor", "high", "context"), [(8, 4, 8192), (32, 4, 8192), (16, 32, 4096)])
 def test_llama3_scaling_is_recovered(tmp_path, factor, high, context):
     ramp = np.clip((context * 5e5 ** -(np.arange(32) / 32) / (2 * np.pi) - 1) / (high - 1), 0, 1)
