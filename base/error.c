@@ -1,11 +1,13 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/scope.h"
+#include "base/text.h"
 
 /* A long message loses its middle: the file comes first and the cause last. */
 void error_set_from(Error *err, const char *format, va_list arguments)
@@ -39,4 +41,10 @@ void error_prefix(Error *err, const char *format, ...)
     error_set_from(&context, format, arguments);
     va_end(arguments);
     error_set(err, "%s: %s", context.text, err->text);
+}
+
+bool error_is_transient(const Error *err)
+{
+    return text_ends_with(err->text, "out of memory") || text_ends_with(err->text, strerror(ENOMEM)) ||
+           text_ends_with(err->text, strerror(EMFILE)) || text_ends_with(err->text, strerror(EIO));
 }

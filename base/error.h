@@ -17,6 +17,9 @@ void error_set_from(Error *err, const char *format, va_list arguments) __attribu
 /* Puts "context: " before the text. */
 void error_prefix(Error *err, const char *format, ...) PRINTF_LIKE(2);
 
+/* Whether the same work may succeed later: memory or descriptors ran out, or the storage failed. */
+bool error_is_transient(const Error *err);
+
 /* Expressions that fill the error and give the failing value: `return fail(err, ...)`. */
 #define fail(...) (error_set(__VA_ARGS__), false)
 #define fail_null(...) (error_set(__VA_ARGS__), NULL)

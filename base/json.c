@@ -11,6 +11,20 @@ static void release(void *value)
     json_decref(value);
 }
 
+uint64_t json_cost(json_t *value)
+{
+    uint64_t cost = json_is_object(value) ? JSON_OBJECT_COST : json_is_array(value) ? JSON_ARRAY_COST : 1;
+    const char *key;
+    size_t index;
+    json_t *item;
+    json_object_foreach (value, key, item)
+        cost += json_cost(item);
+    json_array_foreach (value, index, item)
+        cost += json_cost(item);
+    /* A long string counts as many values. */
+    return cost + json_string_length(value) / 64;
+}
+
 json_t *json_keep(Arena *arena, json_t *value, Error *err)
 {
     return arena_adopt(arena, value, release, err);

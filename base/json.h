@@ -13,6 +13,10 @@ typedef enum {
     JSON_UNIQUE_KEYS,
 } JsonKeys;
 
+/* LIMIT_JSON_VALUES counts containers by the memory that they take. */
+enum { JSON_ARRAY_COST = 2, JSON_OBJECT_COST = 4 };
+uint64_t json_cost(json_t *value);
+
 /* Returns a new reference. An error gives the line and column. A leading byte order mark is skipped. */
 json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err);
 /* Returns valid JSON (or Python's, if a marked number is in it) to be freed, with a final newline if indented. */

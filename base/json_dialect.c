@@ -115,7 +115,7 @@ static void import(Rewriter *r, size_t stop)
             import_word(r, length);
         } else {
             r->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-            r->values += c == ',' || c == '[' || c == '{';
+            r->values += (c == ',') + (c == '[') * JSON_ARRAY_COST + (c == '{') * JSON_OBJECT_COST;
             copy(r, 1);
         }
     }

@@ -18,7 +18,7 @@
 #define LIMIT_WORKING_BYTES GIB            /* to decode one page */
 #define LIMIT_ZSTD_WINDOW_LOG 27
 #define LIMIT_ZSTD_FRAMES (1 << 22)
-/* Opening a file may inflate this much, plus LIMIT_ZSTD_RATIO bytes for each of its own. */
+/* A file may inflate to LIMIT_ZSTD_RATIO times its size, and all together to this much more. */
 #define LIMIT_ZSTD_FREE_BYTES (64 * MIB)
 #define LIMIT_ZSTD_RATIO 256
 /* A model may claim this many weights, plus LIMIT_WEIGHTS_PER_BYTE for each byte that stores them. */

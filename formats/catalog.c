@@ -15,7 +15,7 @@ static bool warn_of_idle_options(Model *model, Error *err)
     return (!options->verify || model->is_verified || options->expects_no_checksums ||
             model_warn(model, err, "nothing_to_verify", "%s has no checksums, so -o verify checked sizes only",
                        model->folder->path)) &&
-           (!options->layouts.count || model->layouts ||
+           (!options->layouts.count || model->layouts || (model->base && model->base->layouts) ||
             model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
                        model->folder->path));
 }
@@ -61,7 +61,7 @@ Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
 {
     if (entry->error)
         return fail_null(err, "%s", entry->error);
-    if (!entry->model && !(entry->model = open_model(catalog, entry->variant, err)))
+    if (!entry->model && !(entry->model = open_model(catalog, entry->variant, err)) && !error_is_transient(err))
         keep_error(catalog, entry, err);
     entry->is_checked = true;
     return entry->model;

@@ -181,6 +181,13 @@ static bool explain_missing(const Folder *folder, const char *name, int cause, E
     return fail(err, "this is a symlink to %s, which is missing", target);
 }
 
+/* Hidden files are not the model's: .git/config can hold a token. git-annex keeps content there, though. */
+static bool is_below(const char *path, const char *top)
+{
+    const char *rest = top && text_starts_with(path, top) ? path + strlen(top) - 1 : NULL;
+    return rest && (!strstr(rest, "/.") || text_starts_with(rest, "/.git/annex/objects/"));
+}
+
 static bool check_bounds(const Folder *folder, int fd, const char *name, Content content, Error *err)
 {
     const Options *options = folder->runtime->options;
@@ -190,8 +197,7 @@ static bool check_bounds(const Folder *folder, int fd, const char *name, Content
     char path[PATH_MAX];
     if (!real_path(fd, path, err))
         return false;
-    return text_starts_with(path, folder->inside) ||
-           (folder->cache_blobs && text_starts_with(path, folder->cache_blobs)) ||
+    return is_below(path, folder->inside) || is_below(path, folder->cache_blobs) ||
            fail(err, "a symlink leads outside the model's folder; if you trust it, pass -o follow_links");
 }
 
@@ -233,6 +239,29 @@ Source *folder_source(const Folder *folder, const char *name, Content content, A
     return is_compressed ? zstd_source_open(source, arena, err) : source;
 }
 
+typedef struct {
+    Runtime *runtime;
+    uint64_t values;
+} JsonCharge;
+
+static void refund_json(void *context)
+{
+    const JsonCharge *charge = context;
+    charge->runtime->json_values -= charge->values;
+}
+
+/* Symlinks and zstd let a few bytes stand for many large files, so the limit holds for all that are in memory. */
+static bool charge_json(const Source *source, json_t *value, Arena *arena, Error *err)
+{
+    JsonCharge *charge = arena_copy(arena, &(JsonCharge){source->runtime, json_cost(value)}, sizeof *charge, err);
+    if (!charge)
+        return false;
+    source->runtime->json_values += charge->values;
+    return arena_adopt(arena, charge, refund_json, err) &&
+           (source->runtime->json_values <= LIMIT_JSON_VALUES ||
+            fail(err, "%s: the model's JSON is past the limit of %" PRIu64 " values", source->path, LIMIT_JSON_VALUES));
+}
+
 json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
@@ -248,7 +277,7 @@ json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error 
     json_t *value = json_parse(text, source->size, JSON_LAST_KEY_WINS, err);
     if (!value)
         return fail_null_in(err, "%s", source->path);
-    if (!json_keep(arena, value, err))
+    if (!json_keep(arena, value, err) || !charge_json(source, value, arena, err))
         return NULL;
     return json_is_object(value) ? value : fail_null(err, "%s: the JSON is an array; expected an object", source->path);
 }

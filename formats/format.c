@@ -88,6 +88,15 @@ static bool review_sources(Model *model, Error *err)
                 model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
 }
 
+static bool warn_of_unused_weights(Model *model, const Location *location, Error *err)
+{
+    const char *name = location_unused_weights(location);
+    return !name ||
+           model_warn(model, err, "unused_weights",
+                      "%s: %s is not among the files that were taken for the model; name it as the source to read it",
+                      location->folder->path, name);
+}
+
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
 {
     Model *model = model_create(location->folder->runtime, location->folder, owner, err);
@@ -95,7 +104,8 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
         return NULL;
     model->format = format->name;
     model->config = location->config;
-    if (format->open(model, location, variant, err) && review_sources(model, err))
+    if (format->open(model, location, variant, err) && review_sources(model, err) &&
+        warn_of_unused_weights(model, location, err))
         return model;
     arena_free(&model->arena);
     if (!strstr(err->text, location->folder->path))

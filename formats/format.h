@@ -23,6 +23,8 @@ Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, E
 bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */
 bool location_store(Location *location, Store **store, Error *err);
+/* A safetensors file that the store left out, though it is no known kind of second copy; or NULL. */
+const char *location_unused_weights(const Location *location);
 
 /* One of several quantizations in a folder. */
 typedef struct {

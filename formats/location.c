@@ -120,11 +120,25 @@ Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, E
     return resolve_folder(runtime, path, location, err) ? location : NULL;
 }
 
+/* The checkpoint shows the config, so one that a symlink fetches from elsewhere must prove to be a model's. */
+static bool check_config(const Folder *folder, const json_t *config, Error *err)
+{
+    static const char *const model_keys[] = {"model_type", "architectures", "_class_name", "quantization_config"};
+    for (size_t i = 0; i < COUNT_OF(model_keys); i++) {
+        if (json_member(config, model_keys[i]))
+            return true;
+    }
+    AUTO_ARENA Arena scratch = {0};
+    return folder_source(folder, "config.json", CONTENT_OPAQUE, &scratch, err);
+}
+
 bool location_config(Location *location, json_t **config, Error *err)
 {
     const bool is_there = folder_has(location->folder, "config.json");
-    if (is_there && !location->config)
-        location->config = folder_json(location->folder, "config.json", location->arena, err);
+    if (is_there && !location->config) {
+        json_t *parsed = folder_json(location->folder, "config.json", location->arena, err);
+        location->config = parsed && check_config(location->folder, parsed, err) ? parsed : NULL;
+    }
     *config = location->config;
     return !is_there || *config;
 }

@@ -12,7 +12,9 @@ typedef struct {
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     _Atomic uint64_t microseconds_per_mib; /* that recent decodes took, source reads included */
-    unsigned components;                   /* opened so far */
+    /* Limits that hold for all files together. Used only while opening. */
+    uint64_t json_values, free_inflated_bytes;
+    unsigned components; /* opened so far */
 } Runtime;
 
 /* Lives as long as the arena. Also lets the process open as many files as it may, since every shard stays open. */

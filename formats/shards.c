@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "formats/format.h"
 
-#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-#define SHARD_ENDING "-00001-of-00001.safetensors"
+#define TAG "@(fp16|bf16|fp32|ema|non_ema)"
+#define NUMBERED "-+([0-9])-of-+([0-9]).safetensors"
 
 /* The first pattern that any file matches decides. */
 static const char *const preferred_files[] = {
@@ -17,11 +17,10 @@ static const char *const preferred_files[] = {
     "diffusion_pytorch_model.safetensors.index.json",
     "model.safetensors",
     "diffusion_pytorch_model.safetensors",
-    "model-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors",
+    "model" NUMBERED,
     "*.safetensors.index.json",
     "*.safetensors.index.*.json",
-    "model.*.safetensors",
-    "diffusion_pytorch_model.*.safetensors",
+    "@(model|diffusion_pytorch_model)." TAG "@(.safetensors|" NUMBERED ")",
 };
 
 static bool is_index(const char *name)
@@ -75,16 +74,16 @@ static bool add_indexed(Location *location, Store *store, const char *index_name
 /* One file, or without an index all that its name "X-00001-of-00003" counts. */
 static bool add_with_siblings(Location *location, Store *store, const char *name, Error *err)
 {
-    if (fnmatch("*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors", name, 0))
+    if (fnmatch("*" NUMBERED, name, FNM_EXTMATCH) || names_get(&location->shards, name))
         return add_shard(location, store, name, err);
-    const int stem = (int)(strlen(name) - strlen(SHARD_ENDING));
-    const long count = strtol(name + stem + strlen("-00001-of-"), NULL, 10);
-    if (names_get(&location->shards, name))
-        return true;
+    const char *ending = strrchr(name, '-') - strlen("-of"),
+               *digits = (char *)memrchr(name, '-', (size_t)(ending - name)) + 1;
+    const long count = strtol(ending + strlen("-of-"), NULL, 10);
     /* Some writers begin with a shard 0. */
     for (long number = 0; number <= count; number++) {
+        const int width = digits[0] == '0' ? (int)(ending - digits) : 1;
         const char *sibling =
-            arena_printf(location->arena, err, "%.*s-%05ld-of-%05ld.safetensors", stem, name, number, count);
+            arena_printf(location->arena, err, "%.*s%0*ld%s", (int)(digits - name), name, width, number, ending);
         if (!sibling)
             return false;
         if ((number || folder_has(location->folder, sibling)) && !add_shard(location, store, sibling, err))
@@ -118,12 +117,12 @@ static bool add_named(Location *location, Store *store, Error *err)
 }
 
 /* "X.TAG.safetensors" beside "X.safetensors". */
-static bool is_second_copy(const Folder *folder, const char *name)
+static bool is_tagged_copy(const Folder *folder, const char *name)
 {
     char plain[512];
     const char *tag = memrchr(name, '.', strlen(name) - strlen(".safetensors"));
-    return tag && snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) > 0 &&
-           folder_has(folder, plain);
+    return !fnmatch("*." TAG ".safetensors", name, FNM_EXTMATCH) &&
+           snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) > 0 && folder_has(folder, plain);
 }
 
 static bool add_from_folder(Location *location, Store *store, Error *err)
@@ -131,12 +130,12 @@ static bool add_from_folder(Location *location, Store *store, Error *err)
     const Folder *folder = location->folder;
     for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
         list_each (const char, name, &folder->names) {
-            if (!fnmatch(preferred_files[i], name, 0))
+            if (!fnmatch(preferred_files[i], name, FNM_EXTMATCH))
                 return (is_index(name) ? add_indexed : add_with_siblings)(location, store, name, err);
         }
     }
     list_each (const char, name, &folder->names) {
-        if (text_ends_with(name, ".safetensors") && !is_second_copy(folder, name) &&
+        if (text_ends_with(name, ".safetensors") && !is_tagged_copy(folder, name) &&
             !add_with_siblings(location, store, name, err))
             return false;
     }
@@ -168,4 +167,16 @@ bool location_store(Location *location, Store **store, Error *err)
                                : (names_weights ? add_named : add_from_folder)(location, found, err))
         *store = location->store = found;
     return *store;
+}
+
+const char *location_unused_weights(const Location *location)
+{
+    if (!location->store || (location->file && strcmp(location->file, "config.json")))
+        return NULL;
+    list_each (const char, name, &location->folder->names) {
+        const bool is_known_copy = !fnmatch("@(consolidated*|adapter*|*." TAG "[-.]*)", name, FNM_EXTMATCH);
+        if (text_ends_with(name, ".safetensors") && !is_known_copy && !names_get(&location->shards, name))
+            return name;
+    }
+    return NULL;
 }

@@ -26,14 +26,14 @@ static bool is_same_time(struct timespec a, struct timespec b)
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* Covers what moves a file's ctime but leaves its bytes: chmod, chown, links and renames. */
+/* Covers what moves a file's ctime but leaves its bytes: links and renames. A new mode or owner is no such excuse,
+ * since `cp -p` over the file brings those along with new bytes and the old mtime. */
 static uint64_t file_identity(int fd, const struct stat *st)
 {
     char link[32], path[PATH_MAX];
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     const ssize_t length = readlink(link, path, sizeof path);
-    const uint64_t fields[] = {st->st_mode, st->st_uid, st->st_gid, st->st_nlink};
-    return XXH64(path, length > 0 ? (size_t)length : 0, XXH64(fields, sizeof fields, 0));
+    return XXH64(path, length > 0 ? (size_t)length : 0, st->st_nlink);
 }
 
 /* A write stamps the file before it changes the bytes, so a check after each read sees every mix of old and new.

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -60,6 +61,18 @@ static sigset_t hold_stop_signals(void)
     return signals;
 }
 
+/* Symlinks in a folder that the mount covers would lead into the mount, so its variants cannot wait. One that fails
+ * keeps its error. */
+static void load_covered_variants(Catalog *catalog, const char *mountpoint)
+{
+    const char *folder = catalog->location->folder->inside;
+    Error ignored;
+    if (!text_starts_with(folder, mountpoint) || folder[strlen(mountpoint)] != '/')
+        return;
+    list_each (CatalogEntry, entry, &catalog->entries)
+        catalog_load(catalog, entry, &ignored);
+}
+
 static bool run(const Arguments *arguments, Error *err)
 {
     AUTO_ARENA Arena arena = {0};
@@ -77,6 +90,7 @@ static bool run(const Arguments *arguments, Error *err)
         announce(arguments, catalog, mountpoint);
         return true;
     }
+    load_covered_variants(catalog, mountpoint);
     /* Gives back what parsing the headers took. */
     malloc_trim(0);
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -144,3 +145,18 @@ def test_a_wrong_base(tmp_path, base):
     assert_refused(model, "base", "No such file", options=["base=/nowhere"])
     with mounted(write_model(model, {"z": np.ones(1, np.float32)}), base_option(base)) as mount:
         assert mount.warning_codes == ["unrelated_base"]
+
+
+@pytest.mark.parametrize("own, theirs", [("experts.0.up.weight", "experts.up"), ("experts.up", "experts.0.up.weight")])
+def test_experts_come_from_one_side_for_each_layer(tmp_path, own, theirs):
+    one = np.ones(1, np.float32)
+    model = write_model(tmp_path / "model", {f"layer.0.{own}": one, "norm": one})
+    base = write_model(tmp_path / "base", {f"layer.0.{theirs}": one, f"layer.1.{theirs}": one, "norm": one})
+    with mounted(model, base_option(base)) as mount:
+        assert set(read_checkpoint(mount / "checkpoint/fp32")) == {f"layer.0.{own}", f"layer.1.{theirs}", "norm"}
+
+
+def test_the_warnings_of_a_base_come_with_its_tensors(tmp_path, base):
+    subprocess.run(["zstd", "-q", "--rm", base / "model.safetensors"], check=True)
+    with mounted(write_model(tmp_path / "model", TENSORS), base_option(base)) as mount:
+        assert mount.warning_codes == ["zstd_not_seekable"]

@@ -42,18 +42,23 @@ def rewrite_and_restore_the_time(path, new):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-BREAKING = {
-    "shrank": lambda path, _: os.truncate(path, 1000),
-    "changed": rewrite,
-    "changed ": rewrite_and_restore_the_time,
-    "changed  ": lambda path, new: shutil.copyfile(new, path),
-}
+def copy_with_the_same_time_and_another_mode(path, new):
+    rewrite_and_restore_the_time(path, new)
+    path.chmod(0o400)
+
+
+BREAKING = [
+    (lambda path, _: os.truncate(path, 1000), "shrank"),
+    (lambda path, new: shutil.copyfile(new, path), "changed"),
+    (rewrite, "changed"),
+    (rewrite_and_restore_the_time, "changed"),
+    (copy_with_the_same_time_and_another_mode, "changed"),
+]
 HARMLESS = {
     "replaced": lambda path, new: new.replace(path),
     "deleted": lambda path, _: shutil.rmtree(path.parent),
     "renamed": lambda path, _: path.rename(path.with_name("other")),
     "linked": lambda path, _: os.link(path, path.with_name("other")),
-    "chmod": lambda path, _: path.chmod(0o400),
 }
 
 
@@ -67,12 +72,12 @@ def changed_under_a_mount(tmp_path, change):
         yield mount
 
 
-@pytest.mark.parametrize("cause", BREAKING)
-def test_a_source_that_changes_fails_its_reads(cause, tmp_path):
-    with changed_under_a_mount(tmp_path, BREAKING[cause]) as mount:
+@pytest.mark.parametrize("change, cause", BREAKING)
+def test_a_source_that_changes_fails_its_reads(change, cause, tmp_path):
+    with changed_under_a_mount(tmp_path, change) as mount:
         assert read_or_none(mount / "fp32/w", 2**22) is None
         assert read_or_none(mount / "fp16/w") is None
-        assert all(word in mount.stats["errors"][-1] for word in ("tensor w", "model.safetensors", cause.strip()))
+        assert all(word in mount.stats["errors"][-1] for word in ("tensor w", "model.safetensors", cause))
 
 
 @pytest.mark.parametrize("change", HARMLESS)

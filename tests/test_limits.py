@@ -3,6 +3,7 @@
 import os
 import resource
 import struct
+import subprocess
 
 import numpy as np
 import pytest
@@ -45,11 +46,18 @@ def huge_config(folder):
     return sparse(write_model(folder, ONE) / "config.json", b"{", 2**33).parent
 
 
-def many_components(folder):
+def many_components(folder, config=None):
     write_json(folder / "model_index.json", {f"c{i}": ["a", "b"] for i in range(300)})
-    write_model(folder / "c", ONE)
+    write_model(folder / "c", ONE, config)
     for i in range(300):
         (folder / f"c{i}").symlink_to("c")
+    return folder
+
+
+def many_zstd_bombs(folder):
+    for i in range(20):
+        path = write_safetensors(folder / f"{i}.safetensors", {f"w{i}": np.zeros(2**23, np.uint8)})
+        subprocess.run(["zstd", "-q", "--rm", path], check=True)
     return folder
 
 
@@ -71,6 +79,8 @@ CASES = {
     ),
     "shard count": many_shards,
     "components": many_components,
+    "JSON values in all": lambda folder: many_components(folder, {"a": [{}] * 200_000}),
+    "inflated bytes in all": many_zstd_bombs,
 }
 
 

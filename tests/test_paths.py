@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from models import all_builders
-from support.containers import write_model
+from support.containers import write_json, write_model
+from support.gguf_file import write_gguf
 from support.hub import as_cache_entry
-from support.mounting import assert_refused, mounted, mountpoint, run_mount, run_qfs
+from support.mounting import assert_refused, mounted, mountpoint, run_mount, run_qfs, unmount
 from support.users import needs_root
 
 TENSORS = {"w": np.ones(4, np.float32)}
@@ -99,3 +100,28 @@ def test_a_link_back_into_the_mount_does_not_hang(tmp_path, rng):
         (tmp_path / "tokenizer.json").symlink_to(point / "variants/afq4/manifest.json")
         assert run_mount(tmp_path, point).returncode == 0
         assert "side_file_left_out" in (point / "variants/q4_k/manifest.json").read_text()
+
+
+@pytest.mark.parametrize("target, is_shown", [(".git/config", False), (".env", False), (".git/annex/objects/a", True)])
+def test_hidden_files_are_not_the_models(model, target, is_shown):
+    write_json(model / target, "text")
+    (model / "tokenizer.json").symlink_to(target)
+    with mounted(model) as mount:
+        assert (mount / "checkpoint/fp16/tokenizer.json").exists() == is_shown
+
+
+def test_a_config_from_outside_must_be_a_models(model, tmp_path):
+    move_outside(model / "config.json", tmp_path / "private.json")
+    write_json(tmp_path / "private.json", {"token": "secret"})
+    assert_refused(model, "config.json", "follow_links")
+
+
+def test_variants_open_under_a_mount_that_covers_their_cache_entry(tmp_path):
+    for value, name in enumerate("ab"):
+        write_gguf(tmp_path / "files" / f"{name}.gguf", {"w": np.float32([value])})
+    entry = as_cache_entry(tmp_path / "files", tmp_path / "hub", "org/name").parents[1]
+    try:
+        assert run_mount(entry, entry).returncode == 0
+        assert (entry / "variants/b/fp32/w").read_bytes() == np.float32([1]).tobytes()
+    finally:
+        unmount(entry)

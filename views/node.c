@@ -44,12 +44,16 @@ bool node_prepare(Tree *tree, Node *node, Error *err)
     if (!node->prepare || node->is_prepared)
         return true;
     pthread_mutex_lock(&tree->lock);
-    if (!node->is_prepared) {
+    if (node->failure) {
+        error_set(err, "%s", node->failure);
+    } else if (!node->is_prepared) {
         if (node->kind == NODE_FOLDER) {
             node->children = (List){0};
             node->children_by_name = (NameTable){0};
         }
         node->is_prepared = node->prepare(tree, node, err);
+        if (!node->is_prepared && !error_is_transient(err))
+            node->failure = arena_printf(tree->arena, err, "%s", err->text);
     }
     const bool is_prepared = node->is_prepared;
     pthread_mutex_unlock(&tree->lock);

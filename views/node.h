@@ -21,9 +21,11 @@ struct Node {
     const char *name;
     NodeKind kind;
     _Atomic bool is_prepared;
-    /* Adds a folder's children or sets a file's bytes. It runs again after a failure. */
+    /* Adds a folder's children or sets a file's bytes. It runs again only after a transient failure, since
+     * what each attempt allocates stays in the arena. */
     bool (*prepare)(Tree *tree, Node *node, Error *err);
     const void *context;
+    const char *failure;
     Node *parent;
     uint64_t inode; /* a hash of the path, so the same in every mount */
     struct timespec mtime;

@@ -118,7 +118,8 @@ static bool take_codes(const Layer *layer, Error *err)
         return fail(err, "%zu U8 or I8 tensors are named %s*; expected one, for its codes", count, layer->prefix);
     const uint64_t bytes = div_ceil(matrix_stored_codes(matrix) * matrix->bits, 8);
     if (codes->span.bytes != bytes || (codes->shape.rank != 1 && codes->shape.dims[0] != matrix->rows))
-        return array_fail(codes, err, "its shape is %s; expected %" PRIu64 " bytes of codes, flat or in %" PRIu64 " rows",
+        return array_fail(codes, err,
+                          "its shape is %s; expected %" PRIu64 " bytes of codes, flat or in %" PRIu64 " rows",
                           shape_text(&codes->shape).text, bytes, matrix->rows);
     matrix->codes = codes->span;
     return take(codes, err);

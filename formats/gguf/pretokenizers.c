@@ -13,7 +13,7 @@
 #define WORDS(digits) CONTRACTION "|" LEADER "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" SPACES
 #define CASED_WORDS(ending, digits)                                                                                    \
     LEADER UPPER "*" LOWER "+" ending "|" LEADER UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS "[\\r\\n/"          \
-                                                                                                   "]*|" SPACES
+                 "]*|" SPACES
 #define ONE_DIGIT "\\p{N}"
 #define THREE_DIGITS "\\p{N}{1,3}"
 

@@ -14,7 +14,8 @@ static void add_scale_orders(Candidates *candidates, Layout layout)
 static void add_data_orders(Candidates *candidates, Layout layout, uint64_t group_size)
 {
     add_scale_orders(candidates, layout);
-    for (layout.data_order = ORDER_TILE; layout.family == FAMILY_TILED && layout.data_order < ORDERS; layout.data_order++) {
+    for (layout.data_order = ORDER_TILE; layout.family == FAMILY_TILED && layout.data_order < ORDERS;
+         layout.data_order++) {
         for (layout.run = 1; layout.run <= MAX_POWER_RUN && layout.run < group_size; layout.run *= 2) {
             if (group_size % layout.run == 0)
                 add_scale_orders(candidates, layout);
@@ -51,7 +52,8 @@ bool candidates_offer(const Candidates *candidates, Error *err)
 {
     const Layout *first = &candidates->items[0].layout;
     if (candidates->count > MAX_OFFERED)
-        return fail(err, "%s; %zu layouts are still possible, such as layout=%s; if you know which is right, state it as %s",
+        return fail(err,
+                    "%s; %zu layouts are still possible, such as layout=%s; if you know which is right, state it as %s",
                     err->text, candidates->count, layout_text(first).text, layout_grammar(first->family));
     char list[MAX_OFFERED * (sizeof(LayoutText) + sizeof " layout=")] = "", *at = list;
     for (size_t i = 0; i < candidates->count; i++)

@@ -45,7 +45,8 @@ double reader_row_energy(PatchReader *reader, uint64_t row, uint64_t columns)
     const float *scale = reader->slab.scales + row * reader->slab.window.groups;
     double energy = 0;
     for (uint64_t column = 0; column < columns; column += size, scale++)
-        energy += (double)kernels->measure(values + column, min_u64(size, columns - column), 1).squares * *scale * *scale;
+        energy +=
+            (double)kernels->measure(values + column, min_u64(size, columns - column), 1).squares * *scale * *scale;
     return energy;
 }
 

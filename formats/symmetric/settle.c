@@ -76,7 +76,8 @@ static const char *infer(Settling *settling, const List *members, Layout *layout
     Model *model = settling->model;
     const ClassText class = class_text(members->items[0], settling->family);
     if (++settling->inferred_classes > MAX_INFERRED_CLASSES)
-        return fail_null(err, "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
+        return fail_null(err,
+                         "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
                          MAX_INFERRED_CLASSES, layout_grammar(settling->family));
     const TensorClass question = {settling->family, members, settling->matrices, model->runtime->options->simd};
     bool is_confirmed;

@@ -28,7 +28,8 @@ typedef struct {
 
 bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err)
 {
-    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
+    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->runtime->free_inflated_bytes,
+                                    size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     return inflated_bytes <= limit ||
            fail(err, "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
                 compressed->path, limit, compressed->size);
@@ -159,12 +160,13 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
     };
     if (!begin(&state, err) || !inflate_all(&state, err))
         return NULL;
+    compressed->runtime->free_inflated_bytes +=
+        state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     /* The mount shows its source's mtime. */
     if (futimens(state.fd, (struct timespec[]){compressed->mtime, compressed->mtime}))
         return fail_null(err, "%s: its temporary file: %s", compressed->path, strerror(errno));
     Source *source = source_from_fd(compressed->runtime, scope_take_fd(&state.fd), compressed->path, arena, err);
-    if (source) {
+    if (source)
         source->was_inflated = true;
-    }
     return source;
 }

@@ -193,3 +193,21 @@ def test_a_thousand_shards_under_the_usual_descriptor_limit(tmp_path, hard_limit
     model = write_model(tmp_path, tensors, {}, shards=1000)
     with mounted(model, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard_limit))) as mount:
         assert [struct.unpack("<i", (mount / "int" / name).read_bytes())[0] for name in tensors] == list(range(1000))
+
+
+@pytest.mark.parametrize("pattern", ["model-{:05}-of-000002", "model-{}-of-2", "part-{:02}-of-02", "model.{:02}"])
+def test_shards_without_an_index_are_numbered_in_any_way(tmp_path, pattern):
+    paths = [tmp_path / f"{pattern.format(number)}.safetensors" for number in (1, 2)]
+    for start, path in enumerate(paths):
+        write_safetensors(path, dict(list(TENSORS.items())[start::2]))
+    assert assert_mounts(tmp_path)["warnings"] == []
+    paths[1].unlink()
+    if "-of-" in pattern:
+        assert_refused(tmp_path, paths[1].name, "missing")
+
+
+@pytest.mark.parametrize("stray", ["model.safetensors", "model-00001-of-00002.safetensors"])
+def test_weights_that_were_passed_over_get_a_warning(sharded, stray):
+    write_safetensors(sharded / stray, OTHERS)
+    (warning,) = assert_mounts(sharded)["warnings"]
+    assert warning["code"] == "unused_weights" and stray in warning["message"]

@@ -5,7 +5,6 @@ import os
 import resource
 import struct
 import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,44 +15,15 @@ from models import all_builders
 from support.checks import assert_identical, assert_tensors, assert_values
 from support.containers import write_safetensors
 from support.mounting import assert_refused, mounted, refusal
+from support.seekable import FRAME, Seekable, zstd_frames
 
 BUILDERS = all_builders()
 ONE_OF_EACH_FORMAT = sorted({label.split("-")[0]: label for label in BUILDERS}.values())
-FRAME = 50_000
 SKIPPABLE = struct.pack("<II", 0x184D2A50, 4) + b"note"
 
 
 def run(program, data, *flags):
     return subprocess.run([program, "-q", "-c", *flags], input=data, capture_output=True, check=True).stdout
-
-
-def zstd_frames(pieces, *flags):
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, str(index)) for index in range(len(pieces))]
-        for path, piece in zip(paths, pieces, strict=True):
-            path.write_bytes(piece)
-        subprocess.run(["zstd", "-q", *flags, *paths], check=True)
-        return [path.with_suffix(".zst").read_bytes() for path in paths]
-
-
-class Seekable:
-    """A seekable file in parts that a test may damage. An entry is [stored size, inflated size, checksum]."""
-
-    def __init__(self, data, *flags, cuts=None, checksums=True):
-        cuts = [0, *(range(FRAME, len(data), FRAME) if cuts is None else cuts), len(data)]
-        pieces = [data[begin:end] for begin, end in zip(cuts, cuts[1:], strict=False)]
-        # A frame's own checksum, in its last bytes, is the one that the table wants.
-        checked = zstd_frames(pieces, "--check")
-        self.frames = [bytearray(frame) for frame in (zstd_frames(pieces, *flags) if flags else checked)]
-        self.entries = [
-            [len(frame), len(piece), int.from_bytes(summed[-4:], "little")][: 3 if checksums else 2]
-            for frame, piece, summed in zip(self.frames, pieces, checked, strict=True)
-        ]
-        self.flags = 0x80 if checksums else 0
-
-    def __bytes__(self):
-        table = np.array(self.entries, "<u4").tobytes() + struct.pack("<IBI", len(self.entries), self.flags, 0x8F92EAB1)
-        return b"".join(self.frames) + struct.pack("<II", 0x184D2A5E, len(table)) + table
 
 
 COMPRESSORS = {

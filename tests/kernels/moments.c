@@ -8,7 +8,8 @@ static void run_measure(const KernelCase *self, SimdLevel level, const KernelInp
 {
     memset(out, 0, count);
     for (size_t i = 0; i < count; i += self->step) {
-        const Moments moments = SIMD_PICK(moment_kernels, level)->measure((const int8_t *)in->bytes + i, self->step, 127);
+        const Moments moments =
+            SIMD_PICK(moment_kernels, level)->measure((const int8_t *)in->bytes + i, self->step, 127);
         const uint64_t both = 2 * moments.squares + moments.has_peak;
         memcpy((uint8_t *)out + i, &both, sizeof both);
     }
