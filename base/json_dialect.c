@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/json_memory.h"
 #include "base/limits.h"
 #include "base/scope.h"
 #include "base/text.h"
@@ -151,7 +152,8 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
     import(&r, SIZE_MAX);
 
     json_error_t problem;
-    json_t *value = json_loadb(strict, r.written, keys == JSON_UNIQUE_KEYS ? JSON_REJECT_DUPLICATES : 0, &problem);
+    json_t *value =
+        json_load_checked(strict, r.written, keys == JSON_UNIQUE_KEYS ? JSON_REJECT_DUPLICATES : 0, &problem);
     if (value)
         return value;
     if (!problem.text[0])
@@ -217,7 +219,7 @@ static void export(Rewriter *r)
 
 char *json_write(const json_t *value, unsigned indent, Error *err)
 {
-    AUTO_FREE char *strict = json_dumps(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(indent) : JSON_COMPACT));
+    AUTO_FREE char *strict = json_dump_checked(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(indent) : JSON_COMPACT));
     if (!strict)
         return fail_null(err, "out of memory");
     Rewriter measure = {.at = strict, .end = strict + strlen(strict)}, r = measure;

@@ -130,16 +130,26 @@ def test_a_fault_gives_an_error_or_the_right_bytes(fault, label, faults, tmp_pat
 @pytest.mark.parametrize("label", [*LABELS, "cellpose8", "bnb-nf4", "compressed-int4"])
 def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
     built = build(label, tmp_path / "model", 4, rng)
+    assert_each_allocation_may_fail(built.source, built.options, faults, 100)
+
+
+def assert_each_allocation_may_fail(source, options, faults, most_runs):
     with mountpoint() as point:
 
         def check_model():
             faults[ALLOCATIONS] = 0
-            return run_mount(built.source, point, *built.options, flags=["-f"], program=FAULTY)
+            return run_mount(source, point, *options, flags=["-f"], program=FAULTY)
 
         assert check_model().returncode == 0
         total, refusals = int(faults[ALLOCATIONS]), 0
-        for faults[FAILING_ALLOCATION] in range(FIRST_AFTER_THE_OPTIONS, total + 1, 1 + total // 100):
+        for faults[FAILING_ALLOCATION] in range(FIRST_AFTER_THE_OPTIONS, total + 1, 1 + total // most_runs):
             result = check_model()
             assert result.returncode == 0 or (result.returncode == 32 and result.stderr), faults[FAILING_ALLOCATION]
             refusals += result.returncode == 32
         assert refusals
+
+
+def test_every_allocation_of_the_json_reader_may_fail(faults, tmp_path):
+    """Tokens of these lengths make jansson grow its buffer at their last character."""
+    config = {"k" * (2**power - 2): [10**15 + 1, "v" * (2**power - 2)] for power in range(4, 9)}
+    assert_each_allocation_may_fail(write_model(tmp_path / "model", {"w": OLD[:1]}, config), [], faults, 1000)

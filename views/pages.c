@@ -142,8 +142,9 @@ bool pages_read(Runtime *runtime, const Tensor *tensor, ElementType type, uint64
     Run run = {
         runtime, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
     const uint64_t stride = run.page_elements * element_traits[type].bytes;
-    /* A run takes no more than half of a small cache. */
-    const uint64_t longest = min_u64(max_u64(cache_capacity(runtime->cache) / 2 / stride, 1), MAX_PIECES);
+    /* A run takes no more than a quarter of a small cache, which leaves room for what its decode shares with the next.
+     */
+    const uint64_t longest = min_u64(max_u64(cache_capacity(runtime->cache) / 4 / stride, 1), MAX_PIECES);
     for (const uint64_t end = offset + bytes; offset < end;) {
         run.first_page = offset / stride;
         run.count = (unsigned)min_u64(div_ceil(end, stride) - run.first_page, longest);

@@ -200,11 +200,12 @@ BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offse
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
-    const BlobUse use = stream->next - stream->start > LONG_SCAN ? BLOB_SPENT : BLOB_REUSED;
+    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->runtime->cache) / 4);
+    const BlobUse use = stream->next - stream->start > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = stream->next - stream->start >= SHORTEST_STREAM && position > stream->start;
     if (is_sequential && is_worthwhile(readahead))
         offer_jobs(readahead, stream, node, use);
-    if (use == BLOB_SPENT && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
+    if (stream->next - stream->start > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
         offer_scout(readahead, stream, node);
     pthread_mutex_unlock(&readahead->lock);
     if (!is_sequential && cache_wants_restock(readahead->runtime->cache))

@@ -2,7 +2,6 @@
  * holds a Faults, which a test may rewrite while the daemon runs. */
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -76,6 +75,5 @@ __attribute__((constructor)) static void read_faults(void)
     faults = __real_mmap64(NULL, sizeof *faults, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (faults == MAP_FAILED)
         abort();
-    json_set_alloc_funcs(__wrap_malloc, free);
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -15,7 +15,7 @@ LINEAR_ONLY = ["gptq4", "awq4", "bnb-nf4", "bnb-llm_int8"]
 
 
 # From 2M to 4M the reader and the read-ahead are bands apart in a cache that holds few, and some are read again.
-@pytest.mark.parametrize(("cache", "most"), [("1M", 1.1), ("3M", 2), ("8M", 1.1), ("256M", 1)])
+@pytest.mark.parametrize(("cache", "most"), [("1M", 1.1), ("2M", 1.25), ("3M", 1.25), ("8M", 1.1), ("256M", 1)])
 @pytest.mark.parametrize("label", ["gptq3", "gptq4-actorder", "awq4", "gpt-oss-mxfp4"])
 def test_sequential_read_touches_each_source_byte_about_once(label, cache, most, tmp_path, rng):
     layer = LAYERS[label](4096, 2048, rng)

@@ -86,7 +86,7 @@ def test_cellpose(build):
         shapes |= {f"{layer['name']}.weight": shape, f"{layer['name']}.bias": shape[:1]}
     with mounted(folder) as mount:
         assert shapes_of(mount) == shapes
-        assert [found["layout"] for found in mount.manifest["layouts"]] == ["8:qmax:low"]
+        assert [found["layout"] for found in mount.manifest["layouts"]] == ["8:qmax"]
         assert mount.stats["source_bytes_read"] < manifest["weights"]["bytes"] / 4
 
 

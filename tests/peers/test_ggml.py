@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.gguf_file import Stored, write_gguf
 
 from support.checks import assert_identical
 from support.ggml_blocks import TYPES, dequantize
+from support.gguf_file import Stored, write_gguf
 from support.mounting import mounted
 from support.numbers import random_bytes
 
