@@ -82,10 +82,12 @@ CacheStats cache_stats(Cache *cache)
 
 void cache_reserve(Cache *cache, uint64_t bytes)
 {
+    /* The rest keeps what consecutive decodes share, such as a codebook, from being pushed out between them. */
+    const uint64_t reservable = cache_capacity(cache) - min_u64(cache_capacity(cache) / 2, 8 * MIB);
     pthread_mutex_lock(&cache->lock);
     const uint64_t ticket = cache->next_ticket++;
     while (ticket != cache->served_ticket ||
-           (cache->reserved_bytes && size_add(cache->reserved_bytes, bytes) > cache_capacity(cache)))
+           (cache->reserved_bytes && size_add(cache->reserved_bytes, bytes) > reservable))
         pthread_cond_wait(&cache->unreserved, &cache->lock);
     cache->served_ticket++;
     cache->reserved_bytes += bytes;

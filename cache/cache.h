@@ -31,7 +31,7 @@ CacheStats cache_stats(Cache *cache);
 
 /* What a blob of that size takes from the budget. */
 uint64_t cache_cost(uint64_t size);
-/* Waits its turn until `bytes` fit beside the other reservations; more than the budget waits to be alone.
+/* Waits its turn until `bytes` fit beside the other reservations; a large one waits to be alone.
  * A thread holds one reservation at most. */
 void cache_reserve(Cache *cache, uint64_t bytes);
 void cache_unreserve(Cache *cache, uint64_t bytes);
