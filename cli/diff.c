@@ -67,15 +67,16 @@ static bool match(const Model *const models[2], Comparison *comparison, uint64_t
     if (!list_side(models[0], models[1], &listings[0], arena, err) ||
         !list_side(models[1], models[0], &listings[1], arena, err))
         return false;
-    for (size_t i = 0, j = 0; i < listings[0].count || j < listings[1].count;) {
+    for (size_t i = 0, j = 0;;) {
         const Listed *a = i < listings[0].count ? listings[0].items[i] : NULL,
                      *b = j < listings[1].count ? listings[1].items[j] : NULL;
+        if (!a && !b)
+            return true;
         const int order = !a ? 1 : !b ? -1 : text_compare_natural(a->name, b->name);
         i += order <= 0;
         j += order >= 0;
         if (order) {
-            if (!list_push(&comparison->only[order > 0], arena,
-                           ((const Listed *)listings[order > 0].items[(order > 0 ? j : i) - 1])->name, err))
+            if (!list_push(&comparison->only[order > 0], arena, !a || (b && order > 0) ? b->name : a->name, err))
                 return false;
             continue;
         }
@@ -84,7 +85,6 @@ static bool match(const Model *const models[2], Comparison *comparison, uint64_t
         if (!list_push(&comparison->pairs, arena, arena_copy(arena, &pair, sizeof pair, err), err))
             return false;
     }
-    return true;
 }
 
 static json_t *real_or_null(double value)

@@ -19,7 +19,7 @@ HEADS, KEY_VALUE_HEADS = 4, 2
 def trained_looking(rng: np.random.Generator, rows: int, columns: int) -> NDArray[np.float32]:
     """Heavy tails, and rows and columns that differ in size."""
     spread = 0.02 * rng.lognormal(0, 0.3, (rows, 1)) * rng.lognormal(0, 0.2, columns)
-    return (rng.laplace(size=(rows, columns)) * spread).astype(np.float32)
+    return np.asarray(rng.laplace(size=(rows, columns)) * spread, np.float32)
 
 
 def quantize(weights: NDArray[np.float32], ggml_type: int) -> bytes:

@@ -38,9 +38,10 @@ def test_random_reads_decode_only_their_pages(big, option):
 
 def test_a_sequential_reader_is_read_ahead_of(big):
     with mounted(big.source, SPARE_CORES) as mount:
-        read_only_these(mount / big.path, [(offset, 128 * KIB) for offset in range(0, 4 * MIB, 128 * KIB)])
-        wait_until(lambda: mount.stats["decoded_bytes"] > 5 * MIB, "pages ahead are decoded")
-        assert mount.stats["decoded_bytes"] < 16 * MIB
+        read_only_these(mount / big.path, [(offset, 128 * KIB) for offset in range(0, 2 * MIB, 128 * KIB)])
+        wait_until(lambda: mount.stats["decoded_bytes"] > 2.5 * MIB, "pages ahead are decoded")
+        # A stream looks at most four times as far ahead as it has come, which it does when decoding is slow.
+        assert mount.stats["decoded_bytes"] <= 10 * MIB
 
 
 def test_a_long_scan_leaves_the_cache_alone(tmp_path):

@@ -6,7 +6,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from models import all_builders
@@ -64,9 +63,12 @@ def test_soak(mixed, option):
 
 def test_pushed_pages_are_the_right_ones(big):
     with mounted(big.source, "push") as mount:
-        assert (mount / big.path).read_bytes() == big.values.tobytes()
-        assert np.array_equal(np.load(mount / "npy" / f"{big.path}.npy", mmap_mode="r").ravel(), big.values)
-        assert mount.stats["pushed_bytes"] > 0
+        for path in (big.path, f"npy/{big.path}.npy"):
+            pushed = mount.stats["pushed_bytes"]
+            with open(mount / path, "rb") as file:
+                start = file.read(2**21)
+                wait_until(lambda before=pushed: mount.stats["pushed_bytes"] > before, "pages are pushed")
+                assert (start + file.read()).endswith(big.values.tobytes())
 
 
 def streams_of(mount, big):

@@ -68,12 +68,13 @@ static bool add_own_tensors(const Place *place, const Model *model, Error *err)
     AUTO_ARENA Arena scratch = {0};
     NameTable files = {0};
     const List *tensors = place->of_checkpoint ? &model->checkpoint->tensors : &model->tensors;
+    const NameTable *names = place->of_checkpoint ? &model->checkpoint->by_name : &model->by_name;
     for (size_t i = 0; i < tensors->count; i++) {
-        const CheckpointTensor *renamed = place->of_checkpoint ? tensors->items[i] : NULL;
-        const Tensor *tensor = renamed ? renamed->tensor : tensors->items[i];
-        const Listed listed = {tensor, renamed ? renamed->name : tensor->name,
-                               .is_from_base = model->base && i >= model->own_tensors};
-        if (!add_tensor(place, renamed ? &model->checkpoint->by_name : &model->by_name, &files, listed, &scratch, err))
+        const CheckpointTensor *renamed = tensors->items[i];
+        const Tensor *own = tensors->items[i];
+        Listed listed = place->of_checkpoint ? (Listed){renamed->tensor, renamed->name} : (Listed){own, own->name};
+        listed.is_from_base = model->base && i >= model->own_tensors;
+        if (!add_tensor(place, names, &files, listed, &scratch, err))
             return false;
     }
     return true;
