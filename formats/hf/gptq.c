@@ -127,7 +127,7 @@ static bool apply_settings(const Settings *settings, QWeight *weight, Error *err
         return array_fail(&weight->qweight, err, "its shape is %s; expected a whole number of %u-bit codes in a column",
                           shape_text(&weight->qweight.shape).text, weight->bits);
     index->columns = stream_bits / weight->bits;
-    index->group_columns = settings->group_size < 0 ? index->columns : (uint64_t)settings->group_size;
+    index->group_columns = settings->group_size > 0 ? (uint64_t)settings->group_size : index->columns;
     index->groups = div_ceil(index->columns, index->group_columns);
     return !index->stored.name || array_expect(&index->stored, TYPE_BIT(TYPE_I32), &SHAPE(index->columns), err);
 }
