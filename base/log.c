@@ -13,18 +13,37 @@ void log_to_syslog(void)
     uses_syslog = true;
 }
 
-void log_line(int priority, const char *format, ...)
+typedef struct {
+    char text[4 * sizeof(Error)];
+} Line;
+
+__attribute__((format(printf, 2, 0))) static void format_line(Line *line, const char *format, va_list arguments)
 {
     Error message;
+    error_set_from(&message, format, arguments);
+    text_printable(message.text, line->text, sizeof line->text);
+}
+
+void log_line(int priority, const char *format, ...)
+{
+    Line line;
     va_list arguments;
     va_start(arguments, format);
-    error_set_from(&message, format, arguments);
+    format_line(&line, format, arguments);
     va_end(arguments);
-
-    char line[4 * sizeof message];
-    text_printable(message.text, line, sizeof line);
     if (uses_syslog)
-        syslog(priority, "%s", line);
+        syslog(priority, "%s", line.text);
     else
-        fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, priority == LOG_WARNING ? "warning: " : "", line);
+        fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, priority == LOG_WARNING ? "warning: " : "",
+                line.text);
+}
+
+void output_line(const char *format, ...)
+{
+    Line line;
+    va_list arguments;
+    va_start(arguments, format);
+    format_line(&line, format, arguments);
+    va_end(arguments);
+    puts(line.text);
 }

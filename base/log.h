@@ -1,4 +1,4 @@
-/* One-line messages, on standard error or in syslog. Text from a model is made printable here. */
+/* One-line messages, for a terminal or syslog. Text from a model is made printable here. */
 #pragma once
 
 #include <syslog.h>
@@ -8,3 +8,5 @@
 void log_to_syslog(void);
 /* `priority` is syslog's: LOG_ERR, LOG_WARNING or LOG_INFO. */
 void log_line(int priority, const char *format, ...) PRINTF_LIKE(2);
+/* To standard output. */
+void output_line(const char *format, ...) PRINTF_LIKE(1);

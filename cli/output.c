@@ -73,17 +73,6 @@ Figure figure_count(uint64_t count)
                         : figure_printf("%s,%03" PRIu64, figure_count(count / 1000).text, count % 1000);
 }
 
-void output_line(const char *format, ...)
-{
-    Error line;
-    va_list arguments;
-    va_start(arguments, format);
-    error_set_from(&line, format, arguments);
-    va_end(arguments);
-    char printable[4 * sizeof line];
-    puts(text_printable(line.text, printable, sizeof printable));
-}
-
 bool output_json(const json_t *value, Error *err)
 {
     AUTO_FREE char *text = json_write(value, 2, err);

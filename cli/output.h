@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/list.h"
+#include "base/log.h"
 
 enum { MAX_COLUMNS = 8 };
 
@@ -26,6 +27,5 @@ Figure figure_bytes(uint64_t bytes); /* 1.25 GB */
 Figure figure_count(uint64_t count); /* 1,250,000 */
 Figure figure_printf(const char *format, ...) PRINTF_LIKE(1);
 
-void output_line(const char *format, ...) PRINTF_LIKE(1);
 /* NULL counts as an allocation that failed. */
 bool output_json(const json_t *value, Error *err);

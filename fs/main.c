@@ -14,12 +14,9 @@
 
 static void announce(const Arguments *arguments, const Catalog *catalog, const char *mountpoint)
 {
-    Error line;
-    char printable[sizeof line];
-    error_set(&line, "%s (%s) %s on %s", arguments->source, catalog->format->name,
-              arguments->is_fake ? "would be mounted" : "mounted", mountpoint);
     if (arguments->is_verbose)
-        printf("mount.qfs: %s\n", text_printable(line.text, printable, sizeof printable));
+        output_line("mount.qfs: %s (%s) %s on %s", arguments->source, catalog->format->name,
+                    arguments->is_fake ? "would be mounted" : "mounted", mountpoint);
     fflush(stdout);
 }
 
