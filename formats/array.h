@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/limits.h"
-#include "formats/source.h"
+#include "formats/span.h"
 #include "kernels/floats.h"
 
 /* The floats share their values with FloatFormat. */

@@ -2,7 +2,7 @@
  * `failed` only before it acts on what it read. The first failure is in `err`. */
 #pragma once
 
-#include "formats/source.h"
+#include "formats/span.h"
 
 typedef struct {
     Span span;

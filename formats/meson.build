@@ -1,8 +1,8 @@
 core_sources += files(
-  'array.c', 'catalog.c', 'checkpoint.c', 'cursor.c', 'decode.c', 'derived.c', 'experts.c', 'folder.c', 'format.c',
-  'ggml.c', 'group_index.c', 'grouped.c', 'leftovers.c', 'location.c', 'model.c', 'options.c', 'overlay.c',
+  'array.c', 'catalog.c', 'checkpoint.c', 'checksum.c', 'cursor.c', 'decode.c', 'derived.c', 'experts.c', 'folder.c',
+  'format.c', 'ggml.c', 'group_index.c', 'grouped.c', 'leftovers.c', 'location.c', 'model.c', 'options.c', 'overlay.c',
   'packed_rows.c', 'pipeline.c', 'placeholder.c', 'runtime.c', 'safetensors.c', 'shards.c', 'side_files.c',
-  'source.c', 'store.c', 'tensor.c', 'tied_head.c',
+  'source.c', 'span.c', 'store.c', 'tensor.c', 'tied_head.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',
   'gguf/architectures.c', 'gguf/config.c', 'gguf/gguf.c', 'gguf/header.c', 'gguf/metadata.c', 'gguf/pretokenizers.c',
   'gguf/rope.c', 'gguf/tensors.c', 'gguf/tokenizer.c', 'gguf/translation.c', 'gguf/variants.c',

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <openssl/evp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -108,73 +107,4 @@ bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes,
         return fail(err, "%s: the file is truncated: it has %" PRIu64 " bytes; expected at least %" PRIu64,
                     source->path, source->size, size_add(offset, bytes));
     return !bytes || source->read(source, offset, out, bytes, err);
-}
-
-static void free_digest(EVP_MD_CTX **digest)
-{
-    EVP_MD_CTX_free(*digest);
-}
-
-bool source_check_sha256(const Source *source, const char *hex, Error *err)
-{
-    __attribute__((cleanup(free_digest))) EVP_MD_CTX *digest = EVP_MD_CTX_new();
-    AUTO_FREE uint8_t *buffer = malloc(MIB);
-    bool hashed = digest && buffer && EVP_DigestInit_ex(digest, EVP_sha256(), NULL);
-    for (uint64_t offset = 0; hashed && offset < source->size; offset += MIB) {
-        const size_t bytes = min_u64(MIB, source->size - offset);
-        if (!source_read(source, offset, buffer, bytes, err))
-            return false;
-        hashed = EVP_DigestUpdate(digest, buffer, bytes);
-    }
-    uint8_t sum[32];
-    if (!hashed || !EVP_DigestFinal_ex(digest, sum, NULL))
-        return fail(err, "%s: libcrypto could not compute the SHA-256", source->path);
-
-    char found[2 * sizeof sum + 1];
-    for (size_t i = 0; i < sizeof sum; i++)
-        sprintf(found + 2 * i, "%02x", sum[i]);
-    return !strcasecmp(found, hex) ||
-           fail(err, "%s: its SHA-256 checksum is %s; expected %s", source->path, found, hex);
-}
-
-bool span_read(Span span, uint64_t offset, void *out, size_t bytes, Error *err)
-{
-    if (size_add(offset, bytes) > span.bytes)
-        return fail(err, "%s: a read up to byte %" PRIu64 " of a part that has %" PRIu64, span.source->path,
-                    size_add(offset, bytes), span.bytes);
-    return source_read(span.source, span.offset + offset, out, bytes, err);
-}
-
-static int compare_spans(const void *first, const void *second)
-{
-    const Span *a = &((const NamedSpan *)first)->span, *b = &((const NamedSpan *)second)->span;
-    if (a->source != b->source)
-        return (uintptr_t)a->source < (uintptr_t)b->source ? -1 : 1;
-    if (a->offset != b->offset)
-        return a->offset < b->offset ? -1 : 1;
-    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
-}
-
-bool spans_check(NamedSpan *spans, size_t count, Error *err)
-{
-    if (count)
-        qsort(spans, count, sizeof *spans, compare_spans);
-    const NamedSpan *previous = NULL;
-    for (const NamedSpan *item = spans; item != spans + count; item++) {
-        const Span span = item->span;
-        if (size_add(span.offset, span.bytes) > span.source->size)
-            return fail(
-                err, "%s: tensor %s ends at byte %" PRIu64 " but the file has %" PRIu64 "; it is truncated or damaged",
-                span.source->path, item->name, size_add(span.offset, span.bytes), span.source->size);
-        if (!span.bytes)
-            continue;
-        if (previous && previous->span.source == span.source &&
-            previous->span.offset + previous->span.bytes > span.offset)
-            return fail(err,
-                        "%s: tensors %s and %s overlap: one ends at byte %" PRIu64 " and the other begins at %" PRIu64,
-                        span.source->path, previous->name, item->name, previous->span.offset + previous->span.bytes,
-                        span.offset);
-        previous = item;
-    }
-    return true;
 }

@@ -20,21 +20,3 @@ Source *source_from_fd(Runtime *runtime, int fd, const char *path, Arena *arena,
 
 /* All the bytes or an error, which names the file. */
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
-/* Reads the whole file. */
-bool source_check_sha256(const Source *source, const char *hex, Error *err);
-
-typedef struct {
-    const Source *source;
-    uint64_t offset, bytes;
-} Span;
-
-/* `offset` counts from the start of the span, and the range must lie inside it. */
-bool span_read(Span span, uint64_t offset, void *out, size_t bytes, Error *err);
-
-typedef struct {
-    const char *name;
-    Span span;
-} NamedSpan;
-
-/* Checks that each tensor's span lies inside its file, and that no two overlap. Reorders the array. */
-bool spans_check(NamedSpan *spans, size_t count, Error *err);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "formats/checksum.h"
 
 enum { HEAD_BYTES = 4096, SHA256_DIGITS = 64 };
 
@@ -88,7 +89,7 @@ const Source *manifest_open_file(Model *model, const json_t *entry, const char *
     if (source && source->size != (uint64_t)bytes)
         return fail_null(err, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
                          source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes);
-    return source && (!sum || source_check_sha256(source, sum, err)) ? source : NULL;
+    return source && (!sum || checksum_verify(source, sum, err)) ? source : NULL;
 }
 
 bool manifest_keep_labels(Model *model, const json_t *manifest, const char *const *keys, Error *err)

@@ -4,10 +4,7 @@ enum { MAX_GAP = 256, MAX_READ = 1 << 16 };
 
 static int compare_places(const void *a, const void *b)
 {
-    const Span *left = &((const Array *)a)->span, *right = &((const Array *)b)->span;
-    if (left->source != right->source)
-        return (uintptr_t)left->source < (uintptr_t)right->source ? -1 : 1;
-    return (left->offset > right->offset) - (left->offset < right->offset);
+    return span_compare(&((const Array *)a)->span, &((const Array *)b)->span);
 }
 
 /* Widens `run` over the next span, if one read should take both. */
