@@ -1,10 +1,7 @@
 #include "cli/copy.h"
 
-#include <errno.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "cli/progress.h"
+#include "formats/zstd/output_file.h"
 #include "views/readahead.h"
 
 enum { STEP_BYTES = 1 << 20 };
@@ -18,13 +15,8 @@ static bool write_pieces(void *context, const struct iovec *pieces, int count, s
 {
     const Destination *destination = context;
     for (int i = 0; i < count; i++) {
-        for (size_t done = 0; done < pieces[i].iov_len;) {
-            const ssize_t written =
-                write(destination->fd, (const char *)pieces[i].iov_base + done, pieces[i].iov_len - done);
-            if (written < 0)
-                return fail(err, "%s: %s", destination->name, strerror(errno));
-            done += (size_t)written;
-        }
+        if (!output_write(destination->fd, pieces[i].iov_base, pieces[i].iov_len, err))
+            return fail_in(err, "%s", destination->name);
     }
     progress_add(bytes);
     return true;

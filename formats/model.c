@@ -117,3 +117,13 @@ bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...
     va_end(arguments);
     return model->checkpoint_error || (model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text));
 }
+
+bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...)
+{
+    Error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from(&reason, format, arguments);
+    va_end(arguments);
+    return model_warn(model, err, code, "%s", reason.text) && model_withhold_checkpoint(model, err, "%s", reason.text);
+}

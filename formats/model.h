@@ -52,3 +52,5 @@ bool model_add_rest(Model *model, Store *store, Error *err);
 bool model_warn(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
 /* The first reason stands. */
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);
+/* Both, with one text. */
+bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "base/text.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -159,4 +160,34 @@ Array *store_take(Store *store, const char *prefix, const char *suffix, TypeSet 
     if (!array)
         return fail_null(err, "tensor %s%s is missing", prefix, suffix);
     return array_expect(array, types, shape, err) ? array : NULL;
+}
+
+static int compare_arrays(const void *a, const void *b)
+{
+    return strcmp(((const Array *)a)->name, ((const Array *)b)->name);
+}
+
+bool store_sort(const Store *store, List *sorted, Arena *arena, Error *err)
+{
+    list_each (const Array, array, &store->arrays) {
+        if (!list_push(sorted, arena, array, err))
+            return false;
+    }
+    list_sort(sorted, compare_arrays);
+    return true;
+}
+
+List store_arrays_under(const List *sorted, const char *prefix)
+{
+    size_t low = 0, high = sorted->count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (strcmp(((const Array *)sorted->items[middle])->name, prefix) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    while (high < sorted->count && text_starts_with(((const Array *)sorted->items[high])->name, prefix))
+        high++;
+    return (List){.items = high > low ? sorted->items + low : NULL, .count = high - low};
 }

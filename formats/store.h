@@ -23,3 +23,8 @@ Array *store_find(const Store *store, const char *prefix, const char *suffix);
 Array *store_take_optional(Store *store, const char *prefix, const char *suffix);
 /* Takes an array that must exist and pass array_expect(). */
 Array *store_take(Store *store, const char *prefix, const char *suffix, TypeSet types, const Shape *shape, Error *err);
+
+/* Lists the arrays by name, so that those of a layer are neighbours. */
+bool store_sort(const Store *store, List *sorted, Arena *arena, Error *err);
+/* The part of such a list whose names have the prefix. */
+List store_arrays_under(const List *sorted, const char *prefix);

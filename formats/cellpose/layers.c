@@ -40,27 +40,6 @@ static bool parse_entry(Matrix *matrix, const json_t *entry, Error *err)
            json_unexpected(state, "original_shape", rank == 2 ? "rank 2 for linear" : "rank 4 for conv2d", err);
 }
 
-static int compare_arrays(const void *a, const void *b)
-{
-    return strcmp(((const Array *)a)->name, ((const Array *)b)->name);
-}
-
-/* The part of a sorted list whose names have the prefix. */
-static List arrays_under(const List *sorted, const char *prefix)
-{
-    size_t low = 0, high = sorted->count;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        if (strcmp(((const Array *)sorted->items[middle])->name, prefix) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    while (high < sorted->count && text_starts_with(((const Array *)sorted->items[high])->name, prefix))
-        high++;
-    return (List){.items = high > low ? sorted->items + low : NULL, .count = high - low};
-}
-
 /* `suffix` is the array's name after the layer's and its dot. */
 typedef bool Role(const Array *array, const char *suffix, const Matrix *matrix);
 
@@ -167,7 +146,7 @@ static Matrix *find_layer(Finder *finder, const json_t *entry, const char *name,
         !(layer.matrix->name = arena_printf(finder->arena, err, "%s.weight", name)) ||
         !parse_entry(layer.matrix, entry, err))
         return NULL;
-    layer.arrays = arrays_under(&finder->sorted, layer.prefix);
+    layer.arrays = store_arrays_under(&finder->sorted, layer.prefix);
     return take_codes(&layer, err) && take_scales(&layer, err) ? layer.matrix : NULL;
 }
 
@@ -176,11 +155,8 @@ bool cellpose_find_layers(const json_t *replacements, const char *path, Store *s
 {
     AUTO_ARENA Arena scratch = {0};
     Finder finder = {.arena = arena, .scratch = &scratch};
-    list_each (Array, array, &store->arrays) {
-        if (!list_push(&finder.sorted, &scratch, array, err))
-            return false;
-    }
-    list_sort(&finder.sorted, compare_arrays);
+    if (!store_sort(store, &finder.sorted, &scratch, err))
+        return false;
     for (size_t i = 0; i < json_array_size(replacements); i++) {
         const json_t *entry = json_array_get(replacements, i);
         const char *name = json_get_string(entry, "name", err);

@@ -106,15 +106,11 @@ bool quantized_check_rotation(Model *model, const json_t *settings, Error *err)
     static const char *const keys[] = {"transform_config", "rotation", "rotation_config", "hadamard_config"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const json_t *value = json_member(settings, keys[i]);
-        if (!json_object_size(value) && !json_string_length(value))
-            continue;
-        Error reason;
-        error_set(
-            &reason,
-            "the config has a %s: the weights were rotated before they were quantized, and are shown still rotated",
-            keys[i]);
-        return model_warn(model, err, "transformed_weights", "%s", reason.text) &&
-               model_withhold_checkpoint(model, err, "%s", reason.text);
+        if (json_object_size(value) || json_string_length(value))
+            return model_warn_and_withhold(
+                model, err, "transformed_weights",
+                "the config has a %s: the weights were rotated before they were quantized, and are shown still rotated",
+                keys[i]);
     }
     return true;
 }

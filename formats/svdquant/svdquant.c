@@ -137,12 +137,10 @@ static bool add_tensors(Overlay *overlay, json_t *layers, Error *err)
 static bool report_missing_base(Model *model, const json_t *config, Error *err)
 {
     const char *base = json_string_value(json_member(config, "base_model"));
-    Error notice;
-    error_set(&notice,
-              "%s is an overlay that holds only the quantized linear layers of %s; give that model as base=PATH",
-              model->folder->path, base ? base : "another model");
-    return model_warn(model, err, "overlay_without_base", "%s", notice.text) &&
-           model_withhold_checkpoint(model, err, "%s", notice.text);
+    return model_warn_and_withhold(
+        model, err, "overlay_without_base",
+        "%s is an overlay that holds only the quantized linear layers of %s; give that model as base=PATH",
+        model->folder->path, base ? base : "another model");
 }
 
 static bool open_overlay(Model *model, Location *location, const Variant *variant, Error *err)

@@ -100,10 +100,9 @@ static bool check_gguf_orders(Model *model, Error *err)
         if (!json_string_is(json_member(model->config, gguf_orders[i].key), gguf_orders[i].value) &&
             !json_string_is(json_member(text_config, gguf_orders[i].key), gguf_orders[i].value))
             continue;
-        Error reason;
-        error_set(&reason, "the model was made from a GGUF, and its %s are in llama.cpp's order", gguf_orders[i].what);
-        if (!model_warn(model, err, "gguf_order", "%s", reason.text) ||
-            !model_withhold_checkpoint(model, err, "%s", reason.text))
+        if (!model_warn_and_withhold(model, err, "gguf_order",
+                                     "the model was made from a GGUF, and its %s are in llama.cpp's order",
+                                     gguf_orders[i].what))
             return false;
     }
     return true;

@@ -29,7 +29,7 @@ typedef struct {
     Store *store;
     const char *config_path;
     VptqEntries entries;
-    List sorted; /* the store's arrays by name, so that a layer's are neighbours */
+    List sorted; /* the store's arrays */
 } Loader;
 
 /* A layer while its parts are being found. */
@@ -105,22 +105,21 @@ static bool check_member(const Array *array, const char *suffix, Error *err)
                       "qfs does not know this part of a VPTQ layer, and without it the weights may be wrong");
 }
 
-/* `codebook` is the place of the layer's codebook among the sorted arrays. */
-static bool check_members(const Loader *loader, size_t codebook, const char *name, Error *err)
+static bool check_members(const Loader *loader, const char *name, Error *err)
 {
-    const Array *const *sorted = (const Array *const *)loader->sorted.items;
-    const size_t length = strlen(name);
-    size_t i = codebook;
-    while (i && !strncmp(sorted[i - 1]->name, sorted[codebook]->name, length + 1))
-        i--;
-    for (; i < loader->sorted.count && !strncmp(sorted[i]->name, sorted[codebook]->name, length + 1); i++) {
-        if (!check_member(sorted[i], sorted[i]->name + length, err))
+    AUTO_ARENA Arena scratch = {0};
+    const char *prefix = arena_printf(&scratch, err, "%s.", name);
+    if (!prefix)
+        return false;
+    const List members = store_arrays_under(&loader->sorted, prefix);
+    list_each (const Array, array, &members) {
+        if (!check_member(array, array->name + strlen(name), err))
             return false;
     }
     return true;
 }
 
-static bool add_layer(const Loader *loader, size_t codebook, const char *name, Error *err)
+static bool add_layer(const Loader *loader, const char *name, Error *err)
 {
     Model *model = loader->model;
     const json_t *entry = vptq_entry(&loader->entries, name);
@@ -130,7 +129,7 @@ static bool add_layer(const Loader *loader, size_t codebook, const char *name, E
     const Array *bias = store_find(loader->store, name, ".bias");
     Draft draft = {loader->store, name, arena_new(&model->arena, VptqLayer, err)};
     if (!draft.layer || !vptq_read_entry(entry, indices, bias, draft.layer, &draft.flags, err) ||
-        !take_parts(&draft, err) || !check_members(loader, codebook, name, err))
+        !take_parts(&draft, err) || !check_members(loader, name, err))
         return false;
     if (draft.flags.has_bias && !bias)
         return fail(err, "tensor %s.bias is missing; expected it because of \"bias\"", name);
@@ -140,26 +139,17 @@ static bool add_layer(const Loader *loader, size_t codebook, const char *name, E
     return model_add(model, &weight, err);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const Array *)a)->name, ((const Array *)b)->name);
-}
-
 static bool add_layers(Loader *loader, Arena *scratch, Error *err)
 {
-    list_each (const Array, array, &loader->store->arrays) {
-        if (!list_push(&loader->sorted, scratch, array, err))
-            return false;
-    }
-    list_sort(&loader->sorted, compare_names);
-    for (size_t i = 0; i < loader->sorted.count; i++) {
-        const Array *array = loader->sorted.items[i];
+    if (!store_sort(loader->store, &loader->sorted, scratch, err))
+        return false;
+    list_each (const Array, array, &loader->sorted) {
         if (!text_ends_with(array->name, parts[VPTQ_CENTROIDS].suffix))
             continue;
         const char *name = text_without_suffix(scratch, array->name, parts[VPTQ_CENTROIDS].suffix, err);
         if (!name)
             return false;
-        if (!add_layer(loader, i, name, err))
+        if (!add_layer(loader, name, err))
             return fail_in(err, "%s: layer %s", loader->config_path, name);
     }
     return true;
