@@ -167,6 +167,7 @@ static const Model *open_base(Runtime *runtime, const char *source, Arena *arena
     Catalog base = {.location = location_resolve(runtime, source, arena, err)};
     if (!base.location)
         return NULL;
+    base.location->is_base = true;
     base.format = format_find(base.location, err);
     if (base.format)
         return open_top(&base, NULL, err) &&
@@ -191,16 +192,8 @@ Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error 
         !(catalog->format = format_find(catalog->location, err)))
         return NULL;
     const Options *options = runtime->options;
-    if (options->base) {
-        /* These two describe the first model alone. */
-        Options for_base = *options;
-        for_base.variant = for_base.base = NULL;
-        runtime->options = &for_base;
-        catalog->base = open_base(runtime, options->base, arena, err);
-        runtime->options = options;
-        if (!catalog->base)
-            return fail_null_in(err, "base");
-    }
+    if (options->base && !(catalog->base = open_base(runtime, options->base, arena, err)))
+        return fail_null_in(err, "base");
     const bool has_choice = catalog->format->list_variants && !catalog->location->file;
     return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
                                                                                                          : NULL;

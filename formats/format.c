@@ -118,7 +118,7 @@ bool format_open_component(Model *model, const Location *location, const char *s
     Location *inner = arena_new(&model->arena, Location, err);
     if (!inner)
         return false;
-    *inner = (Location){.arena = location->arena, .depth = location->depth + 1};
+    *inner = (Location){.arena = location->arena, .depth = location->depth + 1, .is_base = location->is_base};
     if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->runtime->components > LIMIT_COMPONENTS)
         return fail(err, "%s: past the limit of %d components, %d deep", location->folder->path, LIMIT_COMPONENTS,
                     MAX_COMPONENT_DEPTH);

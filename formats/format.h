@@ -10,6 +10,7 @@ typedef struct {
     const char *file;     /* in the folder, without .zst; NULL if the folder itself was named */
     const Source *source; /* of that file */
     unsigned depth;       /* of components */
+    bool is_base;         /* so variant= and base= are not about it */
     /* Kept by the functions below. */
     json_t *config;
     Store *store;

@@ -110,7 +110,7 @@ static Probe probe(Location *location, Error *err)
     /* GGUF files beside a model's own weights are conversions of it, and those below a pipeline are components. */
     const Folder *folder = location->folder;
     const bool has_other_model = folder_find_suffix(folder, ".safetensors") || folder_has(folder, "model_index.json");
-    if (has_other_model && (location->depth || !folder->runtime->options->variant))
+    if (has_other_model && (location->depth || location->is_base || !folder->runtime->options->variant))
         return PROBE_NO;
     AUTO_ARENA Arena scratch = {0};
     List variants = {0};
