@@ -42,28 +42,26 @@ static Model *open_model(Catalog *catalog, const Variant *variant, Error *err)
     return model && complete(model, catalog->base, err) ? model : NULL;
 }
 
-static void keep_error(Catalog *catalog, CatalogEntry *entry, const Error *problem)
+/* False for a problem that may pass, which says nothing about the variant. */
+static bool keep_error(Catalog *catalog, CatalogEntry *entry, Error *problem)
 {
-    Error ignored;
-    entry->error = arena_printf(catalog->location->arena, &ignored, "%s", problem->text);
-    entry->error = entry->error ? entry->error : "out of memory";
+    return !error_is_transient(problem) &&
+           (entry->error = arena_printf(catalog->location->arena, problem, "%s", problem->text));
 }
 
-void catalog_check(Catalog *catalog, CatalogEntry *entry)
+bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err)
 {
-    Error problem;
-    if (!entry->is_checked && !catalog->format->check_variant(catalog->location, entry->variant, &problem))
-        keep_error(catalog, entry, &problem);
-    entry->is_checked = true;
+    entry->is_checked = entry->is_checked || catalog->format->check_variant(catalog->location, entry->variant, err) ||
+                        keep_error(catalog, entry, err);
+    return entry->is_checked;
 }
 
 Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
 {
     if (entry->error)
         return fail_null(err, "%s", entry->error);
-    if (!entry->model && !(entry->model = open_model(catalog, entry->variant, err)) && !error_is_transient(err))
-        keep_error(catalog, entry, err);
-    entry->is_checked = true;
+    if (entry->model || (entry->model = open_model(catalog, entry->variant, err)) || keep_error(catalog, entry, err))
+        entry->is_checked = true;
     return entry->model;
 }
 
@@ -122,22 +120,24 @@ static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
 }
 
 /* The only complete variant goes to the top. If none is complete, the first does, to fail with its reason. */
-static CatalogEntry *find_only_complete(Catalog *catalog)
+static bool choose_only_complete(Catalog *catalog, Error *err)
 {
     CatalogEntry *first = NULL, *complete_entry = NULL;
     if (catalog->entries.count == 1)
-        return catalog->entries.items[0];
+        return (catalog->top_entry = catalog->entries.items[0]);
     list_each (CatalogEntry, entry, &catalog->entries) {
         if (entry->variant->is_auxiliary)
             continue;
         first = first ? first : entry;
-        catalog_check(catalog, entry);
+        if (!catalog_check(catalog, entry, err))
+            return false;
         if (!entry->error && complete_entry)
-            return NULL;
+            return true;
         if (!entry->error)
             complete_entry = entry;
     }
-    return complete_entry ? complete_entry : first;
+    catalog->top_entry = complete_entry ? complete_entry : first;
+    return true;
 }
 
 static bool open_top(Catalog *catalog, const char *wanted, Error *err)
@@ -152,7 +152,9 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     if (!list_entries(catalog, err))
         return false;
     CatalogEntry *by_file = location->file ? find_holding(catalog, location->file) : NULL;
-    catalog->top_entry = wanted ? find_named(catalog, wanted) : by_file ? by_file : find_only_complete(catalog);
+    catalog->top_entry = wanted ? find_named(catalog, wanted) : by_file;
+    if (!wanted && !by_file && !choose_only_complete(catalog, err))
+        return false;
     if (wanted && (!catalog->top_entry || (by_file && by_file != catalog->top_entry))) {
         Error problem;
         error_set(&problem, catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s",

@@ -21,8 +21,8 @@ typedef struct {
 
 /* Lives as long as the arena. */
 Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error *err);
-/* Sets the entry's `error` if its files are incomplete. */
-void catalog_check(Catalog *catalog, CatalogEntry *entry);
+/* Sets the entry's `error` if its files are incomplete. Fails if that cannot be told just now. */
+bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err);
 Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err);
 /* Fails with "PATH: problem; the variants are ...". */
 bool catalog_fail_with_choices(const Catalog *catalog, const char *problem, Error *err);

@@ -127,6 +127,18 @@ def test_a_fault_gives_an_error_or_the_right_bytes(fault, label, faults, tmp_pat
     assert mount.process.returncode == 0
 
 
+def test_a_passing_fault_is_not_held_against_a_variant(faults, tmp_path, rng):
+    built = build("gguf-q4_k", tmp_path / "model", 4, rng)
+    for name in "abc":
+        shutil.copy(built.source, tmp_path / f"{name}.gguf")
+    with in_foreground(tmp_path, program=FAULTY, stderr=subprocess.DEVNULL) as mount:
+        faults[FAILED_READ_PERIOD] = 1
+        assert read_or_none(mount / "manifest.json") is None
+        faults[FAILED_READ_PERIOD] = 0
+        assert [variant.get("error") for variant in mount.manifest["variants"]] == [None] * 4
+        assert mount.variant("c").tensor(built.name).tobytes() == built.expected().tobytes()
+
+
 @pytest.mark.parametrize("label", [*LABELS, "cellpose8", "bnb-nf4", "compressed-int4"])
 def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
     built = build(label, tmp_path / "model", 4, rng)

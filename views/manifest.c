@@ -24,7 +24,8 @@ static bool put_variants(json_t *head, Catalog *catalog, Error *err)
     AUTO_ARENA Arena scratch = {0};
     AUTO_JSON json_t *variants = json_array();
     list_each (CatalogEntry, entry, &catalog->entries) {
-        catalog_check(catalog, entry);
+        if (!catalog_check(catalog, entry, err))
+            return false;
         const char *path = manifest_variant_path(entry->variant, &scratch, err);
         json_t *item = json_pack("{so ss}", "name", json_printable(entry->variant->name), "path", path);
         if (!json_push(variants, item, err) || !put_if(item, "error", entry->error, err))
