@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/limits.h"
 
 /* One malloc each, so that AddressSanitizer sees every overrun. */
 typedef struct ArenaBlock {
@@ -14,10 +15,28 @@ typedef struct ArenaBlock {
     void *data[];
 } ArenaBlock;
 
+/* Small arenas may pass the limit, so that errors can still be reported. */
+enum { MALLOC_OVERHEAD = 16, SMALL_ARENA_BYTES = 64 << 10 };
+
+static _Atomic uint64_t bytes_in_all_arenas;
+
+bool arena_charge(Arena *arena, uint64_t bytes, Error *err)
+{
+    if (size_add(arena->bytes, bytes) > SMALL_ARENA_BYTES &&
+        size_add(bytes_in_all_arenas, bytes) > LIMIT_METADATA_BYTES)
+        return fail(err, "the metadata of all open models would be past the limit of %" PRIu64 " bytes",
+                    LIMIT_METADATA_BYTES);
+    arena->bytes += bytes;
+    bytes_in_all_arenas += bytes;
+    return true;
+}
+
 void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err)
 {
     const uint64_t bytes = size_add(sizeof(ArenaBlock), size_mul(count, item_bytes));
-    ArenaBlock *block = bytes < PTRDIFF_MAX ? calloc(1, bytes) : NULL;
+    if (!arena_charge(arena, size_add(bytes, MALLOC_OVERHEAD), err))
+        return NULL;
+    ArenaBlock *block = calloc(1, bytes);
     if (!block)
         return fail_null(err, "out of memory");
     block->older = arena->newest;
@@ -68,4 +87,6 @@ void arena_free(Arena *arena)
             block->release(block->data[0]);
         free(block);
     }
+    bytes_in_all_arenas -= arena->bytes;
+    arena->bytes = 0;
 }

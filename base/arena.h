@@ -8,6 +8,7 @@
 /* All zeros is an empty arena. */
 typedef struct {
     struct ArenaBlock *newest;
+    uint64_t bytes;
 } Arena;
 
 /* Zeroed. */
@@ -19,6 +20,9 @@ char *arena_printf(Arena *arena, Error *err, const char *format, ...) PRINTF_LIK
 /* Has arena_free() call release(resource), and returns the resource. On failure it is released at once. A NULL
  * resource counts as an allocation that failed. */
 void *arena_adopt(Arena *arena, void *resource, void (*release)(void *), Error *err);
+
+/* Counts memory that lives as long as the arena against LIMIT_METADATA_BYTES, as the arena's own is. */
+bool arena_charge(Arena *arena, uint64_t bytes, Error *err);
 
 /* Releases everything, newest first. */
 void arena_free(Arena *arena);

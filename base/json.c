@@ -18,16 +18,22 @@ uint64_t json_cost(json_t *value)
     size_t index;
     json_t *item;
     json_object_foreach (value, key, item)
-        cost += json_cost(item);
+        cost += json_cost(item) + strlen(key) / JSON_VALUE_BYTES;
     json_array_foreach (value, index, item)
         cost += json_cost(item);
     /* A long string counts as many values. */
-    return cost + json_string_length(value) / 64;
+    return cost + json_string_length(value) / JSON_VALUE_BYTES;
+}
+
+bool json_charge(Arena *arena, json_t *value, Error *err)
+{
+    return arena_charge(arena, json_cost(value) * JSON_VALUE_BYTES, err);
 }
 
 json_t *json_keep(Arena *arena, json_t *value, Error *err)
 {
-    return arena_adopt(arena, value, release, err);
+    AUTO_JSON json_t *owned = value;
+    return json_charge(arena, owned, err) ? arena_adopt(arena, json_incref(owned), release, err) : NULL;
 }
 
 bool json_put(json_t *object, const char *key, json_t *value, Error *err)

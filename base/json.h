@@ -14,8 +14,10 @@ typedef enum {
 } JsonKeys;
 
 /* LIMIT_JSON_VALUES counts containers by the memory that they take. */
-enum { JSON_ARRAY_COST = 2, JSON_OBJECT_COST = 4 };
+enum { JSON_ARRAY_COST = 2, JSON_OBJECT_COST = 4, JSON_VALUE_BYTES = 64 };
 uint64_t json_cost(json_t *value);
+/* arena_charge() for a value that joins a kept one. */
+bool json_charge(Arena *arena, json_t *value, Error *err);
 
 /* Returns a new reference. An error gives the line and column. A leading byte order mark is skipped. */
 json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err);

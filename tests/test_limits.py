@@ -8,8 +8,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from models import all_builders
 from support.containers import write_header_and_data, write_json, write_model, write_safetensors
-from support.mounting import IS_SANITIZED, refusal
+from support.mounting import IS_SANITIZED, memory_of, mounted, refusal
 
 ONE = {"w": np.ones(1, np.float32)}
 EMPTY = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
@@ -89,3 +90,18 @@ def test_past_a_limit(case, tmp_path):
     if case == "shard count" and resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 10_100:
         pytest.skip("descriptors run out first")
     assert "limit" in refusal(CASES[case](tmp_path), preexec_fn=cap_resources).replace(str(tmp_path), "")
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
+def test_variants_share_one_limit_on_metadata(tmp_path, rng):
+    """Each variant is within every limit, and gets a copy of the config."""
+    built = all_builders()["uqff-q4_k"](tmp_path, 4, 256, rng)
+    write_json(tmp_path / "config.json", {"note": "x" * 30_000_000})
+    stored = next(tmp_path.glob("*.uqff"))
+    for i in range(100):
+        (tmp_path / f"copy{i}.uqff").symlink_to(stored)
+    with mounted(tmp_path) as mount:
+        checkpoints = [mount.variant(f"copy{i}").manifest["checkpoint"] for i in range(100)]
+        assert "error" not in checkpoints[0] and "past the limit" in checkpoints[-1]["error"]
+        assert memory_of(mount.pid) < 2.25 * 2**30
+        assert (mount / "variants/copy0/fp32" / built.name).read_bytes() == built.expected().tobytes()

@@ -46,8 +46,7 @@ static bool prepare_config(Tree *tree, Node *node, Error *err)
             return false;
     }
     return replace_dtypes(config, dtype, err) &&
-           file_from_text(&node->file, arena_adopt(tree->arena, json_write(config, 2, err), free, err), tree->arena,
-                          err);
+           file_from_text(&node->file, json_write(config, 2, err), tree->arena, err);
 }
 
 static bool prepare_side_file(Tree *tree, Node *node, Error *err)
@@ -55,8 +54,7 @@ static bool prepare_side_file(Tree *tree, Node *node, Error *err)
     const CheckpointFile *file = node->context;
     if (file->source)
         return file_from_source(&node->file, file->source, tree->arena, err);
-    char *text = file->generate(file->context, err);
-    return text && file_from_text(&node->file, arena_adopt(tree->arena, text, free, err), tree->arena, err);
+    return file_from_text(&node->file, file->generate(file->context, err), tree->arena, err);
 }
 
 static bool add_folder(Tree *tree, Node *parent, const char *name, const CheckpointFolder *description, Error *err);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/scope.h"
 #include "views/pages.h"
 
 static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
@@ -29,10 +30,12 @@ File extents_since(const Extents *extents, uint64_t start)
     return (File){extents, start, extents->bytes - start};
 }
 
-bool file_from_text(File *file, const char *text, Arena *arena, Error *err)
+bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 {
-    Extents *extents = text ? arena_new(arena, Extents, err) : NULL;
-    if (!extents || !extents_add_literal(extents, text, strlen(text), arena, err))
+    AUTO_FREE char *owned = text;
+    Extents *extents = owned ? arena_new(arena, Extents, err) : NULL;
+    if (!extents ||
+        !extents_add_literal(extents, arena_copy(arena, owned, strlen(owned), err), strlen(owned), arena, err))
         return false;
     *file = extents_since(extents, 0);
     return true;

@@ -30,7 +30,8 @@ bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type
 /* What was added since `extents->bytes` was `start`. */
 File extents_since(const Extents *extents, uint64_t start);
 
-bool file_from_text(File *file, const char *text, Arena *arena, Error *err);
+/* Frees the text. NULL fails and leaves `err` alone. */
+bool file_from_text(File *file, char *text, Arena *arena, Error *err);
 bool file_from_source(File *file, const Source *source, Arena *arena, Error *err);
 
 typedef struct {

@@ -116,7 +116,7 @@ static bool add_index(const Writer *writer, Node *folder, Error *err)
     AUTO_JSON json_t *index = json_pack("{s{sI} sO}", "metadata", "total_size", (json_int_t)writer->total_bytes,
                                         "weight_map", writer->weight_map);
     Node node = {arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem), NODE_FILE};
-    return file_from_text(&node.file, arena_adopt(arena, json_write(index, 2, err), free, err), arena, err) &&
+    return file_from_text(&node.file, json_write(index, 2, err), arena, err) &&
            node_add(writer->tree, folder, &node, err);
 }
 

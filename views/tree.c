@@ -75,7 +75,7 @@ static bool prepare_manifest(Tree *tree, Node *node, Error *err)
 {
     const Subject *subject = node->context;
     char *text = manifest_write(subject->catalog, subject->model, &subject->listing, err);
-    return text && file_from_text(&node->file, arena_adopt(tree->arena, text, free, err), tree->arena, err);
+    return file_from_text(&node->file, text, tree->arena, err);
 }
 
 static bool add_views(Tree *tree, Node *folder, const Subject *subject, Error *err)

@@ -177,7 +177,8 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     const uint64_t start = cursor->position;
     AUTO_JSON json_t *shown = value->type == GGUF_ARRAY ? show_array(cursor, value) : show_item(cursor, value->type);
     value->span = (Span){cursor->span.source, cursor->span.offset + start, cursor->position - start};
-    return !cursor->failed && json_put(metadata->shown, value->key, json_incref(shown), err) &&
+    return !cursor->failed && json_charge(arena, shown, err) &&
+           json_put(metadata->shown, value->key, json_incref(shown), err) &&
            names_put(&metadata->values, arena, name, value, err);
 }
 
