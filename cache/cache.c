@@ -243,7 +243,9 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     }
     if (blob) {
         blob->is_for_scan &= use != BLOB_REUSED;
-        blob->queue = blob->is_for_scan && use == BLOB_SPENT ? QUEUE_SPENT : QUEUE_RECENT;
+        /* Read-ahead that comes late must not revive it. */
+        blob->queue =
+            blob->is_for_scan && (use == BLOB_SPENT || blob->queue == QUEUE_SPENT) ? QUEUE_SPENT : QUEUE_RECENT;
     }
     unlock_and_free(cache, &dropped);
     return *must_fill ? give_memory(cache, blob, size, err) : blob;

@@ -1,8 +1,10 @@
 """What gets decoded, when, and in how much memory."""
 
+import mmap
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,11 +46,27 @@ def test_a_sequential_reader_is_read_ahead_of(big):
         assert mount.stats["decoded_bytes"] <= 10 * MIB
 
 
-def test_a_long_scan_leaves_the_cache_alone(tmp_path):
+def read_directly_in_order(path, order):
+    """Each piece is one request of the largest size, which the kernel neither splits nor reads ahead of."""
+    with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file, mmap.mmap(-1, 512 * KIB) as piece:
+        for index in range(path.stat().st_size // len(piece)):
+            assert os.preadv(file.fileno(), [piece], order(index) * len(piece)) == len(piece)
+
+
+SCANS = {
+    "buffered": Path.read_bytes,
+    "in order": lambda path: read_directly_in_order(path, lambda index: index),
+    "overtaking": lambda path: read_directly_in_order(path, lambda index: index ^ (index >= 8)),
+}
+
+
+@pytest.mark.parametrize("threads", ["threads=1", SPARE_CORES])
+@pytest.mark.parametrize("scan", SCANS)
+def test_a_long_scan_leaves_the_cache_alone(tmp_path, scan, threads):
     model = write_model(tmp_path, {"small": np.ones(MIB, np.float32), "large": np.zeros(64 * MIB, np.float16)})
-    with mounted(model, "cache_size=64M") as mount:
-        for path in ("fp16/small", "fp32/large"):
-            (mount / path).read_bytes()
+    with mounted(model, "cache_size=64M", threads) as mount:
+        (mount / "fp16/small").read_bytes()
+        SCANS[scan](mount / "fp32/large")
         decoded = mount.stats["decoded_bytes"]
         (mount / "npy/fp16/small.npy").read_bytes()
         assert mount.stats["decoded_bytes"] == decoded

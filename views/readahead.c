@@ -8,7 +8,7 @@ enum {
     STREAMS = 64,
     SHORTEST_STREAM = 512 << 10, /* a page fault reads 128 KiB around it; a few that touch are chance */
     LONG_SCAN = 16 << 20,
-    REORDERING = 256 << 10, /* the kernel has several reads in flight, and threads pick them up in any order */
+    REORDERING = 2 << 20, /* the kernel has several reads in flight, and threads pick them up in any order */
     SMALLEST_JOB = 128 << 10,
     SCOUT_INTERVAL = 8 << 20,
     SCOUT_DISTANCE = 64 << 20,
@@ -111,21 +111,34 @@ Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *e
     return NULL;
 }
 
-/* The stream that the read continues, or else the stalest one, started afresh. */
+static uint64_t length_of(const Stream *stream)
+{
+    return stream->next - stream->start;
+}
+
+/* A stream earns its tolerance, so that random reads seldom join one. */
+static bool continues(const Readahead *readahead, const Stream *stream, uint64_t position)
+{
+    /* Pushed pages are read without our knowing. */
+    const uint64_t reach = readahead->push ? max_u64(stream->next, stream->ahead) : stream->next;
+    const uint64_t slack = length_of(stream) >= SHORTEST_STREAM / 2 ? min_u64(length_of(stream) / 2, REORDERING) : 0;
+    return position + slack >= stream->next && position <= reach + slack;
+}
+
+/* The longest stream that the read continues, or else the stalest one, started afresh. */
 static Stream *find_stream(Readahead *readahead, const File *file, uint64_t position)
 {
-    Stream *stalest = readahead->streams;
+    Stream *longest = NULL, *stalest = readahead->streams;
     for (Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
-        /* Pushed pages are read without our knowing. */
-        const uint64_t reach = readahead->push ? max_u64(stream->next, stream->ahead) : stream->next;
-        const uint64_t slack = stream->next - stream->start >= REORDERING ? REORDERING : 0;
-        if (stream->extents == file->extents && position + slack >= stream->next && position <= reach + slack)
-            return stream;
+        if (stream->extents == file->extents && continues(readahead, stream, position) &&
+            (!longest || length_of(stream) > length_of(longest)))
+            longest = stream;
         if (stream->last_used < stalest->last_used)
             stalest = stream;
     }
-    *stalest = (Stream){file->extents, position, position, position};
-    return stalest;
+    if (!longest)
+        *stalest = (Stream){file->extents, position, position, position};
+    return longest ? longest : stalest;
 }
 
 /* The active streams share a quarter. */
@@ -133,7 +146,7 @@ static uint64_t share_of_cache(const Readahead *readahead)
 {
     unsigned active = 0;
     for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
-        active += stream->next - stream->start >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
+        active += length_of(stream) >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
     return cache_capacity(readahead->runtime->cache) / 4 / max_u64(active, 1);
 }
 
@@ -157,7 +170,7 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const Node *node, B
     const uint64_t widest =
         readahead->push ? PUSH_WINDOW : min_u64(share, (runtime->options->threads + 2) * largest_job);
     /* No stream looks much further ahead than it has come. */
-    const uint64_t window = min_u64((stream->next - stream->start) * (is_slow ? 4 : 1), widest);
+    const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
     const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;
     const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
     /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
@@ -201,11 +214,11 @@ BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offse
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
     const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->runtime->cache) / 4);
-    const BlobUse use = stream->next - stream->start > long_scan ? BLOB_SPENT : BLOB_REUSED;
-    const bool is_sequential = stream->next - stream->start >= SHORTEST_STREAM && position > stream->start;
+    const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
+    const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
     if (is_sequential && is_worthwhile(readahead))
         offer_jobs(readahead, stream, node, use);
-    if (stream->next - stream->start > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
+    if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
         offer_scout(readahead, stream, node);
     pthread_mutex_unlock(&readahead->lock);
     if (!is_sequential && cache_wants_restock(readahead->runtime->cache))

@@ -98,6 +98,17 @@ static void a_scan_leaves_the_rest(void **state)
         assert_false(touch(i, BLOB_REUSED));
 }
 
+static void a_late_read_ahead_leaves_the_rest(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 1000; i++) {
+        touch(i, i < ROOM / 2 ? BLOB_REUSED : BLOB_SPENT);
+        touch(i, BLOB_AHEAD);
+    }
+    for (int i = 0; i < ROOM / 2; i++)
+        assert_false(touch(i, BLOB_REUSED));
+}
+
 static void a_pinned_blob_stays(void **state)
 {
     (void)state;
@@ -206,13 +217,10 @@ static void oversized_reservations_run_alone(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(evicts_the_least_recently_used),
-        TEST(a_scan_leaves_the_rest),
-        TEST(a_pinned_blob_stays),
-        TEST(an_oversized_blob_is_freed_after_use),
-        TEST(concurrent_misses_share_one_fill),
-        TEST(a_failure_costs_only_its_own_thread),
-        TEST(fills_run_at_the_same_time),
+        TEST(evicts_the_least_recently_used),       TEST(a_scan_leaves_the_rest),
+        TEST(a_late_read_ahead_leaves_the_rest),    TEST(a_pinned_blob_stays),
+        TEST(an_oversized_blob_is_freed_after_use), TEST(concurrent_misses_share_one_fill),
+        TEST(a_failure_costs_only_its_own_thread),  TEST(fills_run_at_the_same_time),
         TEST(oversized_reservations_run_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
