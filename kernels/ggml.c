@@ -256,12 +256,16 @@ ALWAYS_INLINE float iq1_m(const uint8_t *block, unsigned j)
 
 /* Unrolled, so that what 16 weights share is worked out once. */
 #define DEFINE_KERNEL(name, id, weights, bytes)                                                                        \
-    static void dequantize_##name(const uint8_t *restrict blocks, size_t count, float *restrict out)                   \
+    static void dequantize_##name(const uint8_t *restrict blocks, size_t count, FloatFormat output,                    \
+                                  void *restrict out)                                                                  \
     {                                                                                                                  \
-        for (; count; count--, blocks += (bytes)) {                                                                    \
+        for (size_t block = 0; block < count; block++, blocks += (bytes)) {                                            \
+            float values[weights], *next = values;                                                                     \
             for (unsigned group = 0; group < (weights) / 16; group++) {                                                \
-                _Pragma("GCC unroll 16") for (unsigned i = 0; i < 16; i++) *out++ = name(blocks, group << 4 | i);      \
+                _Pragma("GCC unroll 16") for (unsigned i = 0; i < 16; i++) *next++ = name(blocks, group << 4 | i);     \
             }                                                                                                          \
+            float_kernels_scalar.narrow(output, values, weights,                                                       \
+                                        (uint8_t *)out + block * (weights)*float_bytes(output));                       \
         }                                                                                                              \
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)

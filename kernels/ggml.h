@@ -1,7 +1,7 @@
 /* The block types of ggml. A block holds a fixed number of weights and their scales. */
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/floats.h"
 
 /* X(encoding, ggml's type id, weights in a block, bytes in a block) */
 #define GGML_BLOCK_TYPES(X)                                                                                            \
@@ -43,8 +43,8 @@ typedef struct {
 extern const GgmlBlockType ggml_block_types[GGML_TYPE_IDS];
 
 typedef struct {
-    /* By type id. `count` is in blocks. No content is invalid. */
-    void (*dequantize[GGML_TYPE_IDS])(const uint8_t *blocks, size_t count, float *out);
+    /* By type id. `count` is in blocks, and `output` one of the FLOAT_OUTPUTS. No content is invalid. */
+    void (*dequantize[GGML_TYPE_IDS])(const uint8_t *blocks, size_t count, FloatFormat output, void *out);
 } GgmlKernels;
 #define GGML_KERNEL_ROW(name, id, weights, bytes) [id] = dequantize_##name,
 

@@ -47,12 +47,12 @@ ALWAYS_INLINE void nibble_scales(const uint8_t nibbles[8], F32x8 d, Scales *scal
 }
 
 /* Vector `v` of a group of 32 weights. */
-ALWAYS_INLINE void store_signed(float *out, size_t group, size_t v, F32x8 magnitudes, const uint8_t signs[32])
+ALWAYS_INLINE void store_signed(Sink out, size_t group, size_t v, F32x8 magnitudes, const uint8_t signs[32])
 {
-    VEC_STORE(out + 32 * group + 8 * v, apply_signs(magnitudes, splat_word(signs + 4 * group), 8 * v));
+    store(out, 32 * group + 8 * v, apply_signs(magnitudes, splat_word(signs + 4 * group), 8 * v));
 }
 
-ALWAYS_INLINE void iq2_xxs(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq2_xxs(const uint8_t *restrict block, Sink out)
 {
     const U32x8 a = LOAD(U32x8, block + 2), b = LOAD(U32x8, block + 34);
     uint8_t signs[32];
@@ -67,7 +67,7 @@ ALWAYS_INLINE void iq2_xxs(const uint8_t *restrict block, float *restrict out)
     }
 }
 
-ALWAYS_INLINE void iq2_xs(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq2_xs(const uint8_t *restrict block, Sink out)
 {
     uint8_t signs[32];
     VEC_STORE(signs, vec_narrow_u16((U16x16)with_parity((U8x32)(LOAD(U16x16, block + 2) >> 9))));
@@ -84,7 +84,7 @@ ALWAYS_INLINE void iq2_xs(const uint8_t *restrict block, float *restrict out)
     }
 }
 
-ALWAYS_INLINE void iq2_s(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq2_s(const uint8_t *restrict block, Sink out)
 {
     Scales scales;
     nibble_scales(block + 74, vec_splat_half(block) / 8, &scales);
@@ -98,7 +98,7 @@ ALWAYS_INLINE void iq2_s(const uint8_t *restrict block, float *restrict out)
     }
 }
 
-ALWAYS_INLINE void iq3_xxs(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq3_xxs(const uint8_t *restrict block, Sink out)
 {
     uint8_t signs[32];
     Scales scales;
@@ -114,7 +114,7 @@ ALWAYS_INLINE void iq3_xxs(const uint8_t *restrict block, float *restrict out)
     }
 }
 
-ALWAYS_INLINE void iq3_s(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq3_s(const uint8_t *restrict block, Sink out)
 {
     Scales scales;
     set_scales(&scales, 0, odd_scales(vec_splat_half(block), eight_fields(block + 106, 4)));
@@ -130,7 +130,7 @@ ALWAYS_INLINE void iq3_s(const uint8_t *restrict block, float *restrict out)
     }
 }
 
-ALWAYS_INLINE void iq1_s(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq1_s(const uint8_t *restrict block, Sink out)
 {
     Scales scales;
     set_scales(&scales, 0, odd_scales(vec_splat_half(block), vec_load_u16(block + 34) >> 12 & 7));
@@ -141,12 +141,12 @@ ALWAYS_INLINE void iq1_s(const uint8_t *restrict block, float *restrict out)
 #pragma GCC unroll 4
         for (size_t v = 0; v < 4; v++) {
             const int index = block[2 + 4 * g + v] | bit_field(word, 3 * v, 3) << 8;
-            VEC_STORE(out + 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));
+            store(out, 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));
         }
     }
 }
 
-ALWAYS_INLINE void iq1_m(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq1_m(const uint8_t *restrict block, Sink out)
 {
     const uint16_t d = ggml_iq1_m_half(block + 48);
     Scales scales;
@@ -162,7 +162,7 @@ ALWAYS_INLINE void iq1_m(const uint8_t *restrict block, float *restrict out)
         for (size_t v = 0; v < 4; v++) {
             const F32x8 levels = moved[bit_field(word, 4 * v + 3, 1)] * scales.at[2 * g + v / 2];
             const int index = block[4 * g + v] | bit_field(word, 4 * v, 3) << 8;
-            VEC_STORE(out + 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));
+            store(out, 32 * g + 8 * v, two_bit_entry(levels, ggml_iq1_grid[index]));
         }
     }
 }

@@ -13,14 +13,14 @@ ALWAYS_INLINE F32x8 half_scale(const uint8_t *half)
 }
 
 /* code * scale + offset, with one scale and offset for the first 16 codes and one for the rest. */
-ALWAYS_INLINE void store_affine(float *out, U8x32 codes, const F32x8 scales[2], const F32x8 offsets[2])
+ALWAYS_INLINE void store_affine(Sink out, U8x32 codes, const F32x8 scales[2], const F32x8 offsets[2])
 {
     I32x8 wide[4];
     vec_widen_to_top((I8x32)codes, wide);
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {
         const F32x8 x = vec_to_float(wide[i]);
-        VEC_STORE(out + 8 * i, offsets ? vec_fma(x, scales[i / 2], offsets[i / 2]) : x * scales[i / 2]);
+        store(out, 8 * i, offsets ? vec_fma(x, scales[i / 2], offsets[i / 2]) : x * scales[i / 2]);
     }
 }
 
@@ -46,75 +46,75 @@ ALWAYS_INLINE U8x32 five_bits(const uint8_t *bytes)
     return nibbles(bytes + 4) | ((U8x32)((high & bit) == bit) & 16);
 }
 
-ALWAYS_INLINE void store_bytes(float *out, const uint8_t *codes, size_t count, F32x8 scale)
+ALWAYS_INLINE void store_bytes(Sink out, const uint8_t *codes, size_t count, F32x8 scale)
 {
 #pragma GCC unroll 32
     for (size_t i = 0; i < count; i += 8)
-        VEC_STORE(out + i, vec_to_float(vec_load_i8(codes + i)) * scale);
+        store(out, i, vec_to_float(vec_load_i8(codes + i)) * scale);
 }
 
-ALWAYS_INLINE void q4_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q4_0(const uint8_t *restrict block, Sink out)
 {
     store_affine(out, nibbles(block + 2) - 8, BOTH(half_scale(block)), NULL);
 }
 
-ALWAYS_INLINE void q4_1(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q4_1(const uint8_t *restrict block, Sink out)
 {
     store_affine(out, nibbles(block + 4), BOTH(half_scale(block)), BOTH(vec_splat_half(block + 2)));
 }
 
-ALWAYS_INLINE void q5_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q5_0(const uint8_t *restrict block, Sink out)
 {
     store_affine(out, five_bits(block + 2) - 16, BOTH(half_scale(block)), NULL);
 }
 
-ALWAYS_INLINE void q5_1(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q5_1(const uint8_t *restrict block, Sink out)
 {
     store_affine(out, five_bits(block + 4), BOTH(half_scale(block)), BOTH(vec_splat_half(block + 2)));
 }
 
-ALWAYS_INLINE void q8_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q8_0(const uint8_t *restrict block, Sink out)
 {
     store_bytes(out, block + 2, 32, vec_splat_half(block));
 }
 
-ALWAYS_INLINE void q8_1(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q8_1(const uint8_t *restrict block, Sink out)
 {
     store_bytes(out, block + 4, 32, vec_splat_half(block));
 }
 
-ALWAYS_INLINE void q8_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q8_k(const uint8_t *restrict block, Sink out)
 {
     store_bytes(out, block + 4, 256, vec_splat(LOAD(float, block)));
 }
 
-ALWAYS_INLINE void q1_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q1_0(const uint8_t *restrict block, Sink out)
 {
     const F32x8 negative = -vec_splat_half(block);
 #pragma GCC unroll 16
     for (size_t v = 0; v < 16; v++)
-        VEC_STORE(out + 8 * v, apply_signs(negative, splat_word(block + 2 + v / 4 * 4), v % 4 * 8));
+        store(out, 8 * v, apply_signs(negative, splat_word(block + 2 + v / 4 * 4), v % 4 * 8));
 }
 
-ALWAYS_INLINE void q2_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q2_0(const uint8_t *restrict block, Sink out)
 {
     const F32x8 levels = (F32x8){-1, 0, 1, 2, -1, 0, 1, 2} * vec_splat_half(block);
 #pragma GCC unroll 8
     for (size_t v = 0; v < 8; v++)
-        VEC_STORE(out + 8 * v, vec_lookup_four(levels, splat_word(block + 2 + 2 * v) >> 2 * lane_numbers));
+        store(out, 8 * v, vec_lookup_four(levels, splat_word(block + 2 + 2 * v) >> 2 * lane_numbers));
 }
 
-ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, Sink out)
 {
     /* This scale can be too small for FROM_TOP. */
     I32x8 wide[4];
     vec_widen_to_top((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), nibbles(block + 1)), wide);
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++)
-        VEC_STORE(out + 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(block[0]));
+        store(out, 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(block[0]));
 }
 
-ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, Sink out)
 {
     const I32x8 stored = vec_load_u8(block);
     Scales scales;
@@ -123,12 +123,12 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, float *restrict out)
     for (size_t g = 0; g < 2; g++) {
         const uint64_t first = LOAD(uint64_t, block + 4 + 16 * g), second = LOAD(uint64_t, block + 12 + 16 * g);
         const U8x32 codes = (U8x32)((U64x4){first, first, second, second} >> (U64x4){0, 4, 0, 4}) & 15;
-        store_affine(out + 32 * g, vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), PAIR(scales.at + 2 * g),
+        store_affine(skip(out, 32 * g), vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), PAIR(scales.at + 2 * g),
                      NULL);
     }
 }
 
-ALWAYS_INLINE void q2_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q2_k(const uint8_t *restrict block, Sink out)
 {
     Scales scales, offsets;
 #pragma GCC unroll 2
@@ -138,10 +138,10 @@ ALWAYS_INLINE void q2_k(const uint8_t *restrict block, float *restrict out)
     }
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_affine(out + 32 * g, plane(block + 16, 2, g, 0), PAIR(scales.at + 2 * g), PAIR(offsets.at + 2 * g));
+        store_affine(skip(out, 32 * g), plane(block + 16, 2, g, 0), PAIR(scales.at + 2 * g), PAIR(offsets.at + 2 * g));
 }
 
-ALWAYS_INLINE void q3_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q3_k(const uint8_t *restrict block, Sink out)
 {
     Scales scales;
 #pragma GCC unroll 2
@@ -152,8 +152,8 @@ ALWAYS_INLINE void q3_k(const uint8_t *restrict block, float *restrict out)
     }
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_affine(out + 32 * g, (plane(block + 32, 2, g, 0) | plane(block, 1, g, 2)) - 4, PAIR(scales.at + 2 * g),
-                     NULL);
+        store_affine(skip(out, 32 * g), (plane(block + 32, 2, g, 0) | plane(block, 1, g, 2)) - 4,
+                     PAIR(scales.at + 2 * g), NULL);
 }
 
 /* Eight six-bit numbers, from the word that holds the first four and a word with the others' low nibbles. */
@@ -164,7 +164,7 @@ ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
 }
 
 /* Q4_K, or Q5_K if there are high bits. */
-ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, const uint8_t *low, float *out)
+ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, const uint8_t *low, Sink out)
 {
     const uint32_t shared = LOAD(uint32_t, block + 12);
     Scales scales, offsets;
@@ -173,21 +173,21 @@ ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, c
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++) {
         const U8x32 codes = high ? plane(low, 4, g, 0) | plane(high, 1, g, 4) : plane(low, 4, g, 0);
-        store_affine(out + 32 * g, codes, BOTH(vec_splat(scales.at[g])), BOTH(vec_splat(offsets.at[g])));
+        store_affine(skip(out, 32 * g), codes, BOTH(vec_splat(scales.at[g])), BOTH(vec_splat(offsets.at[g])));
     }
 }
 
-ALWAYS_INLINE void q4_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q4_k(const uint8_t *restrict block, Sink out)
 {
     scale_and_offset(block, NULL, block + 16, out);
 }
 
-ALWAYS_INLINE void q5_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q5_k(const uint8_t *restrict block, Sink out)
 {
     scale_and_offset(block, block + 16, block + 48, out);
 }
 
-ALWAYS_INLINE void q6_k(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void q6_k(const uint8_t *restrict block, Sink out)
 {
     Scales scales;
 #pragma GCC unroll 2
@@ -196,7 +196,7 @@ ALWAYS_INLINE void q6_k(const uint8_t *restrict block, float *restrict out)
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++) {
         const U8x32 low = plane(block + g / 4 * 64 + g % 2 * 32, 4, g / 2 % 2, 0);
-        store_affine(out + 32 * g, (low | plane(block + 128, 2, g, 4)) - 32, PAIR(scales.at + 2 * g), NULL);
+        store_affine(skip(out, 32 * g), (low | plane(block + 128, 2, g, 4)) - 32, PAIR(scales.at + 2 * g), NULL);
     }
 }
 
@@ -213,7 +213,7 @@ ALWAYS_INLINE U8x32 multiply_bytes(U8x32 bytes, U16x16 factors)
     return (U8x32)(((U16x16)bytes * factors & 0xff) | ((U16x16)bytes & 0xff00) * factors);
 }
 
-ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, Sink out)
 {
     static const U16x16 powers[] = {
         {1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 3, 3, 3, 3, 3, 3},
@@ -224,46 +224,56 @@ ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, float *restrict out)
     U8x32 fractions = LOAD(U8x32, block);
 #pragma GCC unroll 5
     for (size_t g = 0; g < 5; g++, fractions += fractions + fractions)
-        store_affine(out + 32 * g, first_digits(fractions), BOTH(d), NULL);
+        store_affine(skip(out, 32 * g), first_digits(fractions), BOTH(d), NULL);
     const U8x32 middle = vec_load_twice(block + 32);
     const U8x32 last = (U8x32)vec_select((I32x8)(lane_numbers < 4), (I32x8)middle, (I32x8)splat_word(block + 48));
 #pragma GCC unroll 3
     for (size_t g = 0; g < 3; g++)
-        store_affine(out + 160 + 32 * g, first_digits(multiply_bytes(g < 2 ? middle : last, powers[g])), BOTH(d), NULL);
+        store_affine(skip(out, 160 + 32 * g), first_digits(multiply_bytes(g < 2 ? middle : last, powers[g])), BOTH(d),
+                     NULL);
 }
 
-ALWAYS_INLINE void tq2_0(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void tq2_0(const uint8_t *restrict block, Sink out)
 {
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_affine(out + 32 * g, plane(block, 2, g, 0) - 1, BOTH(half_scale(block + 64)), NULL);
+        store_affine(skip(out, 32 * g), plane(block, 2, g, 0) - 1, BOTH(half_scale(block + 64)), NULL);
 }
 
-ALWAYS_INLINE void store_iq4(float *out, const uint8_t *codes, F32x8 scale)
+ALWAYS_INLINE void store_iq4(Sink out, const uint8_t *codes, F32x8 scale)
 {
     store_affine(out, vec_lookup_bytes(LOAD(U8x16, ggml_iq4_values), nibbles(codes)), BOTH(scale), NULL);
 }
 
-ALWAYS_INLINE void iq4_nl(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq4_nl(const uint8_t *restrict block, Sink out)
 {
     store_iq4(out, block + 2, half_scale(block));
 }
 
-ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, float *restrict out)
+ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
 {
     const I32x8 s = eight_fields(block + 2, 2) << 4 | eight_fields(block + 4, 4);
     Scales scales;
     set_scales(&scales, 0, half_scale(block) * vec_to_float(s - 32));
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_iq4(out + 32 * g, block + 8 + 16 * g, vec_splat(scales.at[g]));
+        store_iq4(skip(out, 32 * g), block + 8 + 16 * g, vec_splat(scales.at[g]));
 }
 
+#define EACH_BLOCK(name, weights, bytes, format)                                                                       \
+    for (Sink sink = {format, out}; count; count--, blocks += (bytes), sink = skip(sink, weights))                     \
+    name(blocks, sink)
+
 #define DEFINE_KERNEL(name, id, weights, bytes)                                                                        \
-    static void dequantize_##name(const uint8_t *restrict blocks, size_t count, float *restrict out)                   \
+    static void dequantize_##name(const uint8_t *restrict blocks, size_t count, FloatFormat output,                    \
+                                  void *restrict out)                                                                  \
     {                                                                                                                  \
-        for (; count; count--, blocks += (bytes), out += (weights))                                                    \
-            name(blocks, out);                                                                                         \
+        if (output == FLOAT_F16)                                                                                       \
+            EACH_BLOCK(name, weights, bytes, FLOAT_F16);                                                               \
+        else if (output == FLOAT_F32)                                                                                  \
+            EACH_BLOCK(name, weights, bytes, FLOAT_F32);                                                               \
+        else                                                                                                           \
+            EACH_BLOCK(name, weights, bytes, FLOAT_BF16);                                                              \
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)
 

@@ -41,3 +41,19 @@ ALWAYS_INLINE void set_scales(Scales *scales, size_t first, F32x8 values)
     VEC_STORE(scales->at + first, values);
     __asm__("" : "+m"(*scales)); /* or the compiler shuffles them out of a register */
 }
+
+/* Where values go, rounded to a format that is a constant once a kernel is inlined. */
+typedef struct {
+    FloatFormat format;
+    uint8_t *restrict at;
+} Sink;
+
+ALWAYS_INLINE Sink skip(Sink out, size_t count)
+{
+    return (Sink){out.format, out.at + count * float_bytes(out.format)};
+}
+
+ALWAYS_INLINE void store(Sink out, size_t index, F32x8 values)
+{
+    vec_store_as(out.format, out.at, index, values);
+}

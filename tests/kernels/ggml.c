@@ -6,7 +6,8 @@
 
 static void run_blocks(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
-    SIMD_PICK(ggml_kernels, level)->dequantize[self->parameters[0]](in->bytes, count / self->step, out);
+    SIMD_PICK(ggml_kernels, level)
+        ->dequantize[self->parameters[0]](in->bytes, count / self->step, output_format(self), out);
 }
 
 /* Random bytes rarely make a scale that is zero or infinite. These are full of them, of both signs. */
@@ -37,5 +38,14 @@ KERNEL_FAMILY(ggml_cases)
         KernelCase edges = {.run = run_edges, .step = type->weights, .parameters = {id}};
         snprintf(edges.name, sizeof edges.name, "%s, edge values", type->encoding);
         check_kernel(&edges);
+
+        for (int is_half = 0; is_half < 2; is_half++) {
+            KernelCase rounded = {.run = run_blocks,
+                                  .step = type->weights,
+                                  .output = is_half ? OUTPUT_F16 : OUTPUT_BF16,
+                                  .parameters = {id}};
+            snprintf(rounded.name, sizeof rounded.name, "%s, to %s", type->encoding, is_half ? "fp16" : "bf16");
+            check_kernel(&rounded);
+        }
     }
 }

@@ -36,3 +36,8 @@ void register_family(void (*cases)(void));
         register_family(name);                                                                                         \
     }                                                                                                                  \
     static void name(void)
+
+static inline FloatFormat output_format(const KernelCase *kernel)
+{
+    return kernel->output == OUTPUT_F32 ? FLOAT_F32 : kernel->output == OUTPUT_F16 ? FLOAT_F16 : FLOAT_BF16;
+}

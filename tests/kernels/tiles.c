@@ -10,9 +10,7 @@ enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
 static TileOutput output_at(const KernelCase *self, void *out, size_t count, size_t first)
 {
     const size_t left = count / TILE_ROWS - first, columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
-    const FloatFormat format = self->output == OUTPUT_F32   ? FLOAT_F32
-                               : self->output == OUTPUT_F16 ? FLOAT_F16
-                                                            : FLOAT_BF16;
+    const FloatFormat format = output_format(self);
     return (TileOutput){(uint8_t *)out + first * TILE_ROWS * float_bytes(format), columns, columns, format};
 }
 
