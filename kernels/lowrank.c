@@ -21,11 +21,15 @@ static void decode_panel(const LowRankTile *tile, size_t row, size_t first, floa
     }
 }
 
-static void decode(const LowRankTile *tile, size_t first, size_t count, float *out)
+static void decode(const LowRankTile *tile, size_t first, const TileOutput *out)
 {
-    for (size_t j = 0; j < count; j += LOWRANK_PANEL) {
-        for (size_t row = 0; row < tile->rows; row++)
-            decode_panel(tile, row, first + j, out + row * count + j);
+    for (size_t j = 0; j < out->count; j += LOWRANK_PANEL) {
+        for (size_t row = 0; row < tile->rows; row++) {
+            float values[LOWRANK_PANEL];
+            decode_panel(tile, row, first + j, values);
+            float_kernels_scalar.narrow(out->format, values, LOWRANK_PANEL,
+                                        (uint8_t *)out->values + (row * out->stride + j) * float_bytes(out->format));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 /* A 4-bit matrix plus a low-rank product, over a divisor for each column. */
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/tiles.h"
 
 /* Twelve vectors of sums, which with their operands fill the sixteen registers of AVX2. */
 enum { LOWRANK_ROWS = 6, LOWRANK_PANEL = 16 };
@@ -24,8 +24,8 @@ typedef struct {
 } LowRankTile;
 
 typedef struct {
-    /* Writes columns [first, first + count) of each row, one row after the other. Both are whole panels. */
-    void (*decode)(const LowRankTile *tile, size_t first, size_t count, float *out);
+    /* Writes each row from column `first`. That and the count are whole panels. */
+    void (*decode)(const LowRankTile *tile, size_t first, const TileOutput *out);
 } LowRankKernels;
 
 SIMD_DECLARE(LowRankKernels, lowrank_kernels);

@@ -46,7 +46,7 @@ ALWAYS_INLINE I32x8 group_steps(size_t first, size_t group)
 
 /* Adds the 4-bit term to half a panel's sums, and divides. */
 ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t first, const F32x8 *sums, F32x8 divisors,
-                          float *out, size_t stride)
+                          TileOutput out, size_t column)
 {
     const I32x8 steps = is_one_group ? (I32x8){0} : group_steps(first, tile->group);
     const float *scales = tile->scales + first / tile->group;
@@ -54,30 +54,35 @@ ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t fir
     for (size_t row = 0; row < tile->rows; row++, scales += tile->row_scales, codes += tile->row_bytes) {
         const F32x8 scale =
             is_one_group ? vec_splat(*scales) : vec_lookup_floats(LOAD(F32x8, scales), LOAD(F32x8, scales), steps);
-        VEC_STORE(out + row * stride, vec_fma(load_codes(codes), scale, sums[row * HALVES]) / divisors);
+        vec_store_as(out.format, out.values, row * out.stride + column,
+                     vec_fma(load_codes(codes), scale, sums[row * HALVES]) / divisors);
     }
 }
 
-ALWAYS_INLINE void decode_as(bool is_one_group, const LowRankTile *tile, size_t first, size_t count, float *out)
+ALWAYS_INLINE void decode_as(bool is_one_group, const LowRankTile *tile, size_t first, TileOutput out)
 {
     const LowRankTile copy = *tile; /* which no store can alias */
     const float *right = tile->panels + first / LOWRANK_PANEL * lowrank_panel_floats(tile->rank);
-    for (size_t j = 0; j < count; j += LOWRANK_PANEL, right += lowrank_panel_floats(copy.rank)) {
+    for (size_t j = 0; j < out.count; j += LOWRANK_PANEL, right += lowrank_panel_floats(copy.rank)) {
         Sums sums;
         multiply(tile, right, sums);
         for (size_t half = 0; half < HALVES; half++) {
             const F32x8 divisors = LOAD(F32x8, right + copy.rank * LOWRANK_PANEL + half * 8);
-            finish(&copy, is_one_group, first + j + half * 8, &sums[0][half], divisors, out + j + half * 8, count);
+            finish(&copy, is_one_group, first + j + half * 8, &sums[0][half], divisors, out, j + half * 8);
         }
     }
 }
 
-static void decode(const LowRankTile *tile, size_t first, size_t count, float *out)
+static void decode(const LowRankTile *tile, size_t first, const TileOutput *out)
 {
-    if (tile->group % 8 == 0)
-        decode_as(true, tile, first, count, out);
-    else
-        decode_as(false, tile, first, count, out);
+    /* Unrolled, so that each format gets its own loop. */
+#pragma GCC unroll 3
+    for (int format = 0; format < FLOAT_OUTPUTS; format++) {
+        if (tile->group % 8 == 0 && out->format == (FloatFormat)format)
+            decode_as(true, tile, first, (TileOutput){out->values, out->count, out->stride, format});
+    }
+    if (tile->group % 8)
+        decode_as(false, tile, first, *out);
 }
 
 const LowRankKernels SIMD_VECTOR(lowrank_kernels) = {decode};

@@ -79,6 +79,24 @@ static LowRankTile tile_at(LowRankTile all, uint64_t row)
     return all;
 }
 
+/* `position` is that of the tile's first row at `column`. */
+static void emit_band(Decode *decode, const LowRankTile *tile, uint64_t column, uint64_t position)
+{
+    const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
+    const uint64_t columns = ((const SvdquantLayer *)decode->tensor->layout)->columns;
+    const size_t count = min_u64(columns - column, BAND_COLUMNS), padded = round_up(count, LOWRANK_PANEL);
+    /* Writing in place lets the arithmetic overlap the wait for memory. */
+    void *place = decode_place(decode, position, (tile->rows - 1) * columns + count);
+    if (place && count == padded) {
+        kernels->decode(tile, column, &(TileOutput){place, count, columns, (FloatFormat)decode->output->type});
+        return;
+    }
+    DecodeChunk values;
+    kernels->decode(tile, column, &(TileOutput){values, padded, padded, FLOAT_F32});
+    for (size_t row = 0; row < tile->rows; row++)
+        decode_emit(decode, position + row * columns, values + row * padded, count);
+}
+
 static bool decode_layer(Decode *decode)
 {
     const SvdquantLayer *layer = decode->tensor->layout;
@@ -86,13 +104,9 @@ static bool decode_layer(Decode *decode)
     if (!load_rows(decode, layer, &all))
         return false;
     for (uint64_t column = 0; column < layer->columns; column += BAND_COLUMNS) {
-        const size_t count = min_u64(layer->columns - column, BAND_COLUMNS), padded = round_up(count, LOWRANK_PANEL);
         for (uint64_t row = 0; row < all.rows; row += LOWRANK_ROWS) {
             const LowRankTile tile = tile_at(all, row);
-            DecodeChunk values;
-            SIMD_PICK(lowrank_kernels, decode->simd)->decode(&tile, column, padded, values);
-            for (size_t i = 0; i < tile.rows; i++)
-                decode_emit(decode, decode->first + (row + i) * layer->columns + column, values + i * padded, count);
+            emit_band(decode, &tile, column, decode->first + row * layer->columns + column);
         }
     }
     return true;

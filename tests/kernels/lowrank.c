@@ -3,7 +3,7 @@
 #include "kernels/lowrank.h"
 #include "tests/kernels/harness.h"
 
-enum { RANK, GROUP, ROWS };
+enum { RANK, GROUP, ROWS, OUTPUT };
 
 /* Goes round a matrix of this width in bands, as a decoder does. */
 enum { COLUMNS = 2048, BAND = 512 };
@@ -24,15 +24,16 @@ static void run_decode(const KernelCase *self, SimdLevel level, const KernelInpu
     };
     const size_t columns = count / tile.rows;
     for (size_t done = 0; done < columns; done += BAND) {
-        SIMD_PICK(lowrank_kernels, level)
-            ->decode(&tile, done % COLUMNS, columns - done < BAND ? columns - done : BAND,
-                     (float *)out + done * tile.rows);
+        const size_t width = columns - done < BAND ? columns - done : BAND;
+        const FloatFormat format = output_format(self);
+        const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
+        SIMD_PICK(lowrank_kernels, level)->decode(&tile, done % COLUMNS, &output);
     }
 }
 
 KERNEL_FAMILY(lowrank_cases)
 {
-    static const int cases[][3] = {
+    static const int cases[][4] = {
         {64, 128, LOWRANK_ROWS},
         {128, 128, LOWRANK_ROWS},
         {1, 1, LOWRANK_ROWS},
@@ -40,11 +41,16 @@ KERNEL_FAMILY(lowrank_cases)
         {5, 40, LOWRANK_ROWS},
         {3, 16, 1},
         {9, 17, 5},
+        {64, 64, LOWRANK_ROWS, OUTPUT_F16},
+        {8, 32, 4, OUTPUT_BF16},
+        {7, 13, 2, OUTPUT_F16},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         const int rank = cases[i][RANK], group = cases[i][GROUP], rows = cases[i][ROWS];
-        KernelCase decode = {
-            .run = run_decode, .step = (size_t)rows * LOWRANK_PANEL, .parameters = {rank, group, rows}};
+        KernelCase decode = {.run = run_decode,
+                             .step = (size_t)rows * LOWRANK_PANEL,
+                             .output = cases[i][OUTPUT],
+                             .parameters = {rank, group, rows}};
         snprintf(decode.name, sizeof decode.name, "svdquant4 rank %d, group %d, %d rows", rank, group, rows);
         check_kernel(&decode);
     }
