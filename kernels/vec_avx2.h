@@ -52,7 +52,9 @@ ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
 
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
 {
-    return (U16x8)_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+    __m128i halves = _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+    __asm__("" : "+x"(halves)); /* converting straight into memory is slower than a separate store */
+    return (U16x8)halves;
 }
 
 ALWAYS_INLINE U16x8 vec_narrow_u32(U32x8 values)
