@@ -1,6 +1,7 @@
 """What the benchmarks share: peers take turns, each sample has a fresh mount, and medians are compared."""
 
 import contextlib
+import mmap
 import statistics
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from models import Built, all_builders
 from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
 
 ROUNDS = 7
+WARM_BYTES, WARM_STRIDE = 2**32, 2**19
 
 
 class Row(NamedTuple):
@@ -32,6 +34,16 @@ class Row(NamedTuple):
     @property
     def is_met(self) -> bool:
         return self.target is None or (self.ratio <= self.target if self.is_ceiling else self.ratio >= self.target)
+
+
+def keep_free_memory_warm() -> mmap.mmap:
+    """A virtual machine's host may take back large free blocks of memory within seconds. Getting them again costs more
+    than most of what is measured, and falls on whichever sample follows a pause. While the mapping lives, the pages
+    that it keeps stop the freed ones from forming such blocks."""
+    mapping = mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    for start in range(0, WARM_BYTES, WARM_STRIDE):
+        mapping.madvise(mmap.MADV_DONTNEED, start, WARM_STRIDE - mmap.PAGESIZE)
+    return mapping
 
 
 def medians(*samplers: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
