@@ -11,21 +11,27 @@
 #include "formats/symmetric/slab.h"
 #include "formats/trellis/trellis.h"
 
-static uint64_t granule_rows(const Matrix *matrix)
+/* A tile is read whole, but a random read need not decode all its rows. */
+enum { GRANULES_IN_TILE = 4 };
+
+static uint64_t stored_rows(const Matrix *matrix)
 {
     return matrix->layout->data_order == ORDER_ROWS && matrix->layout->scale_order == ORDER_ROWS ? 1 : matrix->tile;
 }
 
 /* Padding is read along with its rows, which keeps them in one piece. */
-static Window window_of(const Matrix *matrix, uint64_t first, uint64_t count)
+static Window window_of(const Matrix *matrix, uint64_t first_row, uint64_t rows)
 {
-    return (Window){first / matrix->columns, round_up(div_ceil(count, matrix->columns), granule_rows(matrix)), 0,
-                    matrix->groups};
+    const uint64_t above = first_row % stored_rows(matrix), top = first_row - above;
+    return (Window){top, round_up(above + rows, stored_rows(matrix)), 0, matrix->groups};
 }
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
-    return slab_bytes(tensor->layout, window_of(tensor->layout, 0, count));
+    const Matrix *matrix = tensor->layout;
+    Window widest = window_of(matrix, stored_rows(matrix) - 1, div_ceil(count, matrix->columns));
+    widest.rows = min_u64(widest.rows, matrix->padded_rows);
+    return slab_bytes(matrix, widest);
 }
 
 static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
@@ -47,7 +53,8 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
             .group = size,
             .scales = slab->scales + row * matrix->groups + column / size,
         };
-        decode_emit_scaled(decode, decode->first + row * matrix->columns + column, &scaling, (const uint8_t *)q, count);
+        decode_emit_scaled(decode, (slab->window.first_row + row) * matrix->columns + column, &scaling,
+                           (const uint8_t *)q, count);
     }
     return true;
 }
@@ -55,7 +62,8 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
 static bool decode_tiles(Decode *decode)
 {
     const Matrix *matrix = decode->tensor->layout;
-    const Window window = window_of(matrix, decode->first, decode->count);
+    const uint64_t first_row = decode->first / matrix->columns, rows = decode->count / matrix->columns;
+    const Window window = window_of(matrix, first_row, rows);
     void *memory = decode_scratch(decode, slab_bytes(matrix, window));
     if (!memory)
         return false;
@@ -63,8 +71,8 @@ static bool decode_tiles(Decode *decode)
     if (!slab_read_codes(&slab, matrix->layout, decode->err) ||
         !slab_read_scales(&slab, matrix->layout->scale_order, decode->err))
         return false;
-    for (uint64_t row = 0; row < decode->count / matrix->columns; row++) {
-        if (!decode_row(decode, &slab, row))
+    for (uint64_t row = first_row; row < first_row + rows; row++) {
+        if (!decode_row(decode, &slab, row - window.first_row))
             return false;
     }
     return true;
@@ -81,7 +89,7 @@ bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err)
         .source = matrix->codes.source,
         .decoder = &decoder,
         .layout = matrix,
-        .granule = min_u64(granule_rows(matrix), matrix->rows) * matrix->columns,
+        .granule = min_u64(div_ceil(stored_rows(matrix), GRANULES_IN_TILE), matrix->rows) * matrix->columns,
     };
     return model_add(model, &tensor, err);
 }
