@@ -31,11 +31,17 @@ void *memory_allocate(size_t bytes)
 {
     if (bytes < SMALLEST_MAPPING)
         return aligned_alloc(BLOB_SLACK, memory_footprint(bytes));
-    /* Populating is cheaper than a fault for each page. Huge pages are not: in a virtual machine they are the ones
-     * that the host has taken back. */
-    void *data =
-        mmap(NULL, memory_footprint(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    return data == MAP_FAILED ? NULL : data;
+    /* Populating is cheaper than a fault for each page, but would come before the advice. */
+    const bool is_huge = bytes >= 4 * MIB;
+    void *data = mmap(NULL, memory_footprint(bytes), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | (is_huge ? 0 : MAP_POPULATE), -1, 0);
+    if (data == MAP_FAILED)
+        return NULL;
+    if (is_huge) {
+        madvise(data, memory_footprint(bytes), MADV_HUGEPAGE);
+        madvise(data, memory_footprint(bytes), MADV_POPULATE_WRITE);
+    }
+    return data;
 }
 
 void memory_free(void *data, size_t bytes)

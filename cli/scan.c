@@ -1,8 +1,7 @@
 #include "cli/scan.h"
 
-#include <pthread.h>
-
 #include "base/scope.h"
+#include "cache/workers.h"
 #include "cli/progress.h"
 #include "kernels/numbers.h"
 
@@ -25,14 +24,8 @@ bool scan_items(const Options *options, const List *items, ScanTask *task, const
                 Error *err)
 {
     Queue queue = {items, task};
-    AUTO_FREE pthread_t *helpers = malloc(options->threads * sizeof *helpers);
-    unsigned started = 0;
     progress_begin(label, elements);
-    while (helpers && started + 1 < options->threads && !pthread_create(&helpers[started], NULL, take_items, &queue))
-        started++;
-    take_items(&queue);
-    while (started)
-        pthread_join(helpers[--started], NULL);
+    run_on_threads(options->threads, take_items, &queue);
     progress_end();
     return queue.next >= items->count || fail_memory(err);
 }

@@ -2,10 +2,16 @@
 
 #include <string.h>
 
+#include "cache/workers.h"
+
 enum {
     /* Parts of the cache: a sequential reader holds two bands as it passes from one to the next. */
     BANDS_IN_CACHE = 4,
     STAGINGS_IN_BAND = 8,
+    CACHED_BATCH_BYTES = 256 << 10,
+    /* The reader waits for a band, so threads share a large one. */
+    BAND_BYTES_PER_THREAD = 2 << 20,
+    MAX_THREADS = 4,
     CACHE_LINE = 64,
     TILES_IN_SLAB = SLAB_ROWS / TILE_ROWS,
     /* Lines that are rearranged together, so that each tile gets whole cache lines at a time. */
@@ -27,38 +33,66 @@ static uint64_t band_bytes(const Banded *layout, uint64_t rows)
     return size_add(tiles_bytes(layout, rows), size_mul(div_ceil(rows, SLAB_ROWS), layout->slab_scale_bytes));
 }
 
-static bool read_pieces(const Band *band, const Lines *lines, uint64_t start, const Pieces *pieces)
+/* A band's pieces of the lines, which several threads take in batches. */
+typedef struct {
+    const Band *band;
+    const Lines *lines;
+    VisitPieces *visit;
+    uint64_t start, piece_bytes, batch_lines;
+    _Atomic uint64_t next_line;
+    atomic_bool has_failed;
+} BandRead;
+
+static bool read_pieces(const BandRead *read, const Pieces *pieces, Error *err)
 {
-    const uint64_t offset = (band->plane * lines->lines + pieces->first_line) * lines->line_bytes + start;
+    const Lines *lines = read->lines;
+    const uint64_t offset = (read->band->plane * lines->lines + pieces->first_line) * lines->line_bytes + read->start;
     if (pieces->piece_bytes == lines->line_bytes)
-        return span_read(lines->span, offset, pieces->bytes, pieces->count * pieces->piece_bytes, band->decode->err);
+        return span_read(lines->span, offset, pieces->bytes, pieces->count * pieces->piece_bytes, err);
     for (uint64_t i = 0; i < pieces->count; i++) {
         if (!span_read(lines->span, offset + i * lines->line_bytes, pieces->bytes + i * pieces->piece_bytes,
-                       pieces->piece_bytes, band->decode->err))
+                       pieces->piece_bytes, err))
             return false;
     }
     return true;
 }
 
-bool band_read(const Band *band, const Lines *lines, void (*visit)(const Band *band, const Pieces *pieces))
+static bool visit_batches(BandRead *read, uint8_t *staging, Error *err)
 {
-    Cache *cache = band->decode->runtime->cache;
-    Blob *staging = cache_scratch(cache, band->layout->staging_bytes, band->decode->err);
-    if (!staging)
-        return false;
-    const uint64_t start = band->first_row / SLAB_ROWS * lines->slab_bytes;
-    Pieces pieces = {
-        .bytes = blob_data(staging),
-        .piece_bytes = min_u64(div_ceil(band->rows, SLAB_ROWS) * lines->slab_bytes, lines->line_bytes - start),
-    };
-    for (; pieces.first_line < lines->lines; pieces.first_line += pieces.count) {
-        pieces.count = min_u64(band->layout->staging_bytes / pieces.piece_bytes, lines->lines - pieces.first_line);
-        if (!read_pieces(band, lines, start, &pieces))
-            break;
-        visit(band, &pieces);
+    for (uint64_t line;
+         !read->has_failed && (line = atomic_fetch_add(&read->next_line, read->batch_lines)) < read->lines->lines;) {
+        const Pieces pieces = {line, min_u64(read->batch_lines, read->lines->lines - line), staging, read->piece_bytes};
+        if (!read_pieces(read, &pieces, err))
+            return false;
+        read->visit(read->band, &pieces);
     }
-    cache_unpin(cache, staging);
-    return pieces.first_line == lines->lines;
+    return true;
+}
+
+static void *take_part(void *context)
+{
+    BandRead *read = context;
+    Decode *decode = read->band->decode;
+    Error err;
+    Blob *staging = cache_scratch(decode->runtime->cache, read->batch_lines * read->piece_bytes, &err);
+    if ((!staging || !visit_batches(read, blob_data(staging), &err)) && !atomic_exchange(&read->has_failed, true))
+        *decode->err = err;
+    if (staging)
+        cache_unpin(decode->runtime->cache, staging);
+    return NULL;
+}
+
+bool band_read(const Band *band, const Lines *lines, VisitPieces *visit)
+{
+    const Banded *layout = band->layout;
+    BandRead read = {band, lines, visit, band->first_row / SLAB_ROWS * lines->slab_bytes};
+    read.piece_bytes = min_u64(div_ceil(band->rows, SLAB_ROWS) * lines->slab_bytes, lines->line_bytes - read.start);
+    read.batch_lines = min_u64(layout->staging_bytes / read.piece_bytes, lines->lines);
+    /* Only whole lines can share a read. Other batches had better stay in the CPU's cache. */
+    if (read.piece_bytes < lines->line_bytes)
+        read.batch_lines = min_u64(read.batch_lines, round_up(div_ceil(CACHED_BATCH_BYTES, read.piece_bytes), 16));
+    run_on_threads((unsigned)min_u64(layout->threads, div_ceil(lines->lines, read.batch_lines)), take_part, &read);
+    return !read.has_failed;
 }
 
 /* Transposes units of eight words. The last tile's missing rows get whatever follows, and are never emitted. */
@@ -151,12 +185,16 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
     (void)count;
     const Banded *layout = tensor->layout;
-    return size_add(band_bytes(layout, layout->band_rows), size_add(layout->staging_bytes, layout->table_bytes));
+    /* The caller covers one thread's use of the source. */
+    const uint64_t reading =
+        layout->threads * layout->staging_bytes + (layout->threads - 1) * tensor->source->runtime->source_working_bytes;
+    return size_add(band_bytes(layout, layout->band_rows), size_add(reading, layout->table_bytes));
 }
 
 /* The fewest bands that fit, of even size. */
-static void plan_bands(Banded *layout, uint64_t cache_bytes)
+static void plan_bands(Banded *layout, const Runtime *runtime)
 {
+    const uint64_t cache_bytes = cache_capacity(runtime->cache);
     /* An odd number of cache lines, so that the tiles spread over the cache's sets while they are written. */
     layout->tile_bytes =
         round_up(layout->codes.lines * layout->codes.slab_bytes / TILES_IN_SLAB, CACHE_LINE) | CACHE_LINE;
@@ -165,8 +203,10 @@ static void plan_bands(Banded *layout, uint64_t cache_bytes)
     const uint64_t slabs = div_ceil(layout->rows, SLAB_ROWS);
     const uint64_t bands = div_ceil(slabs, max_u64(budget / band_bytes(layout, SLAB_ROWS), 1));
     layout->band_rows = div_ceil(slabs, bands) * SLAB_ROWS;
-    layout->staging_bytes = max_u64(min_u64(budget / STAGINGS_IN_BAND, layout->codes.span.bytes / layout->planes),
-                                    layout->band_rows * sizeof(uint32_t));
+    const uint64_t shares = max_u64(band_bytes(layout, layout->band_rows) / BAND_BYTES_PER_THREAD, 1);
+    layout->threads = min_u64(min_u64(runtime->options->threads, MAX_THREADS), shares);
+    const uint64_t staging = min_u64(budget / STAGINGS_IN_BAND, layout->codes.span.bytes / layout->planes);
+    layout->staging_bytes = max_u64(staging / layout->threads, layout->band_rows * sizeof(uint32_t));
 }
 
 bool banded_add(Model *model, const Tensor *tensor, const Banded *layout, Error *err)
@@ -175,7 +215,7 @@ bool banded_add(Model *model, const Tensor *tensor, const Banded *layout, Error 
     Banded *banded = arena_copy(&model->arena, layout, sizeof *layout, err);
     if (!banded)
         return false;
-    plan_bands(banded, cache_capacity(model->runtime->cache));
+    plan_bands(banded, model->runtime);
 
     Tensor described = *tensor;
     described.stored_bytes += banded->codes.span.bytes;

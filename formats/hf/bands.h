@@ -45,7 +45,8 @@ struct Banded {
     const void *context; /* the codec's */
 
     /* Set by banded_add(). */
-    uint64_t band_rows, tile_bytes, staging_bytes;
+    uint64_t band_rows, tile_bytes;
+    uint64_t threads, staging_bytes; /* that fill a band, and for each of them */
 };
 
 /* Adds a tensor of that layout, which is copied. `tensor` gives the name, shape and encoding, and the stored_bytes of
@@ -64,5 +65,7 @@ typedef struct {
     uint64_t piece_bytes;
 } Pieces;
 
-/* Calls `visit` until it has seen every line. A line may have up to a word for each row. */
-bool band_read(const Band *band, const Lines *lines, void (*visit)(const Band *band, const Pieces *pieces));
+typedef void VisitPieces(const Band *band, const Pieces *pieces);
+/* Calls `visit`, on several threads at once, until it has seen every line. A line may have up to a word for each row.
+ */
+bool band_read(const Band *band, const Lines *lines, VisitPieces *visit);
