@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "fs/daemon.h"
 #include "fs/guard.h"
+#include "fs/pusher.h"
 #include "fs/session.h"
 #include "views/manifest.h"
 #include "views/tree.h"
@@ -27,7 +28,10 @@ static bool serve(Filesystem *fs, const Arguments *arguments, const sigset_t *st
     Repliers repliers;
     if (!repliers_connect(&repliers, fs->session, err) || (pushes && !guard_start(&repliers, err)))
         return false;
-    fs->readahead = readahead_start(fs->tree->runtime, pushes ? filesystem_push : NULL, fs, err);
+    AUTO_ARENA Arena arena = {0};
+    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.threads, &arena, err) : NULL;
+    if (pusher || !pushes)
+        fs->readahead = readahead_start(fs->tree->runtime, pushes ? pusher_store : NULL, pusher, err);
     const bool is_serving = fs->readahead && repliers_start(&repliers, err);
     if (is_serving) {
         int received;

@@ -304,16 +304,3 @@ const struct fuse_lowlevel_ops filesystem_operations = {
     .getxattr = on_getxattr,
     .statfs = on_statfs,
 };
-
-bool filesystem_push(void *filesystem, const Node *node, uint64_t offset, const struct iovec *pieces, int count)
-{
-    Filesystem *fs = filesystem;
-    for (int i = 0; i < count; offset += pieces[i++].iov_len) {
-        struct fuse_bufvec piece = FUSE_BUFVEC_INIT(pieces[i].iov_len);
-        piece.buf[0].mem = pieces[i].iov_base;
-        if (fuse_lowlevel_notify_store(fs->session, (fuse_ino_t)node, (off_t)offset, &piece, FUSE_BUF_NO_SPLICE))
-            return false;
-        fs->stats.pushed_bytes += pieces[i].iov_len;
-    }
-    return true;
-}

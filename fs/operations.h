@@ -22,6 +22,3 @@ typedef struct {
 } Filesystem;
 
 extern const struct fuse_lowlevel_ops filesystem_operations;
-
-/* A Push into the kernel's page cache. */
-bool filesystem_push(void *filesystem, const Node *node, uint64_t offset, const struct iovec *pieces, int count);

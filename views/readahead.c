@@ -12,8 +12,7 @@ enum {
     SMALLEST_JOB = 128 << 10,
     SCOUT_INTERVAL = 8 << 20,
     SCOUT_DISTANCE = 64 << 20,
-    PUSH_GAP = 4 << 20,    /* left to the reader, whose core would otherwise idle or meet the push */
-    PUSH_STEP = 256 << 10, /* stays in the L2 cache between the decode and the store */
+    PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
     PUSH_WINDOW = 32 << 20,
     /* Microseconds to decode a MiB: more than the kernel takes to carry it, and more than any decoder takes. */
     COSTLY_DECODE = 550,

@@ -5,6 +5,9 @@
 
 typedef struct Readahead Readahead;
 
+/* The most that is pushed at once. It stays in the L2 cache between the decode and the store. */
+enum { PUSH_STEP = 256 << 10 };
+
 /* Hands bytes of a file to whoever will read them. May wait for reads of that file to be answered. */
 typedef bool Push(void *context, const Node *node, uint64_t offset, const struct iovec *pieces, int count);
 
