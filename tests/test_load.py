@@ -71,6 +71,17 @@ def test_pushed_pages_are_the_right_ones(big):
                 assert (start + file.read()).endswith(big.values.tobytes())
 
 
+def test_a_file_that_is_read_again_is_pushed_again(big):
+    """The streams that earlier passes left must not capture a new one."""
+    with mounted(big.source, "push") as mount, open(mount / big.path, "rb", buffering=0) as file:
+        for mibs in (3, 2, 2, 2):
+            pushed = mount.stats["pushed_bytes"]
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for offset in range(0, mibs * 2**20, 2**17):
+                os.pread(file.fileno(), 2**17, offset)
+            wait_until(lambda before=pushed: mount.stats["pushed_bytes"] > before + 2**20, "pages are pushed")
+
+
 def streams_of(mount, big):
     """Readers that keep the daemon replying and, if it may, pushing."""
     return reading({mount / big.path: big.values.tobytes()}, 4, read_through)

@@ -124,20 +124,20 @@ static bool continues(const Readahead *readahead, const Stream *stream, uint64_t
     return position + slack >= stream->next && position <= reach + slack;
 }
 
-/* The longest stream that the read continues, or else the stalest one, started afresh. */
+/* The latest stream that the read continues, or else the stalest one, started afresh. */
 static Stream *find_stream(Readahead *readahead, const File *file, uint64_t position)
 {
-    Stream *longest = NULL, *stalest = readahead->streams;
+    Stream *latest = NULL, *stalest = readahead->streams;
     for (Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
         if (stream->extents == file->extents && continues(readahead, stream, position) &&
-            (!longest || length_of(stream) > length_of(longest)))
-            longest = stream;
+            (!latest || stream->last_used > latest->last_used))
+            latest = stream;
         if (stream->last_used < stalest->last_used)
             stalest = stream;
     }
-    if (!longest)
+    if (!latest)
         *stalest = (Stream){file->extents, position, position, position};
-    return longest ? longest : stalest;
+    return latest ? latest : stalest;
 }
 
 /* The active streams share a quarter. */
