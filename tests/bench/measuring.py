@@ -16,7 +16,7 @@ from models import Built, all_builders
 from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
 
 ROUNDS = 7
-WARM_BYTES, WARM_STRIDE = 2**32, 2**19
+WARM_BYTES, WARM_STRIDE = 2**31, 2**19
 
 
 class Row(NamedTuple):
@@ -36,14 +36,14 @@ class Row(NamedTuple):
         return self.target is None or (self.ratio <= self.target if self.is_ceiling else self.ratio >= self.target)
 
 
-def keep_free_memory_warm() -> mmap.mmap:
+def on_warm_memory(sample: Callable[[], float]) -> float:
     """A virtual machine's host may take back large free blocks of memory within seconds. Getting them again costs more
-    than most of what is measured, and falls on whichever sample follows a pause. While the mapping lives, the pages
-    that it keeps stop the freed ones from forming such blocks."""
-    mapping = mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-    for start in range(0, WARM_BYTES, WARM_STRIDE):
-        mapping.madvise(mmap.MADV_DONTNEED, start, WARM_STRIDE - mmap.PAGESIZE)
-    return mapping
+    than what is measured, and would fall on whichever sample follows a slow one. So this touches memory and frees it,
+    but for scattered pages that stop the rest from forming such blocks."""
+    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) as mapping:
+        for start in range(0, WARM_BYTES, WARM_STRIDE):
+            mapping.madvise(mmap.MADV_DONTNEED, start, WARM_STRIDE - mmap.PAGESIZE)
+        return sample()
 
 
 def medians(*samplers: Callable[[], float], rounds: int = ROUNDS) -> list[float]:

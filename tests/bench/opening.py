@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from bench.measuring import Row, medians, seconds, seconds_with_mount
+from bench.measuring import Row, medians, on_warm_memory, seconds, seconds_with_mount
 from support.containers import write_model
 from support.gguf_file import random_tensor, write_gguf
 from support.mounting import memory_of
@@ -48,8 +48,9 @@ def whole_model(only: str) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         tensors = {name: random_tensor(kind, (rows, columns), rng)[0] for name, (kind, rows, columns) in plan.items()}
         path = write_gguf(Path(folder) / "model.gguf", tensors)
-        samplers = (partial(seconds_with_mount, path, work) for work in (with_qfs, copying))
-        mapped, copied, peer = medians(*samplers, partial(seconds, with_gguf_py), rounds=3)
+        samplers = [partial(seconds_with_mount, path, work) for work in (with_qfs, copying)]
+        samplers.append(partial(seconds, with_gguf_py))
+        mapped, copied, peer = medians(*(partial(on_warm_memory, sample) for sample in samplers), rounds=5)
     billions = sum(rows * columns for _, rows, columns in plan.values()) / 1e9
     yield Row("numpy.memmap", billions / mapped, billions / peer, "G/s", 8)
     yield Row("numpy.fromfile", billions / copied, billions / peer, "G/s", 8)

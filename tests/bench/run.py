@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench.measuring import Row, keep_free_memory_warm  # noqa: E402
+from bench.measuring import Row  # noqa: E402
 
 # Name: its module, and the peer. A module is imported only when it is needed, since some need heavy peers.
 BENCHMARKS = {
@@ -36,16 +36,15 @@ def main() -> None:
     parser.add_argument("--only", default="", help="keep the encodings whose label holds this")
     parser.add_argument("--chart", type=Path, help="draw the sequential results into this SVG file")
     arguments = parser.parse_args()
-    with keep_free_memory_warm():
-        for name in arguments.names or BENCHMARKS:
-            module, peer = BENCHMARKS[name]
-            print(f"\n{name}\n\n| measure | qfs | {peer} | unit | ratio | target |\n|---|---:|---:|---|---:|---|")
-            rows = []
-            for row in getattr(importlib.import_module(f"bench.{module}"), name)(arguments.only):
-                print_row(row)
-                rows.append(row)
-            if name == "sequential" and arguments.chart:
-                importlib.import_module("bench.chart").draw(rows, arguments.chart)
+    for name in arguments.names or BENCHMARKS:
+        module, peer = BENCHMARKS[name]
+        print(f"\n{name}\n\n| measure | qfs | {peer} | unit | ratio | target |\n|---|---:|---:|---|---:|---|")
+        rows = []
+        for row in getattr(importlib.import_module(f"bench.{module}"), name)(arguments.only):
+            print_row(row)
+            rows.append(row)
+        if name == "sequential" and arguments.chart:
+            importlib.import_module("bench.chart").draw(rows, arguments.chart)
 
 
 if __name__ == "__main__":
