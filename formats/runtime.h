@@ -11,7 +11,8 @@ typedef struct {
     Cache *cache;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
-    _Atomic uint64_t microseconds_per_mib; /* that recent decodes took, source reads included */
+    /* That recent decodes took, source reads included: by the clock, and on a CPU. */
+    _Atomic uint64_t microseconds_per_mib, cpu_microseconds_per_mib;
     /* Limits that hold for all files together. Used only while opening. */
     uint64_t json_values, free_inflated_bytes;
     unsigned components; /* opened so far */

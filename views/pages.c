@@ -35,12 +35,10 @@ static uint64_t working_set(const Run *run)
 }
 
 /* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
-static void record_decode(Runtime *runtime, uint64_t bytes, double seconds)
+static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
 {
-    const double mibs = (double)bytes / MIB;
-    runtime->decoded_bytes += bytes;
-    runtime->microseconds_per_mib =
-        (uint64_t)((8 * (double)runtime->microseconds_per_mib + 1e6 * seconds) / (8 + mibs) + 0.5);
+    *microseconds_per_mib =
+        (uint64_t)((8 * (double)*microseconds_per_mib + 1e6 * seconds) / (8 + (double)bytes / MIB) + 0.5);
 }
 
 static bool fill(Run *run, unsigned first, unsigned count, Error *err)
@@ -50,10 +48,13 @@ static bool fill(Run *run, unsigned first, unsigned count, Error *err)
         pieces[i] = blob_data(run->pages[first + i]);
     const Output output = {run->type, (run->first_page + first) * run->page_elements, elements_in(run, first, count),
                            run->page_elements, pieces};
-    const double start = clock_seconds();
+    const double start = clock_seconds(), cpu_start = clock_cpu_seconds();
     if (!tensor_decode(run->runtime, run->tensor, &output, err))
         return false;
-    record_decode(run->runtime, output.count * element_traits[run->type].bytes, clock_seconds() - start);
+    const uint64_t bytes = output.count * element_traits[run->type].bytes;
+    run->runtime->decoded_bytes += bytes;
+    record_cost(&run->runtime->microseconds_per_mib, bytes, clock_seconds() - start);
+    record_cost(&run->runtime->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
     return true;
 }
 

@@ -15,7 +15,7 @@ enum {
     PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
     PUSH_WINDOW = 32 << 20,
     /* Microseconds to decode a MiB: more than the kernel takes to carry it, and more than any decoder takes. */
-    COSTLY_DECODE = 550,
+    COSTLY_DECODE = 450,
     SLOW_SOURCE = 1500,
 };
 
@@ -193,11 +193,13 @@ static void offer_scout(Readahead *readahead, Stream *stream, const Node *node)
         workers_offer(readahead->workers, &(Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
 
-/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page. */
+/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page.
+ * Workers that share a core look twice as slow by the clock, which must not be what keeps them at work. */
 static bool is_worthwhile(const Readahead *readahead)
 {
     const Runtime *runtime = readahead->runtime;
-    return readahead->push || runtime->options->threads > 2 || runtime->microseconds_per_mib > COSTLY_DECODE;
+    return readahead->push || runtime->options->threads > 2 || runtime->cpu_microseconds_per_mib > COSTLY_DECODE ||
+           runtime->microseconds_per_mib > 2 * COSTLY_DECODE;
 }
 
 BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offset, uint64_t bytes)

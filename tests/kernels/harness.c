@@ -5,8 +5,8 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "kernels/numbers.h"
 
 enum {
@@ -104,25 +104,18 @@ static bool matches_reference(const KernelCase *kernel, SimdLevel level, size_t 
     return true;
 }
 
-static double cpu_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static double measure_rate(const KernelCase *kernel, int level, GgmlKernel *peer, size_t count)
 {
     const KernelInput in = input_at(0);
     const size_t repeats = 1 + (level == SIMD_SCALAR ? 1 << 16 : 1 << 22) / count;
-    const double start = cpu_seconds();
+    const double start = clock_cpu_seconds();
     for (size_t i = 0; i < repeats; i++) {
         if (level == PEER)
             peer(in.bytes, (float *)expected, (int64_t)count);
         else
             kernel->run(kernel, level, &in, count, expected);
     }
-    return 1e-9 * (double)(repeats * count) / (cpu_seconds() - start);
+    return 1e-9 * (double)(repeats * count) / (clock_cpu_seconds() - start);
 }
 
 static int compare_rates(const void *a, const void *b)
