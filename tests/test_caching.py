@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
 from support.mounting import IS_SANITIZED, memory_of, mounted, wait_until
+from support.sized import SizedModel
 
 KIB, MIB = 2**10, 2**20
 SPARE_CORES = "threads=4"  # with fewer, only a costly decode is done ahead
@@ -105,6 +107,24 @@ def test_concurrent_readers_share_each_decode(big):
     with mounted(big.source) as mount, ThreadPoolExecutor(6) as pool:
         assert all(pool.map(read_directly, range(6)))
         assert mount.stats["decoded_bytes"] == 16 * MIB
+
+
+@pytest.mark.parametrize("cache", ["256M", "32M"])
+@pytest.mark.parametrize("label", ["gptq4-actorder", "awq4", "gpt-oss-mxfp4"])
+def test_threads_share_the_filling_of_a_band(label, cache, tmp_path, rng):
+    """The layer is one band in the larger cache, and two in the smaller."""
+    model = SizedModel(tmp_path / "model", label, 4096, 4096, rng)
+    with mounted(model.source, SPARE_CORES, f"cache_size={cache}") as mount:
+        assert_identical(mount.tensor(model.name, "fp16").ravel(), model.values)
+
+
+def test_a_shared_fill_reports_its_failure(tmp_path, rng):
+    model = SizedModel(tmp_path / "model", "awq4", 4096, 4096, rng)
+    with mounted(model.source, SPARE_CORES) as mount:
+        os.truncate(model.folder / "model.safetensors", MIB)
+        with pytest.raises(OSError, match="Input/output"):
+            mount.tensor(model.name)
+        assert "shrank" in mount.stats["errors"][-1]
 
 
 def test_a_warm_read_does_not_reach_the_daemon(big):

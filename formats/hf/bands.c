@@ -203,8 +203,8 @@ static void plan_bands(Banded *layout, const Runtime *runtime)
     const uint64_t slabs = div_ceil(layout->rows, SLAB_ROWS);
     const uint64_t bands = div_ceil(slabs, max_u64(budget / band_bytes(layout, SLAB_ROWS), 1));
     layout->band_rows = div_ceil(slabs, bands) * SLAB_ROWS;
-    const uint64_t shares = max_u64(band_bytes(layout, layout->band_rows) / BAND_BYTES_PER_THREAD, 1);
-    layout->threads = min_u64(min_u64(runtime->options->threads, MAX_THREADS), shares);
+    const uint64_t shares = band_bytes(layout, layout->band_rows) / BAND_BYTES_PER_THREAD;
+    layout->threads = max_u64(min_u64(min_u64(runtime->options->threads, MAX_THREADS), shares), 1);
     const uint64_t staging = min_u64(budget / STAGINGS_IN_BAND, layout->codes.span.bytes / layout->planes);
     layout->staging_bytes = max_u64(staging / layout->threads, layout->band_rows * sizeof(uint32_t));
 }
