@@ -8,7 +8,8 @@ add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-DQFS_VERSION="@0@"
     '-Wno-missing-field-initializers', '-Wno-psabi'),
   language: 'c')
 if get_option('b_sanitize') != 'none'
-  add_project_arguments('-DCHECK_WORKING_SETS', '-fno-sanitize-recover=all', language: 'c')
+  # Reports need only line numbers, and full debug information doubles the time to compile the kernels.
+  add_project_arguments('-DCHECK_WORKING_SETS', '-fno-sanitize-recover=all', '-g1', language: 'c')
 endif
 if get_option('b_sanitize').contains('address')
   add_project_arguments('-DWITH_ASAN', language: 'c')

@@ -270,10 +270,8 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
     {                                                                                                                  \
         if (output == FLOAT_F16)                                                                                       \
             EACH_BLOCK(name, weights, bytes, FLOAT_F16);                                                               \
-        else if (output == FLOAT_F32)                                                                                  \
-            EACH_BLOCK(name, weights, bytes, FLOAT_F32);                                                               \
         else                                                                                                           \
-            EACH_BLOCK(name, weights, bytes, FLOAT_BF16);                                                              \
+            EACH_BLOCK(name, weights, bytes, FLOAT_F32);                                                               \
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)
 

@@ -1,13 +1,14 @@
-"""Fuzzes each parser through open and decode, under ASan and UBSan, from seeds that the tests' builders make."""
+"""Fuzzes each parser through open and decode, under ASan and UBSan, from seeds that the tests' builders make.
+Each core runs one target at a time."""
 
 import argparse
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,6 @@ def fuzz(target, seeds, limit):
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         words = Path(scratch) / "words"
         words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in WORDS))
@@ -52,14 +52,15 @@ def fuzz(target, seeds, limit):
         ]
         command += ["-timeout=30", "-rss_limit_mb=2500", "-close_fd_mask=2", f"-artifact_prefix={BUILD}/{target}-"]
         environment = os.environ | {"QFS_FUZZ_FOLDER": f"{scratch}/model", "TMPDIR": scratch}
-        result = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    if result.returncode:
-        print(f"{target}: FAILED after {cpu:.0f} s of CPU\n{result.stderr[-6000:]}", flush=True)
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace") as process:
+            log = process.stderr.read()
+            _, status, usage = os.wait4(process.pid, 0)
+    cpu = usage.ru_utime + usage.ru_stime
+    if status:
+        print(f"{target}: FAILED after {cpu:.0f} s of CPU\n{log[-6000:]}", flush=True)
         return False
-    runs, edges = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", result.stderr).groups()
-    seconds = re.search(r"runs in (\d+) second", result.stderr)[1]
+    runs, edges = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", log).groups()
+    seconds = re.search(r"runs in (\d+) second", log)[1]
     print(f"{target}: {runs} inputs, {edges} edges, {seconds} s, {cpu:.0f} s of CPU", flush=True)
     return True
 
@@ -79,7 +80,8 @@ def main():
     for target, seed in case_seeds(arguments.cases) if arguments.cases else ():
         seeds.get(target, []).append(seed)
     limit = [f"-max_total_time={arguments.seconds}"] if arguments.seconds else ["-runs=1000", "-seed=1"]
-    results = [fuzz(target, seeds[target], limit) for target in arguments.targets or seeds]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda target: fuzz(target, seeds[target], limit), arguments.targets or seeds))
     print(f"fuzz: {sum(results)} passed, {results.count(False)} failed")
     return 0 if all(results) else 1
 

@@ -39,13 +39,8 @@ KERNEL_FAMILY(ggml_cases)
         snprintf(edges.name, sizeof edges.name, "%s, edge values", type->encoding);
         check_kernel(&edges);
 
-        for (int is_half = 0; is_half < 2; is_half++) {
-            KernelCase rounded = {.run = run_blocks,
-                                  .step = type->weights,
-                                  .output = is_half ? OUTPUT_F16 : OUTPUT_BF16,
-                                  .parameters = {id}};
-            snprintf(rounded.name, sizeof rounded.name, "%s, to %s", type->encoding, is_half ? "fp16" : "bf16");
-            check_kernel(&rounded);
-        }
+        KernelCase rounded = {.run = run_blocks, .step = type->weights, .output = OUTPUT_F16, .parameters = {id}};
+        snprintf(rounded.name, sizeof rounded.name, "%s, to fp16", type->encoding);
+        check_kernel(&rounded);
     }
 }

@@ -2,4 +2,7 @@ harness_sources = files(
   'codebook.c', 'codes.c', 'floats.c', 'ggml.c', 'harness.c', 'lowrank.c', 'moments.c', 'symmetric.c', 'tiles.c',
 )
 check_kernels = executable('check-kernels', harness_sources, dependencies: [kernels, cc.find_library('dl')])
-test('kernels', check_kernels, timeout: 300)
+# The harness has one thread.
+if get_option('b_sanitize') != 'thread'
+  test('kernels', check_kernels, timeout: 300)
+endif
