@@ -102,6 +102,7 @@ static bool run(const Arguments *arguments, Error *err)
     announce(arguments, catalog, mountpoint);
     const bool has_served = serve(&fs, arguments, &stop_signals, err);
     session_unmount(&fs);
+    stats_close_all(&fs.stats);
     return has_served;
 }
 

@@ -158,9 +158,9 @@ static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t off
 }
 
 /* An open stats.json holds its own snapshot; any other file holds nothing. */
-static char *snapshot_of(const struct fuse_file_info *info)
+static Snapshot *snapshot_of(const struct fuse_file_info *info)
 {
-    return (char *)info->fh; // NOLINT(performance-no-int-to-ptr)
+    return (Snapshot *)info->fh; // NOLINT(performance-no-int-to-ptr)
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -172,11 +172,11 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         return;
     if (node->kind == NODE_STATS) {
         info->direct_io = 1;
-        info->fh = (uintptr_t)stats_write(&fs->stats, fs->tree->runtime, &err);
+        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->runtime, &err);
         if (!info->fh)
             reply_failure(request, &err);
         else if (fuse_reply_open(request, info))
-            free(snapshot_of(info));
+            stats_close(&fs->stats, snapshot_of(info));
     } else if (node->tensor && node->tensor->error) {
         error_set(&err, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name, node->tensor->error);
         reply_failure(request, &err);
@@ -189,7 +189,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)id;
-    free(snapshot_of(info));
+    if (snapshot_of(info))
+        stats_close(&filesystem_of(request)->stats, snapshot_of(info));
     fuse_reply_err(request, 0);
 }
 
@@ -233,7 +234,7 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     const uint64_t start = min_u64((uint64_t)offset, node->file.size);
     Reply reply = {request, min_u64(size, node->file.size - start)};
     if (!reply.size) {
-        read_snapshot(request, node->kind == NODE_STATS ? snapshot_of(info) : "", size, offset);
+        read_snapshot(request, node->kind == NODE_STATS ? snapshot_of(info)->text : "", size, offset);
         return;
     }
     fs->stats.reads++;

@@ -1,5 +1,6 @@
 """Many readers at once, and mounts that end under them. $QFS_SOAK_SECONDS lengthens the soak."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -109,6 +110,16 @@ def test_an_orderly_end_under_load(big, option, ending):
         assert mount.process.wait(60) == 0
         assert readers.stop() <= CLEAN_ENDS
         assert not is_mounted(mount.root)
+
+
+def test_an_end_while_stats_are_open(big):
+    """Under LeakSanitizer, a snapshot that is left over changes the status."""
+    with in_foreground(big.source) as mount:
+        descriptor = os.open(mount / "stats.json", os.O_RDONLY)
+        mount.process.terminate()
+        assert mount.process.wait(60) == 0
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
 
 
 def children_of(pid):

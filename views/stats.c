@@ -1,5 +1,6 @@
 #include "views/stats.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -51,4 +52,36 @@ char *stats_write(Stats *stats, Runtime *runtime, Error *err)
             "evictions", (json_int_t)cache.evictions);
     // clang-format on
     return json_write(object, 2, err);
+}
+
+Snapshot *stats_open(Stats *stats, Runtime *runtime, Error *err)
+{
+    char *text = stats_write(stats, runtime, err);
+    Snapshot *snapshot = text ? malloc(sizeof *snapshot) : NULL;
+    if (!snapshot) {
+        free(text);
+        return fail_null(err, "out of memory");
+    }
+    snapshot->text = text;
+    pthread_mutex_lock(&stats->lock);
+    LIST_INSERT_HEAD(&stats->snapshots, snapshot, link);
+    pthread_mutex_unlock(&stats->lock);
+    return snapshot;
+}
+
+void stats_close(Stats *stats, Snapshot *snapshot)
+{
+    pthread_mutex_lock(&stats->lock);
+    LIST_REMOVE(snapshot, link);
+    pthread_mutex_unlock(&stats->lock);
+    free(snapshot->text);
+    free(snapshot);
+}
+
+void stats_close_all(Stats *stats)
+{
+    for (Snapshot *snapshot = LIST_FIRST(&stats->snapshots), *next; snapshot; snapshot = next) {
+        next = LIST_NEXT(snapshot, link);
+        stats_close(stats, snapshot);
+    }
 }

@@ -2,13 +2,21 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/queue.h>
 
 #include "formats/runtime.h"
 
 enum { KEPT_ERRORS = 8 };
 
+/* The text as it was when a reader opened it. */
+typedef struct Snapshot {
+    char *text;
+    LIST_ENTRY(Snapshot) link;
+} Snapshot;
+
 typedef struct {
     pthread_mutex_t lock;
+    LIST_HEAD(, Snapshot) snapshots;
     Error errors[KEPT_ERRORS];
     uint64_t error_count;
     _Atomic uint64_t reads, pushed_bytes;
@@ -18,3 +26,8 @@ typedef struct {
 void stats_report(Stats *stats, const Error *error);
 /* The text, to be freed. */
 char *stats_write(Stats *stats, Runtime *runtime, Error *err);
+
+Snapshot *stats_open(Stats *stats, Runtime *runtime, Error *err);
+void stats_close(Stats *stats, Snapshot *snapshot);
+/* Once no thread uses them. A mount can end with files open, or before the kernel has said that they are closed. */
+void stats_close_all(Stats *stats);
