@@ -28,11 +28,11 @@ endif
 libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
   dependency('libcrypto'), dependency('threads')]
 core_sources = []
-foreach folder : ['base', 'cache', 'formats', 'views']
+foreach folder : ['base', 'cache', 'io', 'tensor', 'architectures', 'formats', 'checkpoint', 'lib', 'views', 'program']
   subdir(folder)
 endforeach
 core = declare_dependency(
-  link_with: static_library('core', core_sources, dependencies: [libraries, kernels]),
+  link_with: static_library('core', core_sources, view_sources, program_sources, dependencies: [libraries, kernels]),
   dependencies: [libraries, kernels])
 
 if get_option('fuzzer')

@@ -1,6 +1,6 @@
 #include "cli/command.h"
 
-#include "views/manifest.h"
+#include "lib/manifest.h"
 
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err)
 {

@@ -1,8 +1,8 @@
 /* What the commands of qfs share. */
 #pragma once
 
-#include "formats/catalog.h"
-#include "views/listing.h"
+#include "lib/catalog.h"
+#include "lib/listing.h"
 
 typedef struct {
     Arena *arena;

@@ -9,8 +9,8 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/staging.h"
-#include "formats/placeholder.h"
-#include "formats/zstd/zstd_writer.h"
+#include "io/placeholder.h"
+#include "io/zstd/zstd_writer.h"
 
 static void show_progress(void *context, uint64_t bytes)
 {

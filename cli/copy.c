@@ -1,8 +1,8 @@
 #include "cli/copy.h"
 
+#include "base/output_file.h"
 #include "cli/progress.h"
-#include "formats/zstd/output_file.h"
-#include "views/readahead.h"
+#include "lib/readahead.h"
 
 enum { STEP_BYTES = 1 << 20 };
 

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/distance.h"
 #include "cli/output.h"
+#include "program/log.h"
 
 typedef struct {
     const char *name;

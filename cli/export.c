@@ -4,12 +4,12 @@
 #include <sys/statvfs.h>
 
 #include "base/scope.h"
+#include "checkpoint/checkpoint.h"
 #include "cli/command.h"
 #include "cli/copy.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/staging.h"
-#include "formats/checkpoint.h"
 #include "views/tree.h"
 
 typedef struct {

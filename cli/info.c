@@ -3,7 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "views/manifest.h"
+#include "lib/manifest.h"
 #include "views/tree.h"
 
 /* Of one encoding, or of all. */

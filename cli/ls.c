@@ -3,12 +3,12 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
-#include "base/log.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/scan.h"
-#include "views/manifest.h"
+#include "lib/manifest.h"
+#include "program/log.h"
 
 typedef struct {
     Runtime *runtime;

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "cli/command.h"
+#include "program/log.h"
 #include "views/tree.h"
 
 enum { EXIT_USAGE = 2 };

@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/list.h"
-#include "base/log.h"
+#include "program/log.h"
 
 enum { MAX_COLUMNS = 8 };
 

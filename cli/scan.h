@@ -1,7 +1,7 @@
 /* Going through whole tensors in bounded memory, several at a time. */
 #pragma once
 
-#include "formats/decode.h"
+#include "tensor/decode.h"
 
 enum { SCAN_ELEMENTS = 1 << 19, SCAN_BYTES = SCAN_ELEMENTS * 8 };
 

@@ -1,7 +1,7 @@
 /* What a format implements. The table of formats is in format.c. */
 #pragma once
 
-#include "formats/model.h"
+#include "tensor/model.h"
 
 /* Where the user pointed. */
 typedef struct {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/containers/safetensors.h"
 #include "formats/format.h"
 
 #define TAG "@(fp16|bf16|fp32|ema|non_ema)"
@@ -38,7 +39,7 @@ static const Source *add_shard(Location *location, Store *store, const char *nam
         return fail_null(err, "%s: the model is past the limit of %d shards", location->folder->path, LIMIT_SHARDS);
     source = folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
     name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
-    return name && store_add_file(store, source, location->arena, err) &&
+    return name && safetensors_add_file(store, source, location->arena, err) &&
                    names_put(&location->shards, location->arena, name, source, err)
                ? source
                : NULL;

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "formats/options.h"
+#include "lib/options.h"
 
 enum { EXIT_USAGE = 1, EXIT_MOUNT_FAILED = 32 };
 

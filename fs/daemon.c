@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/scope.h"
 #include "fs/arguments.h"
+#include "program/log.h"
 
 static int ready_pipe[2];
 

@@ -4,13 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "fs/daemon.h"
 #include "fs/guard.h"
 #include "fs/pusher.h"
 #include "fs/session.h"
-#include "views/manifest.h"
+#include "lib/manifest.h"
+#include "program/log.h"
 #include "views/tree.h"
 
 static void announce(const Arguments *arguments, const Catalog *catalog, const char *mountpoint)

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "views/pages.h"
+#include "lib/pages.h"
 
 /* Nothing but stats.json ever changes. */
 static const double forever = 1e9;

@@ -4,7 +4,7 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
-#include "views/readahead.h"
+#include "lib/readahead.h"
 #include "views/stats.h"
 
 /* Half of what the kernel allows: a large read() then becomes two requests, and one is decoded while the other is

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "views/pages.h"
+#include "lib/pages.h"
 
 /* Twice a push, since pieces begin and end inside pages. */
 enum { PIPE_BYTES = 2 * PUSH_STEP };

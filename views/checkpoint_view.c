@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "views/listing.h"
+#include "lib/listing.h"
 #include "views/shards_view.h"
 #include "views/tree.h"
 

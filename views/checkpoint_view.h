@@ -1,7 +1,7 @@
 /* checkpoint/{fp16,fp32,bf16}/: a planned checkpoint as safetensors shards, their index, a config and side files. */
 #pragma once
 
-#include "formats/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "views/node.h"
 
 bool checkpoint_view_add(Tree *tree, Node *parent, const Checkpoint *checkpoint, Error *err);

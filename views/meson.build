@@ -1,4 +1,3 @@
-core_sources += files(
-  'checkpoint_view.c', 'file.c', 'listing.c', 'manifest.c', 'node.c', 'npy.c', 'pages.c', 'readahead.c',
-  'shards_view.c', 'stats.c', 'tree.c',
+view_sources = files(
+  'checkpoint_view.c', 'node.c', 'npy.c', 'shards_view.c', 'stats.c', 'tree.c',
 )

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "base/names.h"
-#include "views/file.h"
+#include "lib/file.h"
 
 typedef struct Node Node;
 

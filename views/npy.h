@@ -1,6 +1,6 @@
 #pragma once
 
-#include "views/file.h"
+#include "lib/file.h"
 
 /* Adds the header of a .npy file. numpy must have the type. */
 bool npy_add_header(Extents *extents, const Shape *shape, ElementType type, Arena *arena, Error *err);

@@ -4,7 +4,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
-#include "views/listing.h"
+#include "lib/listing.h"
 
 static const uint64_t shard_bytes = 5000000000;
 enum {

@@ -1,7 +1,7 @@
 /* A checkpoint's tensors as safetensors files with their index. */
 #pragma once
 
-#include "formats/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "views/node.h"
 
 /* Float tensors get `type`. */

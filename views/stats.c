@@ -6,7 +6,7 @@
 
 #include "base/arith.h"
 #include "base/json.h"
-#include "base/log.h"
+#include "program/log.h"
 
 void stats_report(Stats *stats, const Error *error)
 {

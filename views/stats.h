@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "formats/runtime.h"
+#include "io/runtime.h"
 
 enum { KEPT_ERRORS = 8 };
 

@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
+#include "lib/listing.h"
+#include "lib/manifest.h"
 #include "views/checkpoint_view.h"
-#include "views/listing.h"
-#include "views/manifest.h"
 #include "views/npy.h"
 
 const FloatView float_views[FLOAT_OUTPUTS] = {

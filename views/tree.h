@@ -1,7 +1,7 @@
 /* The mounted tree of a catalog; docs/layout.md describes it. */
 #pragma once
 
-#include "formats/catalog.h"
+#include "lib/catalog.h"
 #include "views/node.h"
 
 /* The float dtypes that qfs serves, indexed by ElementType. */

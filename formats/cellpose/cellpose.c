@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/containers/safetensors.h"
 #include "formats/symmetric/manifest.h"
 #include "formats/symmetric/settle.h"
 
@@ -96,7 +97,7 @@ static bool open_weights(Model *model, const json_t *manifest, const char *path,
         !json_get_int(weights, "tensor_count", 0, INT64_MAX, &count, err))
         return fail_in(err, "%s", path);
     const Source *source = manifest_open_file(model, weights, path, CONTENT_PARSED, err);
-    if (!source || !store_add_file(store, source, &model->arena, err))
+    if (!source || !safetensors_add_file(store, source, &model->arena, err))
         return false;
     model->is_verified = model->runtime->options->verify;
     return store->arrays.count == (uint64_t)count ||

@@ -1,8 +1,8 @@
 /* Cellpose-SAM WQuant: a JSON manifest of quantized layers, and one safetensors file. */
 #pragma once
 
-#include "formats/model.h"
 #include "formats/symmetric/matrix.h"
+#include "tensor/model.h"
 
 /* Adds a Matrix for each of the manifest's replacements, and takes its codes and scales from the store.
  * `path` is the manifest's. */

@@ -1,7 +1,7 @@
 /* Codes are one row-major bit stream, with each row padded to whole groups:
  * W[r, c] = mapping(code[r * padded_inner + c]) * scale[r * n_groups + c / group_size], in one f32 multiply. */
 #include "formats/cellpose/cellpose.h"
-#include "formats/grouped.h"
+#include "formats/codecs/grouped.h"
 
 /* Two's complement. At 2 bits a code is below 4, and at 4 bits below 16. */
 static const float twos_2[16] = {0, 1, -2, -1}, twos_4[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};

@@ -1,7 +1,7 @@
 /* The GGUF format: one file, or the numbered parts of a split one, each of which is a whole GGUF file. */
 #include "base/text.h"
+#include "checkpoint/gguf/translation.h"
 #include "formats/gguf/tensors.h"
-#include "formats/gguf/translation.h"
 #include "formats/gguf/variants.h"
 
 /* What the parts that were read so far say about the number of tensors. */

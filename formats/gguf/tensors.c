@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/decode.h"
-#include "formats/ggml.h"
+#include "formats/codecs/ggml.h"
+#include "tensor/decode.h"
 
 enum { GGML_F32 = 0, GGML_NVFP4 = 40 };
 

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "formats/decode.h"
 #include "kernels/lowrank.h"
+#include "tensor/decode.h"
 
 /* The panels of this many columns stay in the L2 cache while every row of a decode passes over them. */
 enum { BAND_COLUMNS = 512 };

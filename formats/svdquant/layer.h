@@ -1,7 +1,7 @@
 /* One SVDQuant linear layer, as its decoder sees it. */
 #pragma once
 
-#include "formats/tensor.h"
+#include "tensor/tensor.h"
 
 typedef struct {
     uint64_t rows, columns, rank, group;

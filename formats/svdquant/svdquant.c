@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/containers/safetensors.h"
 #include "formats/format.h"
 #include "formats/svdquant/layer.h"
 
@@ -153,7 +154,7 @@ static bool open_overlay(Model *model, Location *location, const Variant *varian
     if (!read_settings(&overlay, config, err))
         return fail_in(err, "%s", overlay.config_path);
     const Source *weights = folder_source(location->folder, WEIGHTS_FILE, CONTENT_PARSED, &model->arena, err);
-    if (!weights || !store_add_file(&overlay.store, weights, &model->arena, err) ||
+    if (!weights || !safetensors_add_file(&overlay.store, weights, &model->arena, err) ||
         !add_tensors(&overlay, json_member(config, "layers"), err))
         return false;
     if (json_object_update(model->metadata, config))

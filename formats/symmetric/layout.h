@@ -1,8 +1,8 @@
 /* The byte layout that a Cellpose or trellis manifest leaves unsaid, and its text in -o layout=. */
 #pragma once
 
-#include "formats/options.h"
 #include "kernels/codes.h"
+#include "lib/options.h"
 
 /* From a stored code u to its value q, with h = 2^(bits - 1). Each mapping has one u that it never writes. */
 typedef enum {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "formats/checksum.h"
+#include "io/checksum.h"
 
 enum { HEAD_BYTES = 4096, SHA256_DIGITS = 64 };
 

@@ -2,8 +2,8 @@
  * W[r, c] = q[r, c] * scale[r, c / group_size]. */
 #pragma once
 
-#include "formats/array.h"
 #include "formats/symmetric/layout.h"
+#include "tensor/array.h"
 
 typedef struct {
     const char *name;

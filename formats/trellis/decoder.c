@@ -7,9 +7,9 @@
  *   group    (g * R + t * T) * G + in_block      g * R + r
  *
  * where in_block = (k / run * T + l) * run + k % run. formats/symmetric/slab.c undoes the orders. */
-#include "formats/decode.h"
 #include "formats/symmetric/slab.h"
 #include "formats/trellis/trellis.h"
+#include "tensor/decode.h"
 
 /* A tile is read whole, but a random read need not decode all its rows. */
 enum { GRANULES_IN_TILE = 4 };

@@ -1,8 +1,8 @@
 /* trellis-webgpu-pack: a JSON manifest, and shards without a header. */
 #pragma once
 
-#include "formats/model.h"
 #include "formats/symmetric/matrix.h"
+#include "tensor/model.h"
 
 #define TRELLIS_SCHEMA "trellis-webgpu-pack"
 

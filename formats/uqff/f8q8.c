@@ -6,9 +6,9 @@
  * A file does not record the divisor, so another writer's needs -o f8q8_divisor=448. */
 #include <string.h>
 
-#include "formats/decode.h"
 #include "formats/uqff/layer.h"
 #include "kernels/codes.h"
+#include "tensor/decode.h"
 
 enum { BLOCK_WEIGHTS = 32, BLOCK_BYTES = 33, CHUNK_BLOCKS = DECODE_CHUNK / BLOCK_WEIGHTS };
 

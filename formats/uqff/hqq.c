@@ -3,10 +3,10 @@
  *     8 bits   q = byte[i]
  *     4 bits   q = byte[i] >> 4 in the first half of the tensor, byte[i - N/2] & 15 in the second
  *     y = (q - zeros[i % W]) * scales[i % W] */
-#include "formats/decode.h"
 #include "formats/uqff/layer.h"
 #include "kernels/codes.h"
 #include "kernels/numbers.h"
+#include "tensor/decode.h"
 
 static uint64_t column_count(const Layer *layer)
 {

@@ -1,8 +1,8 @@
 #include "formats/uqff/layer.h"
 
-#include "formats/ggml.h"
-#include "formats/grouped.h"
-#include "formats/packed_rows.h"
+#include "formats/codecs/ggml.h"
+#include "formats/codecs/grouped.h"
+#include "formats/codecs/packed_rows.h"
 
 enum { FP8_TYPE_CODE = 9 };
 

@@ -1,7 +1,7 @@
 /* One quantized layer, from either generation of the container. */
 #pragma once
 
-#include "formats/model.h"
+#include "tensor/model.h"
 
 /* As numbered in the files. */
 typedef enum { KIND_GGML, KIND_PLAIN, KIND_HQQ, KIND_FP8, KIND_AFQ, KIND_F8Q8, KIND_MXFP4, LAYER_KINDS } LayerKind;

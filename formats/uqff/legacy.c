@@ -4,8 +4,8 @@
  *     DIMS     u32 rank | u32 dim[rank]
  *     TENSOR   u32 bytes | u32 dtype | DIMS | data */
 #include "base/text.h"
-#include "formats/cursor.h"
 #include "formats/uqff/uqff.h"
+#include "io/cursor.h"
 
 enum { NEWEST_MINOR = 2, F8Q8_BLOCK_BYTES = 33 };
 

@@ -4,7 +4,7 @@
 
 #include "base/list.h"
 #include "base/names.h"
-#include "formats/array.h"
+#include "tensor/array.h"
 
 /* Maps the name of each U8 or U32 array with at most LIMIT_RANK elements to its bytes. Neighbours share a read. */
 bool scalars_read(const List *arrays, NameTable *values, Arena *arena, Error *err);

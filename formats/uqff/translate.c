@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/experts.h"
-#include "formats/tied_head.h"
+#include "checkpoint/experts.h"
+#include "checkpoint/tied_head.h"
 #include "formats/uqff/uqff.h"
 
 typedef enum {

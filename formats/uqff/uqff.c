@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/containers/safetensors.h"
 #include "formats/leftovers.h"
 
 static bool has_only_residual(const Folder *folder)
@@ -40,7 +41,7 @@ static Probe probe(Location *location, Error *err)
 static bool add_shard(Shards *shards, const Source *source, Arena *arena, Error *err)
 {
     Store own = {0};
-    if (!store_add_file(&own, source, arena, err))
+    if (!safetensors_add_file(&own, source, arena, err))
         return false;
     if (!own.arrays.count)
         return fail(err, "%s: the file holds no tensors", source->path);
@@ -115,7 +116,7 @@ static bool read_residual(Model *model, Store *residual, Error *err)
     if (!folder_has(model->folder, UQFF_RESIDUAL))
         return true;
     const Source *source = folder_source(model->folder, UQFF_RESIDUAL, CONTENT_PARSED, &model->arena, err);
-    return source && store_add_file(residual, source, &model->arena, err);
+    return source && safetensors_add_file(residual, source, &model->arena, err);
 }
 
 /* Where both have a tensor, the variant's stands. */

@@ -1,8 +1,8 @@
 /* One VPTQ linear layer, as its decoder sees it. An index gives `length` rows of one column: a slab of rows. */
 #pragma once
 
-#include "formats/tensor.h"
 #include "kernels/codebook.h"
+#include "tensor/tensor.h"
 
 typedef enum {
     VPTQ_CENTROIDS,

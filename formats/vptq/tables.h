@@ -1,8 +1,8 @@
 /* What every slab of a VPTQ layer needs: loaded on first use, and kept in the cache. */
 #pragma once
 
-#include "formats/decode.h"
 #include "formats/vptq/layer.h"
+#include "tensor/decode.h"
 
 /* NULL where the layer has none. */
 typedef struct {

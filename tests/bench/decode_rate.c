@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "formats/catalog.h"
-#include "formats/decode.h"
+#include "lib/catalog.h"
+#include "program/log.h"
+#include "tensor/decode.h"
 
 enum { STEP = 1 << 20 };
 

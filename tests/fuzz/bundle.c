@@ -8,7 +8,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
-#include "formats/array.h"
+#include "tensor/array.h"
 
 enum { MAX_PART_BYTES = 1 << 20, MAX_RECORDS = 400 };
 static const char separator[] = "\n@@";

@@ -9,7 +9,7 @@
  * Offsets and lengths are computed here, so a changed shape gets past the container to the format's own checks. */
 #pragma once
 
-#include "formats/options.h"
+#include "lib/options.h"
 
 /* Empties the folder and writes the files. Returns the path to open. */
 const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, Options *options);

@@ -1,0 +1,41 @@
+/* A model in the terms of a dense Hugging Face checkpoint: names, config and side files. Views give it bytes. */
+#pragma once
+
+#include "tensor/model.h"
+
+typedef struct {
+    const char *name;
+    const Tensor *tensor;
+} CheckpointTensor;
+
+/* Returns text to be freed. */
+typedef char *Generate(const void *context, Error *err);
+
+/* A side file: a model's own, or one that is generated when it is first looked at. */
+typedef struct {
+    const char *name; /* may be in a subfolder */
+    const Source *source;
+    Generate *generate;
+    const void *context;
+} CheckpointFile;
+
+struct Checkpoint {
+    Arena *arena;
+    const char *name; /* of a component */
+    List tensors;     /* of CheckpointTensor */
+    NameTable by_name;
+    json_t *config; /* without quantization settings; NULL if there is none */
+    List files;     /* of CheckpointFile */
+    NameTable files_by_name;
+    bool has_tokenizer;       /* from the model's folder or its base; known before Model.translate runs */
+    List components;          /* of Checkpoint */
+    const char *weights_stem; /* "model" or "diffusion_pytorch_model" */
+};
+
+/* NULL, with the reason in `err`, if a faithful checkpoint is impossible. Lives as long as the model. */
+Checkpoint *checkpoint_plan(Model *model, Error *err);
+
+/* For Model.translate, which may also set `config`. A NULL name or tensor fails and leaves `err` alone. */
+bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err);
+/* Does nothing if the checkpoint has a file of that name. */
+bool checkpoint_add_file(Checkpoint *checkpoint, const CheckpointFile *file, Error *err);

@@ -1,0 +1,125 @@
+#include "checkpoint/mlx.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/experts.h"
+#include "checkpoint/tied_head.h"
+#include "tensor/derived.h"
+
+typedef struct {
+    const char *model_type;
+    const char *convolution;          /* the suffix of depthwise kernels, which MLX holds as [channels, width, 1] */
+    const char *const *shifted_norms; /* the suffixes of norms that MLX holds plus one, up to a NULL */
+} Architecture;
+
+static const char *const qwen3_next_norms[] = {
+    ".input_layernorm.weight", ".post_attention_layernorm.weight",
+    "model.norm.weight",       ".q_norm.weight",
+    ".k_norm.weight",          NULL,
+};
+
+/* mlx-lm changes nothing else in these, stacked experts aside. The peer suite converts one model of each. */
+static const Architecture architectures[] = {
+    {"cohere"},
+    {"cohere2"},
+    {"deepseek_v2"},
+    {"dots1"},
+    {"ernie4_5"},
+    {"exaone4"},
+    {"gemma"},
+    {"gemma2"},
+    {"gemma3_text"},
+    {"glm"},
+    {"glm4"},
+    {"glm4_moe"},
+    {"granite"},
+    {"helium"},
+    {"lfm2", ".conv.weight"},
+    {"llama"},
+    {"mamba", ".conv1d.weight"},
+    {"mamba2", ".conv1d.weight"},
+    {"minimax_m2"},
+    {"mistral"},
+    {"mixtral"},
+    {"olmo2"},
+    {"olmo3"},
+    {"olmoe"},
+    {"phi"},
+    {"phi3"},
+    {"phimoe"},
+    {"qwen2"},
+    {"qwen2_moe"},
+    {"qwen3"},
+    {"qwen3_moe"},
+    {"qwen3_next", ".conv1d.weight", qwen3_next_norms},
+    {"seed_oss"},
+    {"smollm3"},
+    {"stablelm"},
+    {"starcoder2"},
+};
+
+/* Names that only MLX's model classes have. Other releases and forks of mlx-lm use them for more model types. */
+static const char *const foreign_names[] = {".embed_q.", ".unembed_out."};
+
+static const Architecture *find_architecture(const json_t *config, Error *err)
+{
+    if (json_member(config, "model_file"))
+        return fail_null(err, "config.json names its own MLX model class, which may rename or re-lay tensors");
+    const char *model_type = json_get_string(config, "model_type", err);
+    if (!model_type)
+        return fail_null_in(err, "config.json");
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        if (!strcmp(architectures[i].model_type, model_type))
+            return &architectures[i];
+    }
+    return fail_null(err, "MLX renames or re-lays the tensors of many models, and qfs cannot restore model type \"%s\"",
+                     model_type);
+}
+
+/* Swapping an axis of length one moves no value. */
+static const Tensor *restore_convolution(const Tensor *tensor, Arena *arena, Error *err)
+{
+    if (tensor->shape.rank != 3 || tensor->shape.dims[2] != 1)
+        return fail_null(err, "tensor %s: its shape is %s; expected [channels, width, 1]", tensor->name,
+                         shape_text(&tensor->shape).text);
+    Tensor restored = *tensor;
+    restored.shape = SHAPE(tensor->shape.dims[0], 1, tensor->shape.dims[1]);
+    return arena_copy(arena, &restored, sizeof restored, err);
+}
+
+static const Tensor *restore(const Architecture *architecture, const Tensor *tensor, Arena *arena, Error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(foreign_names); i++) {
+        if (strstr(tensor->name, foreign_names[i]))
+            return fail_null(err, "tensor %s is a piece of a projection that MLX split", tensor->name);
+    }
+    if (architecture->convolution && text_ends_with(tensor->name, architecture->convolution))
+        return restore_convolution(tensor, arena, err);
+    for (const char *const *suffix = architecture->shifted_norms; suffix && *suffix; suffix++) {
+        if (text_ends_with(tensor->name, *suffix))
+            return derived_sum(tensor, -1, arena, err);
+    }
+    return tensor;
+}
+
+static bool add_tensor(const Model *model, const Architecture *architecture, const Tensor *tensor,
+                       Checkpoint *checkpoint, Error *err)
+{
+    if (experts_is_stack(tensor))
+        return experts_add(architecture->model_type, tensor, checkpoint, err);
+    return is_tied_head(model, architecture->model_type, tensor) ||
+           checkpoint_add(checkpoint, tensor->name, restore(architecture, tensor, checkpoint->arena, err), err);
+}
+
+bool mlx_translate(Model *model, Checkpoint *checkpoint, Error *err)
+{
+    const Architecture *architecture = find_architecture(model->config, err);
+    if (!architecture)
+        return false;
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!add_tensor(model, architecture, tensor, checkpoint, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,7 @@
+/* An output head that a runtime saved although the model ties it to the embedding. */
+#pragma once
+
+#include "tensor/model.h"
+
+/* Whether the tensor is such a copy, which the original checkpoint does not have. */
+bool is_tied_head(const Model *model, const char *model_type, const Tensor *tensor);

@@ -1,0 +1,100 @@
+#include "formats/codecs/ggml.h"
+
+#include "kernels/ggml.h"
+#include "tensor/decode.h"
+
+typedef struct {
+    uint32_t type;
+    Span span;
+} Blocks;
+
+static ElementType plain_type(uint32_t type)
+{
+    static const struct {
+        uint32_t id;
+        ElementType type;
+    } plain[] = {{0, TYPE_F32},  {1, TYPE_F16},  {24, TYPE_I8},  {25, TYPE_I16},
+                 {26, TYPE_I32}, {27, TYPE_I64}, {28, TYPE_F64}, {30, TYPE_BF16}};
+    for (size_t i = 0; i < COUNT_OF(plain); i++) {
+        if (plain[i].id == type)
+            return plain[i].type;
+    }
+    return TYPE_UNKNOWN;
+}
+
+static bool is_block_type(uint32_t type)
+{
+    return type < GGML_TYPE_IDS && ggml_block_types[type].encoding;
+}
+
+bool ggml_type_is_known(uint32_t type)
+{
+    return is_block_type(type) || plain_type(type) != TYPE_UNKNOWN;
+}
+
+bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err)
+{
+    const ElementTraits *plain = &element_traits[plain_type(type)];
+    const GgmlBlockType block =
+        is_block_type(type) ? ggml_block_types[type] : (GgmlBlockType){plain->encoding, 1, plain->bytes};
+    const uint64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1, elements = shape_elements(shape);
+    if (row % block.weights)
+        return fail(err, "its shape %s has rows of %" PRIu64 " weights; expected a multiple of %u, the block of %s",
+                    shape_text(shape).text, row, block.weights, block.encoding);
+    if (elements > LIMIT_ELEMENTS)
+        return fail(err, "its shape %s is past the limit of %" PRIu64 " elements", shape_text(shape).text,
+                    LIMIT_ELEMENTS);
+    *bytes = elements / block.weights * block.bytes;
+    return true;
+}
+
+static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const GgmlBlockType *block = &ggml_block_types[((const Blocks *)tensor->layout)->type];
+    return div_ceil(count, block->weights) * block->bytes;
+}
+
+static bool decode_blocks(Decode *decode)
+{
+    const Blocks *blocks = decode->tensor->layout;
+    const GgmlBlockType *block = &ggml_block_types[blocks->type];
+    const uint8_t *stored = decode_read(decode, blocks->span, decode->first / block->weights * block->bytes,
+                                        decode->count / block->weights * block->bytes);
+    if (!stored)
+        return false;
+    const GgmlKernels *kernels = SIMD_PICK(ggml_kernels, decode->simd);
+    for (uint64_t done = 0; done < decode->count; done += DECODE_CHUNK) {
+        DecodeChunk values;
+        const size_t count = min_u64(DECODE_CHUNK, decode->count - done);
+        void *place = decode->output->type == TYPE_BF16 ? NULL : decode_place(decode, decode->first + done, count);
+        kernels->dequantize[blocks->type](stored + done / block->weights * block->bytes, count / block->weights,
+                                          place ? (FloatFormat)decode->output->type : FLOAT_F32,
+                                          place ? place : values);
+        if (!place)
+            decode_emit(decode, decode->first + done, values, count);
+    }
+    return true;
+}
+
+bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span, Arena *arena, Tensor *out, Error *err)
+{
+    if (!is_block_type(type)) {
+        const Array described = {.name = name, .type = plain_type(type), .shape = *shape, .span = span};
+        const Array *array = arena_copy(arena, &described, sizeof described, err);
+        if (array)
+            *out = tensor_from_array(array);
+        return array;
+    }
+    static const Decoder decoder = {working_bytes, decode_blocks};
+    *out = (Tensor){
+        .name = name,
+        .shape = *shape,
+        .encoding = ggml_block_types[type].encoding,
+        .stored_bytes = span.bytes,
+        .source = span.source,
+        .decoder = &decoder,
+        .layout = arena_copy(arena, &(Blocks){type, span}, sizeof(Blocks), err),
+        .granule = ggml_block_types[type].weights,
+    };
+    return out->layout;
+}

@@ -1,0 +1,11 @@
+/* Tensors of ggml blocks, which GGUF and UQFF both hold. */
+#pragma once
+
+#include "tensor/model.h"
+
+/* Whether qfs can decode that ggml type id, plain types included. */
+bool ggml_type_is_known(uint32_t type);
+/* The bytes of a tensor of a known type. Fails if the last axis is not whole blocks. */
+bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err);
+/* Describes a tensor for model_add(), with its layout in the arena. `span` has ggml_stored_bytes(). */
+bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span, Arena *arena, Tensor *out, Error *err);

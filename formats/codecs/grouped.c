@@ -1,0 +1,230 @@
+#include "formats/codecs/grouped.h"
+
+/* A start that is not on a byte, or on a word, is reached by unpacking at most this many codes before it. */
+enum { MAX_LEAD = 32 };
+
+static uint64_t blocks_per_row(const Grouped *grouped)
+{
+    return div_ceil(grouped->columns, grouped->block_columns);
+}
+
+static uint64_t block_of(const Grouped *grouped, uint64_t row, uint64_t column)
+{
+    if (grouped->block_rows > 1) {
+        const uint64_t plane = row / grouped->plane_rows;
+        row = plane * div_ceil(grouped->plane_rows, grouped->block_rows) +
+              row % grouped->plane_rows / grouped->block_rows;
+    }
+    return row * blocks_per_row(grouped) + column / grouped->block_columns;
+}
+
+/* Where unpacking begins for a code: a byte, and how many codes come first. */
+typedef struct {
+    uint64_t byte;
+    unsigned lead;
+} Start;
+
+static Start start_of(const Grouped *grouped, uint64_t row, uint64_t column)
+{
+    const uint64_t row_start = row * grouped->row_bits;
+    if (8 % grouped->bits == 0) {
+        const uint64_t bit = row_start + column * grouped->bits;
+        return (Start){bit / 8, bit % 8 / grouped->bits};
+    }
+    const unsigned lead = column % (grouped->packing == PACK_WHOLE_WORDS ? 32 / grouped->bits : 8);
+    return (Start){(row_start + code_position(grouped->bits, grouped->packing, column - lead)) / 8, lead};
+}
+
+static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Grouped *grouped = tensor->layout;
+    const uint64_t rows = min_u64(count / grouped->columns + 2, grouped->rows);
+    const uint64_t padding = grouped->row_bits - grouped->columns * grouped->bits;
+    const uint64_t code_bytes = size_add(count * 8, size_mul(rows - 1, padding)) / 8 + MAX_LEAD;
+    /* Blocks of several rows are loaded in whole rows of blocks. */
+    const uint64_t planes = rows / grouped->plane_rows + 2;
+    const uint64_t blocks = grouped->block_rows > 1 && rows > 1
+                                ? size_mul(rows / grouped->block_rows + 2 * planes, blocks_per_row(grouped))
+                                : count / grouped->block_columns + 2 * rows;
+    const uint64_t tables =
+        size_add(grouped->load_bytes, grouped->scattered ? group_index_bytes(grouped->scattered) : 0);
+    return size_add(size_add(code_bytes, tables), size_mul(blocks, GROUPED_BYTES_PER_BLOCK));
+}
+
+const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count)
+{
+    float *shifts = decode_scratch(decode, count * sizeof *shifts);
+    for (uint64_t i = 0; shifts && i < count; i++)
+        shifts[i] = grouped->constant_shift;
+    return shifts;
+}
+
+bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
+{
+    *out = (BlockScales){.scales = decode_read_floats(decode, &grouped->scales, first, count)};
+    if (!out->scales || grouped->formula == FORMULA_SCALE)
+        return out->scales;
+    if (grouped->shifts.span.source)
+        return (out->shifts = decode_read_floats(decode, &grouped->shifts, first, count));
+    return (out->shifts = grouped_constant_shifts(grouped, decode, count));
+}
+
+/* What a decode has read. */
+typedef struct {
+    const uint8_t *codes;
+    uint64_t first_byte;
+    BlockScales blocks;
+    uint64_t first_block;
+    const uint32_t *block_of_column; /* if they are scattered */
+} Loaded;
+
+static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
+{
+    (void)index;
+    const Grouped *grouped = decode->tensor->layout;
+    return group_index_read(grouped->scattered, table, decode->err);
+}
+
+static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
+{
+    const uint64_t last = decode->first + decode->count - 1;
+    const uint64_t first_row = decode->first / grouped->columns, last_row = last / grouped->columns;
+    uint64_t first_column = decode->first % grouped->columns, last_column = last % grouped->columns;
+
+    const GroupIndex *scattered = grouped->scattered;
+    if (scattered && !(loaded->block_of_column = decode_table(decode, (BlobKey){scattered},
+                                                              group_index_bytes(scattered), fill_block_of_column)))
+        return false;
+
+    loaded->first_byte = start_of(grouped, first_row, first_column).byte;
+    const uint64_t end_byte = min_u64(start_of(grouped, last_row, last_column).byte + 8, grouped->codes.bytes);
+    loaded->codes = decode_read(decode, grouped->codes, loaded->first_byte, end_byte - loaded->first_byte);
+
+    if (grouped->block_rows > 1 && first_row != last_row) {
+        first_column = 0;
+        last_column = grouped->columns - 1;
+    }
+    loaded->first_block = block_of(grouped, first_row, first_column);
+    const uint64_t blocks = block_of(grouped, last_row, last_column) + 1 - loaded->first_block;
+    return loaded->codes && (grouped->load ? grouped->load : grouped_load_arrays)(grouped, decode, loaded->first_block,
+                                                                                  blocks, &loaded->blocks);
+}
+
+static const float *gather(const float *values, const uint32_t *indices, size_t count, float *out)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++)
+        out[i] = values[indices[i]];
+    return out;
+}
+
+/* The inner loop has a fixed length, which is what the compiler needs to vectorize it. */
+static void multiply(float *values, size_t count, float factor)
+{
+    enum { STEP = 16 };
+    for (; count >= STEP; count -= STEP, values += STEP) {
+#pragma GCC unroll 16
+        for (size_t i = 0; i < STEP; i++)
+            values[i] *= factor;
+    }
+    for (size_t i = 0; i < count; i++)
+        values[i] *= factor;
+}
+
+static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position,
+                     const uint8_t *codes, size_t count)
+{
+    const uint64_t row = position / grouped->columns, column = position % grouped->columns;
+    const BlockScales *blocks = &loaded->blocks;
+    const uint64_t block = block_of(grouped, row, grouped->scattered ? 0 : column) - loaded->first_block;
+    Scaling scaling = {
+        .kind = grouped->kind,
+        .formula = grouped->formula,
+        .table = blocks->table ? blocks->table : grouped->table,
+        .group = grouped->block_columns,
+        .scales = blocks->scales + block,
+        .shifts = blocks->shifts ? blocks->shifts + block : NULL,
+    };
+    DecodeChunk scales, shifts;
+    if (loaded->block_of_column) {
+        const uint32_t *indices = loaded->block_of_column + column;
+        scaling.group = 1;
+        scaling.scales = gather(scaling.scales, indices, count, scales);
+        scaling.shifts = scaling.shifts ? gather(scaling.shifts, indices, count, shifts) : NULL;
+    }
+    if (grouped->final_factor == 0) {
+        decode_emit_scaled(decode, position, &scaling, codes, count);
+        return;
+    }
+    DecodeChunk values;
+    SIMD_PICK(code_kernels, decode->simd)->scale(&scaling, codes, count, values);
+    multiply(values, count, grouped->final_factor);
+    decode_emit(decode, position, values, count);
+}
+
+/* The run lies in one row, and either begins a block or stays inside one. */
+static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position, size_t count)
+{
+    const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
+    const uint64_t row = position / grouped->columns, column = position % grouped->columns;
+    const Start start = start_of(grouped, row, column);
+    const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte);
+    _Alignas(64) uint8_t unpacked[DECODE_CHUNK + MAX_LEAD + KERNEL_OVERREAD];
+    if (grouped->bits < 8) {
+        kernels->unpack(codes, grouped->bits, grouped->packing, start.lead + count, unpacked);
+        codes = unpacked + start.lead;
+    }
+    if (grouped->check_codes && !grouped->check_codes(grouped, codes, count, decode->err))
+        return false;
+    emit_run(grouped, decode, loaded, position, codes, count);
+    return true;
+}
+
+static bool decode_grouped(Decode *decode)
+{
+    const Grouped *grouped = decode->tensor->layout;
+    const uint64_t group = grouped->block_columns, end = decode->first + decode->count;
+    const uint64_t longest = group < DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % group : DECODE_CHUNK;
+    Loaded loaded = {0};
+    if (!load(grouped, decode, &loaded))
+        return false;
+    for (uint64_t position = decode->first; position < end;) {
+        const uint64_t column = position % grouped->columns;
+        uint64_t count = min_u64(min_u64(end - position, grouped->columns - column), longest);
+        if (column % group)
+            count = min_u64(count, group - column % group);
+        if (!decode_run(grouped, decode, &loaded, position, count))
+            return false;
+        position += count;
+    }
+    return true;
+}
+
+bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_grouped};
+    Grouped *grouped = arena_copy(&model->arena, layout, sizeof *layout, err);
+    if (!grouped)
+        return false;
+    const uint64_t dense_row_bits = size_mul(grouped->columns, grouped->bits);
+    grouped->row_bits = grouped->row_bits ? grouped->row_bits : dense_row_bits;
+    grouped->block_rows = max_u64(grouped->block_rows, 1);
+    grouped->plane_rows = max_u64(grouped->plane_rows ? grouped->plane_rows : grouped->rows, 1);
+    grouped->block_columns = max_u64(min_u64(grouped->block_columns, grouped->columns), 1);
+    /* Without padding or short blocks the rows are one stream, which decodes in longer runs. */
+    if (grouped->row_bits == dense_row_bits && grouped->block_rows == 1 && !grouped->scattered &&
+        grouped->columns % grouped->block_columns == 0) {
+        grouped->columns = size_mul(grouped->columns, grouped->rows);
+        grouped->row_bits = size_mul(grouped->row_bits, grouped->rows);
+        grouped->rows = 1;
+    }
+
+    Tensor described = *tensor;
+    described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
+    if (grouped->scattered)
+        described.granule = grouped->columns;
+    described.source = grouped->codes.source;
+    described.decoder = &decoder;
+    described.layout = grouped;
+    return model_add(model, &described, err);
+}

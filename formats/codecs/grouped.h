@@ -1,0 +1,54 @@
+/* The decoder for codes in row-major order with a scale for each block. A format only describes its layout. */
+#pragma once
+
+#include "formats/codecs/group_index.h"
+#include "kernels/codes.h"
+#include "tensor/decode.h"
+#include "tensor/model.h"
+
+typedef struct Grouped Grouped;
+
+/* The scales of a run of blocks, and their shifts unless the formula has none. */
+typedef struct {
+    const float *scales, *shifts;
+    const float *table; /* optional: in place of Grouped.table */
+} BlockScales;
+
+struct Grouped {
+    /* The tensor as a matrix. A tensor whose blocks run across rows is one long row. */
+    uint64_t rows, columns;
+
+    Span codes;
+    unsigned bits;
+    Packing packing;
+    uint64_t row_bits; /* from one row to the next; a multiple of 8 unless `bits` divides 8; 0 if there is no padding */
+    CodeKind kind;
+    const float *table; /* 16 entries, for CODE_TABLE */
+
+    /* Blocks are numbered in row-major order, and those at the edges may be cut short. */
+    uint64_t block_rows, block_columns; /* 0 rows means 1 */
+    uint64_t plane_rows;                /* if set, the rows are a stack of matrices, each with its own blocks */
+    const GroupIndex *scattered;        /* if set, gives each column's block; blocks then have one row */
+    Formula formula;
+    Array scales, shifts; /* floats, one for each block; give U8 scales the type that they hold */
+    float constant_shift; /* if `shifts` is not set */
+    float final_factor;   /* multiplies each result, unless 0 */
+
+    /* Optional: supplies blocks [first, first + count) in place of the arrays, where scales need work or checks.
+     * May take GROUPED_BYTES_PER_BLOCK for each block, and `load_bytes` more. */
+    bool (*load)(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
+    uint64_t load_bytes;
+    /* Optional: rejects codes that the format never writes. */
+    bool (*check_codes)(const Grouped *grouped, const uint8_t *codes, size_t count, Error *err);
+    const void *context; /* for those two, which may find the rows joined into one */
+};
+
+enum { GROUPED_BYTES_PER_BLOCK = 32 };
+
+/* What happens without `load`, for a `load` to build on. */
+bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
+const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count);
+
+/* Adds a tensor of that layout, which is copied. `tensor` gives the name, shape and encoding; its stored_bytes
+ * are those of any parts besides codes, scales and shifts. The format has checked the parts' sizes. */
+bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err);

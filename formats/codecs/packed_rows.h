@@ -1,0 +1,34 @@
+/* The layout of MLX, which UQFF's AFQ and MXFP4 layers share. For a tensor [..., R, C], b bits and groups of g:
+ *
+ *     weight            [..., R, C * b bits]   one bit stream, lowest bit first; codes cross bytes and words
+ *     scales, biases    [..., R, C / g]
+ *
+ *     affine   q * scale + bias          mxfp4   E2M1(q) * E8M0(scale)
+ *     nvfp4    E2M1(q) * E4M3(scale)     mxfp8   E4M3(q) * E8M0(scale) */
+#pragma once
+
+#include "tensor/model.h"
+
+typedef enum { PACKED_AFFINE, PACKED_MXFP4, PACKED_MXFP8, PACKED_NVFP4, PACKED_MODES } PackedMode;
+
+typedef struct {
+    const char *name;
+    unsigned bits, group; /* for affine the defaults; else the only ones */
+    ElementType scale_type;
+} PackedTraits;
+
+extern const PackedTraits packed_traits[PACKED_MODES];
+
+typedef struct {
+    PackedMode mode;
+    uint32_t bits, group;
+    const Array *weight; /* of a type that the format has checked */
+    const Array *scales;
+    const Array *biases;        /* affine only */
+    const Array *global_scales; /* nvfp4 only, and optional: one for each matrix */
+} PackedRows;
+
+/* Checks the sizes and the parts, and gives the tensor's shape. */
+bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err);
+/* For rows that passed the check, which gave `tensor` its shape. */
+bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Error *err);

@@ -1,0 +1,262 @@
+/* compressed-tensors: W[r, c] = (x - zero point) * scale, where the stored dtypes say what x is.
+ *
+ *   weight_packed  I32 [R, words]  x + 2^(b - 1), in b bits; weight_shape holds R and C
+ *   weight_packed  U8 [R, C / 2]   E2M1, low nibble first; MXFP4 with E8M0 scales, NVFP4 with E4M3 ones
+ *   weight         I8 or E4M3 [R, C] */
+#include "formats/compressed_tensors/config.h"
+#include "formats/compressed_tensors/scales.h"
+#include "formats/quantized.h"
+
+#define BYTE_CODES (TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_E4M3))
+
+typedef struct {
+    ElementType codes;
+    TypeSet scales;
+    const char *encoding; /* NULL if the scheme gives the width */
+    unsigned bits;
+    CodeKind kind;
+    bool needs_global_scale;
+} Storage;
+
+static const Storage storages[] = {
+    {TYPE_I32, TYPES_FLOAT, NULL, 0, CODE_UNSIGNED},
+    {TYPE_I8, TYPES_FLOAT, "int8", 8, CODE_SIGNED_BYTE},
+    {TYPE_E4M3, TYPES_FLOAT, "fp8", 8, CODE_E4M3},
+    {TYPE_E4M3, TYPES_E8M0, "mxfp8", 8, CODE_E4M3},
+    {TYPE_U8, TYPES_E8M0, "mxfp4", 4, CODE_TABLE},
+    {TYPE_U8, TYPE_BIT(TYPE_E4M3), "nvfp4", 4, CODE_TABLE, .needs_global_scale = true},
+};
+static const char *const int_encodings[] = {NULL, "int1", "int2", "int3", "int4", "int5", "int6", "int7", "int8"};
+
+/* A module's arrays; the last three are optional. */
+typedef struct {
+    const char *name;
+    const Array *codes, *scales, *zero_points, *g_idx, *global_scale;
+    const Storage *storage;
+} Module;
+
+static bool find_storage(Module *module, Error *err)
+{
+    TypeSet allowed = 0;
+    for (const Storage *storage = storages; storage < storages + COUNT_OF(storages); storage++) {
+        const TypeSet scales = storage->codes == module->codes->type ? storage->scales : 0;
+        if (scales & TYPE_BIT(module->scales->type))
+            module->storage = storage;
+        allowed |= scales;
+    }
+    return array_expect(module->scales, allowed, NULL, err) && module->storage;
+}
+
+static bool read_shape(const Quantized *quantized, const Module *module, Grouped *layout)
+{
+    const Shape *stored = &module->codes->shape;
+    layout->rows = stored->dims[0];
+    layout->row_bits = module->codes->span.bytes / layout->rows * 8;
+    if (module->storage->bits) {
+        layout->columns = layout->row_bits / module->storage->bits;
+        store_take_optional(quantized->store, module->name, ".weight_shape");
+        return true;
+    }
+    int64_t dims[2];
+    const Array *shape = store_take(quantized->store, module->name, ".weight_shape", ~(TypeSet)0, NULL, quantized->err);
+    if (!shape || !array_read_ints(shape, 2, dims, quantized->err))
+        return false;
+    layout->columns = (uint64_t)dims[1];
+    return ((uint64_t)dims[0] == layout->rows && dims[1] > 0 && layout->columns <= layout->row_bits) ||
+           array_fail(shape, quantized->err, "it is [%" PRId64 ", %" PRId64 "]; expected a shape that packs into %s",
+                      dims[0], dims[1], shape_text(stored).text);
+}
+
+static uint64_t words_for(const Grouped *layout, uint64_t codes)
+{
+    return div_ceil(code_position(layout->bits, layout->packing, codes - 1) + layout->bits, 32);
+}
+
+/* Up to version 0.17 no code crossed a word. The version decides only where a row is as long either way. */
+static bool fit_packing(const CompressedConfig *config, Grouped *layout)
+{
+    for (int attempt = 0; attempt < 2; attempt++) {
+        const bool across_words = 32 % layout->bits == 0 || config->packs_across_words == (attempt == 0);
+        layout->packing = across_words ? PACK_LOW_FIRST : PACK_WHOLE_WORDS;
+        if (words_for(layout, layout->columns) * 32 == layout->row_bits)
+            return true;
+    }
+    return false;
+}
+
+static uint64_t block_size(int64_t configured, uint64_t axis)
+{
+    return configured ? min_u64((uint64_t)configured, axis) : axis;
+}
+
+static Shape block_grid(const Grouped *layout)
+{
+    return SHAPE(div_ceil(layout->rows, layout->block_rows), div_ceil(layout->columns, layout->block_columns));
+}
+
+static bool has_grid_shape(const Array *array, const Grouped *layout)
+{
+    const Shape grid = block_grid(layout);
+    return shape_equal(&array->shape, &grid) || (shape_elements(&array->shape) == 1 && shape_elements(&grid) == 1);
+}
+
+/* Whether the scheme gives the module's dtypes and shapes. */
+static bool fit_scheme(const CompressedConfig *config, const Scheme *scheme, const Module *module, Grouped *layout)
+{
+    const Storage *storage = module->storage;
+    const bool is_float = storage->kind == CODE_E4M3 || storage->kind == CODE_TABLE;
+    if (scheme->bits < 1 || scheme->bits > 8 || scheme->is_float != is_float ||
+        (is_float && scheme->bits != storage->bits))
+        return false;
+    layout->bits = storage->bits ? storage->bits : (unsigned)scheme->bits;
+    layout->block_rows = block_size(scheme->block_rows, layout->rows);
+    layout->block_columns = block_size(scheme->block_columns, layout->columns);
+    return (storage->bits || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
+}
+
+static const char *missing_part(const Scheme *scheme, const Module *module)
+{
+    if (module->storage->needs_global_scale && !module->global_scale)
+        return "weight_global_scale";
+    if (!scheme->is_symmetric && !module->zero_points)
+        return "weight_zero_point";
+    return scheme->is_scattered && !module->g_idx ? "weight_g_idx" : NULL;
+}
+
+/* Groups target modules by regular expression and by class. Rather than match those, take the schemes that fit. */
+static bool choose_scheme(const CompressedConfig *config, const Module *module, Grouped *layout, Error *err)
+{
+    const char *missing = NULL;
+    bool is_chosen = false;
+    for (const Scheme *scheme = config->schemes; scheme < config->schemes + config->scheme_count; scheme++) {
+        Grouped fitted = *layout;
+        if (!fit_scheme(config, scheme, module, &fitted) || (missing = missing_part(scheme, module)))
+            continue;
+        if (is_chosen && (fitted.bits != layout->bits || fitted.block_rows != layout->block_rows ||
+                          fitted.block_columns != layout->block_columns))
+            return array_fail(module->codes, err, "several config groups fit its shapes, and they disagree");
+        *layout = fitted;
+        is_chosen = true;
+    }
+    if (!is_chosen && missing)
+        array_fail(module->codes, err, "%s.%s is missing", module->name, missing);
+    else if (!is_chosen)
+        array_fail(module->codes, err,
+                   "it is %s %s for a weight of %s, with scales of %s; expected what one of the config groups gives",
+                   element_traits[module->codes->type].name, shape_text(&module->codes->shape).text,
+                   shape_text(&SHAPE(layout->rows, layout->columns)).text, shape_text(&module->scales->shape).text);
+    return is_chosen;
+}
+
+static bool check_zero_points(const Module *module, const Grouped *layout, Error *err)
+{
+    const Array *zeros = module->zero_points;
+    const TypeSet others =
+        layout->kind == CODE_UNSIGNED ? TYPE_BIT(TYPE_I32) : TYPES_FLOAT | TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_U8);
+    Shape shape = block_grid(layout);
+    if (zeros->type == TYPE_I32)
+        shape.dims[0] = words_for(layout, shape.dims[0]);
+    const bool fits = zeros->type != TYPE_I32 && has_grid_shape(zeros, layout);
+    return array_expect(zeros, TYPE_BIT(TYPE_I8) | others, fits ? NULL : &shape, err);
+}
+
+static bool describe_scales(const Module *module, Grouped *layout, Arena *arena, Error *err)
+{
+    CompressedScales *parts = arena_new(arena, CompressedScales, err);
+    if (!parts || (module->zero_points && !check_zero_points(module, layout, err)))
+        return false;
+    if (module->zero_points)
+        parts->zero_points = *module->zero_points;
+    if (module->global_scale) {
+        parts->global_scale = *module->global_scale;
+        const bool is_single = shape_elements(&parts->global_scale.shape) == 1;
+        if (!array_expect(&parts->global_scale, TYPES_FLOAT, is_single ? NULL : &SHAPE(1), err))
+            return false;
+    }
+    parts->blocks_across = block_grid(layout).dims[1];
+    layout->scales = quantized_scales(module->scales);
+    layout->constant_shift = layout->kind == CODE_UNSIGNED ? (float)(1U << (layout->bits - 1)) : 0;
+    layout->formula = layout->kind == CODE_UNSIGNED || module->zero_points ? FORMULA_ZERO : FORMULA_SCALE;
+    layout->context = parts;
+    layout->load = compressed_scales_load;
+    layout->load_bytes = compressed_scales_bytes(layout);
+    return true;
+}
+
+static bool describe_column_order(const Array *g_idx, Grouped *layout, Arena *arena, Error *err)
+{
+    if (layout->block_rows > 1)
+        return array_fail(g_idx, err, "the weight's scales span rows; expected the strategy group");
+    const GroupIndex index = {layout->columns, block_grid(layout).dims[1], layout->block_columns, *g_idx, true};
+    return array_expect(g_idx, TYPE_BIT(TYPE_I32), &SHAPE(layout->columns), err) &&
+           (layout->scattered = arena_copy(arena, &index, sizeof index, err));
+}
+
+static bool add_compressed(const Quantized *quantized, const CompressedConfig *config, Module *module)
+{
+    Arena *arena = &quantized->model->arena;
+    Error *err = quantized->err;
+    if (config->is_dense)
+        return array_fail(module->codes, err, "it holds codes; expected floats, since the config's format is dense");
+    if (!find_storage(module, err))
+        return false;
+    Grouped layout = {.codes = module->codes->span, .kind = module->storage->kind, .table = e2m1_table};
+    if (!read_shape(quantized, module, &layout) || !choose_scheme(config, module, &layout, err) ||
+        !describe_scales(module, &layout, arena, err) ||
+        (module->g_idx && !describe_column_order(module->g_idx, &layout, arena, err)))
+        return false;
+    Tensor tensor = {
+        .name = arena_printf(arena, err, "%s.weight", module->name),
+        .shape = SHAPE(layout.rows, layout.columns),
+        .encoding = module->storage->encoding ? module->storage->encoding : int_encodings[layout.bits],
+    };
+    const Array *const extras[] = {module->zero_points, module->g_idx, module->global_scale};
+    for (size_t i = 0; i < COUNT_OF(extras); i++)
+        tensor.stored_bytes += extras[i] ? extras[i]->span.bytes : 0;
+    return grouped_add(quantized->model, &tensor, &layout, err);
+}
+
+static bool add_weight(const Quantized *quantized, const char *name, const Array *scales, void *config)
+{
+    Store *store = quantized->store;
+    Module module = {
+        .name = name,
+        .codes = store_take_optional(store, name, ".weight_packed"),
+        .scales = scales,
+        .zero_points = store_take_optional(store, name, ".weight_zero_point"),
+        .g_idx = store_take_optional(store, name, ".weight_g_idx"),
+        .global_scale = store_take_optional(store, name, ".weight_global_scale"),
+    };
+    const TypeSet types = module.codes ? TYPE_BIT(TYPE_I32) | TYPE_BIT(TYPE_U8) : BYTE_CODES;
+    if (!module.codes) {
+        Array *weight = store_take(store, name, ".weight", BYTE_CODES | TYPES_FLOAT, NULL, quantized->err);
+        if (!weight)
+            return false;
+        /* Calibrated, but never compressed. */
+        if (TYPES_FLOAT & TYPE_BIT(weight->type))
+            return model_add_array(quantized->model, weight, weight->name, quantized->err) &&
+                   model_warn(quantized->model, quantized->err, "uncompressed_weight",
+                              "%s has scales but is stored as floats, which are shown unscaled", weight->name);
+        module.codes = weight;
+    }
+    return quantized_expect_rank(module.codes, types, 2, quantized->err) && add_compressed(quantized, config, &module);
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    return quantized_probe(location, "compressed-tensors", NULL, err);
+}
+
+static bool open_compressed(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    (void)variant;
+    Quantized quantized;
+    CompressedConfig config;
+    if (!quantized_begin(&quantized, model, location, err) ||
+        !(compressed_config_parse(quantized.settings, &config, err) || quantized_blame_settings(&quantized)))
+        return false;
+    quantized_omit_runtime_scales(&quantized);
+    return quantized_each(&quantized, ".weight_scale", add_weight, &config) && quantized_finish(&quantized, TYPES_FP8);
+}
+
+const Format compressed_tensors_format = {.name = "compressed-tensors", .probe = probe, .open = open_compressed};

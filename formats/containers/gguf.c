@@ -1,0 +1,127 @@
+/* A GGUF file: "GGUF", u32 version, u64 tensor count, u64 key count, the metadata, the tensor descriptions, padding
+ * to the alignment, then the data. */
+#include "formats/containers/gguf.h"
+
+#include <string.h>
+
+#include "base/scope.h"
+#include "formats/codecs/ggml.h"
+
+enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32, MAX_AXES = 4 };
+
+bool gguf_sniff(const Source *source, bool *is_gguf, Error *err)
+{
+    char magic[MAGIC_BYTES] = {0};
+    const bool was_read = source_read(source, 0, magic, min_u64(source->size, MAGIC_BYTES), err);
+    *is_gguf = !memcmp(magic, "GGUF", MAGIC_BYTES);
+    return was_read;
+}
+
+static bool check_version(Cursor *cursor)
+{
+    uint8_t magic[MAGIC_BYTES];
+    cursor_read(cursor, magic, MAGIC_BYTES);
+    if (memcmp(magic, "GGUF", MAGIC_BYTES) != 0)
+        return gguf_reject(cursor, "not a GGUF file: it starts with the bytes %02x %02x %02x %02x; expected \"GGUF\"",
+                           magic[0], magic[1], magic[2], magic[3]);
+    const uint32_t version = cursor_u32(cursor);
+    if (version && !(version & 0xffff))
+        return gguf_reject(cursor, "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
+    return version == 2 || version == 3 ||
+           gguf_reject(cursor, "this is GGUF version %" PRIu32 "; expected version 2 or 3", version);
+}
+
+static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error *err)
+{
+    const GgufValue *value = names_get(&header->metadata.values, "general.alignment");
+    *alignment = DEFAULT_ALIGNMENT;
+    if (!value)
+        return true;
+    *alignment = (uint64_t)json_integer_value(json_object_get(header->metadata.shown, value->key));
+    return (value->type == GGUF_U32 && is_power_of_two(*alignment)) ||
+           json_unexpected(header->metadata.shown, value->key, "a u32 that is a power of two", err) ||
+           fail_in(err, "%s", header->source->path);
+}
+
+/* A string name, u32 rank, a u64 for each axis from the innermost, u32 type, u64 offset into the data. */
+static GgufTensor *read_tensor(Cursor *cursor, Arena *arena)
+{
+    GgufTensor *tensor = arena_new(arena, GgufTensor, cursor->err);
+    if (!tensor || !(tensor->name = gguf_read_text(cursor, "a tensor's name", LIMIT_NAME_BYTES, arena)))
+        return NULL;
+    const uint32_t rank = cursor_u32(cursor);
+    if (rank > MAX_AXES) {
+        gguf_mark_failed(cursor, "tensor %s: it has %" PRIu32 " axes; expected at most %d", tensor->name, rank,
+                         MAX_AXES);
+        return NULL;
+    }
+    tensor->shape.rank = rank;
+    for (uint32_t i = rank; i > 0; i--)
+        tensor->shape.dims[i - 1] = cursor_u64(cursor);
+    tensor->type = cursor_u32(cursor);
+    tensor->span = (Span){cursor->span.source, cursor_u64(cursor)};
+    return cursor->failed ? NULL : tensor;
+}
+
+static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
+{
+    if (!check_version(cursor))
+        return false;
+    const uint64_t tensor_count = cursor_u64(cursor), key_count = cursor_u64(cursor);
+    if (tensor_count > LIMIT_TENSORS)
+        return gguf_reject(cursor, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count, LIMIT_TENSORS);
+    if (cursor->failed || !gguf_read_metadata(cursor, key_count, arena, &header->metadata))
+        return false;
+    for (uint64_t i = 0; i < tensor_count; i++) {
+        if (!list_push(&header->tensors, arena, read_tensor(cursor, arena), cursor->err))
+            return false;
+    }
+    return true;
+}
+
+static bool place_tensor(GgufTensor *tensor, uint64_t data_start, uint64_t alignment, Error *err)
+{
+    if (tensor->span.offset % alignment)
+        return fail(err, "its offset is %" PRIu64 "; expected a multiple of %" PRIu64, tensor->span.offset, alignment);
+    tensor->span.offset = size_add(data_start, tensor->span.offset);
+    if (ggml_type_is_known(tensor->type) && !ggml_stored_bytes(tensor->type, &tensor->shape, &tensor->span.bytes, err))
+        return false;
+    /* An empty tensor may lie in the padding that a file need not end with. */
+    if (!shape_elements(&tensor->shape) && tensor->span.offset <= round_up(tensor->span.source->size, alignment))
+        tensor->span.offset = 0;
+    return true;
+}
+
+static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
+{
+    uint64_t alignment;
+    if (!find_alignment(header, &alignment, err))
+        return false;
+    AUTO_FREE NamedSpan *spans = malloc((header->tensors.count + 1) * sizeof *spans);
+    if (!spans)
+        return fail_memory(err);
+    size_t count = 0;
+    list_each (GgufTensor, tensor, &header->tensors) {
+        if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
+            return fail_in(err, "%s: tensor %s", header->source->path, tensor->name);
+        spans[count++] = (NamedSpan){tensor->name, tensor->span};
+    }
+    return spans_check(spans, count, err);
+}
+
+GgufHeader *gguf_read_header(const Source *source, Arena *arena, Error *err)
+{
+    GgufHeader *header = arena_new(arena, GgufHeader, err);
+    if (!header)
+        return NULL;
+    header->source = source;
+    AUTO_CURSOR Cursor cursor = {.span = {source, 0, min_u64(source->size, LIMIT_HEADER_BYTES)}, .err = err};
+    if (walk(&cursor, arena, header))
+        return place_tensors(header, cursor.position, err) ? header : NULL;
+    /* The cursor takes the limit for the end of the file. */
+    if (source->size > LIMIT_HEADER_BYTES && strstr(err->text, "truncated")) {
+        const Error cause = *err;
+        error_set(err, "%s within the limit of %" PRIu64 " for a header", cause.text, LIMIT_HEADER_BYTES);
+    }
+    return NULL;
+}

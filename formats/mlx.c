@@ -1,0 +1,139 @@
+/* MLX: safetensors in which module P is P.weight (U32), P.scales and perhaps P.biases, described by config.json. */
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/mlx.h"
+#include "formats/codecs/packed_rows.h"
+#include "formats/format.h"
+#include "formats/leftovers.h"
+
+static bool is_packed(const Array *array)
+{
+    return array->type == TYPE_U32 && text_ends_with(array->name, ".weight");
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    json_t *config;
+    if (!location_config(location, &config, err))
+        return PROBE_FAILED;
+    const json_t *settings = json_member(config, "quantization");
+    if (!json_is_object(settings) || json_member(settings, "quant_method"))
+        return PROBE_NO;
+    Store *store;
+    if (!location_store(location, &store, err))
+        return PROBE_FAILED;
+    if (!store)
+        return PROBE_NO;
+    if (json_member(settings, "bits") && !json_member(json_member(config, "quantization_config"), "quant_method"))
+        return PROBE_YES;
+    /* Either key may be left over from another conversion, so the tensors decide. */
+    list_each (const Array, array, &store->arrays) {
+        if (is_packed(array))
+            return PROBE_YES;
+    }
+    return PROBE_NO;
+}
+
+static bool read_mode(const json_t *settings, PackedMode *mode, Error *err)
+{
+    const char *name = json_get_string_or(settings, "mode", "affine", err);
+    if (!name)
+        return false;
+    for (*mode = 0; *mode < PACKED_MODES; (*mode)++) {
+        if (!strcmp(name, packed_traits[*mode].name))
+            return true;
+    }
+    return json_unexpected(settings, "mode", "affine, mxfp4, mxfp8 or nvfp4", err);
+}
+
+static bool read_size(const json_t *settings, const char *key, bool is_required, unsigned fallback, uint32_t *size,
+                      Error *err)
+{
+    int64_t value = fallback;
+    if ((is_required || json_member(settings, key)) && !json_get_int(settings, key, 1, UINT32_MAX, &value, err))
+        return false;
+    *size = (uint32_t)value;
+    return true;
+}
+
+/* A module's own object inherits nothing from the top level. */
+static bool read_settings(const json_t *top, const char *module, PackedRows *packed, Error *err)
+{
+    const json_t *own = json_member(top, module), *settings = json_is_object(own) ? own : top;
+    if (own && !json_is_object(own) && !json_is_true(own))
+        return json_unexpected(top, module, "true or an object, since the module is packed", err);
+    if (!read_mode(settings, &packed->mode, err))
+        return false;
+    /* Shapes give only the product of the two sizes, and the top level has no defaults. */
+    const bool is_required = settings == top && packed->mode == PACKED_AFFINE;
+    const PackedTraits *defaults = &packed_traits[packed->mode];
+    return read_size(settings, "bits", is_required, defaults->bits, &packed->bits, err) &&
+           read_size(settings, "group_size", is_required, defaults->group, &packed->group, err);
+}
+
+static bool take_parts(Store *store, const char *module, PackedRows *packed, Error *err)
+{
+    packed->scales = store_take_optional(store, module, ".scales");
+    packed->biases = store_take_optional(store, module, ".biases");
+    packed->global_scales = store_take_optional(store, module, ".global_scale");
+    const bool is_affine = packed->mode == PACKED_AFFINE;
+    if (!packed->scales || (is_affine && !packed->biases))
+        return array_fail(packed->weight, err, "%s.%s is missing", module, packed->scales ? "biases" : "scales");
+    const Array *extra = packed->biases && !is_affine   ? packed->biases
+                         : packed->mode != PACKED_NVFP4 ? packed->global_scales
+                                                        : NULL;
+    return !extra || array_fail(extra, err, "mode %s has no such part", packed_traits[packed->mode].name);
+}
+
+static bool add_module(Model *model, Store *store, const json_t *settings, Array *weight, Error *err)
+{
+    const char *module = text_without_suffix(&model->arena, weight->name, ".weight", err);
+    if (!module)
+        return false;
+    weight->is_taken = true;
+    PackedRows packed = {.weight = weight};
+    if (!read_settings(settings, module, &packed, err)) {
+        error_prefix(err, "\"quantization\" in config.json");
+        return array_blame(weight, err);
+    }
+    Tensor tensor = {.name = weight->name};
+    return take_parts(store, module, &packed, err) && packed_rows_check(&packed, &tensor.shape, err) &&
+           packed_rows_add(model, tensor, &packed, err);
+}
+
+/* Scales whose weight is gone altogether look like a plain tensor. */
+static bool refuse_orphans(const Store *store, Arena *arena, Error *err)
+{
+    list_each (const Array, array, &store->arrays) {
+        if (array->is_taken || !text_ends_with(array->name, ".scales"))
+            continue;
+        const char *module = text_without_suffix(arena, array->name, ".scales", err);
+        if (!module)
+            return false;
+        if (!store_find(store, module, ".weight"))
+            return array_fail(array, err, "%s.weight is missing", module);
+    }
+    return true;
+}
+
+static bool open_mlx(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    (void)variant;
+    Store *store;
+    if (!location_config(location, &model->config, err) || !location_store(location, &store, err))
+        return false;
+    const json_t *settings = json_member(model->config, "quantization");
+    PackedMode mode;
+    if (!read_mode(settings, &mode, err))
+        return fail_in(err, "\"quantization\" in config.json");
+    list_each (Array, array, &store->arrays) {
+        if (is_packed(array) && !add_module(model, store, settings, array, err))
+            return false;
+    }
+    model->translate = mlx_translate;
+    return refuse_orphans(store, &model->arena, err) && leftovers_refuse(store, err) &&
+           model_add_rest(model, store, err);
+}
+
+const Format mlx_format = {.name = "mlx", .probe = probe, .open = open_mlx};

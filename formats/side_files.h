@@ -1,7 +1,0 @@
-/* The files that a checkpoint takes over unchanged: tokenizer, generation and preprocessor settings, custom code. */
-#pragma once
-
-#include "formats/checkpoint.h"
-
-/* Adds those of `owner`, which is the model or its base. One that cannot be passed on is left out with a warning. */
-bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Error *err);

@@ -1,7 +1,0 @@
-/* A zstd file as the bytes that it inflates to. */
-#pragma once
-
-#include "formats/source.h"
-
-/* A seekable file is read in place, a frame at a time. Any other is inflated once, into an unlinked temporary file. */
-Source *zstd_source_open(const Source *compressed, Arena *arena, Error *err);

@@ -1,0 +1,91 @@
+#include "io/cursor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+enum { SMALLEST_READ = 512, LARGEST_READ = 1 << 20 };
+
+void cursor_free(Cursor *cursor)
+{
+    free(cursor->buffer);
+}
+
+bool cursor_require(Cursor *cursor, uint64_t bytes)
+{
+    const Span span = cursor->span;
+    if (!cursor->failed && size_add(cursor->position, bytes) > span.bytes) {
+        error_set(cursor->err,
+                  "%s: truncated or damaged: a field at byte %" PRIu64 " needs %" PRIu64 " bytes, but %" PRIu64
+                  " are left",
+                  span.source->path, span.offset + cursor->position, bytes,
+                  span.bytes - min_u64(cursor->position, span.bytes));
+        cursor->failed = true;
+    }
+    return !cursor->failed;
+}
+
+/* Reads grow while the parser walks on, and start small again after it leaps over a payload. */
+static bool refill(Cursor *cursor)
+{
+    const bool is_walking = cursor->position - cursor->buffer_position <= 2 * cursor->buffer_bytes;
+    const uint64_t wanted = is_walking ? min_u64(8 * cursor->buffer_bytes, LARGEST_READ) : 0;
+    const uint64_t bytes = min_u64(max_u64(wanted, SMALLEST_READ), cursor->span.bytes - cursor->position);
+    if (bytes > cursor->buffer_bytes) {
+        free(cursor->buffer);
+        cursor->buffer = malloc(bytes);
+    }
+    cursor->buffer_position = cursor->position;
+    cursor->buffer_bytes = bytes;
+    return cursor->buffer ? span_read(cursor->span, cursor->position, cursor->buffer, bytes, cursor->err)
+                          : fail_memory(cursor->err);
+}
+
+bool cursor_read(Cursor *cursor, void *out, size_t bytes)
+{
+    cursor_require(cursor, bytes);
+    for (size_t done = 0; done < bytes && !cursor->failed;) {
+        const uint64_t at = cursor->position - cursor->buffer_position;
+        if (at >= cursor->buffer_bytes) {
+            cursor->failed = !refill(cursor);
+            continue;
+        }
+        const size_t piece = min_u64(bytes - done, cursor->buffer_bytes - at);
+        memcpy((uint8_t *)out + done, cursor->buffer + at, piece);
+        cursor->position += piece;
+        done += piece;
+    }
+    if (cursor->failed)
+        memset(out, 0, bytes);
+    return !cursor->failed;
+}
+
+bool cursor_skip(Cursor *cursor, uint64_t bytes)
+{
+    if (cursor_require(cursor, bytes))
+        cursor->position += bytes;
+    return !cursor->failed;
+}
+
+static uint64_t read_unsigned(Cursor *cursor, size_t bytes)
+{
+    uint64_t value = 0;
+    cursor_read(cursor, &value, bytes);
+    return value;
+}
+
+uint8_t cursor_u8(Cursor *cursor)
+{
+    return (uint8_t)read_unsigned(cursor, 1);
+}
+
+uint32_t cursor_u32(Cursor *cursor)
+{
+    return (uint32_t)read_unsigned(cursor, 4);
+}
+
+uint64_t cursor_u64(Cursor *cursor)
+{
+    return read_unsigned(cursor, 8);
+}

@@ -1,0 +1,28 @@
+/* Reads binary fields through a span, with buffering. After a failure every read gives zeros, so a parser checks
+ * `failed` only before it acts on what it read. The first failure is in `err`. */
+#pragma once
+
+#include "io/span.h"
+
+typedef struct {
+    Span span;
+    Error *err;
+    uint64_t position; /* from the start of the span */
+    bool failed;
+    uint8_t *buffer;
+    uint64_t buffer_position, buffer_bytes;
+} Cursor;
+
+/* `AUTO_CURSOR Cursor cursor = {.span = span, .err = err};` */
+void cursor_free(Cursor *cursor);
+#define AUTO_CURSOR __attribute__((cleanup(cursor_free)))
+
+/* Each returns !failed. */
+bool cursor_read(Cursor *cursor, void *out, size_t bytes);
+bool cursor_skip(Cursor *cursor, uint64_t bytes);
+/* Fails unless that many bytes are left: for a length that is about to be allocated. */
+bool cursor_require(Cursor *cursor, uint64_t bytes);
+
+uint8_t cursor_u8(Cursor *cursor);
+uint32_t cursor_u32(Cursor *cursor);
+uint64_t cursor_u64(Cursor *cursor);

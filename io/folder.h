@@ -1,0 +1,42 @@
+/* A model's folder. Every model file is opened here, so here is where names, symlinks and special files are checked.
+ * The folder is held open, which lets the mount cover it. Errors name the file. */
+#pragma once
+
+#include "base/json.h"
+#include "base/names.h"
+#include "io/source.h"
+
+typedef struct {
+    Runtime *runtime;
+    const char *path;
+    List names; /* of its entries, in natural order, without hidden ones; NAME.zst is listed as NAME */
+    NameTable name_set;
+    int fd;
+    const char *inside, *cache_blobs; /* real paths under which a symlink may end; the second may be NULL */
+    const char *chosen;               /* a file that the user named, and so trusts */
+    Source *chosen_source;            /* opened once, since that can mean inflating it */
+} Folder;
+
+Folder *folder_open(Runtime *runtime, const char *path, Arena *arena, Error *err);
+/* A subfolder, as part of the same model. */
+Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err);
+
+bool folder_has(const Folder *folder, const char *name);
+bool folder_has_subfolder(const Folder *folder, const char *name);
+/* Whether the file is there only as NAME.zst, which can be costly to open. */
+bool folder_is_compressed(const Folder *folder, const char *name);
+/* The first entry that ends so, or NULL. */
+const char *folder_find_suffix(const Folder *folder, const char *suffix);
+/* The entry's path, for messages. */
+char *folder_path_of(const Folder *folder, const char *name, Arena *arena, Error *err);
+
+typedef enum {
+    CONTENT_PARSED, /* it must prove to be a model file before any of it is shown */
+    CONTENT_OPAQUE, /* any file would do, so a symlink must stay inside the model even on a private mount */
+} Content;
+
+/* `name` may come from the model and may be in a subfolder. Opens NAME.zst if there is no NAME. Refuses what a
+ * failed download leaves behind, such as a Git LFS pointer. */
+Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err);
+/* A JSON file that holds an object. The arena keeps the reference. */
+json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error *err);

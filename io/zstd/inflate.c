@@ -1,0 +1,172 @@
+#include "io/zstd/inflate.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "base/limits.h"
+#include "base/output_file.h"
+#include "base/scope.h"
+
+enum { BUFFER_BYTES = 1 << 20 };
+
+typedef struct {
+    const Source *compressed;
+    const SeekTable *table;
+    ZSTD_DCtx *context;
+    uint8_t *stored, *inflated; /* BUFFER_BYTES each */
+    int fd;
+    uint64_t written;
+    /* The frame in progress. */
+    size_t frame;
+    uint64_t frame_stored_offset, frame_offset;
+    XXH64_state_t *hash;
+} Inflation;
+
+bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err)
+{
+    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->runtime->free_inflated_bytes,
+                                    size_mul(compressed->size, LIMIT_ZSTD_RATIO));
+    return inflated_bytes <= limit ||
+           fail(err, "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
+                compressed->path, limit, compressed->size);
+}
+
+bool inflate_explain(size_t code, Error *err)
+{
+    switch (ZSTD_getErrorCode(code)) {
+    case ZSTD_error_memory_allocation:
+        return fail_memory(err);
+    case ZSTD_error_frameParameter_windowTooLarge:
+        return fail(err, "its window is past the limit of 2^%d bytes", LIMIT_ZSTD_WINDOW_LOG);
+    case ZSTD_error_dictionary_wrong:
+        return fail(err, "it needs a dictionary, which qfs does not take");
+    default:
+        return fail(err, "it is corrupt (%s)", ZSTD_getErrorName(code));
+    }
+}
+
+bool inflate_blame(const Source *compressed, uint64_t frame_offset, Error *err)
+{
+    return fail_in(err, "%s: the zstd frame at byte %" PRIu64, compressed->path, frame_offset);
+}
+
+static bool blame_temporary(const Inflation *state, Error *err)
+{
+    return fail_in(err, "%s: cannot inflate it into %s (set TMPDIR, or use `qfs compress`, whose files need no copy)",
+                   state->compressed->path, output_temporary_folder());
+}
+
+static bool check_room(const Inflation *state, uint64_t more_bytes, Error *err)
+{
+    return inflate_check_limit(state->compressed, size_add(state->written, more_bytes), err) &&
+           (output_check_room(state->fd, state->written, more_bytes, err) || blame_temporary(state, err));
+}
+
+/* What is known before inflating. Only a seek table covers more than the first frame. */
+static uint64_t least_size(const Inflation *state, const ZSTD_inBuffer *start)
+{
+    if (state->table->frames)
+        return state->table->bytes;
+    const uint64_t declared = ZSTD_getFrameContentSize(start->src, start->size);
+    return declared == ZSTD_CONTENTSIZE_UNKNOWN || declared == ZSTD_CONTENTSIZE_ERROR ? 0 : declared;
+}
+
+static bool append(Inflation *state, size_t bytes, Error *err)
+{
+    if (!check_room(state, bytes, err))
+        return false;
+    XXH64_update(state->hash, state->inflated, bytes);
+    state->written += bytes;
+    return output_write(state->fd, state->inflated, bytes, err) || blame_temporary(state, err);
+}
+
+static bool end_frame(Inflation *state, uint64_t stored_end, Error *err)
+{
+    const SeekTable *table = state->table;
+    if (state->frame < table->count &&
+        !seek_table_check_frame(table, &table->frames[state->frame], state->written - state->frame_offset,
+                                XXH64_digest(state->hash), err))
+        return inflate_blame(state->compressed, state->frame_stored_offset, err);
+    state->frame++;
+    state->frame_stored_offset = stored_end;
+    state->frame_offset = state->written;
+    XXH64_reset(state->hash, 0);
+    return true;
+}
+
+/* libzstd holds back a frame's last byte until all its output is taken, so used-up input leaves no frame unended. */
+static bool inflate_buffer(Inflation *state, ZSTD_inBuffer *in, uint64_t offset, Error *err)
+{
+    while (in->pos < in->size) {
+        ZSTD_outBuffer out = {state->inflated, BUFFER_BYTES, 0};
+        const size_t wanted = ZSTD_decompressStream(state->context, &out, in);
+        if (ZSTD_isError(wanted)) {
+            inflate_explain(wanted, err);
+            return inflate_blame(state->compressed, state->frame_stored_offset, err);
+        }
+        if ((out.pos && !append(state, out.pos, err)) || (!wanted && !end_frame(state, offset + in->pos, err)))
+            return false;
+    }
+    return true;
+}
+
+static bool inflate_all(Inflation *state, Error *err)
+{
+    const Source *compressed = state->compressed;
+    for (uint64_t offset = 0; offset < compressed->size; offset += BUFFER_BYTES) {
+        ZSTD_inBuffer in = {state->stored, min_u64(BUFFER_BYTES, compressed->size - offset), 0};
+        if (!source_read(compressed, offset, state->stored, in.size, err) ||
+            (!offset && !check_room(state, least_size(state, &in), err)) || !inflate_buffer(state, &in, offset, err))
+            return false;
+    }
+    return state->frame_stored_offset == compressed->size ||
+           fail(err, "%s: the file is truncated: it ends inside the zstd frame at byte %" PRIu64, compressed->path,
+                state->frame_stored_offset);
+}
+
+static void free_inflation(Inflation *state)
+{
+    ZSTD_freeDCtx(state->context);
+    XXH64_freeState(state->hash);
+    free(state->stored);
+    free(state->inflated);
+    scope_close(&state->fd);
+}
+
+static bool begin(Inflation *state, Error *err)
+{
+    if (!state->context || !state->hash || !state->stored || !state->inflated)
+        return fail_memory(err);
+    XXH64_reset(state->hash, 0);
+    ZSTD_DCtx_setParameter(state->context, ZSTD_d_windowLogMax, LIMIT_ZSTD_WINDOW_LOG);
+    state->fd = output_open_temporary(err);
+    return state->fd >= 0 || blame_temporary(state, err);
+}
+
+Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, Arena *arena, Error *err)
+{
+    __attribute__((cleanup(free_inflation))) Inflation state = {
+        .compressed = compressed,
+        .table = table,
+        .context = ZSTD_createDCtx(),
+        .stored = malloc(BUFFER_BYTES),
+        .inflated = malloc(BUFFER_BYTES),
+        .fd = -1,
+        .hash = XXH64_createState(),
+    };
+    if (!begin(&state, err) || !inflate_all(&state, err))
+        return NULL;
+    compressed->runtime->free_inflated_bytes +=
+        state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
+    /* The mount shows its source's mtime. */
+    if (futimens(state.fd, (struct timespec[]){compressed->mtime, compressed->mtime}))
+        return fail_null(err, "%s: its temporary file: %s", compressed->path, strerror(errno));
+    Source *source = source_from_fd(compressed->runtime, scope_take_fd(&state.fd), compressed->path, arena, err);
+    if (source)
+        source->was_inflated = true;
+    return source;
+}

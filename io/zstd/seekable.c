@@ -1,0 +1,157 @@
+#include "io/zstd/seekable.h"
+
+#include <string.h>
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "base/arith.h"
+#include "io/zstd/inflate.h"
+
+enum {
+    LARGEST_FRAME = 8 << 20,
+    BATCH_BYTES = 1 << 20, /* of neighbouring frames that one read of the file may take */
+    FRAME_HEADER_BYTES = 18,
+};
+
+typedef struct {
+    Source source;
+    const Source *compressed;
+    SeekTable table;
+} Seekable;
+
+typedef struct {
+    const Seekable *file;
+    const Frame *first, *end;
+} Batch;
+
+static uint64_t stored_bytes(const Frame *first, const Frame *last)
+{
+    return last->stored_offset + last->stored_bytes - first->stored_offset;
+}
+
+static bool inflate_frame(const Seekable *file, const Frame *frame, const uint8_t *stored, uint8_t *out, Error *err)
+{
+    const size_t bytes = ZSTD_decompress(out, frame->bytes, stored, frame->stored_bytes);
+    if (ZSTD_isError(bytes))
+        inflate_explain(bytes, err);
+    else if (seek_table_check_frame(&file->table, frame, bytes, XXH64(out, bytes, 0), err))
+        return true;
+    return inflate_blame(file->compressed, frame->stored_offset, err);
+}
+
+static bool inflate_batch(void *context, void *out, Error *err)
+{
+    const Batch *batch = context;
+    const Frame *first = batch->first;
+    Cache *cache = batch->file->source.runtime->cache;
+    const uint64_t bytes = stored_bytes(first, batch->end - 1);
+    Blob *scratch = cache_scratch(cache, bytes, err);
+    if (!scratch)
+        return false;
+    uint8_t *stored = blob_data(scratch);
+    bool good = source_read(batch->file->compressed, first->stored_offset, stored, bytes, err);
+    for (const Frame *frame = first; good && frame != batch->end; frame++)
+        good = inflate_frame(batch->file, frame, stored + (frame->stored_offset - first->stored_offset),
+                             (uint8_t *)out + (frame->offset - first->offset), err);
+    cache_unpin(cache, scratch);
+    return good;
+}
+
+/* The frame stays in the cache, since the rest of it is likely to be wanted next. */
+static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped, void *out, size_t bytes, Error *err)
+{
+    Cache *cache = file->source.runtime->cache;
+    const BlobKey key = {file, (uint64_t)(frame - file->table.frames)};
+    Blob *blob = cache_get(cache, key, frame->bytes, inflate_batch, &(Batch){file, frame, frame + 1}, err);
+    if (!blob)
+        return false;
+    memcpy(out, (const uint8_t *)blob_data(blob) + skipped, bytes);
+    cache_unpin(cache, blob);
+    return true;
+}
+
+/* The frames that lie wholly in a range, from its start, as far as one batch goes. */
+static Batch whole_frames(const Seekable *file, const Frame *first, uint64_t offset, uint64_t end)
+{
+    const Frame *next = first, *last = &file->table.frames[file->table.count - 1];
+    while (first->offset == offset && next <= last && next->offset + next->bytes <= end &&
+           (next == first || stored_bytes(first, next) <= BATCH_BYTES))
+        next++;
+    return (Batch){file, first, next};
+}
+
+static bool read_seekable(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    const Seekable *file = (const Seekable *)source;
+    for (uint64_t at = offset, end = offset + bytes; at < end;) {
+        const Frame *frame = seek_table_find(&file->table, at);
+        Batch batch = whole_frames(file, frame, at, end);
+        const bool is_whole = batch.end != frame;
+        const Frame *last = is_whole ? batch.end - 1 : frame;
+        const uint64_t stop = min_u64(last->offset + last->bytes, end);
+        uint8_t *to = (uint8_t *)out + (at - offset);
+        if (is_whole ? !inflate_batch(&batch, to, err)
+                     : !read_part(file, frame, at - frame->offset, to, stop - at, err))
+            return false;
+        at = stop;
+    }
+    return true;
+}
+
+/* Nothing protects the table itself, and one wrong size would shift every later frame, each with a good checksum.
+ * Writers cut frames of one size, so it takes few reads to confirm each size that differs from the one before. */
+static bool confirm_sizes(const Seekable *file, Error *err)
+{
+    uint64_t inflated = 0;
+    for (size_t i = 0; i + 1 < file->table.count; i++) {
+        const Frame *frame = &file->table.frames[i];
+        if (i && frame->bytes == frame[-1].bytes)
+            continue;
+        uint8_t header[FRAME_HEADER_BYTES];
+        const size_t header_bytes = min_u64(sizeof header, frame->stored_bytes);
+        if (!source_read(file->compressed, frame->stored_offset, header, header_bytes, err))
+            return false;
+        if (ZSTD_getFrameContentSize(header, header_bytes) == frame->bytes)
+            continue;
+        inflated += frame->bytes;
+        if (!inflate_check_limit(file->compressed, inflated, err) || !read_part(file, frame, 0, header, 0, err))
+            return false;
+    }
+    return true;
+}
+
+static void raise_working_bytes(const Seekable *file)
+{
+    uint64_t needed = min_u64(BATCH_BYTES, file->compressed->size);
+    for (size_t i = 0; i < file->table.count; i++)
+        needed = max_u64(needed, (uint64_t)file->table.frames[i].bytes + file->table.frames[i].stored_bytes);
+    _Atomic uint64_t *working = &file->source.runtime->source_working_bytes;
+    for (uint64_t seen = *working; seen < needed;)
+        atomic_compare_exchange_weak(working, &seen, needed);
+}
+
+static void forget_frames(void *file)
+{
+    cache_forget(((Seekable *)file)->source.runtime->cache, file);
+}
+
+bool seekable_suits(const SeekTable *table)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        if (table->frames[i].bytes > LARGEST_FRAME || table->frames[i].stored_bytes > ZSTD_compressBound(LARGEST_FRAME))
+            return false;
+    }
+    return true;
+}
+
+Source *seekable_open(const Source *compressed, const SeekTable *table, Arena *arena, Error *err)
+{
+    Seekable *file = arena_new(arena, Seekable, err);
+    if (!file)
+        return NULL;
+    *file = (Seekable){*compressed, compressed, *table};
+    file->source.size = table->bytes;
+    file->source.read = read_seekable;
+    raise_working_bytes(file);
+    return arena_adopt(arena, file, forget_frames, err) && confirm_sizes(file, err) ? &file->source : NULL;
+}

@@ -1,0 +1,202 @@
+#include "lib/catalog.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/checkpoint.h"
+#include "lib/overlay.h"
+
+/* An option that did nothing must not pass for one that worked. */
+static bool warn_of_idle_options(Model *model, Error *err)
+{
+    const Options *options = model->runtime->options;
+    if (model->components.count)
+        return true;
+    return (!options->verify || model->is_verified || options->expects_no_checksums ||
+            model_warn(model, err, "nothing_to_verify", "%s has no checksums, so -o verify checked sizes only",
+                       model->folder->path)) &&
+           (!options->layouts.count || model->layouts || (model->base && model->base->layouts) ||
+            model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
+                       model->folder->path));
+}
+
+/* Joins an opened model with its base, and plans its checkpoint. */
+static bool complete(Model *model, const Model *base, Error *err)
+{
+    if (base && !overlay_choose_base(model, base, err))
+        return false;
+    list_each (Model, component, &model->components) {
+        if (!complete(component, model->base, err))
+            return false;
+    }
+    Error reason;
+    model->checkpoint = checkpoint_plan(model, &reason);
+    if (!model->checkpoint && !model_withhold_checkpoint(model, err, "%s", reason.text))
+        return false;
+    return (!model->base || overlay_fill(model, err)) && warn_of_idle_options(model, err);
+}
+
+static Model *open_model(Catalog *catalog, const Variant *variant, Error *err)
+{
+    Model *model = format_open(catalog->format, catalog->location, variant, catalog->location->arena, err);
+    return model && complete(model, catalog->base, err) ? model : NULL;
+}
+
+/* False for a problem that may pass, which says nothing about the variant. */
+static bool keep_error(Catalog *catalog, CatalogEntry *entry, Error *problem)
+{
+    return !error_is_transient(problem) &&
+           (entry->error = arena_printf(catalog->location->arena, problem, "%s", problem->text));
+}
+
+bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err)
+{
+    entry->is_checked = entry->is_checked || catalog->format->check_variant(catalog->location, entry->variant, err) ||
+                        keep_error(catalog, entry, err);
+    return entry->is_checked;
+}
+
+Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
+{
+    if (entry->error)
+        return fail_null(err, "%s", entry->error);
+    if (entry->model || (entry->model = open_model(catalog, entry->variant, err)) || keep_error(catalog, entry, err))
+        entry->is_checked = true;
+    return entry->model;
+}
+
+bool catalog_fail_with_choices(const Catalog *catalog, const char *problem, Error *err)
+{
+    error_set(err, "%s: %s; the variants are", catalog->location->folder->path, problem);
+    list_each (const CatalogEntry, entry, &catalog->entries)
+        error_set(err, "%s%s %s", err->text, entry == catalog->entries.items[0] ? "" : ",", entry->variant->name);
+    return false;
+}
+
+static int compare_variants(const void *a, const void *b)
+{
+    return text_compare_natural(((const Variant *)a)->name, ((const Variant *)b)->name);
+}
+
+static bool list_entries(Catalog *catalog, Error *err)
+{
+    Location *location = catalog->location;
+    List variants = {0};
+    if (!catalog->format->list_variants(location, &variants, err))
+        return false;
+    if (!variants.count)
+        return fail(err, "%s: no %s files found", location->folder->path, catalog->format->name);
+    if (variants.count > LIMIT_VARIANTS)
+        return fail(err, "%s: %zu variants are past the limit of %d", location->folder->path, variants.count,
+                    LIMIT_VARIANTS);
+    list_sort(&variants, compare_variants);
+    list_each (const Variant, variant, &variants) {
+        const CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){variant}, sizeof *entry, err);
+        if (!list_push(&catalog->entries, location->arena, entry, err))
+            return false;
+    }
+    return true;
+}
+
+static CatalogEntry *find_named(const Catalog *catalog, const char *name)
+{
+    CatalogEntry *found = NULL;
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        if (!strcmp(entry->variant->name, name) || (!found && !strcasecmp(entry->variant->name, name)))
+            found = entry;
+    }
+    return found;
+}
+
+static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
+{
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        list_each (const char, own_file, &entry->variant->files) {
+            if (!strcmp(own_file, file))
+                return entry;
+        }
+    }
+    return NULL;
+}
+
+/* The only complete variant goes to the top. If none is complete, the first does, to fail with its reason. */
+static bool choose_only_complete(Catalog *catalog, Error *err)
+{
+    CatalogEntry *first = NULL, *complete_entry = NULL;
+    if (catalog->entries.count == 1)
+        return (catalog->top_entry = catalog->entries.items[0]);
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        if (entry->variant->is_auxiliary)
+            continue;
+        first = first ? first : entry;
+        if (!catalog_check(catalog, entry, err))
+            return false;
+        if (!entry->error && complete_entry)
+            return true;
+        if (!entry->error)
+            complete_entry = entry;
+    }
+    catalog->top_entry = complete_entry ? complete_entry : first;
+    return true;
+}
+
+static bool open_top(Catalog *catalog, const char *wanted, Error *err)
+{
+    const Location *location = catalog->location;
+    if (!catalog->format->list_variants) {
+        if (wanted)
+            return fail(err, "%s: variant=%s was asked for, but this %s model has no variants", location->folder->path,
+                        wanted, catalog->format->name);
+        return (catalog->top = open_model(catalog, NULL, err));
+    }
+    if (!list_entries(catalog, err))
+        return false;
+    CatalogEntry *by_file = location->file ? find_holding(catalog, location->file) : NULL;
+    catalog->top_entry = wanted ? find_named(catalog, wanted) : by_file;
+    if (!wanted && !by_file && !choose_only_complete(catalog, err))
+        return false;
+    if (wanted && (!catalog->top_entry || (by_file && by_file != catalog->top_entry))) {
+        Error problem;
+        error_set(&problem, catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s",
+                  wanted);
+        return catalog_fail_with_choices(catalog, problem.text, err);
+    }
+    return !catalog->top_entry || (catalog->top = catalog_load(catalog, catalog->top_entry, err));
+}
+
+static const Model *open_base(Runtime *runtime, const char *source, Arena *arena, Error *err)
+{
+    Catalog base = {.location = location_resolve(runtime, source, arena, err)};
+    if (!base.location)
+        return NULL;
+    base.location->is_base = true;
+    base.format = format_find(base.location, err);
+    if (base.format)
+        return open_top(&base, NULL, err) &&
+                       (base.top || catalog_fail_with_choices(&base, "name one variant's file", err))
+                   ? base.top
+                   : NULL;
+
+    /* A config or a tokenizer without weights is a base too. */
+    const Folder *folder = base.location->folder;
+    if (!base.location->has_no_model ||
+        !(folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
+          folder_has(folder, "tokenizer_config.json") || folder_has(folder, "tokenizer.model")))
+        return NULL;
+    Model *model = model_create(runtime, folder, arena, err);
+    return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
+}
+
+Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error *err)
+{
+    Catalog *catalog = arena_new(arena, Catalog, err);
+    if (!catalog || !(catalog->location = location_resolve(runtime, source, arena, err)) ||
+        !(catalog->format = format_find(catalog->location, err)))
+        return NULL;
+    const Options *options = runtime->options;
+    if (options->base && !(catalog->base = open_base(runtime, options->base, arena, err)))
+        return fail_null_in(err, "base");
+    const bool has_choice = catalog->format->list_variants && !catalog->location->file;
+    return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
+                                                                                                         : NULL;
+}

@@ -1,0 +1,107 @@
+#include "lib/file.h"
+
+#include <string.h>
+
+#include "base/scope.h"
+#include "lib/pages.h"
+
+static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
+{
+    extent.start = extents->bytes;
+    if (size_add(extent.start, extent.bytes) > INT64_MAX)
+        return fail(err, "the dense model is past the limit of 2^63 bytes");
+    extents->bytes += extent.bytes;
+    return !extent.bytes || list_push(&extents->extents, arena, arena_copy(arena, &extent, sizeof extent, err), err);
+}
+
+bool extents_add_literal(Extents *extents, const void *bytes, size_t size, Arena *arena, Error *err)
+{
+    return bytes && add(extents, (Extent){.bytes = size, .literal = bytes}, arena, err);
+}
+
+bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type, Arena *arena, Error *err)
+{
+    const uint64_t bytes = shape_elements(&tensor->shape) * element_traits[type].bytes;
+    return add(extents, (Extent){.bytes = bytes, .tensor = tensor, .type = type}, arena, err);
+}
+
+File extents_since(const Extents *extents, uint64_t start)
+{
+    return (File){extents, start, extents->bytes - start};
+}
+
+bool file_from_text(File *file, char *text, Arena *arena, Error *err)
+{
+    AUTO_FREE char *owned = text;
+    Extents *extents = owned ? arena_new(arena, Extents, err) : NULL;
+    if (!extents ||
+        !extents_add_literal(extents, arena_copy(arena, owned, strlen(owned), err), strlen(owned), arena, err))
+        return false;
+    *file = extents_since(extents, 0);
+    return true;
+}
+
+/* To the page cache, a source file is a tensor of bytes. */
+bool file_from_source(File *file, const Source *source, Arena *arena, Error *err)
+{
+    struct {
+        Array array;
+        Tensor tensor;
+        Extents extents;
+    } *whole = arena_array(arena, 1, sizeof *whole, err);
+    if (!whole)
+        return false;
+    whole->array = (Array){source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
+    whole->tensor = tensor_from_array(&whole->array);
+    if (!extents_add_tensor(&whole->extents, &whole->tensor, TYPE_U8, arena, err))
+        return false;
+    *file = extents_since(&whole->extents, 0);
+    return true;
+}
+
+static size_t find_extent(const Extents *extents, uint64_t position)
+{
+    size_t low = 0, high = extents->extents.count;
+    while (high - low > 1) {
+        const size_t middle = low + (high - low) / 2;
+        *(((const Extent *)extents->extents.items[middle])->start <= position ? &low : &high) = middle;
+    }
+    return low;
+}
+
+static bool read_extent(Runtime *runtime, const Extent *extent, uint64_t offset, uint64_t bytes,
+                        const Consumer *consumer, Error *err)
+{
+    if (extent->tensor)
+        return pages_read(runtime, extent->tensor, extent->type, offset, bytes, consumer, err);
+    const struct iovec piece = {(char *)extent->literal + offset, bytes};
+    return !consumer->consume || consumer->consume(consumer->context, &piece, 1, bytes, err);
+}
+
+bool extents_read(Runtime *runtime, const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer,
+                  Error *err)
+{
+    for (size_t i = find_extent(extents, start); bytes; i++) {
+        const Extent *extent = extents->extents.items[i];
+        const uint64_t offset = start - extent->start, part = min_u64(bytes, extent->bytes - offset);
+        if (!read_extent(runtime, extent, offset, part, consumer, err))
+            return false;
+        start += part;
+        bytes -= part;
+    }
+    return true;
+}
+
+static bool append(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err)
+{
+    (void)bytes, (void)err;
+    void **out = context;
+    for (int i = 0; i < count; i++)
+        *out = mempcpy(*out, pieces[i].iov_base, pieces[i].iov_len);
+    return true;
+}
+
+bool file_copy(Runtime *runtime, const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err)
+{
+    return extents_read(runtime, file->extents, file->start + offset, bytes, &(Consumer){use, append, &out}, err);
+}

@@ -1,0 +1,49 @@
+/* The bytes of a virtual file: a window on a list of extents. The files of one folder share a list, in the order in
+ * which they are listed, so a reader that goes from one file to the next is just a sequential reader. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "tensor/tensor.h"
+
+typedef struct {
+    uint64_t start, bytes;
+    const Tensor *tensor; /* in `type`; or else the bytes are `literal` */
+    ElementType type;
+    const void *literal;
+} Extent;
+
+/* All zeros is empty. */
+typedef struct {
+    List extents;
+    uint64_t bytes;
+} Extents;
+
+typedef struct {
+    const Extents *extents;
+    uint64_t start, size;
+} File;
+
+/* The bytes are not copied. NULL bytes fail and leave `err` alone. */
+bool extents_add_literal(Extents *extents, const void *bytes, size_t size, Arena *arena, Error *err);
+bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type, Arena *arena, Error *err);
+/* What was added since `extents->bytes` was `start`. */
+File extents_since(const Extents *extents, uint64_t start);
+
+/* Frees the text. NULL fails and leaves `err` alone. */
+bool file_from_text(File *file, char *text, Arena *arena, Error *err);
+bool file_from_source(File *file, const Source *source, Arena *arena, Error *err);
+
+typedef struct {
+    BlobUse use;
+    /* Gets the bytes in order, in one part or several, from pinned pages. Without it the pages are only cached. */
+    bool (*consume)(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err);
+    void *context;
+    bool may_wait_for_reads; /* `consume` does, so it must not hold a reservation that they might need */
+} Consumer;
+
+/* `start` counts in the whole list, and the range lies inside it. */
+bool extents_read(Runtime *runtime, const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer,
+                  Error *err);
+/* The range lies inside the file. */
+bool file_copy(Runtime *runtime, const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);

@@ -1,0 +1,22 @@
+/* The tensors of a model and its components, each with the name and the path that users see. */
+#pragma once
+
+#include "tensor/model.h"
+
+typedef struct {
+    const Tensor *tensor;
+    const char *name; /* the manifest's key */
+    const char *path; /* inside a view */
+    bool is_from_base;
+} Listed;
+
+/* Fills a list of Listed, in natural order. */
+bool listing_make(const Model *model, List *listing, Arena *arena, Error *err);
+/* The same for the tensors of model->checkpoint, which must exist. */
+bool listing_of_checkpoint(const Model *model, List *listing, Arena *arena, Error *err);
+/* Adds the warnings of a model and its components to an array. */
+bool listing_warnings(const Model *model, json_t *warnings, Error *err);
+
+/* A file name for any text, with room for ".npy". Different texts get different names, unless their hashes collide;
+ * an `attempt` above 0 gives another name. Returns the text itself if it will do. */
+const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, Error *err);

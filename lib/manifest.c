@@ -1,0 +1,125 @@
+#include "lib/manifest.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/scope.h"
+#include "program/log.h"
+
+enum { SCHEMA = 1 };
+
+const char *manifest_variant_path(const Variant *variant, Arena *arena, Error *err)
+{
+    const char *name = listing_file_name(variant->name, 0, arena, err);
+    return name ? arena_printf(arena, err, "variants/%s", name) : NULL;
+}
+
+static bool put_if(json_t *object, const char *key, const char *message, Error *err)
+{
+    return !message || json_put(object, key, json_printable(message), err);
+}
+
+static bool put_variants(json_t *head, Catalog *catalog, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    AUTO_JSON json_t *variants = json_array();
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        if (!catalog_check(catalog, entry, err))
+            return false;
+        const char *path = manifest_variant_path(entry->variant, &scratch, err);
+        json_t *item = json_pack("{so ss}", "name", json_printable(entry->variant->name), "path", path);
+        if (!json_push(variants, item, err) || !put_if(item, "error", entry->error, err))
+            return false;
+    }
+    return json_put(head, "variants", json_incref(variants), err) &&
+           put_if(head, "variant", catalog->top_entry ? catalog->top_entry->variant->name : NULL, err);
+}
+
+/* What a model and each of its components have alike. */
+static bool describe(json_t *object, const Model *model, Error *err)
+{
+    if (!json_put(object, "format", json_string(model->format), err) ||
+        !json_put(object, "metadata", json_incref(model->metadata), err) ||
+        (model->layouts && !json_put(object, "layouts", json_incref(model->layouts), err)))
+        return false;
+    if (model->components.count && !json_put(object, "components", json_array(), err))
+        return false;
+    list_each (const Model, component, &model->components) {
+        json_t *item = json_pack("{so}", "name", json_printable(component->name));
+        if (!json_push(json_object_get(object, "components"), item, err) || !describe(item, component, err))
+            return false;
+    }
+    return true;
+}
+
+json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
+{
+    AUTO_JSON json_t *head = json_pack("{si ss s[] s{}}", "schema", SCHEMA, "format",
+                                       model ? model->format : catalog->format->name, "warnings", "metadata");
+    if (!head)
+        return fail_null(err, "out of memory");
+    if (model) {
+        json_t *checkpoint = model->checkpoint ? json_pack("{ss}", "path", "checkpoint")
+                                               : json_pack("{so}", "error", json_printable(model->checkpoint_error));
+        if (!json_put(head, "checkpoint", checkpoint, err) || !describe(head, model, err) ||
+            !listing_warnings(model, json_object_get(head, "warnings"), err))
+            return NULL;
+    }
+    return !catalog || !catalog->entries.count || put_variants(head, catalog, err) ? json_incref(head) : NULL;
+}
+
+json_t *manifest_entry(const Listed *listed)
+{
+    const Tensor *tensor = listed->tensor;
+    Error ignored;
+    AUTO_JSON json_t *entry =
+        json_pack("{so so ss sI}", "path", json_text(listed->path), "shape", shape_to_json(&tensor->shape), "encoding",
+                  tensor->encoding, "stored_bytes", (json_int_t)tensor->stored_bytes);
+    const char *dtype = tensor_is_integer(tensor) ? element_traits[tensor_array(tensor)->type].numpy_name : NULL;
+    const bool is_whole = put_if(entry, "dtype", dtype, &ignored) &&
+                          put_if(entry, "from", listed->is_from_base ? "base" : NULL, &ignored) &&
+                          put_if(entry, "error", tensor->error, &ignored);
+    return is_whole ? json_incref(entry) : NULL;
+}
+
+/* One line for each tensor, which suits grep, and needs no tree of them all in memory. */
+static bool write_tensors(FILE *out, const List *listing, Error *err)
+{
+    fputs(",\n  \"tensors\": {", out);
+    list_each (const Listed, listed, listing) {
+        AUTO_JSON json_t *member = json_pack("{so}", listed->name, manifest_entry(listed));
+        AUTO_FREE char *text = json_write(member, 0, err);
+        if (!text)
+            return false;
+        fprintf(out, "%s\n    %.*s", listed == listing->items[0] ? "" : ",", (int)strlen(text) - 2, text + 1);
+    }
+    fputs("\n  }", out);
+    return true;
+}
+
+char *manifest_write(Catalog *catalog, const Model *model, const List *listing, Error *err)
+{
+    AUTO_JSON json_t *head = manifest_head(catalog, model, err);
+    AUTO_FREE char *head_text = head ? json_write(head, 2, err) : NULL;
+    if (!head_text)
+        return NULL;
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return fail_null(err, "out of memory");
+    fwrite(head_text, 1, strlen(head_text) - strlen("\n}\n"), out);
+    const bool is_whole = (!model || write_tensors(out, listing, err)) && fputs("\n}\n", out) >= 0 && !ferror(out);
+    if (!fclose(out) && is_whole && text)
+        return text;
+    free(text);
+    return fail_null(err, "out of memory");
+}
+
+void manifest_log_warnings(const Model *model)
+{
+    for (size_t i = 0; i < json_array_size(model->warnings); i++)
+        log_line(LOG_WARNING, "%s", json_string_value(json_object_get(json_array_get(model->warnings, i), "message")));
+    list_each (const Model, component, &model->components)
+        manifest_log_warnings(component);
+}

@@ -1,0 +1,165 @@
+#include "lib/options.h"
+
+#include <ctype.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
+
+const char options_help[] = "  variant=NAME     one quantization of several\n"
+                            "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
+                            "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
+                            "  threads=N        decode threads (default: the CPUs available, up to 16)\n"
+                            "  verify           check the manifests' SHA-256 sums first\n"
+                            "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
+                            "  simd=LEVEL       use no more than scalar, neon or avx2\n"
+                            "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
+                            "  follow_links     trust symlinks that lead out of the model's folder\n"
+                            "  f8q8_divisor=N   416 as in mistral.rs (default), or 448 for a writer with true E4M3\n";
+
+Options options_default(void)
+{
+    cpu_set_t cpus;
+    const unsigned available =
+        sched_getaffinity(0, sizeof cpus, &cpus) ? MAX_DEFAULT_THREADS : (unsigned)CPU_COUNT(&cpus);
+    return (Options){
+        .cache_size = 256 * MIB,
+        .threads = (unsigned)min_u64(available, MAX_DEFAULT_THREADS),
+        .simd = simd_best(SIMD_LEVELS - 1),
+        .f8q8_divisor = 416,
+    };
+}
+
+void options_free(Options *options)
+{
+    arena_free(&options->arena);
+}
+
+static bool set_variant(Options *options, const char *value, Error *err)
+{
+    (void)err;
+    return (options->variant = value);
+}
+
+static bool set_base(Options *options, const char *value, Error *err)
+{
+    (void)err;
+    return (options->base = value);
+}
+
+static bool add_layout(Options *options, const char *value, Error *err)
+{
+    return list_push(&options->layouts, &options->arena, value, err);
+}
+
+static bool set_cache_size(Options *options, const char *value, Error *err)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    uint64_t bytes = strtoull(value, &end, 10);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes = size_mul(bytes, KIB << 10 * (unit - units));
+        end += !strcasecmp(end + 1, "iB") ? 3 : !strcasecmp(end + 1, "B") ? 2 : 1;
+    }
+    options->cache_size = bytes;
+    return (isdigit((unsigned char)value[0]) && !*end && bytes <= INT64_MAX) ||
+           fail(err, "expected a size such as 64M or 2G");
+}
+
+static bool set_threads(Options *options, const char *value, Error *err)
+{
+    char *end;
+    const long threads = strtol(value, &end, 10);
+    options->threads = (unsigned)threads;
+    return (!*end && threads >= 1 && threads <= MAX_THREADS) ||
+           fail(err, "expected a number from 1 to %d", MAX_THREADS);
+}
+
+static bool set_simd(Options *options, const char *value, Error *err)
+{
+    for (SimdLevel level = 0; level < SIMD_LEVELS; level++) {
+        if (!strcmp(value, simd_name(level))) {
+            options->simd = simd_best(level);
+            return true;
+        }
+    }
+    return fail(err, "expected scalar, neon or avx2");
+}
+
+static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
+{
+    options->f8q8_divisor = strtof(value, NULL);
+    return !strcmp(value, "416") || !strcmp(value, "448") || fail(err, "expected 416 or 448");
+}
+
+static const struct {
+    const char *name;
+    bool (*set)(Options *options, const char *value, Error *err);
+} valued_options[] = {
+    {"variant", set_variant},           {"base", set_base},       {"layout", add_layout},
+    {"cache_size", set_cache_size},     {"threads", set_threads}, {"simd", set_simd},
+    {"f8q8_divisor", set_f8q8_divisor},
+};
+
+static const struct {
+    const char *name;
+    size_t field;
+    bool value;
+} flags[] = {
+    {"verify", offsetof(Options, verify), true},
+    {"push", offsetof(Options, push), true},
+    {"nopush", offsetof(Options, push), false},
+    {"follow_links", offsetof(Options, follow_links), true},
+};
+
+bool options_unknown(const char *option, Error *err)
+{
+    error_set(err, "unknown option \"%s\"; the options are", option);
+    for (size_t i = 0; i < COUNT_OF(valued_options); i++)
+        error_set(err, "%s %s=,", err->text, valued_options[i].name);
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        error_set(err, "%s%s %s", err->text, i ? "," : "", flags[i].name);
+    return fail(err, "%s (write a comma in a value as \\,)", err->text);
+}
+
+static bool apply(Options *options, const char *option, OtherOption *other, void *context, Error *err)
+{
+    const size_t length = strcspn(option, "=");
+    for (size_t i = 0; i < COUNT_OF(valued_options); i++) {
+        if (strlen(valued_options[i].name) != length || strncmp(option, valued_options[i].name, length))
+            continue;
+        if (!option[length] || !option[length + 1])
+            return fail(err, "option %s needs a value", valued_options[i].name);
+        return valued_options[i].set(options, option + length + 1, err) || fail_in(err, "option %s", option);
+    }
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (!strcmp(option, flags[i].name)) {
+            *((bool *)options + flags[i].field) = flags[i].value;
+            return true;
+        }
+    }
+    return other ? other(context, option, err) : options_unknown(option, err);
+}
+
+bool options_parse(Options *options, const char *text, OtherOption *other, void *context, Error *err)
+{
+    char *out = arena_array(&options->arena, strlen(text) + 1, 1, err);
+    if (!out)
+        return false;
+    while (*text) {
+        const char *option = out;
+        for (; *text && *text != ','; text++) {
+            text += text[0] == '\\' && (text[1] == ',' || text[1] == '\\');
+            *out++ = *text;
+        }
+        out++;
+        text += *text == ',';
+        if (*option && !apply(options, option, other, context, err))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,239 @@
+#include "lib/readahead.h"
+
+#include <stdlib.h>
+
+#include "cache/workers.h"
+
+enum {
+    STREAMS = 64,
+    SHORTEST_STREAM = 512 << 10, /* a page fault reads 128 KiB around it; a few that touch are chance */
+    LONG_SCAN = 16 << 20,
+    REORDERING = 2 << 20, /* the kernel has several reads in flight, and threads pick them up in any order */
+    SMALLEST_JOB = 128 << 10,
+    SCOUT_INTERVAL = 8 << 20,
+    SCOUT_DISTANCE = 64 << 20,
+    PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
+    PUSH_WINDOW = 32 << 20,
+    /* Microseconds to decode a MiB: more than the kernel takes to carry it, and more than any decoder takes. */
+    COSTLY_DECODE = 450,
+    SLOW_SOURCE = 1500,
+};
+
+/* Positions count in the list of extents that a folder's files share. */
+typedef struct {
+    const Extents *extents;
+    uint64_t start, next; /* what has been read */
+    uint64_t ahead;       /* jobs cover up to here */
+    uint64_t last_used;
+    bool crosses_files;
+} Stream;
+
+typedef struct {
+    Stream *stream;   /* NULL to restock the cache */
+    const Node *node; /* to push to, or NULL */
+    const Extents *extents;
+    uint64_t start, end;
+    BlobUse use;
+} Job;
+
+struct Readahead {
+    Runtime *runtime;
+    Push *push;
+    void *context;
+    Workers *workers;
+    pthread_mutex_t lock;
+    Stream streams[STREAMS];
+    uint64_t clock;
+};
+
+typedef struct {
+    const Readahead *readahead;
+    const Node *node;
+    uint64_t offset;
+} PushState;
+
+static bool push_pieces(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err)
+{
+    PushState *state = context;
+    const Readahead *readahead = state->readahead;
+    state->offset += bytes;
+    return readahead->push(readahead->context, state->node, state->offset - bytes, pieces, count) ||
+           fail(err, "the push was refused");
+}
+
+/* Drops the part of the job that the reader is within `gap` of. Returns whether any is left. */
+static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
+{
+    pthread_mutex_lock(&readahead->lock);
+    if (job->stream->extents == job->extents && job->stream->start <= job->start)
+        job->start = max_u64(job->start, job->stream->next + gap);
+    pthread_mutex_unlock(&readahead->lock);
+    return job->start < job->end;
+}
+
+/* A failure here is dropped: the read that needs those bytes meets it again, and reports it. */
+static void run_job(void *context, const void *data)
+{
+    Readahead *readahead = context;
+    Runtime *runtime = readahead->runtime;
+    Job job = *(const Job *)data;
+    Error ignored;
+    if (!job.stream) {
+        cache_restock(runtime->cache);
+        return;
+    }
+    /* A push goes in small steps, which must not each wait for a slow source. */
+    if ((!job.node || runtime->microseconds_per_mib > SLOW_SOURCE) && trim_job(readahead, &job, 0))
+        extents_read(runtime, job.extents, job.start, job.end - job.start,
+                     &(Consumer){job.use == BLOB_SPENT ? BLOB_AHEAD : job.use}, &ignored);
+    for (; job.node && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
+        PushState state = {readahead, job.node, job.start - job.node->file.start};
+        const Consumer consumer = {job.use, push_pieces, &state, .may_wait_for_reads = true};
+        if (!extents_read(runtime, job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer,
+                          &ignored))
+            break;
+    }
+}
+
+Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *err)
+{
+    Readahead *readahead = malloc(sizeof *readahead);
+    if (!readahead)
+        return fail_null(err, "out of memory");
+    *readahead = (Readahead){runtime, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    /* Pushers never rest, so they leave the reader a core. */
+    const unsigned threads = runtime->options->threads - (push && runtime->options->threads > 1);
+    readahead->workers = workers_start(threads, sizeof(Job), run_job, readahead, err);
+    if (readahead->workers)
+        return readahead;
+    free(readahead);
+    return NULL;
+}
+
+static uint64_t length_of(const Stream *stream)
+{
+    return stream->next - stream->start;
+}
+
+/* A stream earns its tolerance, so that random reads seldom join one. */
+static bool continues(const Readahead *readahead, const Stream *stream, uint64_t position)
+{
+    /* Pushed pages are read without our knowing. */
+    const uint64_t reach = readahead->push ? max_u64(stream->next, stream->ahead) : stream->next;
+    const uint64_t slack = length_of(stream) >= SHORTEST_STREAM / 2 ? min_u64(length_of(stream) / 2, REORDERING) : 0;
+    return position + slack >= stream->next && position <= reach + slack;
+}
+
+/* The latest stream that the read continues, or else the stalest one, started afresh. */
+static Stream *find_stream(Readahead *readahead, const File *file, uint64_t position)
+{
+    Stream *latest = NULL, *stalest = readahead->streams;
+    for (Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
+        if (stream->extents == file->extents && continues(readahead, stream, position) &&
+            (!latest || stream->last_used > latest->last_used))
+            latest = stream;
+        if (stream->last_used < stalest->last_used)
+            stalest = stream;
+    }
+    if (!latest)
+        *stalest = (Stream){file->extents, position, position, position};
+    return latest ? latest : stalest;
+}
+
+/* The active streams share a quarter. */
+static uint64_t share_of_cache(const Readahead *readahead)
+{
+    unsigned active = 0;
+    for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
+        active += length_of(stream) >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
+    return cache_capacity(readahead->runtime->cache) / 4 / max_u64(active, 1);
+}
+
+static uint64_t end_of(const Node *node)
+{
+    return node->file.start + node->file.size;
+}
+
+/* Only a reader that has gone from one file to the next is expected to do so again. */
+static uint64_t limit_of(const Stream *stream, const Node *node)
+{
+    return stream->crosses_files ? stream->extents->bytes : end_of(node);
+}
+
+static void offer_jobs(Readahead *readahead, Stream *stream, const Node *node, BlobUse use)
+{
+    const Runtime *runtime = readahead->runtime;
+    const bool is_slow = runtime->microseconds_per_mib > SLOW_SOURCE;
+    const uint64_t largest_job = is_slow ? 4 * MIB : readahead->push ? 2 * MIB : MIB;
+    const uint64_t share = share_of_cache(readahead);
+    const uint64_t widest =
+        readahead->push ? PUSH_WINDOW : min_u64(share, (runtime->options->threads + 2) * largest_job);
+    /* No stream looks much further ahead than it has come. */
+    const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
+    const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;
+    const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
+    /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
+    const uint64_t limit = readahead->push ? end_of(node) : limit_of(stream, node);
+
+    stream->ahead = max_u64(stream->ahead, first);
+    while (step && stream->ahead < limit && stream->ahead + step <= first + window) {
+        const Job job = {stream,        readahead->push ? node : NULL,        stream->extents,
+                         stream->ahead, min_u64(stream->ahead + step, limit), use};
+        if (!workers_offer(readahead->workers, &job))
+            break;
+        stream->ahead = job.end;
+    }
+}
+
+/* Decodes one page far ahead, so that what its neighbours share, such as a band of GPTQ, is ready in time. */
+static void offer_scout(Readahead *readahead, Stream *stream, const Node *node)
+{
+    const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
+    if (position < limit_of(stream, node))
+        workers_offer(readahead->workers, &(Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
+}
+
+/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page.
+ * Workers that share a core look twice as slow by the clock, which must not be what keeps them at work. */
+static bool is_worthwhile(const Readahead *readahead)
+{
+    const Runtime *runtime = readahead->runtime;
+    return readahead->push || runtime->options->threads > 2 || runtime->cpu_microseconds_per_mib > COSTLY_DECODE ||
+           runtime->microseconds_per_mib > 2 * COSTLY_DECODE;
+}
+
+BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offset, uint64_t bytes)
+{
+    const uint64_t position = node->file.start + offset;
+    pthread_mutex_lock(&readahead->lock);
+    Stream *stream = find_stream(readahead, &node->file, position);
+    if (stream->start < node->file.start && stream->next <= node->file.start) {
+        stream->crosses_files = true;
+        stream->ahead = readahead->push ? position : stream->ahead;
+    }
+    const uint64_t previous = stream->next;
+    stream->next = max_u64(stream->next, position + bytes);
+    stream->last_used = ++readahead->clock;
+    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->runtime->cache) / 4);
+    const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
+    const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
+    if (is_sequential && is_worthwhile(readahead))
+        offer_jobs(readahead, stream, node, use);
+    if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
+        offer_scout(readahead, stream, node);
+    pthread_mutex_unlock(&readahead->lock);
+    if (!is_sequential && cache_wants_restock(readahead->runtime->cache))
+        workers_offer(readahead->workers, &(Job){0});
+    return use;
+}
+
+void readahead_stop(Readahead *readahead)
+{
+    workers_stop(readahead->workers);
+}
+
+void readahead_free(Readahead *readahead)
+{
+    workers_free(readahead->workers);
+    free(readahead);
+}

@@ -1,0 +1,153 @@
+#include "tensor/decode.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/text.h"
+
+_Static_assert((int)BLOB_SLACK >= (int)KERNEL_OVERREAD, "kernels read from blobs");
+
+uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    /* A range that is not aligned takes in a granule at each end. */
+    const uint64_t widened = size_add(round_up(count, tensor->granule), tensor->granule);
+    return tensor->decoder->working_bytes(tensor, min_u64(widened, shape_elements(&tensor->shape)));
+}
+
+bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output, Error *err)
+{
+    if (!output->count)
+        return true;
+    const uint64_t first = output->first - output->first % tensor->granule;
+    const uint64_t end =
+        min_u64(round_up(output->first + output->count, tensor->granule), shape_elements(&tensor->shape));
+    Decode decode = {
+        .tensor = tensor,
+        .first = first,
+        .count = end - first,
+        .simd = runtime->options->simd,
+        .runtime = runtime,
+        .err = err,
+        .output = output,
+    };
+    const bool decoded = tensor->decoder->decode(&decode);
+#ifdef CHECK_WORKING_SETS
+    assert(decode.blob_bytes <= tensor->decoder->working_bytes(tensor, decode.count));
+#endif
+    while (decode.blob_count)
+        cache_unpin(runtime->cache, decode.blobs[--decode.blob_count]);
+    if (!decoded && !text_starts_with(err->text, "tensor ")) {
+        if (!strstr(err->text, tensor->source->path))
+            error_prefix(err, "%s", tensor->source->path);
+        error_prefix(err, "tensor %s", tensor->name);
+    }
+    return decoded;
+}
+
+bool tensor_decode_floats(Runtime *runtime, const Tensor *tensor, uint64_t first, uint64_t count, float *out,
+                          Error *err)
+{
+    void *const piece = out;
+    return tensor_decode(runtime, tensor, &(Output){TYPE_F32, first, count, count, &piece}, err);
+}
+
+static void *hold(Decode *decode, Blob *blob, uint64_t bytes)
+{
+    if (!blob)
+        return NULL;
+    assert(decode->blob_count < DECODE_MAX_BLOBS);
+    decode->blobs[decode->blob_count++] = blob;
+    decode->blob_bytes += bytes;
+    return blob_data(blob);
+}
+
+void *decode_scratch(Decode *decode, uint64_t bytes)
+{
+    return hold(decode, cache_scratch(decode->runtime->cache, bytes, decode->err), bytes);
+}
+
+const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes)
+{
+    uint8_t *out = decode_scratch(decode, bytes);
+    return out && span_read(span, offset, out, bytes, decode->err) ? out : NULL;
+}
+
+float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count)
+{
+    const size_t width = element_traits[array->type].bytes;
+    const uint8_t *stored = decode_read(decode, array->span, first * width, count * width);
+    float *out = stored ? decode_scratch(decode, count * sizeof *out) : NULL;
+    if (out)
+        SIMD_PICK(float_kernels, decode->simd)->widen((FloatFormat)array->type, stored, count, out);
+    return out;
+}
+
+typedef struct {
+    Decode *decode;
+    uint64_t index;
+    TableFill *fill;
+} TableRequest;
+
+static bool fill_table(void *context, void *table, Error *err)
+{
+    (void)err; /* it is the decode's */
+    const TableRequest *request = context;
+    return request->fill(request->decode, request->index, table);
+}
+
+const void *decode_table(Decode *decode, BlobKey key, uint64_t bytes, TableFill *fill)
+{
+    TableRequest request = {decode, key.index, fill};
+    return hold(decode, cache_get(decode->runtime->cache, key, bytes, fill_table, &request, decode->err), bytes);
+}
+
+static void emit(Decode *decode, uint64_t position, const void *values, size_t count, bool are_floats)
+{
+    const Output *output = decode->output;
+    const size_t width = element_traits[output->type].bytes;
+    const uint64_t end = min_u64(position + count, output->first + output->count);
+    for (uint64_t at = max_u64(position, output->first); at < end;) {
+        const uint64_t piece = (at - output->first) / output->piece_elements;
+        const uint64_t offset = (at - output->first) % output->piece_elements;
+        const size_t run = min_u64(end - at, output->piece_elements - offset);
+        uint8_t *out = (uint8_t *)output->pieces[piece] + offset * width;
+        if (are_floats)
+            SIMD_PICK(float_kernels, decode->simd)
+                ->narrow((FloatFormat)output->type, (const float *)values + (at - position), run, out);
+        else
+            memcpy(out, (const uint8_t *)values + (at - position) * width, run * width);
+        at += run;
+    }
+}
+
+void decode_emit(Decode *decode, uint64_t position, const float *values, size_t count)
+{
+    emit(decode, position, values, count, true);
+}
+
+void decode_emit_stored(Decode *decode, uint64_t position, const void *values, size_t count)
+{
+    emit(decode, position, values, count, false);
+}
+
+void *decode_place(const Decode *decode, uint64_t position, uint64_t count)
+{
+    const Output *output = decode->output;
+    const uint64_t start = position - output->first, offset = start % output->piece_elements;
+    if (position < output->first || start + count > output->count || offset + count > output->piece_elements)
+        return NULL;
+    return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;
+}
+
+void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count)
+{
+    const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
+    void *place = decode_place(decode, position, count);
+    if (place) {
+        kernels->scale_to(scaling, codes, count, (FloatFormat)decode->output->type, place);
+        return;
+    }
+    DecodeChunk values;
+    kernels->scale(scaling, codes, count, values);
+    decode_emit(decode, position, values, count);
+}

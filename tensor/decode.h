@@ -1,0 +1,63 @@
+/* One decode of a range of a tensor: where a decoder gets memory and bytes, and where it puts values.
+ *
+ * A range is one page (about PAGE_ELEMENTS) for a random read and up to some millions of elements for a sequential
+ * one. Read each stored part with one call: on a network filesystem every call is a round trip. */
+#pragma once
+
+#include "kernels/codes.h"
+#include "tensor/tensor.h"
+
+enum {
+    PAGE_ELEMENTS = 32768,
+    DECODE_CHUNK = 4096, /* floats that stay in the L1 cache between a kernel and decode_emit() */
+    DECODE_MAX_BLOBS = 24,
+};
+typedef float DecodeChunk[DECODE_CHUNK] __attribute__((aligned(64)));
+
+/* Elements [first, first + count) of a tensor, in pieces of `piece_elements`. */
+typedef struct {
+    ElementType type;
+    uint64_t first, count, piece_elements;
+    void *const *pieces;
+} Output;
+
+struct Decode {
+    const Tensor *tensor;
+    uint64_t first, count; /* whole granules, and at least one element */
+    SimdLevel simd;
+    Runtime *runtime;
+    Error *err; /* the file and the tensor are added later */
+    const Output *output;
+    Blob *blobs[DECODE_MAX_BLOBS];
+    unsigned blob_count;
+    uint64_t blob_bytes;
+};
+
+/* What the caller of tensor_decode() must have reserved in the cache, besides its output. */
+uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count);
+/* Any range inside the tensor will do. */
+bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output, Error *err);
+/* The same for a float tensor, into one array. */
+bool tensor_decode_floats(Runtime *runtime, const Tensor *tensor, uint64_t first, uint64_t count, float *out,
+                          Error *err);
+
+/* Memory from the next four lasts to the end of the decode, can be over-read by kernels, and must be covered by
+ * Decoder.working_bytes. There are DECODE_MAX_BLOBS pieces, so a loop reuses one. */
+void *decode_scratch(Decode *decode, uint64_t bytes);
+const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes);
+/* Elements of a float array, widened. Takes two pieces, and at most DECODE_FLOAT_BYTES for each element. */
+float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count);
+enum { DECODE_FLOAT_BYTES = 12 };
+/* Something that many decodes need, such as a codebook: kept in the cache and filled on a miss. `key.owner` is an
+ * address in the model's arena, other than a Tensor's. */
+typedef bool TableFill(Decode *decode, uint64_t index, void *table);
+const void *decode_table(Decode *decode, BlobKey key, uint64_t bytes, TableFill *fill);
+
+/* Rounds to the output type. `position` is the first value's flat index; values outside the range are dropped. */
+void decode_emit(Decode *decode, uint64_t position, const float *values, size_t count);
+/* Emits up to DECODE_CHUNK scaled codes. */
+void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count);
+/* Where a kernel can write these elements in the output type, or NULL if the output lacks them in one piece. */
+void *decode_place(const Decode *decode, uint64_t position, uint64_t count);
+/* For values that have the output type already. */
+void decode_emit_stored(Decode *decode, uint64_t position, const void *values, size_t count);

@@ -1,0 +1,118 @@
+#include "tensor/derived.h"
+
+#include "tensor/decode.h"
+
+typedef struct {
+    const Tensor *inner;
+    uint64_t start; /* in `inner` */
+    float addend;
+    uint64_t row_elements, run_rows;
+} Derived;
+
+static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Derived *derived = tensor->layout;
+    return size_add(count * sizeof(float), tensor_working_bytes(derived->inner, count));
+}
+
+static float *decode_inner(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    float *values = decode_scratch(decode, decode->count * sizeof *values);
+    return values && tensor_decode_floats(decode->runtime, derived->inner, derived->start + decode->first,
+                                          decode->count, values, decode->err)
+               ? values
+               : NULL;
+}
+
+/* The inner tensor writes straight to the output, so stored bytes stay as they are. */
+static bool decode_slice(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    Output output = *decode->output;
+    output.first += derived->start;
+    return tensor_decode(decode->runtime, derived->inner, &output, decode->err);
+}
+
+static bool decode_sum(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    float *values = decode_inner(decode);
+    if (!values)
+        return false;
+    for (uint64_t i = 0; i < decode->count; i++)
+        values[i] += derived->addend;
+    decode_emit(decode, decode->first, values, decode->count);
+    return true;
+}
+
+static bool decode_deinterleaved(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const uint64_t width = derived->row_elements, run = derived->run_rows;
+    const float *values = decode_inner(decode);
+    for (uint64_t row = 0; values && row < decode->count / width; row++) {
+        const uint64_t within = row % run, target = row - within + within % 2 * (run / 2) + within / 2;
+        decode_emit(decode, decode->first + target * width, values + row * width, width);
+    }
+    return values;
+}
+
+static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *arena, Error *err)
+{
+    const Tensor *inner = derived->inner;
+    if (inner->error || tensor_is_integer(inner))
+        return fail_null(err, "tensor %s: %s", inner->name,
+                         inner->error ? inner->error : "it holds integers; expected floats");
+    Tensor *tensor = arena_copy(arena, inner, sizeof *inner, err);
+    if (!tensor)
+        return NULL;
+    tensor->decoder = decoder;
+    tensor->layout = arena_copy(arena, derived, sizeof *derived, err);
+    return tensor->layout ? tensor : NULL;
+}
+
+const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_slice};
+    if (!inner)
+        return NULL;
+    if (!inner->shape.rank || index >= inner->shape.dims[0])
+        return fail_null(err, "tensor %s: its shape %s has no slice %" PRIu64, inner->name,
+                         shape_text(&inner->shape).text, index);
+    Shape shape = {.rank = inner->shape.rank - 1};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.dims[i] = inner->shape.dims[i + 1];
+    Tensor *slice = derive(&(Derived){.inner = inner, .start = index * shape_elements(&shape)}, &decoder, arena, err);
+    if (slice) {
+        slice->shape = shape;
+        slice->stored_bytes /= inner->shape.dims[0];
+    }
+    return slice;
+}
+
+const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_sum};
+    return inner ? derive(&(Derived){.inner = inner, .addend = addend}, &decoder, arena, err) : NULL;
+}
+
+const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_deinterleaved};
+    if (!inner)
+        return NULL;
+    const uint64_t rows = inner->shape.rank ? inner->shape.dims[0] : 0;
+    if (!rows || !run_rows || run_rows % 2 || rows % run_rows)
+        return fail_null(err, "tensor %s: its shape %s does not divide into even runs of %" PRIu64 " rows", inner->name,
+                         shape_text(&inner->shape).text, run_rows);
+    const uint64_t width = shape_elements(&inner->shape) / rows;
+    if (run_rows * width > LIMIT_WORKING_BYTES / 16)
+        return fail_null(err, "tensor %s: a run of %" PRIu64 " rows is past the limit for one page", inner->name,
+                         run_rows);
+    Tensor *tensor =
+        derive(&(Derived){.inner = inner, .row_elements = width, .run_rows = run_rows}, &decoder, arena, err);
+    if (tensor)
+        tensor->granule = max_u64(run_rows * width, 1);
+    return tensor;
+}

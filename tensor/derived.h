@@ -1,0 +1,12 @@
+/* Tensors that wrap a float tensor, for values that move or change on the way to a checkpoint. Each is rounded
+ * once, from the f32 result. A NULL `inner` fails and leaves `err` alone. */
+#pragma once
+
+#include "tensor/tensor.h"
+
+/* inner[index] along the first axis, such as one of several stacked experts. */
+const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err);
+/* inner + addend. */
+const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err);
+/* Within each run of `run_rows` along the first axis, the even rows and then the odd ones. */
+const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena *arena, Error *err);

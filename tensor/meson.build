@@ -1,0 +1,3 @@
+core_sources += files(
+  'array.c', 'decode.c', 'derived.c', 'model.c', 'store.c', 'tensor.c',
+)

@@ -1,0 +1,129 @@
+#include "tensor/model.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "tensor/decode.h"
+
+enum { MAX_WARNINGS_OF_A_KIND = 20 };
+
+static void free_model(void *model)
+{
+    arena_free(&((Model *)model)->arena);
+}
+
+Model *model_create(Runtime *runtime, const Folder *folder, Arena *owner, Error *err)
+{
+    Model *model = arena_new(owner, Model, err);
+    if (!model || !arena_adopt(owner, model, free_model, err))
+        return NULL;
+    model->runtime = runtime;
+    model->folder = folder;
+    model->warnings = json_keep(&model->arena, json_array(), err);
+    model->metadata = json_keep(&model->arena, json_object(), err);
+    return model->warnings && model->metadata ? model : NULL;
+}
+
+static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
+{
+    if (strlen(tensor->name) > LIMIT_NAME_BYTES)
+        return fail(err, "its name is past the limit of %d bytes", LIMIT_NAME_BYTES);
+    if (model->tensors.count == LIMIT_TENSORS)
+        return fail(err, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
+    if (names_get(&model->by_name, tensor->name))
+        return fail(err, "it is a duplicate: another tensor has that name");
+
+    /* A zero does not excuse the other axes: numpy multiplies them. */
+    uint64_t extent = 1;
+    for (unsigned i = 0; i < tensor->shape.rank; i++)
+        extent = size_mul(extent, max_u64(tensor->shape.dims[i], 1));
+    if (extent > LIMIT_ELEMENTS)
+        return fail(err, "its shape %s is past the limit of %" PRIu64 " elements", shape_text(&tensor->shape).text,
+                    LIMIT_ELEMENTS);
+    if (tensor->error || !shape_elements(&tensor->shape))
+        return true;
+    const uint64_t page = min_u64(max_u64(tensor->granule, PAGE_ELEMENTS), extent);
+    const uint64_t working = size_add(page * sizeof(float), tensor_working_bytes(tensor, page));
+    return working <= LIMIT_WORKING_BYTES ||
+           fail(err, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64, working,
+                LIMIT_WORKING_BYTES);
+}
+
+Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
+{
+    Tensor *copy = tensor->name && tensor->encoding ? arena_copy(&model->arena, tensor, sizeof *tensor, err) : NULL;
+    if (!copy)
+        return NULL;
+    copy->granule = max_u64(copy->granule, 1);
+    if (!check_limits(model, copy, err))
+        return fail_null_in(err, "%s: tensor %s", tensor->source->path, tensor->name);
+    if (copy->error &&
+        !model_warn(model, err, "undecodable_tensor", "%s: tensor %s: %s", copy->source->path, copy->name, copy->error))
+        return NULL;
+    return list_push(&model->tensors, &model->arena, copy, err) &&
+                   names_put(&model->by_name, &model->arena, copy->name, copy, err)
+               ? copy
+               : NULL;
+}
+
+bool model_add_array(Model *model, Array *array, const char *name, Error *err)
+{
+    Tensor tensor = tensor_from_array(array);
+    tensor.name = name;
+    array->is_taken = true;
+    if (array->type == TYPE_UNKNOWN) {
+        tensor.decoder = NULL;
+        tensor.error = arena_printf(&model->arena, err, "qfs cannot decode its dtype, %s", array->unknown_type);
+        if (!tensor.error)
+            return false;
+    }
+    return model_add(model, &tensor, err);
+}
+
+bool model_add_rest(Model *model, Store *store, Error *err)
+{
+    list_each (Array, array, &store->arrays) {
+        if (!array->is_taken && !model_add_array(model, array, array->name, err))
+            return false;
+    }
+    return !store->metadata || !json_object_update_missing(model->metadata, store->metadata) || fail_memory(err);
+}
+
+bool model_warn(Model *model, Error *err, const char *code, const char *format, ...)
+{
+    size_t alike = 0;
+    for (size_t i = 0; i < json_array_size(model->warnings); i++)
+        alike += json_string_is(json_object_get(json_array_get(model->warnings, i), "code"), code);
+    if (alike > MAX_WARNINGS_OF_A_KIND)
+        return true;
+
+    Error message = {"there are more warnings like the ones above"};
+    va_list arguments;
+    va_start(arguments, format);
+    if (alike < MAX_WARNINGS_OF_A_KIND)
+        error_set_from(&message, format, arguments);
+    va_end(arguments);
+    return json_push(model->warnings, json_pack("{ss so}", "code", code, "message", json_printable(message.text)), err);
+}
+
+bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...)
+{
+    Error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from(&reason, format, arguments);
+    va_end(arguments);
+    return model->checkpoint_error || (model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text));
+}
+
+bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...)
+{
+    Error reason;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from(&reason, format, arguments);
+    va_end(arguments);
+    return model_warn(model, err, code, "%s", reason.text) && model_withhold_checkpoint(model, err, "%s", reason.text);
+}

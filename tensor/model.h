@@ -1,0 +1,57 @@
+/* An open model: what a format makes of its files. */
+#pragma once
+
+#include "io/folder.h"
+#include "tensor/store.h"
+#include "tensor/tensor.h"
+
+typedef struct Checkpoint Checkpoint;
+typedef struct Model Model;
+
+struct Model {
+    Arena arena; /* everything below, and the tensors' layouts and sources */
+    Runtime *runtime;
+    const Folder *folder;
+    const char *format;
+    const char *name; /* of a component: its subfolder */
+    List tensors;
+    NameTable by_name;
+    List components; /* of Model */
+    json_t *warnings;
+    json_t *metadata; /* an object, shown in the manifest */
+    json_t *layouts;  /* an array of the byte layouts that were inferred or stated, shown in the manifest; or NULL */
+    bool is_verified; /* checksums were there, and checked for -o verify */
+
+    /* For the checkpoint. */
+    Checkpoint *checkpoint;       /* set by the catalog; NULL if there is a `checkpoint_error` */
+    List side_folders;            /* names of a pipeline's subfolders that have no weights */
+    json_t *config;               /* config.json, or NULL */
+    const char *checkpoint_error; /* why it would be a wrong model */
+    /* If the model's names or values are not the original checkpoint's, this adds every tensor in those terms.
+     * When it fails, `err` says why there is no checkpoint. */
+    bool (*translate)(Model *model, Checkpoint *checkpoint, Error *err);
+    const void *translate_context;
+    bool has_foreign_names; /* they never match a base model's, so a base adds no tensors */
+
+    const char *base_component; /* the part of a pipeline that this model is an overlay on */
+    const Model *base;
+    size_t own_tensors; /* with a base: the rest came from it */
+};
+
+/* Lives as long as `owner`. */
+Model *model_create(Runtime *runtime, const Folder *folder, Arena *owner, Error *err);
+
+/* Checks the limits and that the name is new, and keeps a copy. A NULL name or encoding fails and leaves `err`
+ * alone, so the call that makes it can be the initializer. A tensor with an `error` also gets a warning. */
+Tensor *model_add(Model *model, const Tensor *tensor, Error *err);
+/* Adds a plain tensor under any name, and marks the array as taken. */
+bool model_add_array(Model *model, Array *array, const char *name, Error *err);
+/* Adds the arrays that are not taken, and the store's metadata. */
+bool model_add_rest(Model *model, Store *store, Error *err);
+
+/* `code` is a stable snake_case word. */
+bool model_warn(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
+/* The first reason stands. */
+bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);
+/* Both, with one text. */
+bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
