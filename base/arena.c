@@ -24,8 +24,8 @@ bool arena_charge(Arena *arena, uint64_t bytes, Error *err)
 {
     if (size_add(arena->bytes, bytes) > SMALL_ARENA_BYTES &&
         size_add(bytes_in_all_arenas, bytes) > LIMIT_METADATA_BYTES)
-        return fail(err, "the metadata of all open models would be past the limit of %" PRIu64 " bytes",
-                    LIMIT_METADATA_BYTES);
+        return fail_as(err, ERROR_LIMIT, "the metadata of all open models would be past the limit of %" PRIu64 " bytes",
+                       LIMIT_METADATA_BYTES);
     arena->bytes += bytes;
     bytes_in_all_arenas += bytes;
     return true;
@@ -38,7 +38,7 @@ void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err)
         return NULL;
     ArenaBlock *block = calloc(1, bytes);
     if (!block)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     block->older = arena->newest;
     arena->newest = block;
     return block->data;
@@ -69,7 +69,7 @@ char *arena_printf(Arena *arena, Error *err, const char *format, ...)
 void *arena_adopt(Arena *arena, void *resource, void (*release)(void *), Error *err)
 {
     if (!resource)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     if (!arena_copy(arena, &resource, sizeof resource, err)) {
         release(resource);
         return NULL;

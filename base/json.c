@@ -70,13 +70,24 @@ bool json_string_is(const json_t *value, const char *text)
     return json_is_string(value) && !strcmp(json_string_value(value), text);
 }
 
-bool json_unexpected(const json_t *object, const char *key, const char *expected, Error *err)
+static bool refuse_member(const json_t *object, const char *key, const char *expected, ErrorKind kind, Error *err)
 {
     const json_t *value = json_object_get(object, key);
     if (!value)
         return fail(err, "\"%s\" is missing; expected %s", key, expected);
     AUTO_FREE char *found = json_write(value, 0, err);
-    return found && fail(err, "\"%s\" is %.80s%s; expected %s", key, found, strlen(found) > 80 ? "..." : "", expected);
+    return found &&
+           fail_as(err, kind, "\"%s\" is %.80s%s; expected %s", key, found, strlen(found) > 80 ? "..." : "", expected);
+}
+
+bool json_unexpected(const json_t *object, const char *key, const char *expected, Error *err)
+{
+    return refuse_member(object, key, expected, ERROR_DAMAGED, err);
+}
+
+bool json_unsupported(const json_t *object, const char *key, const char *expected, Error *err)
+{
+    return refuse_member(object, key, expected, ERROR_UNSUPPORTED, err);
 }
 
 static bool is_int_within(const json_t *value, int64_t low, int64_t high)

@@ -53,5 +53,7 @@ bool json_get_ints(const json_t *object, const char *key, int64_t low, int64_t h
                    Error *err);
 /* Fails with `"key" is <found>; expected <expected>`. */
 bool json_unexpected(const json_t *object, const char *key, const char *expected, Error *err);
+/* The same, for a setting that a writer may well have meant. */
+bool json_unsupported(const json_t *object, const char *key, const char *expected, Error *err);
 
 #define AUTO_JSON __attribute__((cleanup(json_decrefp)))

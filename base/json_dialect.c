@@ -141,12 +141,13 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
     Rewriter r = start;
     import(&r, SIZE_MAX);
     if (r.depth > LIMIT_NESTING || r.values > LIMIT_JSON_VALUES) {
-        error_set(err, "JSON is past the limit of %d levels and %" PRIu64 " values", LIMIT_NESTING, LIMIT_JSON_VALUES);
+        error_set(err, ERROR_LIMIT, "JSON is past the limit of %d levels and %" PRIu64 " values", LIMIT_NESTING,
+                  LIMIT_JSON_VALUES);
         return fail_at(start.at, r.at, err->text, err);
     }
     AUTO_FREE char *strict = malloc(r.written + 1);
     if (!strict)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     r = start;
     r.out = strict;
     import(&r, SIZE_MAX);
@@ -157,10 +158,10 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
     if (value)
         return value;
     if (!problem.text[0])
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     r = start;
     import(&r, (size_t)problem.position);
-    error_set(err, "invalid JSON: %s", problem.text);
+    error_set(err, ERROR_DAMAGED, "invalid JSON: %s", problem.text);
     return fail_at(start.at, r.at, err->text, err);
 }
 
@@ -221,12 +222,12 @@ char *json_write(const json_t *value, unsigned indent, Error *err)
 {
     AUTO_FREE char *strict = json_dump_checked(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(indent) : JSON_COMPACT));
     if (!strict)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     Rewriter measure = {.at = strict, .end = strict + strlen(strict)}, r = measure;
     export(&measure);
     r.out = malloc(measure.written + 2);
     if (!r.out)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     export(&r);
     emit(&r, indent ? "\n" : "\0", 2);
     return r.out;

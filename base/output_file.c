@@ -26,10 +26,28 @@ int output_open_temporary(Error *err)
         return -1;
     const int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0)
-        error_set(err, "%s", strerror(errno));
+        error_set_errno(err, errno);
     else
         unlink(path);
     return fd;
+}
+
+static bool fail_no_room(Error *err, int number, uint64_t wanted, const char *limit_name, uint64_t limit)
+{
+    error_set(err, ERROR_IO, "there is no room for %" PRIu64 " bytes: %s %" PRIu64, wanted, limit_name, limit);
+    error_classify(err, number);
+    return false;
+}
+
+uint64_t output_free_bytes(int fd, bool spares_others)
+{
+    struct statvfs space;
+    if (fstatvfs(fd, &space) || !space.f_blocks)
+        return UINT64_MAX;
+    if (!spares_others)
+        return size_mul(space.f_bfree, space.f_frsize);
+    const uint64_t available = size_mul(space.f_bavail, space.f_frsize);
+    return available - min_u64(available, min_u64(size_mul(space.f_blocks, space.f_frsize) / 20, 256 * MIB));
 }
 
 bool output_check_room(int fd, uint64_t size, uint64_t more, Error *err)
@@ -37,17 +55,10 @@ bool output_check_room(int fd, uint64_t size, uint64_t more, Error *err)
     /* A write past this limit would end the process with a signal. */
     struct rlimit limit;
     if (!getrlimit(RLIMIT_FSIZE, &limit) && size_add(size, more) > limit.rlim_cur)
-        return fail(err, "there is no room for %" PRIu64 " bytes: `ulimit -f` allows %" PRIu64, size_add(size, more),
-                    (uint64_t)limit.rlim_cur);
-    /* Where a filesystem gives no figures, the write will tell. */
-    struct statvfs space;
-    if (fstatvfs(fd, &space) || !space.f_blocks)
-        return true;
-    const uint64_t available = size_mul(space.f_bavail, space.f_frsize);
-    const uint64_t kept_free = min_u64(size_mul(space.f_blocks, space.f_frsize) / 20, 256 * MIB);
-    const uint64_t room = available - min_u64(available, kept_free);
-    return more <= room || fail(err, "there is no room for %" PRIu64 " bytes: the filesystem can spare %" PRIu64,
-                                size_add(size, more), size_add(size, room));
+        return fail_no_room(err, EFBIG, size_add(size, more), "`ulimit -f` allows", limit.rlim_cur);
+    const uint64_t room = output_free_bytes(fd, true);
+    return more <= room ||
+           fail_no_room(err, ENOSPC, size_add(size, more), "the filesystem can spare", size_add(size, room));
 }
 
 bool output_write(int fd, const void *data, size_t bytes, Error *err)
@@ -55,7 +66,7 @@ bool output_write(int fd, const void *data, size_t bytes, Error *err)
     for (size_t done = 0; done < bytes;) {
         const ssize_t written = write(fd, (const char *)data + done, bytes - done);
         if (written < 0 && errno != EINTR)
-            return fail(err, "%s", strerror(errno));
+            return fail_errno(err, errno);
         done += written > 0 ? (size_t)written : 0;
     }
     return true;

@@ -49,7 +49,7 @@ Cache *cache_create(uint64_t capacity_bytes, Error *err)
     if (!cache || !buckets) {
         free(cache);
         free(buckets);
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     }
     *cache = (Cache){PTHREAD_MUTEX_INITIALIZER,
                      PTHREAD_COND_INITIALIZER,
@@ -206,7 +206,7 @@ static Blob *give_memory(Cache *cache, Blob *blob, size_t size, Error *err)
         cache_publish(cache, blob, false);
     if (blob)
         cache_unpin(cache, blob);
-    return fail_null(err, "out of memory");
+    return as_null(fail_memory(err));
 }
 
 Blob *cache_scratch(Cache *cache, size_t size, Error *err)

@@ -47,13 +47,13 @@ Workers *workers_start(unsigned threads, size_t job_bytes, void (*run)(void *con
 {
     Workers *workers = job_bytes <= MAX_JOB_BYTES ? malloc(sizeof *workers + threads * sizeof(pthread_t)) : NULL;
     if (!workers)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     *workers = (Workers){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, run, context, job_bytes};
     for (; workers->thread_count < threads; workers->thread_count++) {
         const int problem = pthread_create(&workers->threads[workers->thread_count], NULL, work, workers);
         if (problem) {
             workers_free(workers);
-            return fail_null(err, "cannot start a thread: %s", strerror(problem));
+            return as_null(fail_errno_in(err, problem, "cannot start a thread"));
         }
     }
     return workers;

@@ -10,11 +10,11 @@ bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tens
     if (!name || !tensor)
         return false;
     if (tensor->error)
-        return fail(err, "tensor %s: %s", tensor->name, tensor->error);
+        return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
     if (names_get(&checkpoint->by_name, name))
         return fail(err, "two tensors would be named %s", name);
     if (checkpoint->tensors.count == LIMIT_TENSORS)
-        return fail(err, "it would be past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
+        return fail_as(err, ERROR_LIMIT, "it would be past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
     const CheckpointTensor *entry =
         arena_copy(checkpoint->arena, &(CheckpointTensor){name, tensor}, sizeof *entry, err);
     return list_push(&checkpoint->tensors, checkpoint->arena, entry, err) &&
@@ -80,7 +80,7 @@ static bool take_tensors(Checkpoint *checkpoint, Model *model, Error *err)
 {
     list_each (const Tensor, tensor, &model->tensors) {
         if (tensor->error)
-            return fail(err, "tensor %s: %s", tensor->name, tensor->error);
+            return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
         if (!model->translate && !checkpoint_add(checkpoint, tensor->name, tensor, err))
             return false;
     }

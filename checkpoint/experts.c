@@ -60,8 +60,8 @@ static unsigned find_projection(const char *text)
 static bool add_slices(const Tensor *stack, const char *projection, Checkpoint *checkpoint, Error *err)
 {
     if (checkpoint->tensors.count + stack->shape.dims[0] > LIMIT_TENSORS)
-        return fail(err, "tensor %s: its experts are past the limit of %" PRIu64 " tensors", stack->name,
-                    LIMIT_TENSORS);
+        return fail_as(err, ERROR_LIMIT, "tensor %s: its experts are past the limit of %" PRIu64 " tensors",
+                       stack->name, LIMIT_TENSORS);
     const int parent_bytes = cut_name(stack->name).parent_bytes;
     for (uint64_t expert = 0; expert < stack->shape.dims[0]; expert++) {
         const char *name = arena_printf(checkpoint->arena, err, "%.*s.experts.%" PRIu64 ".%s.weight", parent_bytes,

@@ -69,11 +69,12 @@ static bool add_file(const Collector *collector, const Folder *folder, const cha
     if (names_get(&checkpoint->files_by_name, name))
         return true;
     if (checkpoint->files.count == MAX_SIDE_FILES)
-        return fail(err, "%s: past the limit of %d side files", folder->path, MAX_SIDE_FILES);
+        return fail_file(err, ERROR_LIMIT, "%s: past the limit of %d side files", folder->path, MAX_SIDE_FILES);
     Error problem;
     const Source *source = folder_source(folder, name, CONTENT_OPAQUE, checkpoint->arena, &problem);
     if (!source)
-        return model_warn(collector->model, err, "side_file_left_out", "checkpoint/ lacks %s", problem.text);
+        return error_is_lasting(&problem, err) &&
+               model_warn(collector->model, err, "side_file_left_out", "checkpoint/ lacks %s", problem.text);
     checkpoint->has_tokenizer |= !strchr(name, '/') && kind_of(name) == SIDE_VOCABULARY;
     return checkpoint_add_file(checkpoint, &(CheckpointFile){.name = name, .source = source}, err);
 }

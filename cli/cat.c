@@ -44,9 +44,9 @@ static void suggest(const List *listing, const char *wanted, Error *err)
         nearest[place].name = listed->name;
         nearest[place].distance = distance;
     }
-    error_set(err, "there is no tensor %s", wanted);
+    error_set(err, ERROR_NOT_FOUND, "there is no tensor %s", wanted);
     for (size_t i = 0; i < SUGGESTIONS && nearest[i].name; i++)
-        error_set(err, "%s%s %s", err->text, i ? "," : "; the nearest are", nearest[i].name);
+        error_append(err, "%s %s", i ? "," : "; the nearest are", nearest[i].name);
 }
 
 static const Listed *find_tensor(const List *listing, const char *wanted, Error *err)
@@ -86,7 +86,7 @@ bool command_cat(Invocation *call, Error *err)
         return fail_in(err, "%s", call->operands[0]);
     const Tensor *tensor = listed->tensor;
     if (tensor->error)
-        return fail(err, "tensor %s: %s", listed->name, tensor->error);
+        return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", listed->name, tensor->error);
     if (tensor_is_integer(tensor) && call->dtype != TYPE_UNKNOWN)
         return fail(err, "tensor %s holds %s integers, which come only as stored; leave out --dtype", listed->name,
                     tensor->encoding);

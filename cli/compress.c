@@ -26,7 +26,7 @@ static const Source *open_input(Runtime *runtime, const char *path, struct stat 
         return fail_null(err, "%s is not a regular file; name the weight files themselves", path);
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return fail_null(err, "%s: %s", path, strerror(errno));
+        return as_null(fail_errno_in(err, errno, "%s", path));
     const Source *source = source_from_fd(runtime, fd, path, arena, err);
     return source && placeholder_refuse(source, err) ? source : NULL;
 }

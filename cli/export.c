@@ -1,8 +1,9 @@
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
+#include "base/output_file.h"
 #include "base/scope.h"
 #include "checkpoint/checkpoint.h"
 #include "cli/command.h"
@@ -38,7 +39,7 @@ static bool claim_folder(const char *path, Arena *arena, Error *err)
 {
     DIR *listing = opendir(path);
     if (!listing)
-        return errno == ENOENT ? staging_make_folder(path, arena, err) : fail(err, "%s: %s", path, strerror(errno));
+        return errno == ENOENT ? staging_make_folder(path, arena, err) : fail_errno_in(err, errno, "%s", path);
     const struct dirent *entry;
     do
         entry = readdir(listing);
@@ -77,10 +78,14 @@ static bool plan_folder(Plan *plan, Node *folder, const char *path, Error *err)
 
 static bool check_room(const char *path, uint64_t bytes, Error *err)
 {
-    struct statvfs disk;
-    return statvfs(path, &disk) || !disk.f_blocks || size_mul(disk.f_bfree, disk.f_frsize) >= bytes ||
-           fail(err, "%s: %s: the checkpoint needs %s, and %s are free", path, strerror(ENOSPC),
-                figure_bytes(bytes).text, figure_bytes(disk.f_bfree * disk.f_frsize).text);
+    AUTO_CLOSE const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const uint64_t free_bytes = output_free_bytes(folder, false);
+    if (bytes <= free_bytes)
+        return true;
+    error_set_errno(err, ENOSPC);
+    error_append(err, ": the checkpoint needs %s, and %s are free", figure_bytes(bytes).text,
+                 figure_bytes(free_bytes).text);
+    return fail_in_file(err, "%s", path);
 }
 
 /* A loader starts from these, so they get their names last. */
@@ -114,7 +119,8 @@ bool command_export(Invocation *call, Error *err)
     if (!catalog)
         return false;
     if (!catalog->top->checkpoint)
-        return fail(err, "%s has no faithful checkpoint: %s", call->operands[0], catalog->top->checkpoint_error);
+        return fail_as(err, ERROR_UNSUPPORTED, "%s has no faithful checkpoint: %s", call->operands[0],
+                       catalog->top->checkpoint_error);
     const char *view =
         float_views[call->dtype == TYPE_UNKNOWN ? default_dtype(catalog->top->checkpoint->config) : call->dtype].folder;
 

@@ -118,7 +118,8 @@ static bool summarise_variants(Catalog *catalog, json_t *entries, Table *table, 
         const char *name = entry->variant->name;
         Summary summary;
         if (!entry->model) {
-            if (!TABLE_ADD(table, err, name, "-", "-", entry->error ? entry->error : "could not be opened just now"))
+            if (!TABLE_ADD(table, err, name, "-", "-",
+                           entry->error ? entry->error->text : "could not be opened just now"))
                 return false;
         } else if (!summarise(entry->model, &summary, table->arena, err) ||
                    !put_summary(json_array_get(entries, i), &summary, err) ||

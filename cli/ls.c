@@ -84,7 +84,7 @@ bool command_ls(Invocation *call, Error *err)
             return false;
     }
     if (glob && !rows.count)
-        return fail(err, "%s: no tensor matches %s", call->operands[0], glob);
+        return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
     if (call->wants_hash && !scan_items(call->options, &rows, hash_row, "hashing", elements, err))
         return false;
     list_each (const Row, row, &rows)

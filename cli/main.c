@@ -79,7 +79,7 @@ static bool parse_dtype(const char *name, ElementType *dtype, Error *err)
             return true;
         }
     }
-    return fail(err, "--dtype is %s; expected fp16, fp32 or bf16", name);
+    return fail_as(err, ERROR_MISUSE, "--dtype is %s; expected fp16, fp32 or bf16", name);
 }
 
 /* Notes the flags that were given in `seen`, which is indexed by their letters. */
@@ -88,7 +88,7 @@ static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR
     for (int flag; (flag = getopt_long(argc, argv, ":o:hV", long_flags, NULL)) != -1;) {
         seen[flag] = true;
         if (flag == '?' || flag == ':')
-            return fail(err, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
+            return fail_as(err, ERROR_MISUSE, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
         if ((flag == 'o' && !options_parse(call->options, optarg, NULL, NULL, err)) ||
             (flag == 'd' && !parse_dtype(optarg, &call->dtype, err)))
             return false;
@@ -103,14 +103,14 @@ static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR
 static bool check_usage(const Command *command, const char *name, const Invocation *call, const bool *seen, Error *err)
 {
     if (!command)
-        return name ? fail(err, "unknown command %s", name)
-                    : fail(err, "usage: qfs info|ls|cat|diff|verify|export|compress ...");
+        return name ? fail_as(err, ERROR_MISUSE, "unknown command %s", name)
+                    : fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|verify|export|compress ...");
     for (const char *flag = "jHd"; *flag; flag++) {
         if (seen[(int)*flag] && !strchr(command->flags, *flag))
-            return fail(err, "usage: qfs %s %s", command->name, command->synopsis);
+            return fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
     }
     return (call->operand_count >= command->fewest_operands && call->operand_count <= command->most_operands) ||
-           fail(err, "usage: qfs %s %s", command->name, command->synopsis);
+           fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
 }
 
 static int run(Invocation *call, int argc, char **argv)

@@ -33,7 +33,7 @@ bool scan_items(const Options *options, const List *items, ScanTask *task, const
 bool scan_read(Runtime *runtime, const Tensor *tensor, uint64_t first, size_t count, void *out, Error *err)
 {
     if (tensor->error)
-        return fail(err, "tensor %s: %s", tensor->name, tensor->error);
+        return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
     const uint64_t reserved = size_add(tensor_working_bytes(tensor, count), runtime->source_working_bytes);
     cache_reserve(runtime->cache, reserved);
     const bool is_read = tensor_decode(

@@ -54,7 +54,7 @@ int staging_create(const char *path, Arena *arena, Error *err)
     static unsigned serial;
     struct stat st;
     if (!lstat(path, &st)) {
-        error_set(err, "%s exists already; qfs overwrites nothing", path);
+        error_set(err, ERROR_DAMAGED, "%s exists already; qfs overwrites nothing", path);
         return -1;
     }
     const char *slash = strrchr(path, '/');
@@ -64,7 +64,8 @@ int staging_create(const char *path, Arena *arena, Error *err)
         return -1;
     const int fd = open(hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0) {
-        error_set(err, "%s: %s", path, strerror(errno));
+        error_set_errno(err, errno);
+        error_prefix_file(err, "%s", path);
         newest = newest->older;
     }
     return fd;
@@ -73,12 +74,12 @@ int staging_create(const char *path, Arena *arena, Error *err)
 bool staging_close(int fd, const char *path, Error *err)
 {
     AUTO_CLOSE int owned = fd;
-    return (!fsync(owned) && !close(scope_take_fd(&owned))) || fail(err, "%s: %s", path, strerror(errno));
+    return (!fsync(owned) && !close(scope_take_fd(&owned))) || fail_errno_in(err, errno, "%s", path);
 }
 
 bool staging_make_folder(const char *path, Arena *arena, Error *err)
 {
-    return (!mkdir(path, 0777) || fail(err, "%s: %s", path, strerror(errno))) && track(path, NULL, arena, err);
+    return (!mkdir(path, 0777) || fail_errno_in(err, errno, "%s", path)) && track(path, NULL, arena, err);
 }
 
 static bool commit_from(Staged *item, Error *err)
@@ -90,7 +91,7 @@ static bool commit_from(Staged *item, Error *err)
     /* NFS cannot rename without replacing, but it can link. */
     if (renameat2(AT_FDCWD, item->current, AT_FDCWD, item->final, RENAME_NOREPLACE) &&
         (errno != EINVAL || link(item->current, item->final) || unlink(item->current)))
-        return fail(err, "%s: %s", item->final, strerror(errno));
+        return fail_errno_in(err, errno, "%s", item->final);
     item->current = item->final;
     return true;
 }

@@ -60,7 +60,7 @@ static bool scan_tensor(const Check *check, uint8_t *buffer, Tally *total, json_
     const uint64_t stacked = count_experts(tensor), parts = max_u64(stacked, 1),
                    elements = shape_elements(&tensor->shape) / parts;
     if (tensor->error)
-        return fail(err, "%s", tensor->error);
+        return fail_as(err, ERROR_UNSUPPORTED, "%s", tensor->error);
     for (uint64_t part = 0; part < parts; part++) {
         Tally tally = {0};
         for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {

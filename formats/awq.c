@@ -21,7 +21,7 @@ static bool parse_settings(const json_t *json, int64_t *group_size, Error *err)
     bool has_zero_points;
     return json_get_int_or(json, bits_key, BITS, BITS, BITS, &bits, err) &&
            json_get_bool_or(json, "zero_point", true, &has_zero_points, err) &&
-           (has_zero_points || json_unexpected(json, "zero_point", "true", err)) &&
+           (has_zero_points || json_unsupported(json, "zero_point", "true", err)) &&
            json_get_int_or(json, group_key, -1, LIMIT_ELEMENTS, DEFAULT_GROUP_SIZE, group_size, err) &&
            (*group_size || json_unexpected(json, group_key, "a positive size, or -1", err));
 }

@@ -73,7 +73,8 @@ static json_t *read_state(const Array *state, Error *err)
     if (!quantized_expect_rank(state, TYPE_BIT(TYPE_U8), 1, err))
         return NULL;
     if (state->span.bytes > MAX_STATE_BYTES) {
-        array_fail(state, err, "it has %" PRIu64 " bytes, past the limit of %d", state->span.bytes, MAX_STATE_BYTES);
+        array_fail_as(state, err, ERROR_LIMIT, "it has %" PRIu64 " bytes, past the limit of %d", state->span.bytes,
+                      MAX_STATE_BYTES);
         return NULL;
     }
     AUTO_FREE char *text = malloc(state->span.bytes);
@@ -180,7 +181,8 @@ static bool add_int8(const Quantized *quantized, const char *module, const Array
         (order && !array_read_ints(order, 1, &tile_order, err)))
         return false;
     if (tile_order)
-        return array_fail(order, err, "it is %" PRId64 ", a GPU's tile order; expected 0, for rows", tile_order);
+        return array_fail_as(order, err, ERROR_UNSUPPORTED,
+                             "it is %" PRId64 ", a GPU's tile order; expected 0, for rows", tile_order);
     const Grouped layout = {
         .rows = codes->shape.dims[0],
         .columns = codes->shape.dims[1],

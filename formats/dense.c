@@ -33,11 +33,12 @@ static const char *method_of(const json_t *settings)
 static bool refuse(const char *place, const char *method, Error *err)
 {
     if (!method)
-        return fail(err, "%s declares a quantization without naming its method; expected a \"quant_method\"", place);
-    return fail(err,
-                "%s declares the quantization \"%s\", which qfs does not read there; expected awq, bitsandbytes, "
-                "compressed-tensors, fp8, gptq, mxfp4, vptq or MLX's, declared for the whole model",
-                place, method);
+        return fail_as(err, ERROR_UNSUPPORTED,
+                       "%s declares a quantization without naming its method; expected a \"quant_method\"", place);
+    return fail_as(err, ERROR_UNSUPPORTED,
+                   "%s declares the quantization \"%s\", which qfs does not read there; expected awq, bitsandbytes, "
+                   "compressed-tensors, fp8, gptq, mxfp4, vptq or MLX's, declared for the whole model",
+                   place, method);
 }
 
 static bool is_declaration(const char *key, const json_t *value)
@@ -111,7 +112,7 @@ static bool open_dense(Model *model, Location *location, const Variant *variant,
     if (!location_config(location, &model->config, err) || !location_store(location, &store, err))
         return false;
     if (!refuse_nested(model->config, err))
-        return fail_in(err, "%s/config.json", location->folder->path);
+        return fail_in_file(err, "%s/config.json", location->folder->path);
     return refuse_side_files(location->folder, &model->arena, err) && refuse_header(store, err) &&
            leftovers_refuse(store, err) && model_add_rest(model, store, err);
 }

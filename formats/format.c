@@ -39,16 +39,16 @@ static bool is_pickle(const char *name)
 static void explain_no_model(const Location *location, Error *err)
 {
     const Folder *folder = location->folder;
-    error_set(err, "no model found; expected safetensors, GGUF or UQFF files, or a model's manifest");
+    error_set(err, ERROR_NOT_FOUND, "no model found; expected safetensors, GGUF or UQFF files, or a model's manifest");
     list_each (const char, name, &folder->names) {
         if (is_pickle(name) && (!location->file || !strcmp(name, location->file)))
-            error_set(err,
+            error_set(err, ERROR_UNSUPPORTED,
                       "%s is a PyTorch pickle, which qfs does not read because loading one runs code; convert it to "
                       "safetensors",
                       name);
     }
     const char *path = location->file ? folder_path_of(folder, location->file, location->arena, err) : folder->path;
-    error_prefix(err, "%s", path ? path : folder->path);
+    error_prefix_file(err, "%s", path ? path : folder->path);
 }
 
 const Format *format_find(Location *location, Error *err)
@@ -84,8 +84,9 @@ static bool review_sources(Model *model, Error *err)
             return false;
     }
     return weights <= size_add(LIMIT_FREE_WEIGHTS, size_mul(bytes, LIMIT_WEIGHTS_PER_BYTE)) ||
-           fail(err, "%s: %" PRIu64 " bytes claim to hold %" PRIu64 " weights, past the limit of %d for each byte",
-                model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
+           fail_file(err, ERROR_LIMIT,
+                     "%s: %" PRIu64 " bytes claim to hold %" PRIu64 " weights, past the limit of %d for each byte",
+                     model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
 }
 
 static bool warn_of_unused_weights(Model *model, const Location *location, Error *err)
@@ -108,8 +109,8 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
         warn_of_unused_weights(model, location, err))
         return model;
     arena_free(&model->arena);
-    if (!strstr(err->text, location->folder->path))
-        error_prefix(err, "%s", location->folder->path);
+    if (!err->names_file)
+        error_prefix_file(err, "%s", location->folder->path);
     return NULL;
 }
 
@@ -120,15 +121,16 @@ bool format_open_component(Model *model, const Location *location, const char *s
         return false;
     *inner = (Location){.arena = location->arena, .depth = location->depth + 1, .is_base = location->is_base};
     if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->runtime->components > LIMIT_COMPONENTS)
-        return fail(err, "%s: past the limit of %d components, %d deep", location->folder->path, LIMIT_COMPONENTS,
-                    MAX_COMPONENT_DEPTH);
+        return fail_file(err, ERROR_LIMIT, "%s: past the limit of %d components, %d deep", location->folder->path,
+                         LIMIT_COMPONENTS, MAX_COMPONENT_DEPTH);
     inner->folder = folder_enter(location->folder, subfolder, inner->arena, err);
     const Format *format = inner->folder ? format_find(inner, err) : NULL;
     List variants = {0};
     if (!format || (format->list_variants && !format->list_variants(inner, &variants, err)))
         return false;
     if (format->list_variants && variants.count != 1)
-        return fail(err, "%s: a component has %zu variants; expected one", inner->folder->path, variants.count);
+        return fail_file(err, ERROR_UNSUPPORTED, "%s: a component has %zu variants; expected one", inner->folder->path,
+                         variants.count);
     Model *component = format_open(format, inner, variants.count ? variants.items[0] : NULL, &model->arena, err);
     return component && (component->name = arena_printf(&model->arena, err, "%s", subfolder)) &&
            list_push(&model->components, &model->arena, component, err);

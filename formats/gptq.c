@@ -36,7 +36,7 @@ static bool parse_version(const json_t *json, Settings *settings, Error *err)
 {
     static const char *const keys[] = {"checkpoint_format", "format"}, *const versions[] = {"gptq", "gptq_v2", NULL};
     if (json_is_true(json_member(json, "is_marlin_format")))
-        return json_unexpected(json, "is_marlin_format", "false: qfs does not read the Marlin layout", err);
+        return json_unsupported(json, "is_marlin_format", "false: qfs does not read the Marlin layout", err);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *version = json_string_value(json_member(json, keys[i]));
         if (!quantized_expect_word(json, keys[i], versions, err))
@@ -57,7 +57,7 @@ static bool parse_settings(const json_t *json, Settings *settings, Error *err)
         !json_get_bool_or(json, "sym", true, &settings->is_symmetric, err))
         return false;
     if (!is_known_width((uint64_t)settings->bits))
-        return json_unexpected(json, "bits", "2, 3, 4 or 8", err);
+        return json_unsupported(json, "bits", "2, 3, 4 or 8", err);
     return settings->group_size || json_unexpected(json, "group_size", "a positive size, or -1", err);
 }
 

@@ -84,10 +84,11 @@ static bool refuse_telltale(const Store *store, const Array *array, Error *err)
         if (sign->sibling && !find_relative(store, array, stem, sign->sibling, &sibling, err))
             return false;
         if (sibling || !sign->sibling)
-            return array_fail(array, err,
-                              "it looks like part of a weight quantized with %s, but no config describes it in a form "
-                              "that qfs reads; expected a dense tensor",
-                              sign->family);
+            return array_fail_as(
+                array, err, ERROR_UNSUPPORTED,
+                "it looks like part of a weight quantized with %s, but no config describes it in a form "
+                "that qfs reads; expected a dense tensor",
+                sign->family);
     }
     return true;
 }
@@ -110,10 +111,10 @@ static bool refuse_scaled_codes(const Store *store, const Array *scale, Error *e
         if (!find_relative(store, scale, (size_t)(owners[i].cut - scale->name), owners[i].ending, &codes, err))
             return false;
         if (codes && !codes->is_taken && CODES & TYPE_BIT(codes->type))
-            return array_fail(codes, err,
-                              "it looks quantized, with the scale %s, but no config describes it in a form that qfs "
-                              "reads; expected a dense tensor",
-                              scale->name);
+            return array_fail_as(codes, err, ERROR_UNSUPPORTED,
+                                 "it looks quantized, with the scale %s, but no config describes it in a form that qfs "
+                                 "reads; expected a dense tensor",
+                                 scale->name);
     }
     return true;
 }

@@ -22,7 +22,8 @@ static char *hub_cache_root(Arena *arena, Error *err)
         if (value && *value)
             return arena_printf(arena, err, "%s%s", value, roots[i].below);
     }
-    return fail_null(err, "no such file or folder, and no Hugging Face cache to look in: set HF_HOME");
+    return as_null(
+        fail_as(err, ERROR_NOT_FOUND, "no such file or folder, and no Hugging Face cache to look in: set HF_HOME"));
 }
 
 /* The cache entry of the repository "org/name" or "name". */
@@ -30,7 +31,7 @@ static char *hub_cache_entry(const char *source, Arena *arena, Error *err)
 {
     const char *slash = strchr(source, '/');
     if (strchr("./", source[0]) || (slash && (strchr(slash + 1, '/') || !slash[1])))
-        return fail_null(err, "%s", strerror(ENOENT));
+        return as_null(fail_errno(err, ENOENT));
     const char *root = hub_cache_root(arena, err);
     if (!root)
         return NULL;
@@ -38,8 +39,9 @@ static char *hub_cache_entry(const char *source, Arena *arena, Error *err)
                                slash ? "--" : "", slash ? slash + 1 : "");
     struct stat st;
     if (entry && stat(entry, &st))
-        return fail_null(err, "%s, and no such model in the Hugging Face cache at %s; qfs never downloads",
-                         strerror(ENOENT), root);
+        return as_null(fail_as(err, ERROR_NOT_FOUND,
+                               "%s, and no such model in the Hugging Face cache at %s; qfs never downloads",
+                               strerror(ENOENT), root));
     return entry;
 }
 
@@ -53,13 +55,15 @@ static const char *current_snapshot(const Folder *entry, Arena *arena, Error *er
             return NULL;
         commit[strcspn(commit, " \r\n")] = 0;
         if (!commit[0] || strpbrk(commit, "/."))
-            return fail_null(err, "%s: expected a commit hash", ref->path);
+            return as_null(fail_file(err, ERROR_DAMAGED, "%s: expected a commit hash", ref->path));
         return arena_printf(arena, err, "snapshots/%s", commit);
     }
+    if (error_is_transient(err))
+        return NULL;
     const Folder *snapshots = folder_enter(entry, "snapshots", arena, err);
     if (snapshots && snapshots->names.count != 1)
-        return fail_null(err, "%s: there are %zu snapshots and no refs/main; name one of them", snapshots->path,
-                         snapshots->names.count);
+        return as_null(fail_file(err, ERROR_MISUSE, "%s: there are %zu snapshots and no refs/main; name one of them",
+                                 snapshots->path, snapshots->names.count));
     return snapshots ? arena_printf(arena, err, "snapshots/%s", (char *)snapshots->names.items[0]) : NULL;
 }
 
@@ -111,12 +115,12 @@ Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, E
     struct stat st;
     const int problem = stat(source, &st) ? errno : 0;
     if (problem && problem != ENOENT)
-        return fail_null(err, "%s: %s", source, strerror(problem));
+        return as_null(fail_errno_in(err, problem, "%s", source));
     if (problem ? exists_as(source, "", arena, err) || exists_as(source, ".zst", arena, err) : !S_ISDIR(st.st_mode))
         return resolve_file(runtime, source, location, err) ? location : NULL;
     const char *path = problem ? hub_cache_entry(source, arena, err) : source;
     if (!path)
-        return fail_null_in(err, "%s", source);
+        return as_null(fail_in_file(err, "%s", source));
     return resolve_folder(runtime, path, location, err) ? location : NULL;
 }
 

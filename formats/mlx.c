@@ -44,7 +44,7 @@ static bool read_mode(const json_t *settings, PackedMode *mode, Error *err)
         if (!strcmp(name, packed_traits[*mode].name))
             return true;
     }
-    return json_unexpected(settings, "mode", "affine, mxfp4, mxfp8 or nvfp4", err);
+    return json_unsupported(settings, "mode", "affine, mxfp4, mxfp8 or nvfp4", err);
 }
 
 static bool read_size(const json_t *settings, const char *key, bool is_required, unsigned fallback, uint32_t *size,

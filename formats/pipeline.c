@@ -63,8 +63,9 @@ static bool open_pipeline(Model *model, Location *location, const Variant *varia
     }
     if (!index || model->components.count)
         return index;
-    return fail(err, "%s/%s: no component has weights that qfs reads%s%s", location->folder->path, index_name,
-                model->checkpoint_error ? ": " : "", model->checkpoint_error ? model->checkpoint_error : "");
+    return fail_file(err, ERROR_UNSUPPORTED, "%s/%s: no component has weights that qfs reads%s%s",
+                     location->folder->path, index_name, model->checkpoint_error ? ": " : "",
+                     model->checkpoint_error ? model->checkpoint_error : "");
 }
 
 /* The container's name: each component has a format of its own. */

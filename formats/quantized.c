@@ -124,8 +124,8 @@ bool quantized_begin(Quantized *quantized, Model *model, Location *location, Err
 
 bool quantized_blame_settings(const Quantized *quantized)
 {
-    return fail_in(quantized->err, "%s/%s: %s", quantized->model->folder->path, quantized->file,
-                   quantized->model->format);
+    return fail_in_file(quantized->err, "%s/%s: %s", quantized->model->folder->path, quantized->file,
+                        quantized->model->format);
 }
 
 bool quantized_expect_word(const json_t *settings, const char *key, const char *const *words, Error *err)
@@ -136,7 +136,7 @@ bool quantized_expect_word(const json_t *settings, const char *key, const char *
     char expected[256] = "";
     for (size_t i = 0, used = 0; words[i] && used < sizeof expected; i++)
         used += (size_t)snprintf(expected + used, sizeof expected - used, "%s%s", i ? " or " : "", words[i]);
-    return json_unexpected(settings, key, expected, err);
+    return json_unsupported(settings, key, expected, err);
 }
 
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context)

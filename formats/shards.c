@@ -36,7 +36,8 @@ static const Source *add_shard(Location *location, Store *store, const char *nam
     if (source)
         return source;
     if (location->shards.count == LIMIT_SHARDS)
-        return fail_null(err, "%s: the model is past the limit of %d shards", location->folder->path, LIMIT_SHARDS);
+        return as_null(fail_file(err, ERROR_LIMIT, "%s: the model is past the limit of %d shards",
+                                 location->folder->path, LIMIT_SHARDS));
     source = folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
     name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
     return name && safetensors_add_file(store, source, location->arena, err) &&
@@ -49,7 +50,7 @@ static json_t *read_weight_map(const Location *location, const char *index_name,
 {
     const json_t *index = folder_json(location->folder, index_name, arena, err);
     json_t *map = index ? json_get_object(index, "weight_map", err) : NULL;
-    return map || !index ? map : fail_null_in(err, "%s/%s", location->folder->path, index_name);
+    return map || !index ? map : as_null(fail_in_file(err, "%s/%s", location->folder->path, index_name));
 }
 
 static bool add_indexed(Location *location, Store *store, const char *index_name, Error *err)
@@ -60,16 +61,17 @@ static bool add_indexed(Location *location, Store *store, const char *index_name
     json_object_foreach (map, tensor, value) {
         const char *file = json_get_string(map, tensor, err);
         if (!file)
-            return fail_in(err, "%s/%s", location->folder->path, index_name);
+            return fail_in_file(err, "%s/%s", location->folder->path, index_name);
         const Source *shard = add_shard(location, store, file, err);
         if (!shard)
             return false;
         const Array *array = store_find(store, tensor, "");
         if (!array || array->span.source != shard)
-            return fail(err, "%s: tensor %s is missing, though %s puts it here", shard->path, tensor, index_name);
+            return fail_file(err, ERROR_DAMAGED, "%s: tensor %s is missing, though %s puts it here", shard->path,
+                             tensor, index_name);
     }
-    return map &&
-           (json_object_size(map) || fail(err, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
+    return map && (json_object_size(map) ||
+                   fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
 }
 
 /* One file, or without an index all that its name "X-00001-of-00003" counts. */
@@ -157,8 +159,12 @@ bool location_store(Location *location, Store **store, Error *err)
     const char *file = location->file;
     const bool names_weights = file && !text_ends_with(file, ".json");
     *store = location->store;
-    if (*store || !(names_weights ? text_ends_with(file, ".safetensors") || safetensors_sniff(location->source)
-                                  : has_weights(location->folder)))
+    if (*store)
+        return true;
+    bool is_there = names_weights ? text_ends_with(file, ".safetensors") : has_weights(location->folder);
+    if (names_weights && !is_there && !safetensors_sniff(location->source, &is_there, err))
+        return false;
+    if (!is_there)
         return true;
 
     Store *found = arena_new(location->arena, Store, err);

@@ -61,7 +61,8 @@ static bool parse_id(const char *option, unsigned *id, Error *err)
     char *end;
     const unsigned long value = strtoul(digits, &end, 10);
     *id = (unsigned)value;
-    return (end != digits && !*end && value < UINT32_MAX) || fail(err, "option %s: expected a number", option);
+    return (end != digits && !*end && value < UINT32_MAX) ||
+           fail_as(err, ERROR_MISUSE, "option %s: expected a number", option);
 }
 
 static bool apply_mount_option(void *context, const char *option, Error *err)
@@ -70,7 +71,7 @@ static bool apply_mount_option(void *context, const char *option, Error *err)
     if (text_starts_with(option, "uid=") || text_starts_with(option, "gid="))
         return parse_id(option, option[0] == 'u' ? &arguments->owner : &arguments->group, err);
     if (!strcmp(option, "remount"))
-        return fail(err, "a qfs mount cannot be remounted; unmount it and mount again");
+        return fail_as(err, ERROR_MISUSE, "a qfs mount cannot be remounted; unmount it and mount again");
     arguments->options.is_shared |= !strcmp(option, "allow_other");
     if (matches_any(option, passed_options, COUNT_OF(passed_options)))
         return list_push(&arguments->fuse_options, &arguments->options.arena, option, err);
@@ -95,12 +96,13 @@ static bool apply_flag(Arguments *arguments, int flag, const char *word, List *o
         puts("mount.qfs " QFS_VERSION);
         return true;
     case 'N':
-        return fail(err,
-                    "-N is not supported; enter the namespace first, as in `nsenter --mount=NAMESPACE mount.qfs ...`");
+        return fail_as(
+            err, ERROR_MISUSE,
+            "-N is not supported; enter the namespace first, as in `nsenter --mount=NAMESPACE mount.qfs ...`");
     case ':':
-        return fail(err, "%s needs a value; see mount.qfs --help", word);
+        return fail_as(err, ERROR_MISUSE, "%s needs a value; see mount.qfs --help", word);
     case '?':
-        return fail(err, "unknown flag %s; see mount.qfs --help", word);
+        return fail_as(err, ERROR_MISUSE, "unknown flag %s; see mount.qfs --help", word);
     default:
         return true;
     }
@@ -123,7 +125,7 @@ bool arguments_parse(Arguments *arguments, int argc, char **argv, Error *err)
     if (arguments->is_done)
         return true;
     if (argc - optind != 2)
-        return fail(err, "usage: mount.qfs SOURCE MOUNTPOINT [-o OPTIONS]; see mount.qfs --help");
+        return fail_as(err, ERROR_MISUSE, "usage: mount.qfs SOURCE MOUNTPOINT [-o OPTIONS]; see mount.qfs --help");
     arguments->source = argv[optind];
     arguments->mountpoint = argv[optind + 1];
     /* Only now, since -s may follow -o. */

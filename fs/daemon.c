@@ -39,7 +39,7 @@ bool daemon_fork(Error *err)
 {
     const pid_t child = pipe2(ready_pipe, O_CLOEXEC) ? -1 : fork();
     if (child < 0)
-        return fail(err, "cannot start the daemon: %s", strerror(errno));
+        return fail_errno_in(err, errno, "cannot start the daemon");
     close(ready_pipe[child ? 1 : 0]);
     if (child)
         _exit(wait_until_ready(child));

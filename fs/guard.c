@@ -63,7 +63,7 @@ bool guard_start(const Repliers *repliers, Error *err)
     const pid_t daemon = getpid();
     int lifeline[2];
     if (pipe2(lifeline, O_CLOEXEC) || (guard = fork()) < 0)
-        return fail(err, "cannot start the guard process that -o push needs: %s", strerror(errno));
+        return fail_errno_in(err, errno, "cannot start the guard process that -o push needs");
     close(lifeline[guard ? 0 : 1]);
     if (guard)
         return true;

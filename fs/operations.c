@@ -178,7 +178,8 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         else if (fuse_reply_open(request, info))
             stats_close(&fs->stats, snapshot_of(info));
     } else if (node->tensor && node->tensor->error) {
-        error_set(&err, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name, node->tensor->error);
+        error_set(&err, ERROR_UNSUPPORTED, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name,
+                  node->tensor->error);
         reply_failure(request, &err);
     } else {
         info->keep_cache = info->noflush = 1;

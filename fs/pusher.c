@@ -33,7 +33,7 @@ static Pipe *open_pipe(Arena *arena, Error *err)
 {
     Pipe *pipe = arena_new(arena, Pipe, err);
     if (pipe && pipe2(pipe->ends, O_CLOEXEC | O_NONBLOCK))
-        return fail_null(err, "cannot open the pipes that -o push needs: %s", strerror(errno));
+        return as_null(fail_errno_in(err, errno, "cannot open the pipes that -o push needs"));
     if (!pipe || !arena_adopt(arena, pipe, close_pipe, err))
         return NULL;
     return fcntl(pipe->ends[0], F_SETPIPE_SZ, PIPE_BYTES) >= 0

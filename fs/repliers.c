@@ -56,7 +56,7 @@ bool repliers_start(Repliers *repliers, Error *err)
             (struct Replier){.session = repliers->session, .buffer = repliers->requests->buffers[repliers->count]};
         const int problem = pthread_create(&replier->thread, NULL, serve, replier);
         if (problem)
-            return fail(err, "cannot start a thread: %s", strerror(problem));
+            return fail_errno_in(err, problem, "cannot start a thread");
     }
     return true;
 }

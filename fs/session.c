@@ -26,21 +26,24 @@ const char *session_check_mountpoint(const char *mountpoint, Arena *arena, Error
     struct stat st;
     if (statvfs(mountpoint, &filesystem) || stat(mountpoint, &st)) {
         if (errno == ENOTCONN || errno == ECONNABORTED)
-            return fail_null(err, "%s is a stale mount whose daemon is gone; run `fusermount3 -u %s` first", mountpoint,
-                             mountpoint);
-        return fail_null(err, "mountpoint %s: %s%s", mountpoint, strerror(errno),
-                         errno == ENOENT ? "; create it with mkdir" : "");
+            return as_null(fail_as(err, ERROR_MISUSE,
+                                   "%s is a stale mount whose daemon is gone; run `fusermount3 -u %s` first",
+                                   mountpoint, mountpoint));
+        return as_null(fail_as(err, ERROR_MISUSE, "mountpoint %s: %s%s", mountpoint, strerror(errno),
+                               errno == ENOENT ? "; create it with mkdir" : ""));
     }
     if (!S_ISDIR(st.st_mode))
-        return fail_null(err, "mountpoint %s: %s; expected a folder", mountpoint, strerror(ENOTDIR));
+        return as_null(
+            fail_as(err, ERROR_MISUSE, "mountpoint %s: %s; expected a folder", mountpoint, strerror(ENOTDIR)));
     const char *path = arena_adopt(arena, realpath(mountpoint, NULL), free, err);
     if (path && holds_qfs(path))
-        return fail_null(
-            err,
+        return as_null(fail_as(
+            err, ERROR_MISUSE,
             "%s is busy: a model is already mounted there; run `fusermount3 -u %s` first, or choose another folder",
-            mountpoint, mountpoint);
+            mountpoint, mountpoint));
     if (path && geteuid() && access(path, W_OK))
-        return fail_null(err, "mountpoint %s: you may mount only on a folder that you can write to", mountpoint);
+        return as_null(fail_as(err, ERROR_MISUSE, "mountpoint %s: you may mount only on a folder that you can write to",
+                               mountpoint));
     return path;
 }
 
@@ -50,10 +53,10 @@ static bool check_device(Error *err)
     if (device >= 0)
         return true;
     const bool is_forbidden = errno == EACCES;
-    return fail(err, "/dev/fuse: %s; %s. `qfs export` and `qfs cat` need no mount", strerror(errno),
-                is_forbidden
-                    ? "ask for its usual mode, as with `sudo chmod 666 /dev/fuse`"
-                    : "run `modprobe fuse`, or start the container with --device /dev/fuse --cap-add SYS_ADMIN");
+    return fail_as(err, ERROR_MISUSE, "/dev/fuse: %s; %s. `qfs export` and `qfs cat` need no mount", strerror(errno),
+                   is_forbidden
+                       ? "ask for its usual mode, as with `sudo chmod 666 /dev/fuse`"
+                       : "run `modprobe fuse`, or start the container with --device /dev/fuse --cap-add SYS_ADMIN");
 }
 
 static bool build_options(char **text, const Arguments *arguments, Error *err)
@@ -79,14 +82,14 @@ bool session_mount(Filesystem *filesystem, const Arguments *arguments, const cha
     filesystem->session = fuse_session_new(&args, &filesystem_operations, sizeof filesystem_operations, filesystem);
     fuse_opt_free_args(&args);
     if (!filesystem->session)
-        return fail(err, "libfuse refused the options %s", options);
+        return fail_as(err, ERROR_MISUSE, "libfuse refused the options %s", options);
     if (!fuse_session_mount(filesystem->session, mountpoint))
         return true;
     fuse_session_destroy(filesystem->session);
-    return fail(err, "cannot mount on %s; %s", mountpoint,
-                !geteuid()                     ? "in a container, mounting needs --cap-add SYS_ADMIN"
-                : arguments->options.is_shared ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
-                                               : "without root, mounting needs fusermount3 from the fuse3 package");
+    return fail_as(err, ERROR_MISUSE, "cannot mount on %s; %s", mountpoint,
+                   !geteuid()                     ? "in a container, mounting needs --cap-add SYS_ADMIN"
+                   : arguments->options.is_shared ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
+                                                  : "without root, mounting needs fusermount3 from the fuse3 package");
 }
 
 void session_unmount(Filesystem *filesystem)

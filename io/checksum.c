@@ -25,11 +25,11 @@ bool checksum_verify(const Source *source, const char *hex, Error *err)
     }
     uint8_t sum[32];
     if (!hashed || !EVP_DigestFinal_ex(digest, sum, NULL))
-        return fail(err, "%s: libcrypto could not compute the SHA-256", source->path);
+        return fail_file(err, ERROR_DAMAGED, "%s: libcrypto could not compute the SHA-256", source->path);
 
     char found[2 * sizeof sum + 1];
     for (size_t i = 0; i < sizeof sum; i++)
         sprintf(found + 2 * i, "%02x", sum[i]);
     return !strcasecmp(found, hex) ||
-           fail(err, "%s: its SHA-256 checksum is %s; expected %s", source->path, found, hex);
+           fail_file(err, ERROR_DAMAGED, "%s: its SHA-256 checksum is %s; expected %s", source->path, found, hex);
 }

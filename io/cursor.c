@@ -16,12 +16,12 @@ bool cursor_require(Cursor *cursor, uint64_t bytes)
 {
     const Span span = cursor->span;
     if (!cursor->failed && size_add(cursor->position, bytes) > span.bytes) {
-        error_set(cursor->err,
-                  "%s: truncated or damaged: a field at byte %" PRIu64 " needs %" PRIu64 " bytes, but %" PRIu64
-                  " are left",
-                  span.source->path, span.offset + cursor->position, bytes,
-                  span.bytes - min_u64(cursor->position, span.bytes));
-        cursor->failed = true;
+        error_set_file(cursor->err, ERROR_DAMAGED,
+                       "%s: truncated or damaged: a field at byte %" PRIu64 " needs %" PRIu64 " bytes, but %" PRIu64
+                       " are left",
+                       span.source->path, span.offset + cursor->position, bytes,
+                       span.bytes - min_u64(cursor->position, span.bytes));
+        cursor->failed = cursor->ran_out = true;
     }
     return !cursor->failed;
 }

@@ -9,6 +9,7 @@ typedef struct {
     Error *err;
     uint64_t position; /* from the start of the span */
     bool failed;
+    bool ran_out; /* it failed because the span ended */
     uint8_t *buffer;
     uint64_t buffer_position, buffer_bytes;
 } Cursor;

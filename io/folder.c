@@ -30,7 +30,7 @@ static bool real_path(int fd, char path[PATH_MAX], Error *err)
 {
     const ssize_t length = readlink(fd_link(fd).text, path, PATH_MAX - 1);
     if (length < 0)
-        return fail(err, "cannot read /proc/self/fd: %s", strerror(errno));
+        return fail_errno_in(err, errno, "cannot read /proc/self/fd");
     path[length] = 0;
     return true;
 }
@@ -58,12 +58,13 @@ static bool list_entries(Folder *folder, Arena *arena, Error *err)
         if (entry->d_name[0] == '.' || folder_has(folder, name))
             continue;
         if (folder->names.count == LIMIT_FOLDER_ENTRIES)
-            return fail(err, "%s: the folder is past the limit of %d entries", folder->path, LIMIT_FOLDER_ENTRIES);
+            return fail_file(err, ERROR_LIMIT, "%s: the folder is past the limit of %d entries", folder->path,
+                             LIMIT_FOLDER_ENTRIES);
         if (!list_push(&folder->names, arena, name, err) || !names_put(&folder->name_set, arena, name, name, err))
             return false;
     }
     if (errno)
-        return fail(err, "%s: %s", folder->path, strerror(errno));
+        return fail_errno_in(err, errno, "%s", folder->path);
     list_sort(&folder->names, compare_names);
     return true;
 }
@@ -80,7 +81,7 @@ static Folder *open_at(int parent, const char *name, const Folder *description, 
         return NULL;
     folder->fd = openat(parent, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder->fd < 0)
-        return fail_null(err, "%s: %s", folder->path, strerror(errno));
+        return as_null(fail_errno_in(err, errno, "%s", folder->path));
     return arena_adopt(arena, folder, close_folder, err) && list_entries(folder, arena, err) ? folder : NULL;
 }
 
@@ -111,7 +112,8 @@ static bool check_name(const Folder *folder, const char *name, Error *err)
     const bool climbs =
         !strcmp(name, "..") || text_starts_with(name, "../") || strstr(name, "/../") || text_ends_with(name, "/..");
     if (!name[0] || name[0] == '/' || climbs)
-        return fail(err, "%s: the file name \"%s\" leads outside the model's folder", folder->path, name);
+        return fail_file(err, ERROR_DAMAGED, "%s: the file name \"%s\" leads outside the model's folder", folder->path,
+                         name);
     return true;
 }
 
@@ -173,12 +175,12 @@ static bool explain_missing(const Folder *folder, const char *name, int cause, E
 {
     char target[PATH_MAX] = {0};
     if (cause != ENOENT)
-        return fail(err, "%s", strerror(cause));
+        return fail_errno(err, cause);
     if (readlinkat(folder->fd, name, target, sizeof target - 1) < 0)
-        return fail(err, "the file is missing; is the download complete?");
+        return fail_as(err, ERROR_NOT_FOUND, "the file is missing; is the download complete?");
     if (strstr(target, "annex/objects/"))
-        return fail(err, "this is a git-annex link without its content; run `git annex get`");
-    return fail(err, "this is a symlink to %s, which is missing", target);
+        return fail_as(err, ERROR_NOT_FOUND, "this is a git-annex link without its content; run `git annex get`");
+    return fail_as(err, ERROR_NOT_FOUND, "this is a symlink to %s, which is missing", target);
 }
 
 /* Hidden files are not the model's: .git/config can hold a token. git-annex keeps content there, though. */
@@ -198,7 +200,8 @@ static bool check_bounds(const Folder *folder, int fd, const char *name, Content
     if (!real_path(fd, path, err))
         return false;
     return is_below(path, folder->inside) || is_below(path, folder->cache_blobs) ||
-           fail(err, "a symlink leads outside the model's folder; if you trust it, pass -o follow_links");
+           fail_as(err, ERROR_UNSUPPORTED,
+                   "a symlink leads outside the model's folder; if you trust it, pass -o follow_links");
 }
 
 /* O_PATH first: merely opening a FIFO can block, and opening a device can act on it. */
@@ -209,14 +212,14 @@ static bool open_regular(const Folder *folder, const char *name, Content content
     if (handle < 0 || fstat(handle, &st))
         return explain_missing(folder, name, errno, err);
     if (!S_ISREG(st.st_mode))
-        return fail(err, "this is a %s, not a regular file",
-                    S_ISDIR(st.st_mode)    ? "folder"
-                    : S_ISFIFO(st.st_mode) ? "FIFO"
-                                           : "device or socket");
+        return fail_as(err, ERROR_UNSUPPORTED, "this is a %s, not a regular file",
+                       S_ISDIR(st.st_mode)    ? "folder"
+                       : S_ISFIFO(st.st_mode) ? "FIFO"
+                                              : "device or socket");
     if (!check_bounds(folder, handle, name, content, err))
         return false;
     *fd = open(fd_link(handle).text, O_RDONLY | O_CLOEXEC);
-    return *fd >= 0 || fail(err, "%s", strerror(errno));
+    return *fd >= 0 || fail_errno(err, errno);
 }
 
 Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
@@ -232,7 +235,7 @@ Source *folder_source(const Folder *folder, const char *name, Content content, A
         return folder->chosen_source;
     int fd = -1;
     if (!open_regular(folder, stored_name, content, &fd, err))
-        return fail_null_in(err, "%s", path);
+        return as_null(fail_in_file(err, "%s", path));
     Source *source = source_from_fd(folder->runtime, fd, path, arena, err);
     if (!source || !placeholder_refuse(source, err))
         return NULL;
@@ -259,7 +262,8 @@ static bool charge_json(const Source *source, json_t *value, Arena *arena, Error
     source->runtime->json_values += charge->values;
     return arena_adopt(arena, charge, refund_json, err) &&
            (source->runtime->json_values <= LIMIT_JSON_VALUES ||
-            fail(err, "%s: the model's JSON is past the limit of %" PRIu64 " values", source->path, LIMIT_JSON_VALUES));
+            fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", source->path,
+                      LIMIT_JSON_VALUES));
 }
 
 json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error *err)
@@ -269,15 +273,17 @@ json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error 
     if (!source)
         return NULL;
     if (source->size > LIMIT_JSON_BYTES)
-        return fail_null(err, "%s: %" PRIu64 " bytes of JSON are past the limit of %" PRIu64, source->path,
-                         source->size, LIMIT_JSON_BYTES);
+        return as_null(fail_file(err, ERROR_LIMIT, "%s: %" PRIu64 " bytes of JSON are past the limit of %" PRIu64,
+                                 source->path, source->size, LIMIT_JSON_BYTES));
     char *text = arena_array(&scratch, source->size, 1, err);
     if (!text || !source_read(source, 0, text, source->size, err))
         return NULL;
     json_t *value = json_parse(text, source->size, JSON_LAST_KEY_WINS, err);
     if (!value)
-        return fail_null_in(err, "%s", source->path);
+        return as_null(fail_in_file(err, "%s", source->path));
     if (!json_keep(arena, value, err) || !charge_json(source, value, arena, err))
         return NULL;
-    return json_is_object(value) ? value : fail_null(err, "%s: the JSON is an array; expected an object", source->path);
+    return json_is_object(value)
+               ? value
+               : as_null(fail_file(err, ERROR_DAMAGED, "%s: the JSON is an array; expected an object", source->path));
 }

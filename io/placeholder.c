@@ -24,7 +24,7 @@ bool placeholder_refuse(const Source *source, Error *err)
     const char *text = head + strspn(head, " \t\r\n\xef\xbb\xbf");
     for (size_t i = 0; i < COUNT_OF(placeholders); i++) {
         if (!strncasecmp(text, placeholders[i].start, strlen(placeholders[i].start)))
-            return fail(err, "%s: this is %s", source->path, placeholders[i].meaning);
+            return fail_file(err, ERROR_NOT_FOUND, "%s: this is %s", source->path, placeholders[i].meaning);
     }
     return true;
 }

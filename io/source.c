@@ -41,7 +41,7 @@ static bool check_unchanged(FileSource *file, Error *err)
 {
     struct stat st;
     if (fstat(file->fd, &st))
-        return fail(err, "%s: %s", file->source.path, strerror(errno));
+        return fail_errno_in(err, errno, "%s", file->source.path);
 
     pthread_mutex_lock(&file->lock);
     file->has_changed |= (uint64_t)st.st_size != file->source.size || !is_same_time(st.st_mtim, file->source.mtime);
@@ -56,9 +56,11 @@ static bool check_unchanged(FileSource *file, Error *err)
     pthread_mutex_unlock(&file->lock);
 
     if (has_changed && (uint64_t)st.st_size < file->source.size)
-        return fail(err, "%s: the file shrank from %" PRIu64 " to %" PRIu64 " bytes while in use; open the model again",
-                    file->source.path, file->source.size, (uint64_t)st.st_size);
-    return !has_changed || fail(err, "%s: the file changed while in use; open the model again", file->source.path);
+        return fail_file(err, ERROR_DAMAGED,
+                         "%s: the file shrank from %" PRIu64 " to %" PRIu64 " bytes while in use; open the model again",
+                         file->source.path, file->source.size, (uint64_t)st.st_size);
+    return !has_changed ||
+           fail_file(err, ERROR_DAMAGED, "%s: the file changed while in use; open the model again", file->source.path);
 }
 
 static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
@@ -67,10 +69,11 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
     for (size_t done = 0; done < bytes;) {
         const ssize_t got = pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
         if (got < 0 && errno != EINTR)
-            return fail(err, "%s: reading at byte %" PRIu64 ": %s", source->path, offset + done, strerror(errno));
+            return fail_errno_in(err, errno, "%s: reading at byte %" PRIu64 "", source->path, offset + done);
         if (got == 0)
-            return check_unchanged(file, err) && fail(err, "%s: the file ends at byte %" PRIu64 "; expected %" PRIu64,
-                                                      source->path, offset + done, source->size);
+            return check_unchanged(file, err) &&
+                   fail_file(err, ERROR_DAMAGED, "%s: the file ends at byte %" PRIu64 "; expected %" PRIu64,
+                             source->path, offset + done, source->size);
         done += got > 0 ? (size_t)got : 0;
     }
     source->runtime->source_bytes_read += bytes;
@@ -87,7 +90,7 @@ Source *source_from_fd(Runtime *runtime, int fd, const char *path, Arena *arena,
     AUTO_CLOSE int owned = fd;
     struct stat st;
     if (fstat(fd, &st))
-        return fail_null(err, "%s: %s", path, strerror(errno));
+        return as_null(fail_errno_in(err, errno, "%s", path));
     FileSource *file = arena_new(arena, FileSource, err);
     if (!file)
         return NULL;
@@ -104,7 +107,8 @@ Source *source_from_fd(Runtime *runtime, int fd, const char *path, Arena *arena,
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     if (size_add(offset, bytes) > source->size)
-        return fail(err, "%s: the file is truncated: it has %" PRIu64 " bytes; expected at least %" PRIu64,
-                    source->path, source->size, size_add(offset, bytes));
+        return fail_file(err, ERROR_DAMAGED,
+                         "%s: the file is truncated: it has %" PRIu64 " bytes; expected at least %" PRIu64,
+                         source->path, source->size, size_add(offset, bytes));
     return !bytes || source->read(source, offset, out, bytes, err);
 }

@@ -7,8 +7,8 @@
 bool span_read(Span span, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     if (size_add(offset, bytes) > span.bytes)
-        return fail(err, "%s: a read up to byte %" PRIu64 " of a part that has %" PRIu64, span.source->path,
-                    size_add(offset, bytes), span.bytes);
+        return fail_file(err, ERROR_DAMAGED, "%s: a read up to byte %" PRIu64 " of a part that has %" PRIu64,
+                         span.source->path, size_add(offset, bytes), span.bytes);
     return source_read(span.source, span.offset + offset, out, bytes, err);
 }
 
@@ -34,17 +34,19 @@ bool spans_check(NamedSpan *spans, size_t count, Error *err)
     for (const NamedSpan *item = spans; item != spans + count; item++) {
         const Span span = item->span;
         if (size_add(span.offset, span.bytes) > span.source->size)
-            return fail(
-                err, "%s: tensor %s ends at byte %" PRIu64 " but the file has %" PRIu64 "; it is truncated or damaged",
-                span.source->path, item->name, size_add(span.offset, span.bytes), span.source->size);
+            return fail_file(err, ERROR_DAMAGED,
+                             "%s: tensor %s ends at byte %" PRIu64 " but the file has %" PRIu64
+                             "; it is truncated or damaged",
+                             span.source->path, item->name, size_add(span.offset, span.bytes), span.source->size);
         if (!span.bytes)
             continue;
         if (previous && previous->span.source == span.source &&
             previous->span.offset + previous->span.bytes > span.offset)
-            return fail(err,
-                        "%s: tensors %s and %s overlap: one ends at byte %" PRIu64 " and the other begins at %" PRIu64,
-                        span.source->path, previous->name, item->name, previous->span.offset + previous->span.bytes,
-                        span.offset);
+            return fail_file(err, ERROR_DAMAGED,
+                             "%s: tensors %s and %s overlap: one ends at byte %" PRIu64
+                             " and the other begins at %" PRIu64,
+                             span.source->path, previous->name, item->name,
+                             previous->span.offset + previous->span.bytes, span.offset);
         previous = item;
     }
     return true;

@@ -31,7 +31,8 @@ static bool complete(Model *model, const Model *base, Error *err)
     }
     Error reason;
     model->checkpoint = checkpoint_plan(model, &reason);
-    if (!model->checkpoint && !model_withhold_checkpoint(model, err, "%s", reason.text))
+    if (!model->checkpoint &&
+        !(error_is_lasting(&reason, err) && model_withhold_checkpoint(model, err, "%s", reason.text)))
         return false;
     return (!model->base || overlay_fill(model, err)) && warn_of_idle_options(model, err);
 }
@@ -46,7 +47,7 @@ static Model *open_model(Catalog *catalog, const Variant *variant, Error *err)
 static bool keep_error(Catalog *catalog, CatalogEntry *entry, Error *problem)
 {
     return !error_is_transient(problem) &&
-           (entry->error = arena_printf(catalog->location->arena, problem, "%s", problem->text));
+           (entry->error = arena_copy(catalog->location->arena, problem, sizeof *problem, problem));
 }
 
 bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err)
@@ -58,8 +59,10 @@ bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err)
 
 Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
 {
-    if (entry->error)
-        return fail_null(err, "%s", entry->error);
+    if (entry->error) {
+        *err = *entry->error;
+        return NULL;
+    }
     if (entry->model || (entry->model = open_model(catalog, entry->variant, err)) || keep_error(catalog, entry, err))
         entry->is_checked = true;
     return entry->model;
@@ -67,9 +70,9 @@ Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
 
 bool catalog_fail_with_choices(const Catalog *catalog, const char *problem, Error *err)
 {
-    error_set(err, "%s: %s; the variants are", catalog->location->folder->path, problem);
+    error_set_file(err, ERROR_MISUSE, "%s: %s; the variants are", catalog->location->folder->path, problem);
     list_each (const CatalogEntry, entry, &catalog->entries)
-        error_set(err, "%s%s %s", err->text, entry == catalog->entries.items[0] ? "" : ",", entry->variant->name);
+        error_append(err, "%s %s", entry == catalog->entries.items[0] ? "" : ",", entry->variant->name);
     return false;
 }
 
@@ -85,10 +88,10 @@ static bool list_entries(Catalog *catalog, Error *err)
     if (!catalog->format->list_variants(location, &variants, err))
         return false;
     if (!variants.count)
-        return fail(err, "%s: no %s files found", location->folder->path, catalog->format->name);
+        return fail_file(err, ERROR_NOT_FOUND, "%s: no %s files found", location->folder->path, catalog->format->name);
     if (variants.count > LIMIT_VARIANTS)
-        return fail(err, "%s: %zu variants are past the limit of %d", location->folder->path, variants.count,
-                    LIMIT_VARIANTS);
+        return fail_file(err, ERROR_LIMIT, "%s: %zu variants are past the limit of %d", location->folder->path,
+                         variants.count, LIMIT_VARIANTS);
     list_sort(&variants, compare_variants);
     list_each (const Variant, variant, &variants) {
         const CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){variant}, sizeof *entry, err);
@@ -145,8 +148,8 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     const Location *location = catalog->location;
     if (!catalog->format->list_variants) {
         if (wanted)
-            return fail(err, "%s: variant=%s was asked for, but this %s model has no variants", location->folder->path,
-                        wanted, catalog->format->name);
+            return fail_file(err, ERROR_MISUSE, "%s: variant=%s was asked for, but this %s model has no variants",
+                             location->folder->path, wanted, catalog->format->name);
         return (catalog->top = open_model(catalog, NULL, err));
     }
     if (!list_entries(catalog, err))
@@ -157,8 +160,8 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
         return false;
     if (wanted && (!catalog->top_entry || (by_file && by_file != catalog->top_entry))) {
         Error problem;
-        error_set(&problem, catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s",
-                  wanted);
+        error_set(&problem, ERROR_DAMAGED,
+                  catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s", wanted);
         return catalog_fail_with_choices(catalog, problem.text, err);
     }
     return !catalog->top_entry || (catalog->top = catalog_load(catalog, catalog->top_entry, err));

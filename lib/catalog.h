@@ -5,8 +5,8 @@
 
 typedef struct {
     const Variant *variant;
-    Model *model;      /* once opened */
-    const char *error; /* once found incomplete or broken */
+    Model *model;       /* once opened */
+    const Error *error; /* once found incomplete or broken */
     bool is_checked;
 } CatalogEntry;
 

@@ -9,7 +9,7 @@ static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
 {
     extent.start = extents->bytes;
     if (size_add(extent.start, extent.bytes) > INT64_MAX)
-        return fail(err, "the dense model is past the limit of 2^63 bytes");
+        return fail_as(err, ERROR_LIMIT, "the dense model is past the limit of 2^63 bytes");
     extents->bytes += extent.bytes;
     return !extent.bytes || list_push(&extents->extents, arena, arena_copy(arena, &extent, sizeof extent, err), err);
 }

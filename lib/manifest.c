@@ -28,7 +28,7 @@ static bool put_variants(json_t *head, Catalog *catalog, Error *err)
             return false;
         const char *path = manifest_variant_path(entry->variant, &scratch, err);
         json_t *item = json_pack("{so ss}", "name", json_printable(entry->variant->name), "path", path);
-        if (!json_push(variants, item, err) || !put_if(item, "error", entry->error, err))
+        if (!json_push(variants, item, err) || !put_if(item, "error", entry->error ? entry->error->text : NULL, err))
             return false;
     }
     return json_put(head, "variants", json_incref(variants), err) &&
@@ -57,7 +57,7 @@ json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
     AUTO_JSON json_t *head = json_pack("{si ss s[] s{}}", "schema", SCHEMA, "format",
                                        model ? model->format : catalog->format->name, "warnings", "metadata");
     if (!head)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     if (model) {
         json_t *checkpoint = model->checkpoint ? json_pack("{ss}", "path", "checkpoint")
                                                : json_pack("{so}", "error", json_printable(model->checkpoint_error));
@@ -107,13 +107,13 @@ char *manifest_write(Catalog *catalog, const Model *model, const List *listing, 
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     fwrite(head_text, 1, strlen(head_text) - strlen("\n}\n"), out);
     const bool is_whole = (!model || write_tensors(out, listing, err)) && fputs("\n}\n", out) >= 0 && !ferror(out);
     if (!fclose(out) && is_whole && text)
         return text;
     free(text);
-    return fail_null(err, "out of memory");
+    return as_null(fail_memory(err));
 }
 
 void manifest_log_warnings(const Model *model)

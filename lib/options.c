@@ -67,7 +67,7 @@ static bool set_cache_size(Options *options, const char *value, Error *err)
     }
     options->cache_size = bytes;
     return (isdigit((unsigned char)value[0]) && !*end && bytes <= INT64_MAX) ||
-           fail(err, "expected a size such as 64M or 2G");
+           fail_as(err, ERROR_MISUSE, "expected a size such as 64M or 2G");
 }
 
 static bool set_threads(Options *options, const char *value, Error *err)
@@ -76,7 +76,7 @@ static bool set_threads(Options *options, const char *value, Error *err)
     const long threads = strtol(value, &end, 10);
     options->threads = (unsigned)threads;
     return (!*end && threads >= 1 && threads <= MAX_THREADS) ||
-           fail(err, "expected a number from 1 to %d", MAX_THREADS);
+           fail_as(err, ERROR_MISUSE, "expected a number from 1 to %d", MAX_THREADS);
 }
 
 static bool set_simd(Options *options, const char *value, Error *err)
@@ -87,13 +87,13 @@ static bool set_simd(Options *options, const char *value, Error *err)
             return true;
         }
     }
-    return fail(err, "expected scalar, neon or avx2");
+    return fail_as(err, ERROR_MISUSE, "expected scalar, neon or avx2");
 }
 
 static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
 {
     options->f8q8_divisor = strtof(value, NULL);
-    return !strcmp(value, "416") || !strcmp(value, "448") || fail(err, "expected 416 or 448");
+    return !strcmp(value, "416") || !strcmp(value, "448") || fail_as(err, ERROR_MISUSE, "expected 416 or 448");
 }
 
 static const struct {
@@ -118,12 +118,12 @@ static const struct {
 
 bool options_unknown(const char *option, Error *err)
 {
-    error_set(err, "unknown option \"%s\"; the options are", option);
+    error_set(err, ERROR_MISUSE, "unknown option \"%s\"; the options are", option);
     for (size_t i = 0; i < COUNT_OF(valued_options); i++)
-        error_set(err, "%s %s=,", err->text, valued_options[i].name);
+        error_append(err, " %s=,", valued_options[i].name);
     for (size_t i = 0; i < COUNT_OF(flags); i++)
-        error_set(err, "%s%s %s", err->text, i ? "," : "", flags[i].name);
-    return fail(err, "%s (write a comma in a value as \\,)", err->text);
+        error_append(err, "%s %s", i ? "," : "", flags[i].name);
+    return fail_more(err, " (write a comma in a value as \\,)");
 }
 
 static bool apply(Options *options, const char *option, OtherOption *other, void *context, Error *err)
@@ -133,7 +133,7 @@ static bool apply(Options *options, const char *option, OtherOption *other, void
         if (strlen(valued_options[i].name) != length || strncmp(option, valued_options[i].name, length))
             continue;
         if (!option[length] || !option[length + 1])
-            return fail(err, "option %s needs a value", valued_options[i].name);
+            return fail_as(err, ERROR_MISUSE, "option %s needs a value", valued_options[i].name);
         return valued_options[i].set(options, option + length + 1, err) || fail_in(err, "option %s", option);
     }
     for (size_t i = 0; i < COUNT_OF(flags); i++) {

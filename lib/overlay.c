@@ -17,8 +17,9 @@ static const Model *find_component(const Model *pipeline, const char *name)
 bool overlay_choose_base(Model *model, const Model *base, Error *err)
 {
     if (!base->components.count && model->components.count)
-        return fail(err, "base=%s is one model, but %s has components; expected a base with the same components",
-                    base->folder->path, model->folder->path);
+        return fail_file(err, ERROR_MISUSE,
+                         "base=%s is one model, but %s has components; expected a base with the same components",
+                         base->folder->path, model->folder->path);
     if (!base->components.count || model->components.count) {
         model->base = base;
         return true;
@@ -26,9 +27,10 @@ bool overlay_choose_base(Model *model, const Model *base, Error *err)
     /* A component that the base lacks needs nothing from it. */
     model->base = find_component(base, model->name ? model->name : model->base_component);
     return model->base || model->name ||
-           fail(err, "base=%s has components, but none named %s; name the subfolder that %s belongs to",
-                base->folder->path, model->base_component ? model->base_component : "for this model",
-                model->folder->path);
+           fail_file(err, ERROR_MISUSE,
+                     "base=%s has components, but none named %s; name the subfolder that %s belongs to",
+                     base->folder->path, model->base_component ? model->base_component : "for this model",
+                     model->folder->path);
 }
 
 /* The model's tensor of that name, in its own terms or in the checkpoint's. */
@@ -80,8 +82,8 @@ static bool offer(Filling *filling, const char *name, const Tensor *tensor, Erro
     filling->shared += own != NULL;
     if (own)
         return shape_equal(&own->shape, &tensor->shape) ||
-               fail(err, "%s: tensor %s: its shape is %s, but %s in the base, %s", own->source->path, name,
-                    shape_text(&own->shape).text, shape_text(&tensor->shape).text, tensor->source->path);
+               fail_file(err, ERROR_MISUSE, "%s: tensor %s: its shape is %s, but %s in the base, %s", own->source->path,
+                         name, shape_text(&own->shape).text, shape_text(&tensor->shape).text, tensor->source->path);
     if (model->has_foreign_names)
         return true;
     /* Experts that one side stacks and the other numbers are the same tensors. */

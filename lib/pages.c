@@ -139,7 +139,7 @@ bool pages_read(Runtime *runtime, const Tensor *tensor, ElementType type, uint64
                 const Consumer *consumer, Error *err)
 {
     if (tensor->error)
-        return fail(err, "tensor %s: %s", tensor->name, tensor->error);
+        return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
     Run run = {
         runtime, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
     const uint64_t stride = run.page_elements * element_traits[type].bytes;

@@ -99,7 +99,7 @@ Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *e
 {
     Readahead *readahead = malloc(sizeof *readahead);
     if (!readahead)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     *readahead = (Readahead){runtime, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
     /* Pushers never rest, so they leave the reader a core. */
     const unsigned threads = runtime->options->threads - (push && runtime->options->threads > 1);

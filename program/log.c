@@ -20,7 +20,7 @@ typedef struct {
 __attribute__((format(printf, 2, 0))) static void format_line(Line *line, const char *format, va_list arguments)
 {
     Error message;
-    error_set_from(&message, format, arguments);
+    error_set_from(&message, ERROR_DAMAGED, format, arguments);
     text_printable(message.text, line->text, sizeof line->text);
 }
 

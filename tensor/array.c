@@ -64,7 +64,7 @@ bool shape_from_json(const json_t *object, const char *key, Shape *shape, Error 
         return false;
     const size_t rank = json_array_size(array);
     if (rank > LIMIT_RANK)
-        return fail(err, "\"%s\" has rank %zu, past the limit of %d", key, rank, LIMIT_RANK);
+        return fail_as(err, ERROR_LIMIT, "\"%s\" has rank %zu, past the limit of %d", key, rank, LIMIT_RANK);
     *shape = (Shape){.rank = (unsigned)rank};
     return json_get_ints(object, key, 0, LIMIT_ELEMENTS, rank, (int64_t *)shape->dims, err);
 }
@@ -91,7 +91,7 @@ ShapeText shape_text(const Shape *shape)
 
 bool array_blame(const Array *array, Error *err)
 {
-    return fail_in(err, "%s: tensor %s", array->span.source->path, array->name);
+    return fail_in_file(err, "%s: tensor %s", array->span.source->path, array->name);
 }
 
 bool array_expect(const Array *array, TypeSet types, const Shape *shape, Error *err)

@@ -84,7 +84,8 @@ typedef struct {
 } Array;
 
 /* Fails with the file, the tensor and the message. */
-#define array_fail(array, err, ...) (error_set(err, __VA_ARGS__), array_blame(array, err))
+#define array_fail_as(array, err, kind, ...) (error_set(err, kind, __VA_ARGS__), array_blame(array, err))
+#define array_fail(array, err, ...) array_fail_as(array, err, ERROR_DAMAGED, __VA_ARGS__)
 bool array_blame(const Array *array, Error *err);
 
 /* Fails with what was found and what was expected. A NULL shape allows any. */

@@ -3,8 +3,6 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/text.h"
-
 _Static_assert((int)BLOB_SLACK >= (int)KERNEL_OVERREAD, "kernels read from blobs");
 
 uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
@@ -36,10 +34,11 @@ bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output,
 #endif
     while (decode.blob_count)
         cache_unpin(runtime->cache, decode.blobs[--decode.blob_count]);
-    if (!decoded && !text_starts_with(err->text, "tensor ")) {
-        if (!strstr(err->text, tensor->source->path))
+    if (!decoded && !err->names_tensor) {
+        if (!err->names_file)
             error_prefix(err, "%s", tensor->source->path);
         error_prefix(err, "tensor %s", tensor->name);
+        err->names_file = err->names_tensor = true;
     }
     return decoded;
 }

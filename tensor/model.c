@@ -29,9 +29,9 @@ Model *model_create(Runtime *runtime, const Folder *folder, Arena *owner, Error 
 static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
 {
     if (strlen(tensor->name) > LIMIT_NAME_BYTES)
-        return fail(err, "its name is past the limit of %d bytes", LIMIT_NAME_BYTES);
+        return fail_as(err, ERROR_LIMIT, "its name is past the limit of %d bytes", LIMIT_NAME_BYTES);
     if (model->tensors.count == LIMIT_TENSORS)
-        return fail(err, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
+        return fail_as(err, ERROR_LIMIT, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
     if (names_get(&model->by_name, tensor->name))
         return fail(err, "it is a duplicate: another tensor has that name");
 
@@ -40,15 +40,15 @@ static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
     for (unsigned i = 0; i < tensor->shape.rank; i++)
         extent = size_mul(extent, max_u64(tensor->shape.dims[i], 1));
     if (extent > LIMIT_ELEMENTS)
-        return fail(err, "its shape %s is past the limit of %" PRIu64 " elements", shape_text(&tensor->shape).text,
-                    LIMIT_ELEMENTS);
+        return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
+                       shape_text(&tensor->shape).text, LIMIT_ELEMENTS);
     if (tensor->error || !shape_elements(&tensor->shape))
         return true;
     const uint64_t page = min_u64(max_u64(tensor->granule, PAGE_ELEMENTS), extent);
     const uint64_t working = size_add(page * sizeof(float), tensor_working_bytes(tensor, page));
     return working <= LIMIT_WORKING_BYTES ||
-           fail(err, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64, working,
-                LIMIT_WORKING_BYTES);
+           fail_as(err, ERROR_LIMIT, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64,
+                   working, LIMIT_WORKING_BYTES);
 }
 
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
@@ -58,7 +58,7 @@ Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
         return NULL;
     copy->granule = max_u64(copy->granule, 1);
     if (!check_limits(model, copy, err))
-        return fail_null_in(err, "%s: tensor %s", tensor->source->path, tensor->name);
+        return as_null(fail_in_file(err, "%s: tensor %s", tensor->source->path, tensor->name));
     if (copy->error &&
         !model_warn(model, err, "undecodable_tensor", "%s: tensor %s: %s", copy->source->path, copy->name, copy->error))
         return NULL;
@@ -103,9 +103,10 @@ bool model_warn(Model *model, Error *err, const char *code, const char *format, 
     va_list arguments;
     va_start(arguments, format);
     if (alike < MAX_WARNINGS_OF_A_KIND)
-        error_set_from(&message, format, arguments);
+        error_set_from(&message, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return json_push(model->warnings, json_pack("{ss so}", "code", code, "message", json_printable(message.text)), err);
+    return error_is_lasting(&message, err) &&
+           json_push(model->warnings, json_pack("{ss so}", "code", code, "message", json_printable(message.text)), err);
 }
 
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...)
@@ -113,9 +114,10 @@ bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...
     Error reason;
     va_list arguments;
     va_start(arguments, format);
-    error_set_from(&reason, format, arguments);
+    error_set_from(&reason, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return model->checkpoint_error || (model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text));
+    return model->checkpoint_error || (error_is_lasting(&reason, err) &&
+                                       (model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text)));
 }
 
 bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...)
@@ -123,7 +125,8 @@ bool model_warn_and_withhold(Model *model, Error *err, const char *code, const c
     Error reason;
     va_list arguments;
     va_start(arguments, format);
-    error_set_from(&reason, format, arguments);
+    error_set_from(&reason, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return model_warn(model, err, code, "%s", reason.text) && model_withhold_checkpoint(model, err, "%s", reason.text);
+    return error_is_lasting(&reason, err) && model_warn(model, err, code, "%s", reason.text) &&
+           model_withhold_checkpoint(model, err, "%s", reason.text);
 }

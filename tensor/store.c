@@ -10,8 +10,8 @@ bool store_add(Store *store, Array *array, Arena *arena, Error *err)
     if (twin)
         return array_fail(array, err, "it is a duplicate: %s has one of that name", twin->span.source->path);
     if (store->arrays.count == LIMIT_TENSORS)
-        return fail(err, "%s: the model is past the limit of %" PRIu64 " tensors", array->span.source->path,
-                    LIMIT_TENSORS);
+        return fail_file(err, ERROR_LIMIT, "%s: the model is past the limit of %" PRIu64 " tensors",
+                         array->span.source->path, LIMIT_TENSORS);
     return list_push(&store->arrays, arena, array, err) && names_put(&store->by_name, arena, array->name, array, err);
 }
 

@@ -45,7 +45,7 @@ bool node_prepare(Tree *tree, Node *node, Error *err)
         return true;
     pthread_mutex_lock(&tree->lock);
     if (node->failure) {
-        error_set(err, "%s", node->failure);
+        *err = *node->failure;
     } else if (!node->is_prepared) {
         if (node->kind == NODE_FOLDER) {
             node->children = (List){0};
@@ -53,7 +53,7 @@ bool node_prepare(Tree *tree, Node *node, Error *err)
         }
         node->is_prepared = node->prepare(tree, node, err);
         if (!node->is_prepared && !error_is_transient(err))
-            node->failure = arena_printf(tree->arena, err, "%s", err->text);
+            node->failure = arena_copy(tree->arena, err, sizeof *err, err);
     }
     const bool is_prepared = node->is_prepared;
     pthread_mutex_unlock(&tree->lock);

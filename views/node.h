@@ -25,7 +25,7 @@ struct Node {
      * what each attempt allocates stays in the arena. */
     bool (*prepare)(Tree *tree, Node *node, Error *err);
     const void *context;
-    const char *failure;
+    const Error *failure;
     Node *parent;
     uint64_t inode; /* a hash of the path, so the same in every mount */
     struct timespec mtime;

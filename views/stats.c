@@ -60,7 +60,7 @@ Snapshot *stats_open(Stats *stats, Runtime *runtime, Error *err)
     Snapshot *snapshot = text ? malloc(sizeof *snapshot) : NULL;
     if (!snapshot) {
         free(text);
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     }
     snapshot->text = text;
     pthread_mutex_lock(&stats->lock);

@@ -41,11 +41,11 @@ static json_t *read_string(Cursor *cursor, uint64_t limit)
     AUTO_ARENA Arena scratch = {0};
     const char *text = gguf_read_text(cursor, "a string of the tokenizer", limit, &scratch);
     if (text && !text_is_valid(text))
-        gguf_mark_failed(cursor, "the tokenizer's string \"%.80s\" is not valid UTF-8", text);
+        gguf_mark_failed(cursor, ERROR_DAMAGED, "the tokenizer's string \"%.80s\" is not valid UTF-8", text);
     if (!text || cursor->failed)
         return NULL;
     json_t *string = json_string(text);
-    return string ? string : fail_null(cursor->err, "out of memory");
+    return string ? string : as_null(fail_memory(cursor->err));
 }
 
 static json_t *token_of(const Vocabulary *vocabulary, Role role, Error *err)
@@ -65,7 +65,7 @@ static bool print(FILE *out, const char *before, json_t *value, Error *err)
     AUTO_FREE char *text = json_write(owned, 0, err);
     return text && (fprintf(out, "%s%s", before, text) >= 0 || fail_memory(err)) &&
            ((uint64_t)ftell(out) <= LIMIT_JSON_BYTES ||
-            fail(err, "the tokenizer is past the limit of %" PRIu64 " bytes", LIMIT_JSON_BYTES));
+            fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %" PRIu64 " bytes", LIMIT_JSON_BYTES));
 }
 
 static bool print_added_tokens(FILE *out, const Vocabulary *vocabulary, Error *err)
@@ -163,7 +163,7 @@ static char *generate_tokenizer(const void *context, Error *err)
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     const bool is_printed = print_tokenizer(out, context, err);
     const bool is_closed = !fclose(out) && text;
     if (is_printed && (is_closed || fail_memory(err)))
@@ -184,7 +184,7 @@ static bool put_chat_templates(json_t *config, const GgufMetadata *metadata, Err
         if ((!is_default && !text_starts_with(key, TEMPLATE_KEY ".")) || !value || value->type != GGUF_STRING)
             continue;
         if (json_array_size(templates) == MAX_TEMPLATES)
-            return fail(err, "the tokenizer is past the limit of %d chat templates", MAX_TEMPLATES);
+            return fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %d chat templates", MAX_TEMPLATES);
         AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
         AUTO_JSON json_t *text = read_string(&cursor, MAX_TEMPLATE_BYTES);
         const char *name = is_default ? "default" : key + strlen(TEMPLATE_KEY ".");
@@ -203,7 +203,7 @@ static char *generate_config(const void *context, Error *err)
                   "input_ids", "attention_mask", "model_max_length", vocabulary->context_length, "add_bos_token",
                   vocabulary->adds_bos, "add_eos_token", vocabulary->adds_eos, "clean_up_tokenization_spaces", false);
     if (!config)
-        return fail_null(err, "out of memory");
+        return as_null(fail_memory(err));
     for (Role role = 0; role < ROLE_COUNT; role++) {
         json_t *token = vocabulary->ids[role] < 0 ? json_null() : token_of(vocabulary, role, err);
         if (!token || !json_put(config, roles[role].name, token, err))
@@ -266,7 +266,8 @@ bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, const GgufMetadata
     vocabulary->context_length = json_integer_value(json_object_get(checkpoint->config, "max_position_embeddings"));
     Error reason;
     if (!describe_vocabulary(vocabulary, &reason))
-        return model_warn(model, err, "no_tokenizer",
+        return error_is_lasting(&reason, err) &&
+               model_warn(model, err, "no_tokenizer",
                           "the checkpoint has no tokenizer: %s; -o base=PATH supplies the original model's",
                           reason.text);
     return checkpoint_add_file(checkpoint, &(CheckpointFile){"tokenizer.json", NULL, generate_tokenizer, vocabulary},

@@ -41,7 +41,7 @@ static Probe sniff(ManifestSearch *search, const Folder *folder, const char *nam
         return PROBE_YES;
     const char *path = folder_path_of(folder, name, manifest->arena, err);
     if (path)
-        error_prefix(err, "%s", path);
+        error_prefix_file(err, "%s", path);
     return PROBE_FAILED;
 }
 
@@ -54,6 +54,8 @@ static Probe search_folder(ManifestSearch *search, const Folder *folder, const c
         Manifest other = {manifest->arena};
         Error cause;
         const Probe found = could_be_manifest(name) ? sniff(search, folder, name, &other, &cause) : PROBE_NO;
+        if (found == PROBE_FAILED && !error_is_lasting(&cause, err))
+            return PROBE_FAILED;
         if (found == PROBE_FAILED && result == PROBE_NO && (!weights || text_ends_with(weights, ".safetensors"))) {
             *err = cause;
             result = PROBE_FAILED;
@@ -62,8 +64,8 @@ static Probe search_folder(ManifestSearch *search, const Folder *folder, const c
             (weights && !json_string_is(json_object_get(json_object_get(other.json, "weights"), "file"), weights)))
             continue;
         if (result == PROBE_YES) {
-            error_set(err, "%s: both %s and %s are Cellpose manifests; name the one to mount", folder->path,
-                      manifest->name, name);
+            error_set_file(err, ERROR_MISUSE, "%s: both %s and %s are Cellpose manifests; name the one to mount",
+                           folder->path, manifest->name, name);
             return PROBE_FAILED;
         }
         *manifest = other;
@@ -95,14 +97,15 @@ static bool open_weights(Model *model, const json_t *manifest, const char *path,
     int64_t count;
     if (!matrix_expect_member(manifest, "schema_version", 1, err) ||
         !json_get_int(weights, "tensor_count", 0, INT64_MAX, &count, err))
-        return fail_in(err, "%s", path);
+        return fail_in_file(err, "%s", path);
     const Source *source = manifest_open_file(model, weights, path, CONTENT_PARSED, err);
     if (!source || !safetensors_add_file(store, source, &model->arena, err))
         return false;
     model->is_verified = model->runtime->options->verify;
     return store->arrays.count == (uint64_t)count ||
-           fail(err, "%s: it has %zu tensors; expected %" PRId64 ", the manifest's \"tensor_count\"", source->path,
-                store->arrays.count, count);
+           fail_file(err, ERROR_DAMAGED,
+                     "%s: it has %zu tensors; expected %" PRId64 ", the manifest's \"tensor_count\"", source->path,
+                     store->arrays.count, count);
 }
 
 static bool add_tensors(Model *model, const json_t *manifest, const char *path, Error *err)

@@ -18,7 +18,8 @@ static bool parse_state(Matrix *matrix, const json_t *state, Error *err)
     matrix->padded_rows = matrix->rows;
     matrix->groups = div_ceil(matrix->columns, matrix->group_size);
     if (matrix_stored_codes(matrix) > LIMIT_ELEMENTS)
-        return fail(err, "with its padding it is past the limit of %" PRIu64 " elements", LIMIT_ELEMENTS);
+        return fail_as(err, ERROR_LIMIT, "with its padding it is past the limit of %" PRIu64 " elements",
+                       LIMIT_ELEMENTS);
     return matrix_expect_member(state, "qmax", (1U << (bits - 1)) - 1, err) &&
            matrix_expect_member(state, "rows", matrix->rows, err) &&
            matrix_expect_member(state, "inner", matrix->columns, err) &&
@@ -161,9 +162,9 @@ bool cellpose_find_layers(const json_t *replacements, const char *path, Store *s
         const json_t *entry = json_array_get(replacements, i);
         const char *name = json_get_string(entry, "name", err);
         if (!name)
-            return fail_in(err, "%s: replacement %zu", path, i);
+            return fail_in_file(err, "%s: replacement %zu", path, i);
         if (!list_push(matrices, arena, find_layer(&finder, entry, name, err), err))
-            return fail_in(err, "%s: layer %s", path, name);
+            return fail_in_file(err, "%s: layer %s", path, name);
     }
     list_each (const Array, array, &store->arrays) {
         if (is_codes(array, NULL, NULL) && !array->is_taken)

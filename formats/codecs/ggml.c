@@ -42,8 +42,8 @@ bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error
         return fail(err, "its shape %s has rows of %" PRIu64 " weights; expected a multiple of %u, the block of %s",
                     shape_text(shape).text, row, block.weights, block.encoding);
     if (elements > LIMIT_ELEMENTS)
-        return fail(err, "its shape %s is past the limit of %" PRIu64 " elements", shape_text(shape).text,
-                    LIMIT_ELEMENTS);
+        return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
+                       shape_text(shape).text, LIMIT_ELEMENTS);
     *bytes = elements / block.weights * block.bytes;
     return true;
 }

@@ -29,7 +29,7 @@ static bool parse_strategy(const json_t *weights, Scheme *scheme, Error *err)
     } else if (!strcmp(strategy, "channel")) {
         block[0] = 1;
     } else if (strcmp(strategy, "tensor")) {
-        return json_unexpected(weights, "strategy", "tensor, channel, group, tensor_group or block", err);
+        return json_unsupported(weights, "strategy", "tensor, channel, group, tensor_group or block", err);
     }
     scheme->block_rows = block[0];
     scheme->block_columns = block[1];
@@ -44,7 +44,7 @@ static bool parse_scheme(const json_t *weights, Scheme *scheme, Error *err)
         return false;
     scheme->is_float = !strcmp(type, "float");
     scheme->is_scattered = json_is_true(order) || json_string_is(order, "group") || json_string_is(order, "dynamic");
-    return (scheme->is_float || !strcmp(type, "int") || json_unexpected(weights, "type", "int or float", err)) &&
+    return (scheme->is_float || !strcmp(type, "int") || json_unsupported(weights, "type", "int or float", err)) &&
            json_get_int_or(weights, "num_bits", 1, 32, 8, &scheme->bits, err) &&
            json_get_bool_or(weights, "symmetric", true, &scheme->is_symmetric, err) &&
            parse_strategy(weights, scheme, err);
@@ -69,7 +69,7 @@ static bool parse_group(const json_t *group, CompressedConfig *config, Error *er
             return true;
     }
     if (config->scheme_count == MAX_SCHEMES)
-        return fail(err, "the model is past the limit of %d different weight schemes", MAX_SCHEMES);
+        return fail_as(err, ERROR_LIMIT, "the model is past the limit of %d different weight schemes", MAX_SCHEMES);
     config->schemes[config->scheme_count++] = scheme;
     return true;
 }

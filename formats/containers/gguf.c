@@ -22,13 +22,15 @@ static bool check_version(Cursor *cursor)
     uint8_t magic[MAGIC_BYTES];
     cursor_read(cursor, magic, MAGIC_BYTES);
     if (memcmp(magic, "GGUF", MAGIC_BYTES) != 0)
-        return gguf_reject(cursor, "not a GGUF file: it starts with the bytes %02x %02x %02x %02x; expected \"GGUF\"",
-                           magic[0], magic[1], magic[2], magic[3]);
+        return gguf_reject(cursor, ERROR_DAMAGED,
+                           "not a GGUF file: it starts with the bytes %02x %02x %02x %02x; expected \"GGUF\"", magic[0],
+                           magic[1], magic[2], magic[3]);
     const uint32_t version = cursor_u32(cursor);
     if (version && !(version & 0xffff))
-        return gguf_reject(cursor, "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
+        return gguf_reject(cursor, ERROR_UNSUPPORTED,
+                           "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
     return version == 2 || version == 3 ||
-           gguf_reject(cursor, "this is GGUF version %" PRIu32 "; expected version 2 or 3", version);
+           gguf_reject(cursor, ERROR_UNSUPPORTED, "this is GGUF version %" PRIu32 "; expected version 2 or 3", version);
 }
 
 static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error *err)
@@ -40,7 +42,7 @@ static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error 
     *alignment = (uint64_t)json_integer_value(json_object_get(header->metadata.shown, value->key));
     return (value->type == GGUF_U32 && is_power_of_two(*alignment)) ||
            json_unexpected(header->metadata.shown, value->key, "a u32 that is a power of two", err) ||
-           fail_in(err, "%s", header->source->path);
+           fail_in_file(err, "%s", header->source->path);
 }
 
 /* A string name, u32 rank, a u64 for each axis from the innermost, u32 type, u64 offset into the data. */
@@ -51,8 +53,8 @@ static GgufTensor *read_tensor(Cursor *cursor, Arena *arena)
         return NULL;
     const uint32_t rank = cursor_u32(cursor);
     if (rank > MAX_AXES) {
-        gguf_mark_failed(cursor, "tensor %s: it has %" PRIu32 " axes; expected at most %d", tensor->name, rank,
-                         MAX_AXES);
+        gguf_mark_failed(cursor, ERROR_UNSUPPORTED, "tensor %s: it has %" PRIu32 " axes; expected at most %d",
+                         tensor->name, rank, MAX_AXES);
         return NULL;
     }
     tensor->shape.rank = rank;
@@ -69,7 +71,8 @@ static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
         return false;
     const uint64_t tensor_count = cursor_u64(cursor), key_count = cursor_u64(cursor);
     if (tensor_count > LIMIT_TENSORS)
-        return gguf_reject(cursor, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count, LIMIT_TENSORS);
+        return gguf_reject(cursor, ERROR_LIMIT, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count,
+                           LIMIT_TENSORS);
     if (cursor->failed || !gguf_read_metadata(cursor, key_count, arena, &header->metadata))
         return false;
     for (uint64_t i = 0; i < tensor_count; i++) {
@@ -103,7 +106,7 @@ static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
     size_t count = 0;
     list_each (GgufTensor, tensor, &header->tensors) {
         if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
-            return fail_in(err, "%s: tensor %s", header->source->path, tensor->name);
+            return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
         spans[count++] = (NamedSpan){tensor->name, tensor->span};
     }
     return spans_check(spans, count, err);
@@ -119,9 +122,9 @@ GgufHeader *gguf_read_header(const Source *source, Arena *arena, Error *err)
     if (walk(&cursor, arena, header))
         return place_tensors(header, cursor.position, err) ? header : NULL;
     /* The cursor takes the limit for the end of the file. */
-    if (source->size > LIMIT_HEADER_BYTES && strstr(err->text, "truncated")) {
-        const Error cause = *err;
-        error_set(err, "%s within the limit of %" PRIu64 " for a header", cause.text, LIMIT_HEADER_BYTES);
+    if (source->size > LIMIT_HEADER_BYTES && cursor.ran_out) {
+        error_append(err, " within the limit of %" PRIu64 " for a header", LIMIT_HEADER_BYTES);
+        err->kind = ERROR_LIMIT;
     }
     return NULL;
 }

@@ -25,15 +25,15 @@ static const struct {
     [GGUF_F64] = {"f64", 8},
 };
 
-void gguf_mark_failed(Cursor *cursor, const char *format, ...)
+void gguf_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...)
 {
     if (cursor->failed)
         return;
     va_list arguments;
     va_start(arguments, format);
-    error_set_from(cursor->err, format, arguments);
+    error_set_from(cursor->err, kind, format, arguments);
     va_end(arguments);
-    error_prefix(cursor->err, "%s", cursor->span.source->path);
+    error_prefix_file(cursor->err, "%s", cursor->span.source->path);
     cursor->failed = true;
 }
 
@@ -51,7 +51,8 @@ char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *ar
 {
     const uint64_t length = cursor_u64(cursor);
     if (length > limit)
-        gguf_mark_failed(cursor, "%s has %" PRIu64 " bytes, past the limit of %" PRIu64, what, length, limit);
+        gguf_mark_failed(cursor, ERROR_LIMIT, "%s has %" PRIu64 " bytes, past the limit of %" PRIu64, what, length,
+                         limit);
     return read_text_of_length(cursor, length, arena);
 }
 
@@ -69,7 +70,8 @@ static GgufType read_type(Cursor *cursor, const char *key)
 {
     const uint32_t type = cursor_u32(cursor);
     if (type >= GGUF_TYPE_COUNT)
-        gguf_mark_failed(cursor, "key %s has value type %" PRIu32 "; expected 0 to %d", key, type, GGUF_TYPE_COUNT - 1);
+        gguf_mark_failed(cursor, ERROR_DAMAGED, "key %s has value type %" PRIu32 "; expected 0 to %d", key, type,
+                         GGUF_TYPE_COUNT - 1);
     return cursor->failed ? GGUF_U8 : (GgufType)type;
 }
 
@@ -79,7 +81,7 @@ static bool skip_values(Cursor *cursor, const char *key, GgufType type, uint64_t
     if (type != GGUF_STRING && type != GGUF_ARRAY)
         return cursor_skip(cursor, least_bytes);
     if (depth > LIMIT_NESTING)
-        return gguf_reject(cursor, "key %s nests arrays past the limit of %d levels", key, LIMIT_NESTING);
+        return gguf_reject(cursor, ERROR_LIMIT, "key %s nests arrays past the limit of %d levels", key, LIMIT_NESTING);
     cursor_require(cursor, least_bytes);
     for (uint64_t i = 0; i < count && !cursor->failed; i++) {
         if (type == GGUF_STRING) {
@@ -169,9 +171,9 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     if (!value || !(value->key = as_valid_text(name, arena, err)))
         return false;
     if (!name[0])
-        return gguf_reject(cursor, "the key before byte %" PRIu64 " is empty", cursor->position);
+        return gguf_reject(cursor, ERROR_DAMAGED, "the key before byte %" PRIu64 " is empty", cursor->position);
     if (json_object_get(metadata->shown, value->key))
-        return gguf_reject(cursor, "key %s is a duplicate", value->key);
+        return gguf_reject(cursor, ERROR_DAMAGED, "key %s is a duplicate", value->key);
 
     value->type = read_type(cursor, value->key);
     const uint64_t start = cursor->position;
@@ -185,7 +187,7 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata)
 {
     if (count > MAX_KEYS)
-        return gguf_reject(cursor, "%" PRIu64 " keys are past the limit of %d", count, MAX_KEYS);
+        return gguf_reject(cursor, ERROR_LIMIT, "%" PRIu64 " keys are past the limit of %d", count, MAX_KEYS);
     if (!(metadata->shown = json_keep(arena, json_object(), cursor->err)))
         return false;
     for (uint64_t i = 0; i < count; i++) {

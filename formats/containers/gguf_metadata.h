@@ -44,4 +44,4 @@ double gguf_shortest_decimal(float value);
 
 /* Fails the cursor with its file and the message, unless it has failed already. */
 #define gguf_reject(cursor, ...) (gguf_mark_failed(cursor, __VA_ARGS__), false)
-void gguf_mark_failed(Cursor *cursor, const char *format, ...) PRINTF_LIKE(2);
+void gguf_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);

@@ -7,15 +7,15 @@
 
 enum { LENGTH_BYTES = 8 };
 
-bool safetensors_sniff(const Source *source)
+bool safetensors_sniff(const Source *source, bool *is_safetensors, Error *err)
 {
     struct __attribute__((packed)) {
         uint64_t length;
         char first;
-    } head;
-    Error ignored;
-    return source_read(source, 0, &head, sizeof head, &ignored) && head.length >= 2 && head.length < GIB &&
-           head.first == '{';
+    } head = {0};
+    const bool was_read = source_read(source, 0, &head, min_u64(source->size, sizeof head), err);
+    *is_safetensors = head.length >= 2 && head.length < GIB && head.first == '{';
+    return was_read;
 }
 
 static json_t *read_header(const Source *source, uint64_t *data_start, Error *err)
@@ -24,18 +24,20 @@ static json_t *read_header(const Source *source, uint64_t *data_start, Error *er
     if (!source_read(source, 0, &length, LENGTH_BYTES, err))
         return NULL;
     if (length > LIMIT_JSON_BYTES)
-        return fail_null(
-            err, "%s: not a safetensors file: its header would have %" PRIu64 " bytes, past the limit of %" PRIu64,
-            source->path, length, LIMIT_JSON_BYTES);
+        return as_null(fail_file(err, ERROR_LIMIT,
+                                 "%s: not a safetensors file: its header would have %" PRIu64
+                                 " bytes, past the limit of %" PRIu64,
+                                 source->path, length, LIMIT_JSON_BYTES));
     *data_start = LENGTH_BYTES + length;
     if (*data_start > source->size)
-        return fail_null(err, "%s: the file is truncated: it has %" PRIu64 " bytes; its header alone needs %" PRIu64,
-                         source->path, source->size, *data_start);
+        return as_null(fail_file(err, ERROR_DAMAGED,
+                                 "%s: the file is truncated: it has %" PRIu64 " bytes; its header alone needs %" PRIu64,
+                                 source->path, source->size, *data_start));
     AUTO_FREE char *text = malloc(length + 1);
     if (!(text ? source_read(source, LENGTH_BYTES, text, length, err) : fail_memory(err)))
         return NULL;
     json_t *header = json_parse(text, length, JSON_UNIQUE_KEYS, err);
-    return header ? header : fail_null_in(err, "%s: safetensors header", source->path);
+    return header ? header : as_null(fail_in_file(err, "%s: safetensors header", source->path));
 }
 
 static bool parse_entry(Array *array, const json_t *entry, uint64_t data_start, Arena *arena, Error *err)
@@ -76,12 +78,14 @@ static bool check_coverage(const Source *source, uint64_t data_start, void *cons
     uint64_t end = data_start;
     for (size_t i = 0; i < count; i++) {
         if (spans[i].span.offset != end)
-            return fail(err, "%s: tensor %s begins at byte %" PRIu64 "; expected %" PRIu64 ", with no gap or overlap",
-                        source->path, spans[i].name, spans[i].span.offset, end);
+            return fail_file(err, ERROR_DAMAGED,
+                             "%s: tensor %s begins at byte %" PRIu64 "; expected %" PRIu64 ", with no gap or overlap",
+                             source->path, spans[i].name, spans[i].span.offset, end);
         end += spans[i].span.bytes;
     }
-    return end == source->size || fail(err, "%s: the file has %" PRIu64 " bytes, but its tensors end at %" PRIu64,
-                                       source->path, source->size, end);
+    return end == source->size ||
+           fail_file(err, ERROR_DAMAGED, "%s: the file has %" PRIu64 " bytes, but its tensors end at %" PRIu64,
+                     source->path, source->size, end);
 }
 
 static bool keep_metadata(Store *store, const json_t *header, Arena *arena, Error *err)
@@ -106,9 +110,10 @@ bool safetensors_add_file(Store *store, const Source *source, Arena *arena, Erro
     if (!header)
         return false;
     if (!json_is_object(header))
-        return fail(err, "%s: the safetensors header is an array; expected an object", source->path);
+        return fail_file(err, ERROR_DAMAGED, "%s: the safetensors header is an array; expected an object",
+                         source->path);
     if (!keep_metadata(store, header, arena, err))
-        return fail_in(err, "%s", source->path);
+        return fail_in_file(err, "%s", source->path);
 
     const size_t first = store->arrays.count;
     const char *name;

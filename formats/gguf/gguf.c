@@ -16,7 +16,7 @@ static bool check_split_keys(const GgufHeader *header, const GgufFiles *files, u
     int64_t count, number;
     tally->found += header->tensors.count;
     if (tally->found > LIMIT_TENSORS)
-        return fail(err, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
+        return fail_as(err, ERROR_LIMIT, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
     if (files->part_count <= 1)
         return json_get_int_or(keys, "split.count", 0, INT64_MAX, 0, &count, err) &&
                (count <= 1 || fail(err,
@@ -37,21 +37,22 @@ static const GgufHeader *read_part(const Folder *folder, const GgufFiles *files,
     const Source *source = name ? folder_source(folder, name, CONTENT_PARSED, arena, err) : NULL;
     const GgufHeader *header = source ? gguf_read_header(source, arena, err) : NULL;
     if (header && !check_split_keys(header, files, index, tally, err))
-        return fail_null_in(err, "%s", source->path);
+        return as_null(fail_in_file(err, "%s", source->path));
     return header;
 }
 
 static bool check_part_count(const GgufFiles *files, Error *err)
 {
-    return files->part_count <= LIMIT_SHARDS ||
-           fail(err, "%s: %u parts are past the limit of %d", files->first_seen, files->part_count, LIMIT_SHARDS);
+    return files->part_count <= LIMIT_SHARDS || fail_file(err, ERROR_LIMIT, "%s: %u parts are past the limit of %d",
+                                                          files->first_seen, files->part_count, LIMIT_SHARDS);
 }
 
 static bool check_tally(const Tally *tally, const GgufFiles *files, Error *err)
 {
     return tally->announced < 0 || tally->found == (uint64_t)tally->announced ||
-           fail(err, "%s: the parts hold %" PRIu64 " tensors; expected %" PRId64 ", as split.tensors.count says",
-                files->first_seen, tally->found, tally->announced);
+           fail_file(err, ERROR_DAMAGED,
+                     "%s: the parts hold %" PRIu64 " tensors; expected %" PRId64 ", as split.tensors.count says",
+                     files->first_seen, tally->found, tally->announced);
 }
 
 static bool check_variant(Location *location, const Variant *variant, Error *err)

@@ -91,8 +91,8 @@ static bool index_name(Index *index, const GgufTensor *tensor, Error *err)
 {
     const GgufTensor *twin = names_get(&index->by_name, tensor->name);
     if (twin)
-        return fail(err, "%s: tensor %s: it is a duplicate: %s has one of that name", tensor->span.source->path,
-                    tensor->name, twin->span.source->path);
+        return fail_file(err, ERROR_DAMAGED, "%s: tensor %s: it is a duplicate: %s has one of that name",
+                         tensor->span.source->path, tensor->name, twin->span.source->path);
     return names_put(&index->by_name, &index->scratch, tensor->name, tensor, err);
 }
 
@@ -134,7 +134,7 @@ static bool add_tensor(Model *model, const Index *index, const GgufMetadata *met
     Tensor tensor;
     if (!describe(stored, &model->arena, &tensor, err) || (scale && !apply_scale(model, stored, scale, &tensor, err)) ||
         !restore_shape(&tensor, metadata, err))
-        return fail_in(err, "%s: tensor %s", stored->span.source->path, stored->name);
+        return fail_in_file(err, "%s: tensor %s", stored->span.source->path, stored->name);
     return model_add(model, &tensor, err);
 }
 

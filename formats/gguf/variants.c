@@ -59,7 +59,8 @@ static bool is_auxiliary(const char *name)
 static Variant *add_variant(Listing *listing, const GgufFiles *files, const char *first_part, Error *err)
 {
     if (listing->variants->count == LIMIT_VARIANTS)
-        return fail_null(err, "%s: the folder is past the limit of %d variants", first_part, LIMIT_VARIANTS);
+        return as_null(
+            fail_as(err, ERROR_LIMIT, "%s: the folder is past the limit of %d variants", first_part, LIMIT_VARIANTS));
     Arena *arena = listing->arena;
     const char *name = base_name(files->stem);
     Variant *variant = arena_new(arena, Variant, err);
@@ -103,8 +104,9 @@ static bool add_subfolder(Listing *listing, const Folder *folder, const char *su
         return false;
     listing->entries_seen += inner->names.count;
     if (listing->entries_seen > LIMIT_FOLDER_ENTRIES)
-        return fail(err, "%s: the subfolders are past the limit of %d entries; name a model's file or its own folder",
-                    folder->path, LIMIT_FOLDER_ENTRIES);
+        return fail_file(err, ERROR_LIMIT,
+                         "%s: the subfolders are past the limit of %d entries; name a model's file or its own folder",
+                         folder->path, LIMIT_FOLDER_ENTRIES);
     list_each (const char, name, &inner->names) {
         if (text_ends_with(name, ".gguf") &&
             !add_file(listing, arena_printf(listing->arena, err, "%s/%s", subfolder, name), err))

@@ -34,12 +34,12 @@ static bool keep_one_mapping(const Sample *sample, Candidates *candidates, Error
         candidates->items[i].is_marked = !seen[candidates->items[i].layout.mapping];
     if (candidates_keep(candidates, is_marked) && fitting == 1)
         return true;
-    error_set(err,
+    error_set(err, ERROR_DAMAGED,
               "mapping: twos never writes code %u, half %u and qmax %u; the sample has %" PRIu64 ", %" PRIu64
               " and %" PRIu64 " of them; expected exactly one to be absent",
               codes[MAPPING_TWOS], codes[MAPPING_HALF], codes[MAPPING_QMAX], seen[MAPPING_TWOS], seen[MAPPING_HALF],
               seen[MAPPING_QMAX]);
-    return fitting ? candidates_offer(candidates, err) : fail(err, "%s; no layout= value is possible", err->text);
+    return fitting ? candidates_offer(candidates, err) : fail_more(err, "; no layout= value is possible");
 }
 
 /* The candidate with the lowest score. */

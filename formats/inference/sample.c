@@ -75,8 +75,9 @@ static bool add_bands(Sample *sample, const Matrix *matrix, size_t wanted, Error
 {
     Patch band = size_band(matrix);
     if (patch_cost(&band) > MAX_BAND_COST)
-        return fail(err, "sample: tensor %s has blocks of %" PRIu64 " by %" PRIu64 " codes, too large to sample",
-                    matrix->name, matrix->tile, matrix->group_size);
+        return fail_as(err, ERROR_LIMIT,
+                       "sample: tensor %s has blocks of %" PRIu64 " by %" PRIu64 " codes, too large to sample",
+                       matrix->name, matrix->tile, matrix->group_size);
     const uint64_t tiles = div_ceil(matrix->rows, matrix->tile), height = band.window.rows / matrix->tile;
     const uint64_t spare_groups = div_ceil(matrix->columns, matrix->group_size) - band.window.groups;
     const uint64_t bands = min_u64(wanted, tiles / height), stratum = tiles / bands;

@@ -35,7 +35,7 @@ static bool read_settings(Overlay *overlay, const json_t *config, Error *err)
 {
     const json_t *tag = json_member(config, "format");
     if (!json_string_is(tag, FORMAT_TAG) && !json_string_is(tag, EARLY_FORMAT_TAG))
-        return json_unexpected(config, "format", "\"" FORMAT_TAG "\"", err);
+        return json_unsupported(config, "format", "\"" FORMAT_TAG "\"", err);
     int64_t bits;
     return json_get_int_or(config, "weight_bits", 4, 4, 4, &bits, err) &&
            json_get_int_or(config, "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &overlay->group, err) &&
@@ -126,7 +126,7 @@ static bool add_tensors(Overlay *overlay, json_t *layers, Error *err)
     const json_t *entry;
     json_object_foreach (layers, name, entry) {
         if (!add_layer(overlay, name, entry, err))
-            return fail_in(err, "%s: layer %s", overlay->config_path, name);
+            return fail_in_file(err, "%s: layer %s", overlay->config_path, name);
     }
     list_each (const Array, array, &overlay->store.arrays) {
         if (!array->is_taken && !check_extra(overlay, array, err))
@@ -152,7 +152,7 @@ static bool open_overlay(Model *model, Location *location, const Variant *varian
     if (!config)
         return false;
     if (!read_settings(&overlay, config, err))
-        return fail_in(err, "%s", overlay.config_path);
+        return fail_in_file(err, "%s", overlay.config_path);
     const Source *weights = folder_source(location->folder, WEIGHTS_FILE, CONTENT_PARSED, &model->arena, err);
     if (!weights || !safetensors_add_file(&overlay.store, weights, &model->arena, err) ||
         !add_tensors(&overlay, json_member(config, "layers"), err))

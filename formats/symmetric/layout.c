@@ -96,11 +96,11 @@ bool layout_parse_stated(const Options *options, LayoutFamily family, StatedLayo
     list_each (const char, text, &options->layouts) {
         Layout layout;
         if (!parse(text, family, &layout))
-            return fail(err, "layout=%.80s is malformed; expected %s", text, layout_grammar(family));
+            return fail_as(err, ERROR_MISUSE, "layout=%.80s is malformed; expected %s", text, layout_grammar(family));
         Layout *slot = &stated->of_width[layout.bits];
         if (slot->bits && strcmp(layout_text(slot).text, layout_text(&layout).text))
-            return fail(err, "layout=%s contradicts layout=%s; expected one for each width", text,
-                        layout_text(slot).text);
+            return fail_as(err, ERROR_MISUSE, "layout=%s contradicts layout=%s; expected one for each width", text,
+                           layout_text(slot).text);
         *slot = layout;
     }
     return true;

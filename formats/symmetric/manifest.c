@@ -12,19 +12,18 @@ static bool mentions(const char *text, size_t size, const char *word)
     return word && memmem(text, size, word, strlen(word));
 }
 
-static bool is_worth_reading(ManifestSearch *search, const Source *source)
+static Probe find_hint(const Signature *signature, const Source *source, Error *err)
 {
     char head[HEAD_BYTES];
-    Error ignored;
-    if (source->size <= sizeof head)
-        return true;
-    if (!source_read(source, 0, head, sizeof head, &ignored))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(search->signature->hints); i++) {
-        if (mentions(head, sizeof head, search->signature->hints[i]))
-            return true;
+    if (!signature || source->size <= sizeof head)
+        return PROBE_YES;
+    if (!source_read(source, 0, head, sizeof head, err))
+        return error_is_transient(err) ? PROBE_FAILED : PROBE_NO;
+    for (size_t i = 0; i < COUNT_OF(signature->hints); i++) {
+        if (mentions(head, sizeof head, signature->hints[i]))
+            return PROBE_YES;
     }
-    return false;
+    return PROBE_NO;
 }
 
 static bool has_proof(const Signature *signature, const char *text, size_t size)
@@ -48,13 +47,14 @@ static Probe read_and_parse(ManifestSearch *search, const Source *source, Manife
     if (!has_proof(search->signature, text, size))
         return PROBE_NO;
     if (!fits) {
-        error_set(err, "%s: its %" PRIu64 " bytes take the manifests past the limit of %" PRIu64 " bytes of JSON",
-                  source->path, source->size, LIMIT_JSON_BYTES);
+        error_set_file(err, ERROR_LIMIT,
+                       "%s: its %" PRIu64 " bytes take the manifests past the limit of %" PRIu64 " bytes of JSON",
+                       source->path, source->size, LIMIT_JSON_BYTES);
         return PROBE_FAILED;
     }
     manifest->json = json_parse(text, size, JSON_UNIQUE_KEYS, err);
     if (!manifest->json)
-        error_prefix(err, "%s", source->path);
+        error_prefix_file(err, "%s", source->path);
     return manifest->json && json_keep(manifest->arena, manifest->json, err) ? PROBE_YES : PROBE_FAILED;
 }
 
@@ -64,9 +64,9 @@ Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *n
     const Source *source = folder_source(folder, name, CONTENT_PARSED, &scratch, err);
     manifest->name = name;
     if (!source)
-        return search->signature ? PROBE_NO : PROBE_FAILED;
-    return !search->signature || is_worth_reading(search, source) ? read_and_parse(search, source, manifest, err)
-                                                                  : PROBE_NO;
+        return search->signature && !error_is_transient(err) ? PROBE_NO : PROBE_FAILED;
+    const Probe hinted = find_hint(search->signature, source, err);
+    return hinted == PROBE_YES ? read_and_parse(search, source, manifest, err) : hinted;
 }
 
 static bool parse_file_entry(const json_t *entry, const char **name, int64_t *bytes, const char **sum, Error *err)
@@ -84,11 +84,12 @@ const Source *manifest_open_file(Model *model, const json_t *entry, const char *
     const char *name, *sum = NULL;
     int64_t bytes;
     if (!parse_file_entry(entry, &name, &bytes, model->runtime->options->verify ? &sum : NULL, err))
-        return fail_null_in(err, "%s", where);
+        return as_null(fail_in_file(err, "%s", where));
     const Source *source = folder_source(model->folder, name, content, &model->arena, err);
     if (source && source->size != (uint64_t)bytes)
-        return fail_null(err, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
-                         source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes);
+        return as_null(fail_file(
+            err, ERROR_DAMAGED, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
+            source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes));
     return source && (!sum || checksum_verify(source, sum, err)) ? source : NULL;
 }
 

@@ -12,8 +12,8 @@ bool matrix_parse_shape(Matrix *matrix, const json_t *object, const char *key, E
     if (matrix->shape.rank < 2 || !elements)
         return json_unexpected(object, key, "two or more positive dimensions", err);
     if (elements > LIMIT_ELEMENTS)
-        return fail(err, "\"%s\" is %s, past the limit of %" PRIu64 " elements", key, shape_text(&matrix->shape).text,
-                    LIMIT_ELEMENTS);
+        return fail_as(err, ERROR_LIMIT, "\"%s\" is %s, past the limit of %" PRIu64 " elements", key,
+                       shape_text(&matrix->shape).text, LIMIT_ELEMENTS);
     matrix->rows = matrix->shape.dims[0];
     matrix->columns = elements / matrix->rows;
     return true;

@@ -76,13 +76,17 @@ static const char *infer(Settling *settling, const List *members, Layout *layout
     Model *model = settling->model;
     const ClassText class = class_text(members->items[0], settling->family);
     if (++settling->inferred_classes > MAX_INFERRED_CLASSES)
-        return fail_null(err,
-                         "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
-                         MAX_INFERRED_CLASSES, layout_grammar(settling->family));
+        return as_null(
+            fail_as(err, ERROR_LIMIT,
+                    "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
+                    MAX_INFERRED_CLASSES, layout_grammar(settling->family)));
     const TensorClass question = {settling->family, members, settling->matrices, model->runtime->options->simd};
     bool is_confirmed;
-    if (!infer_layout(&question, layout, &is_confirmed, err))
-        return fail_null_in(err, "%s: cannot infer the layout of %s", model->folder->path, class.text);
+    if (!infer_layout(&question, layout, &is_confirmed, err)) {
+        /* The bytes may be sound, in a layout that is not among the candidates. */
+        err->kind = err->kind == ERROR_DAMAGED ? ERROR_UNSUPPORTED : err->kind;
+        return as_null(fail_in_file(err, "%s: cannot infer the layout of %s", model->folder->path, class.text));
+    }
     if (!model_warn(model, err, "inferred_layout",
                     "%s: layout=%s was inferred from the bytes of %s, and %s; qfs has not been verified against "
                     "published %s weights",
@@ -102,8 +106,9 @@ static bool settle_class(Settling *settling, const List *members, Error *err)
     if (!verdict)
         return false;
     if (layout->run && first->group_size % layout->run)
-        return fail(err, "layout=%s does not fit %s: its run of %" PRIu64 " must divide the group size",
-                    layout_text(layout).text, class_text(first, settling->family).text, layout->run);
+        return fail_as(err, ERROR_MISUSE,
+                       "layout=%s does not fit %s: its run of %" PRIu64 " must divide the group size",
+                       layout_text(layout).text, class_text(first, settling->family).text, layout->run);
     list_each (Matrix, matrix, members)
         matrix->layout = layout;
     return record(settling->model, members, verdict, err);

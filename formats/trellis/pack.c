@@ -20,7 +20,8 @@ static bool open_shards(Pack *pack, const json_t *shards, Error *err)
     Arena *arena = &pack->model->arena;
     NameTable seen = {0};
     if (json_array_size(shards) > LIMIT_SHARDS)
-        return fail(err, "%s: %zu shards are past the limit of %d", pack->path, json_array_size(shards), LIMIT_SHARDS);
+        return fail_file(err, ERROR_LIMIT, "%s: %zu shards are past the limit of %d", pack->path,
+                         json_array_size(shards), LIMIT_SHARDS);
     for (size_t i = 0; i < json_array_size(shards); i++) {
         const char *where = arena_printf(arena, err, "%s: shard %zu", pack->path, i);
         const Source *source =
@@ -28,7 +29,7 @@ static bool open_shards(Pack *pack, const json_t *shards, Error *err)
         if (!source)
             return false;
         if (names_get(&seen, source->path))
-            return fail(err, "%s is a duplicate: %s is listed twice", where, source->path);
+            return fail_file(err, ERROR_DAMAGED, "%s is a duplicate: %s is listed twice", where, source->path);
         if (!list_push(&pack->shards, arena, source, err) || !names_put(&seen, arena, source->path, source, err))
             return false;
     }
@@ -45,7 +46,8 @@ static bool refuse_unknown_keys(json_t *object, const char *const *known, Error 
         while (*match && strcmp(*match, key))
             match++;
         if (!*match)
-            return fail(err, "the key \"%.80s\" is unknown, and could change what the bytes mean", key);
+            return fail_as(err, ERROR_UNSUPPORTED, "the key \"%.80s\" is unknown, and could change what the bytes mean",
+                           key);
     }
     return true;
 }
@@ -117,7 +119,8 @@ static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
     matrix->groups = padded_columns / matrix->group_size;
     const uint64_t codes = matrix_stored_codes(matrix);
     if (codes > LIMIT_ELEMENTS)
-        return fail(err, "with its padding it is past the limit of %" PRIu64 " elements", LIMIT_ELEMENTS);
+        return fail_as(err, ERROR_LIMIT, "with its padding it is past the limit of %" PRIu64 " elements",
+                       LIMIT_ELEMENTS);
     return codes * matrix->bits % 8 == 0 || fail(err, "its %" PRIu64 " codes of 4 bits are not whole bytes", codes);
 }
 
@@ -148,7 +151,7 @@ static bool parse_tensor(Pack *pack, const char *key, json_t *entry, Error *err)
         return parse_raw(pack, name, entry, err);
     if (json_string_is(encoding, "symmetric-quantized"))
         return parse_quantized(pack, name, entry, err);
-    return json_unexpected(entry, "encoding", "raw or symmetric-quantized", err);
+    return json_unsupported(entry, "encoding", "raw or symmetric-quantized", err);
 }
 
 static bool parse_tensors(Pack *pack, json_t *tensors, Error *err)
@@ -160,7 +163,7 @@ static bool parse_tensors(Pack *pack, json_t *tensors, Error *err)
         return false;
     json_object_foreach (tensors, name, entry) {
         if (!parse_tensor(pack, name, entry, err))
-            return fail_in(err, "%s: tensor %s", pack->path, name);
+            return fail_in_file(err, "%s: tensor %s", pack->path, name);
     }
     return spans_check(pack->spans, pack->span_count, err);
 }
@@ -168,7 +171,7 @@ static bool parse_tensors(Pack *pack, json_t *tensors, Error *err)
 static bool check_schema(const json_t *manifest, Error *err)
 {
     if (!json_string_is(json_object_get(manifest, "schema"), TRELLIS_SCHEMA))
-        return json_unexpected(manifest, "schema", TRELLIS_SCHEMA, err);
+        return json_unsupported(manifest, "schema", TRELLIS_SCHEMA, err);
     return matrix_expect_member(manifest, "version", 1, err) && json_get_array(manifest, "shards", err) &&
            json_get_object(manifest, "tensors", err);
 }
@@ -178,7 +181,7 @@ bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, E
     static const char *const labels[] = {"stage", "upstreamRevision", NULL};
     Pack pack = {.model = model, .path = path};
     if (!check_schema(manifest, err))
-        return fail_in(err, "%s", path);
+        return fail_in_file(err, "%s", path);
     if (!open_shards(&pack, json_object_get(manifest, "shards"), err) ||
         !parse_tensors(&pack, json_object_get(manifest, "tensors"), err) ||
         !settle_layouts(model, FAMILY_TILED, &pack.matrices, err))

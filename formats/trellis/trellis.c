@@ -81,27 +81,26 @@ static bool is_link(const Folder *folder, const char *name)
 
 /* Whether the entry is a pack, even a broken one, or has one below it. A symlink may be a pack but is not searched,
  * so loops end at once. `depth` is the entry's. */
-static bool leads_to_pack(PackSearch *search, const Folder *parent, const char *name, unsigned depth)
+static Probe find_pack(PackSearch *search, const Folder *parent, const char *name, unsigned depth, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    Error ignored;
     if (search->entries > MAX_ENTRIES_SEARCHED || !folder_has_subfolder(parent, name))
-        return false;
-    const Folder *folder = folder_enter(parent, name, &scratch, &ignored);
+        return PROBE_NO;
+    const Folder *folder = folder_enter(parent, name, &scratch, err);
     /* A folder that cannot be listed may have been too large. */
     search->entries += folder ? folder->names.count + 1 : UNLISTED_ENTRIES;
     if (!folder)
-        return false;
-    if (is_named_as_pack(folder) ||
-        sniff(&search->manifests, folder, "manifest.json", &(Manifest){&scratch}, &ignored) != PROBE_NO)
-        return true;
+        return error_is_transient(err) ? PROBE_FAILED : PROBE_NO;
+    Probe found = is_named_as_pack(folder)
+                      ? PROBE_YES
+                      : sniff(&search->manifests, folder, "manifest.json", &(Manifest){&scratch}, err);
+    if (found != PROBE_NO)
+        return found == PROBE_FAILED && error_is_transient(err) ? PROBE_FAILED : PROBE_YES;
     if (depth >= MAX_PACK_DEPTH || is_link(parent, name) || has_other_weights(folder))
-        return false;
-    list_each (const char, inner, &folder->names) {
-        if (leads_to_pack(search, folder, inner, depth + 1))
-            return true;
-    }
-    return false;
+        return PROBE_NO;
+    for (size_t i = 0; found == PROBE_NO && i < folder->names.count; i++)
+        found = find_pack(search, folder, folder->names.items[i], depth + 1, err);
+    return found;
 }
 
 static Probe probe(Location *location, Error *err)
@@ -109,30 +108,29 @@ static Probe probe(Location *location, Error *err)
     if (!location->file && is_named_as_pack(location->folder))
         return PROBE_YES;
     AUTO_ARENA Arena scratch = {0};
-    const Probe found = find_manifest(location, &(Manifest){&scratch}, err);
+    Probe found = find_manifest(location, &(Manifest){&scratch}, err);
     if (found != PROBE_NO)
         return found;
     if ((location->file && strcmp(location->file, "catalog.json")) || has_other_weights(location->folder))
         return PROBE_NO;
     PackSearch search = {0};
-    list_each (const char, name, &location->folder->names) {
-        if (leads_to_pack(&search, location->folder, name, location->depth + 1))
-            return PROBE_YES;
-    }
-    return PROBE_NO;
+    for (size_t i = 0; found == PROBE_NO && i < location->folder->names.count; i++)
+        found = find_pack(&search, location->folder, location->folder->names.items[i], location->depth + 1, err);
+    return found;
 }
 
 static bool open_components(Model *model, const Location *location, Error *err)
 {
     PackSearch search = {0};
     list_each (const char, name, &location->folder->names) {
-        if (leads_to_pack(&search, location->folder, name, location->depth + 1) &&
-            !format_open_component(model, location, name, err))
+        const Probe found = find_pack(&search, location->folder, name, location->depth + 1, err);
+        if (found == PROBE_FAILED || (found == PROBE_YES && !format_open_component(model, location, name, err)))
             return false;
     }
     return search.entries <= MAX_ENTRIES_SEARCHED ||
-           fail(err, "%s: the search for packs is past the limit of %d entries; mount the packs one by one",
-                location->folder->path, MAX_ENTRIES_SEARCHED);
+           fail_file(err, ERROR_LIMIT,
+                     "%s: the search for packs is past the limit of %d entries; mount the packs one by one",
+                     location->folder->path, MAX_ENTRIES_SEARCHED);
 }
 
 static bool open_packs(Model *model, Location *location, const Variant *variant, Error *err)

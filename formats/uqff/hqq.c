@@ -91,8 +91,8 @@ bool hqq_check(Layer *layer, Error *err)
     if (layer->bits != 4 && layer->bits != 8)
         return array_fail(weight, err, "it has %u bits; expected 4 or 8", layer->bits);
     if (layer->axis != 0 || layer->channel_wise != 1)
-        return array_fail(weight, err, "it has axis %u and channel_wise %u; expected 0 and 1", layer->axis,
-                          layer->channel_wise);
+        return array_fail_as(weight, err, ERROR_UNSUPPORTED, "it has axis %u and channel_wise %u; expected 0 and 1",
+                             layer->axis, layer->channel_wise);
     if (!group || elements % group || group * layer->bits % 8)
         return array_fail(weight, err,
                           "its group size is %" PRIu64 "; expected one that fills whole bytes and divides %" PRIu64,

@@ -46,7 +46,8 @@ static bool check_fp8(Layer *layer, Error *err)
 {
     layer->shape = layer->weight.shape;
     if (layer->type != FP8_TYPE_CODE)
-        return array_fail(&layer->weight, err, "its FP8 dtype code is %u; expected %d", layer->type, FP8_TYPE_CODE);
+        return array_fail_as(&layer->weight, err, ERROR_UNSUPPORTED, "its FP8 dtype code is %u; expected %d",
+                             layer->type, FP8_TYPE_CODE);
     return array_expect(&layer->weight, TYPE_BIT(TYPE_E4M3), NULL, err) &&
            array_expect(&layer->scales, TYPE_BIT(TYPE_F32), &SHAPE_SCALAR, err);
 }
@@ -103,7 +104,7 @@ static const struct {
 bool layer_set_kind(Layer *layer, uint32_t format, Error *err)
 {
     if (format >= LAYER_KINDS)
-        return fail(err, "its layer format is %u; expected 0 to %d", format, LAYER_KINDS - 1);
+        return fail_as(err, ERROR_UNSUPPORTED, "its layer format is %u; expected 0 to %d", format, LAYER_KINDS - 1);
     layer->kind = format;
     return true;
 }
@@ -111,8 +112,8 @@ bool layer_set_kind(Layer *layer, uint32_t format, Error *err)
 bool layer_check(Layer *layer, Error *err)
 {
     if (shape_elements(&layer->shape) > LIMIT_ELEMENTS)
-        return array_fail(&layer->weight, err, "its shape %s is past the limit of %" PRIu64 " elements",
-                          shape_text(&layer->shape).text, LIMIT_ELEMENTS);
+        return array_fail_as(&layer->weight, err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
+                             shape_text(&layer->shape).text, LIMIT_ELEMENTS);
     if (!kinds[layer->kind].check(layer, err))
         return false;
     if (!layer->shape.rank)

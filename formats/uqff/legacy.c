@@ -112,8 +112,8 @@ static bool parse_blob(Span span, Layer *layer, Error *err)
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
     const uint32_t version = cursor_u32(&cursor), format = cursor_u8(&cursor);
     if (version >> 8 > NEWEST_MINOR)
-        return fail(err, "its UQFF version is %u.%u; expected 0.%d at most", version >> 16, version >> 8 & 255,
-                    NEWEST_MINOR);
+        return fail_as(err, ERROR_UNSUPPORTED, "its UQFF version is %u.%u; expected 0.%d at most", version >> 16,
+                       version >> 8 & 255, NEWEST_MINOR);
     if (!layer_set_kind(layer, format, err))
         return false;
     read_fields(&cursor, layer);
@@ -165,7 +165,7 @@ bool legacy_add_layers(Model *model, Shards *shards, const Store *residual, Erro
     }
     Error reason;
     if (!legacy_name_layers(model, layers, blobs->count, residual, &reason) &&
-        !name_by_number(model, layers, blobs->count, reason.text, err))
+        !(error_is_lasting(&reason, err) && name_by_number(model, layers, blobs->count, reason.text, err)))
         return false;
     for (size_t i = 0; i < blobs->count; i++) {
         if (!layer_add(model, &layers[i], err))

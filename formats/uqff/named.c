@@ -49,9 +49,9 @@ static bool check_version(const Shards *shards, Error *err)
             return false;
     }
     return (version[MAJOR] == 1 && version[MINOR] <= NEWEST_MINOR) ||
-           fail(err, "%s: the UQFF version is %" PRId64 ".%" PRId64 "; expected 1.0 to 1.%d",
-                find_version(shards, version_names[MAJOR])->span.source->path, version[MAJOR], version[MINOR],
-                NEWEST_MINOR);
+           fail_file(err, ERROR_UNSUPPORTED, "%s: the UQFF version is %" PRId64 ".%" PRId64 "; expected 1.0 to 1.%d",
+                     find_version(shards, version_names[MAJOR])->span.source->path, version[MAJOR], version[MINOR],
+                     NEWEST_MINOR);
 }
 
 static bool defines_layer(const Array *array)
@@ -73,8 +73,8 @@ static Array take(Parts *parts, const char *suffix)
 {
     const Array *array = parts->failed ? NULL : store_take_optional(parts->store, parts->stem, suffix);
     if (!array && !parts->failed)
-        parts->failed = !fail(parts->err, "%s: tensor %s%s is missing; is the download complete?",
-                              parts->format->span.source->path, parts->stem, suffix);
+        parts->failed = !fail_file(parts->err, ERROR_DAMAGED, "%s: tensor %s%s is missing; is the download complete?",
+                                   parts->format->span.source->path, parts->stem, suffix);
     return array ? *array : (Array){0};
 }
 

@@ -31,10 +31,10 @@ static Probe probe(Location *location, Error *err)
     /* It would pass for a small, valid model. */
     if (!has_only_residual(folder))
         return PROBE_NO;
-    error_set(err,
-              "%s: " UQFF_RESIDUAL " is only part of a UQFF model, and no .uqff file is beside it; is the "
-              "download complete?",
-              folder->path);
+    error_set_file(err, ERROR_NOT_FOUND,
+                   "%s: " UQFF_RESIDUAL " is only part of a UQFF model, and no .uqff file is beside it; is the "
+                   "download complete?",
+                   folder->path);
     return PROBE_FAILED;
 }
 
@@ -44,7 +44,7 @@ static bool add_shard(Shards *shards, const Source *source, Arena *arena, Error 
     if (!safetensors_add_file(&own, source, arena, err))
         return false;
     if (!own.arrays.count)
-        return fail(err, "%s: the file holds no tensors", source->path);
+        return fail_file(err, ERROR_DAMAGED, "%s: the file holds no tensors", source->path);
     if (!shards->store.metadata)
         shards->store.metadata = own.metadata;
     list_each (Array, array, &own.arrays) {
@@ -85,12 +85,14 @@ static bool check_complete(const Folder *folder, const Variant *variant, const S
         if (!named_count_layers(shards, &layers, err))
             return fail_in(err, "variant %s", variant->name);
         if (!folder_has(folder, UQFF_RESIDUAL))
-            return fail(err, "%s: " UQFF_RESIDUAL " is missing, so the download is incomplete", folder->path);
+            return fail_file(err, ERROR_NOT_FOUND, "%s: " UQFF_RESIDUAL " is missing, so the download is incomplete",
+                             folder->path);
     }
     const json_t *reported = json_member(variant->context, "layers");
     return !json_is_integer(reported) || json_integer_value(reported) == (json_int_t)layers ||
-           fail(err, "%s: variant %s has %zu layers; expected %" JSON_INTEGER_FORMAT ", as " UQFF_REPORT " says",
-                folder->path, variant->name, layers, json_integer_value(reported));
+           fail_file(err, ERROR_DAMAGED,
+                     "%s: variant %s has %zu layers; expected %" JSON_INTEGER_FORMAT ", as " UQFF_REPORT " says",
+                     folder->path, variant->name, layers, json_integer_value(reported));
 }
 
 static bool check_variant(Location *location, const Variant *variant, Error *err)

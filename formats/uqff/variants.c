@@ -24,7 +24,7 @@ static char *lower_case(Arena *arena, const char *text, Error *err)
 static Variant *add_variant(Listing *listing, const char *name, Error *err)
 {
     if (listing->variants->count == LIMIT_VARIANTS)
-        return fail_null(err, "the folder is past the limit of %d variants", LIMIT_VARIANTS);
+        return as_null(fail_as(err, ERROR_LIMIT, "the folder is past the limit of %d variants", LIMIT_VARIANTS));
     const char *key = name ? lower_case(listing->arena, name, err) : NULL;
     Variant *variant = key ? arena_new(listing->arena, Variant, err) : NULL;
     if (!variant)
@@ -41,7 +41,7 @@ static Variant *add_variant(Listing *listing, const char *name, Error *err)
 static bool add_file(Listing *listing, Variant *variant, const char *file, Error *err)
 {
     if (variant->files.count == LIMIT_SHARDS)
-        return fail(err, "variant %s is past the limit of %d shards", variant->name, LIMIT_SHARDS);
+        return fail_as(err, ERROR_LIMIT, "variant %s is past the limit of %d shards", variant->name, LIMIT_SHARDS);
     return list_push(&variant->files, listing->arena, file, err);
 }
 
@@ -87,7 +87,7 @@ static bool add_reported(Listing *listing, Error *err)
 {
     const char *path = folder_path_of(listing->folder, UQFF_REPORT, listing->arena, err);
     const json_t *report = path ? folder_json(listing->folder, UQFF_REPORT, listing->arena, err) : NULL;
-    return report && (add_outputs(listing, report, err) || fail_in(err, "%s", path));
+    return report && (add_outputs(listing, report, err) || fail_in_file(err, "%s", path));
 }
 
 /* Named by its stem; by its first file, if another variant has that name. */
@@ -138,7 +138,7 @@ bool uqff_list_variants(Location *location, List *variants, Error *err)
         return false;
     list_each (const char, file, &listing.folder->names) {
         if (text_ends_with(file, ".uqff") && !names_get(&listing.by_file, file) && !add_unclaimed(&listing, file, err))
-            return fail_in(err, "%s", listing.folder->path);
+            return fail_in_file(err, "%s", listing.folder->path);
     }
     return true;
 }

@@ -62,7 +62,7 @@ static bool read_flags(const json_t *entry, const Array *indices, VptqLayer *lay
 {
     const json_t *direction = json_member(entry, "vector_quant_dim");
     if (direction && !json_string_is(direction, "out"))
-        return json_unexpected(entry, "vector_quant_dim", "\"out\"", err);
+        return json_unsupported(entry, "vector_quant_dim", "\"out\"", err);
     int64_t norm_axis;
     if (!json_get_int_or(entry, "norm_dim", 0, 1, 0, &norm_axis, err))
         return false;

@@ -101,8 +101,8 @@ static bool check_member(const Array *array, const char *suffix, Error *err)
         if (!strcmp(suffix, parts[part].suffix))
             return array->is_taken || array_fail(array, err, "it is switched off by %s", parts[part].switched_by);
     }
-    return array_fail(array, err,
-                      "qfs does not know this part of a VPTQ layer, and without it the weights may be wrong");
+    return array_fail_as(array, err, ERROR_UNSUPPORTED,
+                         "qfs does not know this part of a VPTQ layer, and without it the weights may be wrong");
 }
 
 static bool check_members(const Loader *loader, const char *name, Error *err)
@@ -150,7 +150,7 @@ static bool add_layers(Loader *loader, Arena *scratch, Error *err)
         if (!name)
             return false;
         if (!add_layer(loader, name, err))
-            return fail_in(err, "%s: layer %s", loader->config_path, name);
+            return fail_in_file(err, "%s: layer %s", loader->config_path, name);
     }
     return true;
 }
@@ -163,8 +163,9 @@ static bool check_named_layers(const Loader *loader, Error *err)
     json_object_foreach (loader->entries.by_name, name, entry) {
         if (json_member(entry, "vector_lens") && !store_find(loader->store, name, suffix) &&
             !store_find(loader->store, name, ".weight"))
-            return fail(err, "%s: layer %s: it has an entry, but neither tensor %s%s nor %s.weight exists",
-                        loader->config_path, name, name, suffix, name);
+            return fail_file(err, ERROR_DAMAGED,
+                             "%s: layer %s: it has an entry, but neither tensor %s%s nor %s.weight exists",
+                             loader->config_path, name, name, suffix, name);
     }
     return true;
 }
@@ -191,7 +192,7 @@ static bool open_model(Model *model, Location *location, const Variant *variant,
     if (!loader.config_path)
         return false;
     if (!vptq_entries(vptq_settings(location->config), &loader.entries, err))
-        return fail_in(err, "%s", loader.config_path);
+        return fail_in_file(err, "%s", loader.config_path);
     if (!check_named_layers(&loader, err) || !add_layers(&loader, &scratch, err))
         return false;
     list_each (const Array, array, &loader.store->arrays) {

@@ -31,8 +31,9 @@ bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Erro
     const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->runtime->free_inflated_bytes,
                                     size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     return inflated_bytes <= limit ||
-           fail(err, "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
-                compressed->path, limit, compressed->size);
+           fail_file(err, ERROR_LIMIT,
+                     "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
+                     compressed->path, limit, compressed->size);
 }
 
 bool inflate_explain(size_t code, Error *err)
@@ -41,9 +42,9 @@ bool inflate_explain(size_t code, Error *err)
     case ZSTD_error_memory_allocation:
         return fail_memory(err);
     case ZSTD_error_frameParameter_windowTooLarge:
-        return fail(err, "its window is past the limit of 2^%d bytes", LIMIT_ZSTD_WINDOW_LOG);
+        return fail_as(err, ERROR_LIMIT, "its window is past the limit of 2^%d bytes", LIMIT_ZSTD_WINDOW_LOG);
     case ZSTD_error_dictionary_wrong:
-        return fail(err, "it needs a dictionary, which qfs does not take");
+        return fail_as(err, ERROR_UNSUPPORTED, "it needs a dictionary, which qfs does not take");
     default:
         return fail(err, "it is corrupt (%s)", ZSTD_getErrorName(code));
     }
@@ -51,13 +52,14 @@ bool inflate_explain(size_t code, Error *err)
 
 bool inflate_blame(const Source *compressed, uint64_t frame_offset, Error *err)
 {
-    return fail_in(err, "%s: the zstd frame at byte %" PRIu64, compressed->path, frame_offset);
+    return fail_in_file(err, "%s: the zstd frame at byte %" PRIu64, compressed->path, frame_offset);
 }
 
 static bool blame_temporary(const Inflation *state, Error *err)
 {
-    return fail_in(err, "%s: cannot inflate it into %s (set TMPDIR, or use `qfs compress`, whose files need no copy)",
-                   state->compressed->path, output_temporary_folder());
+    return fail_in_file(err,
+                        "%s: cannot inflate it into %s (set TMPDIR, or use `qfs compress`, whose files need no copy)",
+                        state->compressed->path, output_temporary_folder());
 }
 
 static bool check_room(const Inflation *state, uint64_t more_bytes, Error *err)
@@ -124,8 +126,8 @@ static bool inflate_all(Inflation *state, Error *err)
             return false;
     }
     return state->frame_stored_offset == compressed->size ||
-           fail(err, "%s: the file is truncated: it ends inside the zstd frame at byte %" PRIu64, compressed->path,
-                state->frame_stored_offset);
+           fail_file(err, ERROR_DAMAGED, "%s: the file is truncated: it ends inside the zstd frame at byte %" PRIu64,
+                     compressed->path, state->frame_stored_offset);
 }
 
 static void free_inflation(Inflation *state)
@@ -164,7 +166,7 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
         state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     /* The mount shows its source's mtime. */
     if (futimens(state.fd, (struct timespec[]){compressed->mtime, compressed->mtime}))
-        return fail_null(err, "%s: its temporary file: %s", compressed->path, strerror(errno));
+        return as_null(fail_errno_in(err, errno, "%s: its temporary file", compressed->path));
     Source *source = source_from_fd(compressed->runtime, scope_take_fd(&state.fd), compressed->path, arena, err);
     if (source)
         source->was_inflated = true;

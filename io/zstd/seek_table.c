@@ -24,19 +24,21 @@ static uint64_t table_bytes(Footer footer)
     return sizeof(Header) + (uint64_t)footer.frames * (footer.flags & FLAG_CHECKSUMS ? 12 : 8) + sizeof(Footer);
 }
 
-#define fail_damaged(err, path, format, ...) fail(err, "%s: the zstd seek table is damaged: " format, path, __VA_ARGS__)
+#define fail_damaged(err, path, format, ...)                                                                           \
+    fail_file(err, ERROR_DAMAGED, "%s: the zstd seek table is damaged: " format, path, __VA_ARGS__)
 
 static bool check_footer(const Source *compressed, Footer footer, Error *err)
 {
     if (footer.flags & FLAGS_RESERVED)
-        return fail(err, "%s: the zstd seek table has the flags 0x%02x; expected no reserved bit to be set",
-                    compressed->path, footer.flags);
+        return fail_file(err, ERROR_UNSUPPORTED,
+                         "%s: the zstd seek table has the flags 0x%02x; expected no reserved bit to be set",
+                         compressed->path, footer.flags);
     if (table_bytes(footer) + (uint64_t)footer.frames * SMALLEST_FRAME > compressed->size)
         return fail_damaged(err, compressed->path, "%" PRIu32 " frames do not fit in a file of %" PRIu64 " bytes",
                             footer.frames, compressed->size);
     return footer.frames <= LIMIT_ZSTD_FRAMES ||
-           fail(err, "%s: the zstd seek table has %" PRIu32 " frames, past the limit of %d", compressed->path,
-                footer.frames, LIMIT_ZSTD_FRAMES);
+           fail_file(err, ERROR_LIMIT, "%s: the zstd seek table has %" PRIu32 " frames, past the limit of %d",
+                     compressed->path, footer.frames, LIMIT_ZSTD_FRAMES);
 }
 
 static bool read_header(Cursor *cursor)

@@ -11,8 +11,9 @@ static bool check_magic(const Source *compressed, Error *err)
     if (!source_read(compressed, 0, &magic, sizeof magic, err))
         return false;
     return magic == ZSTD_MAGICNUMBER || (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START ||
-           fail(err, "%s: this is not a zstd file: its magic number is 0x%08" PRIX32 "; expected 0x%08X",
-                compressed->path, magic, ZSTD_MAGICNUMBER);
+           fail_file(err, ERROR_DAMAGED,
+                     "%s: this is not a zstd file: its magic number is 0x%08" PRIX32 "; expected 0x%08X",
+                     compressed->path, magic, ZSTD_MAGICNUMBER);
 }
 
 Source *zstd_source_open(const Source *compressed, Arena *arena, Error *err)

@@ -21,7 +21,7 @@ typedef struct {
 static bool write_out(const Writer *writer, const void *data, size_t bytes, Error *err)
 {
     return output_write(writer->fd, data, bytes, err) ||
-           fail_in(err, "%s: writing its compressed copy", writer->in->path);
+           fail_in_file(err, "%s: writing its compressed copy", writer->in->path);
 }
 
 static bool write_frame(Writer *writer, uint64_t offset, Frame *frame, Error *err)
@@ -31,7 +31,8 @@ static bool write_frame(Writer *writer, uint64_t offset, Frame *frame, Error *er
         return false;
     const size_t stored = ZSTD_compress2(writer->context, writer->stored, sizeof writer->stored, writer->plain, bytes);
     if (ZSTD_isError(stored))
-        return fail(err, "%s: libzstd could not compress it: %s", writer->in->path, ZSTD_getErrorName(stored));
+        return fail_file(err, ERROR_DAMAGED, "%s: libzstd could not compress it: %s", writer->in->path,
+                         ZSTD_getErrorName(stored));
     frame->stored_bytes = (uint32_t)stored;
     frame->bytes = (uint32_t)bytes;
     frame->checksum = (uint32_t)XXH64(writer->plain, bytes, 0);
@@ -48,8 +49,8 @@ bool zstd_write_seekable(const Source *in, int fd, void (*progress)(void *contex
 {
     const uint64_t count = max_u64(div_ceil(in->size, FRAME_BYTES), 1);
     if (count > LIMIT_ZSTD_FRAMES)
-        return fail(err, "%s: it would take %" PRIu64 " zstd frames, past the limit of %d", in->path, count,
-                    LIMIT_ZSTD_FRAMES);
+        return fail_file(err, ERROR_LIMIT, "%s: it would take %" PRIu64 " zstd frames, past the limit of %d", in->path,
+                         count, LIMIT_ZSTD_FRAMES);
     AUTO_ARENA Arena arena = {0};
     Frame *frames = arena_array(&arena, count, sizeof *frames, err);
     Writer *writer = arena_new(&arena, Writer, err);

@@ -18,7 +18,7 @@ static bool time_decode(Options *options, char **argv, Error *err)
     const Catalog *catalog = runtime ? catalog_open(runtime, argv[1], &arena, err) : NULL;
     const Tensor *tensor = catalog && catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
     if (!tensor)
-        return catalog && fail(err, "there is no tensor %s", argv[2]);
+        return catalog && fail_as(err, ERROR_NOT_FOUND, "there is no tensor %s", argv[2]);
 
     const uint64_t elements = shape_elements(&tensor->shape), step = max_u64(STEP - STEP % tensor->granule, 1);
     memset(values, 0, sizeof values); /* so that its page faults are not timed */

@@ -37,7 +37,7 @@ static bool fill(void *context, void *data, Error *err)
 {
     fills++;
     memset(data, 7, SIZE);
-    return !context || ((bool (*)(void))context)() || (error_set(err, "no"), false);
+    return !context || ((bool (*)(void))context)() || (error_set(err, ERROR_DAMAGED, "no"), false);
 }
 
 static Blob *pin(uint64_t index, bool (*first)(void))
