@@ -18,17 +18,31 @@ typedef struct ArenaBlock {
 /* Small arenas may pass the limit, so that errors can still be reported. */
 enum { MALLOC_OVERHEAD = 16, SMALL_ARENA_BYTES = 64 << 10 };
 
-static _Atomic uint64_t bytes_in_all_arenas;
+static Arena *root_of(Arena *arena)
+{
+    return arena->parent ? arena->parent : arena;
+}
+
+Arena arena_within(Arena *parent)
+{
+    return (Arena){.parent = root_of(parent)};
+}
 
 bool arena_charge(Arena *arena, uint64_t bytes, Error *err)
 {
-    if (size_add(arena->bytes, bytes) > SMALL_ARENA_BYTES &&
-        size_add(bytes_in_all_arenas, bytes) > LIMIT_METADATA_BYTES)
+    Arena *root = root_of(arena);
+    if (size_add(arena->bytes, bytes) > SMALL_ARENA_BYTES && size_add(root->family_bytes, bytes) > LIMIT_METADATA_BYTES)
         return fail_as(err, ERROR_LIMIT, "the metadata of all open models would be past the limit of %" PRIu64 " bytes",
                        LIMIT_METADATA_BYTES);
     arena->bytes += bytes;
-    bytes_in_all_arenas += bytes;
+    root->family_bytes += bytes;
     return true;
+}
+
+static void refund(Arena *arena, uint64_t bytes)
+{
+    root_of(arena)->family_bytes -= bytes;
+    arena->bytes -= bytes;
 }
 
 void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err)
@@ -37,10 +51,13 @@ void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err)
     if (!arena_charge(arena, size_add(bytes, MALLOC_OVERHEAD), err))
         return NULL;
     ArenaBlock *block = calloc(1, bytes);
-    if (!block)
+    if (!block) {
+        refund(arena, bytes + MALLOC_OVERHEAD);
         return as_null(fail_memory(err));
+    }
     block->older = arena->newest;
-    arena->newest = block;
+    /* Another thread may fork between any two stores. */
+    __atomic_store_n(&arena->newest, block, __ATOMIC_RELEASE);
     return block->data;
 }
 
@@ -87,6 +104,5 @@ void arena_free(Arena *arena)
             block->release(block->data[0]);
         free(block);
     }
-    bytes_in_all_arenas -= arena->bytes;
-    arena->bytes = 0;
+    refund(arena, arena->bytes);
 }

@@ -6,10 +6,15 @@
 #include "base/error.h"
 
 /* All zeros is an empty arena. */
-typedef struct {
+typedef struct Arena {
     struct ArenaBlock *newest;
     uint64_t bytes;
+    struct Arena *parent;  /* whose limit this one shares */
+    uint64_t family_bytes; /* without a parent: its own, and those of all below it */
 } Arena;
+
+/* An empty arena that can be freed sooner than its parent, and shares its limit. */
+Arena arena_within(Arena *parent);
 
 /* Zeroed. */
 void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err);

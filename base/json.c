@@ -30,10 +30,17 @@ bool json_charge(Arena *arena, json_t *value, Error *err)
     return arena_charge(arena, json_cost(value) * JSON_VALUE_BYTES, err);
 }
 
-json_t *json_keep(Arena *arena, json_t *value, Error *err)
+json_t *json_keep_measured(Arena *arena, json_t *value, uint64_t *cost, Error *err)
 {
     AUTO_JSON json_t *owned = value;
-    return json_charge(arena, owned, err) ? arena_adopt(arena, json_incref(owned), release, err) : NULL;
+    *cost = json_cost(owned);
+    return arena_charge(arena, *cost * JSON_VALUE_BYTES, err) ? arena_adopt(arena, json_incref(owned), release, err)
+                                                              : NULL;
+}
+
+json_t *json_keep(Arena *arena, json_t *value, Error *err)
+{
+    return json_keep_measured(arena, value, &(uint64_t){0}, err);
 }
 
 bool json_put(json_t *object, const char *key, json_t *value, Error *err)

@@ -26,6 +26,8 @@ char *json_write(const json_t *value, unsigned indent, Error *err);
 
 /* Gives the reference to the arena. NULL counts as an allocation that failed. */
 json_t *json_keep(Arena *arena, json_t *value, Error *err);
+/* The same, and gives its json_cost(). */
+json_t *json_keep_measured(Arena *arena, json_t *value, uint64_t *cost, Error *err);
 /* Sets a member, taking the reference. A NULL object or value counts as an allocation that failed. */
 bool json_put(json_t *object, const char *key, json_t *value, Error *err);
 bool json_push(json_t *array, json_t *value, Error *err);

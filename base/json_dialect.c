@@ -122,14 +122,14 @@ static void import(Rewriter *r, size_t stop)
     }
 }
 
-static void *fail_at(const char *text, const char *position, const char *problem, Error *err)
+static void *fail_at(const char *text, const char *position, Error *err)
 {
     size_t line = 1, column = 0;
     for (const char *at = text; at < position; at++) {
         line += *at == '\n';
         column = *at == '\n' ? 0 : column + ((*at & 0xc0) != 0x80);
     }
-    return fail_null(err, "line %zu, column %zu: %s", line, column ? column : 1, problem);
+    return fail_null_in(err, "line %zu, column %zu", line, column ? column : 1);
 }
 
 json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
@@ -143,7 +143,7 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
     if (r.depth > LIMIT_NESTING || r.values > LIMIT_JSON_VALUES) {
         error_set(err, ERROR_LIMIT, "JSON is past the limit of %d levels and %" PRIu64 " values", LIMIT_NESTING,
                   LIMIT_JSON_VALUES);
-        return fail_at(start.at, r.at, err->text, err);
+        return fail_at(start.at, r.at, err);
     }
     AUTO_FREE char *strict = malloc(r.written + 1);
     if (!strict)
@@ -154,7 +154,7 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
 
     json_error_t problem;
     json_t *value =
-        json_load_checked(strict, r.written, keys == JSON_UNIQUE_KEYS ? JSON_REJECT_DUPLICATES : 0, &problem);
+        json_load_checked(strict, r.written, r.values, keys == JSON_UNIQUE_KEYS ? JSON_REJECT_DUPLICATES : 0, &problem);
     if (value)
         return value;
     if (!problem.text[0])
@@ -162,7 +162,7 @@ json_t *json_parse(const char *text, size_t size, JsonKeys keys, Error *err)
     r = start;
     import(&r, (size_t)problem.position);
     error_set(err, ERROR_DAMAGED, "invalid JSON: %s", problem.text);
-    return fail_at(start.at, r.at, err->text, err);
+    return fail_at(start.at, r.at, err);
 }
 
 static void export_string_part(Rewriter *r)

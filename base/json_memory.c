@@ -1,66 +1,44 @@
 #include "base/json_memory.h"
 
-#include <string.h>
+#include <stdio.h>
 
 #include "base/arith.h"
 
-enum { RETRIES = 64 };
+enum { MOST_BYTES_PER_VALUE = 256 };
 
-static _Thread_local bool has_failed;
-/* While reading: enough for the reader's buffer, and for the input that it has taken already. */
-static _Thread_local void *reserve;
-
-static void *allocate(size_t size)
+static json_t *load_if_room(const char *text, size_t size, uint64_t values, size_t flags, json_error_t *problem)
 {
-    void *memory = malloc(size);
-    if (memory)
-        return memory;
-    has_failed = true;
-    free(reserve);
-    reserve = NULL;
-    for (int i = 0; i < RETRIES && !memory; i++)
-        memory = malloc(size);
-    return memory;
+    void *volatile room = malloc(4 * size + values * MOST_BYTES_PER_VALUE + 64 * KIB);
+    problem->text[0] = 0;
+    if (!room)
+        return NULL;
+    free(room);
+    return json_loadb(text, size, flags, problem);
 }
 
-__attribute__((constructor)) static void install_allocator(void)
-{
-    json_set_alloc_funcs(allocate, free);
-}
+JsonLoad *json_load_checked = load_if_room;
 
 typedef struct {
-    const char *at;
-    size_t left;
-} Input;
+    FILE *stream;
+    bool has_failed;
+} Dump;
 
-static size_t feed(void *buffer, size_t capacity, void *context)
+static int append(const char *bytes, size_t size, void *context)
 {
-    Input *input = context;
-    const size_t size = has_failed ? 0 : min_u64(capacity, input->left);
-    memcpy(buffer, input->at, size);
-    *input = (Input){input->at + size, input->left - size};
-    return size;
-}
-
-json_t *json_load_checked(const char *text, size_t size, size_t flags, json_error_t *problem)
-{
-    reserve = malloc(4 * size + 64 * KIB);
-    has_failed = !reserve;
-    json_t *value = reserve ? json_load_callback(feed, &(Input){text, size}, flags, problem) : NULL;
-    free(reserve);
-    reserve = NULL;
-    if (!has_failed)
-        return value;
-    json_decref(value);
-    problem->text[0] = 0;
-    return NULL;
+    Dump *dump = context;
+    dump->has_failed |= fwrite_unlocked(bytes, 1, size, dump->stream) != size;
+    return -dump->has_failed;
 }
 
 char *json_dump_checked(const json_t *value, size_t flags)
 {
-    has_failed = false;
-    char *text = json_dumps(value, flags);
-    if (!has_failed)
+    char *text = NULL;
+    size_t size;
+    Dump dump = {open_memstream(&text, &size)};
+    if (!dump.stream)
+        return NULL;
+    const bool is_whole = !json_dump_callback(value, append, &dump, flags) && !dump.has_failed;
+    if (!fclose(dump.stream) && is_whole)
         return text;
     free(text);
     return NULL;

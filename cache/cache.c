@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/arith.h"
+#include "base/fork.h"
 #include "cache/memory.h"
 
 enum { BLOB_OVERHEAD = 128, KEPT_SPENT_BYTES = 256 << 10, STOCK_BYTES = 2 << 20, MAX_SPARES = 64 };
@@ -36,10 +37,20 @@ struct Cache {
         BlobList oldest_first;
         uint64_t bytes, count;
     } queues[QUEUES];
+    BlobList pinned;
     uint64_t reserved_bytes, next_ticket, served_ticket;
     uint64_t stock_class, stock_taken; /* of the latest misses, and their bytes since the last restock */
     CacheStats stats;
+    ForkWatch fork_watch;
 };
+
+uint64_t cache_new_id(void)
+{
+    static _Atomic uint64_t latest;
+    return ++latest;
+}
+
+static void reset_in_child(void *context);
 
 Cache *cache_create(uint64_t capacity_bytes, Error *err)
 {
@@ -59,7 +70,13 @@ Cache *cache_create(uint64_t capacity_bytes, Error *err)
                      .stats.capacity_bytes = capacity_bytes};
     for (int i = 0; i < QUEUES; i++)
         TAILQ_INIT(&cache->queues[i].oldest_first);
-    return cache;
+    TAILQ_INIT(&cache->pinned);
+    cache->fork_watch = (ForkWatch){reset_in_child, cache, &cache->lock};
+    if (fork_watch(&cache->fork_watch, err))
+        return cache;
+    free(buckets);
+    free(cache);
+    return NULL;
 }
 
 uint64_t cache_capacity(const Cache *cache)
@@ -105,7 +122,7 @@ void cache_unreserve(Cache *cache, uint64_t bytes)
 
 static Bucket *bucket_of(const Cache *cache, BlobKey key)
 {
-    const uint64_t mixed = (((uintptr_t)key.owner * 0x9e3779b97f4a7c15U) ^ key.index) * 0xbf58476d1ce4e5b9U;
+    const uint64_t mixed = ((key.item * 0x9e3779b97f4a7c15U) ^ key.index) * 0xbf58476d1ce4e5b9U;
     return &cache->buckets[(mixed >> 32) * cache->bucket_count >> 32];
 }
 
@@ -121,6 +138,34 @@ static void enqueue(Cache *cache, Blob *blob)
     TAILQ_INSERT_TAIL(&cache->queues[blob->queue].oldest_first, blob, age);
     cache->queues[blob->queue].bytes += blob->bytes;
     cache->queues[blob->queue].count++;
+}
+
+/* The first pin, of a blob that is in no queue. */
+static void pin(Cache *cache, Blob *blob)
+{
+    blob->pins = 1;
+    TAILQ_INSERT_TAIL(&cache->pinned, blob, age);
+}
+
+static void enqueue_unpinned(Cache *cache, Blob *blob)
+{
+    TAILQ_REMOVE(&cache->pinned, blob, age);
+    enqueue(cache, blob);
+}
+
+/* The threads that held the pins are gone, and what they were filling is not whole. Its memory serves again. */
+static void reset_in_child(void *context)
+{
+    Cache *cache = context;
+    for (Blob *blob; (blob = TAILQ_FIRST(&cache->pinned));) {
+        if (blob->queue != QUEUE_SPARE)
+            LIST_REMOVE(blob, bucket);
+        blob->queue = QUEUE_SPARE;
+        enqueue_unpinned(cache, blob);
+    }
+    cache->reserved_bytes = cache->next_ticket = cache->served_ticket = 0;
+    pthread_cond_init(&cache->published, NULL);
+    pthread_cond_init(&cache->unreserved, NULL);
 }
 
 /* Moves an unpinned blob to `dropped`, which unlock_and_free() frees. */
@@ -190,7 +235,8 @@ static Blob *make_blob(Cache *cache, size_t size, Queue queue, BlobList *dropped
         TAILQ_REMOVE(dropped, blob, age);
     else if (!(blob = calloc(1, sizeof *blob)))
         return NULL;
-    *blob = (Blob){.data = blob->data, .bytes = bytes, .pins = 1, .queue = queue};
+    *blob = (Blob){.data = blob->data, .bytes = bytes, .queue = queue};
+    pin(cache, blob);
     cache->stats.used_bytes += cache_cost(bytes);
     return blob;
 }
@@ -224,13 +270,15 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     Bucket *bucket = bucket_of(cache, key);
     pthread_mutex_lock(&cache->lock);
     Blob *blob = LIST_FIRST(bucket);
-    while (blob && (blob->key.owner != key.owner || blob->key.index != key.index))
+    while (blob && (blob->key.item != key.item || blob->key.index != key.index))
         blob = LIST_NEXT(blob, bucket);
     *must_fill = !blob;
     if (blob) {
         cache->stats.hits++;
-        if (!blob->pins++)
+        if (!blob->pins++) {
             dequeue(cache, blob);
+            pin(cache, blob);
+        }
     } else if ((blob = make_blob(cache, size, QUEUE_RECENT, &dropped))) {
         cache->stats.misses++;
         if (use == BLOB_REUSED && blob->bytes <= STOCK_BYTES / 4 && blob->bytes >= STOCK_BYTES / MAX_SPARES) {
@@ -295,7 +343,7 @@ void cache_unpin(Cache *cache, Blob *blob)
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
     pthread_mutex_lock(&cache->lock);
     if (!--blob->pins) {
-        enqueue(cache, blob);
+        enqueue_unpinned(cache, blob);
         /* One that can never fit must not push out the rest on its way. */
         if (!blob->data || cache_cost(blob->bytes) > cache_capacity(cache)) {
             cache->stats.evictions += blob->queue != QUEUE_SPARE;
@@ -331,7 +379,8 @@ static Blob *make_stock(Cache *cache)
     const bool is_wanted = has_room_for_stock(cache) && cache->queues[QUEUE_SPARE].bytes < STOCK_BYTES;
     Blob *blob = is_wanted ? malloc(sizeof *blob) : NULL;
     if (blob) {
-        *blob = (Blob){.bytes = cache->stock_class, .pins = 1, .queue = QUEUE_SPARE};
+        *blob = (Blob){.bytes = cache->stock_class, .queue = QUEUE_SPARE};
+        pin(cache, blob);
         cache->stats.used_bytes += cache_cost(blob->bytes);
     }
     pthread_mutex_unlock(&cache->lock);
@@ -350,8 +399,8 @@ void *blob_data(const Blob *blob)
     return blob->data;
 }
 
-/* A NULL owner stands for all. */
-void cache_forget(Cache *cache, const void *owner)
+/* An owner of 0 stands for all. */
+void cache_forget(Cache *cache, uint64_t owner)
 {
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
     pthread_mutex_lock(&cache->lock);
@@ -367,7 +416,8 @@ void cache_forget(Cache *cache, const void *owner)
 
 void cache_destroy(Cache *cache)
 {
-    cache_forget(cache, NULL);
+    fork_unwatch(&cache->fork_watch);
+    cache_forget(cache, 0);
     free(cache->buckets);
     free(cache);
 }

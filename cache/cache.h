@@ -1,7 +1,9 @@
 /* One LRU of pinnable blobs under a byte budget. It does not know what a blob holds.
  *
  * A thread first reserves its whole working set, which is the only place where it waits for memory. Within that it
- * pins blobs: each pin evicts what it must and never waits for room, so nested pins cannot deadlock. */
+ * pins blobs: each pin evicts what it must and never waits for room, so nested pins cannot deadlock.
+ *
+ * A forked child keeps the blobs, less those that were pinned, and starts without reservations. */
 #pragma once
 
 #include <stddef.h>
@@ -14,11 +16,14 @@ typedef struct Blob Blob;
 /* A blob is aligned to this, and as many bytes past its end may be read, so kernels can load whole vectors. */
 enum { BLOB_SLACK = 64 };
 
-/* `owner` is an address that outlives the blob's use, or that is passed to cache_forget(). */
+/* `owner` and `item` come from cache_new_id(). An address would not do: it can be reused while its blobs remain. */
 typedef struct {
-    const void *owner;
-    uint64_t index;
+    uint64_t owner; /* whose blobs are forgotten together */
+    uint64_t item, index;
 } BlobKey;
+
+/* Never 0, and never the same twice. */
+uint64_t cache_new_id(void);
 
 typedef struct {
     uint64_t capacity_bytes, used_bytes, hits, misses, evictions;
@@ -63,4 +68,4 @@ bool cache_wants_restock(Cache *cache);
 void cache_restock(Cache *cache);
 
 /* Drops an owner's blobs, none of which may be pinned. */
-void cache_forget(Cache *cache, const void *owner);
+void cache_forget(Cache *cache, uint64_t owner);

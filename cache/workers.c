@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/scope.h"
-
 enum { QUEUE_JOBS = 256, MAX_JOB_BYTES = 128 };
 
 struct Workers {
@@ -84,15 +82,4 @@ void workers_free(Workers *workers)
 {
     workers_stop(workers);
     free(workers);
-}
-
-void run_on_threads(unsigned threads, void *(*body)(void *context), void *context)
-{
-    AUTO_FREE pthread_t *helpers = malloc(threads * sizeof *helpers);
-    unsigned started = 0;
-    while (helpers && started + 1 < threads && !pthread_create(&helpers[started], NULL, body, context))
-        started++;
-    body(context);
-    while (started)
-        pthread_join(helpers[--started], NULL);
 }

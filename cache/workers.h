@@ -16,6 +16,3 @@ bool workers_offer(Workers *workers, const void *job);
 void workers_stop(Workers *workers);
 /* Stops them first. */
 void workers_free(Workers *workers);
-
-/* Runs `body` on this thread and on up to `threads` - 1 new ones, as many as will start, and waits for them all. */
-void run_on_threads(unsigned threads, void *(*body)(void *context), void *context);

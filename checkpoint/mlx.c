@@ -83,9 +83,7 @@ static const Tensor *restore_convolution(const Tensor *tensor, Arena *arena, Err
     if (tensor->shape.rank != 3 || tensor->shape.dims[2] != 1)
         return fail_null(err, "tensor %s: its shape is %s; expected [channels, width, 1]", tensor->name,
                          shape_text(&tensor->shape).text);
-    Tensor restored = *tensor;
-    restored.shape = SHAPE(tensor->shape.dims[0], 1, tensor->shape.dims[1]);
-    return arena_copy(arena, &restored, sizeof restored, err);
+    return derived_reshape(tensor, &SHAPE(tensor->shape.dims[0], 1, tensor->shape.dims[1]), arena, err);
 }
 
 static const Tensor *restore(const Architecture *architecture, const Tensor *tensor, Arena *arena, Error *err)

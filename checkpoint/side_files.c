@@ -96,11 +96,10 @@ static bool add_subfolder(const Collector *collector, const Folder *folder, cons
 }
 
 /* Chat templates, and the modules of a sentence-transformers model, such as 1_Pooling. */
-static bool is_side_folder(const Folder *folder, const char *name)
+static bool names_side_folder(const Folder *folder, const char *name)
 {
-    return (text_ends_with(name, "chat_templates") ||
-            (!fnmatch("[0-9]_*", name, 0) && folder_has(folder, "modules.json"))) &&
-           folder_has_subfolder(folder, name);
+    return text_ends_with(name, "chat_templates") ||
+           (!fnmatch("[0-9]_*", name, 0) && folder_has(folder, "modules.json"));
 }
 
 bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Error *err)
@@ -112,7 +111,9 @@ bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Er
     list_each (const char, name, &folder->names) {
         if (is_wanted(&collector, kind_of(name)) && !add_file(&collector, folder, name, err))
             return false;
-        if (is_side_folder(folder, name) && !add_subfolder(&collector, folder, name, err))
+        Entry entry;
+        if (names_side_folder(folder, name) && (!folder_look_up(folder, name, &entry, err) ||
+                                                (entry.is_folder && !add_subfolder(&collector, folder, name, err))))
             return false;
     }
     list_each (const char, name, &owner->side_folders) {

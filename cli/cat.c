@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "cli/preview.h"
 #include "cli/progress.h"
+#include "tensor/plain.h"
 #include "views/tree.h"
 
 enum { SUGGESTIONS = 3, COMPARED_BYTES = 255 };
@@ -63,14 +64,11 @@ static const Listed *find_tensor(const List *listing, const char *wanted, Error 
     return by_path;
 }
 
-static bool write_raw(Invocation *call, Runtime *runtime, const Tensor *tensor, ElementType type, Error *err)
+static bool write_raw(const Tensor *tensor, ElementType type, Error *err)
 {
-    Extents extents = {0};
-    if (!extents_add_tensor(&extents, tensor, type, call->arena, err))
-        return false;
-    progress_begin("decoding", extents.bytes);
+    progress_begin("decoding", shape_elements(&tensor->shape) * element_traits[type].bytes);
     const bool is_written =
-        copy_node(runtime, &(Node){.file = extents_since(&extents, 0)}, STDOUT_FILENO, "standard output", err);
+        tensor_stream(tensor, type, copy_to_destination, &(Destination){STDOUT_FILENO, "standard output"}, err);
     progress_end();
     return is_written;
 }
@@ -93,8 +91,8 @@ bool command_cat(Invocation *call, Error *err)
 
     const ElementType type = tensor_type_in_view(tensor, call->dtype == TYPE_UNKNOWN ? TYPE_F32 : call->dtype);
     if (!isatty(STDOUT_FILENO))
-        return write_raw(call, catalog->top->runtime, tensor, type, err);
+        return write_raw(tensor, type, err);
     output_line("%s: %s, %s as %s", listed->name, shape_text(&tensor->shape).text, tensor->encoding,
                 type_is_integer(type) ? "stored" : float_views[type].folder);
-    return preview_print(catalog->top->runtime, tensor, type, err);
+    return preview_print(tensor, type, err);
 }

@@ -1,19 +1,18 @@
 #include "cli/command.h"
 
-#include "lib/manifest.h"
+#include "io/local_storage.h"
+#include "program/log.h"
 
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err)
 {
-    Runtime *runtime = runtime_create(call->options, call->arena, err);
-    return runtime ? catalog_open(runtime, source, call->arena, err) : NULL;
+    return catalog_open(call->runtime, &local_storage, source, call->options, call->arena, err);
 }
 
 Catalog *command_open_model(Invocation *call, const char *source, Error *err)
 {
     Catalog *catalog = command_open_catalog(call, source, err);
-    if (!catalog ||
-        (!catalog->top && !catalog_fail_with_choices(catalog, "name one variant's file, or pass -o variant=NAME", err)))
+    if (!catalog || !catalog_require_top(catalog, "name one variant's file, or pass -o variant=NAME", err))
         return NULL;
-    manifest_log_warnings(catalog->top);
+    log_warnings(catalog->top);
     return catalog;
 }

@@ -7,6 +7,7 @@
 typedef struct {
     Arena *arena;
     Options *options;
+    Runtime *runtime;
     char **operands;
     int operand_count;
     ElementType dtype; /* TYPE_UNKNOWN unless --dtype was given */

@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/staging.h"
+#include "io/local_file.h"
 #include "io/placeholder.h"
 #include "io/zstd/zstd_writer.h"
 
@@ -18,7 +19,7 @@ static void show_progress(void *context, uint64_t bytes)
     progress_add(bytes);
 }
 
-static const Source *open_input(Runtime *runtime, const char *path, struct stat *st, Arena *arena, Error *err)
+static const Source *open_input(Tenant *tenant, const char *path, struct stat *st, Arena *arena, Error *err)
 {
     if (text_ends_with(path, ".zst"))
         return fail_null(err, "%s is compressed already; to make it seekable, run `zstd -d --rm` on it first", path);
@@ -27,14 +28,14 @@ static const Source *open_input(Runtime *runtime, const char *path, struct stat 
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
-    const Source *source = source_from_fd(runtime, fd, path, arena, err);
+    const Source *source = local_file_adopt(tenant, fd, path, arena, err);
     return source && placeholder_refuse(source, err) ? source : NULL;
 }
 
-static bool compress_file(Runtime *runtime, const char *path, Arena *arena, Error *err)
+static bool compress_file(Tenant *tenant, const char *path, Arena *arena, Error *err)
 {
     struct stat st;
-    const Source *source = open_input(runtime, path, &st, arena, err);
+    const Source *source = open_input(tenant, path, &st, arena, err);
     const char *destination = source ? arena_printf(arena, err, "%s.zst", path) : NULL;
     AUTO_CLOSE int fd = destination ? staging_create(destination, arena, err) : -1;
     if (fd < 0)
@@ -57,11 +58,11 @@ static bool compress_file(Runtime *runtime, const char *path, Arena *arena, Erro
 
 bool command_compress(Invocation *call, Error *err)
 {
-    Runtime *runtime = runtime_create(call->options, call->arena, err);
-    bool is_done = runtime;
+    Tenant *tenant = tenant_create(call->runtime, &call->options->tenant, call->arena, err);
+    bool is_done = tenant;
     for (int i = 0; is_done && i < call->operand_count; i++) {
         AUTO_ARENA Arena scratch = {0};
-        is_done = compress_file(runtime, call->operands[i], &scratch, err);
+        is_done = compress_file(tenant, call->operands[i], &scratch, err);
         staging_abandon();
     }
     return is_done;

@@ -1,7 +1,12 @@
-/* Writing virtual files to descriptors, while other threads decode ahead. */
+/* Writing decoded bytes to a descriptor. */
 #pragma once
 
-#include "views/node.h"
+#include "lib/read.h"
 
-/* `destination` names the descriptor in an error. Adds the bytes to the progress bar. */
-bool copy_node(Runtime *runtime, const Node *node, int fd, const char *destination, Error *err);
+typedef struct {
+    int fd;
+    const char *name; /* in an error */
+} Destination;
+
+/* Takes a Destination, and adds the bytes to the progress bar. */
+Sink copy_to_destination;

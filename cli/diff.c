@@ -10,7 +10,7 @@
 
 typedef struct {
     const char *name;
-    Operand sides[2];
+    const Tensor *sides[2];
     Distance distance;
     char *problem; /* why there is no distance */
     bool has_failed;
@@ -25,7 +25,7 @@ typedef struct {
 static void measure_pair(void *item, uint8_t *const buffers[2])
 {
     Pair *pair = item;
-    const Shape *a = &pair->sides[0].tensor->shape, *b = &pair->sides[1].tensor->shape;
+    const Shape *a = &pair->sides[0]->shape, *b = &pair->sides[1]->shape;
     Error err;
     pair->has_failed =
         !(shape_equal(a, b) ? distance_measure(pair->sides, buffers, &pair->distance, &err)
@@ -80,7 +80,7 @@ static bool match(const Model *const models[2], Comparison *comparison, uint64_t
                 return false;
             continue;
         }
-        const Pair pair = {a->name, {{models[0]->runtime, a->tensor}, {models[1]->runtime, b->tensor}}};
+        const Pair pair = {a->name, {a->tensor, b->tensor}};
         *elements += shape_elements(&a->tensor->shape);
         if (!list_push(&comparison->pairs, arena, arena_copy(arena, &pair, sizeof pair, err), err))
             return false;
@@ -150,15 +150,15 @@ static bool print_text(const Invocation *call, const Comparison *comparison, Err
 
 bool command_diff(Invocation *call, Error *err)
 {
-    /* The two sides share the options and the budget. */
+    /* The two sides share the options. */
     call->options->variant_is_optional = true;
-    call->options->cache_size /= 2;
+
     const Catalog *a = command_open_model(call, call->operands[0], err),
                   *b = a ? command_open_model(call, call->operands[1], err) : NULL;
     Comparison comparison = {0};
     uint64_t elements = 0;
     if (!b || !match((const Model *const[]){a->top, b->top}, &comparison, &elements, call->arena, err) ||
-        !scan_items(call->options, &comparison.pairs, measure_pair, "comparing", elements, err))
+        !scan_items(call->runtime, &comparison.pairs, measure_pair, "comparing", elements, err))
         return false;
     list_sort(&comparison.pairs, compare_worst_first);
     list_each (const Pair, pair, &comparison.pairs)

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "cli/progress.h"
+#include "tensor/plain.h"
 
 typedef struct {
     double squared_error, max_error, squares[2], product;
@@ -42,16 +43,15 @@ static Sums add_chunk(Sums sums, const ElementType types[2], uint8_t *const buff
     return sums;
 }
 
-bool distance_measure(const Operand sides[2], uint8_t *const buffers[2], Distance *out, Error *err)
+bool distance_measure(const Tensor *const sides[2], uint8_t *const buffers[2], Distance *out, Error *err)
 {
-    const ElementType types[] = {tensor_type_in_view(sides[0].tensor, TYPE_F32),
-                                 tensor_type_in_view(sides[1].tensor, TYPE_F32)};
-    const uint64_t elements = shape_elements(&sides[0].tensor->shape);
+    const ElementType types[] = {tensor_type_in_view(sides[0], TYPE_F32), tensor_type_in_view(sides[1], TYPE_F32)};
+    const uint64_t elements = shape_elements(&sides[0]->shape);
     Sums sums = {0};
     for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
         const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
         for (int side = 0; side < 2; side++) {
-            if (!scan_read(sides[side].runtime, sides[side].tensor, first, count, buffers[side], err))
+            if (!tensor_read(sides[side], types[side], first, count, buffers[side], err))
                 return false;
         }
         sums = add_chunk(sums, types, buffers, count);

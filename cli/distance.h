@@ -10,9 +10,4 @@ typedef struct {
     uint64_t nonfinite;                            /* of those, with NaN or infinity on a side */
 } Distance;
 
-typedef struct {
-    Runtime *runtime;
-    const Tensor *tensor;
-} Operand;
-
-bool distance_measure(const Operand sides[2], uint8_t *const buffers[2], Distance *out, Error *err);
+bool distance_measure(const Tensor *const sides[2], uint8_t *const buffers[2], Distance *out, Error *err);

@@ -105,7 +105,7 @@ static bool write_files(Plan *plan, Error *err)
     list_sort(&plan->files, compare_items);
     list_each (const Item, item, &plan->files) {
         AUTO_CLOSE int fd = staging_create(item->path, plan->tree->arena, err);
-        if (fd < 0 || !copy_node(plan->tree->runtime, item->node, fd, item->path, err) ||
+        if (fd < 0 || !file_stream(&item->node->file, copy_to_destination, &(Destination){fd, item->path}, err) ||
             !staging_close(scope_take_fd(&fd), item->path, err))
             return false;
     }
@@ -124,7 +124,7 @@ bool command_export(Invocation *call, Error *err)
     const char *view =
         float_views[call->dtype == TYPE_UNKNOWN ? default_dtype(catalog->top->checkpoint->config) : call->dtype].folder;
 
-    Plan plan = {tree_create(catalog, call->arena, err)};
+    Plan plan = {tree_create(catalog, NULL, call->arena, err)};
     bool is_done = plan.tree && claim_folder(path, call->arena, err) &&
                    plan_folder(&plan, node_child(node_child(plan.tree->root, "checkpoint"), view), path, err) &&
                    check_room(path, plan.bytes, err);

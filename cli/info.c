@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "lib/manifest.h"
+#include "tensor/plain.h"
 #include "views/tree.h"
 
 /* Of one encoding, or of all. */

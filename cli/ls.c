@@ -9,9 +9,9 @@
 #include "cli/scan.h"
 #include "lib/manifest.h"
 #include "program/log.h"
+#include "tensor/plain.h"
 
 typedef struct {
-    Runtime *runtime;
     const Listed *listed;
     Figure hash; /* "-" if there is none */
 } Row;
@@ -21,16 +21,17 @@ static void hash_row(void *item, uint8_t *const buffers[2])
     Row *row = item;
     const Tensor *tensor = row->listed->tensor;
     const uint64_t elements = shape_elements(&tensor->shape);
+    const ElementType type = tensor_type_in_view(tensor, TYPE_F32);
     XXH3_state_t state;
     XXH3_64bits_reset(&state);
     for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
         const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
         Error err;
-        if (!scan_read(row->runtime, tensor, first, count, buffers[0], &err)) {
+        if (!tensor_read(tensor, type, first, count, buffers[0], &err)) {
             log_line(LOG_ERR, "%s", err.text);
             return;
         }
-        XXH3_64bits_update(&state, buffers[0], count * element_traits[tensor_type_in_view(tensor, TYPE_F32)].bytes);
+        XXH3_64bits_update(&state, buffers[0], count * element_traits[type].bytes);
         progress_add(count);
     }
     row->hash = figure_printf("%016" PRIx64, (uint64_t)XXH3_64bits_digest(&state));
@@ -79,13 +80,12 @@ bool command_ls(Invocation *call, Error *err)
         if (glob && fnmatch(glob, listed->name, 0) && strcmp(glob, listed->name))
             continue;
         elements += shape_elements(&listed->tensor->shape);
-        if (!list_push(&rows, call->arena,
-                       arena_copy(call->arena, &(Row){catalog->top->runtime, listed, {"-"}}, sizeof(Row), err), err))
+        if (!list_push(&rows, call->arena, arena_copy(call->arena, &(Row){listed, {"-"}}, sizeof(Row), err), err))
             return false;
     }
     if (glob && !rows.count)
         return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
-    if (call->wants_hash && !scan_items(call->options, &rows, hash_row, "hashing", elements, err))
+    if (call->wants_hash && !scan_items(call->runtime, &rows, hash_row, "hashing", elements, err))
         return false;
     list_each (const Row, row, &rows)
         call->has_findings |= call->wants_hash && !has_hash(row);

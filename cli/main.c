@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "program/log.h"
+#include "program/process.h"
 #include "views/tree.h"
 
 enum { EXIT_USAGE = 2 };
@@ -89,7 +90,7 @@ static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR
         seen[flag] = true;
         if (flag == '?' || flag == ':')
             return fail_as(err, ERROR_MISUSE, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
-        if ((flag == 'o' && !options_parse(call->options, optarg, NULL, NULL, err)) ||
+        if ((flag == 'o' && !options_parse(call->options, optarg, OPTIONS_ALL, NULL, NULL, err)) ||
             (flag == 'd' && !parse_dtype(optarg, &call->dtype, err)))
             return false;
     }
@@ -126,7 +127,8 @@ static int run(Invocation *call, int argc, char **argv)
     } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
         log_line(LOG_ERR, "%s; see qfs --help", err.text);
         return EXIT_USAGE;
-    } else if (!command->run(call, &err)) {
+    } else if (!(call->runtime = runtime_create(&call->options->runtime, call->arena, &err)) ||
+               !command->run(call, &err)) {
         log_line(LOG_ERR, "%s", err.text);
         return EXIT_FAILURE;
     }
@@ -139,6 +141,7 @@ static int run(Invocation *call, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    process_prepare();
     Options options = options_default();
     Arena arena = {0};
     const int status = run(&(Invocation){&arena, &options, .dtype = TYPE_UNKNOWN}, argc, argv);

@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "cli/scan.h"
+#include "tensor/plain.h"
 
 enum { WHOLE_UP_TO = 200, VALUES_PER_LINE = 8 };
 
 typedef struct {
-    Runtime *runtime;
     const Tensor *tensor;
     ElementType dtype;
     uint64_t edge; /* items shown at each end of an axis */
@@ -20,7 +20,7 @@ static bool print_value(const Preview *preview, uint64_t position, Error *err)
         float value;
         uint8_t bytes[8];
     } element;
-    if (!scan_read(preview->runtime, preview->tensor, position, 1, &element, err))
+    if (!tensor_read(preview->tensor, type, position, 1, &element, err))
         return false;
     if (type == TYPE_F32) {
         uint8_t rounded[sizeof(float)];
@@ -63,13 +63,10 @@ static bool print_axis(const Preview *preview, unsigned axis, uint64_t outer, Er
     return true;
 }
 
-bool preview_print(Runtime *runtime, const Tensor *tensor, ElementType dtype, Error *err)
+bool preview_print(const Tensor *tensor, ElementType dtype, Error *err)
 {
     const uint64_t elements = shape_elements(&tensor->shape);
-    const Preview preview = {runtime, tensor, dtype,
-                             elements <= WHOLE_UP_TO   ? WHOLE_UP_TO
-                             : tensor->shape.rank <= 3 ? 3
-                                                       : 1};
+    const Preview preview = {tensor, dtype, elements <= WHOLE_UP_TO ? WHOLE_UP_TO : tensor->shape.rank <= 3 ? 3 : 1};
     const bool is_printed = !elements || print_axis(&preview, 0, 0, err);
     puts(elements ? "" : "[]");
     return is_printed;

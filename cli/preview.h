@@ -3,4 +3,4 @@
 #include "tensor/tensor.h"
 
 /* Prints a tensor as numpy would: whole if it is small, else the edges of each axis. Floats are rounded to `dtype`. */
-bool preview_print(Runtime *runtime, const Tensor *tensor, ElementType dtype, Error *err);
+bool preview_print(const Tensor *tensor, ElementType dtype, Error *err);

@@ -6,6 +6,7 @@
 #include "cli/progress.h"
 #include "cli/scan.h"
 #include "kernels/numbers.h"
+#include "tensor/plain.h"
 
 enum { MAX_EXPERTS = 4096 };
 
@@ -17,7 +18,6 @@ typedef struct {
 } Tally;
 
 typedef struct {
-    Runtime *runtime;
     const Listed *listed;
     json_t *finding; /* NULL if the tensor is clean */
     bool is_clean;
@@ -65,7 +65,8 @@ static bool scan_tensor(const Check *check, uint8_t *buffer, Tally *total, json_
         Tally tally = {0};
         for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
             const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
-            if (!scan_read(check->runtime, tensor, part * elements + first, count, buffer, err))
+            if (!tensor_read(tensor, tensor_type_in_view(tensor, TYPE_F32), part * elements + first, count, buffer,
+                             err))
                 return false;
             if (!tensor_is_integer(tensor))
                 count_values(buffer, count, total, &tally);
@@ -126,7 +127,7 @@ static bool has_checksums(const Model *model)
 
 bool command_verify(Invocation *call, Error *err)
 {
-    call->options->verify = call->options->expects_no_checksums = true;
+    call->options->tenant.verify = call->options->tenant.expects_no_checksums = true;
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
     List listing = {0}, checks = {0};
     uint64_t elements = 0;
@@ -134,12 +135,11 @@ bool command_verify(Invocation *call, Error *err)
         return false;
     list_each (const Listed, listed, &listing) {
         elements += shape_elements(&listed->tensor->shape);
-        if (!list_push(&checks, call->arena,
-                       arena_copy(call->arena, &(Check){catalog->top->runtime, listed}, sizeof(Check), err), err))
+        if (!list_push(&checks, call->arena, arena_copy(call->arena, &(Check){listed}, sizeof(Check), err), err))
             return false;
     }
     AUTO_JSON json_t *findings = json_array();
-    bool is_whole = scan_items(call->options, &checks, check_tensor, "verifying", elements, err);
+    bool is_whole = scan_items(call->runtime, &checks, check_tensor, "verifying", elements, err);
     list_each (Check, check, &checks)
         is_whole &= check->is_clean || json_push(findings, check->finding, err);
     if (!is_whole)

@@ -59,7 +59,7 @@ static const float *load_nested(const Grouped *grouped, Decode *decode, const Ma
 static bool load_scales(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
     const Maps *maps = grouped->context;
-    const MapValues *values = decode_table(decode, (BlobKey){maps}, sizeof *values, fill_maps);
+    const MapValues *values = decode_table(decode, GROUPED_TABLE_OF_LOAD, sizeof *values, fill_maps);
     if (!values)
         return false;
     out->table = values->codes;

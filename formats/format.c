@@ -100,7 +100,7 @@ static bool warn_of_unused_weights(Model *model, const Location *location, Error
 
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
 {
-    Model *model = model_create(location->folder->runtime, location->folder, owner, err);
+    Model *model = model_create(location->folder->tenant, location->folder, owner, err);
     if (!model)
         return NULL;
     model->format = format->name;
@@ -119,8 +119,8 @@ bool format_open_component(Model *model, const Location *location, const char *s
     Location *inner = arena_new(&model->arena, Location, err);
     if (!inner)
         return false;
-    *inner = (Location){.arena = location->arena, .depth = location->depth + 1, .is_base = location->is_base};
-    if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->runtime->components > LIMIT_COMPONENTS)
+    *inner = (Location){.arena = location->arena, .depth = location->depth + 1, .has_base = location->has_base};
+    if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->tenant->components > LIMIT_COMPONENTS)
         return fail_file(err, ERROR_LIMIT, "%s: past the limit of %d components, %d deep", location->folder->path,
                          LIMIT_COMPONENTS, MAX_COMPONENT_DEPTH);
     inner->folder = folder_enter(location->folder, subfolder, inner->arena, err);

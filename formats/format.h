@@ -1,31 +1,8 @@
 /* What a format implements. The table of formats is in format.c. */
 #pragma once
 
+#include "formats/location.h"
 #include "tensor/model.h"
-
-/* Where the user pointed. */
-typedef struct {
-    Arena *arena; /* outlives every model opened from here */
-    const Folder *folder;
-    const char *file;     /* in the folder, without .zst; NULL if the folder itself was named */
-    const Source *source; /* of that file */
-    unsigned depth;       /* of components */
-    bool is_base;         /* so variant= and base= are not about it */
-    /* Kept by the functions below. */
-    json_t *config;
-    Store *store;
-    NameTable shards;  /* the store's files */
-    bool has_no_model; /* format_find() failed because nothing here is weights */
-} Location;
-
-/* Resolves a folder, a file, a Hugging Face cache entry or the name of one. */
-Location *location_resolve(Runtime *runtime, const char *source, Arena *arena, Error *err);
-/* Sets `*config` to config.json, or to NULL if there is none. */
-bool location_config(Location *location, json_t **config, Error *err);
-/* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */
-bool location_store(Location *location, Store **store, Error *err);
-/* A safetensors file that the store left out, though it is no known kind of second copy; or NULL. */
-const char *location_unused_weights(const Location *location);
 
 /* One of several quantizations in a folder. */
 typedef struct {

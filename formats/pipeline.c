@@ -32,7 +32,10 @@ static bool add_component(Model *model, const Location *location, const char *na
     static const char *const readable[] = {".safetensors", ".safetensors.index.json", ".gguf",
                                            ".uqff",        "svdquant_config.json",    NULL};
     static const char *const unreadable[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
-    if (!folder_has_subfolder(location->folder, name))
+    Entry entry;
+    if (!folder_look_up(location->folder, name, &entry, err))
+        return false;
+    if (!entry.is_folder)
         return leave_out(model, name, "has no folder; is the download complete?", err);
 
     AUTO_ARENA Arena scratch = {0};

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "formats/containers/safetensors.h"
-#include "formats/format.h"
+#include "formats/location.h"
 
 #define TAG "@(fp16|bf16|fp32|ema|non_ema)"
 #define NUMBERED "-+([0-9])-of-+([0-9]).safetensors"

@@ -72,11 +72,11 @@ static bool apply_mount_option(void *context, const char *option, Error *err)
         return parse_id(option, option[0] == 'u' ? &arguments->owner : &arguments->group, err);
     if (!strcmp(option, "remount"))
         return fail_as(err, ERROR_MISUSE, "a qfs mount cannot be remounted; unmount it and mount again");
-    arguments->options.is_shared |= !strcmp(option, "allow_other");
+    arguments->options.tenant.is_shared |= !strcmp(option, "allow_other");
     if (matches_any(option, passed_options, COUNT_OF(passed_options)))
         return list_push(&arguments->fuse_options, &arguments->options.arena, option, err);
     return matches_any(option, ignored_options, COUNT_OF(ignored_options)) || arguments->is_sloppy ||
-           options_unknown(option, err);
+           options_unknown(option, OPTIONS_ALL, err);
 }
 
 static bool apply_flag(Arguments *arguments, int flag, const char *word, List *option_lists, Error *err)
@@ -130,7 +130,7 @@ bool arguments_parse(Arguments *arguments, int argc, char **argv, Error *err)
     arguments->mountpoint = argv[optind + 1];
     /* Only now, since -s may follow -o. */
     list_each (const char, text, &option_lists) {
-        if (!options_parse(&arguments->options, text, apply_mount_option, arguments, err))
+        if (!options_parse(&arguments->options, text, OPTIONS_ALL, apply_mount_option, arguments, err))
             return false;
     }
     return true;

@@ -9,8 +9,9 @@
 #include "fs/guard.h"
 #include "fs/pusher.h"
 #include "fs/session.h"
-#include "lib/manifest.h"
+#include "io/local_storage.h"
 #include "program/log.h"
+#include "program/process.h"
 #include "views/tree.h"
 
 static void announce(const Arguments *arguments, const Catalog *catalog, const char *mountpoint)
@@ -29,9 +30,9 @@ static bool serve(Filesystem *fs, const Arguments *arguments, const sigset_t *st
     if (!repliers_connect(&repliers, fs->session, err) || (pushes && !guard_start(&repliers, err)))
         return false;
     AUTO_ARENA Arena arena = {0};
-    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.threads, &arena, err) : NULL;
+    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;
     if (pusher || !pushes)
-        fs->readahead = readahead_start(fs->tree->runtime, pushes ? pusher_store : NULL, pusher, err);
+        fs->readahead = readahead_start(fs->tree->tenant, pushes ? pusher_store : NULL, pusher, err);
     const bool is_serving = fs->readahead && repliers_start(&repliers, err);
     if (is_serving) {
         int received;
@@ -66,7 +67,7 @@ static sigset_t hold_stop_signals(void)
  * keeps its error. */
 static void load_covered_variants(Catalog *catalog, const char *mountpoint)
 {
-    const char *folder = catalog->location->folder->inside;
+    const char *folder = catalog->location->folder->directory->real_path;
     Error ignored;
     if (!text_starts_with(folder, mountpoint) || folder[strlen(mountpoint)] != '/')
         return;
@@ -80,13 +81,14 @@ static bool run(const Arguments *arguments, Error *err)
     const char *mountpoint = session_check_mountpoint(arguments->mountpoint, &arena, err);
     if (!mountpoint || (!arguments->is_fake && !arguments->stays_in_foreground && !daemon_fork(err)))
         return false;
-    Runtime *runtime = runtime_create(&arguments->options, &arena, err);
-    Catalog *catalog = runtime ? catalog_open(runtime, arguments->source, &arena, err) : NULL;
-    Tree *tree = catalog ? tree_create(catalog, &arena, err) : NULL;
+    Runtime *runtime = runtime_create(&arguments->options.runtime, &arena, err);
+    Catalog *catalog =
+        runtime ? catalog_open(runtime, &local_storage, arguments->source, &arguments->options, &arena, err) : NULL;
+    Tree *tree = catalog ? tree_create(catalog, log_warnings, &arena, err) : NULL;
     if (!tree)
         return false;
     if (catalog->top)
-        manifest_log_warnings(catalog->top);
+        log_warnings(catalog->top);
     if (arguments->is_fake) {
         announce(arguments, catalog, mountpoint);
         return true;
@@ -111,6 +113,7 @@ int main(int argc, char **argv)
     /* Each further heap keeps freed memory resident, outside the cache's budget. */
     mallopt(M_ARENA_MAX, 2);
     daemon_reserve_descriptors();
+    process_prepare();
     Arguments arguments;
     Error err;
     const int status = !arguments_parse(&arguments, argc, argv, &err) ? EXIT_USAGE

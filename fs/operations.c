@@ -57,7 +57,7 @@ static mode_t mode_of(const Node *node)
 static uint64_t size_of(Filesystem *fs, const Node *node)
 {
     Error ignored;
-    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->runtime, &ignored) : NULL;
+    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->tenant, &ignored) : NULL;
     return node->kind == NODE_FILE   ? node->file.size
            : node->kind == NODE_LINK ? strlen(node->link_target)
            : stats                   ? strlen(stats)
@@ -172,7 +172,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         return;
     if (node->kind == NODE_STATS) {
         info->direct_io = 1;
-        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->runtime, &err);
+        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->tenant, &err);
         if (!info->fh)
             reply_failure(request, &err);
         else if (fuse_reply_open(request, info))
@@ -240,8 +240,9 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     }
     fs->stats.reads++;
     Error err;
-    const Consumer consumer = {readahead_observe(fs->readahead, node, start, reply.size), send_or_gather, &reply};
-    if (!extents_read(fs->tree->runtime, node->file.extents, node->file.start + start, reply.size, &consumer, &err))
+    const Consumer consumer = {readahead_observe(fs->readahead, &node->file, start, reply.size), send_or_gather,
+                               &reply};
+    if (!extents_read(node->file.extents, node->file.start + start, reply.size, &consumer, &err))
         reply_failure(request, &err);
     free(reply.buffer);
 }

@@ -4,8 +4,9 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
+#include "fs/stats.h"
 #include "lib/readahead.h"
-#include "views/stats.h"
+#include "views/node.h"
 
 /* Half of what the kernel allows: a large read() then becomes two requests, and one is decoded while the other is
  * copied. */

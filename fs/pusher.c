@@ -67,9 +67,10 @@ static bool send_message(Pusher *pusher, const struct iovec *parts, size_t count
     return false;
 }
 
-bool pusher_store(void *context, const Node *node, uint64_t offset, const struct iovec *pieces, int count)
+bool pusher_store(void *context, const File *file, uint64_t offset, const struct iovec *pieces, int count)
 {
     Pusher *pusher = context;
+    const Node *node = node_of_file(file);
     struct {
         struct fuse_out_header header;
         struct fuse_notify_store_out store;

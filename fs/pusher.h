@@ -8,4 +8,4 @@ typedef struct Pusher Pusher;
 /* For up to `threads` threads. Lives as long as the arena. */
 Pusher *pusher_create(Filesystem *filesystem, unsigned threads, Arena *arena, Error *err);
 /* A Push. */
-bool pusher_store(void *pusher, const Node *node, uint64_t offset, const struct iovec *pieces, int count);
+bool pusher_store(void *pusher, const File *file, uint64_t offset, const struct iovec *pieces, int count);

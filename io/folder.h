@@ -1,30 +1,29 @@
-/* A model's folder. Every model file is opened here, so here is where names, symlinks and special files are checked.
- * The folder is held open, which lets the mount cover it. Errors name the file. */
+/* A model's folder, in any storage. Every model file is opened here. Errors name the file. */
 #pragma once
 
 #include "base/json.h"
 #include "base/names.h"
-#include "io/source.h"
+#include "io/storage.h"
 
 typedef struct {
-    Runtime *runtime;
+    Tenant *tenant;
+    Directory *directory;
     const char *path;
     List names; /* of its entries, in natural order, without hidden ones; NAME.zst is listed as NAME */
     NameTable name_set;
-    int fd;
-    const char *inside, *cache_blobs; /* real paths under which a symlink may end; the second may be NULL */
-    const char *chosen;               /* a file that the user named, and so trusts */
-    Source *chosen_source;            /* opened once, since that can mean inflating it */
+    const char *chosen;    /* a file that the user named, and so trusts */
+    Source *chosen_source; /* opened once, since that can mean inflating it */
 } Folder;
 
-Folder *folder_open(Runtime *runtime, const char *path, Arena *arena, Error *err);
+Folder *folder_open(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Error *err);
 /* A subfolder, as part of the same model. */
 Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err);
 
 bool folder_has(const Folder *folder, const char *name);
-bool folder_has_subfolder(const Folder *folder, const char *name);
-/* Whether the file is there only as NAME.zst, which can be costly to open. */
-bool folder_is_compressed(const Folder *folder, const char *name);
+/* What one of `names` is. Any other does not exist. */
+bool folder_look_up(const Folder *folder, const char *name, Entry *entry, Error *err);
+/* `name` itself, or NAME.zst, which can be costly to open, if the file is there only so. */
+const char *folder_stored_name(const Folder *folder, const char *name, Arena *arena, Error *err);
 /* The first entry that ends so, or NULL. */
 const char *folder_find_suffix(const Folder *folder, const char *suffix);
 /* The entry's path, for messages. */

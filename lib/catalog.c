@@ -9,7 +9,7 @@
 /* An option that did nothing must not pass for one that worked. */
 static bool warn_of_idle_options(Model *model, Error *err)
 {
-    const Options *options = model->runtime->options;
+    const TenantOptions *options = &model->tenant->options;
     if (model->components.count)
         return true;
     return (!options->verify || model->is_verified || options->expects_no_checksums ||
@@ -68,12 +68,17 @@ Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
     return entry->model;
 }
 
-bool catalog_fail_with_choices(const Catalog *catalog, const char *problem, Error *err)
+static bool fail_with_choices(const Catalog *catalog, ErrorKind kind, const char *problem, Error *err)
 {
-    error_set_file(err, ERROR_MISUSE, "%s: %s; the variants are", catalog->location->folder->path, problem);
+    error_set_file(err, kind, "%s: %s; the variants are", catalog->location->folder->path, problem);
     list_each (const CatalogEntry, entry, &catalog->entries)
         error_append(err, "%s %s", entry == catalog->entries.items[0] ? "" : ",", entry->variant->name);
     return false;
+}
+
+bool catalog_require_top(const Catalog *catalog, const char *advice, Error *err)
+{
+    return catalog->top || fail_with_choices(catalog, ERROR_MISUSE, advice, err);
 }
 
 static int compare_variants(const void *a, const void *b)
@@ -160,25 +165,23 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
         return false;
     if (wanted && (!catalog->top_entry || (by_file && by_file != catalog->top_entry))) {
         Error problem;
-        error_set(&problem, ERROR_DAMAGED,
+        error_set(&problem, catalog->top_entry ? ERROR_MISUSE : ERROR_NOT_FOUND,
                   catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s", wanted);
-        return catalog_fail_with_choices(catalog, problem.text, err);
+        return fail_with_choices(catalog, problem.kind, problem.text, err);
     }
     return !catalog->top_entry || (catalog->top = catalog_load(catalog, catalog->top_entry, err));
 }
 
-static const Model *open_base(Runtime *runtime, const char *source, Arena *arena, Error *err)
+static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err)
 {
-    Catalog base = {.location = location_resolve(runtime, source, arena, err)};
+    Catalog base = {tenant, location_resolve(tenant, storage, source, arena, err)};
     if (!base.location)
         return NULL;
-    base.location->is_base = true;
+
     base.format = format_find(base.location, err);
     if (base.format)
-        return open_top(&base, NULL, err) &&
-                       (base.top || catalog_fail_with_choices(&base, "name one variant's file", err))
-                   ? base.top
-                   : NULL;
+        return open_top(&base, NULL, err) && catalog_require_top(&base, "name one variant's file", err) ? base.top
+                                                                                                        : NULL;
 
     /* A config or a tokenizer without weights is a base too. */
     const Folder *folder = base.location->folder;
@@ -186,18 +189,23 @@ static const Model *open_base(Runtime *runtime, const char *source, Arena *arena
         !(folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
           folder_has(folder, "tokenizer_config.json") || folder_has(folder, "tokenizer.model")))
         return NULL;
-    Model *model = model_create(runtime, folder, arena, err);
+    Model *model = model_create(tenant, folder, arena, err);
     return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
 }
 
-Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error *err)
+Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
+                      Arena *arena, Error *err)
 {
-    Catalog *catalog = arena_new(arena, Catalog, err);
-    if (!catalog || !(catalog->location = location_resolve(runtime, source, arena, err)) ||
-        !(catalog->format = format_find(catalog->location, err)))
+    Tenant *tenant = tenant_create(runtime, &options->tenant, arena, err);
+    Location *location = tenant ? location_resolve(tenant, storage, source, arena, err) : NULL;
+    Catalog *catalog = location ? arena_copy(arena, &(Catalog){tenant, location}, sizeof *catalog, err) : NULL;
+    if (!catalog)
         return NULL;
-    const Options *options = runtime->options;
-    if (options->base && !(catalog->base = open_base(runtime, options->base, arena, err)))
+    location->variant = options->variant;
+    location->has_base = options->base;
+    if (!(catalog->format = format_find(location, err)))
+        return NULL;
+    if (options->base && !(catalog->base = open_base(tenant, storage, options->base, arena, err)))
         return fail_null_in(err, "base");
     const bool has_choice = catalog->format->list_variants && !catalog->location->file;
     return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats/format.h"
+#include "lib/options.h"
 
 typedef struct {
     const Variant *variant;
@@ -11,6 +12,7 @@ typedef struct {
 } CatalogEntry;
 
 typedef struct {
+    Tenant *tenant;
     Location *location;
     const Format *format;
     List entries;            /* in natural order; empty for a format without variants */
@@ -19,10 +21,11 @@ typedef struct {
     const Model *base;
 } Catalog;
 
-/* Lives as long as the arena. */
-Catalog *catalog_open(Runtime *runtime, const char *source, Arena *arena, Error *err);
+/* Lives as long as the arena, which the runtime, the storage and the options must outlive. */
+Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
+                      Arena *arena, Error *err);
 /* Sets the entry's `error` if its files are incomplete. Fails if that cannot be told just now. */
 bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err);
 Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err);
-/* Fails with "PATH: problem; the variants are ...". */
-bool catalog_fail_with_choices(const Catalog *catalog, const char *problem, Error *err);
+/* Fails, with the advice and the variants, unless there is a model at the top. */
+bool catalog_require_top(const Catalog *catalog, const char *advice, Error *err);

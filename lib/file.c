@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "lib/pages.h"
+#include "tensor/plain.h"
 
 static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
 {
@@ -32,10 +32,10 @@ File extents_since(const Extents *extents, uint64_t start)
 
 bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 {
-    AUTO_FREE char *owned = text;
-    Extents *extents = owned ? arena_new(arena, Extents, err) : NULL;
-    if (!extents ||
-        !extents_add_literal(extents, arena_copy(arena, owned, strlen(owned), err), strlen(owned), arena, err))
+    const size_t size = text ? strlen(text) : 0;
+    const bool is_kept = text && arena_adopt(arena, text, free, err) && arena_charge(arena, size, err);
+    Extents *extents = is_kept ? arena_new(arena, Extents, err) : NULL;
+    if (!extents || !extents_add_literal(extents, text, size, arena, err))
         return false;
     *file = extents_since(extents, 0);
     return true;
@@ -44,18 +44,15 @@ bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 /* To the page cache, a source file is a tensor of bytes. */
 bool file_from_source(File *file, const Source *source, Arena *arena, Error *err)
 {
-    struct {
-        Array array;
-        Tensor tensor;
-        Extents extents;
-    } *whole = arena_array(arena, 1, sizeof *whole, err);
-    if (!whole)
+    const Array bytes = {source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
+    const Array *array = arena_copy(arena, &bytes, sizeof bytes, err);
+    Extents *extents = array ? arena_new(arena, Extents, err) : NULL;
+    if (!extents)
         return false;
-    whole->array = (Array){source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
-    whole->tensor = tensor_from_array(&whole->array);
-    if (!extents_add_tensor(&whole->extents, &whole->tensor, TYPE_U8, arena, err))
+    const Tensor description = tensor_from_array(array), *tensor = tensor_keep(&description, arena, err);
+    if (!tensor || !extents_add_tensor(extents, tensor, TYPE_U8, arena, err))
         return false;
-    *file = extents_since(&whole->extents, 0);
+    *file = extents_since(extents, 0);
     return true;
 }
 
@@ -69,22 +66,20 @@ static size_t find_extent(const Extents *extents, uint64_t position)
     return low;
 }
 
-static bool read_extent(Runtime *runtime, const Extent *extent, uint64_t offset, uint64_t bytes,
-                        const Consumer *consumer, Error *err)
+static bool read_extent(const Extent *extent, uint64_t offset, uint64_t bytes, const Consumer *consumer, Error *err)
 {
     if (extent->tensor)
-        return pages_read(runtime, extent->tensor, extent->type, offset, bytes, consumer, err);
+        return pages_read(extent->tensor, extent->type, offset, bytes, consumer, err);
     const struct iovec piece = {(char *)extent->literal + offset, bytes};
     return !consumer->consume || consumer->consume(consumer->context, &piece, 1, bytes, err);
 }
 
-bool extents_read(Runtime *runtime, const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer,
-                  Error *err)
+bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer, Error *err)
 {
     for (size_t i = find_extent(extents, start); bytes; i++) {
         const Extent *extent = extents->extents.items[i];
         const uint64_t offset = start - extent->start, part = min_u64(bytes, extent->bytes - offset);
-        if (!read_extent(runtime, extent, offset, part, consumer, err))
+        if (!read_extent(extent, offset, part, consumer, err))
             return false;
         start += part;
         bytes -= part;
@@ -101,7 +96,20 @@ static bool append(void *context, const struct iovec *pieces, int count, size_t 
     return true;
 }
 
-bool file_copy(Runtime *runtime, const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err)
+bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err)
 {
-    return extents_read(runtime, file->extents, file->start + offset, bytes, &(Consumer){use, append, &out}, err);
+    return extents_read(file->extents, file->start + offset, bytes, &(Consumer){use, append, &out}, err);
+}
+
+bool file_stream(const File *file, Sink *sink, void *context, Error *err)
+{
+    uint64_t left = file->size;
+    for (size_t i = find_extent(file->extents, file->start); left; i++) {
+        const Extent *extent = file->extents->extents.items[i];
+        if (!(extent->tensor ? tensor_stream(extent->tensor, extent->type, sink, context, err)
+                             : sink(context, extent->literal, extent->bytes, err)))
+            return false;
+        left -= extent->bytes;
+    }
+    return true;
 }

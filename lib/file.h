@@ -2,9 +2,8 @@
  * which they are listed, so a reader that goes from one file to the next is just a sequential reader. */
 #pragma once
 
-#include <sys/uio.h>
-
-#include "tensor/tensor.h"
+#include "lib/pages.h"
+#include "lib/read.h"
 
 typedef struct {
     uint64_t start, bytes;
@@ -19,6 +18,7 @@ typedef struct {
     uint64_t bytes;
 } Extents;
 
+/* Whole extents. */
 typedef struct {
     const Extents *extents;
     uint64_t start, size;
@@ -30,20 +30,13 @@ bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type
 /* What was added since `extents->bytes` was `start`. */
 File extents_since(const Extents *extents, uint64_t start);
 
-/* Frees the text. NULL fails and leaves `err` alone. */
+/* Gives the text to the arena. NULL fails and leaves `err` alone. */
 bool file_from_text(File *file, char *text, Arena *arena, Error *err);
 bool file_from_source(File *file, const Source *source, Arena *arena, Error *err);
 
-typedef struct {
-    BlobUse use;
-    /* Gets the bytes in order, in one part or several, from pinned pages. Without it the pages are only cached. */
-    bool (*consume)(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err);
-    void *context;
-    bool may_wait_for_reads; /* `consume` does, so it must not hold a reservation that they might need */
-} Consumer;
-
 /* `start` counts in the whole list, and the range lies inside it. */
-bool extents_read(Runtime *runtime, const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer,
-                  Error *err);
+bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer, Error *err);
 /* The range lies inside the file. */
-bool file_copy(Runtime *runtime, const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
+bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
+/* All of it, as tensor_stream() gives a tensor. */
+bool file_stream(const File *file, Sink *sink, void *context, Error *err);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "program/log.h"
+#include "tensor/plain.h"
 
 enum { SCHEMA = 1 };
 
@@ -85,16 +85,16 @@ json_t *manifest_entry(const Listed *listed)
 /* One line for each tensor, which suits grep, and needs no tree of them all in memory. */
 static bool write_tensors(FILE *out, const List *listing, Error *err)
 {
-    fputs(",\n  \"tensors\": {", out);
+    bool is_whole = fputs(",\n  \"tensors\": {", out) >= 0;
     list_each (const Listed, listed, listing) {
         AUTO_JSON json_t *member = json_pack("{so}", listed->name, manifest_entry(listed));
         AUTO_FREE char *text = json_write(member, 0, err);
         if (!text)
             return false;
-        fprintf(out, "%s\n    %.*s", listed == listing->items[0] ? "" : ",", (int)strlen(text) - 2, text + 1);
+        is_whole &=
+            fprintf(out, "%s\n    %.*s", listed == listing->items[0] ? "" : ",", (int)strlen(text) - 2, text + 1) >= 0;
     }
-    fputs("\n  }", out);
-    return true;
+    return is_whole && fputs("\n  }", out) >= 0;
 }
 
 char *manifest_write(Catalog *catalog, const Model *model, const List *listing, Error *err)
@@ -108,18 +108,11 @@ char *manifest_write(Catalog *catalog, const Model *model, const List *listing, 
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return as_null(fail_memory(err));
-    fwrite(head_text, 1, strlen(head_text) - strlen("\n}\n"), out);
-    const bool is_whole = (!model || write_tensors(out, listing, err)) && fputs("\n}\n", out) >= 0 && !ferror(out);
+    /* A memory stream that cannot grow sets no error flag, so each write is checked. */
+    const bool is_whole = fwrite(head_text, strlen(head_text) - strlen("\n}\n"), 1, out) &&
+                          (!model || write_tensors(out, listing, err)) && fputs("\n}\n", out) >= 0;
     if (!fclose(out) && is_whole && text)
         return text;
     free(text);
     return as_null(fail_memory(err));
-}
-
-void manifest_log_warnings(const Model *model)
-{
-    for (size_t i = 0; i < json_array_size(model->warnings); i++)
-        log_line(LOG_WARNING, "%s", json_string_value(json_object_get(json_array_get(model->warnings, i), "message")));
-    list_each (const Model, component, &model->components)
-        manifest_log_warnings(component);
 }

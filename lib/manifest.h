@@ -13,4 +13,3 @@ char *manifest_write(Catalog *catalog, const Model *model, const List *listing, 
 
 /* "variants/NAME". */
 const char *manifest_variant_path(const Variant *variant, Arena *arena, Error *err);
-void manifest_log_warnings(const Model *model);

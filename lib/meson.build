@@ -1,3 +1,3 @@
 core_sources += files(
-  'catalog.c', 'file.c', 'listing.c', 'manifest.c', 'options.c', 'overlay.c', 'pages.c', 'readahead.c',
+  'catalog.c', 'file.c', 'listing.c', 'manifest.c', 'options.c', 'overlay.c', 'pages.c', 'read.c', 'readahead.c',
 )

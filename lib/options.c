@@ -1,11 +1,11 @@
 #include "lib/options.h"
 
 #include <ctype.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
+#include "io/linux.h"
 
 enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
 
@@ -22,14 +22,11 @@ const char options_help[] = "  variant=NAME     one quantization of several\n"
 
 Options options_default(void)
 {
-    cpu_set_t cpus;
-    const unsigned available =
-        sched_getaffinity(0, sizeof cpus, &cpus) ? MAX_DEFAULT_THREADS : (unsigned)CPU_COUNT(&cpus);
+    const unsigned cpus = linux_available_cpus();
     return (Options){
-        .cache_size = 256 * MIB,
-        .threads = (unsigned)min_u64(available, MAX_DEFAULT_THREADS),
-        .simd = simd_best(SIMD_LEVELS - 1),
-        .f8q8_divisor = 416,
+        .runtime = {.cache_size = 256 * MIB,
+                    .threads = cpus && cpus < MAX_DEFAULT_THREADS ? cpus : MAX_DEFAULT_THREADS},
+        .tenant = {.simd = simd_best(SIMD_LEVELS - 1), .f8q8_divisor = 416},
     };
 }
 
@@ -52,7 +49,7 @@ static bool set_base(Options *options, const char *value, Error *err)
 
 static bool add_layout(Options *options, const char *value, Error *err)
 {
-    return list_push(&options->layouts, &options->arena, value, err);
+    return list_push(&options->tenant.layouts, &options->arena, value, err);
 }
 
 static bool set_cache_size(Options *options, const char *value, Error *err)
@@ -65,7 +62,7 @@ static bool set_cache_size(Options *options, const char *value, Error *err)
         bytes = size_mul(bytes, KIB << 10 * (unit - units));
         end += !strcasecmp(end + 1, "iB") ? 3 : !strcasecmp(end + 1, "B") ? 2 : 1;
     }
-    options->cache_size = bytes;
+    options->runtime.cache_size = bytes;
     return (isdigit((unsigned char)value[0]) && !*end && bytes <= INT64_MAX) ||
            fail_as(err, ERROR_MISUSE, "expected a size such as 64M or 2G");
 }
@@ -74,7 +71,7 @@ static bool set_threads(Options *options, const char *value, Error *err)
 {
     char *end;
     const long threads = strtol(value, &end, 10);
-    options->threads = (unsigned)threads;
+    options->runtime.threads = (unsigned)threads;
     return (!*end && threads >= 1 && threads <= MAX_THREADS) ||
            fail_as(err, ERROR_MISUSE, "expected a number from 1 to %d", MAX_THREADS);
 }
@@ -83,7 +80,7 @@ static bool set_simd(Options *options, const char *value, Error *err)
 {
     for (SimdLevel level = 0; level < SIMD_LEVELS; level++) {
         if (!strcmp(value, simd_name(level))) {
-            options->simd = simd_best(level);
+            options->tenant.simd = simd_best(level);
             return true;
         }
     }
@@ -92,60 +89,60 @@ static bool set_simd(Options *options, const char *value, Error *err)
 
 static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
 {
-    options->f8q8_divisor = strtof(value, NULL);
+    options->tenant.f8q8_divisor = strtof(value, NULL);
     return !strcmp(value, "416") || !strcmp(value, "448") || fail_as(err, ERROR_MISUSE, "expected 416 or 448");
 }
 
+/* An option has a value, or else is a flag that sets a field. */
 static const struct {
     const char *name;
+    OptionScope scope;
     bool (*set)(Options *options, const char *value, Error *err);
-} valued_options[] = {
-    {"variant", set_variant},           {"base", set_base},       {"layout", add_layout},
-    {"cache_size", set_cache_size},     {"threads", set_threads}, {"simd", set_simd},
-    {"f8q8_divisor", set_f8q8_divisor},
-};
-
-static const struct {
-    const char *name;
     size_t field;
-    bool value;
-} flags[] = {
-    {"verify", offsetof(Options, verify), true},
-    {"push", offsetof(Options, push), true},
-    {"nopush", offsetof(Options, push), false},
-    {"follow_links", offsetof(Options, follow_links), true},
+    bool flag;
+} known[] = {
+    {"variant", OPTIONS_MODEL, set_variant},
+    {"base", OPTIONS_MODEL, set_base},
+    {"layout", OPTIONS_MODEL, add_layout},
+    {"cache_size", OPTIONS_RUNTIME, set_cache_size},
+    {"threads", OPTIONS_RUNTIME, set_threads},
+    {"simd", OPTIONS_MODEL, set_simd},
+    {"f8q8_divisor", OPTIONS_MODEL, set_f8q8_divisor},
+    {"verify", OPTIONS_MODEL, NULL, offsetof(Options, tenant.verify), true},
+    {"push", OPTIONS_MOUNT, NULL, offsetof(Options, push), true},
+    {"nopush", OPTIONS_MOUNT, NULL, offsetof(Options, push), false},
+    {"follow_links", OPTIONS_MODEL, NULL, offsetof(Options, tenant.follow_links), true},
 };
 
-bool options_unknown(const char *option, Error *err)
+bool options_unknown(const char *option, OptionScope scope, Error *err)
 {
     error_set(err, ERROR_MISUSE, "unknown option \"%s\"; the options are", option);
-    for (size_t i = 0; i < COUNT_OF(valued_options); i++)
-        error_append(err, " %s=,", valued_options[i].name);
-    for (size_t i = 0; i < COUNT_OF(flags); i++)
-        error_append(err, "%s %s", i ? "," : "", flags[i].name);
+    for (size_t i = 0, listed = 0; i < COUNT_OF(known); i++) {
+        if (known[i].scope & scope)
+            error_append(err, "%s %s%s", listed++ ? "," : "", known[i].name, known[i].set ? "=" : "");
+    }
     return fail_more(err, " (write a comma in a value as \\,)");
 }
 
-static bool apply(Options *options, const char *option, OtherOption *other, void *context, Error *err)
+static bool apply(Options *options, const char *option, OptionScope scope, OtherOption *other, void *context,
+                  Error *err)
 {
-    const size_t length = strcspn(option, "=");
-    for (size_t i = 0; i < COUNT_OF(valued_options); i++) {
-        if (strlen(valued_options[i].name) != length || strncmp(option, valued_options[i].name, length))
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        const size_t length = known[i].set ? strcspn(option, "=") : strlen(option);
+        if (!(known[i].scope & scope) || strlen(known[i].name) != length || strncmp(option, known[i].name, length))
             continue;
-        if (!option[length] || !option[length + 1])
-            return fail_as(err, ERROR_MISUSE, "option %s needs a value", valued_options[i].name);
-        return valued_options[i].set(options, option + length + 1, err) || fail_in(err, "option %s", option);
-    }
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
-        if (!strcmp(option, flags[i].name)) {
-            *((bool *)options + flags[i].field) = flags[i].value;
+        if (!known[i].set) {
+            *((bool *)options + known[i].field) = known[i].flag;
             return true;
         }
+        if (!option[length] || !option[length + 1])
+            return fail_as(err, ERROR_MISUSE, "option %s needs a value", known[i].name);
+        return known[i].set(options, option + length + 1, err) || fail_in(err, "option %s", option);
     }
-    return other ? other(context, option, err) : options_unknown(option, err);
+    return other ? other(context, option, err) : options_unknown(option, scope, err);
 }
 
-bool options_parse(Options *options, const char *text, OtherOption *other, void *context, Error *err)
+bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context, Error *err)
 {
     char *out = arena_array(&options->arena, strlen(text) + 1, 1, err);
     if (!out)
@@ -158,7 +155,7 @@ bool options_parse(Options *options, const char *text, OtherOption *other, void 
         }
         out++;
         text += *text == ',';
-        if (*option && !apply(options, option, other, context, err))
+        if (*option && !apply(options, option, scope, other, context, err))
             return false;
     }
     return true;

@@ -1,33 +1,29 @@
-/* The -o options that mount.qfs and qfs share. */
+/* The options that mount.qfs, qfs and the library share. */
 #pragma once
 
-#include "base/list.h"
-#include "kernels/simd.h"
+#include "io/tenant.h"
 
 typedef struct {
     Arena arena;
-    const char *variant, *base;
-    List layouts; /* the text of each layout= */
-    uint64_t cache_size;
-    unsigned threads;
-    SimdLevel simd;
-    float f8q8_divisor;
-    bool verify;
-    bool expects_no_checksums; /* so their absence is no warning */
-    bool variant_is_optional;  /* it applies only to a source that leaves a choice */
+    RuntimeOptions runtime;
+    TenantOptions tenant;
+    const char *variant, *base; /* of the model that was named, and not of its base or components */
+    bool variant_is_optional;   /* it applies only to a source that leaves a choice */
     bool push;
-    bool follow_links; /* trust symlinks that leave the model */
-    bool is_shared;    /* other users will see the model */
 } Options;
 
 Options options_default(void);
 void options_free(Options *options);
 
-/* Gets an option that is not one of the above. */
+/* What an option is about. */
+typedef enum { OPTIONS_RUNTIME = 1, OPTIONS_MODEL = 2, OPTIONS_MOUNT = 4, OPTIONS_ALL = 7 } OptionScope;
+
+/* Gets an option that is not one of those in the scope. */
 typedef bool OtherOption(void *context, const char *option, Error *err);
 /* Applies a comma-separated list, in which `\,` is a comma. Without `other`, an unknown option fails. */
-bool options_parse(Options *options, const char *text, OtherOption *other, void *context, Error *err);
-/* Fails with a message that lists the known options. */
-bool options_unknown(const char *option, Error *err);
+bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context,
+                   Error *err);
+/* Fails with a message that lists the options in the scope. */
+bool options_unknown(const char *option, OptionScope scope, Error *err);
 
 extern const char options_help[];

@@ -1,11 +1,10 @@
 #include "lib/pages.h"
 
-#include "base/clock.h"
-#include "tensor/decode.h"
+#include "lib/read.h"
 
 /* Pages that are pinned together. */
 typedef struct {
-    Runtime *runtime;
+    Cache *cache;
     const Tensor *tensor;
     ElementType type;
     BlobUse use;
@@ -28,17 +27,8 @@ static uint64_t page_bytes(const Run *run, unsigned page)
 
 static uint64_t working_set(const Run *run)
 {
-    const uint64_t scratch = size_add(tensor_working_bytes(run->tensor, elements_in(run, 0, run->count)),
-                                      run->runtime->source_working_bytes);
-    /* A quarter more covers the rounding of each piece to its memory class. */
-    return size_add(run->count * cache_cost(page_bytes(run, 0)), size_add(scratch, scratch / 4 + 4 * KIB));
-}
-
-/* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
-static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
-{
-    *microseconds_per_mib =
-        (uint64_t)((8 * (double)*microseconds_per_mib + 1e6 * seconds) / (8 + (double)bytes / MIB) + 0.5);
+    return size_add(run->count * cache_cost(page_bytes(run, 0)),
+                    tensor_reservation(run->tensor, elements_in(run, 0, run->count)));
 }
 
 static bool fill(Run *run, unsigned first, unsigned count, Error *err)
@@ -48,30 +38,23 @@ static bool fill(Run *run, unsigned first, unsigned count, Error *err)
         pieces[i] = blob_data(run->pages[first + i]);
     const Output output = {run->type, (run->first_page + first) * run->page_elements, elements_in(run, first, count),
                            run->page_elements, pieces};
-    const double start = clock_seconds(), cpu_start = clock_cpu_seconds();
-    if (!tensor_decode(run->runtime, run->tensor, &output, err))
-        return false;
-    const uint64_t bytes = output.count * element_traits[run->type].bytes;
-    run->runtime->decoded_bytes += bytes;
-    record_cost(&run->runtime->microseconds_per_mib, bytes, clock_seconds() - start);
-    record_cost(&run->runtime->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
-    return true;
+    return tensor_decode_counted(run->tensor, &output, err);
 }
 
 static void unpin(Run *run, unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
-        cache_unpin(run->runtime->cache, run->pages[i]);
+        cache_unpin(run->cache, run->pages[i]);
 }
 
 /* Pins every page and fills those that no other thread has claimed. On failure none stays pinned. */
 static bool claim_and_fill(Run *run, Error *err)
 {
-    Cache *cache = run->runtime->cache;
+    Cache *cache = run->cache;
     bool must_fill[MAX_PIECES];
     unsigned claimed = 0;
     for (; claimed < run->count; claimed++) {
-        const BlobKey key = {run->tensor, (run->first_page + claimed) * TYPE_UNKNOWN + run->type};
+        const BlobKey key = tensor_key(run->tensor, run->type, run->first_page + claimed);
         const bool is_unfinished = run->use == BLOB_SPENT && claimed + 1 == run->count && run->ends_inside_page;
         run->pages[claimed] = cache_claim(cache, key, page_bytes(run, claimed), is_unfinished ? BLOB_AHEAD : run->use,
                                           &must_fill[claimed], err);
@@ -98,7 +81,7 @@ static bool pin(Run *run, Error *err)
 {
     while (claim_and_fill(run, err)) {
         unsigned ready = 0;
-        while (ready < run->count && cache_wait(run->runtime->cache, run->pages[ready]))
+        while (ready < run->count && cache_wait(run->cache, run->pages[ready]))
             ready++;
         if (ready == run->count)
             return true;
@@ -121,7 +104,7 @@ static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, const Consume
 
 static bool read_run(Run *run, uint64_t skip, uint64_t bytes, const Consumer *consumer, Error *err)
 {
-    Cache *cache = run->runtime->cache;
+    Cache *cache = run->cache;
     const uint64_t reserved = working_set(run);
     cache_reserve(cache, reserved);
     const bool is_pinned = consumer->consume ? pin(run, err) : claim_and_fill(run, err);
@@ -135,17 +118,18 @@ static bool read_run(Run *run, uint64_t skip, uint64_t bytes, const Consumer *co
     return is_done;
 }
 
-bool pages_read(Runtime *runtime, const Tensor *tensor, ElementType type, uint64_t offset, uint64_t bytes,
-                const Consumer *consumer, Error *err)
+bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_t bytes, const Consumer *consumer,
+                Error *err)
 {
-    if (tensor->error)
-        return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
+    if (!tensor_check_readable(tensor, err))
+        return false;
+    Cache *cache = tensor->source->tenant->runtime->cache;
     Run run = {
-        runtime, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
+        cache, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
     const uint64_t stride = run.page_elements * element_traits[type].bytes;
     /* A run takes no more than a quarter of a small cache, which leaves room for what its decode shares with the next.
      */
-    const uint64_t longest = min_u64(max_u64(cache_capacity(runtime->cache) / 4 / stride, 1), MAX_PIECES);
+    const uint64_t longest = min_u64(max_u64(cache_capacity(cache) / 4 / stride, 1), MAX_PIECES);
     for (const uint64_t end = offset + bytes; offset < end;) {
         run.first_page = offset / stride;
         run.count = (unsigned)min_u64(div_ceil(end, stride) - run.first_page, longest);

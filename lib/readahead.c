@@ -1,8 +1,10 @@
 #include "lib/readahead.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "cache/workers.h"
+#include "lib/read.h"
 
 enum {
     STREAMS = 64,
@@ -14,9 +16,9 @@ enum {
     SCOUT_DISTANCE = 64 << 20,
     PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
     PUSH_WINDOW = 32 << 20,
-    /* Microseconds to decode a MiB: more than the kernel takes to carry it, and more than any decoder takes. */
+    /* Microseconds to decode a MiB: more than the kernel takes to carry it. */
     COSTLY_DECODE = 450,
-    SLOW_SOURCE = 1500,
+
 };
 
 /* Positions count in the list of extents that a folder's files share. */
@@ -30,14 +32,14 @@ typedef struct {
 
 typedef struct {
     Stream *stream;   /* NULL to restock the cache */
-    const Node *node; /* to push to, or NULL */
+    const File *file; /* to push to, or NULL */
     const Extents *extents;
     uint64_t start, end;
     BlobUse use;
 } Job;
 
 struct Readahead {
-    Runtime *runtime;
+    Tenant *tenant;
     Push *push;
     void *context;
     Workers *workers;
@@ -48,7 +50,7 @@ struct Readahead {
 
 typedef struct {
     const Readahead *readahead;
-    const Node *node;
+    const File *file;
     uint64_t offset;
 } PushState;
 
@@ -57,7 +59,7 @@ static bool push_pieces(void *context, const struct iovec *pieces, int count, si
     PushState *state = context;
     const Readahead *readahead = state->readahead;
     state->offset += bytes;
-    return readahead->push(readahead->context, state->node, state->offset - bytes, pieces, count) ||
+    return readahead->push(readahead->context, state->file, state->offset - bytes, pieces, count) ||
            fail(err, "the push was refused");
 }
 
@@ -75,34 +77,33 @@ static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
 static void run_job(void *context, const void *data)
 {
     Readahead *readahead = context;
-    Runtime *runtime = readahead->runtime;
+    Tenant *tenant = readahead->tenant;
     Job job = *(const Job *)data;
     Error ignored;
     if (!job.stream) {
-        cache_restock(runtime->cache);
+        cache_restock(tenant->runtime->cache);
         return;
     }
     /* A push goes in small steps, which must not each wait for a slow source. */
-    if ((!job.node || runtime->microseconds_per_mib > SLOW_SOURCE) && trim_job(readahead, &job, 0))
-        extents_read(runtime, job.extents, job.start, job.end - job.start,
+    if ((!job.file || tenant->microseconds_per_mib > SLOW_SOURCE) && trim_job(readahead, &job, 0))
+        extents_read(job.extents, job.start, job.end - job.start,
                      &(Consumer){job.use == BLOB_SPENT ? BLOB_AHEAD : job.use}, &ignored);
-    for (; job.node && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
-        PushState state = {readahead, job.node, job.start - job.node->file.start};
+    for (; job.file && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
+        PushState state = {readahead, job.file, job.start - job.file->start};
         const Consumer consumer = {job.use, push_pieces, &state, .may_wait_for_reads = true};
-        if (!extents_read(runtime, job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer,
-                          &ignored))
+        if (!extents_read(job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer, &ignored))
             break;
     }
 }
 
-Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *err)
+Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err)
 {
     Readahead *readahead = malloc(sizeof *readahead);
     if (!readahead)
         return as_null(fail_memory(err));
-    *readahead = (Readahead){runtime, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *readahead = (Readahead){tenant, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
     /* Pushers never rest, so they leave the reader a core. */
-    const unsigned threads = runtime->options->threads - (push && runtime->options->threads > 1);
+    const unsigned threads = tenant->runtime->threads - (push && tenant->runtime->threads > 1);
     readahead->workers = workers_start(threads, sizeof(Job), run_job, readahead, err);
     if (readahead->workers)
         return readahead;
@@ -146,38 +147,38 @@ static uint64_t share_of_cache(const Readahead *readahead)
     unsigned active = 0;
     for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
         active += length_of(stream) >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
-    return cache_capacity(readahead->runtime->cache) / 4 / max_u64(active, 1);
+    return cache_capacity(readahead->tenant->runtime->cache) / 4 / max_u64(active, 1);
 }
 
-static uint64_t end_of(const Node *node)
+static uint64_t end_of(const File *file)
 {
-    return node->file.start + node->file.size;
+    return file->start + file->size;
 }
 
 /* Only a reader that has gone from one file to the next is expected to do so again. */
-static uint64_t limit_of(const Stream *stream, const Node *node)
+static uint64_t limit_of(const Stream *stream, const File *file)
 {
-    return stream->crosses_files ? stream->extents->bytes : end_of(node);
+    return stream->crosses_files ? stream->extents->bytes : end_of(file);
 }
 
-static void offer_jobs(Readahead *readahead, Stream *stream, const Node *node, BlobUse use)
+static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, BlobUse use)
 {
-    const Runtime *runtime = readahead->runtime;
-    const bool is_slow = runtime->microseconds_per_mib > SLOW_SOURCE;
+    const Tenant *tenant = readahead->tenant;
+    const bool is_slow = tenant->microseconds_per_mib > SLOW_SOURCE;
     const uint64_t largest_job = is_slow ? 4 * MIB : readahead->push ? 2 * MIB : MIB;
     const uint64_t share = share_of_cache(readahead);
     const uint64_t widest =
-        readahead->push ? PUSH_WINDOW : min_u64(share, (runtime->options->threads + 2) * largest_job);
+        readahead->push ? PUSH_WINDOW : min_u64(share, (tenant->runtime->threads + 2) * largest_job);
     /* No stream looks much further ahead than it has come. */
     const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
     const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;
     const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
     /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
-    const uint64_t limit = readahead->push ? end_of(node) : limit_of(stream, node);
+    const uint64_t limit = readahead->push ? end_of(file) : limit_of(stream, file);
 
     stream->ahead = max_u64(stream->ahead, first);
     while (step && stream->ahead < limit && stream->ahead + step <= first + window) {
-        const Job job = {stream,        readahead->push ? node : NULL,        stream->extents,
+        const Job job = {stream,        readahead->push ? file : NULL,        stream->extents,
                          stream->ahead, min_u64(stream->ahead + step, limit), use};
         if (!workers_offer(readahead->workers, &job))
             break;
@@ -186,10 +187,10 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const Node *node, B
 }
 
 /* Decodes one page far ahead, so that what its neighbours share, such as a band of GPTQ, is ready in time. */
-static void offer_scout(Readahead *readahead, Stream *stream, const Node *node)
+static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
-    if (position < limit_of(stream, node))
+    if (position < limit_of(stream, file))
         workers_offer(readahead->workers, &(Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
 
@@ -197,32 +198,32 @@ static void offer_scout(Readahead *readahead, Stream *stream, const Node *node)
  * Workers that share a core look twice as slow by the clock, which must not be what keeps them at work. */
 static bool is_worthwhile(const Readahead *readahead)
 {
-    const Runtime *runtime = readahead->runtime;
-    return readahead->push || runtime->options->threads > 2 || runtime->cpu_microseconds_per_mib > COSTLY_DECODE ||
-           runtime->microseconds_per_mib > 2 * COSTLY_DECODE;
+    const Tenant *tenant = readahead->tenant;
+    return readahead->push || tenant->runtime->threads > 2 || tenant->cpu_microseconds_per_mib > COSTLY_DECODE ||
+           tenant->microseconds_per_mib > 2 * COSTLY_DECODE;
 }
 
-BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offset, uint64_t bytes)
+BlobUse readahead_observe(Readahead *readahead, const File *file, uint64_t offset, uint64_t bytes)
 {
-    const uint64_t position = node->file.start + offset;
+    const uint64_t position = file->start + offset;
     pthread_mutex_lock(&readahead->lock);
-    Stream *stream = find_stream(readahead, &node->file, position);
-    if (stream->start < node->file.start && stream->next <= node->file.start) {
+    Stream *stream = find_stream(readahead, file, position);
+    if (stream->start < file->start && stream->next <= file->start) {
         stream->crosses_files = true;
         stream->ahead = readahead->push ? position : stream->ahead;
     }
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
-    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->runtime->cache) / 4);
+    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->tenant->runtime->cache) / 4);
     const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
     if (is_sequential && is_worthwhile(readahead))
-        offer_jobs(readahead, stream, node, use);
+        offer_jobs(readahead, stream, file, use);
     if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
-        offer_scout(readahead, stream, node);
+        offer_scout(readahead, stream, file);
     pthread_mutex_unlock(&readahead->lock);
-    if (!is_sequential && cache_wants_restock(readahead->runtime->cache))
+    if (!is_sequential && cache_wants_restock(readahead->tenant->runtime->cache))
         workers_offer(readahead->workers, &(Job){0});
     return use;
 }

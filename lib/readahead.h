@@ -1,7 +1,7 @@
 /* Finds the sequential streams among reads, and decodes ahead of them on other threads. Thread-safe. */
 #pragma once
 
-#include "views/node.h"
+#include "lib/file.h"
 
 typedef struct Readahead Readahead;
 
@@ -9,12 +9,12 @@ typedef struct Readahead Readahead;
 enum { PUSH_STEP = 256 << 10 };
 
 /* Hands bytes of a file to whoever will read them. May wait for reads of that file to be answered. */
-typedef bool Push(void *context, const Node *node, uint64_t offset, const struct iovec *pieces, int count);
+typedef bool Push(void *context, const File *file, uint64_t offset, const struct iovec *pieces, int count);
 
 /* Without `push`, pages go no further than the cache. */
-Readahead *readahead_start(Runtime *runtime, Push *push, void *context, Error *err);
+Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err);
 /* Call before serving each read. Returns how that read should use the cache. */
-BlobUse readahead_observe(Readahead *readahead, const Node *node, uint64_t offset, uint64_t bytes);
+BlobUse readahead_observe(Readahead *readahead, const File *file, uint64_t offset, uint64_t bytes);
 /* Waits for the work in progress and starts no more. Reads must still be answered meanwhile. */
 void readahead_stop(Readahead *readahead);
 void readahead_free(Readahead *readahead);

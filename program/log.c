@@ -47,3 +47,11 @@ void output_line(const char *format, ...)
     va_end(arguments);
     puts(line.text);
 }
+
+void log_warnings(const Model *model)
+{
+    for (size_t i = 0; i < json_array_size(model->warnings); i++)
+        log_line(LOG_WARNING, "%s", json_string_value(json_object_get(json_array_get(model->warnings, i), "message")));
+    list_each (const Model, component, &model->components)
+        log_warnings(component);
+}

@@ -3,10 +3,12 @@
 
 #include <syslog.h>
 
-#include "base/error.h"
+#include "tensor/model.h"
 
 void log_to_syslog(void);
 /* `priority` is syslog's: LOG_ERR, LOG_WARNING or LOG_INFO. */
 void log_line(int priority, const char *format, ...) PRINTF_LIKE(2);
+/* Those of its components too. */
+void log_warnings(const Model *model);
 /* To standard output. */
 void output_line(const char *format, ...) PRINTF_LIKE(1);

@@ -1,3 +1,3 @@
 program_sources = files(
-  'log.c',
+  'json_allocator.c', 'log.c', 'process.c',
 )

@@ -80,6 +80,7 @@ typedef struct {
     Shape shape;
     Span span;
     const char *unknown_type; /* what the file calls a TYPE_UNKNOWN */
+    uint32_t ggml_type;       /* of a TYPE_UNKNOWN that is blocks of ggml, whose shape counts weights; else 0 */
     bool is_taken;            /* by a format, as part of one of its tensors */
 } Array;
 

@@ -12,19 +12,21 @@ uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
     return tensor->decoder->working_bytes(tensor, min_u64(widened, shape_elements(&tensor->shape)));
 }
 
-bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output, Error *err)
+bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
 {
     if (!output->count)
         return true;
     const uint64_t first = output->first - output->first % tensor->granule;
     const uint64_t end =
         min_u64(round_up(output->first + output->count, tensor->granule), shape_elements(&tensor->shape));
+    Tenant *tenant = tensor->source->tenant;
     Decode decode = {
         .tensor = tensor,
         .first = first,
         .count = end - first,
-        .simd = runtime->options->simd,
-        .runtime = runtime,
+        .simd = tenant->options.simd,
+        .tenant = tenant,
+        .cache = tenant->runtime->cache,
         .err = err,
         .output = output,
     };
@@ -33,7 +35,7 @@ bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output,
     assert(decode.blob_bytes <= tensor->decoder->working_bytes(tensor, decode.count));
 #endif
     while (decode.blob_count)
-        cache_unpin(runtime->cache, decode.blobs[--decode.blob_count]);
+        cache_unpin(decode.cache, decode.blobs[--decode.blob_count]);
     if (!decoded && !err->names_tensor) {
         if (!err->names_file)
             error_prefix(err, "%s", tensor->source->path);
@@ -43,11 +45,10 @@ bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output,
     return decoded;
 }
 
-bool tensor_decode_floats(Runtime *runtime, const Tensor *tensor, uint64_t first, uint64_t count, float *out,
-                          Error *err)
+bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
 {
     void *const piece = out;
-    return tensor_decode(runtime, tensor, &(Output){TYPE_F32, first, count, count, &piece}, err);
+    return tensor_decode(tensor, &(Output){TYPE_F32, first, count, count, &piece}, err);
 }
 
 static void *hold(Decode *decode, Blob *blob, uint64_t bytes)
@@ -62,7 +63,7 @@ static void *hold(Decode *decode, Blob *blob, uint64_t bytes)
 
 void *decode_scratch(Decode *decode, uint64_t bytes)
 {
-    return hold(decode, cache_scratch(decode->runtime->cache, bytes, decode->err), bytes);
+    return hold(decode, cache_scratch(decode->cache, bytes, decode->err), bytes);
 }
 
 const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes)
@@ -94,10 +95,11 @@ static bool fill_table(void *context, void *table, Error *err)
     return request->fill(request->decode, request->index, table);
 }
 
-const void *decode_table(Decode *decode, BlobKey key, uint64_t bytes, TableFill *fill)
+const void *decode_table(Decode *decode, uint64_t index, uint64_t bytes, TableFill *fill)
 {
-    TableRequest request = {decode, key.index, fill};
-    return hold(decode, cache_get(decode->runtime->cache, key, bytes, fill_table, &request, decode->err), bytes);
+    TableRequest request = {decode, index, fill};
+    const BlobKey key = tensor_key(decode->tensor, SLOT_TABLE, index);
+    return hold(decode, cache_get(decode->cache, key, bytes, fill_table, &request, decode->err), bytes);
 }
 
 static void emit(Decode *decode, uint64_t position, const void *values, size_t count, bool are_floats)

@@ -25,7 +25,8 @@ struct Decode {
     const Tensor *tensor;
     uint64_t first, count; /* whole granules, and at least one element */
     SimdLevel simd;
-    Runtime *runtime;
+    Tenant *tenant;
+    Cache *cache;
     Error *err; /* the file and the tensor are added later */
     const Output *output;
     Blob *blobs[DECODE_MAX_BLOBS];
@@ -36,10 +37,9 @@ struct Decode {
 /* What the caller of tensor_decode() must have reserved in the cache, besides its output. */
 uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count);
 /* Any range inside the tensor will do. */
-bool tensor_decode(Runtime *runtime, const Tensor *tensor, const Output *output, Error *err);
+bool tensor_decode(const Tensor *tensor, const Output *output, Error *err);
 /* The same for a float tensor, into one array. */
-bool tensor_decode_floats(Runtime *runtime, const Tensor *tensor, uint64_t first, uint64_t count, float *out,
-                          Error *err);
+bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
 
 /* Memory from the next four lasts to the end of the decode, can be over-read by kernels, and must be covered by
  * Decoder.working_bytes. There are DECODE_MAX_BLOBS pieces, so a loop reuses one. */
@@ -48,10 +48,10 @@ const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t 
 /* Elements of a float array, widened. Takes two pieces, and at most DECODE_FLOAT_BYTES for each element. */
 float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count);
 enum { DECODE_FLOAT_BYTES = 12 };
-/* Something that many decodes need, such as a codebook: kept in the cache and filled on a miss. `key.owner` is an
- * address in the model's arena, other than a Tensor's. */
+/* Something that many decodes need, such as a codebook: kept in the cache and filled on a miss. `index` tells a
+ * tensor's tables apart. */
 typedef bool TableFill(Decode *decode, uint64_t index, void *table);
-const void *decode_table(Decode *decode, BlobKey key, uint64_t bytes, TableFill *fill);
+const void *decode_table(Decode *decode, uint64_t index, uint64_t bytes, TableFill *fill);
 
 /* Rounds to the output type. `position` is the first value's flat index; values outside the range are dropped. */
 void decode_emit(Decode *decode, uint64_t position, const float *values, size_t count);

@@ -1,11 +1,13 @@
 #include "tensor/derived.h"
 
 #include "tensor/decode.h"
+#include "tensor/plain.h"
 
 typedef struct {
     const Tensor *inner;
     uint64_t start; /* in `inner` */
     float addend;
+    const Array *factors;
     uint64_t row_elements, run_rows;
 } Derived;
 
@@ -19,8 +21,8 @@ static float *decode_inner(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
     float *values = decode_scratch(decode, decode->count * sizeof *values);
-    return values && tensor_decode_floats(decode->runtime, derived->inner, derived->start + decode->first,
-                                          decode->count, values, decode->err)
+    return values && tensor_decode_floats(derived->inner, derived->start + decode->first, decode->count, values,
+                                          decode->err)
                ? values
                : NULL;
 }
@@ -31,7 +33,7 @@ static bool decode_slice(Decode *decode)
     const Derived *derived = decode->tensor->layout;
     Output output = *decode->output;
     output.first += derived->start;
-    return tensor_decode(decode->runtime, derived->inner, &output, decode->err);
+    return tensor_decode(derived->inner, &output, decode->err);
 }
 
 static bool decode_sum(Decode *decode)
@@ -43,6 +45,29 @@ static bool decode_sum(Decode *decode)
     for (uint64_t i = 0; i < decode->count; i++)
         values[i] += derived->addend;
     decode_emit(decode, decode->first, values, decode->count);
+    return true;
+}
+
+static uint64_t product_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Derived *derived = tensor->layout;
+    return size_add(working_bytes(tensor, count), (count / derived->row_elements + 2) * DECODE_FLOAT_BYTES);
+}
+
+static bool decode_product(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const uint64_t first = decode->first, count = decode->count, run = derived->row_elements;
+    const float *next = decode_read_floats(decode, derived->factors, first / run, div_ceil(first % run + count, run));
+    float *values = next ? decode_inner(decode) : NULL;
+    if (!values)
+        return false;
+    for (uint64_t i = 0; i < count; next++) {
+        const float factor = *next;
+        for (const uint64_t end = min_u64(count, i + run - (first + i) % run); i < end; i++)
+            values[i] *= factor;
+    }
+    decode_emit(decode, first, values, count);
     return true;
 }
 
@@ -64,7 +89,7 @@ static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *are
     if (inner->error || tensor_is_integer(inner))
         return fail_null(err, "tensor %s: %s", inner->name,
                          inner->error ? inner->error : "it holds integers; expected floats");
-    Tensor *tensor = arena_copy(arena, inner, sizeof *inner, err);
+    Tensor *tensor = tensor_keep(inner, arena, err);
     if (!tensor)
         return NULL;
     tensor->decoder = decoder;
@@ -95,6 +120,26 @@ const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error
 {
     static const Decoder decoder = {working_bytes, decode_sum};
     return inner ? derive(&(Derived){.inner = inner, .addend = addend}, &decoder, arena, err) : NULL;
+}
+
+const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {product_working_bytes, decode_product};
+    if (!inner)
+        return NULL;
+    const uint64_t run = max_u64(shape_elements(&inner->shape) / shape_elements(&factors->shape), 1);
+    Tensor *tensor = derive(&(Derived){.inner = inner, .factors = factors, .row_elements = run}, &decoder, arena, err);
+    if (tensor)
+        tensor->stored_bytes += factors->span.bytes;
+    return tensor;
+}
+
+const Tensor *derived_reshape(const Tensor *inner, const Shape *shape, Arena *arena, Error *err)
+{
+    Tensor *tensor = inner ? tensor_keep(inner, arena, err) : NULL;
+    if (tensor)
+        tensor->shape = *shape;
+    return tensor;
 }
 
 const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena *arena, Error *err)

@@ -8,5 +8,9 @@
 const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err);
 /* inner + addend. */
 const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err);
+/* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */
+const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err);
+/* The same values in a shape of as many elements. */
+const Tensor *derived_reshape(const Tensor *inner, const Shape *shape, Arena *arena, Error *err);
 /* Within each run of `run_rows` along the first axis, the even rows and then the odd ones. */
 const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena *arena, Error *err);

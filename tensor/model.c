@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "tensor/decode.h"
+#include "tensor/plain.h"
 
 enum { MAX_WARNINGS_OF_A_KIND = 20 };
 
@@ -14,12 +15,13 @@ static void free_model(void *model)
     arena_free(&((Model *)model)->arena);
 }
 
-Model *model_create(Runtime *runtime, const Folder *folder, Arena *owner, Error *err)
+Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *err)
 {
     Model *model = arena_new(owner, Model, err);
     if (!model || !arena_adopt(owner, model, free_model, err))
         return NULL;
-    model->runtime = runtime;
+    model->arena = arena_within(owner);
+    model->tenant = tenant;
     model->folder = folder;
     model->warnings = json_keep(&model->arena, json_array(), err);
     model->metadata = json_keep(&model->arena, json_object(), err);
@@ -53,10 +55,10 @@ static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
 
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
 {
-    Tensor *copy = tensor->name && tensor->encoding ? arena_copy(&model->arena, tensor, sizeof *tensor, err) : NULL;
+    Tensor *copy = tensor->name && tensor->encoding ? tensor_keep(tensor, &model->arena, err) : NULL;
     if (!copy)
         return NULL;
-    copy->granule = max_u64(copy->granule, 1);
+
     if (!check_limits(model, copy, err))
         return as_null(fail_in_file(err, "%s: tensor %s", tensor->source->path, tensor->name));
     if (copy->error &&

@@ -10,7 +10,7 @@ typedef struct Model Model;
 
 struct Model {
     Arena arena; /* everything below, and the tensors' layouts and sources */
-    Runtime *runtime;
+    Tenant *tenant;
     const Folder *folder;
     const char *format;
     const char *name; /* of a component: its subfolder */
@@ -39,7 +39,7 @@ struct Model {
 };
 
 /* Lives as long as `owner`. */
-Model *model_create(Runtime *runtime, const Folder *folder, Arena *owner, Error *err);
+Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *err);
 
 /* Checks the limits and that the name is new, and keeps a copy. A NULL name or encoding fails and leaves `err`
  * alone, so the call that makes it can be the initializer. A tensor with an `error` also gets a warning. */

@@ -1,59 +1,19 @@
 #include "tensor/tensor.h"
 
-#include "tensor/decode.h"
+#include <assert.h>
 
-static uint64_t plain_working_bytes(const Tensor *tensor, uint64_t count)
+Tensor *tensor_keep(const Tensor *description, Arena *arena, Error *err)
 {
-    return count * element_traits[tensor_array(tensor)->type].bytes;
-}
-
-static bool decode_plain(Decode *decode)
-{
-    const Array *array = decode->tensor->layout;
-    const size_t width = element_traits[array->type].bytes;
-    const uint8_t *stored = decode_read(decode, array->span, decode->first * width, decode->count * width);
-    if (!stored)
-        return false;
-    if (decode->output->type == array->type) {
-        decode_emit_stored(decode, decode->first, stored, decode->count);
-        return true;
+    Tensor *tensor = arena_copy(arena, description, sizeof *description, err);
+    if (tensor) {
+        tensor->granule = max_u64(tensor->granule, 1);
+        tensor->id = cache_new_id();
     }
-    for (uint64_t done = 0; done < decode->count; done += DECODE_CHUNK) {
-        DecodeChunk values;
-        const size_t count = min_u64(DECODE_CHUNK, decode->count - done);
-        SIMD_PICK(float_kernels, decode->simd)->widen((FloatFormat)array->type, stored + done * width, count, values);
-        decode_emit(decode, decode->first + done, values, count);
-    }
-    return true;
+    return tensor;
 }
 
-static const Decoder plain_decoder = {plain_working_bytes, decode_plain};
-
-Tensor tensor_from_array(const Array *array)
+BlobKey tensor_key(const Tensor *tensor, unsigned slot, uint64_t index)
 {
-    return (Tensor){
-        .name = array->name,
-        .shape = array->shape,
-        .encoding = element_traits[array->type].encoding,
-        .stored_bytes = array->span.bytes,
-        .source = array->span.source,
-        .decoder = &plain_decoder,
-        .layout = array,
-        .granule = 1,
-    };
-}
-
-const Array *tensor_array(const Tensor *tensor)
-{
-    return tensor->decoder == &plain_decoder ? tensor->layout : NULL;
-}
-
-bool tensor_is_integer(const Tensor *tensor)
-{
-    return tensor_array(tensor) && type_is_integer(tensor_array(tensor)->type);
-}
-
-ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted)
-{
-    return tensor_is_integer(tensor) ? tensor_array(tensor)->type : wanted;
+    assert(tensor->id);
+    return (BlobKey){tensor->source->tenant->id, tensor->id, index * SLOTS + slot};
 }

@@ -23,12 +23,12 @@ struct Tensor {
     const void *layout; /* for the decoder */
     uint64_t granule;   /* decodes start at a multiple of this many elements, and end at one or at the tensor's end */
     const char *error;  /* why it cannot be decoded; then there is no decoder */
+    uint64_t id;        /* in the cache; set by tensor_keep() */
 };
 
-/* A tensor that is stored as the array, which must outlive it. */
-Tensor tensor_from_array(const Array *array);
-/* The array behind such a tensor, or NULL. */
-const Array *tensor_array(const Tensor *tensor);
-bool tensor_is_integer(const Tensor *tensor);
-/* What a view of `wanted` floats holds for this tensor: integers stay as they are. */
-ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted);
+/* Makes a tensor of a description, which may be a changed copy of another. */
+Tensor *tensor_keep(const Tensor *description, Arena *arena, Error *err);
+
+/* What is cached of a tensor. The pages of each ElementType have the slot of that number. */
+enum { SLOT_TABLE = TYPE_UNKNOWN, SLOT_BAND, SLOTS };
+BlobKey tensor_key(const Tensor *tensor, unsigned slot, uint64_t index);

@@ -5,13 +5,15 @@
 
 #include "base/names.h"
 #include "lib/file.h"
+#include "tensor/model.h"
 
 typedef struct Node Node;
 
 typedef struct {
     Arena *arena;
-    Runtime *runtime;
+    Tenant *tenant;
     Node *root;
+    void (*on_variant_opened)(const Model *model); /* optional */
     pthread_mutex_t lock; /* held while a node is prepared, and so around every use of the arena and the catalog */
 } Tree;
 
@@ -49,3 +51,9 @@ Node *node_add(Tree *tree, Node *parent, const Node *description, Error *err);
 /* Thread-safe. Nothing but a node's name, kind, inode and mtime may be used before this. */
 bool node_prepare(Tree *tree, Node *node, Error *err);
 Node *node_child(const Node *folder, const char *name);
+
+/* The node that has this as its member. */
+static inline const Node *node_of_file(const File *file)
+{
+    return (const Node *)((const char *)file - offsetof(Node, file));
+}

@@ -5,6 +5,7 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "lib/listing.h"
+#include "tensor/plain.h"
 
 static const uint64_t shard_bytes = 5000000000;
 enum {

@@ -1,9 +1,8 @@
 #include "views/tree.h"
 
-#include <sys/stat.h>
-
 #include "lib/listing.h"
 #include "lib/manifest.h"
+#include "tensor/plain.h"
 #include "views/checkpoint_view.h"
 #include "views/npy.h"
 
@@ -113,8 +112,8 @@ static bool prepare_variant(Tree *tree, Node *folder, Error *err)
 {
     const VariantFolder *variant = folder->context;
     const Model *model = catalog_load(variant->catalog, variant->entry, err);
-    if (model)
-        manifest_log_warnings(model);
+    if (model && tree->on_variant_opened)
+        tree->on_variant_opened(model);
     return model && add_subject(tree, folder, NULL, model, err);
 }
 
@@ -143,18 +142,15 @@ static struct timespec newest_mtime(const Model *model, struct timespec newest)
 
 static struct timespec source_mtime(const Catalog *catalog)
 {
-    struct stat folder = {0};
-    if (catalog->top)
-        return newest_mtime(catalog->top, folder.st_mtim);
-    fstat(catalog->location->folder->fd, &folder);
-    return folder.st_mtim;
+    return catalog->top ? newest_mtime(catalog->top, (struct timespec){0})
+                        : catalog->location->folder->directory->mtime;
 }
 
-Tree *tree_create(Catalog *catalog, Arena *arena, Error *err)
+Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err)
 {
     Node *root =
         arena_copy(arena, &(Node){"", NODE_FOLDER, .inode = 1, .mtime = source_mtime(catalog)}, sizeof *root, err);
-    Tree *tree = arena_copy(arena, &(Tree){arena, catalog->location->folder->runtime, root, PTHREAD_MUTEX_INITIALIZER},
+    Tree *tree = arena_copy(arena, &(Tree){arena, catalog->tenant, root, on_variant_opened, PTHREAD_MUTEX_INITIALIZER},
                             sizeof *tree, err);
     if (!root || !tree || !node_add(tree, root, &(Node){"stats.json", NODE_STATS}, err) ||
         !add_subject(tree, root, catalog, catalog->top, err))

@@ -12,4 +12,4 @@ typedef struct {
 extern const FloatView float_views[FLOAT_OUTPUTS];
 
 /* Lives as long as the arena. */
-Tree *tree_create(Catalog *catalog, Arena *arena, Error *err);
+Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err);

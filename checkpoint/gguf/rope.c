@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/gguf/translation.h"
+#include "tensor/plain.h"
 
 #define TOLERANCE 1e-5 /* relative; converters compute in f32 */
 

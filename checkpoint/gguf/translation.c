@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "checkpoint/gguf/tokenizer.h"
 #include "tensor/derived.h"
+#include "tensor/plain.h"
 
 static const TensorRule embedding = {"token_embd.weight", "model.embed_tokens.weight", AXIS_VOCABULARY, AXIS_HIDDEN};
 static const TensorRule final_norm = {"output_norm.weight", "model.norm.weight", AXIS_HIDDEN};

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "cache/workers.h"
-
 enum {
     /* Parts of the cache: a sequential reader holds two bands as it passes from one to the next. */
     BANDS_IN_CACHE = 4,
@@ -69,17 +67,16 @@ static bool visit_batches(BandRead *read, uint8_t *staging, Error *err)
     return true;
 }
 
-static void *take_part(void *context)
+static void take_part(void *context)
 {
     BandRead *read = context;
     Decode *decode = read->band->decode;
     Error err;
-    Blob *staging = cache_scratch(decode->runtime->cache, read->batch_lines * read->piece_bytes, &err);
+    Blob *staging = cache_scratch(decode->cache, read->batch_lines * read->piece_bytes, &err);
     if ((!staging || !visit_batches(read, blob_data(staging), &err)) && !atomic_exchange(&read->has_failed, true))
         *decode->err = err;
     if (staging)
-        cache_unpin(decode->runtime->cache, staging);
-    return NULL;
+        cache_unpin(decode->cache, staging);
 }
 
 bool band_read(const Band *band, const Lines *lines, VisitPieces *visit)
@@ -91,7 +88,8 @@ bool band_read(const Band *band, const Lines *lines, VisitPieces *visit)
     /* Only whole lines can share a read. Other batches had better stay in the CPU's cache. */
     if (read.piece_bytes < lines->line_bytes)
         read.batch_lines = min_u64(read.batch_lines, round_up(div_ceil(CACHED_BATCH_BYTES, read.piece_bytes), 16));
-    run_on_threads((unsigned)min_u64(layout->threads, div_ceil(lines->lines, read.batch_lines)), take_part, &read);
+    pool_run(band->decode->tenant->runtime->pool,
+             (unsigned)min_u64(layout->threads, div_ceil(lines->lines, read.batch_lines)), take_part, &read);
     return !read.has_failed;
 }
 
@@ -159,8 +157,8 @@ static bool decode_banded(Decode *decode)
 {
     const Banded *layout = decode->tensor->layout;
     Band band = {.layout = layout, .decode = decode};
-    if (layout->codec->fill_table && !(band.table = decode_table(decode, (BlobKey){layout->context},
-                                                                 layout->table_bytes, layout->codec->fill_table)))
+    if (layout->codec->fill_table &&
+        !(band.table = decode_table(decode, 0, layout->table_bytes, layout->codec->fill_table)))
         return false;
 
     const uint64_t end = (decode->first + decode->count) / layout->columns;
@@ -169,14 +167,14 @@ static bool decode_banded(Decode *decode)
         band.first_row = row % layout->rows / layout->band_rows * layout->band_rows;
         band.rows = min_u64(layout->band_rows, layout->rows - band.first_row);
         const uint64_t top = band.plane * layout->rows + band.first_row;
-        Blob *blob = cache_get(decode->runtime->cache, (BlobKey){layout, top}, band_bytes(layout, band.rows), fill_band,
-                               &band, decode->err);
+        Blob *blob = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_BAND, top), band_bytes(layout, band.rows),
+                               fill_band, &band, decode->err);
         if (!blob)
             return false;
         place_band(&band, blob_data(blob));
         for (; row < min_u64(end, top + band.rows); row += TILE_ROWS)
             emit_tile(&band, (row - top) / TILE_ROWS);
-        cache_unpin(decode->runtime->cache, blob);
+        cache_unpin(decode->cache, blob);
     }
     return true;
 }
@@ -187,7 +185,7 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     const Banded *layout = tensor->layout;
     /* The caller covers one thread's use of the source. */
     const uint64_t reading =
-        layout->threads * layout->staging_bytes + (layout->threads - 1) * tensor->source->runtime->source_working_bytes;
+        layout->threads * layout->staging_bytes + (layout->threads - 1) * tensor->source->tenant->source_working_bytes;
     return size_add(band_bytes(layout, layout->band_rows), size_add(reading, layout->table_bytes));
 }
 
@@ -204,7 +202,7 @@ static void plan_bands(Banded *layout, const Runtime *runtime)
     const uint64_t bands = div_ceil(slabs, max_u64(budget / band_bytes(layout, SLAB_ROWS), 1));
     layout->band_rows = div_ceil(slabs, bands) * SLAB_ROWS;
     const uint64_t shares = band_bytes(layout, layout->band_rows) / BAND_BYTES_PER_THREAD;
-    layout->threads = max_u64(min_u64(min_u64(runtime->options->threads, MAX_THREADS), shares), 1);
+    layout->threads = max_u64(min_u64(min_u64(runtime->threads, MAX_THREADS), shares), 1);
     const uint64_t staging = min_u64(budget / STAGINGS_IN_BAND, layout->codes.span.bytes / layout->planes);
     layout->staging_bytes = max_u64(staging / layout->threads, layout->band_rows * sizeof(uint32_t));
 }
@@ -215,7 +213,7 @@ bool banded_add(Model *model, const Tensor *tensor, const Banded *layout, Error 
     Banded *banded = arena_copy(&model->arena, layout, sizeof *layout, err);
     if (!banded)
         return false;
-    plan_bands(banded, model->runtime);
+    plan_bands(banded, model->tenant->runtime);
 
     Tensor described = *tensor;
     described.stored_bytes += banded->codes.span.bytes;

@@ -2,24 +2,41 @@
 
 #include "kernels/ggml.h"
 #include "tensor/decode.h"
+#include "tensor/plain.h"
 
 typedef struct {
     uint32_t type;
     Span span;
 } Blocks;
 
+static const struct {
+    uint32_t id;
+    ElementType type;
+} plain_types[] = {{0, TYPE_F32},  {1, TYPE_F16},  {24, TYPE_I8},  {25, TYPE_I16},
+                   {26, TYPE_I32}, {27, TYPE_I64}, {28, TYPE_F64}, {30, TYPE_BF16}};
+
 static ElementType plain_type(uint32_t type)
 {
-    static const struct {
-        uint32_t id;
-        ElementType type;
-    } plain[] = {{0, TYPE_F32},  {1, TYPE_F16},  {24, TYPE_I8},  {25, TYPE_I16},
-                 {26, TYPE_I32}, {27, TYPE_I64}, {28, TYPE_F64}, {30, TYPE_BF16}};
-    for (size_t i = 0; i < COUNT_OF(plain); i++) {
-        if (plain[i].id == type)
-            return plain[i].type;
+    for (size_t i = 0; i < COUNT_OF(plain_types); i++) {
+        if (plain_types[i].id == type)
+            return plain_types[i].type;
     }
     return TYPE_UNKNOWN;
+}
+
+void ggml_set_type(Array *array, uint32_t type)
+{
+    array->type = plain_type(type);
+    array->ggml_type = array->type == TYPE_UNKNOWN ? type : 0;
+}
+
+uint32_t ggml_type_of(const Array *array)
+{
+    for (size_t i = 0; i < COUNT_OF(plain_types); i++) {
+        if (plain_types[i].type == array->type)
+            return plain_types[i].id;
+    }
+    return array->ggml_type;
 }
 
 static bool is_block_type(uint32_t type)

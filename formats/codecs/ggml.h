@@ -5,6 +5,9 @@
 
 /* Whether qfs can decode that ggml type id, plain types included. */
 bool ggml_type_is_known(uint32_t type);
+/* Between such an id and the types of an array. */
+void ggml_set_type(Array *array, uint32_t type);
+uint32_t ggml_type_of(const Array *array);
 /* The bytes of a tensor of a known type. Fails if the last axis is not whole blocks. */
 bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err);
 /* Describes a tensor for model_add(), with its layout in the arena. `span` has ggml_stored_bytes(). */

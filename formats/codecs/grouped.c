@@ -92,8 +92,8 @@ static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
     uint64_t first_column = decode->first % grouped->columns, last_column = last % grouped->columns;
 
     const GroupIndex *scattered = grouped->scattered;
-    if (scattered && !(loaded->block_of_column = decode_table(decode, (BlobKey){scattered},
-                                                              group_index_bytes(scattered), fill_block_of_column)))
+    if (scattered && !(loaded->block_of_column = decode_table(decode, GROUPED_TABLE_INDEX, group_index_bytes(scattered),
+                                                              fill_block_of_column)))
         return false;
 
     loaded->first_byte = start_of(grouped, first_row, first_column).byte;

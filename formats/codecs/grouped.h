@@ -44,6 +44,8 @@ struct Grouped {
 };
 
 enum { GROUPED_BYTES_PER_BLOCK = 32 };
+/* For decode_table(): the decoder's own, and the one that `load` may keep. */
+enum { GROUPED_TABLE_INDEX, GROUPED_TABLE_OF_LOAD };
 
 /* What happens without `load`, for a `load` to build on. */
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);

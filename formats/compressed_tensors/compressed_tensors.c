@@ -16,9 +16,9 @@ typedef struct {
     unsigned bits;
     CodeKind kind;
     bool needs_global_scale;
-} Storage;
+} StoredForm;
 
-static const Storage storages[] = {
+static const StoredForm stored_forms[] = {
     {TYPE_I32, TYPES_FLOAT, NULL, 0, CODE_UNSIGNED},
     {TYPE_I8, TYPES_FLOAT, "int8", 8, CODE_SIGNED_BYTE},
     {TYPE_E4M3, TYPES_FLOAT, "fp8", 8, CODE_E4M3},
@@ -32,19 +32,19 @@ static const char *const int_encodings[] = {NULL, "int1", "int2", "int3", "int4"
 typedef struct {
     const char *name;
     const Array *codes, *scales, *zero_points, *g_idx, *global_scale;
-    const Storage *storage;
+    const StoredForm *form;
 } Module;
 
-static bool find_storage(Module *module, Error *err)
+static bool find_form(Module *module, Error *err)
 {
     TypeSet allowed = 0;
-    for (const Storage *storage = storages; storage < storages + COUNT_OF(storages); storage++) {
-        const TypeSet scales = storage->codes == module->codes->type ? storage->scales : 0;
+    for (const StoredForm *form = stored_forms; form < stored_forms + COUNT_OF(stored_forms); form++) {
+        const TypeSet scales = form->codes == module->codes->type ? form->scales : 0;
         if (scales & TYPE_BIT(module->scales->type))
-            module->storage = storage;
+            module->form = form;
         allowed |= scales;
     }
-    return array_expect(module->scales, allowed, NULL, err) && module->storage;
+    return array_expect(module->scales, allowed, NULL, err) && module->form;
 }
 
 static bool read_shape(const Quantized *quantized, const Module *module, Grouped *layout)
@@ -52,8 +52,8 @@ static bool read_shape(const Quantized *quantized, const Module *module, Grouped
     const Shape *stored = &module->codes->shape;
     layout->rows = stored->dims[0];
     layout->row_bits = module->codes->span.bytes / layout->rows * 8;
-    if (module->storage->bits) {
-        layout->columns = layout->row_bits / module->storage->bits;
+    if (module->form->bits) {
+        layout->columns = layout->row_bits / module->form->bits;
         store_take_optional(quantized->store, module->name, ".weight_shape");
         return true;
     }
@@ -103,20 +103,20 @@ static bool has_grid_shape(const Array *array, const Grouped *layout)
 /* Whether the scheme gives the module's dtypes and shapes. */
 static bool fit_scheme(const CompressedConfig *config, const Scheme *scheme, const Module *module, Grouped *layout)
 {
-    const Storage *storage = module->storage;
-    const bool is_float = storage->kind == CODE_E4M3 || storage->kind == CODE_TABLE;
+    const StoredForm *form = module->form;
+    const bool is_float = form->kind == CODE_E4M3 || form->kind == CODE_TABLE;
     if (scheme->bits < 1 || scheme->bits > 8 || scheme->is_float != is_float ||
-        (is_float && scheme->bits != storage->bits))
+        (is_float && scheme->bits != form->bits))
         return false;
-    layout->bits = storage->bits ? storage->bits : (unsigned)scheme->bits;
+    layout->bits = form->bits ? form->bits : (unsigned)scheme->bits;
     layout->block_rows = block_size(scheme->block_rows, layout->rows);
     layout->block_columns = block_size(scheme->block_columns, layout->columns);
-    return (storage->bits || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
+    return (form->bits || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
 }
 
 static const char *missing_part(const Scheme *scheme, const Module *module)
 {
-    if (module->storage->needs_global_scale && !module->global_scale)
+    if (module->form->needs_global_scale && !module->global_scale)
         return "weight_global_scale";
     if (!scheme->is_symmetric && !module->zero_points)
         return "weight_zero_point";
@@ -198,9 +198,9 @@ static bool add_compressed(const Quantized *quantized, const CompressedConfig *c
     Error *err = quantized->err;
     if (config->is_dense)
         return array_fail(module->codes, err, "it holds codes; expected floats, since the config's format is dense");
-    if (!find_storage(module, err))
+    if (!find_form(module, err))
         return false;
-    Grouped layout = {.codes = module->codes->span, .kind = module->storage->kind, .table = e2m1_table};
+    Grouped layout = {.codes = module->codes->span, .kind = module->form->kind, .table = e2m1_table};
     if (!read_shape(quantized, module, &layout) || !choose_scheme(config, module, &layout, err) ||
         !describe_scales(module, &layout, arena, err) ||
         (module->g_idx && !describe_column_order(module->g_idx, &layout, arena, err)))
@@ -208,7 +208,7 @@ static bool add_compressed(const Quantized *quantized, const CompressedConfig *c
     Tensor tensor = {
         .name = arena_printf(arena, err, "%s.weight", module->name),
         .shape = SHAPE(layout.rows, layout.columns),
-        .encoding = module->storage->encoding ? module->storage->encoding : int_encodings[layout.bits],
+        .encoding = module->form->encoding ? module->form->encoding : int_encodings[layout.bits],
     };
     const Array *const extras[] = {module->zero_points, module->g_idx, module->global_scale};
     for (size_t i = 0; i < COUNT_OF(extras); i++)

@@ -24,7 +24,7 @@ static const float *load_scales(const Grouped *grouped, Decode *decode, uint64_t
     float *scales = decode_read_floats(decode, &grouped->scales, first, count);
     if (!scales || !parts->global_scale.name)
         return scales;
-    const float *global = decode_table(decode, (BlobKey){parts}, sizeof *global, fill_global_scale);
+    const float *global = decode_table(decode, GROUPED_TABLE_OF_LOAD, sizeof *global, fill_global_scale);
     if (!global)
         return NULL;
     const float divisor = *global;

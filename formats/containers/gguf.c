@@ -46,9 +46,9 @@ static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error 
 }
 
 /* A string name, u32 rank, a u64 for each axis from the innermost, u32 type, u64 offset into the data. */
-static GgufTensor *read_tensor(Cursor *cursor, Arena *arena)
+static Array *read_tensor(Cursor *cursor, Arena *arena)
 {
-    GgufTensor *tensor = arena_new(arena, GgufTensor, cursor->err);
+    Array *tensor = arena_new(arena, Array, cursor->err);
     if (!tensor || !(tensor->name = gguf_read_text(cursor, "a tensor's name", LIMIT_NAME_BYTES, arena)))
         return NULL;
     const uint32_t rank = cursor_u32(cursor);
@@ -60,7 +60,7 @@ static GgufTensor *read_tensor(Cursor *cursor, Arena *arena)
     tensor->shape.rank = rank;
     for (uint32_t i = rank; i > 0; i--)
         tensor->shape.dims[i - 1] = cursor_u64(cursor);
-    tensor->type = cursor_u32(cursor);
+    ggml_set_type(tensor, cursor_u32(cursor));
     tensor->span = (Span){cursor->span.source, cursor_u64(cursor)};
     return cursor->failed ? NULL : tensor;
 }
@@ -76,18 +76,19 @@ static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
     if (cursor->failed || !gguf_read_metadata(cursor, key_count, arena, &header->metadata))
         return false;
     for (uint64_t i = 0; i < tensor_count; i++) {
-        if (!list_push(&header->tensors, arena, read_tensor(cursor, arena), cursor->err))
+        if (!list_push(&header->arrays, arena, read_tensor(cursor, arena), cursor->err))
             return false;
     }
     return true;
 }
 
-static bool place_tensor(GgufTensor *tensor, uint64_t data_start, uint64_t alignment, Error *err)
+static bool place_tensor(Array *tensor, uint64_t data_start, uint64_t alignment, Error *err)
 {
     if (tensor->span.offset % alignment)
         return fail(err, "its offset is %" PRIu64 "; expected a multiple of %" PRIu64, tensor->span.offset, alignment);
     tensor->span.offset = size_add(data_start, tensor->span.offset);
-    if (ggml_type_is_known(tensor->type) && !ggml_stored_bytes(tensor->type, &tensor->shape, &tensor->span.bytes, err))
+    if (ggml_type_is_known(ggml_type_of(tensor)) &&
+        !ggml_stored_bytes(ggml_type_of(tensor), &tensor->shape, &tensor->span.bytes, err))
         return false;
     /* An empty tensor may lie in the padding that a file need not end with. */
     if (!shape_elements(&tensor->shape) && tensor->span.offset <= round_up(tensor->span.source->size, alignment))
@@ -100,11 +101,11 @@ static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
     uint64_t alignment;
     if (!find_alignment(header, &alignment, err))
         return false;
-    AUTO_FREE NamedSpan *spans = malloc((header->tensors.count + 1) * sizeof *spans);
+    AUTO_FREE NamedSpan *spans = malloc((header->arrays.count + 1) * sizeof *spans);
     if (!spans)
         return fail_memory(err);
     size_t count = 0;
-    list_each (GgufTensor, tensor, &header->tensors) {
+    list_each (Array, tensor, &header->arrays) {
         if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
             return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
         spans[count++] = (NamedSpan){tensor->name, tensor->span};
@@ -127,4 +128,13 @@ GgufHeader *gguf_read_header(const Source *source, Arena *arena, Error *err)
         err->kind = ERROR_LIMIT;
     }
     return NULL;
+}
+
+bool gguf_add_arrays(Store *store, const GgufHeader *header, Arena *arena, Error *err)
+{
+    list_each (Array, array, &header->arrays) {
+        if (!store_add(store, array, arena, err))
+            return false;
+    }
+    return true;
 }

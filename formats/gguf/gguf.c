@@ -14,7 +14,7 @@ static bool check_split_keys(const GgufHeader *header, const GgufFiles *files, u
 {
     const json_t *keys = header->metadata.shown;
     int64_t count, number;
-    tally->found += header->tensors.count;
+    tally->found += header->arrays.count;
     if (tally->found > LIMIT_TENSORS)
         return fail_as(err, ERROR_LIMIT, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
     if (files->part_count <= 1)
@@ -43,16 +43,15 @@ static const GgufHeader *read_part(const Folder *folder, const GgufFiles *files,
 
 static bool check_part_count(const GgufFiles *files, Error *err)
 {
-    return files->part_count <= LIMIT_SHARDS || fail_file(err, ERROR_LIMIT, "%s: %u parts are past the limit of %d",
-                                                          files->first_seen, files->part_count, LIMIT_SHARDS);
+    return files->part_count <= LIMIT_SHARDS || fail_as(err, ERROR_LIMIT, "%s: %u parts are past the limit of %d",
+                                                        files->first_seen, files->part_count, LIMIT_SHARDS);
 }
 
 static bool check_tally(const Tally *tally, const GgufFiles *files, Error *err)
 {
     return tally->announced < 0 || tally->found == (uint64_t)tally->announced ||
-           fail_file(err, ERROR_DAMAGED,
-                     "%s: the parts hold %" PRIu64 " tensors; expected %" PRId64 ", as split.tensors.count says",
-                     files->first_seen, tally->found, tally->announced);
+           fail(err, "%s: the parts hold %" PRIu64 " tensors; expected %" PRId64 ", as split.tensors.count says",
+                files->first_seen, tally->found, tally->announced);
 }
 
 static bool check_variant(Location *location, const Variant *variant, Error *err)
@@ -65,9 +64,10 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     for (unsigned i = 0; i < max_u64(files->part_count, 1); i++) {
         AUTO_ARENA Arena scratch = {0};
         const char *name = gguf_part_name(files, i, &scratch, err);
-        if (name && folder_is_compressed(location->folder, name))
+        const char *stored_name = name ? folder_stored_name(location->folder, name, &scratch, err) : NULL;
+        if (stored_name && stored_name != name)
             has_read_all = false;
-        else if (!name || !read_part(location->folder, files, i, &tally, &scratch, err))
+        else if (!stored_name || !read_part(location->folder, files, i, &tally, &scratch, err))
             return false;
     }
     return !has_read_all || check_tally(&tally, files, err);
@@ -78,20 +78,23 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
     const GgufFiles *files = variant->context;
     Arena *arena = &model->arena;
     Tally tally = {.announced = -1};
-    List headers = {0};
+    AUTO_ARENA Arena scratch = {0};
+    Store store = {0};
+    const GgufHeader *first = NULL;
     if (!check_part_count(files, err))
         return false;
-    for (unsigned i = 0; i < max_u64(files->part_count, 1); i++) {
-        if (!list_push(&headers, arena, read_part(location->folder, files, i, &tally, arena, err), err))
+    for (unsigned i = 0; !first || i < files->part_count; i++) {
+        const GgufHeader *header = read_part(location->folder, files, i, &tally, arena, err);
+        if (!header || !gguf_add_arrays(&store, header, &scratch, err))
             return false;
+        first = first ? first : header;
     }
-    const GgufHeader *first = headers.items[0];
     model->metadata = first->metadata.shown;
     model->config = NULL; /* a config.json beside a GGUF file is often a stub, or another model's */
     model->has_foreign_names = true;
     model->translate = gguf_translate;
     model->translate_context = &first->metadata;
-    return check_tally(&tally, files, err) && gguf_add_tensors(model, &headers, err);
+    return check_tally(&tally, files, err) && gguf_add_tensors(model, &store, &first->metadata, err);
 }
 
 static Probe probe_file(Location *location, Error *err)
@@ -111,7 +114,7 @@ static Probe probe(Location *location, Error *err)
     /* GGUF files beside a model's own weights are conversions of it, and those below a pipeline are components. */
     const Folder *folder = location->folder;
     const bool has_other_model = folder_find_suffix(folder, ".safetensors") || folder_has(folder, "model_index.json");
-    if (has_other_model && (location->depth || location->is_base || !folder->runtime->options->variant))
+    if (has_other_model && !location->variant)
         return PROBE_NO;
     AUTO_ARENA Arena scratch = {0};
     List variants = {0};

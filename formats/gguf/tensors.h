@@ -1,8 +1,8 @@
-/* From the tensors that GGUF headers describe to a model's. */
+/* From the arrays of GGUF files to a model's tensors. */
 #pragma once
 
 #include "formats/containers/gguf.h"
 #include "tensor/model.h"
 
-/* `headers` has a GgufHeader for each part, in order. */
-bool gguf_add_tensors(Model *model, const List *headers, Error *err);
+/* `metadata` is the first part's. */
+bool gguf_add_tensors(Model *model, const Store *store, const GgufMetadata *metadata, Error *err);

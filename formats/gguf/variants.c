@@ -1,10 +1,9 @@
 #include "formats/gguf/variants.h"
 
 #include <ctype.h>
-#include <fcntl.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/text.h"
 
@@ -95,13 +94,10 @@ static bool add_file(Listing *listing, const char *path, Error *err)
 
 static bool add_subfolder(Listing *listing, const Folder *folder, const char *subfolder, Error *err)
 {
-    /* Such as lost+found. */
-    if (faccessat(folder->fd, subfolder, R_OK | X_OK, AT_EACCESS))
-        return true;
     AUTO_ARENA Arena scratch = {0};
     const Folder *inner = folder_enter(folder, subfolder, &scratch, err);
     if (!inner)
-        return false;
+        return err->number == EACCES; /* such as lost+found */
     listing->entries_seen += inner->names.count;
     if (listing->entries_seen > LIMIT_FOLDER_ENTRIES)
         return fail_file(err, ERROR_LIMIT,
@@ -119,7 +115,10 @@ static bool add_files(Listing *listing, const Location *location, Error *err)
 {
     const Folder *folder = location->folder;
     list_each (const char, name, &folder->names) {
-        if (folder_has_subfolder(folder, name)) {
+        Entry entry;
+        if (!folder_look_up(folder, name, &entry, err))
+            return false;
+        if (entry.is_folder) {
             if (!location->file && !add_subfolder(listing, folder, name, err))
                 return false;
         } else if (text_ends_with(name, ".gguf") && !add_file(listing, name, err)) {

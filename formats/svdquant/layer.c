@@ -64,7 +64,7 @@ static bool load_rows(Decode *decode, const SvdquantLayer *layer, LowRankTile *a
     const uint64_t row_bytes = layer->codes->shape.dims[1], row_scales = layer->scales->shape.dims[1];
     *all = (LowRankTile){
         .rows = rows, .rank = layer->rank, .group = layer->group, .row_bytes = row_bytes, .row_scales = row_scales};
-    return (all->panels = decode_table(decode, (BlobKey){layer, 0}, panels_bytes(layer), fill_panels)) &&
+    return (all->panels = decode_table(decode, 0, panels_bytes(layer), fill_panels)) &&
            (all->codes = decode_read(decode, layer->codes->span, first * row_bytes, rows * row_bytes)) &&
            (all->scales = decode_read_floats(decode, layer->scales, first * row_scales, rows * row_scales)) &&
            (all->left = decode_read_floats(decode, layer->left, first * layer->rank, rows * layer->rank));

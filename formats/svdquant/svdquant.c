@@ -160,7 +160,7 @@ static bool open_overlay(Model *model, Location *location, const Variant *varian
     if (json_object_update(model->metadata, config))
         return fail_memory(err);
     json_object_del(model->metadata, "layers");
-    return (model->runtime->options->base && !location->is_base) || report_missing_base(model, config, err);
+    return location->has_base || report_missing_base(model, config, err);
 }
 
 const Format svdquant_format = {.name = "svdquant", .probe = probe, .open = open_overlay};

@@ -1,8 +1,8 @@
 /* The byte layout that a Cellpose or trellis manifest leaves unsaid, and its text in -o layout=. */
 #pragma once
 
+#include "io/tenant.h"
 #include "kernels/codes.h"
-#include "lib/options.h"
 
 /* From a stored code u to its value q, with h = 2^(bits - 1). Each mapping has one u that it never writes. */
 typedef enum {
@@ -56,4 +56,4 @@ const char *layout_grammar(LayoutFamily family);
 typedef struct {
     Layout of_width[9];
 } StatedLayouts;
-bool layout_parse_stated(const Options *options, LayoutFamily family, StatedLayouts *stated, Error *err);
+bool layout_parse_stated(const TenantOptions *options, LayoutFamily family, StatedLayouts *stated, Error *err);

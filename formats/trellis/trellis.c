@@ -1,9 +1,7 @@
 /* Finds packs: the folder is one, or it has them in subfolders, which become components. */
 #include "formats/trellis/trellis.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/text.h"
 #include "formats/symmetric/manifest.h"
@@ -73,18 +71,15 @@ typedef struct {
     uint64_t entries;
 } PackSearch;
 
-static bool is_link(const Folder *folder, const char *name)
-{
-    struct stat st;
-    return fstatat(folder->fd, name, &st, AT_SYMLINK_NOFOLLOW) || S_ISLNK(st.st_mode);
-}
-
 /* Whether the entry is a pack, even a broken one, or has one below it. A symlink may be a pack but is not searched,
  * so loops end at once. `depth` is the entry's. */
 static Probe find_pack(PackSearch *search, const Folder *parent, const char *name, unsigned depth, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    if (search->entries > MAX_ENTRIES_SEARCHED || !folder_has_subfolder(parent, name))
+    Entry entry = {0};
+    if (search->entries <= MAX_ENTRIES_SEARCHED && !folder_look_up(parent, name, &entry, err))
+        return PROBE_FAILED;
+    if (!entry.is_folder)
         return PROBE_NO;
     const Folder *folder = folder_enter(parent, name, &scratch, err);
     /* A folder that cannot be listed may have been too large. */
@@ -96,7 +91,7 @@ static Probe find_pack(PackSearch *search, const Folder *parent, const char *nam
                       : sniff(&search->manifests, folder, "manifest.json", &(Manifest){&scratch}, err);
     if (found != PROBE_NO)
         return found == PROBE_FAILED && error_is_transient(err) ? PROBE_FAILED : PROBE_YES;
-    if (depth >= MAX_PACK_DEPTH || is_link(parent, name) || has_other_weights(folder))
+    if (depth >= MAX_PACK_DEPTH || entry.is_link || has_other_weights(folder))
         return PROBE_NO;
     for (size_t i = 0; found == PROBE_NO && i < folder->names.count; i++)
         found = find_pack(search, folder, folder->names.items[i], depth + 1, err);
@@ -139,7 +134,7 @@ static bool open_packs(Model *model, Location *location, const Variant *variant,
     AUTO_ARENA Arena scratch = {0};
     Manifest manifest = {&scratch};
     const Probe found = find_manifest(location, &manifest, err);
-    model->is_verified = model->runtime->options->verify;
+    model->is_verified = model->tenant->options.verify;
     if (found != PROBE_YES)
         return found == PROBE_NO && open_components(model, location, err);
     const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);

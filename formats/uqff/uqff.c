@@ -101,7 +101,10 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     Shards shards = {0};
     bool has_all_headers = true;
     list_each (const char, file, &variant->files) {
-        if (folder_is_compressed(location->folder, file)) {
+        const char *stored_name = folder_stored_name(location->folder, file, &scratch, err);
+        if (!stored_name)
+            return false;
+        if (stored_name != file) {
             has_all_headers = false;
             continue;
         }

@@ -82,7 +82,7 @@ static bool fill_order(Decode *decode, uint64_t part, void *table)
 static const void *load(Decode *decode, VptqPart part, TableFill *fill)
 {
     const VptqLayer *layer = decode->tensor->layout;
-    return decode_table(decode, (BlobKey){layer, part}, table_bytes(layer, part), fill);
+    return decode_table(decode, part, table_bytes(layer, part), fill);
 }
 
 static bool load_floats(Decode *decode, VptqPart part, const float **out)

@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "base/output_file.h"
 #include "base/scope.h"
+#include "io/local_file.h"
 
 enum { BUFFER_BYTES = 1 << 20 };
 
@@ -28,7 +29,7 @@ typedef struct {
 
 bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err)
 {
-    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->runtime->free_inflated_bytes,
+    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->tenant->free_inflated_bytes,
                                     size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     return inflated_bytes <= limit ||
            fail_file(err, ERROR_LIMIT,
@@ -162,12 +163,12 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
     };
     if (!begin(&state, err) || !inflate_all(&state, err))
         return NULL;
-    compressed->runtime->free_inflated_bytes +=
+    compressed->tenant->free_inflated_bytes +=
         state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     /* The mount shows its source's mtime. */
     if (futimens(state.fd, (struct timespec[]){compressed->mtime, compressed->mtime}))
         return as_null(fail_errno_in(err, errno, "%s: its temporary file", compressed->path));
-    Source *source = source_from_fd(compressed->runtime, scope_take_fd(&state.fd), compressed->path, arena, err);
+    Source *source = local_file_adopt(compressed->tenant, scope_take_fd(&state.fd), compressed->path, arena, err);
     if (source)
         source->was_inflated = true;
     return source;

@@ -17,6 +17,7 @@ typedef struct {
     Source source;
     const Source *compressed;
     SeekTable table;
+    uint64_t id; /* in the cache */
 } Seekable;
 
 typedef struct {
@@ -43,7 +44,7 @@ static bool inflate_batch(void *context, void *out, Error *err)
 {
     const Batch *batch = context;
     const Frame *first = batch->first;
-    Cache *cache = batch->file->source.runtime->cache;
+    Cache *cache = batch->file->source.tenant->runtime->cache;
     const uint64_t bytes = stored_bytes(first, batch->end - 1);
     Blob *scratch = cache_scratch(cache, bytes, err);
     if (!scratch)
@@ -60,8 +61,8 @@ static bool inflate_batch(void *context, void *out, Error *err)
 /* The frame stays in the cache, since the rest of it is likely to be wanted next. */
 static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped, void *out, size_t bytes, Error *err)
 {
-    Cache *cache = file->source.runtime->cache;
-    const BlobKey key = {file, (uint64_t)(frame - file->table.frames)};
+    Cache *cache = file->source.tenant->runtime->cache;
+    const BlobKey key = {file->source.tenant->id, file->id, (uint64_t)(frame - file->table.frames)};
     Blob *blob = cache_get(cache, key, frame->bytes, inflate_batch, &(Batch){file, frame, frame + 1}, err);
     if (!blob)
         return false;
@@ -125,14 +126,9 @@ static void raise_working_bytes(const Seekable *file)
     uint64_t needed = min_u64(BATCH_BYTES, file->compressed->size);
     for (size_t i = 0; i < file->table.count; i++)
         needed = max_u64(needed, (uint64_t)file->table.frames[i].bytes + file->table.frames[i].stored_bytes);
-    _Atomic uint64_t *working = &file->source.runtime->source_working_bytes;
+    _Atomic uint64_t *working = &file->source.tenant->source_working_bytes;
     for (uint64_t seen = *working; seen < needed;)
         atomic_compare_exchange_weak(working, &seen, needed);
-}
-
-static void forget_frames(void *file)
-{
-    cache_forget(((Seekable *)file)->source.runtime->cache, file);
 }
 
 bool seekable_suits(const SeekTable *table)
@@ -149,9 +145,9 @@ Source *seekable_open(const Source *compressed, const SeekTable *table, Arena *a
     Seekable *file = arena_new(arena, Seekable, err);
     if (!file)
         return NULL;
-    *file = (Seekable){*compressed, compressed, *table};
+    *file = (Seekable){*compressed, compressed, *table, cache_new_id()};
     file->source.size = table->bytes;
     file->source.read = read_seekable;
     raise_working_bytes(file);
-    return arena_adopt(arena, file, forget_frames, err) && confirm_sizes(file, err) ? &file->source : NULL;
+    return confirm_sizes(file, err) ? &file->source : NULL;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "io/local_storage.h"
 #include "lib/catalog.h"
 #include "program/log.h"
 #include "tensor/decode.h"
@@ -14,8 +15,10 @@ static bool time_decode(Options *options, char **argv, Error *err)
 {
     static float values[STEP];
     AUTO_ARENA Arena arena = {0};
-    Runtime *runtime = options_parse(options, argv[3], NULL, NULL, err) ? runtime_create(options, &arena, err) : NULL;
-    const Catalog *catalog = runtime ? catalog_open(runtime, argv[1], &arena, err) : NULL;
+    Runtime *runtime = options_parse(options, argv[3], OPTIONS_ALL, NULL, NULL, err)
+                           ? runtime_create(&options->runtime, &arena, err)
+                           : NULL;
+    const Catalog *catalog = runtime ? catalog_open(runtime, &local_storage, argv[1], options, &arena, err) : NULL;
     const Tensor *tensor = catalog && catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
     if (!tensor)
         return catalog && fail_as(err, ERROR_NOT_FOUND, "there is no tensor %s", argv[2]);
@@ -24,7 +27,7 @@ static bool time_decode(Options *options, char **argv, Error *err)
     memset(values, 0, sizeof values); /* so that its page faults are not timed */
     const double start = clock_seconds();
     for (uint64_t first = 0; first < elements; first += step) {
-        if (!tensor_decode_floats(runtime, tensor, first, min_u64(step, elements - first), values, err))
+        if (!tensor_decode_floats(tensor, first, min_u64(step, elements - first), values, err))
             return false;
     }
     printf("%.9f\n", clock_seconds() - start);

@@ -128,7 +128,7 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
             source = path_inside(folder, name, options);
         else if (kind == 'O' && name && !strchr(name, ',') &&
                  (text_starts_with(name, "layout=") || text_starts_with(name, "variant=")))
-            options_parse(options, name, NULL, NULL, &err);
+            options_parse(options, name, OPTIONS_ALL, NULL, NULL, &err);
     }
     finish_safetensors(&out);
     return source ? source : folder;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "io/local_storage.h"
 #include "tests/fuzz/bundle.h"
 #include "views/tree.h"
 
@@ -29,8 +30,8 @@ static void visit(Tree *tree, Node *node, unsigned *files)
     } else if (node->kind == NODE_FILE && (*files)++ < MAX_FILES) {
         char bytes[READ_BYTES];
         const size_t size = min_u64(node->file.size, sizeof bytes);
-        file_copy(tree->runtime, &node->file, 0, size, BLOB_REUSED, bytes, &err);
-        file_copy(tree->runtime, &node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
+        file_copy(&node->file, 0, size, BLOB_REUSED, bytes, &err);
+        file_copy(&node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
     }
 }
 
@@ -39,14 +40,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *folder = getenv("QFS_FUZZ_FOLDER");
     assert(folder);
     Options options = options_default();
-    options.cache_size = 4 * MIB;
+    options.runtime.cache_size = 4 * MIB;
     const char *source = bundle_unpack(data, size, folder, &options);
 
     Arena arena = {0};
     Error err = {""};
-    Runtime *runtime = runtime_create(&options, &arena, &err);
-    Catalog *catalog = runtime ? catalog_open(runtime, source, &arena, &err) : NULL;
-    Tree *tree = catalog ? tree_create(catalog, &arena, &err) : NULL;
+    Runtime *runtime = runtime_create(&options.runtime, &arena, &err);
+    Catalog *catalog = runtime ? catalog_open(runtime, &local_storage, source, &options, &arena, &err) : NULL;
+    Tree *tree = catalog ? tree_create(catalog, NULL, &arena, &err) : NULL;
     assert(tree || err.text[0]);
     if (tree)
         visit(tree, tree->root, &(unsigned){0});

@@ -42,14 +42,14 @@ static bool fill(void *context, void *data, Error *err)
 
 static Blob *pin(uint64_t index, bool (*first)(void))
 {
-    return cache_get(cache, (BlobKey){&cache, index}, SIZE, fill, (void *)first, &(Error){0});
+    return cache_get(cache, (BlobKey){1, 1, index}, SIZE, fill, (void *)first, &(Error){0});
 }
 
 /* Whether it had to be filled. */
 static bool touch(uint64_t index, BlobUse use)
 {
     bool must_fill;
-    Blob *blob = cache_claim(cache, (BlobKey){&cache, index}, SIZE, use, &must_fill, &(Error){0});
+    Blob *blob = cache_claim(cache, (BlobKey){1, 1, index}, SIZE, use, &must_fill, &(Error){0});
     if (must_fill)
         cache_publish(cache, blob, true);
     cache_unpin(cache, blob);

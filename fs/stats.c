@@ -1,4 +1,4 @@
-#include "views/stats.h"
+#include "fs/stats.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,15 +32,15 @@ static json_t *latest_errors(Stats *stats)
     return is_whole ? json_incref(errors) : NULL;
 }
 
-char *stats_write(Stats *stats, Runtime *runtime, Error *err)
+char *stats_write(Stats *stats, Tenant *tenant, Error *err)
 {
-    const CacheStats cache = cache_stats(runtime->cache);
+    const CacheStats cache = cache_stats(tenant->runtime->cache);
     // clang-format off
     AUTO_JSON json_t *object = json_pack("{si ss sI sI sI sI so s{sI sI sI sI sI}}",
         "pid", getpid(),
-        "simd", simd_name(runtime->options->simd),
-        "source_bytes_read", (json_int_t)runtime->source_bytes_read,
-        "decoded_bytes", (json_int_t)runtime->decoded_bytes,
+        "simd", simd_name(tenant->options.simd),
+        "source_bytes_read", (json_int_t)tenant->source_bytes_read,
+        "decoded_bytes", (json_int_t)tenant->decoded_bytes,
         "reads", (json_int_t)stats->reads,
         "pushed_bytes", (json_int_t)stats->pushed_bytes,
         "errors", latest_errors(stats),
@@ -54,9 +54,9 @@ char *stats_write(Stats *stats, Runtime *runtime, Error *err)
     return json_write(object, 2, err);
 }
 
-Snapshot *stats_open(Stats *stats, Runtime *runtime, Error *err)
+Snapshot *stats_open(Stats *stats, Tenant *tenant, Error *err)
 {
-    char *text = stats_write(stats, runtime, err);
+    char *text = stats_write(stats, tenant, err);
     Snapshot *snapshot = text ? malloc(sizeof *snapshot) : NULL;
     if (!snapshot) {
         free(text);

@@ -1,0 +1,20 @@
+/* The cache and the threads that any number of open models can share. */
+#pragma once
+
+#include "base/arena.h"
+#include "cache/cache.h"
+#include "cache/pool.h"
+
+typedef struct {
+    uint64_t cache_size;
+    unsigned threads;
+} RuntimeOptions;
+
+typedef struct {
+    Cache *cache;
+    Pool *pool;
+    unsigned threads; /* that share a decode: the one that asks for it, and the pool's */
+} Runtime;
+
+/* Lives as long as the arena. */
+Runtime *runtime_create(const RuntimeOptions *options, Arena *arena, Error *err);

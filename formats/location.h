@@ -1,0 +1,29 @@
+/* Where a model is looked for, and what the probes have read there. */
+#pragma once
+
+#include "io/folder.h"
+#include "tensor/store.h"
+
+typedef struct {
+    Arena *arena; /* outlives every model opened from here */
+    const Folder *folder;
+    const char *file;     /* in the folder, without .zst; NULL if the folder itself was named */
+    const Source *source; /* of that file */
+    unsigned depth;       /* of components */
+    const char *variant;  /* that the user asked for here, or NULL */
+    bool has_base;
+    /* Kept by the functions below. */
+    json_t *config;
+    Store *store;
+    NameTable shards;  /* the store's files */
+    bool has_no_model; /* format_find() failed because nothing here is weights */
+} Location;
+
+/* `source` is as for place_find(). */
+Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err);
+/* Sets `*config` to config.json, or to NULL if there is none. */
+bool location_config(Location *location, json_t **config, Error *err);
+/* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */
+bool location_store(Location *location, Store **store, Error *err);
+/* A safetensors file that the store left out, though it is no known kind of second copy; or NULL. */
+const char *location_unused_weights(const Location *location);

@@ -1,0 +1,16 @@
+/* The calls for finding and opening files, and for counting CPUs, that only Linux has. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+
+/* A descriptor that names a file without opening it: merely opening a FIFO can block, and opening a device can act on
+ * it. These two give -1 and an errno. */
+int linux_open_handle(int folder, const char *name, bool must_be_folder);
+int linux_open_for_reading(int handle);
+/* Asks about the open file, which a swapped symlink cannot change afterwards. */
+bool linux_real_path(int fd, char path[PATH_MAX], Error *err);
+
+/* Those that this process may run on, or 0 if that cannot be told. */
+unsigned linux_available_cpus(void);

@@ -1,0 +1,7 @@
+/* A source in the filesystem. Its reads fail once the file has changed. */
+#pragma once
+
+#include "io/source.h"
+
+/* Takes the descriptor of a regular file, and closes it with the arena. */
+Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena, Error *err);

@@ -1,0 +1,135 @@
+#include "io/local_storage.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "io/linux.h"
+#include "io/local_file.h"
+
+typedef struct {
+    Directory directory;
+    int fd;
+    const char *inside, *cache_blobs; /* real paths under which a symlink may end; the second may be NULL */
+} LocalFolder;
+
+static void close_folder(void *folder)
+{
+    close(((LocalFolder *)folder)->fd);
+}
+
+/* In a Hugging Face cache, REPOSITORY/snapshots/COMMIT/... links to REPOSITORY/blobs/. */
+static bool find_bounds(LocalFolder *folder, Arena *arena, Error *err)
+{
+    char path[PATH_MAX];
+    if (!linux_real_path(folder->fd, path, err))
+        return false;
+    folder->inside = folder->directory.real_path = arena_printf(arena, err, "%s/", strcmp(path, "/") ? path : "");
+    const char *snapshots = NULL;
+    for (const char *at = path; (at = strstr(at, "/snapshots/")); at++)
+        snapshots = at;
+    if (snapshots)
+        folder->cache_blobs = arena_printf(arena, err, "%.*s/blobs/", (int)(snapshots - path), path);
+    return folder->inside && (!snapshots || folder->cache_blobs);
+}
+
+static Directory *open_directory(const Storage *storage, Directory *parent, const char *name, Arena *arena, Error *err)
+{
+    const LocalFolder *above = parent ? (LocalFolder *)parent : &(LocalFolder){.fd = AT_FDCWD};
+    LocalFolder *folder = arena_copy(arena, above, sizeof *above, err);
+    if (!folder)
+        return NULL;
+    folder->fd = linux_open_handle(above->fd, name, true);
+    if (folder->fd < 0)
+        return as_null(fail_errno(err, errno));
+    struct stat st;
+    if (!arena_adopt(arena, folder, close_folder, err) || (fstat(folder->fd, &st) && !fail_errno(err, errno)))
+        return NULL;
+    folder->directory = (Directory){storage, st.st_mtim};
+    return parent || find_bounds(folder, arena, err) ? &folder->directory : NULL;
+}
+
+static void close_listing(DIR **listing)
+{
+    if (*listing)
+        closedir(*listing);
+}
+
+static bool list(Directory *directory, VisitName *visit, void *context, Error *err)
+{
+    AUTO_CLOSE int fd = linux_open_for_reading(((LocalFolder *)directory)->fd);
+    __attribute__((cleanup(close_listing))) DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
+    if (!listing)
+        return fail_errno(err, errno);
+    scope_take_fd(&fd);
+    for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
+        if (!visit(context, entry->d_name, err))
+            return false;
+    }
+    return !errno || fail_errno(err, errno);
+}
+
+static bool look_up(Directory *directory, const char *name, Entry *entry, Error *err)
+{
+    const int fd = ((LocalFolder *)directory)->fd;
+    struct stat st;
+    *entry = (Entry){0};
+    if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW))
+        return fail_errno(err, errno) || !error_is_transient(err);
+    entry->exists = true;
+    entry->is_link = S_ISLNK(st.st_mode);
+    /* Where a link cannot be followed, opening it will say why. */
+    entry->is_folder = (!entry->is_link || !fstatat(fd, name, &st, 0)) && S_ISDIR(st.st_mode);
+    return true;
+}
+
+static bool explain_missing(const LocalFolder *folder, const char *name, int cause, Error *err)
+{
+    char target[PATH_MAX] = {0};
+    if (cause != ENOENT)
+        return fail_errno(err, cause);
+    if (readlinkat(folder->fd, name, target, sizeof target - 1) < 0)
+        return fail_as(err, ERROR_NOT_FOUND, "the file is missing; is the download complete?");
+    if (strstr(target, "annex/objects/"))
+        return fail_as(err, ERROR_NOT_FOUND, "this is a git-annex link without its content; run `git annex get`");
+    return fail_as(err, ERROR_NOT_FOUND, "this is a symlink to %s, which is missing", target);
+}
+
+/* Hidden files are not the model's: .git/config can hold a token. git-annex keeps content there, though. */
+static bool is_below(const char *path, const char *top)
+{
+    const char *rest = top && text_starts_with(path, top) ? path + strlen(top) - 1 : NULL;
+    return rest && (!strstr(rest, "/.") || text_starts_with(rest, "/.git/annex/objects/"));
+}
+
+static bool check_bounds(const LocalFolder *folder, int fd, Error *err)
+{
+    char path[PATH_MAX];
+    return linux_real_path(fd, path, err) &&
+           (is_below(path, folder->inside) || is_below(path, folder->cache_blobs) ||
+            fail_as(err, ERROR_UNSUPPORTED,
+                    "a symlink leads outside the model's folder; if you trust it, pass -o follow_links"));
+}
+
+static Source *open_file(Directory *directory, const FileRequest *request, Arena *arena, Error *err)
+{
+    const LocalFolder *folder = (LocalFolder *)directory;
+    AUTO_CLOSE const int handle = linux_open_handle(folder->fd, request->name, false);
+    struct stat st;
+    if (handle < 0 || fstat(handle, &st))
+        return as_null(explain_missing(folder, request->name, errno, err));
+    if (!S_ISREG(st.st_mode)) {
+        const char *kind = S_ISDIR(st.st_mode) ? "folder" : S_ISFIFO(st.st_mode) ? "FIFO" : "device or socket";
+        return as_null(fail_as(err, ERROR_UNSUPPORTED, "this is a %s, not a regular file", kind));
+    }
+    if (request->must_stay_inside && !check_bounds(folder, handle, err))
+        return NULL;
+    const int fd = linux_open_for_reading(handle);
+    return fd >= 0 ? local_file_adopt(request->tenant, fd, request->path, arena, err) : as_null(fail_errno(err, errno));
+}
+
+const Storage local_storage = {open_directory, list, look_up, open_file};

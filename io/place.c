@@ -1,0 +1,46 @@
+#include "io/place.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "io/hub_cache.h"
+#include "io/local_storage.h"
+
+/* The path stays unresolved: a cache's symlink has the name and the siblings, and its target has neither. */
+static bool find_file(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Place *place, Error *err)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *parent = !slash          ? "."
+                         : slash == path ? "/"
+                                         : arena_printf(arena, err, "%.*s", (int)(slash - path), path);
+    Folder *folder = parent ? folder_open(tenant, storage, parent, arena, err) : NULL;
+    if (!folder)
+        return false;
+    place->folder = folder;
+    folder->chosen = arena_printf(arena, err, "%s", name);
+    place->file = text_without_suffix(arena, name, text_ends_with(name, ".zst") ? ".zst" : "", err);
+    if (folder->chosen && place->file)
+        place->source = folder->chosen_source = folder_source(folder, place->file, CONTENT_PARSED, arena, err);
+    return place->source;
+}
+
+bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena *arena, Place *place, Error *err)
+{
+    *place = (Place){0};
+    const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
+    const Folder *folder = compressed_name ? folder_open(tenant, storage, name, arena, err) : NULL;
+    if (!folder && err->kind != ERROR_NOT_FOUND)
+        return false;
+    if (!folder) {
+        struct stat st;
+        if (storage != &local_storage || !lstat(name, &st) || !lstat(compressed_name, &st))
+            return find_file(tenant, storage, name, arena, place, err);
+        if (err->number != ENOENT)
+            return false;
+        const char *entry = hub_cache_entry(name, arena, err);
+        folder = entry ? folder_open(tenant, storage, entry, arena, err) : as_null(fail_in_file(err, "%s", name));
+    }
+    return folder && (place->folder = hub_cache_snapshot(folder, arena, err));
+}

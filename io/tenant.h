@@ -1,0 +1,34 @@
+/* One opened source as a user of a runtime: the options, limits and counters that its variants and its base share. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "cache/runtime.h"
+#include "kernels/simd.h"
+
+typedef struct {
+    List layouts; /* the text of each layout= */
+    SimdLevel simd;
+    float f8q8_divisor;
+    bool verify;
+    bool expects_no_checksums; /* so their absence is no warning */
+    bool follow_links;         /* trust symlinks that leave the model */
+    bool is_shared;            /* other users will see the model */
+} TenantOptions;
+
+typedef struct {
+    Runtime *runtime;
+    uint64_t id; /* the owner of its blobs */
+    TenantOptions options;
+    _Atomic uint64_t source_bytes_read, decoded_bytes;
+    _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
+    /* That recent decodes took, source reads included: by the clock, and on a CPU. */
+    _Atomic uint64_t microseconds_per_mib, cpu_microseconds_per_mib;
+    /* Limits that hold for all files together. Used only while opening. */
+    uint64_t json_values, free_inflated_bytes;
+    unsigned components; /* opened so far */
+} Tenant;
+
+/* Lives as long as the arena, which the runtime and the options' texts must outlive. Its blobs go with it. */
+Tenant *tenant_create(Runtime *runtime, const TenantOptions *options, Arena *arena, Error *err);

@@ -1,0 +1,22 @@
+/* Reading a tensor's values, for every front end. Thread-safe. `type` is as tensor_type_in_view() gives it. */
+#pragma once
+
+#include "tensor/decode.h"
+
+/* Microseconds to decode a MiB that no decoder takes, so that the time must be the storage's. */
+enum { SLOW_SOURCE = 1500 };
+
+/* Decodes a range inside the tensor straight into `out`, on the runtime's threads, and caches none of the result. */
+bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);
+
+typedef bool Sink(void *context, const void *bytes, size_t size, Error *err);
+/* Gives the whole tensor to `sink` in order, while other threads decode what follows. Any of them may call it, and it
+ * must not read tensors itself. */
+bool tensor_stream(const Tensor *tensor, ElementType type, Sink *sink, void *context, Error *err);
+
+/* What those two, and the cached pages, are made of. */
+bool tensor_check_readable(const Tensor *tensor, Error *err);
+/* What to reserve in the cache for a decode of `count` elements, besides its output. */
+uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
+/* tensor_decode(), which it counts and times for the tenant. */
+bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);

@@ -1,0 +1,16 @@
+#include "program/process.h"
+
+#include <sys/resource.h>
+
+#include "program/json_allocator.h"
+
+void process_prepare(void)
+{
+    json_allocator_install();
+    /* Every shard stays open. */
+    struct rlimit files;
+    if (!getrlimit(RLIMIT_NOFILE, &files)) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}

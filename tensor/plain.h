@@ -1,0 +1,12 @@
+/* Tensors that are stored as plain arrays. */
+#pragma once
+
+#include "tensor/tensor.h"
+
+/* A tensor that is stored as the array, which must outlive it. */
+Tensor tensor_from_array(const Array *array);
+/* The array behind such a tensor, or NULL. */
+const Array *tensor_array(const Tensor *tensor);
+bool tensor_is_integer(const Tensor *tensor);
+/* What a view of `wanted` floats holds for this tensor: integers stay as they are. */
+ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted);
