@@ -1,8 +1,7 @@
-/* What each GGUF architecture is in Hugging Face terms. */
+/* The terms in which the registry says how llama.cpp holds a model type, and the rules that several types share. */
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 
 /* The lengths that an axis can have, all of which follow from the config. */
 typedef enum {
@@ -46,8 +45,9 @@ enum { MAX_RULE_GROUPS = 6, MAX_SETTINGS = 5 };
 
 typedef struct {
     const char *gguf_name;
-    const char *needs_key; /* the row applies only where this setting is positive */
-    const char *model_type, *class_name;
+    const char *needs_key; /* it applies only where this setting is positive */
+    int precedence;        /* decides between those of one name that all apply */
+    const char *class_name;
     const char *constants;                        /* JSON for the config */
     Setting settings[MAX_SETTINGS];               /* besides the common ones; the last is empty */
     const TensorRule *per_layer[MAX_RULE_GROUPS]; /* the last is NULL, and each ends with an empty rule */
@@ -56,8 +56,7 @@ typedef struct {
     bool has_long_rope; /* partial rotation and long and short factors, in place of other scaling */
     /* Gemma scales queries by the head's width, but by hidden_size / heads in the model with this many layers. */
     int layers_of_wide_gemma;
-} Architecture;
+} GgufMapping;
 
-/* The first row that applies is the one. */
-extern const Architecture gguf_architectures[];
-extern const size_t gguf_architecture_count;
+extern const TensorRule gguf_attention[], gguf_mlp[], gguf_norms[], gguf_gemma_norms[], gguf_head_norms[],
+    gguf_llama_biases[], gguf_qwen2_biases[], gguf_mixtral_experts[], gguf_qwen_experts[], gguf_phi3_projections[];

@@ -1,3 +1,3 @@
 core_sources += files(
-  'gguf.c',
+  'gguf.c', 'registry.c',
 )

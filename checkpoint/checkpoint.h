@@ -27,15 +27,16 @@ struct Checkpoint {
     json_t *config; /* without quantization settings; NULL if there is none */
     List files;     /* of CheckpointFile */
     NameTable files_by_name;
-    bool has_tokenizer;       /* from the model's folder or its base; known before Model.translate runs */
+    bool has_tokenizer;       /* from the model's folder or its base; known before the translation */
     List components;          /* of Checkpoint */
     const char *weights_stem; /* "model" or "diffusion_pytorch_model" */
 };
 
-/* NULL, with the reason in `err`, if a faithful checkpoint is impossible. Lives as long as the model. */
-Checkpoint *checkpoint_plan(Model *model, Error *err);
+/* Adds every tensor in the original's terms, and may set `config`. When it fails, `err` says why there is no
+ * checkpoint. */
+typedef bool Translate(Model *model, Checkpoint *checkpoint, Error *err);
 
-/* For Model.translate, which may also set `config`. A NULL name or tensor fails and leaves `err` alone. */
+/* A NULL name or tensor fails and leaves `err` alone. */
 bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err);
 /* Does nothing if the checkpoint has a file of that name. */
 bool checkpoint_add_file(Checkpoint *checkpoint, const CheckpointFile *file, Error *err);

@@ -6,4 +6,4 @@
 /* Whether the tensor is X.experts.PROJECTION.PART or X.switch_mlp.PROJECTION.PART, with no expert's number. */
 bool experts_is_stack(const Tensor *tensor);
 /* Adds each expert of such a tensor. Fails if it is not known how that model type stores its experts. */
-bool experts_add(const char *model_type, const Tensor *stack, Checkpoint *checkpoint, Error *err);
+bool experts_add(const Model *model, const Tensor *stack, Checkpoint *checkpoint, Error *err);

@@ -2,62 +2,11 @@
 
 #include <string.h>
 
+#include "architectures/registry.h"
 #include "base/text.h"
 #include "checkpoint/experts.h"
 #include "checkpoint/tied_head.h"
 #include "tensor/derived.h"
-
-typedef struct {
-    const char *model_type;
-    const char *convolution;          /* the suffix of depthwise kernels, which MLX holds as [channels, width, 1] */
-    const char *const *shifted_norms; /* the suffixes of norms that MLX holds plus one, up to a NULL */
-} Architecture;
-
-static const char *const qwen3_next_norms[] = {
-    ".input_layernorm.weight", ".post_attention_layernorm.weight",
-    "model.norm.weight",       ".q_norm.weight",
-    ".k_norm.weight",          NULL,
-};
-
-/* mlx-lm changes nothing else in these, stacked experts aside. The peer suite converts one model of each. */
-static const Architecture architectures[] = {
-    {"cohere"},
-    {"cohere2"},
-    {"deepseek_v2"},
-    {"dots1"},
-    {"ernie4_5"},
-    {"exaone4"},
-    {"gemma"},
-    {"gemma2"},
-    {"gemma3_text"},
-    {"glm"},
-    {"glm4"},
-    {"glm4_moe"},
-    {"granite"},
-    {"helium"},
-    {"lfm2", ".conv.weight"},
-    {"llama"},
-    {"mamba", ".conv1d.weight"},
-    {"mamba2", ".conv1d.weight"},
-    {"minimax_m2"},
-    {"mistral"},
-    {"mixtral"},
-    {"olmo2"},
-    {"olmo3"},
-    {"olmoe"},
-    {"phi"},
-    {"phi3"},
-    {"phimoe"},
-    {"qwen2"},
-    {"qwen2_moe"},
-    {"qwen3"},
-    {"qwen3_moe"},
-    {"qwen3_next", ".conv1d.weight", qwen3_next_norms},
-    {"seed_oss"},
-    {"smollm3"},
-    {"stablelm"},
-    {"starcoder2"},
-};
 
 /* Names that only MLX's model classes have. Other releases and forks of mlx-lm use them for more model types. */
 static const char *const foreign_names[] = {".embed_q.", ".unembed_out."};
@@ -69,10 +18,9 @@ static const Architecture *find_architecture(const json_t *config, Error *err)
     const char *model_type = json_get_string(config, "model_type", err);
     if (!model_type)
         return fail_null_in(err, "config.json");
-    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        if (!strcmp(architectures[i].model_type, model_type))
-            return &architectures[i];
-    }
+    const Architecture *architecture = architecture_of(config);
+    if (architecture->mlx.is_known)
+        return architecture;
     return fail_null(err, "MLX renames or re-lays the tensors of many models, and qfs cannot restore model type \"%s\"",
                      model_type);
 }
@@ -92,9 +40,9 @@ static const Tensor *restore(const Architecture *architecture, const Tensor *ten
         if (strstr(tensor->name, foreign_names[i]))
             return fail_null(err, "tensor %s is a piece of a projection that MLX split", tensor->name);
     }
-    if (architecture->convolution && text_ends_with(tensor->name, architecture->convolution))
+    if (architecture->mlx.convolution && text_ends_with(tensor->name, architecture->mlx.convolution))
         return restore_convolution(tensor, arena, err);
-    for (const char *const *suffix = architecture->shifted_norms; suffix && *suffix; suffix++) {
+    for (const char *const *suffix = architecture->mlx.shifted_norms; suffix && *suffix; suffix++) {
         if (text_ends_with(tensor->name, *suffix))
             return derived_sum(tensor, -1, arena, err);
     }
@@ -105,8 +53,8 @@ static bool add_tensor(const Model *model, const Architecture *architecture, con
                        Checkpoint *checkpoint, Error *err)
 {
     if (experts_is_stack(tensor))
-        return experts_add(architecture->model_type, tensor, checkpoint, err);
-    return is_tied_head(model, architecture->model_type, tensor) ||
+        return experts_add(model, tensor, checkpoint, err);
+    return is_tied_head(model, tensor) ||
            checkpoint_add(checkpoint, tensor->name, restore(architecture, tensor, checkpoint->arena, err), err);
 }
 

@@ -3,5 +3,5 @@
 
 #include "checkpoint/checkpoint.h"
 
-/* A Model.translate. Fails for a model type whose conversion is not known. */
-bool mlx_translate(Model *model, Checkpoint *checkpoint, Error *err);
+/* Fails for a model type whose conversion is not known. */
+Translate mlx_translate;

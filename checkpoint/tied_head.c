@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-static const char *const tied_by_default[] = {
-    "cohere", "cohere2", "gemma", "gemma2", "gemma3", "gemma3_text", "smollm3", "starcoder2",
-};
+#include "architectures/registry.h"
 
 static const struct {
     const char *head, *embedding;
@@ -15,27 +13,23 @@ static const struct {
 };
 
 /* Where a config contradicts itself, keeping the head loses nothing. */
-static bool config_ties(const json_t *config, const char *model_type)
+static bool config_ties(const json_t *config)
 {
     const json_t *outer = json_member(config, "tie_word_embeddings");
     const json_t *inner = json_member(json_member(config, "text_config"), "tie_word_embeddings");
     if (outer || inner)
         return (!outer || json_is_true(outer)) && (!inner || json_is_true(inner));
-    for (size_t i = 0; i < COUNT_OF(tied_by_default); i++) {
-        if (!strcmp(tied_by_default[i], model_type))
-            return true;
-    }
-    return false;
+    return architecture_of(config)->ties_head_by_default;
 }
 
-bool is_tied_head(const Model *model, const char *model_type, const Tensor *tensor)
+bool is_tied_head(const Model *model, const Tensor *tensor)
 {
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         if (strcmp(tensor->name, pairs[i].head))
             continue;
         const Tensor *embedding = names_get(&model->by_name, pairs[i].embedding);
         if (embedding && shape_equal(&embedding->shape, &tensor->shape))
-            return config_ties(model->config, model_type);
+            return config_ties(model->config);
     }
     return false;
 }

@@ -4,4 +4,4 @@
 #include "tensor/model.h"
 
 /* Whether the tensor is such a copy, which the original checkpoint does not have. */
-bool is_tied_head(const Model *model, const char *model_type, const Tensor *tensor);
+bool is_tied_head(const Model *model, const Tensor *tensor);

@@ -153,7 +153,7 @@ bool command_info(Invocation *call, Error *err)
     if (call->wants_json)
         return output_json(head, err);
 
-    printf("format:      %s\n", catalog->format->name);
+    printf("format:      %s\n", catalog->location->format_name);
     if (catalog->top_entry)
         output_line("variant:     %s", catalog->top_entry->variant->name);
     if (model && !print_summary(model, &summary, call->arena, err))

@@ -55,20 +55,17 @@ static bool check_activations(const Quantized *quantized)
     return true;
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "awq", NULL, err);
-}
-
-static bool open_awq(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
     int64_t group_size;
-    return quantized_begin(&quantized, model, location, err) &&
-           (parse_settings(quantized.settings, &group_size, err) || quantized_blame_settings(&quantized)) &&
-           quantized_each(&quantized, ".qweight", add_weight, &group_size) && check_activations(&quantized) &&
-           quantized_finish(&quantized, 0);
+    return (parse_settings(quantized->settings, &group_size, quantized->err) || quantized_blame_settings(quantized)) &&
+           quantized_each(quantized, ".qweight", add_weight, &group_size) && check_activations(quantized);
 }
 
-const Format awq_format = {.name = "awq", .probe = probe, .open = open_awq};
+const Scheme awq_scheme = {
+    .name = "awq",
+    .title = "AWQ",
+    .signs = {{"qweight", TYPES_ANY}, {"qzeros", TYPES_ANY}},
+    .take = take,
+    .code_types = TYPES_INTEGER,
+};

@@ -202,19 +202,22 @@ static bool is_state(const Array *array)
     return strstr(array->name, STATE_SUFFIX) || text_ends_with(array->name, ".SCB");
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "bitsandbytes", is_state, err);
+    return quantized_each(quantized, STATE_SUFFIX "nf4", add_4bit, "nf4") &&
+           quantized_each(quantized, STATE_SUFFIX "fp4", add_4bit, "fp4") &&
+           quantized_each(quantized, ".SCB", add_int8, NULL);
 }
 
-static bool open_bitsandbytes(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
-    return quantized_begin(&quantized, model, location, err) &&
-           quantized_each(&quantized, STATE_SUFFIX "nf4", add_4bit, "nf4") &&
-           quantized_each(&quantized, STATE_SUFFIX "fp4", add_4bit, "fp4") &&
-           quantized_each(&quantized, ".SCB", add_int8, NULL) && quantized_finish(&quantized, 0);
-}
-
-const Format bitsandbytes_format = {.name = "bitsandbytes", .probe = probe, .open = open_bitsandbytes};
+const Scheme bitsandbytes_scheme = {
+    .name = "bitsandbytes",
+    .title = "bitsandbytes",
+    .signs = {{"bitsandbytes__nf4", TYPES_ANY},
+              {"bitsandbytes__fp4", TYPES_ANY},
+              {"quant_state", TYPES_ANY},
+              {"absmax", TYPES_ANY, "quant_map"},
+              {"SCB", TYPES_ANY}},
+    .take = take,
+    .describes_itself = is_state,
+    .code_types = TYPES_INTEGER,
+};

@@ -4,28 +4,13 @@
 
 #include "base/text.h"
 
-extern const Format uqff_format, trellis_format, svdquant_format, cellpose_format, pipeline_format, gguf_format,
-    vptq_format, mlx_format, gptq_format, awq_format, compressed_tensors_format, fp8_format, bitsandbytes_format,
-    mxfp4_format, safetensors_format;
+extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
+    hugging_face_format;
 
-/* Formats with a manifest of their own come before those that a config.json declares, since a converter may copy a
- * config that no longer applies. Plain safetensors comes last and refuses whatever still looks quantized. */
+/* Formats with a manifest of their own come first, since a converter may copy a config.json that no longer applies. */
 static const Format *const formats[] = {
-    &uqff_format,
-    &gguf_format,
-    &trellis_format,
-    &svdquant_format,
-    &pipeline_format,
-    &cellpose_format,
-    &vptq_format,
-    &mlx_format,
-    &gptq_format,
-    &awq_format,
-    &compressed_tensors_format,
-    &fp8_format,
-    &bitsandbytes_format,
-    &mxfp4_format,
-    &safetensors_format,
+    &uqff_format,     &gguf_format,     &trellis_format,      &svdquant_format,
+    &pipeline_format, &cellpose_format, &hugging_face_format,
 };
 
 enum { MAX_COMPONENT_DEPTH = 4 };
@@ -51,9 +36,21 @@ static void explain_no_model(const Location *location, Error *err)
     error_prefix_file(err, "%s", path ? path : folder->path);
 }
 
+bool format_may_be_in(const Folder *folder)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        for (size_t j = 0; j < MAX_ENDINGS && formats[i]->endings[j]; j++) {
+            if (folder_find_suffix(folder, formats[i]->endings[j]))
+                return true;
+        }
+    }
+    return false;
+}
+
 const Format *format_find(Location *location, Error *err)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        location->format_name = formats[i]->name;
         const Probe probe = formats[i]->probe(location, err);
         if (probe != PROBE_NO)
             return probe == PROBE_YES ? formats[i] : NULL;
@@ -103,7 +100,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
     Model *model = model_create(location->folder->tenant, location->folder, owner, err);
     if (!model)
         return NULL;
-    model->format = format->name;
+    model->format = location->format_name;
     model->config = location->config;
     if (format->open(model, location, variant, err) && review_sources(model, err) &&
         warn_of_unused_weights(model, location, err))

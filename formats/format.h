@@ -1,4 +1,5 @@
-/* What a format implements. The table of formats is in format.c. */
+/* A format is a way to lay a model out in files. The table of formats is in format.c. A quantization that lives in
+ * an ordinary Hugging Face folder is no format, but a scheme (scheme.h). */
 #pragma once
 
 #include "formats/location.h"
@@ -14,9 +15,11 @@ typedef struct {
 
 typedef enum { PROBE_NO, PROBE_YES, PROBE_FAILED } Probe;
 
+enum { MAX_ENDINGS = 2 };
+
 typedef struct {
-    const char *name;
-    /* PROBE_FAILED, with `err` set, ends the search. */
+    const char *name; /* NULL if the probe sets Location.format_name */
+                      /* PROBE_FAILED, with `err` set, ends the search. */
     Probe (*probe)(Location *location, Error *err);
     /* Fills the model. `variant` is NULL for a format without variants. */
     bool (*open)(Model *model, Location *location, const Variant *variant, Error *err);
@@ -24,8 +27,11 @@ typedef struct {
     bool (*list_variants)(Location *location, List *variants, Error *err);
     /* Fails if the variant is not fully downloaded. Reads no more than headers, and keeps nothing. */
     bool (*check_variant)(Location *location, const Variant *variant, Error *err);
+    const char *endings[MAX_ENDINGS]; /* of files that show a folder to hold such a model */
 } Format;
 
+/* Going by names alone. */
+bool format_may_be_in(const Folder *folder);
 /* The first format whose probe says yes. */
 const Format *format_find(Location *location, Error *err);
 /* Opens a model that lives as long as `owner`. */

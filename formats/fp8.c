@@ -86,27 +86,24 @@ static bool add_if_scaled(const Quantized *quantized, const char *module, const 
                            quantized->err);
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "fp8", NULL, err);
-}
-
-static bool open_fp8(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
     int64_t size[2] = {0};
-    if (!quantized_begin(&quantized, model, location, err))
-        return false;
-    if (json_member(quantized.settings, "weight_block_size") &&
-        !json_get_ints(quantized.settings, "weight_block_size", 1, LIMIT_ELEMENTS, 2, size, err))
-        return quantized_blame_settings(&quantized);
+    if (json_member(quantized->settings, "weight_block_size") &&
+        !json_get_ints(quantized->settings, "weight_block_size", 1, LIMIT_ELEMENTS, 2, size, quantized->err))
+        return quantized_blame_settings(quantized);
     BlockSize block = {size[0], size[1]};
-    quantized_omit_runtime_scales(&quantized);
-    return quantized_each(&quantized, ".weight_scale_inv", add_module, &block) &&
-           quantized_each(&quantized, ".weight_scale", add_module, &block) &&
-           quantized_each(&quantized, "_scale_inv", add_stacked_experts, &block) &&
-           quantized_each(&quantized, ".scale", add_if_scaled, &block) && quantized_finish(&quantized, TYPES_FP8);
+    quantized_omit_runtime_scales(quantized);
+    return quantized_each(quantized, ".weight_scale_inv", add_module, &block) &&
+           quantized_each(quantized, ".weight_scale", add_module, &block) &&
+           quantized_each(quantized, "_scale_inv", add_stacked_experts, &block) &&
+           quantized_each(quantized, ".scale", add_if_scaled, &block);
 }
 
-const Format fp8_format = {.name = "fp8", .probe = probe, .open = open_fp8};
+const Scheme fp8_scheme = {
+    .name = "fp8",
+    .title = "FP8",
+    .signs = {{"_scale_inv", TYPES_ANY}},
+    .take = take,
+    .code_types = TYPES_INTEGER | TYPES_FP8,
+};

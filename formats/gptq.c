@@ -156,20 +156,17 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
             check_version(quantized, settings, &weight));
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "gptq", NULL, err);
-}
-
-static bool open_gptq(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
     Settings settings;
-    return quantized_begin(&quantized, model, location, err) &&
-           (parse_settings(quantized.settings, &settings, err) || quantized_blame_settings(&quantized)) &&
-           parse_side_file(quantized, &settings) && quantized_each(&quantized, ".qweight", add_weight, &settings) &&
-           quantized_finish(&quantized, 0);
+    return (parse_settings(quantized->settings, &settings, quantized->err) || quantized_blame_settings(quantized)) &&
+           parse_side_file(*quantized, &settings) && quantized_each(quantized, ".qweight", add_weight, &settings);
 }
 
-const Format gptq_format = {.name = "gptq", .probe = probe, .open = open_gptq};
+const Scheme gptq_scheme = {
+    .name = "gptq",
+    .title = "GPTQ",
+    .signs = {{"qweight", TYPES_ANY}, {"qzeros", TYPES_ANY}},
+    .take = take,
+    .code_types = TYPES_INTEGER,
+};

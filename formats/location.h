@@ -15,8 +15,11 @@ typedef struct {
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
-    NameTable shards;  /* the store's files */
-    bool has_no_model; /* format_find() failed because nothing here is weights */
+    NameTable shards; /* the store's files */
+    /* Set by format_find(). */
+    const char *format_name;
+    const void *finding; /* of the probe, for the format's open */
+    bool has_no_model;   /* it failed because nothing here is weights */
 } Location;
 
 /* `source` is as for place_find(). */

@@ -1,6 +1,6 @@
 core_sources += files(
-  'awq.c', 'bitsandbytes.c', 'dense.c', 'format.c', 'fp8.c', 'gptq.c', 'leftovers.c', 'location.c', 'mlx.c', 'mxfp4.c',
-  'pipeline.c', 'quantized.c', 'shards.c',
+  'awq.c', 'bitsandbytes.c', 'declaration.c', 'format.c', 'fp8.c', 'gptq.c', 'hugging_face.c', 'leftovers.c',
+  'location.c', 'mlx.c', 'mxfp4.c', 'pipeline.c', 'quantized.c', 'schemes.c', 'shards.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',
   'codecs/bands.c', 'codecs/ggml.c', 'codecs/group_index.c', 'codecs/grouped.c', 'codecs/packed_rows.c',
   'codecs/qweight.c',
@@ -12,7 +12,7 @@ core_sources += files(
   'svdquant/layer.c', 'svdquant/svdquant.c',
   'symmetric/layout.c', 'symmetric/manifest.c', 'symmetric/matrix.c', 'symmetric/settle.c', 'symmetric/slab.c',
   'trellis/decoder.c', 'trellis/pack.c', 'trellis/trellis.c',
-  'uqff/f8q8.c', 'uqff/hqq.c', 'uqff/layer.c', 'uqff/legacy.c', 'uqff/legacy_names.c', 'uqff/named.c', 'uqff/scalars.c',
-  'uqff/translate.c', 'uqff/uqff.c', 'uqff/variants.c',
+  'uqff/doubts.c', 'uqff/f8q8.c', 'uqff/hqq.c', 'uqff/layer.c', 'uqff/legacy.c', 'uqff/legacy_names.c', 'uqff/named.c',
+  'uqff/scalars.c', 'uqff/uqff.c', 'uqff/variants.c',
   'vptq/config.c', 'vptq/layer.c', 'vptq/tables.c', 'vptq/vptq.c',
 )

@@ -2,37 +2,27 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/mlx.h"
 #include "formats/codecs/packed_rows.h"
-#include "formats/format.h"
-#include "formats/leftovers.h"
+#include "formats/scheme.h"
 
 static bool is_packed(const Array *array)
 {
     return array->type == TYPE_U32 && text_ends_with(array->name, ".weight");
 }
 
-static Probe probe(Location *location, Error *err)
+static bool is_declared(const json_t *config, const Store *store)
 {
-    json_t *config;
-    if (!location_config(location, &config, err))
-        return PROBE_FAILED;
     const json_t *settings = json_member(config, "quantization");
     if (!json_is_object(settings) || json_member(settings, "quant_method"))
-        return PROBE_NO;
-    Store *store;
-    if (!location_store(location, &store, err))
-        return PROBE_FAILED;
-    if (!store)
-        return PROBE_NO;
+        return false;
     if (json_member(settings, "bits") && !json_member(json_member(config, "quantization_config"), "quant_method"))
-        return PROBE_YES;
+        return true;
     /* Either key may be left over from another conversion, so the tensors decide. */
     list_each (const Array, array, &store->arrays) {
         if (is_packed(array))
-            return PROBE_YES;
+            return true;
     }
-    return PROBE_NO;
+    return false;
 }
 
 static bool read_mode(const json_t *settings, PackedMode *mode, Error *err)
@@ -117,12 +107,11 @@ static bool refuse_orphans(const Store *store, Arena *arena, Error *err)
     return true;
 }
 
-static bool open_mlx(Model *model, Location *location, const Variant *variant, Error *err)
+static bool take(const Quantized *quantized)
 {
-    (void)variant;
-    Store *store;
-    if (!location_config(location, &model->config, err) || !location_store(location, &store, err))
-        return false;
+    Model *model = quantized->model;
+    Store *store = quantized->store;
+    Error *err = quantized->err;
     const json_t *settings = json_member(model->config, "quantization");
     PackedMode mode;
     if (!read_mode(settings, &mode, err))
@@ -131,9 +120,14 @@ static bool open_mlx(Model *model, Location *location, const Variant *variant, E
         if (is_packed(array) && !add_module(model, store, settings, array, err))
             return false;
     }
-    model->translate = mlx_translate;
-    return refuse_orphans(store, &model->arena, err) && leftovers_refuse(store, err) &&
-           model_add_rest(model, store, err);
+    model->dialect = DIALECT_MLX;
+    return refuse_orphans(store, &model->arena, err);
 }
 
-const Format mlx_format = {.name = "mlx", .probe = probe, .open = open_mlx};
+const Scheme mlx_scheme = {
+    .name = "mlx",
+    .title = "MLX",
+    .signs = {{"weight", TYPE_BIT(TYPE_U32), "scales"}},
+    .take = take,
+    .is_declared = is_declared,
+};

@@ -110,19 +110,18 @@ static bool is_original_part(const Array *array)
     return text_ends_with(array->name, ".mlp.mlp1_weight.blocks");
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "mxfp4", is_original_part, err);
+    return quantized_each(quantized, "_blocks", add_transposed, NULL) &&
+           quantized_each(quantized, ".blocks", add_as_stored, NULL) &&
+           quantized_each(quantized, "_proj_scales", refuse_lone_scales, NULL);
 }
 
-static bool open_mxfp4(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
-    return quantized_begin(&quantized, model, location, err) &&
-           quantized_each(&quantized, "_blocks", add_transposed, NULL) &&
-           quantized_each(&quantized, ".blocks", add_as_stored, NULL) &&
-           quantized_each(&quantized, "_proj_scales", refuse_lone_scales, NULL) && quantized_finish(&quantized, 0);
-}
-
-const Format mxfp4_format = {.name = "mxfp4", .probe = probe, .open = open_mxfp4};
+const Scheme mxfp4_scheme = {
+    .name = "mxfp4",
+    .title = "MXFP4",
+    .signs = {{"_blocks", TYPE_BIT(TYPE_U8), "_scales"}, {"blocks", TYPE_BIT(TYPE_U8), "scales"}},
+    .take = take,
+    .describes_itself = is_original_part,
+    .code_types = TYPES_INTEGER,
+};

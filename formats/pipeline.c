@@ -29,8 +29,6 @@ static bool leave_out(Model *model, const char *name, const char *reason, Error 
 
 static bool add_component(Model *model, const Location *location, const char *name, Error *err)
 {
-    static const char *const readable[] = {".safetensors", ".safetensors.index.json", ".gguf",
-                                           ".uqff",        "svdquant_config.json",    NULL};
     static const char *const unreadable[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
     Entry entry;
     if (!folder_look_up(location->folder, name, &entry, err))
@@ -42,7 +40,7 @@ static bool add_component(Model *model, const Location *location, const char *na
     const Folder *folder = folder_enter(location->folder, name, &scratch, err);
     if (!folder)
         return false;
-    if (has_any(folder, readable))
+    if (format_may_be_in(folder))
         return format_open_component(model, location, name, err);
     if (has_any(folder, unreadable))
         return leave_out(model, name, "has its weights only as a pickle or in another form that qfs does not read",

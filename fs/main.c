@@ -17,7 +17,7 @@
 static void announce(const Arguments *arguments, const Catalog *catalog, const char *mountpoint)
 {
     if (arguments->is_verbose)
-        output_line("mount.qfs: %s (%s) %s on %s", arguments->source, catalog->format->name,
+        output_line("mount.qfs: %s (%s) %s on %s", arguments->source, catalog->location->format_name,
                     arguments->is_fake ? "would be mounted" : "mounted", mountpoint);
     fflush(stdout);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/plan.h"
 #include "lib/overlay.h"
 
 /* An option that did nothing must not pass for one that worked. */
@@ -93,7 +93,8 @@ static bool list_entries(Catalog *catalog, Error *err)
     if (!catalog->format->list_variants(location, &variants, err))
         return false;
     if (!variants.count)
-        return fail_file(err, ERROR_NOT_FOUND, "%s: no %s files found", location->folder->path, catalog->format->name);
+        return fail_file(err, ERROR_NOT_FOUND, "%s: no %s files found", location->folder->path,
+                         catalog->location->format_name);
     if (variants.count > LIMIT_VARIANTS)
         return fail_file(err, ERROR_LIMIT, "%s: %zu variants are past the limit of %d", location->folder->path,
                          variants.count, LIMIT_VARIANTS);
@@ -154,7 +155,7 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     if (!catalog->format->list_variants) {
         if (wanted)
             return fail_file(err, ERROR_MISUSE, "%s: variant=%s was asked for, but this %s model has no variants",
-                             location->folder->path, wanted, catalog->format->name);
+                             location->folder->path, wanted, catalog->location->format_name);
         return (catalog->top = open_model(catalog, NULL, err));
     }
     if (!list_entries(catalog, err))

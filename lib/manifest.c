@@ -55,7 +55,7 @@ static bool describe(json_t *object, const Model *model, Error *err)
 json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
 {
     AUTO_JSON json_t *head = json_pack("{si ss s[] s{}}", "schema", SCHEMA, "format",
-                                       model ? model->format : catalog->format->name, "warnings", "metadata");
+                                       model ? model->format : catalog->location->format_name, "warnings", "metadata");
     if (!head)
         return as_null(fail_memory(err));
     if (model) {

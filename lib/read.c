@@ -7,11 +7,6 @@
 /* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
 enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21 };
 
-bool tensor_check_readable(const Tensor *tensor, Error *err)
-{
-    return !tensor->error || fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
-}
-
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
 {
     const uint64_t scratch =

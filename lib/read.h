@@ -15,7 +15,7 @@ typedef bool Sink(void *context, const void *bytes, size_t size, Error *err);
 bool tensor_stream(const Tensor *tensor, ElementType type, Sink *sink, void *context, Error *err);
 
 /* What those two, and the cached pages, are made of. */
-bool tensor_check_readable(const Tensor *tensor, Error *err);
+
 /* What to reserve in the cache for a decode of `count` elements, besides its output. */
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
 /* tensor_decode(), which it counts and times for the tenant. */

@@ -82,6 +82,7 @@ typedef struct {
     const char *unknown_type; /* what the file calls a TYPE_UNKNOWN */
     uint32_t ggml_type;       /* of a TYPE_UNKNOWN that is blocks of ggml, whose shape counts weights; else 0 */
     bool is_taken;            /* by a format, as part of one of its tensors */
+    bool is_runtime_only;     /* it serves a quantized runtime, and a dense checkpoint has no place for it */
 } Array;
 
 /* Fails with the file, the tensor and the message. */

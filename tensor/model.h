@@ -8,6 +8,9 @@
 typedef struct Checkpoint Checkpoint;
 typedef struct Model Model;
 
+/* Whose names and values a model's tensors have. checkpoint/ translates each into the original's. */
+typedef enum { DIALECT_ORIGINAL, DIALECT_GGUF, DIALECT_MLX, DIALECT_UQFF } Dialect;
+
 struct Model {
     Arena arena; /* everything below, and the tensors' layouts and sources */
     Tenant *tenant;
@@ -27,11 +30,9 @@ struct Model {
     List side_folders;            /* names of a pipeline's subfolders that have no weights */
     json_t *config;               /* config.json, or NULL */
     const char *checkpoint_error; /* why it would be a wrong model */
-    /* If the model's names or values are not the original checkpoint's, this adds every tensor in those terms.
-     * When it fails, `err` says why there is no checkpoint. */
-    bool (*translate)(Model *model, Checkpoint *checkpoint, Error *err);
-    const void *translate_context;
-    bool has_foreign_names; /* they never match a base model's, so a base adds no tensors */
+    Dialect dialect;
+    const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
+    bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
 
     const char *base_component; /* the part of a pipeline that this model is an overlay on */
     const Model *base;

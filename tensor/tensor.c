@@ -17,3 +17,8 @@ BlobKey tensor_key(const Tensor *tensor, unsigned slot, uint64_t index)
     assert(tensor->id);
     return (BlobKey){tensor->source->tenant->id, tensor->id, index * SLOTS + slot};
 }
+
+bool tensor_check_readable(const Tensor *tensor, Error *err)
+{
+    return !tensor->error || fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", tensor->name, tensor->error);
+}

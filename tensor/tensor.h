@@ -29,6 +29,9 @@ struct Tensor {
 /* Makes a tensor of a description, which may be a changed copy of another. */
 Tensor *tensor_keep(const Tensor *description, Arena *arena, Error *err);
 
+/* Fails with its `error`, if it has one. */
+bool tensor_check_readable(const Tensor *tensor, Error *err);
+
 /* What is cached of a tensor. The pages of each ElementType have the slot of that number. */
 enum { SLOT_TABLE = TYPE_UNKNOWN, SLOT_BAND, SLOTS };
 BlobKey tensor_key(const Tensor *tensor, unsigned slot, uint64_t index);

@@ -1,9 +1,11 @@
 /* config.json from GGUF metadata. */
+#include "checkpoint/gguf/config.h"
+
 #include <math.h>
 #include <string.h>
 
+#include "architectures/registry.h"
 #include "base/text.h"
-#include "checkpoint/gguf/translation.h"
 
 static const Setting common_settings[] = {
     {"block_count", "num_hidden_layers"},
@@ -38,32 +40,6 @@ static const struct {
     {"rope.scaling.yarn_ext_factor", 1},
     {"use_parallel_residual", NAN}, /* GPT-NeoX's, which early converters wrote for Qwen2 too */
 };
-
-bool gguf_take_count(Translation *translation, const char *key, int64_t fallback, int64_t *out)
-{
-    json_t *settings = translation->settings;
-    *out = fallback;
-    if ((!fallback || json_member(settings, key)) &&
-        !json_get_int(settings, key, 1, MAX_SETTING, out, translation->err))
-        return false;
-    json_object_del(settings, key);
-    return true;
-}
-
-bool gguf_take_real(Translation *translation, const char *key, double fallback, double *out)
-{
-    const json_t *value = json_member(translation->settings, key);
-    *out = value ? json_number_value(value) : fallback;
-    if (*out <= 0)
-        return json_unexpected(translation->settings, key, "a positive number", translation->err);
-    json_object_del(translation->settings, key);
-    return true;
-}
-
-int64_t gguf_configured(const Translation *translation, const char *name)
-{
-    return json_integer_value(json_object_get(translation->config, name));
-}
 
 static bool put_count(Translation *translation, const char *name, int64_t count)
 {
@@ -114,7 +90,7 @@ static bool configure_heads(Translation *translation)
                     "%" PRId64 " query heads share %" PRId64 " heads with keys of %" PRId64 " and values of %" PRId64
                     "; expected equal shares, and one width of at most %d",
                     heads, key_heads, width, value_width, MAX_HEAD_WIDTH);
-    const int wide_layers = translation->architecture->layers_of_wide_gemma;
+    const int wide_layers = translation->mapping->layers_of_wide_gemma;
     const bool is_wide = gguf_configured(translation, "num_hidden_layers") == wide_layers;
     return put_count(translation, "num_key_value_heads", key_heads) && put_count(translation, "head_dim", width) &&
            (!wide_layers || put_count(translation, "query_pre_attn_scalar", is_wide ? even_share : width));
@@ -162,6 +138,13 @@ static bool configure_vocabulary(Translation *translation)
            json_put(config, "pad_token_id", json_incref(token_id(translation, "tokenizer.ggml.padding_token_id")), err);
 }
 
+static bool applies_better(const Translation *translation, const GgufMapping *mapping, const char *name)
+{
+    return !strcmp(mapping->gguf_name, name) &&
+           (!mapping->needs_key || json_integer_value(json_member(translation->settings, mapping->needs_key)) > 0) &&
+           (!translation->mapping || mapping->precedence > translation->mapping->precedence);
+}
+
 static bool choose_architecture(Translation *translation)
 {
     json_t *metadata = translation->model->metadata, *value;
@@ -174,26 +157,28 @@ static bool choose_architecture(Translation *translation)
             !json_put(translation->settings, key + length + 1, json_incref(value), translation->err))
             return false;
     }
-    for (const Architecture *row = gguf_architectures; row != gguf_architectures + gguf_architecture_count; row++) {
-        if (!strcmp(row->gguf_name, name) &&
-            (!row->needs_key || json_integer_value(json_member(translation->settings, row->needs_key)) > 0)) {
-            translation->architecture = row;
-            return true;
+    for (const Architecture *row = architectures; row != architectures + architecture_count; row++) {
+        for (size_t i = 0; i < MAX_GGUF_MAPPINGS && row->gguf[i]; i++) {
+            if (applies_better(translation, row->gguf[i], name)) {
+                translation->model_type = row->model_type;
+                translation->mapping = row->gguf[i];
+            }
         }
     }
-    return fail(translation->err, "qfs has no Hugging Face names for the architecture \"%.64s\"", name);
+    return translation->mapping ||
+           fail(translation->err, "qfs has no Hugging Face names for the architecture \"%.64s\"", name);
 }
 
 bool gguf_start_config(Translation *translation)
 {
     if (!choose_architecture(translation))
         return false;
-    const Architecture *row = translation->architecture;
+    const GgufMapping *row = translation->mapping;
     Error *err = translation->err;
     json_t *config = json_parse(row->constants, strlen(row->constants), JSON_UNIQUE_KEYS, err);
     return config && (translation->config = json_keep(translation->checkpoint->arena, config, err)) &&
            json_put(config, "architectures", json_pack("[s]", row->class_name), err) &&
-           json_put(config, "model_type", json_string(row->model_type), err) &&
+           json_put(config, "model_type", json_string(translation->model_type), err) &&
            apply_settings(translation, common_settings) && apply_settings(translation, row->settings) &&
            configure_heads(translation) && configure_vocabulary(translation);
 }
@@ -219,8 +204,8 @@ bool gguf_check_settings_taken(const Translation *translation)
     const json_t *value;
     json_object_foreach (translation->settings, key, value) {
         if (!is_neutral(key, value))
-            return fail(translation->err, "the setting %s.%s has no counterpart in %s",
-                        translation->architecture->gguf_name, key, translation->architecture->class_name);
+            return fail(translation->err, "the setting %s.%s has no counterpart in %s", translation->mapping->gguf_name,
+                        key, translation->mapping->class_name);
     }
     return true;
 }

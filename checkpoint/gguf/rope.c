@@ -1,9 +1,10 @@
 /* Rotary embeddings. GGUF keeps some kinds of scaling as settings, and others as tensors of one divisor for each
  * frequency. The config uses the keys of transformers 4, which version 5 reads too. */
+#include "checkpoint/gguf/rope.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "checkpoint/gguf/translation.h"
 #include "tensor/plain.h"
 
 #define TOLERANCE 1e-5 /* relative; converters compute in f32 */
@@ -160,7 +161,7 @@ static bool take_rotated_width(Translation *translation, int64_t *rotated)
     /* transformers truncates the product. */
     const double fraction = (double)*rotated / (double)width;
     const bool can_be_partial =
-        translation->architecture->has_long_rope && fraction < 1 && (int64_t)((double)width * fraction) == *rotated;
+        translation->mapping->has_long_rope && fraction < 1 && (int64_t)((double)width * fraction) == *rotated;
     if (*rotated % 2 || (*rotated != width && !can_be_partial))
         return fail(translation->err, "rope.dimension_count is %" PRId64 "; expected an even head width, here %" PRId64,
                     *rotated, width);
@@ -192,7 +193,7 @@ bool gguf_configure_rope(Translation *translation)
     json_object_del(translation->settings, "rope.scaling.type"); /* the metadata keeps `type` alive */
     const bool is_scaled = strcmp(type, "none") != 0 && factor != 1;
 
-    if (translation->architecture->has_long_rope) {
+    if (translation->mapping->has_long_rope) {
         if (is_scaled)
             return fail(err, "rope scaling of type %.64s by %g has no counterpart in this architecture", type, factor);
         return json_put(translation->config, "original_max_position_embeddings", json_integer(original), err) &&
@@ -201,7 +202,7 @@ bool gguf_configure_rope(Translation *translation)
     }
     /* llama.cpp applies rope_freqs only to Llama, and a config has room for one kind of scaling. */
     if (!is_scaled)
-        return !translation->architecture->has_interleaved_heads || !has_tensor(translation, "rope_freqs.weight") ||
+        return !translation->mapping->has_interleaved_heads || !has_tensor(translation, "rope_freqs.weight") ||
                configure_llama3(translation, rotated);
     if (!strcmp(type, "linear"))
         return put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor));

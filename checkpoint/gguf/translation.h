@@ -11,16 +11,14 @@ enum { MAX_SETTING = 1 << 24, MAX_HEAD_WIDTH = 4096 };
 typedef struct {
     Model *model;
     Checkpoint *checkpoint;
-    const Architecture *architecture;
+    const char *model_type;
+    const GgufMapping *mapping;
     json_t *settings; /* the keys under the architecture's name, without it, that no step has taken */
     json_t *config;
     NameTable taken; /* tensors */
     Arena *scratch;
     Error *err;
 } Translation;
-
-/* Model.translate, with the first part's GgufMetadata as its context. */
-bool gguf_translate(Model *model, Checkpoint *checkpoint, Error *err);
 
 /* Each takes a positive setting. An absent one gives the fallback, unless that is 0. */
 bool gguf_take_count(Translation *translation, const char *key, int64_t fallback, int64_t *out);
@@ -29,9 +27,3 @@ bool gguf_take_real(Translation *translation, const char *key, double fallback, 
 const Tensor *gguf_take_tensor(Translation *translation, const char *name, const Shape *shape);
 /* An integer that an earlier step put in the config, or 0. */
 int64_t gguf_configured(const Translation *translation, const char *name);
-
-/* Chooses the architecture, and fills the config but for what the tensors and the next step decide. */
-bool gguf_start_config(Translation *translation);
-bool gguf_configure_rope(Translation *translation);
-/* Fails if a setting that matters is left. */
-bool gguf_check_settings_taken(const Translation *translation);

@@ -101,7 +101,8 @@ static bool has_grid_shape(const Array *array, const Grouped *layout)
 }
 
 /* Whether the scheme gives the module's dtypes and shapes. */
-static bool fit_scheme(const CompressedConfig *config, const Scheme *scheme, const Module *module, Grouped *layout)
+static bool fit_scheme(const CompressedConfig *config, const WeightScheme *scheme, const Module *module,
+                       Grouped *layout)
 {
     const StoredForm *form = module->form;
     const bool is_float = form->kind == CODE_E4M3 || form->kind == CODE_TABLE;
@@ -114,7 +115,7 @@ static bool fit_scheme(const CompressedConfig *config, const Scheme *scheme, con
     return (form->bits || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
 }
 
-static const char *missing_part(const Scheme *scheme, const Module *module)
+static const char *missing_part(const WeightScheme *scheme, const Module *module)
 {
     if (module->form->needs_global_scale && !module->global_scale)
         return "weight_global_scale";
@@ -128,7 +129,7 @@ static bool choose_scheme(const CompressedConfig *config, const Module *module, 
 {
     const char *missing = NULL;
     bool is_chosen = false;
-    for (const Scheme *scheme = config->schemes; scheme < config->schemes + config->scheme_count; scheme++) {
+    for (const WeightScheme *scheme = config->schemes; scheme < config->schemes + config->scheme_count; scheme++) {
         Grouped fitted = *layout;
         if (!fit_scheme(config, scheme, module, &fitted) || (missing = missing_part(scheme, module)))
             continue;
@@ -242,21 +243,19 @@ static bool add_weight(const Quantized *quantized, const char *name, const Array
     return quantized_expect_rank(module.codes, types, 2, quantized->err) && add_compressed(quantized, config, &module);
 }
 
-static Probe probe(Location *location, Error *err)
+static bool take(const Quantized *quantized)
 {
-    return quantized_probe(location, "compressed-tensors", NULL, err);
-}
-
-static bool open_compressed(Model *model, Location *location, const Variant *variant, Error *err)
-{
-    (void)variant;
-    Quantized quantized;
     CompressedConfig config;
-    if (!quantized_begin(&quantized, model, location, err) ||
-        !(compressed_config_parse(quantized.settings, &config, err) || quantized_blame_settings(&quantized)))
-        return false;
-    quantized_omit_runtime_scales(&quantized);
-    return quantized_each(&quantized, ".weight_scale", add_weight, &config) && quantized_finish(&quantized, TYPES_FP8);
+    if (!compressed_config_parse(quantized->settings, &config, quantized->err))
+        return quantized_blame_settings(quantized);
+    quantized_omit_runtime_scales(quantized);
+    return quantized_each(quantized, ".weight_scale", add_weight, &config);
 }
 
-const Format compressed_tensors_format = {.name = "compressed-tensors", .probe = probe, .open = open_compressed};
+const Scheme compressed_tensors_scheme = {
+    .name = "compressed-tensors",
+    .title = "compressed-tensors",
+    .signs = {{"weight_packed", TYPES_ANY}},
+    .take = take,
+    .code_types = TYPES_INTEGER | TYPES_FP8,
+};

@@ -10,7 +10,7 @@ static const char *const formats[] = {
     "mxfp4-pack-quantized", "nvfp4-pack-quantized", "mixed-precision", "dense",           NULL,
 };
 
-static bool parse_strategy(const json_t *weights, Scheme *scheme, Error *err)
+static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *err)
 {
     int64_t group, block[2] = {0};
     if (!json_get_int_or(weights, "group_size", -1, LIMIT_ELEMENTS, 0, &group, err))
@@ -36,7 +36,7 @@ static bool parse_strategy(const json_t *weights, Scheme *scheme, Error *err)
     return true;
 }
 
-static bool parse_scheme(const json_t *weights, Scheme *scheme, Error *err)
+static bool parse_scheme(const json_t *weights, WeightScheme *scheme, Error *err)
 {
     const json_t *order = json_member(weights, "actorder");
     const char *type = json_get_string_or(weights, "type", "int", err);
@@ -50,7 +50,7 @@ static bool parse_scheme(const json_t *weights, Scheme *scheme, Error *err)
            parse_strategy(weights, scheme, err);
 }
 
-static bool is_same_scheme(const Scheme *a, const Scheme *b)
+static bool is_same_scheme(const WeightScheme *a, const WeightScheme *b)
 {
     return a->bits == b->bits && a->block_rows == b->block_rows && a->block_columns == b->block_columns &&
            a->is_float == b->is_float && a->is_symmetric == b->is_symmetric && a->is_scattered == b->is_scattered;
@@ -58,7 +58,7 @@ static bool is_same_scheme(const Scheme *a, const Scheme *b)
 
 static bool parse_group(const json_t *group, CompressedConfig *config, Error *err)
 {
-    Scheme scheme;
+    WeightScheme scheme;
     if (!json_member(group, "weights"))
         return true;
     const json_t *weights = json_get_object(group, "weights", err);

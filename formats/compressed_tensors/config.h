@@ -11,10 +11,10 @@ typedef struct {
     int64_t block_rows, block_columns; /* that share a scale; 0 for a whole axis */
     bool is_float, is_symmetric;
     bool is_scattered; /* its modules have a weight_g_idx */
-} Scheme;
+} WeightScheme;
 
 typedef struct {
-    Scheme schemes[MAX_SCHEMES]; /* distinct */
+    WeightScheme schemes[MAX_SCHEMES]; /* distinct */
     size_t scheme_count;
     bool is_dense;           /* nothing was compressed */
     bool packs_across_words; /* going by the version */

@@ -1,6 +1,5 @@
 /* The GGUF format: one file, or the numbered parts of a split one, each of which is a whole GGUF file. */
 #include "base/text.h"
-#include "checkpoint/gguf/translation.h"
 #include "formats/gguf/tensors.h"
 #include "formats/gguf/variants.h"
 
@@ -92,8 +91,8 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
     model->metadata = first->metadata.shown;
     model->config = NULL; /* a config.json beside a GGUF file is often a stub, or another model's */
     model->has_foreign_names = true;
-    model->translate = gguf_translate;
-    model->translate_context = &first->metadata;
+    model->dialect = DIALECT_GGUF;
+    model->dialect_context = &first->metadata;
     return check_tally(&tally, files, err) && gguf_add_tensors(model, &store, &first->metadata, err);
 }
 
@@ -123,4 +122,4 @@ static Probe probe(Location *location, Error *err)
     return variants.count ? PROBE_YES : PROBE_NO;
 }
 
-const Format gguf_format = {"gguf", probe, open_gguf, gguf_list_variants, check_variant};
+const Format gguf_format = {"gguf", probe, open_gguf, gguf_list_variants, check_variant, {".gguf"}};

@@ -163,4 +163,4 @@ static bool open_overlay(Model *model, Location *location, const Variant *varian
     return location->has_base || report_missing_base(model, config, err);
 }
 
-const Format svdquant_format = {.name = "svdquant", .probe = probe, .open = open_overlay};
+const Format svdquant_format = {.name = "svdquant", .probe = probe, .open = open_overlay, .endings = {CONFIG_FILE}};

@@ -57,13 +57,13 @@ static Probe find_manifest(const Location *location, Manifest *manifest, Error *
 
 static bool has_other_weights(const Folder *folder)
 {
-    static const char *const endings[] = {".safetensors",      ".gguf", ".uqff", ".index.json", "model_index.json",
-                                          "pytorch_model.bin", ".pt",   ".pth",  ".ckpt"};
+    static const char *const endings[] = {".index.json", "model_index.json", "pytorch_model.bin", ".pt", ".pth",
+                                          ".ckpt"};
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         if (folder_find_suffix(folder, endings[i]))
             return true;
     }
-    return false;
+    return format_may_be_in(folder);
 }
 
 typedef struct {

@@ -1,70 +1,18 @@
-/* A 0.x layer's number is its place in a list that mistral.rs built for each architecture. In the lists here, 0 is
+/* A 0.x layer's number is its place in a list that mistral.rs built for each architecture. In the registry's, 0 is
  * the head, even if it is tied, and every block then has the same modules. */
 #include <stdio.h>
 #include <string.h>
 
+#include "architectures/registry.h"
 #include "base/text.h"
 #include "formats/uqff/uqff.h"
-
-/* The axis of a module's weight that has the hidden size. */
-typedef enum { WRITES_HIDDEN, READS_HIDDEN } HiddenAxis;
-
-typedef struct {
-    const char *name;
-    HiddenAxis axis;
-} Module;
-
-#define QKV                                                                                                            \
-    {"self_attn.q_proj", READS_HIDDEN}, {"self_attn.k_proj", READS_HIDDEN},                                            \
-    {                                                                                                                  \
-        "self_attn.v_proj", READS_HIDDEN                                                                               \
-    }
-#define OUT                                                                                                            \
-    {                                                                                                                  \
-        "self_attn.o_proj", WRITES_HIDDEN                                                                              \
-    }
-
-static const Module llama[] = {
-    QKV, OUT, {"mlp.gate_proj", READS_HIDDEN}, {"mlp.up_proj", READS_HIDDEN}, {"mlp.down_proj", WRITES_HIDDEN},
-};
-static const Module phi3[] = {
-    {"self_attn.qkv_proj", READS_HIDDEN},
-    OUT,
-    {"mlp.gate_up_proj", READS_HIDDEN},
-    {"mlp.down_proj", WRITES_HIDDEN},
-};
-static const Module phi[] = {
-    QKV,
-    {"self_attn.dense", WRITES_HIDDEN},
-    {"mlp.fc1", READS_HIDDEN},
-    {"mlp.fc2", WRITES_HIDDEN},
-};
-static const Module starcoder2[] = {QKV, OUT, {"mlp.c_fc", READS_HIDDEN}, {"mlp.c_proj", WRITES_HIDDEN}};
-static const Module mixtral[] = {QKV, OUT, {"block_sparse_moe.gate", READS_HIDDEN}};
-static const Module expert[] = {{"w1", READS_HIDDEN}, {"w2", WRITES_HIDDEN}, {"w3", READS_HIDDEN}};
-
-typedef struct {
-    const char *model_type;
-    const Module *modules;
-    size_t count;
-    bool has_experts; /* which follow the modules */
-} Architecture;
-
-#define MODULES(list) list, COUNT_OF(list)
-static const Architecture architectures[] = {
-    {"gemma", MODULES(llama)},           {"gemma2", MODULES(llama)}, {"gemma3", MODULES(llama)},
-    {"gemma3_text", MODULES(llama)},     {"llama", MODULES(llama)},  {"mistral", MODULES(llama)},
-    {"mixtral", MODULES(mixtral), true}, {"phi", MODULES(phi)},      {"phi3", MODULES(phi3)},
-    {"qwen2", MODULES(llama)},           {"qwen3", MODULES(llama)},  {"smollm3", MODULES(llama)},
-    {"starcoder2", MODULES(starcoder2)},
-};
 
 /* Configs omit defaults, so the sizes come from the residual. */
 typedef struct {
     const Architecture *architecture;
     const char *prefix;
     const Shape *embedding;
-    size_t blocks, block_layers;
+    size_t blocks, block_layers, shared_layers, expert_layers;
 } Plan;
 
 static const Architecture *find_architecture(const json_t *config, Error *err)
@@ -72,11 +20,18 @@ static const Architecture *find_architecture(const json_t *config, Error *err)
     const char *model_type = json_string_value(json_member(config, "model_type"));
     if (!model_type)
         return fail_null(err, "no config.json gives a model type");
-    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
-        if (!strcmp(architectures[i].model_type, model_type))
-            return &architectures[i];
-    }
+    const Architecture *architecture = architecture_of(config);
+    if (architecture->uqff.numbered)
+        return architecture;
     return fail_null(err, "the order of layers in model type \"%s\" is not known", model_type);
+}
+
+static size_t count_modules(const BlockModule *modules)
+{
+    size_t count = 0;
+    while (modules && modules[count].name)
+        count++;
+    return count;
 }
 
 static size_t count_blocks(const Store *residual, const char *prefix)
@@ -102,21 +57,24 @@ static bool make_plan(const json_t *config, const Store *residual, Plan *plan, E
     plan->embedding = &embedding->shape;
     plan->blocks = count_blocks(residual, plan->prefix);
 
+    plan->shared_layers = count_modules(plan->architecture->uqff.numbered);
+    plan->expert_layers = count_modules(plan->architecture->uqff.numbered_expert);
     int64_t experts = 0;
-    if (plan->architecture->has_experts && !json_get_int(config, "num_local_experts", 1, LIMIT_TENSORS, &experts, err))
+    if (plan->expert_layers && !json_get_int(config, "num_local_experts", 1, LIMIT_TENSORS, &experts, err))
         return fail_in(err, "in config.json");
-    plan->block_layers = plan->architecture->count + (size_t)experts * COUNT_OF(expert);
+    plan->block_layers = plan->shared_layers + (size_t)experts * plan->expert_layers;
     return true;
 }
 
 static bool name_block_layer(const Plan *plan, size_t index, Layer *layer, Arena *arena, Error *err)
 {
-    const size_t place = index % plan->block_layers, shared = plan->architecture->count;
-    const Module *module =
-        place < shared ? &plan->architecture->modules[place] : &expert[(place - shared) % COUNT_OF(expert)];
+    const size_t place = index % plan->block_layers, shared = plan->shared_layers;
+    const UqffFacts *order = &plan->architecture->uqff;
+    const BlockModule *module =
+        place < shared ? &order->numbered[place] : &order->numbered_expert[(place - shared) % plan->expert_layers];
     char parent[64] = "";
     if (place >= shared)
-        snprintf(parent, sizeof parent, "block_sparse_moe.experts.%zu.", (place - shared) / COUNT_OF(expert));
+        snprintf(parent, sizeof parent, "block_sparse_moe.experts.%zu.", (place - shared) / plan->expert_layers);
     layer->name = arena_printf(arena, err, "%smodel.layers.%zu.%s%s", plan->prefix, index / plan->block_layers, parent,
                                module->name);
     const uint64_t hidden = plan->embedding->dims[1];

@@ -149,7 +149,8 @@ static bool open_uqff(Model *model, Location *location, const Variant *variant, 
         return false;
     if (shards.store.metadata && json_object_update(model->metadata, shards.store.metadata))
         return fail_memory(err);
-    return add_residual(model, &residual, err) && uqff_prepare_checkpoint(model, err);
+    model->dialect = DIALECT_UQFF;
+    return add_residual(model, &residual, err) && uqff_warn_of_doubts(model, err);
 }
 
 const Format uqff_format = {
@@ -158,4 +159,5 @@ const Format uqff_format = {
     .open = open_uqff,
     .list_variants = uqff_list_variants,
     .check_variant = check_variant,
+    .endings = {".uqff"},
 };

@@ -28,5 +28,5 @@ bool legacy_add_layers(Model *model, Shards *shards, const Store *residual, Erro
  * Fails, with the reason, unless the model matches a known list exactly; some names may then have changed. */
 bool legacy_name_layers(Model *model, Layer *layers, size_t count, const Store *residual, Error *err);
 
-/* translate.c. Sets the model's way to its checkpoint, and warns of what is known to differ from the original. */
-bool uqff_prepare_checkpoint(Model *model, Error *err);
+/* doubts.c. Warns of what is known to differ from the original. */
+bool uqff_warn_of_doubts(Model *model, Error *err);

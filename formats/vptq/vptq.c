@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/format.h"
-#include "formats/leftovers.h"
+#include "formats/scheme.h"
 #include "formats/vptq/config.h"
 
 /* Libraries without uint16 made upstream store it under these labels. */
@@ -40,15 +39,10 @@ typedef struct {
     VptqFlags flags;
 } Draft;
 
-static Probe probe(Location *location, Error *err)
+static bool is_declared(const json_t *config, const Store *store)
 {
-    json_t *config;
-    Store *store;
-    if (!location_config(location, &config, err))
-        return PROBE_FAILED;
-    if (!vptq_settings(config))
-        return PROBE_NO;
-    return !location_store(location, &store, err) ? PROBE_FAILED : store ? PROBE_YES : PROBE_NO;
+    (void)store;
+    return vptq_settings(config);
 }
 
 static bool take(const Draft *draft, VptqPart part, TypeSet types, Shape shape, Error *err)
@@ -184,14 +178,15 @@ static bool check_not_orphan(const Loader *loader, const Array *array, Arena *sc
     return true;
 }
 
-static bool open_model(Model *model, Location *location, const Variant *variant, Error *err)
+static bool take_layers(const Quantized *quantized)
 {
-    (void)variant;
+    Model *model = quantized->model;
+    Error *err = quantized->err;
     AUTO_ARENA Arena scratch = {0};
-    Loader loader = {model, location->store, folder_path_of(location->folder, "config.json", &scratch, err)};
+    Loader loader = {model, quantized->store, folder_path_of(model->folder, "config.json", &scratch, err)};
     if (!loader.config_path)
         return false;
-    if (!vptq_entries(vptq_settings(location->config), &loader.entries, err))
+    if (!vptq_entries(vptq_settings(model->config), &loader.entries, err))
         return fail_in_file(err, "%s", loader.config_path);
     if (!check_named_layers(&loader, err) || !add_layers(&loader, &scratch, err))
         return false;
@@ -199,7 +194,13 @@ static bool open_model(Model *model, Location *location, const Variant *variant,
         if (!array->is_taken && !check_not_orphan(&loader, array, &scratch, err))
             return false;
     }
-    return leftovers_refuse(loader.store, err) && model_add_rest(model, loader.store, err);
+    return true;
 }
 
-const Format vptq_format = {.name = "vptq", .probe = probe, .open = open_model};
+const Scheme vptq_scheme = {
+    .name = "vptq",
+    .title = "VPTQ",
+    .signs = {{"indices", TYPES_ANY, "centroids.weight"}},
+    .take = take_layers,
+    .is_declared = is_declared,
+};

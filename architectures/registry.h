@@ -1,0 +1,60 @@
+/* All that qfs knows of each Hugging Face model type. */
+#pragma once
+
+#include "architectures/gguf.h"
+#include "base/json.h"
+
+enum { EXPERT_PROJECTIONS = 3 }; /* gate, up, down */
+
+/* What mlx-lm changes, stacked experts aside. */
+typedef struct {
+    bool is_known;                    /* to change nothing else; the peer suite converts one model of each */
+    const char *convolution;          /* the suffix of depthwise kernels, which MLX holds as [channels, width, 1] */
+    const char *const *shifted_norms; /* the suffixes of norms that MLX holds plus one, up to a NULL */
+} MlxFacts;
+
+/* A way in which mistral.rs departs from the original, for the tensors whose names end in `suffix`. */
+typedef struct {
+    enum {
+        SLIP_RENAMED, /* the original has `other` in its place */
+        SLIP_RELAID,  /* the original has these weights fused or split otherwise */
+        SLIP_NEEDS,   /* the original also has `other` in its place, which mistral.rs may drop */
+    } kind;
+    const char *suffix, *other;
+} UqffSlip;
+
+/* A module of a block, and the axis of its weight that has the hidden size. */
+typedef struct {
+    const char *name;
+    enum { WRITES_HIDDEN, READS_HIDDEN } axis;
+} BlockModule;
+
+enum { MAX_SLIPS = 4, MAX_GGUF_MAPPINGS = 2 };
+
+typedef struct {
+    bool is_compared; /* the peer suite has mistral.rs write one model, and compares it with the original */
+    /* The order in which UQFF 0.x numbers the layers of a block, and then those of each expert. Each list is optional,
+     * and ends with an empty module. */
+    const BlockModule *numbered, *numbered_expert;
+    UqffSlip slips[MAX_SLIPS]; /* the last is empty */
+} UqffFacts;
+
+typedef struct {
+    const char *model_type;
+    bool ties_head_by_default;
+    bool has_no_conv1d; /* though it uses the names of GPT-2's Conv1D layers */
+    /* If transformers saves one expert at a time: the NAME of X.experts.N.NAME.weight for each projection. */
+    const char *const *expert_projections;
+    bool has_fused_experts; /* in one parameter, and transformers does not join separate ones on loading */
+    MlxFacts mlx;
+    UqffFacts uqff;
+    const GgufMapping *gguf[MAX_GGUF_MAPPINGS];
+} Architecture;
+
+extern const Architecture architectures[];
+extern const size_t architecture_count;
+
+/* A config's "model_type", or "". */
+const char *model_type_of(const json_t *config);
+/* For a model type that is unknown or not given, a row that knows nothing. */
+const Architecture *architecture_of(const json_t *config);

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+Translate gguf_translate;

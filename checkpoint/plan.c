@@ -1,0 +1,103 @@
+#include "checkpoint/plan.h"
+
+#include <string.h>
+
+#include "checkpoint/gguf/gguf.h"
+#include "checkpoint/mlx.h"
+#include "checkpoint/side_files.h"
+#include "checkpoint/uqff.h"
+#include "tensor/plain.h"
+
+static bool is_quantization_setting(const char *key, const json_t *value)
+{
+    const bool is_other_spelling =
+        !strcmp(key, "quantization") || !strcmp(key, "quant_config") || !strcmp(key, "compression_config");
+    return !strcmp(key, "quantization_config") || (is_other_spelling && json_is_object(value));
+}
+
+static void remove_quantization(json_t *value)
+{
+    const char *key;
+    json_t *member;
+    void *next;
+    json_object_foreach_safe(value, next, key, member)
+    {
+        if (is_quantization_setting(key, member))
+            json_object_del(value, key);
+        else
+            remove_quantization(member);
+    }
+    for (size_t i = 0; i < json_array_size(value); i++)
+        remove_quantization(json_array_get(value, i));
+}
+
+static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
+{
+    const Model *base = model->base;
+    const json_t *config = model->config      ? model->config
+                           : !base            ? NULL
+                           : base->checkpoint ? base->checkpoint->config
+                                              : base->config;
+    if (config && !(checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err)))
+        return false;
+    remove_quantization(checkpoint->config);
+    /* Only diffusers writes _class_name. */
+    checkpoint->weights_stem = json_member(config, "_class_name") ? "diffusion_pytorch_model" : "model";
+    return true;
+}
+
+/* A model with foreign names is one file: whatever lies beside it is not its own. */
+static bool take_side_files(Checkpoint *checkpoint, Model *model, Error *err)
+{
+    const Model *base = model->base;
+    return (model->has_foreign_names || side_files_add(checkpoint, model, model, err)) &&
+           (!base || base->has_foreign_names || side_files_add(checkpoint, model, base, err));
+}
+
+static bool take_as_stored(Model *model, Checkpoint *checkpoint, Error *err)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        const Array *array = tensor_array(tensor);
+        if (!(array && array->is_runtime_only) && !checkpoint_add(checkpoint, tensor->name, tensor, err))
+            return false;
+    }
+    return true;
+}
+
+static bool take_tensors(Checkpoint *checkpoint, Model *model, Error *err)
+{
+    static Translate *const translations[] = {
+        [DIALECT_ORIGINAL] = take_as_stored,
+        [DIALECT_GGUF] = gguf_translate,
+        [DIALECT_MLX] = mlx_translate,
+        [DIALECT_UQFF] = uqff_translate,
+    };
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!tensor_check_readable(tensor, err))
+            return false;
+    }
+    return translations[model->dialect](model, checkpoint, err);
+}
+
+Checkpoint *checkpoint_plan(Model *model, Error *err)
+{
+    if (model->checkpoint_error)
+        return fail_null(err, "%s", model->checkpoint_error);
+    if (model->base_component && !model->base)
+        return fail_null(err, "the model is an overlay, which lacks the rest of its base; pass base=PATH");
+    Checkpoint *checkpoint = arena_new(&model->arena, Checkpoint, err);
+    if (!checkpoint)
+        return NULL;
+    checkpoint->arena = &model->arena;
+    checkpoint->name = model->name;
+    if (!take_config(checkpoint, model, err) || !take_side_files(checkpoint, model, err) ||
+        !take_tensors(checkpoint, model, err))
+        return NULL;
+    list_each (const Model, component, &model->components) {
+        if (!component->checkpoint)
+            return fail_null(err, "%s: %s", component->name, component->checkpoint_error);
+        if (!list_push(&checkpoint->components, checkpoint->arena, component->checkpoint, err))
+            return NULL;
+    }
+    return checkpoint;
+}

@@ -1,0 +1,97 @@
+/* A Hugging Face folder: shards of arrays, and a config that may declare a scheme. That scheme takes its modules
+ * first, those that describe themselves take theirs, and what is left must be dense. */
+#include <string.h>
+
+#include "architectures/registry.h"
+#include "base/text.h"
+#include "formats/declaration.h"
+#include "formats/format.h"
+#include "formats/leftovers.h"
+#include "formats/quantized.h"
+#include "formats/schemes.h"
+
+static bool shows_itself(const Scheme *scheme, const Store *store)
+{
+    for (size_t i = 0; scheme->describes_itself && i < store->arrays.count; i++) {
+        const Array *array = store->arrays.items[i];
+        if (!array->is_taken && scheme->describes_itself(array))
+            return true;
+    }
+    return false;
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    json_t *config;
+    Store *store;
+    if (!location_config(location, &config, err) || !location_store(location, &store, err))
+        return PROBE_FAILED;
+    if (!store)
+        return PROBE_NO;
+    Declaration *declared = arena_new(location->arena, Declaration, err);
+    if (!declared || !declaration_find(location, store, declared, err))
+        return PROBE_FAILED;
+    for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme && !declared->settings; scheme++)
+        declared->scheme = shows_itself(*scheme, store) ? *scheme : NULL;
+    location->finding = declared;
+    location->format_name = declared->scheme ? declared->scheme->name : "safetensors";
+    return PROBE_YES;
+}
+
+static bool take_modules(Model *model, Store *store, const Declaration *declared, Error *err)
+{
+    if (!quantized_check_rotation(model, declared->settings, err) ||
+        !declared->scheme->take(&(Quantized){model, store, declared->settings, declared->file, err}))
+        return false;
+    for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
+        if (*scheme != declared->scheme && shows_itself(*scheme, store) &&
+            !(*scheme)->take(&(Quantized){model, store, .err = err}))
+            return false;
+    }
+    return true;
+}
+
+static bool refuse_lone_codes(const Store *store, TypeSet code_types, Error *err)
+{
+    list_each (const Array, array, &store->arrays) {
+        /* Masks and index tables are integer matrices too. */
+        const bool is_codes = code_types & TYPE_BIT(array->type) &&
+                              (!type_is_integer(array->type) || text_ends_with(array->name, "weight"));
+        if (!array->is_taken && is_codes && array->shape.rank >= 2)
+            return array_fail(array, err, "it holds %s codes, but their scales are missing",
+                              element_traits[array->type].name);
+    }
+    return true;
+}
+
+/* Quantizers that know only linear layers split fused experts into numbered modules. */
+static bool check_fused_experts(Model *model, Error *err)
+{
+    const Architecture *architecture = architecture_of(model->config);
+    if (!architecture->has_fused_experts)
+        return true;
+    list_each (const Tensor, tensor, &model->tensors) {
+        const char *experts = strstr(tensor->name, ".experts.");
+        if (experts && strpbrk(experts, "0123456789"))
+            return model_withhold_checkpoint(model, err,
+                                             "tensor %s belongs to one expert, but model type \"%s\" holds them fused",
+                                             tensor->name, architecture->model_type);
+    }
+    return true;
+}
+
+static bool open_folder(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    (void)variant;
+    const Declaration *declared = location->finding;
+    Store *store = location->store;
+    if (!declared->scheme)
+        return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
+               model_add_rest(model, store, err);
+    return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
+           refuse_lone_codes(store, declared->scheme->code_types, err) && model_add_rest(model, store, err) &&
+           check_fused_experts(model, err);
+}
+
+const Format hugging_face_format = {
+    .probe = probe, .open = open_folder, .endings = {".safetensors", ".safetensors.index.json"}};
