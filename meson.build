@@ -3,7 +3,8 @@ project('qfs', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
 
 cc = meson.get_compiler('c')
 # A fused multiply-add rounds differently, so the compiler may not introduce one.
-add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-DQFS_VERSION="@0@"'.format(meson.project_version()),
+add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-fvisibility=hidden',
+  '-DQFS_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments('-Wshadow', '-Wformat=2', '-Wvla', '-Wmissing-prototypes', '-Wstrict-prototypes',
     '-Wno-missing-field-initializers', '-Wno-psabi'),
   language: 'c')
@@ -27,25 +28,42 @@ endif
 
 libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
   dependency('libcrypto'), dependency('threads')]
-core_sources = []
+engine_sources = []
 foreach folder : ['base', 'cache', 'io', 'tensor', 'architectures', 'formats', 'checkpoint', 'lib', 'views', 'program']
   subdir(folder)
 endforeach
-core = declare_dependency(
-  link_with: static_library('core', core_sources, view_sources, program_sources, dependencies: [libraries, kernels]),
-  dependencies: [libraries, kernels])
+engine_library = static_library('engine', engine_sources, dependencies: [libraries, kernels])
+engine = declare_dependency(link_with: engine_library, dependencies: [libraries, kernels],
+  include_directories: 'include')
+# What the two programs share.
+programs = declare_dependency(
+  link_with: static_library('programs', view_sources, program_sources, dependencies: engine), dependencies: engine)
 
 if get_option('fuzzer')
   subdir('tests/fuzz')
   subdir_done()
 endif
 
-subdir('fs')
 subdir('cli')
+executable('qfs', cli_sources, dependencies: programs, install: true)
+if get_option('python') or get_option('wheel')
+  subdir('python/qfs')
+endif
+if get_option('wheel')
+  subdir_done()
+endif
+
+libqfs = shared_library('qfs', link_whole: engine_library, dependencies: [libraries, kernels], version: '1.0.0',
+  install: true)
+install_headers('include/qfs.h')
+# Without the library as its subject, pkg-config would ask for the headers of all that it links.
+import('pkgconfig').generate(name: 'qfs', description: 'Reads quantized models as dense tensors',
+  libraries: ['-L${libdir}', '-lqfs'])
+
+subdir('fs')
 fuse = dependency('fuse3', version: '>=3.14')
-mount_qfs = executable('mount.qfs', fs_sources, dependencies: [core, fuse],
+mount_qfs = executable('mount.qfs', fs_sources, dependencies: [programs, fuse],
   install: true, install_dir: get_option('sbindir'))
-executable('qfs', cli_sources, dependencies: core, install: true)
 
 subdir('packaging')
 if get_option('tests')

@@ -1,3 +1,3 @@
-core_sources += files(
+engine_sources += files(
   'gguf.c', 'registry.c',
 )

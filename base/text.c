@@ -84,6 +84,20 @@ Character text_next(const char **text)
     return c;
 }
 
+const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *err)
+{
+    *size = strlen(text);
+    if (!strstr(text, TEXT_MARK))
+        return text;
+    char *bytes = arena_array(arena, *size + 1, 1, err);
+    for (*size = 0; bytes && *text;) {
+        const Character c = text_next(&text);
+        memcpy(bytes + *size, c.bytes, c.size);
+        *size += c.size;
+    }
+    return bytes;
+}
+
 bool text_is_valid(const char *text)
 {
     while (*text) {
@@ -122,6 +136,13 @@ bool text_ends_with(const char *text, const char *suffix)
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err)
 {
     return arena_printf(arena, err, "%.*s", (int)(strlen(text) - strlen(suffix)), text);
+}
+
+char *text_join_path(Arena *arena, const char *folder, const char *name, Error *err)
+{
+    if (!strcmp(folder, "."))
+        return arena_printf(arena, err, "%s", name);
+    return arena_printf(arena, err, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
 }
 
 int text_compare_natural(const char *a, const char *b)

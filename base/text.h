@@ -22,6 +22,8 @@ typedef struct {
 
 /* Takes the next character off a text that is not at its end. Raw invalid UTF-8 is accepted too. */
 Character text_next(const char **text);
+/* The bytes that a text stands for, and a final NUL that `size` does not count. May return the text itself. */
+const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *err);
 /* Whether the bytes that the text stands for are valid UTF-8. */
 bool text_is_valid(const char *text);
 /* Copies the text for a terminal or a log, with \xNN for control and invalid bytes, cut to fit. Returns `out`. */
@@ -31,5 +33,7 @@ bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 /* The text less `suffix`, which it must end with. */
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err);
+/* "folder/name", or the name alone in the folder ".". */
+char *text_join_path(Arena *arena, const char *folder, const char *name, Error *err);
 /* Orders "layer.2" before "layer.10". Zero only for equal texts. */
 int text_compare_natural(const char *a, const char *b);

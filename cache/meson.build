@@ -1,3 +1,3 @@
-core_sources += files(
+engine_sources += files(
   'cache.c', 'memory.c', 'pool.c', 'runtime.c', 'workers.c',
 )

@@ -7,7 +7,6 @@
 #include "cli/preview.h"
 #include "cli/progress.h"
 #include "tensor/plain.h"
-#include "views/tree.h"
 
 enum { SUGGESTIONS = 3, COMPARED_BYTES = 255 };
 

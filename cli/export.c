@@ -5,12 +5,12 @@
 
 #include "base/output_file.h"
 #include "base/scope.h"
-#include "checkpoint/checkpoint.h"
 #include "cli/command.h"
 #include "cli/copy.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/staging.h"
+#include "lib/dense_folder.h"
 #include "views/tree.h"
 
 typedef struct {
@@ -23,17 +23,6 @@ typedef struct {
     List files;
     uint64_t bytes;
 } Plan;
-
-/* bf16 is the fallback because it cannot overflow. */
-static ElementType default_dtype(const json_t *config)
-{
-    for (int type = 0; type < FLOAT_OUTPUTS; type++) {
-        if (json_string_is(json_member(config, "dtype"), float_views[type].torch_name) ||
-            json_string_is(json_member(config, "torch_dtype"), float_views[type].torch_name))
-            return type;
-    }
-    return TYPE_BF16;
-}
 
 static bool claim_folder(const char *path, Arena *arena, Error *err)
 {
@@ -122,7 +111,8 @@ bool command_export(Invocation *call, Error *err)
         return fail_as(err, ERROR_UNSUPPORTED, "%s has no faithful checkpoint: %s", call->operands[0],
                        catalog->top->checkpoint_error);
     const char *view =
-        float_views[call->dtype == TYPE_UNKNOWN ? default_dtype(catalog->top->checkpoint->config) : call->dtype].folder;
+        float_views[call->dtype == TYPE_UNKNOWN ? dense_folder_usual_type(catalog->top->checkpoint) : call->dtype]
+            .folder;
 
     Plan plan = {tree_create(catalog, NULL, call->arena, err)};
     bool is_done = plan.tree && claim_folder(path, call->arena, err) &&

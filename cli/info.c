@@ -5,7 +5,6 @@
 #include "cli/output.h"
 #include "lib/manifest.h"
 #include "tensor/plain.h"
-#include "views/tree.h"
 
 /* Of one encoding, or of all. */
 typedef struct {

@@ -8,7 +8,6 @@
 #include "cli/command.h"
 #include "program/log.h"
 #include "program/process.h"
-#include "views/tree.h"
 
 enum { EXIT_USAGE = 2 };
 

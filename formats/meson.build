@@ -1,4 +1,4 @@
-core_sources += files(
+engine_sources += files(
   'awq.c', 'bitsandbytes.c', 'declaration.c', 'format.c', 'fp8.c', 'gptq.c', 'hugging_face.c', 'leftovers.c',
   'location.c', 'mlx.c', 'mxfp4.c', 'pipeline.c', 'quantized.c', 'schemes.c', 'shards.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',

@@ -105,9 +105,7 @@ const char *folder_find_suffix(const Folder *folder, const char *suffix)
 
 char *folder_path_of(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
-    if (!strcmp(folder->path, "."))
-        return arena_printf(arena, err, "%s", name);
-    return arena_printf(arena, err, "%s%s%s", folder->path, text_ends_with(folder->path, "/") ? "" : "/", name);
+    return text_join_path(arena, folder->path, name, err);
 }
 
 Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)

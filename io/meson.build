@@ -1,4 +1,4 @@
-core_sources += files(
+engine_sources += files(
   'checksum.c', 'cursor.c', 'folder.c', 'hub_cache.c', 'linux.c', 'local_file.c', 'local_storage.c', 'place.c',
   'placeholder.c', 'source.c', 'span.c', 'tenant.c',
   'zstd/inflate.c', 'zstd/seek_table.c', 'zstd/seekable.c', 'zstd/zstd_source.c', 'zstd/zstd_writer.c',

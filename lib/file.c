@@ -113,3 +113,14 @@ bool file_stream(const File *file, Sink *sink, void *context, Error *err)
     }
     return true;
 }
+
+bool named_files_add(List *files, const NamedFile *file, Arena *arena, Error *err)
+{
+    return file->name && list_push(files, arena, arena_copy(arena, file, sizeof *file, err), err);
+}
+
+bool named_file_open(const NamedFile *named, File *file, Arena *arena, Error *err)
+{
+    *file = named->file;
+    return !named->generate || file_from_text(file, named->generate(named->context, err), arena, err);
+}

@@ -40,3 +40,19 @@ bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const 
 bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
 /* All of it, as tensor_stream() gives a tensor. */
 bool file_stream(const File *file, Sink *sink, void *context, Error *err);
+
+/* A file of a folder that is a plain list. */
+typedef struct {
+    const char *name;      /* may be in a subfolder */
+    struct timespec mtime; /* 0 unless it stands for a file of the model */
+    bool is_weights;       /* a shard of the checkpoint, or their index */
+    File file;
+    /* Optional: gives text to be freed, which is the file once it is first looked at. */
+    char *(*generate)(const void *context, Error *err);
+    const void *context;
+} NamedFile;
+
+/* Adds a copy. A NULL name fails and leaves `err` alone. */
+bool named_files_add(List *files, const NamedFile *file, Arena *arena, Error *err);
+/* Gives its bytes, which it makes anew if they are generated. */
+bool named_file_open(const NamedFile *named, File *file, Arena *arena, Error *err);

@@ -27,6 +27,12 @@ const ElementTraits element_traits[TYPE_UNKNOWN + 1] = {
     [TYPE_UNKNOWN] = {"unknown", "unknown", 0, NULL, NULL},
 };
 
+const FloatView float_views[FLOAT_OUTPUTS] = {
+    [TYPE_F16] = {"fp16", "float16"},
+    [TYPE_F32] = {"fp32", "float32"},
+    [TYPE_BF16] = {"bf16", "bfloat16"},
+};
+
 ElementType element_type_named(const char *name)
 {
     ElementType type = 0;

@@ -39,6 +39,13 @@ typedef struct {
 extern const ElementTraits element_traits[TYPE_UNKNOWN + 1];
 ElementType element_type_named(const char *name);
 
+/* The float dtypes that qfs serves, indexed by ElementType. */
+typedef struct {
+    const char *folder;     /* "fp16" */
+    const char *torch_name; /* "float16" */
+} FloatView;
+extern const FloatView float_views[FLOAT_OUTPUTS];
+
 static inline bool type_is_integer(ElementType type)
 {
     return type >= TYPE_BOOL && type <= TYPE_I64;

@@ -1,12 +1,12 @@
-test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [core, dependency('cmocka')]))
+test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [programs, dependency('cmocka')]))
 
 wrapped = []
 foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all_objects(recursive: false),
-  dependencies: [core, fuse], link_args: wrapped)
+  dependencies: [programs, fuse], link_args: wrapped)
 
 executable('nullfs', 'bench/nullfs.c', dependencies: fuse)
 executable('slowfs', 'bench/slowfs.c', dependencies: fuse)
-executable('decode-rate', 'bench/decode_rate.c', dependencies: core)
+executable('decode-rate', 'bench/decode_rate.c', dependencies: programs)

@@ -1,3 +1,3 @@
 view_sources = files(
-  'checkpoint_view.c', 'node.c', 'npy.c', 'shards_view.c', 'tree.c',
+  'checkpoint_view.c', 'node.c', 'npy.c', 'tree.c',
 )

@@ -6,12 +6,6 @@
 #include "views/checkpoint_view.h"
 #include "views/npy.h"
 
-const FloatView float_views[FLOAT_OUTPUTS] = {
-    [TYPE_F16] = {"fp16", "float16"},
-    [TYPE_F32] = {"fp32", "float32"},
-    [TYPE_BF16] = {"bf16", "bfloat16"},
-};
-
 /* One model's part of the tree. At the top there may be only a catalog, and under variants/ there is none. */
 typedef struct {
     Catalog *catalog;

@@ -1,4 +1,4 @@
-#include "views/shards_view.h"
+#include "lib/shards.h"
 
 #include <string.h>
 
@@ -15,7 +15,8 @@ enum {
 };
 
 typedef struct {
-    Tree *tree;
+    List *files;
+    Arena *arena;
     const Checkpoint *checkpoint;
     ElementType type;
     Extents *extents;
@@ -52,7 +53,7 @@ static const char *key_for(const Writer *writer, const char *name, Error *err)
     const char *key;
     unsigned attempt = is_reserved;
     do
-        key = listing_file_name(name, attempt++, writer->tree->arena, err);
+        key = listing_file_name(name, attempt++, writer->arena, err);
     while (key && (names_get(&writer->checkpoint->by_name, key) || json_object_get(writer->weight_map, key)));
     return key;
 }
@@ -79,15 +80,15 @@ static bool add_header(Writer *writer, const List *tensors, json_t *file_name, E
     AUTO_FREE char *text = json_write(header, 0, err);
     const uint64_t size = text ? round_up(LENGTH_BYTES + strlen(text), HEADER_ALIGNMENT) : 0,
                    length = size - LENGTH_BYTES;
-    char *bytes = text ? arena_array(writer->tree->arena, size, 1, err) : NULL;
+    char *bytes = text ? arena_array(writer->arena, size, 1, err) : NULL;
     if (!bytes)
         return false;
     memset(bytes, ' ', size);
     memcpy(mempcpy(bytes, &length, LENGTH_BYTES), text, strlen(text)); // NOLINT(bugprone-not-null-terminated-result)
-    return extents_add_literal(writer->extents, bytes, size, writer->tree->arena, err);
+    return extents_add_literal(writer->extents, bytes, size, writer->arena, err);
 }
 
-static bool add_shard(Writer *writer, Node *folder, const char *name, const List *members, Error *err)
+static bool add_shard(Writer *writer, const char *name, const List *members, Error *err)
 {
     /* The widest elements go first, which aligns every tensor without padding. */
     AUTO_ARENA Arena scratch = {0};
@@ -105,20 +106,23 @@ static bool add_shard(Writer *writer, Node *folder, const char *name, const List
         return false;
     list_each (const CheckpointTensor, entry, &ordered) {
         if (!extents_add_tensor(writer->extents, entry->tensor, tensor_type_in_view(entry->tensor, writer->type),
-                                writer->tree->arena, err))
+                                writer->arena, err))
             return false;
     }
-    return node_add(writer->tree, folder, &(Node){name, NODE_FILE, .file = extents_since(writer->extents, start)}, err);
+    return named_files_add(writer->files,
+                           &(NamedFile){name, .is_weights = true, .file = extents_since(writer->extents, start)},
+                           writer->arena, err);
 }
 
-static bool add_index(const Writer *writer, Node *folder, Error *err)
+static bool add_index(const Writer *writer, Error *err)
 {
-    Arena *arena = writer->tree->arena;
+    Arena *arena = writer->arena;
     AUTO_JSON json_t *index = json_pack("{s{sI} sO}", "metadata", "total_size", (json_int_t)writer->total_bytes,
                                         "weight_map", writer->weight_map);
-    Node node = {arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem), NODE_FILE};
-    return file_from_text(&node.file, json_write(index, 2, err), arena, err) &&
-           node_add(writer->tree, folder, &node, err);
+    NamedFile named = {arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem),
+                       .is_weights = true};
+    return file_from_text(&named.file, json_write(index, 2, err), arena, err) &&
+           named_files_add(writer->files, &named, arena, err);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -126,11 +130,11 @@ static int compare_names(const void *a, const void *b)
     return text_compare_natural(((const CheckpointTensor *)a)->name, ((const CheckpointTensor *)b)->name);
 }
 
-bool shards_view_add(Tree *tree, Node *folder, const Checkpoint *checkpoint, ElementType type, Error *err)
+bool shards_add(List *files, const Checkpoint *checkpoint, ElementType type, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    Writer writer = {tree, checkpoint, type, arena_new(tree->arena, Extents, err),
-                     json_keep(&scratch, json_object(), err)};
+    Writer writer = {
+        files, arena, checkpoint, type, arena_new(arena, Extents, err), json_keep(&scratch, json_object(), err)};
     List tensors = {0};
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         if (!list_push(&tensors, &scratch, entry, err))
@@ -145,12 +149,12 @@ bool shards_view_add(Tree *tree, Node *folder, const Checkpoint *checkpoint, Ele
         shards++;
     for (size_t first = 0, number = 1; number <= shards; number++) {
         const List members = {tensors.items + first, shard_end(&writer, &tensors, first) - first};
-        const char *name = shards == 1 ? arena_printf(tree->arena, err, "%s.safetensors", checkpoint->weights_stem)
-                                       : arena_printf(tree->arena, err, "%s-%05zu-of-%05u.safetensors",
+        const char *name = shards == 1 ? arena_printf(arena, err, "%s.safetensors", checkpoint->weights_stem)
+                                       : arena_printf(arena, err, "%s-%05zu-of-%05u.safetensors",
                                                       checkpoint->weights_stem, number, shards);
-        if (!add_shard(&writer, folder, name, &members, err))
+        if (!add_shard(&writer, name, &members, err))
             return false;
         first += members.count;
     }
-    return add_index(&writer, folder, err);
+    return add_index(&writer, err);
 }

@@ -1,0 +1,176 @@
+/* libqfs reads a quantized model as dense tensors.
+ *
+ * Every function may be called from any thread, and on both sides of a fork(). A pointer that a model gives lives
+ * until that model is closed. A function that takes a qfs_error returns false or NULL if it fails, and then fills the
+ * error unless that is NULL. No other pointer may be NULL unless that is said.
+ *
+ * Later releases keep all that is here, and may add functions and enumerators. */
+#ifndef QFS_H
+#define QFS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define QFS_API __attribute__((visibility("default")))
+
+/** The library's version, such as "0.1.0". */
+QFS_API const char *qfs_version(void);
+
+/* Errors */
+
+typedef enum qfs_error_kind {
+    QFS_ERROR_NOT_FOUND = 1,   /**< a model, a file of it, a variant or a tensor is not there */
+    QFS_ERROR_DAMAGED = 2,     /**< the model contradicts its format, or itself */
+    QFS_ERROR_UNSUPPORTED = 3, /**< it may be sound, but qfs does not read it */
+    QFS_ERROR_LIMIT = 4,       /**< it is past one of the limits on what a model may ask */
+    QFS_ERROR_IO = 5,          /**< the storage failed, or a file changed (ESTALE); a retry may succeed */
+    QFS_ERROR_MEMORY = 6,
+    QFS_ERROR_MISUSE = 7, /**< an argument or an option is wrong */
+} qfs_error_kind;
+
+typedef struct qfs_error {
+    qfs_error_kind kind;
+    int error_number;   /**< the errno behind it, or 0; never 0 for QFS_ERROR_IO */
+    char message[4088]; /**< one line of UTF-8 for people, safe to print; its wording may change */
+} qfs_error;
+
+/* Contexts */
+
+/** A cache and threads, which any number of models share. */
+typedef struct qfs_context qfs_context;
+
+/** `options` is NULL, or a list as for `mount.qfs -o` with cache_size= and threads=. Threads start on first use. */
+QFS_API qfs_context *qfs_context_new(const char *options, qfs_error *error);
+/** Its open models stay usable, and the last one to close frees it. Takes NULL too. */
+QFS_API void qfs_context_free(qfs_context *context);
+
+/* Models */
+
+typedef struct qfs_model qfs_model;
+
+/** `source` is what mount.qfs takes. `options` is NULL, or a list of its options for a model, such as
+ * "variant=q4k,base=original/". A source with several variants fails unless one is chosen. */
+QFS_API qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error);
+/** No call on the model, its tensors or its files may be under way. Takes NULL too. */
+QFS_API void qfs_close(qfs_model *model);
+
+/** The text of the mount's manifest.json. */
+QFS_API const char *qfs_manifest(qfs_model *model, qfs_error *error);
+
+/** What was inferred or is doubtful. The library prints nothing, so show these to the user. */
+QFS_API size_t qfs_warning_count(const qfs_model *model);
+/** A stable word, such as "inferred_layout"; NULL past the last. */
+QFS_API const char *qfs_warning_code(const qfs_model *model, size_t index);
+/** One line that is safe to print; NULL past the last. */
+QFS_API const char *qfs_warning_message(const qfs_model *model, size_t index);
+
+/* Tensors */
+
+typedef struct qfs_tensor qfs_tensor;
+
+typedef enum qfs_names {
+    QFS_NAMES_STORED = 0, /**< as in the manifest */
+    QFS_NAMES_CHECKPOINT =
+        1, /**< the original's names and row order; QFS_ERROR_UNSUPPORTED if there is no checkpoint */
+} qfs_names;
+
+typedef enum qfs_dtype {
+    QFS_FLOAT32 = 1,
+    QFS_FLOAT16 = 2,
+    QFS_BFLOAT16 = 3,
+    QFS_BOOL = 4, /**< one byte each */
+    QFS_UINT8 = 5,
+    QFS_INT8 = 6,
+    QFS_UINT16 = 7,
+    QFS_INT16 = 8,
+    QFS_UINT32 = 9,
+    QFS_INT32 = 10,
+    QFS_UINT64 = 11,
+    QFS_INT64 = 12,
+} qfs_dtype;
+
+/** The bytes of one element, or 0 if that is no dtype. */
+QFS_API size_t qfs_dtype_size(qfs_dtype dtype);
+
+/** An array of `*count` tensors, in natural order. */
+QFS_API const qfs_tensor *const *qfs_tensors(qfs_model *model, qfs_names names, size_t *count, qfs_error *error);
+/** The tensor of that name, or QFS_ERROR_NOT_FOUND. */
+QFS_API const qfs_tensor *qfs_find_tensor(qfs_model *model, qfs_names names, const char *name, qfs_error *error);
+
+/** Valid UTF-8. It comes from the model, so escape it for a terminal. */
+QFS_API const char *qfs_tensor_name(const qfs_tensor *tensor);
+/** Its length in bytes, since a name can hold a NUL. */
+QFS_API size_t qfs_tensor_name_size(const qfs_tensor *tensor);
+/** The number of axes. */
+QFS_API size_t qfs_tensor_rank(const qfs_tensor *tensor);
+/** The length of each axis, outermost first. */
+QFS_API const uint64_t *qfs_tensor_shape(const qfs_tensor *tensor);
+/** The product of those. */
+QFS_API uint64_t qfs_tensor_elements(const qfs_tensor *tensor);
+/** How it is stored, such as "q4_k". */
+QFS_API const char *qfs_tensor_encoding(const qfs_tensor *tensor);
+/** What it takes in the model's files, scales included. */
+QFS_API uint64_t qfs_tensor_stored_bytes(const qfs_tensor *tensor);
+/** QFS_FLOAT32, or the dtype of a tensor of integers or booleans. */
+QFS_API qfs_dtype qfs_tensor_dtype(const qfs_tensor *tensor);
+/** A read decodes whole runs of this many elements, so ranges that begin and end at multiples of it waste nothing. */
+QFS_API uint64_t qfs_tensor_granule(const qfs_tensor *tensor);
+
+/** Decodes `count` elements from the flat index `first`, in C order, on this thread and the context's. `out` has room
+ * for them, and is aligned for `dtype`. Floats come in any float dtype, rounded once from their f32 value, and
+ * integers only in their own. After a failure `out` holds nothing of use. */
+QFS_API bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
+                      qfs_error *error);
+
+/* The checkpoint's files */
+
+typedef struct qfs_file qfs_file;
+
+/** The float dtype that the model's config names, or else QFS_BFLOAT16. */
+QFS_API qfs_dtype qfs_checkpoint_dtype(const qfs_model *model);
+/** An array of the `*count` files under the mount's checkpoint/DTYPE/: config, tokenizer, shards and their index. */
+QFS_API const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, size_t *count, qfs_error *error);
+/** A relative path that stays inside the folder. */
+QFS_API const char *qfs_file_name(const qfs_file *file);
+/** Whether it is a shard that qfs makes of the tensors, or the index of those. */
+QFS_API bool qfs_file_is_weights(const qfs_file *file);
+/** Generates the file if need be, which can fail. */
+QFS_API bool qfs_file_size(const qfs_file *file, uint64_t *size, qfs_error *error);
+/** Reads a range that lies inside the file. */
+QFS_API bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, void *out, qfs_error *error);
+
+/* Storage other than the filesystem */
+
+/** Takes an entry of a folder. If it returns false, stop the listing. */
+typedef bool qfs_add_entry(void *listing, const char *name, bool is_folder);
+
+/** Paths are the source, the folder that it is in ("." if it has no slash), and what is below those, joined with
+ * slashes. A function that fails returns false and sets `error_number` or `kind`, and may put the cause in `message`;
+ * qfs adds the path. The functions may not call this library. */
+typedef struct qfs_storage {
+    size_t struct_size; /**< sizeof(qfs_storage), which lets later releases add members */
+    void *user;         /**< the first argument of each function; it must outlive the model */
+    /** Calls `add` for each entry. A path that is no folder gives ENOENT or ENOTDIR. */
+    bool (*list)(void *user, const char *path, qfs_add_entry *add, void *listing, qfs_error *error);
+    /** Sets `*file` to anything, and `*size` to the file's bytes. */
+    bool (*open)(void *user, const char *path, void **file, uint64_t *size, qfs_error *error);
+    /** Reads all of a range inside the file, or fails; it must fail once the file has changed. Runs on many threads. */
+    bool (*read)(void *user, void *file, uint64_t offset, size_t size, void *out, qfs_error *error);
+    /** Called once for each file that opened. */
+    void (*close)(void *user, void *file);
+} qfs_storage;
+
+/** qfs_open(), with the source and its base= in that storage. The struct is copied. */
+QFS_API qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source,
+                               const char *options, qfs_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

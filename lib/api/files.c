@@ -1,0 +1,111 @@
+/* The public functions for the checkpoint's files. */
+#include "lib/api/model.h"
+#include "lib/dense_folder.h"
+#include "lib/listing.h"
+
+struct qfs_file {
+    qfs_model *model;
+    const char *path;
+    const NamedFile *named;
+    void *_Atomic opened; /* a File */
+};
+
+/* `prefix` is empty, or ends in a slash. */
+static bool add_folder(qfs_model *model, const DenseFolder *folder, const char *prefix, List *handles, Arena *arena,
+                       Error *err)
+{
+    List files = {0};
+    if (!prefix || !dense_folder_list(folder, &files, arena, err))
+        return false;
+    list_each (const NamedFile, named, &files) {
+        const qfs_file handle = {model, arena_printf(arena, err, "%s%s", prefix, named->name), named};
+        if (!handle.path || !list_push(handles, arena, arena_copy(arena, &handle, sizeof handle, err), err))
+            return false;
+    }
+    list_each (const Checkpoint, component, &folder->checkpoint->components) {
+        const char *name = listing_file_name(component->name, 0, arena, err);
+        if (!name || !add_folder(model, &(DenseFolder){component, folder->type},
+                                 arena_printf(arena, err, "%s%s/", prefix, name), handles, arena, err))
+            return false;
+    }
+    return true;
+}
+
+static void *make_files(qfs_model *model, const void *folder, Arena *arena, Error *err)
+{
+    List *handles = arena_new(arena, List, err);
+    return handles && add_folder(model, folder, "", handles, arena, err) ? handles : NULL;
+}
+
+static const List *files_of(qfs_model *model, ElementType type, Error *err)
+{
+    if (type >= (ElementType)FLOAT_OUTPUTS)
+        return as_null(fail_as(err, ERROR_MISUSE, "a checkpoint has floats, not %s", element_traits[type].encoding));
+    const DenseFolder folder = {model->catalog->top->checkpoint, type};
+    return model_require_checkpoint(model, err)
+               ? model_once(model, &model->parts[PART_FILES + type], make_files, &folder, err)
+               : NULL;
+}
+
+qfs_dtype qfs_checkpoint_dtype(const qfs_model *model)
+{
+    const Checkpoint *checkpoint = model->catalog->top->checkpoint;
+    return checkpoint ? dtype_of_type(dense_folder_usual_type(checkpoint)) : QFS_BFLOAT16;
+}
+
+const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, size_t *count, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    const List *handles = files_of(model, type_of_dtype(dtype), &call.err);
+    *count = handles ? handles->count : 0;
+    call_end(&call, handles, error);
+    return handles ? (const qfs_file *const *)handles->items : NULL;
+}
+
+const char *qfs_file_name(const qfs_file *file)
+{
+    return file->path;
+}
+
+bool qfs_file_is_weights(const qfs_file *file)
+{
+    return file->named->is_weights;
+}
+
+static void *make_file(qfs_model *model, const void *named, Arena *arena, Error *err)
+{
+    (void)model;
+    File *file = arena_new(arena, File, err);
+    return file && named_file_open(named, file, arena, err) ? file : NULL;
+}
+
+static const File *open_file(const qfs_file *handle, Error *err)
+{
+    return model_once(handle->model, &((qfs_file *)handle)->opened, make_file, handle->named, err);
+}
+
+bool qfs_file_size(const qfs_file *file, uint64_t *size, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    const File *opened = open_file(file, &call.err);
+    *size = opened ? opened->size : 0;
+    return call_end(&call, opened, error);
+}
+
+static bool read_file(const qfs_file *handle, uint64_t offset, size_t size, void *out, Error *err)
+{
+    const File *file = open_file(handle, err);
+    if (file && size_add(offset, size) > file->size)
+        return fail_as(err, ERROR_MISUSE, "%s has %" PRIu64 " bytes; %zu were asked for, from %" PRIu64, handle->path,
+                       file->size, size, offset);
+    return file && file_copy(file, offset, size, BLOB_SPENT, out, err);
+}
+
+bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, void *out, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    return call_end(&call, read_file(file, offset, size, out, &call.err), error);
+}

@@ -1,0 +1,165 @@
+/* The public functions for contexts and models. */
+#include "lib/api/model.h"
+
+#include <stdlib.h>
+
+#include "base/fork.h"
+#include "io/local_storage.h"
+#include "lib/api/storage.h"
+#include "lib/manifest.h"
+
+struct qfs_context {
+    Arena arena;
+    Runtime *runtime;
+    atomic_size_t users; /* its creator, and each open model */
+};
+
+void qfs_context_free(qfs_context *context)
+{
+    if (context && !--context->users) {
+        arena_free(&context->arena);
+        free(context);
+    }
+}
+
+static bool start_context(qfs_context *context, const char *text, Error *err)
+{
+    Options options = options_default();
+    context->users = 1;
+    if (options_parse(&options, text ? text : "", OPTIONS_RUNTIME, NULL, NULL, err))
+        context->runtime = runtime_create(&options.runtime, &context->arena, err);
+    options_free(&options);
+    return context->runtime;
+}
+
+qfs_context *qfs_context_new(const char *options, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    qfs_context *context = calloc(1, sizeof *context);
+    if (call_end(&call, context ? start_context(context, options, &call.err) : fail_memory(&call.err), error))
+        return context;
+    qfs_context_free(context);
+    return NULL;
+}
+
+void qfs_close(qfs_model *model)
+{
+    if (!model)
+        return;
+    arena_free(&model->arena);
+    options_free(&model->options);
+    qfs_context_free(model->context);
+    free(model);
+}
+
+static bool open_catalog(qfs_model *model, const qfs_storage *callers, const char *source, const char *options,
+                         Error *err)
+{
+    Arena *arena = &model->arena;
+    if (!model->context || !source)
+        return fail_as(err, ERROR_MISUSE, "the %s is NULL", source ? "context" : "source");
+    const Storage *storage = callers ? storage_adapt(callers, arena, err) : &local_storage;
+    if (!storage || !options_parse(&model->options, options ? options : "", OPTIONS_MODEL, NULL, NULL, err) ||
+        !(model->lock = fork_safe_mutex(arena, err)) ||
+        !(model->catalog = catalog_open(model->context->runtime, storage, source, &model->options, arena, err)) ||
+        !catalog_require_top(model->catalog, "name one variant's file, or pass variant=NAME", err))
+        return false;
+    json_t *warnings = json_keep(arena, json_array(), err);
+    model->warnings = warnings;
+    return warnings && listing_warnings(model->catalog->top, warnings, err);
+}
+
+qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                       qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    qfs_model *model = malloc(sizeof *model);
+    if (model)
+        *model = (qfs_model){context, options_default()};
+    if (model && context)
+        context->users++;
+    if (call_end(&call, model ? open_catalog(model, storage, source, options, &call.err) : fail_memory(&call.err),
+                 error))
+        return model;
+    qfs_close(model);
+    return NULL;
+}
+
+qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error)
+{
+    return qfs_open_in(context, NULL, source, options, error);
+}
+
+static void free_part(void *arena)
+{
+    arena_free(arena);
+    free(arena);
+}
+
+static void *make_and_keep(qfs_model *model, MakePart *make, const void *recipe, Error *err)
+{
+    Arena *arena = malloc(sizeof *arena);
+    if (!arena)
+        return as_null(fail_memory(err));
+    *arena = arena_within(&model->arena);
+    void *part = make(model, recipe, arena, err);
+    if (part)
+        return arena_adopt(&model->arena, arena, free_part, err) ? part : NULL;
+    free_part(arena);
+    return NULL;
+}
+
+void *model_once(qfs_model *model, void *_Atomic *slot, MakePart *make, const void *recipe, Error *err)
+{
+    if (*slot)
+        return *slot;
+    pthread_mutex_lock(model->lock);
+    if (!*slot)
+        *slot = make_and_keep(model, make, recipe, err);
+    void *part = *slot;
+    pthread_mutex_unlock(model->lock);
+    return part;
+}
+
+bool model_require_checkpoint(const qfs_model *model, Error *err)
+{
+    const Model *top = model->catalog->top;
+    return top->checkpoint || fail_file(err, ERROR_UNSUPPORTED, "%s has no faithful checkpoint: %s", top->folder->path,
+                                        top->checkpoint_error);
+}
+
+static void *make_manifest(qfs_model *model, const void *recipe, Arena *arena, Error *err)
+{
+    (void)recipe;
+    AUTO_ARENA Arena scratch = {0};
+    List listing = {0};
+    const Model *top = model->catalog->top;
+    char *text = listing_make(top, &listing, &scratch, err) ? manifest_write(model->catalog, top, &listing, err) : NULL;
+    return text ? arena_adopt(arena, text, free, err) : NULL;
+}
+
+const char *qfs_manifest(qfs_model *model, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    const char *text = model_once(model, &model->parts[PART_MANIFEST], make_manifest, NULL, &call.err);
+    call_end(&call, text, error);
+    return text;
+}
+
+size_t qfs_warning_count(const qfs_model *model)
+{
+    return json_array_size(model->warnings);
+}
+
+const char *qfs_warning_code(const qfs_model *model, size_t index)
+{
+    return json_string_value(json_object_get(json_array_get(model->warnings, index), "code"));
+}
+
+const char *qfs_warning_message(const qfs_model *model, size_t index)
+{
+    return json_string_value(json_object_get(json_array_get(model->warnings, index), "message"));
+}

@@ -1,0 +1,27 @@
+/* What the library's handle on a model holds. */
+#pragma once
+
+#include <pthread.h>
+
+#include "lib/api/call.h"
+#include "lib/catalog.h"
+
+/* What is made on first use. */
+typedef enum { PART_STORED, PART_CHECKPOINT, PART_MANIFEST, PART_FILES, PARTS = PART_FILES + FLOAT_OUTPUTS } Part;
+
+struct qfs_model {
+    qfs_context *context;
+    Options options;
+    Arena arena;
+    Catalog *catalog;
+    const json_t *warnings;
+    pthread_mutex_t *lock; /* around every use of the arena and the catalog, once the model is open */
+    void *_Atomic parts[PARTS];
+};
+
+typedef void *MakePart(qfs_model *model, const void *recipe, Arena *arena, Error *err);
+/* Gives `*slot`, after making it if no call has yet. A failed attempt leaves nothing behind. */
+void *model_once(qfs_model *model, void *_Atomic *slot, MakePart *make, const void *recipe, Error *err);
+
+/* Fails with the reason if the model has none. */
+bool model_require_checkpoint(const qfs_model *model, Error *err);

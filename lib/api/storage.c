@@ -1,0 +1,143 @@
+#include "lib/api/storage.h"
+
+#include <string.h>
+
+#include "base/names.h"
+#include "base/text.h"
+#include "lib/api/call.h"
+
+typedef struct {
+    Storage storage;
+    qfs_storage callers;
+} Adapter;
+
+/* A caller's storage has no handles on folders, so this is a path and its listing. */
+typedef struct {
+    Directory directory;
+    Arena *arena;
+    const char *path;
+    List names;
+    NameTable entries;    /* of Entry */
+    NameTable subfolders; /* of Listing: those that a name with a slash has led to */
+} Listing;
+
+static const qfs_storage *callers_of(const Directory *directory)
+{
+    return &((const Adapter *)directory->storage)->callers;
+}
+
+typedef struct {
+    Listing *listing;
+    Error *err;
+    bool has_failed;
+} Collector;
+
+static bool collect(Listing *listing, const char *name, bool is_folder, Error *err)
+{
+    static const Entry file = {.exists = true}, folder = {.exists = true, .is_folder = true};
+    if (!name || !name[0] || strchr(name, '/'))
+        return fail_as(err, ERROR_MISUSE, "the storage lists \"%s\"; expected a name without a slash",
+                       name ? name : "");
+    const char *copy = arena_printf(listing->arena, err, "%s", name);
+    return list_push(&listing->names, listing->arena, copy, err) &&
+           names_put(&listing->entries, listing->arena, copy, is_folder ? &folder : &file, err);
+}
+
+static bool add_entry(void *context, const char *name, bool is_folder)
+{
+    Collector *collector = context;
+    collector->has_failed = collector->has_failed || !collect(collector->listing, name, is_folder, collector->err);
+    return !collector->has_failed;
+}
+
+static const char *path_in(const Directory *directory, const char *name, Arena *arena, Error *err)
+{
+    return directory ? text_join_path(arena, ((const Listing *)directory)->path, name, err)
+                     : arena_printf(arena, err, "%s", name);
+}
+
+static Directory *open_directory(const Storage *storage, Directory *parent, const char *name, Arena *arena, Error *err)
+{
+    const Listing description = {{storage}, arena, path_in(parent, name, arena, err)};
+    Listing *listing = description.path ? arena_copy(arena, &description, sizeof description, err) : NULL;
+    if (!listing)
+        return NULL;
+    const qfs_storage *callers = callers_of(&listing->directory);
+    Collector collector = {listing, err};
+    qfs_error error = {0};
+    const bool is_listed = callers->list(callers->user, listing->path, add_entry, &collector, &error);
+    return !collector.has_failed && (is_listed || call_take_error(&error, err)) ? &listing->directory : NULL;
+}
+
+static bool list(Directory *directory, VisitName *visit, void *context, Error *err)
+{
+    list_each (const char, name, &((Listing *)directory)->names) {
+        if (!visit(context, name, err))
+            return false;
+    }
+    return true;
+}
+
+static bool look_up(Directory *directory, const char *name, Entry *entry, Error *err)
+{
+    Listing *listing = (Listing *)directory;
+    const char *slash = strrchr(name, '/');
+    *entry = (Entry){0};
+    if (slash) {
+        const char *subfolder = arena_printf(listing->arena, err, "%.*s", (int)(slash - name), name);
+        Directory *inner = subfolder ? names_get(&listing->subfolders, subfolder) : NULL;
+        if (subfolder && !inner)
+            inner = open_directory(directory->storage, directory, subfolder, listing->arena, err);
+        if (!inner)
+            return !error_is_transient(err);
+        return names_put(&listing->subfolders, listing->arena, subfolder, inner, err) &&
+               look_up(inner, slash + 1, entry, err);
+    }
+    const Entry *found = names_get(&listing->entries, name);
+    *entry = found ? *found : *entry;
+    return true;
+}
+
+typedef struct {
+    Source source;
+    const qfs_storage *callers;
+    void *handle;
+} CallersFile;
+
+static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    const CallersFile *file = (const CallersFile *)source;
+    qfs_error error = {0};
+    if (!file->callers->read(file->callers->user, file->handle, offset, bytes, out, &error))
+        return call_take_error(&error, err);
+    source->tenant->source_bytes_read += bytes;
+    return true;
+}
+
+static void close_file(void *context)
+{
+    const CallersFile *file = context;
+    file->callers->close(file->callers->user, file->handle);
+}
+
+static Source *open_file(Directory *directory, const FileRequest *request, Arena *arena, Error *err)
+{
+    const qfs_storage *callers = callers_of(directory);
+    const char *path = path_in(directory, request->name, arena, err);
+    CallersFile *file = path ? arena_new(arena, CallersFile, err) : NULL;
+    if (!file)
+        return NULL;
+    *file = (CallersFile){{.path = request->path, .tenant = request->tenant, .read = read_file}, callers};
+    qfs_error error = {0};
+    if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
+        return as_null(call_take_error(&error, err));
+    return arena_adopt(arena, file, close_file, err);
+}
+
+const Storage *storage_adapt(const qfs_storage *callers, Arena *arena, Error *err)
+{
+    if (callers->struct_size < sizeof *callers || !callers->list || !callers->open || !callers->read || !callers->close)
+        return as_null(fail_as(err, ERROR_MISUSE, "the storage needs its struct_size and all four functions"));
+    const Adapter adapter = {{open_directory, list, look_up, open_file}, *callers};
+    return arena_copy(arena, &adapter, sizeof adapter, err);
+}
