@@ -1,10 +1,19 @@
+import os
+import subprocess
+import sys
+
 import hypothesis
 import numpy as np
 import pytest
 
 pytest.register_assert_rewrite("support", "models")
 
+from support.mounting import BUILD, REPOSITORY  # noqa: E402
 from support.sized import SizedModel  # noqa: E402
+
+# The build's Python package, here and in child processes.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -19,6 +28,14 @@ def rng():
 def big(tmp_path, rng):
     """A Q4_K tensor of 16 MiB in fp16, with `.values` in that dtype."""
     return SizedModel(tmp_path / "big", "gguf-q4_k", 2048, 4096, rng)
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A small Llama in GGUF. It has no tokenizer, which gives a warning."""
+    path = tmp_path_factory.mktemp("demo") / "demo.gguf"
+    subprocess.run(["/usr/bin/python3", REPOSITORY / "scripts/make_demo_model.py", path], check=True)
+    return path
 
 
 @pytest.fixture(scope="session", autouse=True)

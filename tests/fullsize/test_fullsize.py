@@ -1,18 +1,15 @@
 """The five founding formats at their published size, built by $QFS_SHARED/tools/fullsize.py around real manifests."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.containers import read_header
-from support.mounting import REPOSITORY, memory_of, mounted
+from support.mounting import SHARED, memory_of, mounted
 
-SHARED = Path(os.environ.get("QFS_SHARED", REPOSITORY.parent / "shared"))
 MIB = 2**20
 
 

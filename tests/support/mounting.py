@@ -12,6 +12,7 @@ import numpy as np
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QFS_BUILD", REPOSITORY / "build")).resolve()
+SHARED = Path(os.environ.get("QFS_SHARED", REPOSITORY.parent / "shared"))
 MOUNT_QFS = BUILD / "mount.qfs"
 QFS = BUILD / "qfs"
 IS_SANITIZED = MOUNT_QFS.exists() and any(name in MOUNT_QFS.read_bytes() for name in (b"__asan_init", b"__tsan_init"))

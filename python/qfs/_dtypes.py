@@ -1,0 +1,38 @@
+"""Dtypes go by numpy's names, and bfloat16, which numpy lacks, is held as uint16."""
+
+from typing import Any
+
+import numpy as np
+
+from qfs.errors import MisuseError
+
+FLOATS = ("float32", "float16", "bfloat16")
+_INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
+# qfs_dtype
+NAMES = dict(enumerate(FLOATS + _INTEGERS, 1))
+CODES = {name: code for code, name in NAMES.items()}
+# As encodings and the mount's folders spell them.
+SHORT_NAMES = {"fp32": "float32", "f32": "float32", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"}
+
+
+def name_of(dtype: Any) -> str:
+    """Takes a name, or a dtype of numpy or torch."""
+    spelled = str(dtype).removeprefix("torch.")
+    if spelled in CODES or spelled in SHORT_NAMES:
+        return SHORT_NAMES.get(spelled, spelled)
+    try:
+        return str(np.dtype(dtype))
+    except TypeError:
+        return spelled
+
+
+def decoded_as(asked: Any, own: str) -> str:
+    """Integers keep their dtype in every float view."""
+    name = own if asked is None else name_of(asked)
+    if name != own and name not in FLOATS:
+        raise MisuseError(f"the dtype is {name}; expected {', '.join(FLOATS) if own in FLOATS else own}")
+    return name if own in FLOATS else own
+
+
+def holder(name: str) -> np.dtype[Any]:
+    return np.dtype("uint16" if name == "bfloat16" else name)

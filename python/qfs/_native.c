@@ -1,0 +1,305 @@
+/* The C library's calls as methods of one Python type. It uses only include/qfs.h and Python's stable ABI. */
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdio.h>
+
+#include "include/qfs.h"
+
+/* The GIL guards its fields. */
+typedef struct {
+    PyObject base;
+    qfs_model *model;
+    size_t calls; /* under way; the last one closes a model that was closed meanwhile */
+    bool is_closed;
+} Handle;
+
+#define WITHOUT_GIL(statement)                                                                                         \
+    do {                                                                                                               \
+        PyThreadState *thread = PyEval_SaveThread();                                                                   \
+        statement;                                                                                                     \
+        PyEval_RestoreThread(thread);                                                                                  \
+    } while (0)
+
+static PyObject *raise_error(const qfs_error *error)
+{
+    PyObject *errors = PyImport_ImportModule("qfs.errors");
+    PyObject *exception =
+        errors ? PyObject_CallMethod(errors, "_from_library", "iis", error->kind, error->error_number, error->message)
+               : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    Py_XDECREF(errors);
+    return NULL;
+}
+
+static PyObject *raise_misuse(const char *message)
+{
+    qfs_error error = {QFS_ERROR_MISUSE};
+    snprintf(error.message, sizeof error.message, "%s", message);
+    return raise_error(&error);
+}
+
+static qfs_model *open_alone(const char *source, const char *context_options, const char *options, qfs_error *error)
+{
+    qfs_context *context = qfs_context_new(context_options, error);
+    qfs_model *model = context ? qfs_open(context, source, options, error) : NULL;
+    qfs_context_free(context);
+    return model;
+}
+
+static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    (void)keywords;
+    const char *source, *context_options, *options;
+    if (!PyArg_ParseTuple(arguments, "yyy", &source, &context_options, &options))
+        return NULL;
+    Handle *handle = (Handle *)PyType_GenericAlloc(type, 0);
+    if (!handle)
+        return NULL;
+    qfs_error error;
+    WITHOUT_GIL(handle->model = open_alone(source, context_options, options, &error));
+    if (handle->model)
+        return &handle->base;
+    Py_DECREF(&handle->base);
+    return raise_error(&error);
+}
+
+static void handle_free(PyObject *self)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    qfs_close(((Handle *)self)->model);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static void close_if_due(Handle *handle)
+{
+    if (!handle->is_closed || handle->calls)
+        return;
+    qfs_model *model = handle->model;
+    handle->model = NULL;
+    WITHOUT_GIL(qfs_close(model));
+}
+
+static PyObject *handle_close(PyObject *self, PyObject *arguments)
+{
+    (void)arguments;
+    ((Handle *)self)->is_closed = true;
+    close_if_due((Handle *)self);
+    return Py_NewRef(Py_None);
+}
+
+/* Another thread, a finalizer or a signal handler may close the model at any point of a method. */
+static PyObject *while_open(PyObject *self, PyObject *arguments, PyObject *method(qfs_model *, PyObject *))
+{
+    Handle *handle = (Handle *)self;
+    if (handle->is_closed)
+        return raise_misuse("the model is closed");
+    handle->calls++;
+    PyObject *result = method(handle->model, arguments);
+    handle->calls--;
+    close_if_due(handle);
+    return result;
+}
+
+/* Defines handle_NAME(), which runs the body that follows. */
+#define METHOD(name)                                                                                                   \
+    static PyObject *name##_body(qfs_model *model, PyObject *arguments);                                               \
+    static PyObject *handle_##name(PyObject *self, PyObject *arguments)                                                \
+    {                                                                                                                  \
+        return while_open(self, arguments, name##_body);                                                               \
+    }                                                                                                                  \
+    static PyObject *name##_body(qfs_model *model, __attribute__((unused)) PyObject *arguments)
+
+static PyObject *tuple_of(size_t count, PyObject *make_item(const void *items, size_t index), const void *items)
+{
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyObject *item = make_item(items, i);
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+METHOD(manifest)
+{
+    qfs_error error;
+    const char *text;
+    WITHOUT_GIL(text = qfs_manifest(model, &error));
+    return text ? PyUnicode_FromString(text) : raise_error(&error);
+}
+
+static PyObject *make_warning(const void *model, size_t index)
+{
+    return Py_BuildValue("ss", qfs_warning_code(model, index), qfs_warning_message(model, index));
+}
+
+METHOD(warnings)
+{
+    return tuple_of(qfs_warning_count(model), make_warning, model);
+}
+
+static const qfs_tensor *const *tensors_of(qfs_model *model, qfs_names names, size_t *count)
+{
+    qfs_error error;
+    const qfs_tensor *const *tensors;
+    WITHOUT_GIL(tensors = qfs_tensors(model, names, count, &error));
+    if (!tensors)
+        raise_error(&error);
+    return tensors;
+}
+
+static PyObject *make_name(const void *tensors, size_t index)
+{
+    const qfs_tensor *tensor = ((const qfs_tensor *const *)tensors)[index];
+    return PyUnicode_FromStringAndSize(qfs_tensor_name(tensor), (Py_ssize_t)qfs_tensor_name_size(tensor));
+}
+
+METHOD(tensor_names)
+{
+    int names;
+    size_t count;
+    const qfs_tensor *const *tensors =
+        PyArg_ParseTuple(arguments, "i", &names) ? tensors_of(model, names, &count) : NULL;
+    return tensors ? tuple_of(count, make_name, tensors) : NULL;
+}
+
+static const qfs_tensor *tensor_at(qfs_model *model, qfs_names names, size_t index, qfs_error *error)
+{
+    size_t count;
+    const qfs_tensor *const *tensors = qfs_tensors(model, names, &count, error);
+    if (tensors && index >= count)
+        *error = (qfs_error){QFS_ERROR_MISUSE, .message = "no tensor has that number"};
+    return index < count ? tensors[index] : NULL;
+}
+
+static PyObject *make_length(const void *shape, size_t axis)
+{
+    return PyLong_FromUnsignedLongLong(((const uint64_t *)shape)[axis]);
+}
+
+METHOD(describe)
+{
+    int names;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(arguments, "in", &names, &index))
+        return NULL;
+    qfs_error error;
+    const qfs_tensor *tensor;
+    WITHOUT_GIL(tensor = tensor_at(model, names, (size_t)index, &error));
+    if (!tensor)
+        return raise_error(&error);
+    return Py_BuildValue("NsKiK", tuple_of(qfs_tensor_rank(tensor), make_length, qfs_tensor_shape(tensor)),
+                         qfs_tensor_encoding(tensor), (unsigned long long)qfs_tensor_stored_bytes(tensor),
+                         qfs_tensor_dtype(tensor), (unsigned long long)qfs_tensor_granule(tensor));
+}
+
+static bool fill(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, const Py_buffer *out, qfs_error *error)
+{
+    const size_t width = qfs_dtype_size(dtype);
+    return tensor && qfs_read(tensor, dtype, first, width ? (size_t)out->len / width : 0, out->buf, error);
+}
+
+METHOD(read)
+{
+    int names, dtype;
+    Py_ssize_t index;
+    long long first;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(arguments, "iniLw*", &names, &index, &dtype, &first, &out))
+        return NULL;
+    qfs_error error;
+    bool is_read;
+    WITHOUT_GIL(is_read = fill(tensor_at(model, names, (size_t)index, &error), dtype, (uint64_t)first, &out, &error));
+    PyBuffer_Release(&out);
+    return is_read ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+METHOD(checkpoint_dtype)
+{
+    return PyLong_FromLong(qfs_checkpoint_dtype(model));
+}
+
+static const qfs_file *const *files_of(qfs_model *model, size_t *count)
+{
+    qfs_error error;
+    const qfs_file *const *files;
+    WITHOUT_GIL(files = qfs_checkpoint_files(model, qfs_checkpoint_dtype(model), count, &error));
+    if (!files)
+        raise_error(&error);
+    return files;
+}
+
+static PyObject *make_file_entry(const void *files, size_t index)
+{
+    const qfs_file *file = ((const qfs_file *const *)files)[index];
+    return Py_BuildValue("NN", PyUnicode_DecodeFSDefault(qfs_file_name(file)),
+                         PyBool_FromLong(qfs_file_is_weights(file)));
+}
+
+METHOD(files)
+{
+    size_t count;
+    const qfs_file *const *files = files_of(model, &count);
+    return files ? tuple_of(count, make_file_entry, files) : NULL;
+}
+
+METHOD(read_file)
+{
+    Py_ssize_t index;
+    size_t count;
+    const qfs_file *const *files = PyArg_ParseTuple(arguments, "n", &index) ? files_of(model, &count) : NULL;
+    if (!files)
+        return NULL;
+    if ((size_t)index >= count)
+        return raise_misuse("no file has that number");
+    qfs_error error;
+    uint64_t size;
+    bool is_done;
+    WITHOUT_GIL(is_done = qfs_file_size(files[index], &size, &error));
+    PyObject *bytes = is_done ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size) : raise_error(&error);
+    if (!bytes)
+        return NULL;
+    char *out = PyBytes_AsString(bytes);
+    WITHOUT_GIL(is_done = qfs_file_read(files[index], 0, size, out, &error));
+    if (is_done)
+        return bytes;
+    Py_DECREF(bytes);
+    return raise_error(&error);
+}
+
+static PyMethodDef methods[] = {
+    {"close", handle_close, METH_NOARGS},
+    {"manifest", handle_manifest, METH_NOARGS},
+    {"warnings", handle_warnings, METH_NOARGS},
+    {"tensor_names", handle_tensor_names, METH_VARARGS},
+    {"describe", handle_describe, METH_VARARGS},
+    {"read", handle_read, METH_VARARGS},
+    {"checkpoint_dtype", handle_checkpoint_dtype, METH_NOARGS},
+    {"files", handle_files, METH_NOARGS},
+    {"read_file", handle_read_file, METH_VARARGS},
+    {NULL},
+};
+
+static int fill_module(PyObject *module)
+{
+    static PyType_Slot slots[] = {{Py_tp_new, handle_new}, {Py_tp_dealloc, handle_free}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {"qfs._native.Handle", sizeof(Handle), 0, Py_TPFLAGS_IMMUTABLETYPE, slots};
+    PyObject *type = PyType_FromSpec(&spec);
+    const bool has_failed =
+        PyModule_AddObjectRef(module, "Handle", type) || PyModule_AddStringConstant(module, "version", qfs_version());
+    Py_XDECREF(type);
+    return -has_failed;
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+PyMODINIT_FUNC PyInit__native(void)
+{
+    static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0}};
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "qfs._native", .m_slots = slots};
+    return PyModuleDef_Init(&module);
+}

@@ -1,0 +1,64 @@
+"""Keyword arguments as the library's options."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypedDict
+
+from qfs.errors import MisuseError
+
+Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+class Options(TypedDict, total=False):
+    """The mount's options that apply in a process. None leaves one at its default."""
+
+    variant: str | None
+    base: Source | None
+    cache_size: int | str | None
+    threads: int | None
+    verify: bool | None
+    layout: str | Sequence[str] | None
+    simd: str | None
+    follow_links: bool | None
+    f8q8_divisor: int | None
+
+
+OPTION_NAMES = tuple(Options.__annotations__)
+_OF_CONTEXT = ("cache_size", "threads")
+_FLAGS = ("verify", "follow_links")
+
+
+def _encoded(value: object) -> bytes:
+    encoded = os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))
+    if b"\0" in encoded:
+        raise MisuseError(f"{value!r} has a NUL in it")
+    return encoded
+
+
+def _spelled(name: str, value: object) -> list[bytes]:
+    if value is None or (value is False and name in _FLAGS):
+        return []
+    if value is True:
+        return [name.encode()]
+    values = value if name == "layout" and isinstance(value, list | tuple) else [value]
+    return [name.encode() + b"=" + _encoded(each).replace(b"\\", b"\\\\").replace(b",", b"\\,") for each in values]
+
+
+def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[bytes, bytes, bytes]:
+    """The source, the context's options and the model's."""
+    for name in options:
+        if name not in OPTION_NAMES:
+            raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
+
+    def joined(names: Iterable[str]) -> bytes:
+        return b",".join(option for name in names for option in _spelled(name, options.get(name)))
+
+    return _encoded(os.fspath(source)), joined(_OF_CONTEXT), joined(name for name in options if name not in _OF_CONTEXT)
+
+
+def anchored(source: Source) -> str:
+    """The same source from any working directory. What is no path is a name in the Hugging Face cache."""
+    name = os.fsdecode(source)
+    is_path = os.path.lexists(name) or os.path.lexists(name + ".zst")
+    # abspath() would fold "link/..", which leads elsewhere.
+    return os.path.join(os.getcwd(), name) if is_path and not os.path.isabs(name) else name

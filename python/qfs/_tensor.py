@@ -1,0 +1,174 @@
+"""A tensor, which decodes when it is asked for values."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from qfs import _dtypes
+from qfs._indexing import Slicer
+from qfs._opened import Names, Opened
+from qfs.errors import DamagedError, MissingKeyError, MisuseError
+
+if TYPE_CHECKING:
+    import torch
+
+# Python sees a signal only between two calls. They grow while they are short, so that many threads have enough to do.
+_FIRST_CALL_ELEMENTS = 1 << 22
+_SHORT_CALL_SECONDS = 0.025
+
+
+class Description(NamedTuple):
+    shape: tuple[int, ...]
+    encoding: str
+    stored_bytes: int
+    dtype_code: int
+    granule: int
+
+
+def _describe(opened: Opened, names: Names, name: str) -> Description:
+    number = opened.numbers(names).get(name)
+    if number is None:
+        raise MissingKeyError(name)
+    return Description(*opened.handle.describe(names, number))
+
+
+def _checked_out(out: Any, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    """An array must match exactly. A plain buffer of bytes, such as an mmap, needs only the size."""
+    holder = _dtypes.holder(dtype)
+    if not isinstance(out, np.ndarray):
+        try:
+            view = memoryview(out)
+        except TypeError:
+            raise MisuseError(f"out is a {type(out).__name__}; expected a numpy array or a buffer") from None
+        size = math.prod(shape) * holder.itemsize
+        if view.format != "B" or not view.c_contiguous or view.nbytes != size:
+            raise MisuseError(f"out has {view.nbytes} bytes of type {view.format!r}; expected {size} plain bytes")
+        out = np.frombuffer(view, holder).reshape(shape)
+    if out.shape != shape or (out.dtype != holder and str(out.dtype) != dtype):
+        raise MisuseError(f"out is {out.dtype} of shape {out.shape}; expected {dtype} of shape {shape}")
+    if not out.flags.carray:
+        raise MisuseError("out must be writable, aligned and C-contiguous")
+    array: NDArray[Any] = out
+    return array
+
+
+class Tensor:
+    """One tensor of a Model or a Checkpoint. Each request decodes afresh, into memory that the caller owns."""
+
+    def __init__(self, opened: Opened, names: Names, name: str, pickled: Description | None = None) -> None:
+        self._opened, self._names, self._name = opened, names, name
+        self._description = pickled or _describe(opened, names, name)
+        self._number: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._description.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32, or the dtype of a tensor of integers or booleans."""
+        return np.dtype(self._dtype_name(None))
+
+    @property
+    def encoding(self) -> str:
+        """How it is stored, such as "q4_k"."""
+        return self._description.encoding
+
+    @property
+    def stored_bytes(self) -> int:
+        """What it takes in the model's files, scales included."""
+        return self._description.stored_bytes
+
+    def numpy(self, dtype: DTypeLike | None = None, *, out: Any = None) -> NDArray[Any]:
+        """All values, in float32, float16 or bfloat16; integers keep their dtype.
+
+        `out` is filled and returned. It is a C-contiguous array of that shape and dtype, or a buffer of as many bytes.
+        bfloat16 needs `ml_dtypes` to be imported, or an `out` of uint16 for its bits."""
+        name = self._dtype_name(dtype)
+        if out is None and name == "bfloat16" and name not in np.sctypeDict:
+            raise MisuseError("numpy has no bfloat16: use torch(), import ml_dtypes, or pass an out= of uint16")
+        array = np.empty(self.shape, name) if out is None else _checked_out(out, self.shape, name)
+        self._read(name, 0, array)
+        return array
+
+    def torch(self, dtype: torch.dtype | str | None = None, device: torch.types.Device = None) -> torch.Tensor:
+        """All values, in float32, float16 or bfloat16; integers keep their dtype. They are decoded on the CPU."""
+        from qfs._torch import to_torch
+
+        return to_torch(self, ..., dtype, device)
+
+    def __getitem__(self, key: Any) -> Any:
+        """What `numpy()[key]` gives, but only the rows that it touches are decoded."""
+        return self._slicer(self._dtype_name(None))[key]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise MisuseError("a tensor is decoded, so it has no array to share")
+        values = self.numpy(dtype if _dtypes.name_of(dtype) in _dtypes.FLOATS else None)
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<qfs.Tensor {self.name!r} {list(self.shape)} {self.encoding}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._opened, self._names, self._name, self._description)
+
+    def _dtype_name(self, asked: Any) -> str:
+        return _dtypes.decoded_as(asked, _dtypes.NAMES[self._description.dtype_code])
+
+    def _slicer(self, dtype: str) -> Slicer:
+        self._opened.check_open()
+        return Slicer(
+            self.shape, _dtypes.holder(dtype), self._description.granule, functools.partial(self._read, dtype)
+        )
+
+    def _find(self) -> int:
+        """Its number in the library, after a check that a pickled tensor is still what it was."""
+        if self._number is None:
+            found = _describe(self._opened, self._names, self._name)
+            if found[:4] != self._description[:4]:
+                raise DamagedError(f"{self!r} has become {list(found.shape)} {found.encoding} since it was pickled")
+            self._number = self._opened.numbers(self._names)[self._name]
+        return self._number
+
+    def _read(self, dtype: str, first: int, out: NDArray[Any]) -> None:
+        handle, number, granule = self._opened.handle, self._find(), self._description.granule
+        flat = np.asarray(out).reshape(-1).view(_dtypes.holder(dtype))
+        done, step = 0, -(-_FIRST_CALL_ELEMENTS // granule) * granule
+        while True:
+            start, end = time.monotonic(), done + step - (first + done) % granule
+            handle.read(self._names, number, _dtypes.CODES[dtype], first + done, flat[done:end])
+            if end >= flat.size:
+                return
+            done, step = end, step * (2 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)

@@ -1,0 +1,62 @@
+"""One exception for each kind of error. Where Python has a usual exception for a case, ours is also that."""
+
+import errno
+
+
+class Error(Exception):
+    """Any failure of qfs."""
+
+
+class NotFoundError(Error):
+    """A model, a file of it, a variant or a tensor is not there."""
+
+
+class DamagedError(Error):
+    """The model contradicts its format, or itself."""
+
+
+class UnsupportedError(Error):
+    """The model may be sound, but qfs does not read it."""
+
+
+class LimitError(Error):
+    """The model is past one of the limits on what it may ask."""
+
+
+class StorageError(Error, OSError):
+    """The storage failed, or a file changed; `errno` says which. A retry may succeed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class MisuseError(Error, ValueError):
+    """An argument or an option is wrong, or the model is closed."""
+
+
+class MissingFileError(NotFoundError, FileNotFoundError):
+    """A source, or a part of it, is not there."""
+
+
+class MissingKeyError(NotFoundError, KeyError):
+    """No tensor or file has that name."""
+
+
+class BadIndexError(MisuseError, IndexError, TypeError):
+    """An index does not fit the tensor. It is each of the exceptions that numpy has for that."""
+
+
+class ModelWarning(UserWarning):
+    """Something about a model was inferred or is doubtful. `code` is as in the manifest."""
+
+    code: str
+
+
+def _from_library(kind: int, number: int, message: str) -> Error:
+    """`kind` is a qfs_error_kind."""
+    if kind == 1:
+        return MissingFileError(number or errno.ENOENT, message)
+    if kind == 5:
+        return StorageError(number, message)
+    return {2: DamagedError, 3: UnsupportedError, 4: LimitError, 6: OutOfMemoryError, 7: MisuseError}[kind](message)

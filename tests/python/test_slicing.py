@@ -1,0 +1,126 @@
+"""Indexing agrees with numpy's, and decodes little more than it touches."""
+
+import math
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as numpy_st
+
+import qfs
+from models import all_builders
+from support.checks import assert_identical
+from support.containers import write_model
+from support.in_process import keywords
+
+SHAPES = [(), (1,), (9,), (5, 7), (3, 1, 4), (4, 3, 2, 5), (2, 0, 3), (50_000,), (40, 3000), (5, 6000), (3, 20, 1500)]
+pytestmark = pytest.mark.filterwarnings("ignore::qfs.ModelWarning", "ignore:Out of bound index found")
+
+
+@st.composite
+def keys(draw, shape):
+    """Any mix of numpy's indices; some do not fit."""
+    items = []
+    for length in shape[: draw(st.integers(0, len(shape)))]:
+        index = st.integers(-length - 1, length)
+        bound = st.none() | st.integers(-length - 2, length + 2)
+        step = st.sampled_from([None, 1, -1, 2, -3, 1100, -2500, 2**70])
+        arrays = numpy_st.arrays(np.int32, st.sampled_from([(), (0,), (1,), (3,), (2, 1), (2, 3)]), elements=index)
+        mask = st.integers(0, 99).map(lambda seed, length=length: np.random.default_rng(seed).random(length) < 0.3)
+        items.append(draw(index | st.builds(slice, bound, bound, step) | st.lists(index, max_size=3) | arrays | mask))
+    for extra in draw(st.lists(st.sampled_from([None, Ellipsis, True, False, np.True_]), max_size=2)):
+        items.insert(draw(st.integers(0, len(items))), extra)
+    return items[0] if len(items) == 1 and draw(st.booleans()) else tuple(items)
+
+
+def assert_agrees(tensor, values, key):
+    try:
+        want = values[key]
+    except IndexError:
+        with pytest.raises(IndexError) as raised:
+            tensor[key]
+        assert isinstance(raised.value, qfs.MisuseError)
+    else:
+        got = tensor[key]
+        assert type(got) is type(want) and got.flags.c_contiguous
+        assert_identical(np.asarray(got), want)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("in_tiny_batches", [False, True])
+def test_any_key(shape, in_tiny_batches, tmp_path, monkeypatch):
+    if in_tiny_batches:
+        for name, value in ("_BATCH", 2000), ("_SHORT", 2), ("_INDICES_AT_ONCE", 999):
+            monkeypatch.setattr(qfs._indexing, name, value)
+    values = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
+
+    @settings(max_examples=150)
+    @given(keys(shape))
+    def agrees(key):
+        assert_agrees(model["w"], values, key)
+
+    with qfs.open(write_model(tmp_path, {"w": values})) as model:
+        agrees()
+        for axes in range(len(shape) + 1):
+            assert_agrees(model["w"], values, (..., np.random.default_rng(axes).random(shape[axes:]) < 0.5))
+
+
+@pytest.mark.parametrize("label", all_builders())
+def test_every_encoding(label, tmp_path, rng):
+    built = all_builders()[label](tmp_path, 150, 1280, rng)
+    with qfs.open(built.source, **keywords(built.options)) as model:
+        tensor = model[built.name]
+        values = tensor.numpy()
+
+        @settings(max_examples=12)
+        @given(keys(tensor.shape))
+        def agrees(key):
+            assert_agrees(tensor, values, key)
+
+        agrees()
+        assert_agrees(tensor, values, np.s_[7:140:3, 5:1111])
+
+
+@pytest.mark.parametrize("key", [1.5, "a", 2**70, [0.5], (0, 0, 0), (..., ...), int, [None], {}], ids=repr)
+def test_a_key_that_is_no_index(key, model):
+    with pytest.raises(IndexError):
+        model["token_embd.weight"][key]
+
+
+@pytest.mark.parametrize("key", [np.s_[::0], np.s_[0.5:], np.s_["a":], [[0], [0, 1]]], ids=repr)
+def test_other_bad_keys_raise_as_in_numpy(key, model):
+    tensor = model["token_embd.weight"]
+    with pytest.raises((TypeError, ValueError)) as numpys:
+        tensor.numpy()[key]
+    with pytest.raises(numpys.type) as ours:
+        tensor[key]
+    assert isinstance(ours.value, qfs.MisuseError)
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.parametrize("key", [np.s_[100:110], np.s_[::200, ::2], np.s_[[2000, 3, 3], 7], np.s_[-1, -1]], ids=repr)
+def test_only_the_rows_that_it_touches_are_read(key, big):
+    with qfs.open(big.source) as model:
+        tensor = model[big.name]
+        before = bytes_read()
+        got = tensor[key]
+        assert bytes_read() - before < 12 * tensor.stored_bytes / len(tensor)
+        assert_identical(np.asarray(got), tensor.numpy()[key])
+
+
+def test_a_column_is_not_cut_from_the_whole(tmp_path, rng):
+    built = all_builders()["gguf-q4_k"](tmp_path, 16384, 2048, rng)
+    with qfs.open(built.source) as model:
+        tensor = model[built.name]
+        tracemalloc.start()
+        column = tensor[:, 5]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 4 * tensor.size / 6
+        assert_identical(column, tensor.numpy()[:, 5])
