@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import hashlib
+import mmap
 import os
 import tempfile
 from pathlib import Path
@@ -16,6 +19,21 @@ from qfs._tensor import Tensor
 from qfs.errors import MisuseError, UnsupportedError
 
 _SMALL_ELEMENTS = 1 << 24
+
+
+class _Weight(Slice):
+    """transformers frees the experts that it has fused, and malloc would keep their memory: as much again as the model.
+    So each weight has a mapping of its own."""
+
+    def __getitem__(self, key: Any) -> Any:
+        from qfs._torch import from_numpy
+
+        if key is not Ellipsis or not self.tensor.size:
+            return super().__getitem__(key)
+        memory = mmap.mmap(-1, self.tensor.size * _dtypes.holder(self.dtype).itemsize, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return from_numpy(self.tensor.numpy(self.dtype, out=memory), self.dtype)
 
 
 def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any:
@@ -44,7 +62,7 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
 
     loaded = result[0] if isinstance(result, tuple) else result
     for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
-        if hasattr(part, "name_or_path"):
+        if part is not None and hasattr(part, "name_or_path"):
             part.name_or_path = os.fsdecode(source)
     return result
 
@@ -82,11 +100,14 @@ def _load_model(checkpoint: Checkpoint, prefix: str, folder: Path, cls: Any, arg
     if isinstance(dtype, str):
         dtype = _dtypes.SHORT_NAMES.get(dtype, dtype)
 
-    cls = _model_class(cls, config, folder, trusts_code)
+    if cls is None:
+        cls = _named_class(config)
+    elif not issubclass(cls, transformers.PreTrainedModel):
+        cls, config = _chosen_by(cls, config, trusts_code)
     if not arguments.get("generation_config"):
         arguments["generation_config"] = _generation_config(folder)
     weights = {
-        name.removeprefix(prefix): Slice(tensor, _handed_over_as(tensor, dtype), for_torch=True)
+        name.removeprefix(prefix): _Weight(tensor, _handed_over_as(tensor, dtype), for_torch=True)
         for name, tensor in checkpoint.items()
         if name.startswith(prefix)
     }
@@ -101,21 +122,22 @@ def _load_model(checkpoint: Checkpoint, prefix: str, folder: Path, cls: Any, arg
     )
 
 
-def _model_class(asked: Any, config: Any, folder: Path, trusts_code: bool) -> Any:
-    """An Auto class finds a model's own code only through a path, and it cannot have both a path and our weights."""
+def _named_class(config: Any) -> Any:
     import transformers
-    from transformers.dynamic_module_utils import get_class_from_dynamic_module
-    from transformers.models.auto.auto_factory import add_generation_mixin_to_remote_model
 
-    if asked is None:
-        named = getattr(transformers, (config.architectures or [""])[0], None)
-        if not isinstance(named, type) or not issubclass(named, transformers.PreTrainedModel):
-            raise MisuseError(f"the config names {config.architectures!r}; pass a class, such as AutoModelForCausalLM")
-        return named
-    own_code = getattr(config, "auto_map", {}).get(asked.__name__)
-    if own_code and trusts_code:
-        return add_generation_mixin_to_remote_model(get_class_from_dynamic_module(own_code, folder))
-    return asked
+    named = getattr(transformers, (config.architectures or [""])[0], None)
+    if not isinstance(named, type) or not issubclass(named, transformers.PreTrainedModel):
+        raise MisuseError(f"the config names {config.architectures!r}; pass a class, such as AutoModelForCausalLM")
+    return named
+
+
+def _chosen_by(auto_class: Any, config: Any, trusts_code: bool) -> tuple[Any, Any]:
+    """The class and its part of the config. An Auto class needs a path, so it cannot be handed the weights itself."""
+    import torch
+
+    with torch.device("meta"):
+        empty = auto_class.from_config(copy.deepcopy(config), trust_remote_code=trusts_code)
+    return type(empty), config if type(empty.config) is type(config) else config.get_text_config()
 
 
 def _generation_config(folder: Path) -> Any:
