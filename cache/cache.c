@@ -6,7 +6,6 @@
 
 #include "base/arith.h"
 #include "base/fork.h"
-#include "cache/memory.h"
 
 enum { BLOB_OVERHEAD = 128, KEPT_SPENT_BYTES = 256 << 10, STOCK_BYTES = 2 << 20, MAX_SPARES = 64 };
 

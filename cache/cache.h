@@ -9,12 +9,10 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "cache/memory.h"
 
 typedef struct Cache Cache;
 typedef struct Blob Blob;
-
-/* A blob is aligned to this, and as many bytes past its end may be read, so kernels can load whole vectors. */
-enum { BLOB_SLACK = 64 };
 
 /* `owner` and `item` come from cache_new_id(). An address would not do: it can be reused while its blobs remain. */
 typedef struct {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/arith.h"
-#include "cache/cache.h"
 
 #ifdef WITH_ASAN
 #include <sanitizer/asan_interface.h>

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A blob is aligned to this, and as many bytes past its end may be read, so kernels can load whole vectors. */
+enum { BLOB_SLACK = 64 };
+
 /* At most a quarter more than `size`. */
 uint64_t memory_class(uint64_t size);
 /* What a class takes from the system. */

@@ -14,5 +14,5 @@ engine_sources += files(
   'trellis/decoder.c', 'trellis/pack.c', 'trellis/trellis.c',
   'uqff/doubts.c', 'uqff/f8q8.c', 'uqff/hqq.c', 'uqff/layer.c', 'uqff/legacy.c', 'uqff/legacy_names.c', 'uqff/named.c',
   'uqff/scalars.c', 'uqff/uqff.c', 'uqff/variants.c',
-  'vptq/config.c', 'vptq/layer.c', 'vptq/tables.c', 'vptq/vptq.c',
+  'vptq/config.c', 'vptq/decoder.c', 'vptq/tables.c', 'vptq/vptq.c',
 )

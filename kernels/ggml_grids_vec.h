@@ -2,7 +2,7 @@
  * entry's fields up in those. */
 #pragma once
 
-#include "kernels/ggml_vec.h"
+#include "kernels/ggml_shared_vec.h"
 
 ALWAYS_INLINE F32x8 four_levels(const void *levels)
 {

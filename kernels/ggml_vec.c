@@ -1,8 +1,8 @@
 /* Most kernels assemble 32 codes as signed bytes, then widen and scale them. The products are exact, so a fused
  * multiply-add rounds as the scalar code does. */
-#include "kernels/ggml_vec.h"
 #include "kernels/ggml.h"
 #include "kernels/ggml_grids_vec.h"
+#include "kernels/ggml_shared_vec.h"
 
 /* Widening multiplies a code by 2^24, so its scale takes this factor. No half float underflows by it. */
 #define FROM_TOP 0x1p-24F

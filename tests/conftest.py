@@ -44,6 +44,7 @@ def no_sanitizer_reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sanitizers")
     with pytest.MonkeyPatch.context() as patch:
         for tool in ("ASAN", "UBSAN", "TSAN"):
-            patch.setenv(f"{tool}_OPTIONS", f"log_path={folder}/report:exitcode=99:allocator_may_return_null=1")
+            options = f"log_path={folder}/report:exitcode=99:allocator_may_return_null=1:die_after_fork=0"
+            patch.setenv(f"{tool}_OPTIONS", options)
         yield
     assert not [report.read_text() for report in folder.iterdir()]

@@ -10,3 +10,5 @@ executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all
 executable('nullfs', 'bench/nullfs.c', dependencies: fuse)
 executable('slowfs', 'bench/slowfs.c', dependencies: fuse)
 executable('decode-rate', 'bench/decode_rate.c', dependencies: programs)
+
+subdir('library')

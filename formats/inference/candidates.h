@@ -1,7 +1,7 @@
 /* The layouts that fit a class's byte counts and are still possible. */
 #pragma once
 
-#include "formats/inference/inference.h"
+#include "formats/inference/class.h"
 
 /* With y = ln(scale) and z = ln(root mean square of q) for each live group, less their row and column means. */
 typedef struct {

@@ -2,7 +2,7 @@
  * size of its output weights, a column of another. A layout that misplaces rows or columns breaks that link. */
 #pragma once
 
-#include "formats/inference/inference.h"
+#include "formats/inference/class.h"
 
 enum { PARTNER_MAX_PAIRS = 6 };
 

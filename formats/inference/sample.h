@@ -1,7 +1,7 @@
 /* The parts of a class that the inference reads: small tensors whole, and bands of rows from large ones. */
 #pragma once
 
-#include "formats/inference/inference.h"
+#include "formats/inference/class.h"
 #include "formats/symmetric/slab.h"
 
 enum { SAMPLE_MAX_TENSORS = 10, SAMPLE_PATCHES = 12 };

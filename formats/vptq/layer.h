@@ -35,6 +35,3 @@ typedef struct {
     bool has_row_norm;              /* scales and shifts go by row, not by column */
     const Array *parts[VPTQ_PARTS]; /* NULL where the layer has none */
 } VptqLayer;
-
-/* Describes the layer's weight for model_add(). The layer must outlive it. */
-Tensor vptq_tensor(const char *name, const VptqLayer *layer);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "formats/scheme.h"
 #include "formats/vptq/config.h"
+#include "formats/vptq/decoder.h"
 
 /* Libraries without uint16 made upstream store it under these labels. */
 #define TYPES_RAW_16 (TYPE_BIT(TYPE_I16) | TYPE_BIT(TYPE_U16) | TYPE_BIT(TYPE_F16))

@@ -5,7 +5,7 @@
  *     W[r][j] = Q * scale + shift, which go by j or by r
  *
  * Offsets into codebooks have 32 bits: LIMIT_WORKING_BYTES keeps every table smaller than that. */
-#include "formats/vptq/layer.h"
+#include "formats/vptq/decoder.h"
 
 #include <string.h>
 

@@ -1,0 +1,49 @@
+/* Linked with --wrap under AddressSanitizer. Unlike glibc's, the heap of gcc 12's runtime stays locked in a child that
+ * was forked while another thread allocated, so here a fork waits for those calls. */
+#include <pthread.h>
+#include <stdlib.h>
+
+static pthread_rwlock_t gate;
+
+static void shut_gate(void)
+{
+    pthread_rwlock_wrlock(&gate);
+}
+
+static void open_gate(void)
+{
+    pthread_rwlock_unlock(&gate);
+}
+
+static void renew_gate(void)
+{
+    gate = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+/* Before the library's handlers, so the gate shuts after they have their locks, and opens before they free anything. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(shut_gate, open_gate, renew_gate);
+}
+
+static void leave(const int *entered)
+{
+    (void)entered;
+    open_gate();
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define WRAP(Result, name, parameters, arguments)                                                                      \
+    Result __real_##name parameters;                                                                                   \
+    Result __wrap_##name parameters;                                                                                   \
+    Result __wrap_##name parameters                                                                                    \
+    {                                                                                                                  \
+        __attribute__((cleanup(leave), unused)) const int entered = pthread_rwlock_rdlock(&gate);                      \
+        return __real_##name arguments;                                                                                \
+    }
+
+WRAP(void *, malloc, (size_t size), (size))
+WRAP(void *, calloc, (size_t count, size_t size), (count, size))
+WRAP(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+WRAP(void, free, (void *memory), (memory))
+// NOLINTEND(bugprone-reserved-identifier)
