@@ -21,7 +21,9 @@ endif
 root = include_directories('.')
 
 subdir('kernels')
-subdir('tests/kernels')
+if not get_option('wheel')
+  subdir('tests/kernels')
+endif
 if get_option('kernels_only')
   subdir_done()
 endif
@@ -45,7 +47,7 @@ if get_option('fuzzer')
 endif
 
 subdir('cli')
-executable('qfs', cli_sources, dependencies: programs, install: true)
+command = executable('qfs', cli_sources, dependencies: programs, install: not get_option('wheel'))
 if get_option('python') or get_option('wheel')
   subdir('python/qfs')
 endif

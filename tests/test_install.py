@@ -1,6 +1,7 @@
 """What `meson install` puts where."""
 
 import os
+import re
 import subprocess
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from models import all_builders
 from support.containers import write_model
-from support.mounting import BUILD, QFS, REPOSITORY, mounted, run_qfs
+from support.mounting import BUILD, IS_SANITIZED, QFS, REPOSITORY, mounted, run_qfs
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,20 @@ def test_the_shell_and_mount_find_the_programs(root, tmp_path):
     assert subprocess.check_output([root / "usr/local/bin/qfs", "ls", model]).startswith(b"w ")
     with mounted(model, program=root / "usr/local/bin/mount.qfs") as mount:
         assert mount.tensor("w") == 1
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="a plain program cannot load a sanitized library")
+def test_the_manuals_example_builds_with_pkg_config(root, tmp_path):
+    example = re.search("```c\n(.*?)```", (REPOSITORY / "docs/c.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "first.c").write_text(example)
+    write_model(tmp_path / "model", {"w": np.arange(5, dtype=np.float16) / 2})
+    folder = next(root.rglob("libqfs.so.1")).parent
+    places = {"PKG_CONFIG_SYSROOT_DIR": root, "PKG_CONFIG_LIBDIR": folder / "pkgconfig", "LD_LIBRARY_PATH": folder}
+    script = (
+        "cc -std=c99 -Wall -Wpedantic -Werror first.c -o first $(pkg-config --cflags --libs qfs) && ./first model w"
+    )
+    output = subprocess.check_output(script, shell=True, cwd=tmp_path, env=os.environ | places, text=True)
+    assert output == "f16: 0 0.5 1 1.5\n"
 
 
 def test_the_manual_has_every_command_and_option(root):

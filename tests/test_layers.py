@@ -5,7 +5,23 @@ import re
 
 from support.mounting import REPOSITORY
 
-LAYERS = "include base kernels cache io tensor architectures formats checkpoint lib views program fs cli python".split()
+LAYERS = [
+    "include",
+    "base",
+    "kernels",
+    "cache",
+    "io",
+    "tensor",
+    "architectures",
+    "formats",
+    "checkpoint",
+    "lib",
+    "views",
+    "program",
+    "fs",
+    "cli",
+    "python",
+]
 INCLUDES = {
     str(path.relative_to(REPOSITORY)): re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE)
     for layer in LAYERS

@@ -65,6 +65,22 @@ def test_a_failed_write_leaves_nothing(model, tmp_path):
         assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_an_export_that_runs_out_of_descriptors_is_whole_or_fails(model, tmp_path):
+    for name in "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt":
+        write_json(model / name, {})
+    run_qfs("export", model, tmp_path / "whole")
+    statuses = set()
+    for limit in range(8, 24):
+        command = ["prlimit", f"--nofile={limit}", QFS, "export", model, tmp_path / str(limit)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        statuses.add(result.returncode)
+        if result.returncode:
+            assert "Too many open files" in result.stderr and not (tmp_path / str(limit)).exists()
+        else:
+            assert files_of(tmp_path / str(limit)) == files_of(tmp_path / "whole")
+    assert statuses == {0, 1}
+
+
 @needs_root
 def test_a_full_disk_leaves_nothing(model, tmp_path):
     script = 'mount -t tmpfs -o size=1M none "$3"; "$1" export "$2" "$3/dense"; echo "status $?"; ls -A "$3"'

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from models.hf import LAYERS, MODULE
-from support.checks import assert_identical
+from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, write_json
 from support.layers import assert_withheld
 from support.mounting import mounted
@@ -113,3 +113,10 @@ def test_rotated_weights_warn_and_make_no_checkpoint(label, files, extra, tmp_pa
         assert mount.warning_codes == ["transformed_weights"]
         assert_withheld(mount, *extra, "rotated")
         assert_identical(mount.tensor(layer.name), layer.expected())
+
+
+@pytest.mark.parametrize("label", ["gptq4", "fp8-block", "compressed-int4"])
+def test_a_module_that_describes_itself_is_read_beside_another_scheme(label, tmp_path, rng):
+    declared, other = LAYERS[label](128, 256, rng), LAYERS["bnb-nf4"](128, 256, rng)
+    with mounted(declared.write(tmp_path, other.tensors("model.head"))) as mount:
+        assert_tensors(mount, {declared.name: declared.expected(), "model.head.weight": other.expected()})

@@ -1,6 +1,7 @@
 """The Python package with torch and transformers. What it loads is what they load from a mount."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from peers.tiny_originals import MULTIMODAL, SETTINGS, save_tiny
 from support.containers import write_model
 from support.gguf_conversion import smollm2
 from support.mounting import mounted
+from support.pip_installs import WAYS, installed
+from support.users import needs_root
 
 QUERY = "model.layers.3.self_attn.q_proj.weight"
 
@@ -178,3 +181,19 @@ def test_loading_holds_little_beside_the_model(label, quantized, original, tmp_p
     ratio = float(subprocess.check_output([sys.executable, "-c", PEAK_OVER_MODEL, tiny, source]))
     print(f"{label}: {ratio:.2f} times the model")
     assert 0.9 < ratio < 1.25
+
+
+GENERATE = """
+import qfs, transformers
+model = qfs.from_pretrained("smollm2-Q4_K_M.gguf", transformers.AutoModelForCausalLM)
+tokenizer = qfs.from_pretrained("smollm2-Q4_K_M.gguf", transformers.AutoTokenizer)
+print(tokenizer.decode(model.generate(**tokenizer("The capital of France is", return_tensors="pt"), max_new_tokens=2)[0]))
+"""
+
+
+@needs_root
+@pytest.mark.parametrize("way", WAYS)
+def test_a_new_user_who_cannot_mount_generates_text(way, quantized):
+    with installed(way, "--system-site-packages") as (home, run):
+        shutil.copy(quantized, home)
+        assert run("python", "-c", GENERATE) == "The capital of France is Paris.\n"

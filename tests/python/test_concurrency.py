@@ -15,8 +15,10 @@ import numpy as np
 import pytest
 
 import qfs
+from models import all_builders
 from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
+from support.in_process import keywords
 from support.mounting import IS_SANITIZED, memory_of, run_qfs, wait_until
 from support.sized import SizedModel
 
@@ -74,6 +76,20 @@ def test_many_threads_on_one_model(banded):
         list(pool.map(lambda seed: assert_reads_rightly(views[seed % 2][banded.name], values, seed), range(100)))
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="sanitizers enlarge frames")
+@pytest.mark.parametrize("label", all_builders())
+def test_a_thread_needs_no_more_stack_than_the_manual_says(label, tmp_path, rng):
+    def use():
+        with qfs.open(built.source, threads=1, **keywords(built.options)) as model:
+            return model[built.name].numpy("float16").shape == tuple(model.manifest["tensors"][built.name]["shape"])
+
+    built, usual_size = all_builders()[label](tmp_path, 64, 256, rng), threading.stack_size(256 * 1024)
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(use)
+        threading.stack_size(usual_size)
+        assert result.result()
+
+
 def test_closing_under_readers_raises_in_them(banded):
     def read_until_closed(tensor):
         with pytest.raises(qfs.MisuseError, match="closed"):
@@ -90,6 +106,7 @@ def test_closing_under_readers_raises_in_them(banded):
         list(results)
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="the child may find the heap locked; library-scenarios covers it")
 def test_fork_under_load(banded):
     def in_child(seed):
         assert_reads_rightly(model[banded.name], values, seed)

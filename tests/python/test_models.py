@@ -182,3 +182,9 @@ def test_the_package_imports_only_numpy_and_prints_nothing(tmp_path):
     result = subprocess.run([sys.executable, "-c", script, write_model(tmp_path, ONE)], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("{'qfs'}\n", "")
     assert qfs.__version__ in run_qfs("--version").stdout
+
+
+def test_the_package_runs_the_command(big):
+    command = [sys.executable, "-m", "qfs"]
+    assert subprocess.check_output([*command, "ls", big.source], text=True) == run_qfs("ls", big.source).stdout
+    assert subprocess.run([*command, "nonsense"], capture_output=True).returncode == 2
