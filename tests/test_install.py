@@ -41,9 +41,7 @@ def test_the_manuals_example_builds_with_pkg_config(root, tmp_path):
     write_model(tmp_path / "model", {"w": np.arange(5, dtype=np.float16) / 2})
     folder = next(root.rglob("libqfs.so.1")).parent
     places = {"PKG_CONFIG_SYSROOT_DIR": root, "PKG_CONFIG_LIBDIR": folder / "pkgconfig", "LD_LIBRARY_PATH": folder}
-    script = (
-        "cc -std=c99 -Wall -Wpedantic -Werror first.c -o first $(pkg-config --cflags --libs qfs) && ./first model w"
-    )
+    script = "cc -std=c99 -Wall -Wpedantic -Werror first.c $(pkg-config --cflags --libs qfs) && ./a.out model w"
     output = subprocess.check_output(script, shell=True, cwd=tmp_path, env=os.environ | places, text=True)
     assert output == "f16: 0 0.5 1 1.5\n"
 

@@ -187,7 +187,8 @@ GENERATE = """
 import qfs, transformers
 model = qfs.from_pretrained("smollm2-Q4_K_M.gguf", transformers.AutoModelForCausalLM)
 tokenizer = qfs.from_pretrained("smollm2-Q4_K_M.gguf", transformers.AutoTokenizer)
-print(tokenizer.decode(model.generate(**tokenizer("The capital of France is", return_tensors="pt"), max_new_tokens=2)[0]))
+ids = model.generate(**tokenizer("The capital of France is", return_tensors="pt"), max_new_tokens=2)
+print(tokenizer.decode(ids[0]))
 """
 
 

@@ -51,8 +51,8 @@ def test_a_passing_fault_is_never_taken_for_a_fact_about_the_model(label, number
     storage = MemoryStorage(tmp_path)
     want = everything(source, options, built.name, storage)
     storage.failure, failures = number, 0
-    for storage.failing_call in range(1, storage.calls + 1):
-        storage.calls = 0
+    for failing_call in range(1, storage.calls + 1):
+        storage.calls, storage.failing_call = 0, failing_call
         try:
             assert everything(source, options, built.name, storage) == want, storage.failing_call
         except Failure as failure:
