@@ -35,7 +35,7 @@ static unsigned find_projection(const char *text)
 {
     static const char *const stacked[EXPERT_PROJECTIONS] = {"gate_proj.weight", "up_proj.weight", "down_proj.weight"};
     unsigned projection = 0;
-    while (projection < EXPERT_PROJECTIONS && strcmp(text, stacked[projection]))
+    while (projection < EXPERT_PROJECTIONS && (!text || strcmp(text, stacked[projection])))
         projection++;
     return projection;
 }

@@ -30,7 +30,9 @@ bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena 
 {
     *place = (Place){0};
     const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
-    const Folder *folder = compressed_name ? folder_open(tenant, storage, name, arena, err) : NULL;
+    if (!compressed_name)
+        return false;
+    const Folder *folder = folder_open(tenant, storage, name, arena, err);
     if (!folder && err->kind != ERROR_NOT_FOUND)
         return false;
     if (!folder) {

@@ -174,7 +174,7 @@ static const qfs_tensor *tensor_at(qfs_model *model, qfs_names names, size_t ind
     const qfs_tensor *const *tensors = qfs_tensors(model, names, &count, error);
     if (tensors && index >= count)
         *error = (qfs_error){QFS_ERROR_MISUSE, .message = "no tensor has that number"};
-    return index < count ? tensors[index] : NULL;
+    return tensors && index < count ? tensors[index] : NULL;
 }
 
 static PyObject *make_length(const void *shape, size_t axis)
