@@ -6,6 +6,16 @@
 
 enum { EXPERT_PROJECTIONS = 3 }; /* gate, up, down */
 
+/* What transformers makes of tensors named X.experts.N.PROJECTION.weight. The peer suite holds these against it. */
+typedef enum {
+    EXPERTS_UNKNOWN,
+    EXPERTS_SEPARATE,          /* it has a module for each */
+    EXPERTS_JOINED_AS_LLAMA,   /* it fuses them on loading, if they are gate_proj, up_proj and down_proj */
+    EXPERTS_JOINED_AS_MIXTRAL, /* or if they are w1, w3 and w2 */
+    EXPERTS_FUSED,             /* it loads only X.experts.gate_up_proj and down_proj, as checkpoint/linear.c has them */
+    EXPERTS_FUSED_OTHERWISE,   /* transposed, interleaved or under other names */
+} ExpertForm;
+
 /* What mlx-lm changes, stacked experts aside. */
 typedef struct {
     bool is_known;                    /* to change nothing else; the peer suite converts one model of each */
@@ -43,9 +53,8 @@ typedef struct {
     const char *model_type;
     bool ties_head_by_default;
     bool has_no_conv1d; /* though it uses the names of GPT-2's Conv1D layers */
-    /* If transformers saves one expert at a time: the NAME of X.experts.N.NAME.weight for each projection. */
-    const char *const *expert_projections;
-    bool has_fused_experts; /* in one parameter, and transformers does not join separate ones on loading */
+    ExpertForm experts;
+    bool has_known_stacks; /* MLX and mistral.rs stack its experts under the original's names */
     MlxFacts mlx;
     UqffFacts uqff;
     const GgufMapping *gguf[MAX_GGUF_MAPPINGS];
@@ -58,3 +67,7 @@ extern const size_t architecture_count;
 const char *model_type_of(const json_t *config);
 /* For a model type that is unknown or not given, a row that knows nothing. */
 const Architecture *architecture_of(const json_t *config);
+/* Of the model, or else of its language model. */
+ExpertForm expert_form_of(const json_t *config);
+/* The EXPERT_PROJECTIONS names that transformers joins, or NULL. */
+const char *const *expert_projections(ExpertForm form);

@@ -106,3 +106,26 @@ void arena_free(Arena *arena)
     }
     refund(arena, arena->bytes);
 }
+
+static void free_child(void *child)
+{
+    arena_free(child);
+}
+
+Arena *arena_child(Arena *parent, Error *err)
+{
+    const Arena empty = arena_within(parent);
+    Arena *child = arena_copy(parent, &empty, sizeof empty, err);
+    return child ? arena_adopt(parent, child, free_child, err) : NULL;
+}
+
+void arena_absorb(Arena *owner, Arena *absorbed)
+{
+    ArenaBlock **oldest = &absorbed->newest;
+    while (*oldest)
+        oldest = &(*oldest)->older;
+    *oldest = owner->newest;
+    __atomic_store_n(&owner->newest, absorbed->newest, __ATOMIC_RELEASE);
+    owner->bytes += absorbed->bytes;
+    *absorbed = arena_within(owner);
+}

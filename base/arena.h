@@ -9,12 +9,16 @@
 typedef struct Arena {
     struct ArenaBlock *newest;
     uint64_t bytes;
-    struct Arena *parent;  /* whose limit this one shares */
-    uint64_t family_bytes; /* without a parent: its own, and those of all below it */
+    struct Arena *parent;          /* whose limit this one shares */
+    _Atomic uint64_t family_bytes; /* without a parent: its own, and those of all below it */
 } Arena;
 
-/* An empty arena that can be freed sooner than its parent, and shares its limit. */
+/* An empty arena that can be freed sooner than its parent, and shares its limit. Another thread may use it. */
 Arena arena_within(Arena *parent);
+/* The same, freed with its parent at the latest. */
+Arena *arena_child(Arena *parent, Error *err);
+/* Gives the owner all that is in an arena within it, which is left empty. */
+void arena_absorb(Arena *owner, Arena *absorbed);
 
 /* Zeroed. */
 void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err);

@@ -1,5 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
+#include "tensor/plain.h"
+
 bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err)
 {
     if (!name || !tensor || !tensor_check_readable(tensor, err))
@@ -12,6 +14,21 @@ bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tens
         arena_copy(checkpoint->arena, &(CheckpointTensor){name, tensor}, sizeof *entry, err);
     return list_push(&checkpoint->tensors, checkpoint->arena, entry, err) &&
            names_put(&checkpoint->by_name, checkpoint->arena, name, entry, err);
+}
+
+bool checkpoint_wants(const Tensor *tensor)
+{
+    const Array *array = tensor_array(tensor);
+    return !array || !array->is_runtime_only;
+}
+
+bool checkpoint_add_as_stored(Model *model, Checkpoint *checkpoint, Error *err)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (checkpoint_wants(tensor) && !checkpoint_add(checkpoint, tensor->name, tensor, err))
+            return false;
+    }
+    return true;
 }
 
 bool checkpoint_add_file(Checkpoint *checkpoint, const CheckpointFile *file, Error *err)

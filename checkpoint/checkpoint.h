@@ -38,5 +38,8 @@ typedef bool Translate(Model *model, Checkpoint *checkpoint, Error *err);
 
 /* A NULL name or tensor fails and leaves `err` alone. */
 bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err);
+/* False for a tensor that serves only a quantized runtime. */
+bool checkpoint_wants(const Tensor *tensor);
+Translate checkpoint_add_as_stored;
 /* Does nothing if the checkpoint has a file of that name. */
 bool checkpoint_add_file(Checkpoint *checkpoint, const CheckpointFile *file, Error *err);

@@ -57,7 +57,8 @@ static bool add_slices(const Tensor *stack, const char *projection, Checkpoint *
 
 bool experts_add(const Model *model, const Tensor *stack, Checkpoint *checkpoint, Error *err)
 {
-    const char *const *names = architecture_of(model->config)->expert_projections;
+    const Architecture *architecture = architecture_of(model->config);
+    const char *const *names = architecture->has_known_stacks ? expert_projections(architecture->experts) : NULL;
     const unsigned projection = find_projection(cut_name(stack->name).projection);
     if (!names || projection == EXPERT_PROJECTIONS || stack->shape.rank != 3 || !shape_elements(&stack->shape) ||
         strlen(stack->name) > MAX_STACK_NAME_BYTES)

@@ -54,7 +54,13 @@ static bool add_tensor(const Model *model, const Architecture *architecture, con
 {
     if (experts_is_stack(tensor))
         return experts_add(model, tensor, checkpoint, err);
-    return is_tied_head(model, tensor) ||
+    /* mlx-lm uses a head that it saved, which it may have trained or quantized apart from the embedding. */
+    const Tensor *embedding = tied_head_embedding(model, tensor);
+    bool is_copy = false;
+    if (embedding &&
+        !(tied_head_is_copy(tensor, embedding, &is_copy, err) && (is_copy || tied_head_untie(checkpoint->config, err))))
+        return false;
+    return is_copy ||
            checkpoint_add(checkpoint, tensor->name, restore(architecture, tensor, checkpoint->arena, err), err);
 }
 

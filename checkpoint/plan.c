@@ -3,32 +3,39 @@
 #include <string.h>
 
 #include "checkpoint/gguf/gguf.h"
+#include "checkpoint/linear.h"
 #include "checkpoint/mlx.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/uqff.h"
-#include "tensor/plain.h"
 
-static bool is_quantization_setting(const char *key, const json_t *value)
+/* Only "quantization_config" always means the weights'. Codecs use the other words for settings of the model. */
+static bool is_quantization_setting(const char *key, const json_t *value, bool is_at_top)
 {
-    const bool is_other_spelling =
-        !strcmp(key, "quantization") || !strcmp(key, "quant_config") || !strcmp(key, "compression_config");
-    return !strcmp(key, "quantization_config") || (is_other_spelling && json_is_object(value));
+    static const char *const telltales[] = {"quant_method", "group_size", "config_groups", "w_bit", "sparsity_config"};
+    if (strcmp(key, "quantization") && strcmp(key, "quant_config") && strcmp(key, "compression_config"))
+        return !strcmp(key, "quantization_config");
+    for (size_t i = 0; i < COUNT_OF(telltales); i++) {
+        if (json_member(value, telltales[i]))
+            return true;
+    }
+    return is_at_top && json_is_object(value) &&
+           (strcmp(key, "quantization") || json_member(value, "bits") || json_member(value, "mode"));
 }
 
-static void remove_quantization(json_t *value)
+static void remove_quantization(json_t *value, bool is_at_top)
 {
     const char *key;
     json_t *member;
     void *next;
     json_object_foreach_safe(value, next, key, member)
     {
-        if (is_quantization_setting(key, member))
+        if (is_quantization_setting(key, member, is_at_top))
             json_object_del(value, key);
         else
-            remove_quantization(member);
+            remove_quantization(member, false);
     }
     for (size_t i = 0; i < json_array_size(value); i++)
-        remove_quantization(json_array_get(value, i));
+        remove_quantization(json_array_get(value, i), false);
 }
 
 static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
@@ -40,7 +47,7 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
                                               : base->config;
     if (config && !(checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err)))
         return false;
-    remove_quantization(checkpoint->config);
+    remove_quantization(checkpoint->config, true);
     /* Only diffusers writes _class_name. */
     checkpoint->weights_stem = json_member(config, "_class_name") ? "diffusion_pytorch_model" : "model";
     return true;
@@ -54,20 +61,11 @@ static bool take_side_files(Checkpoint *checkpoint, Model *model, Error *err)
            (!base || base->has_foreign_names || side_files_add(checkpoint, model, base, err));
 }
 
-static bool take_as_stored(Model *model, Checkpoint *checkpoint, Error *err)
-{
-    list_each (const Tensor, tensor, &model->tensors) {
-        const Array *array = tensor_array(tensor);
-        if (!(array && array->is_runtime_only) && !checkpoint_add(checkpoint, tensor->name, tensor, err))
-            return false;
-    }
-    return true;
-}
-
 static bool take_tensors(Checkpoint *checkpoint, Model *model, Error *err)
 {
     static Translate *const translations[] = {
-        [DIALECT_ORIGINAL] = take_as_stored,
+        [DIALECT_ORIGINAL] = checkpoint_add_as_stored,
+        [DIALECT_LINEAR] = linear_translate,
         [DIALECT_GGUF] = gguf_translate,
         [DIALECT_MLX] = mlx_translate,
         [DIALECT_UQFF] = uqff_translate,

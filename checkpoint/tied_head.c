@@ -3,6 +3,11 @@
 #include <string.h>
 
 #include "architectures/registry.h"
+#include "base/scope.h"
+#include "tensor/decode.h"
+#include "tensor/plain.h"
+
+enum { COMPARED_AT_ONCE = 1 << 16 };
 
 static const struct {
     const char *head, *embedding;
@@ -22,14 +27,45 @@ static bool config_ties(const json_t *config)
     return architecture_of(config)->ties_head_by_default;
 }
 
-bool is_tied_head(const Model *model, const Tensor *tensor)
+const Tensor *tied_head_embedding(const Model *model, const Tensor *tensor)
 {
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         if (strcmp(tensor->name, pairs[i].head))
             continue;
         const Tensor *embedding = names_get(&model->by_name, pairs[i].embedding);
         if (embedding && shape_equal(&embedding->shape, &tensor->shape))
-            return config_ties(model->config);
+            return config_ties(model->config) ? embedding : NULL;
     }
-    return false;
+    return NULL;
+}
+
+static bool decode(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
+{
+    Cache *cache = tensor->source->tenant->runtime->cache;
+    const uint64_t reserved = tensor_reservation(tensor, count);
+    cache_reserve(cache, reserved);
+    const bool is_decoded = tensor_decode_floats(tensor, first, count, out, err);
+    cache_unreserve(cache, reserved);
+    return is_decoded;
+}
+
+bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_copy, Error *err)
+{
+    AUTO_FREE float *values = malloc((size_t)2 * COMPARED_AT_ONCE * sizeof *values);
+    const uint64_t elements = shape_elements(&head->shape);
+    *is_copy = !tensor_is_integer(head) && !tensor_is_integer(embedding);
+    for (uint64_t first = 0; values && *is_copy && first < elements; first += COMPARED_AT_ONCE) {
+        const uint64_t count = min_u64(COMPARED_AT_ONCE, elements - first);
+        if (!decode(head, first, count, values, err) || !decode(embedding, first, count, values + count, err))
+            return false;
+        *is_copy = !memcmp((void *)values, values + count, count * sizeof *values);
+    }
+    return values || fail_memory(err);
+}
+
+bool tied_head_untie(json_t *config, Error *err)
+{
+    json_t *text_config = json_member(config, "text_config");
+    return json_put(config, "tie_word_embeddings", json_false(), err) &&
+           (!json_is_object(text_config) || json_put(text_config, "tie_word_embeddings", json_false(), err));
 }

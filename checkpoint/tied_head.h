@@ -3,5 +3,9 @@
 
 #include "tensor/model.h"
 
-/* Whether the tensor is such a copy, which the original checkpoint does not have. */
-bool is_tied_head(const Model *model, const Tensor *tensor);
+/* If the tensor is such a head, its embedding; otherwise NULL. */
+const Tensor *tied_head_embedding(const Model *model, const Tensor *tensor);
+/* Decodes both until they differ, so a true copy is read whole. */
+bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_copy, Error *err);
+/* Has the config's model load the head. */
+bool tied_head_untie(json_t *config, Error *err);

@@ -37,7 +37,7 @@ static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *che
 {
     if (experts_is_stack(tensor))
         return experts_add(model, tensor, checkpoint, err);
-    return is_tied_head(model, tensor) ||
+    return tied_head_embedding(model, tensor) ||
            checkpoint_add(checkpoint, original_name(model, tensor, checkpoint->arena, err), tensor, err);
 }
 

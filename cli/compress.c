@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -37,7 +38,10 @@ static bool compress_file(Tenant *tenant, const char *path, Arena *arena, Error 
     struct stat st;
     const Source *source = open_input(tenant, path, &st, arena, err);
     const char *destination = source ? arena_printf(arena, err, "%s.zst", path) : NULL;
-    AUTO_CLOSE int fd = destination ? staging_create(destination, arena, err) : -1;
+    char *folder = destination ? arena_printf(arena, err, "%s", path) : NULL;
+    if (folder)
+        staging_sweep(dirname(folder));
+    AUTO_CLOSE int fd = folder ? staging_create(destination, arena, err) : -1;
     if (fd < 0)
         return false;
     /* The copy is as private as the original, and as old, where the filesystem can say so. */

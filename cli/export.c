@@ -19,21 +19,29 @@ typedef struct {
 } Item;
 
 typedef struct {
-    Tree *tree;
+    Arena *arena;
     List files;
     uint64_t bytes;
 } Plan;
 
-static bool claim_folder(const char *path, Arena *arena, Error *err)
+/* A killed export leaves its subfolders, and each of those is claimed in turn. */
+static bool may_stay(const Node *folder, const char *name)
 {
+    const Node *child = node_child(folder, name);
+    return !strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found") ||
+           (child && child->kind == NODE_FOLDER);
+}
+
+static bool claim_folder(const Node *folder, const char *path, Arena *arena, Error *err)
+{
+    staging_sweep(path);
     DIR *listing = opendir(path);
     if (!listing)
         return errno == ENOENT ? staging_make_folder(path, arena, err) : fail_errno_in(err, errno, "%s", path);
     const struct dirent *entry;
     do
         entry = readdir(listing);
-    while (entry &&
-           (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") || !strcmp(entry->d_name, "lost+found")));
+    while (entry && may_stay(folder, entry->d_name));
     const bool is_empty =
         !entry ||
         fail(err, "%s exists and is not empty: it has %s; qfs overwrites nothing, so name a new or empty folder", path,
@@ -45,18 +53,18 @@ static bool claim_folder(const char *path, Arena *arena, Error *err)
 /* Makes the subfolders and lists the files. */
 static bool plan_folder(Plan *plan, Node *folder, const char *path, Error *err)
 {
-    Arena *arena = plan->tree->arena;
-    if (!node_prepare(plan->tree, folder, err))
+    Arena *arena = plan->arena;
+    if (!node_prepare(folder, err) || !claim_folder(folder, path, arena, err))
         return false;
     list_each (Node, child, &folder->children) {
         const Item item = {child, arena_printf(arena, err, "%s/%s", path, child->name)};
         if (!item.path)
             return false;
         if (child->kind == NODE_FOLDER) {
-            if (!staging_make_folder(item.path, arena, err) || !plan_folder(plan, child, item.path, err))
+            if (!plan_folder(plan, child, item.path, err))
                 return false;
         } else {
-            if (!node_prepare(plan->tree, child, err) ||
+            if (!node_prepare(child, err) ||
                 !list_push(&plan->files, arena, arena_copy(arena, &item, sizeof item, err), err))
                 return false;
             plan->bytes += child->file.size;
@@ -93,7 +101,7 @@ static bool write_files(Plan *plan, Error *err)
 {
     list_sort(&plan->files, compare_items);
     list_each (const Item, item, &plan->files) {
-        AUTO_CLOSE int fd = staging_create(item->path, plan->tree->arena, err);
+        AUTO_CLOSE int fd = staging_create(item->path, plan->arena, err);
         if (fd < 0 || !file_stream(&item->node->file, copy_to_destination, &(Destination){fd, item->path}, err) ||
             !staging_close(scope_take_fd(&fd), item->path, err))
             return false;
@@ -114,9 +122,9 @@ bool command_export(Invocation *call, Error *err)
         float_views[call->dtype == TYPE_UNKNOWN ? dense_folder_usual_type(catalog->top->checkpoint) : call->dtype]
             .folder;
 
-    Plan plan = {tree_create(catalog, NULL, call->arena, err)};
-    bool is_done = plan.tree && claim_folder(path, call->arena, err) &&
-                   plan_folder(&plan, node_child(node_child(plan.tree->root, "checkpoint"), view), path, err) &&
+    const Tree *tree = tree_create(catalog, NULL, call->arena, err);
+    Plan plan = {call->arena};
+    bool is_done = tree && plan_folder(&plan, node_child(node_child(tree->root, "checkpoint"), view), path, err) &&
                    check_room(path, plan.bytes, err);
     progress_begin("exporting", plan.bytes);
     is_done = is_done && write_files(&plan, err);

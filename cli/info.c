@@ -110,26 +110,41 @@ static bool print_summary(const Model *model, const Summary *summary, Arena *are
     return is_whole;
 }
 
-/* Adds each variant's summary to its entry in the manifest, and to the table. */
-static bool summarise_variants(Catalog *catalog, json_t *entries, Table *table, Error *err)
+/* Adds its summary to `summaries`, and its row to the table. One that fails keeps its error, which is shown. */
+static bool summarise_variant(Catalog *catalog, CatalogEntry *entry, json_t *summaries, Table *table, Error *err)
 {
-    for (size_t i = 0; i < catalog->entries.count; i++) {
-        const CatalogEntry *entry = catalog->entries.items[i];
-        const char *name = entry->variant->name;
-        Summary summary;
-        if (!entry->model) {
-            if (!TABLE_ADD(table, err, name, "-", "-",
-                           entry->error ? entry->error->text : "could not be opened just now"))
-                return false;
-        } else if (!summarise(entry->model, &summary, table->arena, err) ||
-                   !put_summary(json_array_get(entries, i), &summary, err) ||
-                   !TABLE_ADD(table, err, name, figure_bytes(summary.total.stored_bytes).text,
-                              figure_printf("%.2f", bits_per_weight(&summary.total)).text,
-                              summary.shares.count ? ((const Share *)summary.shares.items[0])->encoding : "-")) {
-            return false;
-        }
+    AUTO_ARENA Arena arena = arena_within(table->arena);
+    const Model *model = entry == catalog->top_entry ? catalog->top : catalog_load(catalog, entry, &arena, err);
+    const char *name = entry->variant->name;
+    json_t *fields = json_object();
+    Summary summary;
+    if (!json_push(summaries, fields, err))
+        return false;
+    if (!model)
+        return TABLE_ADD(table, err, name, "-", "-",
+                         entry->error ? entry->error->text : "could not be opened just now");
+    return summarise(model, &summary, &arena, err) && put_summary(fields, &summary, err) &&
+           TABLE_ADD(table, err, name, figure_bytes(summary.total.stored_bytes).text,
+                     figure_printf("%.2f", bits_per_weight(&summary.total)).text,
+                     summary.shares.count ? ((const Share *)summary.shares.items[0])->encoding : "-");
+}
+
+/* The manifest's head, with each variant's summary. Only one of those is in memory at a time. */
+static json_t *describe_catalog(Catalog *catalog, Table *variants, Error *err)
+{
+    AUTO_JSON json_t *summaries = json_array();
+    if (!TABLE_ADD(variants, err, "variant", "stored", "bits", "mostly"))
+        return NULL;
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        if (!summarise_variant(catalog, entry, summaries, variants, err))
+            return NULL;
     }
-    return true;
+    AUTO_JSON json_t *head = manifest_head(catalog, catalog->top, err);
+    for (size_t i = 0; head && i < catalog->entries.count; i++) {
+        if (json_object_update(json_array_get(json_object_get(head, "variants"), i), json_array_get(summaries, i)))
+            return as_null(fail_memory(err));
+    }
+    return json_incref(head);
 }
 
 bool command_info(Invocation *call, Error *err)
@@ -137,17 +152,11 @@ bool command_info(Invocation *call, Error *err)
     Catalog *catalog = command_open_catalog(call, call->operands[0], err);
     if (!catalog)
         return false;
-    /* One that fails keeps its error, which is shown. */
-    list_each (CatalogEntry, entry, &catalog->entries)
-        catalog_load(catalog, entry, err);
-
     const Model *model = catalog->top;
-    AUTO_JSON json_t *head = manifest_head(catalog, model, err);
     Table variants = {call->arena, "lrrl"};
+    AUTO_JSON json_t *head = describe_catalog(catalog, &variants, err);
     Summary summary;
-    if (!head || !TABLE_ADD(&variants, err, "variant", "stored", "bits", "mostly") ||
-        !summarise_variants(catalog, json_object_get(head, "variants"), &variants, err) ||
-        (model && !(summarise(model, &summary, call->arena, err) && put_summary(head, &summary, err))))
+    if (!head || (model && !(summarise(model, &summary, call->arena, err) && put_summary(head, &summary, err))))
         return false;
     if (call->wants_json)
         return output_json(head, err);

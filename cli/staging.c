@@ -1,15 +1,20 @@
 #include "cli/staging.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/arith.h"
 #include "base/scope.h"
+#include "base/text.h"
+
+#define HIDDEN_PREFIX ".qfs-partial-"
 
 typedef struct Staged {
     const char *_Atomic current; /* the name to remove */
@@ -49,6 +54,35 @@ static bool track(const char *current, const char *final, Arena *arena, Error *e
     return item;
 }
 
+void staging_sweep(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (!text_starts_with(entry->d_name, HIDDEN_PREFIX))
+            continue;
+        AUTO_CLOSE const int fd = openat(dirfd(listing), entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (fd >= 0 && !flock(fd, LOCK_SH | LOCK_NB))
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+static void close_lock(void *fd)
+{
+    scope_close(fd);
+}
+
+/* Through a second descriptor, which outlasts the writing. Where there are no locks, nothing is swept either. */
+static bool lock(int fd, Arena *arena, Error *err)
+{
+    int *held = arena_copy(arena, &(int){-1}, sizeof *held, err);
+    if (!held || !arena_adopt(arena, held, close_lock, err))
+        return false;
+    flock(fd, LOCK_EX);
+    return (*held = fcntl(fd, F_DUPFD_CLOEXEC, 0)) >= 0 || fail_errno(err, errno);
+}
+
 int staging_create(const char *path, Arena *arena, Error *err)
 {
     static unsigned serial;
@@ -58,17 +92,20 @@ int staging_create(const char *path, Arena *arena, Error *err)
         return -1;
     }
     const char *slash = strrchr(path, '/');
-    const char *hidden = arena_printf(arena, err, "%.*s.qfs-partial-%d-%u", slash ? (int)(slash + 1 - path) : 0, path,
-                                      getpid(), serial++);
+    const char *hidden = arena_printf(arena, err, "%.*s" HIDDEN_PREFIX "%d-%u", slash ? (int)(slash + 1 - path) : 0,
+                                      path, getpid(), serial++);
     if (!track(hidden, path, arena, err))
         return -1;
-    const int fd = open(hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    AUTO_CLOSE int fd = open(hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0) {
         error_set_errno(err, errno);
         error_prefix_file(err, "%s", path);
         newest = newest->older;
+    } else if (!lock(fd, arena, err)) {
+        error_prefix_file(err, "%s", path);
+        return -1;
     }
-    return fd;
+    return scope_take_fd(&fd);
 }
 
 bool staging_close(int fd, const char *path, Error *err)

@@ -17,6 +17,8 @@
 #define STATE_SUFFIX ".quant_state.bitsandbytes__"
 enum { MAX_STATE_BYTES = 1 << 16, CODES = 16, NESTED_CODES = 256 };
 
+static const char state_keys[] = "quant_type blocksize dtype shape nested_blocksize nested_dtype nested_offset";
+
 typedef struct {
     Span quant_map, nested_quant_map;
     Array nested_absmax;
@@ -160,7 +162,7 @@ static bool add_4bit(const Quantized *quantized, const char *name, const Array *
         .context = maps,
     };
     if (!json || !(parse_state(json, &tensor, &layout, maps, err) || array_blame(state, err)) ||
-        !take_parts(quantized, name, &layout, maps))
+        !settings_review(model, json, state_keys, err) || !take_parts(quantized, name, &layout, maps))
         return false;
     tensor.stored_bytes =
         state->span.bytes + maps->quant_map.bytes + maps->nested_quant_map.bytes + maps->nested_absmax.span.bytes;
@@ -217,6 +219,10 @@ const Scheme bitsandbytes_scheme = {
               {"quant_state", TYPES_ANY},
               {"absmax", TYPES_ANY, "quant_map"},
               {"SCB", TYPES_ANY}},
+    .known_settings =
+        "load_in_4bit load_in_8bit _load_in_4bit _load_in_8bit bnb_4bit_compute_dtype bnb_4bit_quant_storage "
+        "bnb_4bit_quant_type bnb_4bit_use_double_quant llm_int8_enable_fp32_cpu_offload llm_int8_has_fp16_weight "
+        "llm_int8_skip_modules llm_int8_threshold",
     .take = take,
     .describes_itself = is_state,
     .code_types = TYPES_INTEGER,

@@ -60,7 +60,8 @@ bool declaration_find(Location *location, const Store *store, Declaration *decla
         return false;
     const char *method = declared->settings ? declared_method(declared) : NULL;
     for (const Scheme *const *scheme = schemes; method && *scheme; scheme++) {
-        if ((*scheme)->name && !(*scheme)->is_declared && !strcasecmp(method, (*scheme)->name))
+        const char *name = (*scheme)->name, *alias = (*scheme)->alias;
+        if (name && !(*scheme)->is_declared && (!strcasecmp(method, name) || (alias && !strcasecmp(method, alias))))
             declared->scheme = *scheme;
     }
     return true;

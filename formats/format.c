@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/adapters.h"
 
 extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
     hugging_face_format;
@@ -86,9 +87,13 @@ static bool review_sources(Model *model, Error *err)
                      model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
 }
 
-static bool warn_of_unused_weights(Model *model, const Location *location, Error *err)
+static bool warn_of_unused_files(Model *model, const Location *location, Error *err)
 {
     const char *name = location_unused_weights(location);
+    if (location->stale_index &&
+        !model_warn(model, err, "stale_index", "%s: %s does not describe the weights that are there, and is ignored",
+                    location->folder->path, location->stale_index))
+        return false;
     return !name ||
            model_warn(model, err, "unused_weights",
                       "%s: %s is not among the files that were taken for the model; name it as the source to read it",
@@ -103,7 +108,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
     model->format = location->format_name;
     model->config = location->config;
     if (format->open(model, location, variant, err) && review_sources(model, err) &&
-        warn_of_unused_weights(model, location, err))
+        warn_of_unused_files(model, location, err) && adapters_warn_of_neighbour(model, err))
         return model;
     arena_free(&model->arena);
     if (!err->names_file)

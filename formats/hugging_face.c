@@ -1,8 +1,5 @@
 /* A Hugging Face folder: shards of arrays, and a config that may declare a scheme. That scheme takes its modules
  * first, those that describe themselves take theirs, and what is left must be dense. */
-#include <string.h>
-
-#include "architectures/registry.h"
 #include "base/text.h"
 #include "formats/declaration.h"
 #include "formats/format.h"
@@ -40,12 +37,12 @@ static Probe probe(Location *location, Error *err)
 
 static bool take_modules(Model *model, Store *store, const Declaration *declared, Error *err)
 {
-    if (!quantized_check_rotation(model, declared->settings, err) ||
-        !declared->scheme->take(&(Quantized){model, store, declared->settings, declared->file, err}))
+    const Quantized quantized = {declared->scheme, model, store, declared->settings, declared->file, err};
+    if (!quantized_review(&quantized, declared->settings) || !declared->scheme->take(&quantized))
         return false;
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
         if (*scheme != declared->scheme && shows_itself(*scheme, store) &&
-            !(*scheme)->take(&(Quantized){model, store, .err = err}))
+            !(*scheme)->take(&(Quantized){*scheme, model, store, .err = err}))
             return false;
     }
     return true;
@@ -64,22 +61,6 @@ static bool refuse_lone_codes(const Store *store, TypeSet code_types, Error *err
     return true;
 }
 
-/* Quantizers that know only linear layers split fused experts into numbered modules. */
-static bool check_fused_experts(Model *model, Error *err)
-{
-    const Architecture *architecture = architecture_of(model->config);
-    if (!architecture->has_fused_experts)
-        return true;
-    list_each (const Tensor, tensor, &model->tensors) {
-        const char *experts = strstr(tensor->name, ".experts.");
-        if (experts && strpbrk(experts, "0123456789"))
-            return model_withhold_checkpoint(model, err,
-                                             "tensor %s belongs to one expert, but model type \"%s\" holds them fused",
-                                             tensor->name, architecture->model_type);
-    }
-    return true;
-}
-
 static bool open_folder(Model *model, Location *location, const Variant *variant, Error *err)
 {
     (void)variant;
@@ -88,9 +69,10 @@ static bool open_folder(Model *model, Location *location, const Variant *variant
     if (!declared->scheme)
         return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
                model_add_rest(model, store, err);
+    model->dialect = DIALECT_LINEAR;
     return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
-           refuse_lone_codes(store, declared->scheme->code_types, err) && model_add_rest(model, store, err) &&
-           check_fused_experts(model, err);
+           refuse_lone_codes(store, declared->scheme->code_types, err) &&
+           quantized_warn_of_stray_parts(model, store, err) && model_add_rest(model, store, err);
 }
 
 const Format hugging_face_format = {

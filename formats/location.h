@@ -15,7 +15,8 @@ typedef struct {
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
-    NameTable shards; /* the store's files */
+    NameTable shards;        /* the store's files */
+    const char *stale_index; /* that does not describe them */
     /* Set by format_find(). */
     const char *format_name;
     const void *finding; /* of the probe, for the format's open */

@@ -121,6 +121,7 @@ const Scheme mxfp4_scheme = {
     .name = "mxfp4",
     .title = "MXFP4",
     .signs = {{"_blocks", TYPE_BIT(TYPE_U8), "_scales"}, {"blocks", TYPE_BIT(TYPE_U8), "scales"}},
+    .known_settings = "",
     .take = take,
     .describes_itself = is_original_part,
     .code_types = TYPES_INTEGER,

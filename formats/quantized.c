@@ -1,16 +1,18 @@
 #include "formats/quantized.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
 #include "architectures/registry.h"
+#include "base/scope.h"
 #include "base/text.h"
+#include "tensor/plain.h"
 
 /* Each list ends with NULL. */
 static const char *const activation_parts[] = {
-    ".input_scale",  ".input_zero_point",  ".input_global_scale",  ".activation_scale",
-    ".output_scale", ".output_zero_point", ".output_global_scale", NULL,
+    ".input_scale",         ".input_zero_point", ".input_global_scale",
+    ".activation_scale",    ".output_scale",     ".output_zero_point",
+    ".output_global_scale", ".qscale_act",       NULL,
 };
 static const char *const kv_cache_parts[] = {
     ".q_scale",      ".k_scale",      ".v_scale",      ".kv_scale", ".prob_scale",
@@ -36,36 +38,18 @@ static bool is_any(const char *text, const char *const *words)
     return text && *words;
 }
 
-bool quantized_check_rotation(Model *model, const json_t *settings, Error *err)
+bool quantized_review(const Quantized *quantized, const json_t *settings)
 {
-    /* Those of compressed-tensors, GPTQModel and, twice, AutoRound. */
-    static const char *const keys[] = {"transform_config", "rotation", "rotation_config", "hadamard_config"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        const json_t *value = json_member(settings, keys[i]);
-        if (json_object_size(value) || json_string_length(value))
-            return model_warn_and_withhold(
-                model, err, "transformed_weights",
-                "the config has a %s: the weights were rotated before they were quantized, and are shown still rotated",
-                keys[i]);
-    }
-    return true;
+    const Scheme *scheme = quantized->scheme;
+    const json_t *overrides = scheme->overrides_key ? json_member(settings, scheme->overrides_key) : NULL;
+    return settings_review(quantized->model, settings, scheme->known_settings, quantized->err) &&
+           settings_review_each(quantized->model, overrides, scheme->known_overrides, quantized->err);
 }
 
 bool quantized_blame_settings(const Quantized *quantized)
 {
     return fail_in_file(quantized->err, "%s/%s: %s", quantized->model->folder->path, quantized->file,
                         quantized->model->format);
-}
-
-bool quantized_expect_word(const json_t *settings, const char *key, const char *const *words, Error *err)
-{
-    const json_t *value = json_member(settings, key);
-    if (!value || is_any(json_string_value(value), words))
-        return true;
-    char expected[256] = "";
-    for (size_t i = 0, used = 0; words[i] && used < sizeof expected; i++)
-        used += (size_t)snprintf(expected + used, sizeof expected - used, "%s%s", i ? " or " : "", words[i]);
-    return json_unsupported(settings, key, expected, err);
 }
 
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context)
@@ -102,7 +86,8 @@ bool quantized_require_linear(const Quantized *quantized, const char *module)
 {
     const char *dot = strrchr(module, '.'), *leaf = dot ? dot + 1 : module;
     const bool is_conv1d = is_any(leaf, conv1d_names) && !architecture_of(quantized->model->config)->has_no_conv1d;
-    if (!is_conv1d && !ends_with_any(leaf, embedding_names))
+    /* One that is a convolution is never quantized so, and SigLIP 2's is a linear layer. */
+    if (!is_conv1d && (!ends_with_any(leaf, embedding_names) || strstr(leaf, "patch_embed")))
         return true;
     return model_withhold_checkpoint(
         quantized->model, quantized->err,
@@ -115,4 +100,23 @@ void quantized_omit_runtime_scales(const Quantized *quantized)
     list_each (Array, array, &quantized->store->arrays)
         array->is_runtime_only =
             ends_with_any(array->name, kv_cache_parts) || ends_with_any(array->name, activation_parts);
+}
+
+bool quantized_warn_of_stray_parts(Model *model, const Store *store, Error *err)
+{
+    list_each (const Array, array, &store->arrays) {
+        const char *dot = strrchr(array->name, '.');
+        if (array->is_taken || !dot || text_ends_with(dot, "bias") || ends_with_any(dot, kv_cache_parts))
+            continue;
+        AUTO_FREE char *module = strndup(array->name, (size_t)(dot - array->name));
+        if (!module)
+            return fail_memory(err);
+        const Tensor *weight = names_get_joined(&model->by_name, module, ".weight");
+        if (weight && !tensor_array(weight) &&
+            !model_warn(model, err, "unknown_part",
+                        "%s is part of a quantized module, but qfs does not apply it; the weight may be wrong without",
+                        array->name))
+            return false;
+    }
+    return true;
 }

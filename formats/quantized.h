@@ -2,14 +2,12 @@
 #pragma once
 
 #include "formats/scheme.h"
+#include "formats/settings.h"
 
-/* Warns, and withholds the checkpoint, if the settings say that the weights were rotated. Those in
- * Quantized.settings have been checked. */
-bool quantized_check_rotation(Model *model, const json_t *settings, Error *err);
+/* settings_review() with the scheme's lists. Quantized.settings have been through it. */
+bool quantized_review(const Quantized *quantized, const json_t *settings);
 /* Fails, with the settings' file before the error. */
 bool quantized_blame_settings(const Quantized *quantized);
-/* Requires that a setting is absent or is one of the words, in any case. A NULL ends them. */
-bool quantized_expect_word(const json_t *settings, const char *key, const char *const *words, Error *err);
 
 /* Calls `add` for each array that is not taken and is named `stem` then `suffix`, which it marks as taken. Hides
  * the activation scales that go with the stem. */
@@ -24,3 +22,5 @@ Array quantized_scales(const Array *scales);
 bool quantized_require_linear(const Quantized *quantized, const char *module);
 /* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
 void quantized_omit_runtime_scales(const Quantized *quantized);
+/* Once every scheme has taken its modules: warns of what they left in one, such as a factor for its input. */
+bool quantized_warn_of_stray_parts(Model *model, const Store *store, Error *err);

@@ -11,8 +11,11 @@
 #define TYPES_INTEGER_CODES (TYPE_BIT(TYPE_U64) - TYPE_BIT(TYPE_U8)) /* 64-bit integers are indices */
 #define TYPES_CODES (TYPES_INTEGER_CODES | TYPES_FP8 | TYPE_BIT(TYPE_UNKNOWN))
 
+typedef struct Scheme Scheme;
+
 /* A model that is being opened, as one scheme sees it. */
 typedef struct {
+    const Scheme *scheme;
     Model *model;
     Store *store;
     const json_t *settings; /* NULL unless a "quant_method" declares the scheme */
@@ -29,13 +32,17 @@ typedef struct {
 
 enum { MAX_SIGNS = 5, MAX_SETTINGS_FILES = 2 };
 
-typedef struct {
+struct Scheme {
     const char *name;  /* its "quant_method", and the manifest's format; NULL if qfs only recognizes it */
     const char *title; /* in messages */
 
     /* What shows that it was used, so that its parts never pass for weights. */
     Sign signs[MAX_SIGNS];
     const char *settings_files[MAX_SETTINGS_FILES], *header_key;
+
+    const char *alias; /* optional: another "quant_method" */
+    /* The keys that it understands, as for settings_review(); then any map of modules to their own, and those. */
+    const char *known_settings, *overrides_key, *known_overrides;
 
     /* Adds a tensor for each module that it recognizes among the arrays that are not taken. */
     bool (*take)(const Quantized *quantized);
@@ -45,4 +52,4 @@ typedef struct {
     bool (*describes_itself)(const Array *array);
     /* A matrix of these types that is left over has lost its scales; an integer one only if it is a weight. */
     TypeSet code_types;
-} Scheme;
+};

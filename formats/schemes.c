@@ -1,7 +1,7 @@
 #include "formats/schemes.h"
 
 extern const Scheme vptq_scheme, mlx_scheme, gptq_scheme, awq_scheme, compressed_tensors_scheme, fp8_scheme,
-    bitsandbytes_scheme, mxfp4_scheme;
+    bitsandbytes_scheme, mxfp4_scheme, auto_round_scheme;
 
 #define UNREAD(...) (&(const Scheme){NULL, __VA_ARGS__})
 
@@ -15,6 +15,7 @@ const Scheme *const schemes[] = {
     &fp8_scheme,
     &bitsandbytes_scheme,
     &mxfp4_scheme,
+    &auto_round_scheme,
     UNREAD("AQLM", {{"codes", TYPES_INTEGER_CODES, "codebooks"}}),
     UNREAD("ComfyUI", {{"scale_weight", TYPES_ANY, "weight"}, {"comfy_quant", TYPES_ANY}},
            .header_key = "_quantization_metadata"),

@@ -53,6 +53,32 @@ static json_t *read_weight_map(const Location *location, const char *index_name,
     return map || !index ? map : as_null(fail_in_file(err, "%s/%s", location->folder->path, index_name));
 }
 
+/* A converter that writes as many shards as the original had gives them the same names. Its tensors are then all
+ * there, in other places, or for the most part renamed. Any other gap means that a shard is not this model's. */
+static bool check_places(Location *location, const Store *store, json_t *map, const char *index_name, Error *err)
+{
+    const char *tensor, *misplaced = NULL, *absent = NULL;
+    size_t absent_count = 0;
+    json_t *file;
+    json_object_foreach (map, tensor, file) {
+        const Array *array = store_find(store, tensor, "");
+        absent = absent || array ? absent : tensor;
+        absent_count += !array;
+        if (!misplaced && (!array || array->span.source != names_get(&location->shards, json_string_value(file))))
+            misplaced = tensor;
+    }
+    const size_t unlisted = store->arrays.count - (json_object_size(map) - absent_count);
+    const bool is_renamed =
+        2 * absent_count > json_object_size(map) && unlisted >= absent_count && json_object_size(map) > 1;
+    if (absent && !is_renamed) {
+        const Source *shard = names_get(&location->shards, json_string_value(json_object_get(map, absent)));
+        return fail_file(err, ERROR_DAMAGED, "%s: tensor %s is missing, though %s puts it here", shard->path, absent,
+                         index_name);
+    }
+    location->stale_index = misplaced ? index_name : NULL;
+    return true;
+}
+
 static bool add_indexed(Location *location, Store *store, const char *index_name, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
@@ -60,16 +86,12 @@ static bool add_indexed(Location *location, Store *store, const char *index_name
     const char *tensor;
     json_object_foreach (map, tensor, value) {
         const char *file = json_get_string(map, tensor, err);
-        if (!file)
-            return fail_in_file(err, "%s/%s", location->folder->path, index_name);
-        const Source *shard = add_shard(location, store, file, err);
-        if (!shard)
+        if (!(file || fail_in_file(err, "%s/%s", location->folder->path, index_name)) ||
+            !add_shard(location, store, file, err))
             return false;
-        const Array *array = store_find(store, tensor, "");
-        if (!array || array->span.source != shard)
-            return fail_file(err, ERROR_DAMAGED, "%s: tensor %s is missing, though %s puts it here", shard->path,
-                             tensor, index_name);
     }
+    if (!check_places(location, store, map, index_name, err))
+        return false;
     return map && (json_object_size(map) ||
                    fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
 }
@@ -128,13 +150,58 @@ static bool is_tagged_copy(const Folder *folder, const char *name)
            snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) > 0 && folder_has(folder, plain);
 }
 
+/* What an index says, against what is there. */
+typedef struct {
+    NameTable files;
+    size_t missing_files;
+} IndexSurvey;
+
+static bool survey_index(const Location *location, const char *index_name, IndexSurvey *survey, Arena *arena,
+                         Error *err)
+{
+    json_t *map = read_weight_map(location, index_name, arena, err), *value;
+    const char *tensor;
+    json_object_foreach (map, tensor, value) {
+        const char *file = json_string_value(value);
+        if (!file || names_get(&survey->files, file))
+            continue;
+        survey->missing_files += !fnmatch("*.safetensors", file, FNM_PATHNAME) && !folder_has(location->folder, file);
+        if (!names_put(&survey->files, arena, file, file, err))
+            return false;
+    }
+    return map;
+}
+
+/* Converters copy the original's index beside shards of their own. Without one of its files, any others that are named
+ * as a whole model's stand in for it; if there are none, it is a download that has not finished. */
+static bool add_indexed_unless_stale(Location *location, Store *store, const char *index_name, Error *err)
+{
+    static const char whole_model[] = "!(adapter*|*." TAG "[-.]*)";
+    AUTO_ARENA Arena scratch = {0};
+    IndexSurvey survey = {0};
+    if (!survey_index(location, index_name, &survey, &scratch, err))
+        return false;
+    list_each (const char, name, &location->folder->names) {
+        const bool has_usual_name =
+            !fnmatch("@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")", name, FNM_EXTMATCH);
+        const bool has_other_name = survey.missing_files == survey.files.count &&
+                                    !fnmatch("*model*.safetensors", name, 0) &&
+                                    !fnmatch(whole_model, name, FNM_EXTMATCH);
+        if (survey.missing_files && (has_usual_name || has_other_name) && !names_get(&survey.files, name)) {
+            location->stale_index = index_name;
+            return add_with_siblings(location, store, name, err);
+        }
+    }
+    return add_indexed(location, store, index_name, err);
+}
+
 static bool add_from_folder(Location *location, Store *store, Error *err)
 {
     const Folder *folder = location->folder;
     for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
         list_each (const char, name, &folder->names) {
             if (!fnmatch(preferred_files[i], name, FNM_EXTMATCH))
-                return (is_index(name) ? add_indexed : add_with_siblings)(location, store, name, err);
+                return (is_index(name) ? add_indexed_unless_stale : add_with_siblings)(location, store, name, err);
         }
     }
     list_each (const char, name, &folder->names) {

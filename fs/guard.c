@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/fuse.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,31 +12,23 @@ enum { POLL_MILLISECONDS = 10 };
 
 static pid_t guard;
 
-/* The kernel ignores an answer to a request that has one already. */
-static void refuse(int connection, const char *request)
-{
-    struct fuse_in_header header;
-    memcpy(&header, request, sizeof header);
-    const struct fuse_out_header answer = {sizeof answer, -ENOTCONN, header.unique};
-    if (header.unique)
-        (void)!write(connection, &answer, sizeof answer);
-}
-
 /* `lifeline` is a pipe that closes when the daemon's last thread is gone. */
-static void refuse_until_gone(int connection, int lifeline, const RequestBuffers *taken)
+static void refuse_until_gone(int connection, int lifeline, const TakenRequests *taken)
 {
-    static char request[REQUEST_BYTES];
+    static union RequestBuffer request;
     fcntl(connection, F_SETFL, O_NONBLOCK);
     struct pollfd waits[] = {{lifeline, POLLIN}, {connection, POLLIN}};
     do {
-        for (int i = 0; i < REPLIERS; i++)
-            refuse(connection, taken->buffers[i]);
-        if (read(connection, request, sizeof request) > 0)
-            refuse(connection, request);
+        for (int i = 0; i < MOST_REPLIERS; i++)
+            request_refuse(connection, &taken->buffers[i].header, ENOTCONN);
+        for (size_t i = 0; i < taken->backlog.used; i++)
+            request_refuse(connection, &taken->backlog.requests[i].header, ENOTCONN);
+        if (read(connection, &request, sizeof request) > 0)
+            request_refuse(connection, &request.header, ENOTCONN);
     } while (poll(waits, 2, POLL_MILLISECONDS) >= 0 && !waits[0].revents && !(waits[1].revents & POLLERR));
 }
 
-static void keep_watch(pid_t daemon, int connection, int lifeline, const RequestBuffers *taken)
+static void keep_watch(pid_t daemon, int connection, int lifeline, const TakenRequests *taken)
 {
     /* Its own name and session keep it clear of a killall or of a signal to the daemon's group. */
     prctl(PR_SET_NAME, "qfs-guard");
@@ -67,7 +57,7 @@ bool guard_start(const Repliers *repliers, Error *err)
     close(lifeline[guard ? 0 : 1]);
     if (guard)
         return true;
-    keep_watch(daemon, fuse_session_fd(repliers->session), lifeline[0], repliers->requests);
+    keep_watch(daemon, repliers->taken->backlog.connection, lifeline[0], repliers->taken);
     _exit(0);
 }
 

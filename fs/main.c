@@ -1,13 +1,11 @@
 /* mount.qfs: opens a model, mounts its tree, and serves it until it is unmounted or a signal comes. */
 #include <malloc.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "fs/daemon.h"
-#include "fs/guard.h"
-#include "fs/pusher.h"
+#include "fs/service.h"
 #include "fs/session.h"
 #include "io/local_storage.h"
 #include "program/log.h"
@@ -22,57 +20,19 @@ static void announce(const Arguments *arguments, const Catalog *catalog, const c
     fflush(stdout);
 }
 
-/* The order of the stop matters: a push waits for reads to be answered, so the repliers outlive the pushers. */
-static bool serve(Filesystem *fs, const Arguments *arguments, const sigset_t *stop_signals, Error *err)
-{
-    const bool pushes = arguments->options.push;
-    Repliers repliers;
-    if (!repliers_connect(&repliers, fs->session, err) || (pushes && !guard_start(&repliers, err)))
-        return false;
-    AUTO_ARENA Arena arena = {0};
-    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;
-    if (pusher || !pushes)
-        fs->readahead = readahead_start(fs->tree->tenant, pushes ? pusher_store : NULL, pusher, err);
-    const bool is_serving = fs->readahead && repliers_start(&repliers, err);
-    if (is_serving) {
-        int received;
-        if (!arguments->stays_in_foreground)
-            daemon_detach();
-        sigwait(stop_signals, &received);
-    }
-    if (fs->readahead) {
-        readahead_stop(fs->readahead);
-        repliers_stop(&repliers);
-        readahead_free(fs->readahead);
-    }
-    guard_stop();
-    return is_serving;
-}
-
-/* From here on a signal waits for sigwait(), so none can leave a stale mount. */
-static sigset_t hold_stop_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGQUIT);
-    sigaddset(&signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    return signals;
-}
-
-/* Symlinks in a folder that the mount covers would lead into the mount, so its variants cannot wait. One that fails
- * keeps its error. */
-static void load_covered_variants(Catalog *catalog, const char *mountpoint)
+/* Symlinks in a folder that the mount covers would lead into the mount, so its variants' files are opened now.
+ * One that fails keeps its error. */
+static void load_covered_variants(Catalog *catalog, const char *mountpoint, Arena *arena)
 {
     const char *folder = catalog->location->folder->directory->real_path;
     Error ignored;
     if (!text_starts_with(folder, mountpoint) || folder[strlen(mountpoint)] != '/')
         return;
-    list_each (CatalogEntry, entry, &catalog->entries)
-        catalog_load(catalog, entry, &ignored);
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        AUTO_ARENA Arena loaded = arena_within(arena);
+        if (entry != catalog->top_entry)
+            catalog_load(catalog, entry, &loaded, &ignored);
+    }
 }
 
 static bool run(const Arguments *arguments, Error *err)
@@ -93,16 +53,16 @@ static bool run(const Arguments *arguments, Error *err)
         announce(arguments, catalog, mountpoint);
         return true;
     }
-    load_covered_variants(catalog, mountpoint);
+    load_covered_variants(catalog, mountpoint, &arena);
     /* Gives back what parsing the headers took. */
     malloc_trim(0);
 
     Filesystem fs = {tree, arguments->owner, arguments->group, .stats.lock = PTHREAD_MUTEX_INITIALIZER};
-    const sigset_t stop_signals = hold_stop_signals();
+    service_hold_signals();
     if (!session_mount(&fs, arguments, mountpoint, err))
         return false;
     announce(arguments, catalog, mountpoint);
-    const bool has_served = serve(&fs, arguments, &stop_signals, err);
+    const bool has_served = service_run(&fs, arguments, err);
     session_unmount(&fs);
     stats_close_all(&fs.stats);
     return has_served;

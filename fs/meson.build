@@ -1,3 +1,4 @@
 fs_sources = files(
-  'arguments.c', 'daemon.c', 'guard.c', 'main.c', 'operations.c', 'pusher.c', 'repliers.c', 'session.c', 'stats.c',
+  'arguments.c', 'backlog.c', 'daemon.c', 'guard.c', 'main.c', 'nodes.c', 'operations.c', 'pusher.c', 'repliers.c',
+  'service.c', 'session.c', 'stats.c',
 )

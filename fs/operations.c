@@ -17,35 +17,50 @@ static Filesystem *filesystem_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
-/* Nodes live as long as the mount, so the kernel can know one by its address. */
-static Node *node_of(fuse_req_t request, fuse_ino_t id)
-{
-    return id == FUSE_ROOT_ID ? filesystem_of(request)->tree->root : (Node *)id; // NOLINT(performance-no-int-to-ptr)
-}
-
 static void reply_failure(fuse_req_t request, const Error *error)
 {
     stats_report(&filesystem_of(request)->stats, error);
     fuse_reply_err(request, EIO);
 }
 
+/* A model's symlink can lead back into the mount, where we would wait for ourselves. */
+static bool is_own_thread(pid_t caller)
+{
+    return caller > 0 && !tgkill(getpid(), caller, 0);
+}
+
+uintptr_t filesystem_lane(const Filesystem *fs, const struct fuse_in_header *request)
+{
+    const uintptr_t lane = nodes_lane(fs->tree, request);
+    return lane && request->opcode != FUSE_READ && is_own_thread((pid_t)request->pid) ? 0 : lane;
+}
+
 /* Each replies itself if it returns false. */
 static bool prepare(fuse_req_t request, Node *node)
 {
     Error err;
-    if (node_prepare(filesystem_of(request)->tree, node, &err))
+    if (node_prepare(node, &err))
         return true;
     reply_failure(request, &err);
     return false;
 }
 
-/* A model's symlink can lead back into the mount, where we would wait for ourselves. */
 static bool refuse_own_threads(fuse_req_t request)
 {
-    const pid_t caller = fuse_req_ctx(request)->pid;
-    if (caller <= 0 || tgkill(getpid(), caller, 0))
+    if (!is_own_thread(fuse_req_ctx(request)->pid))
         return true;
     fuse_reply_err(request, ELOOP);
+    return false;
+}
+
+static bool hold(fuse_req_t request, fuse_ino_t id, bool enters, Held *held)
+{
+    Error err;
+    if (id_is_in_branch(id) && !refuse_own_threads(request))
+        return false;
+    if (nodes_hold(filesystem_of(request)->tree, id, enters, held, &err))
+        return true;
+    reply_failure(request, &err);
     return false;
 }
 
@@ -95,17 +110,18 @@ static void on_init(void *filesystem, struct fuse_conn_info *connection)
     connection->max_write = LARGEST_REQUEST;
     connection->max_background = 64;
     connection->congestion_threshold = 48;
-    connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
+    /* No signal ends the wait for an O_DIRECT read that the kernel has made asynchronous. */
+    connection->want &= ~(FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ | FUSE_CAP_ASYNC_DIO);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    Node *folder = node_of(request, parent);
-    if (!refuse_own_threads(request) || !prepare(request, folder))
+    AUTO_HELD Held folder = {0};
+    if (!refuse_own_threads(request) || !hold(request, parent, true, &folder) || !prepare(request, folder.node))
         return;
-    Node *node = node_child(folder, name);
-    struct fuse_entry_param entry = {.ino = (fuse_ino_t)node, .entry_timeout = forever};
-    /* A folder's attributes do not depend on its children, so listing variants/ opens none of them. */
+    Node *node = node_child(folder.node, name);
+    struct fuse_entry_param entry = {.ino = node ? node->id : 0, .entry_timeout = forever};
+    /* A folder's attributes do not depend on its children. */
     if (node && node->kind == NODE_FILE && !prepare(request, node))
         return;
     if (node) {
@@ -118,27 +134,36 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     (void)info;
-    const Node *node = node_of(request, id);
+    AUTO_HELD Held held = {0};
+    if (!hold(request, id, false, &held))
+        return;
+    const Node *node = held.node;
     const struct stat attributes = attributes_of(filesystem_of(request), node);
     fuse_reply_attr(request, &attributes, lifetime_of(node));
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
-    fuse_reply_readlink(request, node_of(request, id)->link_target);
+    AUTO_HELD Held held = {0};
+    if (hold(request, id, false, &held))
+        fuse_reply_readlink(request, held.node->link_target);
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     info->cache_readdir = info->keep_cache = 1;
-    if (refuse_own_threads(request) && prepare(request, node_of(request, id)))
+    AUTO_HELD Held held = {0};
+    if (refuse_own_threads(request) && hold(request, id, true, &held) && prepare(request, held.node))
         fuse_reply_open(request, info);
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
     (void)info;
-    const Node *folder = node_of(request, id);
+    AUTO_HELD Held held = {0};
+    if (!hold(request, id, true, &held) || !prepare(request, held.node))
+        return;
+    const Node *folder = held.node;
     char buffer[32 << 10];
     const size_t capacity = min_u64(size, sizeof buffer);
     size_t used = 0;
@@ -166,10 +191,11 @@ static Snapshot *snapshot_of(const struct fuse_file_info *info)
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
     Filesystem *fs = filesystem_of(request);
-    const Node *node = node_of(request, id);
+    AUTO_HELD Held held = {0};
     Error err;
-    if (!refuse_own_threads(request))
+    if (!refuse_own_threads(request) || !hold(request, id, false, &held))
         return;
+    const Node *node = held.node;
     if (node->kind == NODE_STATS) {
         info->direct_io = 1;
         info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->tenant, &err);
@@ -183,13 +209,19 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         reply_failure(request, &err);
     } else {
         info->keep_cache = info->noflush = 1;
-        fuse_reply_open(request, info);
+        /* An open file is a user of its branch, from before it can be closed. */
+        if (held.branch)
+            held.branch->users++;
+        if (fuse_reply_open(request, info) && held.branch)
+            branch_leave(held.branch);
     }
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    (void)id;
+    Branch *branch = nodes_branch(filesystem_of(request)->tree, id);
+    if (branch)
+        branch_leave(branch);
     if (snapshot_of(info))
         stats_close(&filesystem_of(request)->stats, snapshot_of(info));
     fuse_reply_err(request, 0);
@@ -231,7 +263,10 @@ static void read_snapshot(fuse_req_t request, const char *snapshot, size_t size,
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
     Filesystem *fs = filesystem_of(request);
-    const Node *node = node_of(request, id);
+    AUTO_HELD Held held = {0};
+    if (!hold(request, id, false, &held))
+        return;
+    const Node *node = held.node;
     const uint64_t start = min_u64((uint64_t)offset, node->file.size);
     Reply reply = {request, min_u64(size, node->file.size - start)};
     if (!reply.size) {
@@ -240,7 +275,8 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     }
     fs->stats.reads++;
     Error err;
-    const Consumer consumer = {readahead_observe(fs->readahead, &node->file, start, reply.size), send_or_gather,
+    atomic_size_t *users = held.branch ? &held.branch->users : NULL;
+    const Consumer consumer = {readahead_observe(fs->readahead, &node->file, users, start, reply.size), send_or_gather,
                                &reply};
     if (!extents_read(node->file.extents, node->file.start + start, reply.size, &consumer, &err))
         reply_failure(request, &err);
@@ -265,12 +301,17 @@ static const Tensor *tensor_of(const Node *node)
 static void on_listxattr(fuse_req_t request, fuse_ino_t id, size_t size)
 {
     static const char names[] = "user.qfs.shape\0user.qfs.dtype\0user.qfs.encoding";
-    reply_attribute(request, size, names, tensor_of(node_of(request, id)) ? sizeof names : 0);
+    AUTO_HELD Held held = {0};
+    if (hold(request, id, false, &held))
+        reply_attribute(request, size, names, tensor_of(held.node) ? sizeof names : 0);
 }
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, size_t size)
 {
-    const Node *node = node_of(request, id);
+    AUTO_HELD Held held = {0};
+    if (!hold(request, id, false, &held))
+        return;
+    const Node *node = held.node;
     const Tensor *tensor = tensor_of(node);
     const ShapeText shape = shape_text(tensor ? &tensor->shape : &SHAPE_SCALAR);
     const char *value = NULL;

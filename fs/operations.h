@@ -4,9 +4,9 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
+#include "fs/nodes.h"
 #include "fs/stats.h"
 #include "lib/readahead.h"
-#include "views/node.h"
 
 /* Half of what the kernel allows: a large read() then becomes two requests, and one is decoded while the other is
  * copied. */
@@ -23,3 +23,6 @@ typedef struct {
 } Filesystem;
 
 extern const struct fuse_lowlevel_ops filesystem_operations;
+
+/* As nodes_lane(), but 0 for a request that will be refused at once. */
+uintptr_t filesystem_lane(const Filesystem *fs, const struct fuse_in_header *request);

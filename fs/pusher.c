@@ -74,7 +74,7 @@ bool pusher_store(void *context, const File *file, uint64_t offset, const struct
     struct {
         struct fuse_out_header header;
         struct fuse_notify_store_out store;
-    } head = {{.error = FUSE_NOTIFY_STORE}, {.nodeid = (uintptr_t)node, .offset = offset}};
+    } head = {{.error = FUSE_NOTIFY_STORE}, {.nodeid = node->id, .offset = offset}};
     struct iovec parts[1 + MAX_PIECES] = {{&head, sizeof head}};
     for (int i = 0; i < count; i++) {
         parts[1 + i] = pieces[i];

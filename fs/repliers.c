@@ -1,27 +1,74 @@
 #include "fs/repliers.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/scope.h"
+
 /* Sent to one thread, to end its wait in read(). */
 #define WAKE_SIGNAL SIGUSR1
 
-static atomic_bool is_stopping;
+static void *serve(void *context);
 
 static void ignore_signal(int number)
 {
     (void)number;
 }
 
-/* False once the connection has ended. */
-static bool serve_one(struct fuse_session *session, char *buffer)
+/* Returns an errno. */
+static int start_one(Repliers *repliers)
 {
-    const ssize_t size = read(fuse_session_fd(session), buffer, REQUEST_BYTES);
+    int problem = 0;
+    pthread_mutex_lock(&repliers->lock);
+    if (repliers->count < MOST_REPLIERS && !repliers->is_stopping) {
+        struct Replier *replier = &repliers->threads[repliers->count];
+        replier->all = repliers;
+        repliers->idle++;
+        problem = pthread_create(&replier->thread, NULL, serve, replier);
+        repliers->idle -= problem != 0;
+        repliers->count += !problem;
+    }
+    pthread_mutex_unlock(&repliers->lock);
+    return problem;
+}
+
+static void answer(const Repliers *repliers, struct fuse_in_header *header)
+{
+    fuse_session_process_buf(repliers->filesystem->session, &(struct fuse_buf){.size = header->len, .mem = header});
+}
+
+static void dispatch(Repliers *repliers, struct fuse_in_header *header)
+{
+    Backlog *backlog = &repliers->taken->backlog;
+    if (header->opcode == FUSE_INTERRUPT) {
+        if (backlog_interrupt(backlog, header))
+            kill(getpid(), INTERRUPT_SIGNAL);
+        return;
+    }
+    Request *request;
+    const uintptr_t lane = filesystem_lane(repliers->filesystem, header);
+    const Admission admission = lane ? backlog_admit(backlog, header, lane, &request) : NOT_ADMITTED;
+    if (admission == NOT_ADMITTED)
+        answer(repliers, header);
+    if (admission != ADMITTED_TO_RUN)
+        return;
+    if (!--repliers->idle)
+        start_one(repliers);
+    do
+        answer(repliers, &request->header);
+    while ((request = backlog_finish(backlog, request)));
+    repliers->idle++;
+}
+
+/* False once the connection has ended. */
+static bool serve_one(Repliers *repliers, union RequestBuffer *buffer)
+{
+    const ssize_t size = read(repliers->taken->backlog.connection, buffer, REQUEST_BYTES);
     if (size > 0)
-        fuse_session_process_buf(session, &(struct fuse_buf){.size = (size_t)size, .mem = buffer});
+        dispatch(repliers, &buffer->header);
     /* ENOENT is a request that was interrupted before we got it. */
     return size > 0 || errno == EINTR || errno == EAGAIN || errno == ENOENT || errno == ENOMEM;
 }
@@ -29,32 +76,55 @@ static bool serve_one(struct fuse_session *session, char *buffer)
 static void *serve(void *context)
 {
     const struct Replier *replier = context;
+    Repliers *repliers = replier->all;
     pthread_setname_np(pthread_self(), "qfs-reply");
-    while (!is_stopping && serve_one(replier->session, replier->buffer))
+    while (!repliers->is_stopping && serve_one(repliers, &repliers->taken->buffers[replier - repliers->threads]))
         continue;
     kill(getpid(), SIGHUP);
     return NULL;
 }
 
-bool repliers_connect(Repliers *repliers, struct fuse_session *session, Error *err)
+/* Without FUSE_PARALLEL_DIROPS, a lookup that waits for a source holds up every other in its folder, past any signal.
+ * libfuse 3.14 never asks for it, so its answer to the kernel's first request goes into a pipe, to be amended. */
+static bool shake_hands(Repliers *repliers, Error *err)
 {
-    *repliers = (Repliers){
-        session, mmap(NULL, sizeof(RequestBuffers), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
-    if (repliers->requests == MAP_FAILED)
-        return fail_memory(err);
+    const int connection = repliers->taken->backlog.connection;
+    union RequestBuffer *request = repliers->taken->buffers;
     /* If it is unmounted already, the repliers will find that out. */
-    serve_one(session, repliers->requests->buffers[0]);
-    return !fuse_session_exited(session) || fail(err, "the kernel's FUSE handshake failed");
+    if (read(connection, request, REQUEST_BYTES) <= 0)
+        return true;
+    int ends[2] = {-1, -1};
+    const bool has_pipe = !pipe2(ends, O_CLOEXEC | O_NONBLOCK);
+    AUTO_CLOSE const int reading = ends[0], writing = ends[1], kept = fcntl(connection, F_DUPFD_CLOEXEC, 0);
+    if (!has_pipe || kept < 0 || dup3(writing, connection, O_CLOEXEC) < 0)
+        return fail_errno_in(err, errno, "the kernel's FUSE handshake");
+    answer(repliers, &request->header);
+    struct {
+        struct fuse_out_header header;
+        struct fuse_init_out init;
+    } reply = {0};
+    const ssize_t size = dup3(kept, connection, O_CLOEXEC) < 0 ? -1 : read(reading, &reply, sizeof reply);
+    reply.init.flags |= ((const struct fuse_init_in *)(&request->header + 1))->flags & FUSE_PARALLEL_DIROPS;
+    return (size > 0 && !reply.header.error && write(connection, &reply, (size_t)size) == size) ||
+           fail(err, "the kernel's FUSE handshake failed");
+}
+
+bool repliers_connect(Repliers *repliers, Filesystem *filesystem, Error *err)
+{
+    void *shared =
+        mmap(NULL, sizeof(TakenRequests), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *repliers = (Repliers){filesystem, shared, PTHREAD_MUTEX_INITIALIZER};
+    if (shared == MAP_FAILED)
+        return fail_memory(err);
+    backlog_init(&repliers->taken->backlog, fuse_session_fd(filesystem->session));
+    return shake_hands(repliers, err);
 }
 
 bool repliers_start(Repliers *repliers, Error *err)
 {
     sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = ignore_signal}, NULL);
-    for (; repliers->count < REPLIERS; repliers->count++) {
-        struct Replier *replier = &repliers->threads[repliers->count];
-        *replier =
-            (struct Replier){.session = repliers->session, .buffer = repliers->requests->buffers[repliers->count]};
-        const int problem = pthread_create(&replier->thread, NULL, serve, replier);
+    for (int i = 0; i < FIRST_REPLIERS; i++) {
+        const int problem = start_one(repliers);
         if (problem)
             return fail_errno_in(err, problem, "cannot start a thread");
     }
@@ -63,14 +133,17 @@ bool repliers_start(Repliers *repliers, Error *err)
 
 void repliers_stop(Repliers *repliers)
 {
-    is_stopping = true;
+    pthread_mutex_lock(&repliers->lock);
+    repliers->is_stopping = true;
+    unsigned left = repliers->count;
+    pthread_mutex_unlock(&repliers->lock);
     /* A signal can come just before the read(), so it is sent until the thread is gone. */
-    while (repliers->count) {
-        const pthread_t thread = repliers->threads[repliers->count - 1].thread;
+    while (left) {
+        const pthread_t thread = repliers->threads[left - 1].thread;
         pthread_kill(thread, WAKE_SIGNAL);
         if (pthread_tryjoin_np(thread, NULL))
             usleep(200);
         else
-            repliers->count--;
+            left--;
     }
 }

@@ -1,30 +1,42 @@
-/* The threads that take requests from the kernel. They read into shared memory, which libfuse's own loop does not,
- * so that the guard can tell which requests a dead daemon left unanswered. */
+/* The threads that take requests from the kernel. One is always free to take the next. They read into shared memory,
+ * which libfuse's own loop does not, for the guard's sake. */
 #pragma once
 
+#include <signal.h>
+
+#include "fs/backlog.h"
 #include "fs/operations.h"
 
-enum { REPLIERS = 10, REQUEST_BYTES = LARGEST_REQUEST + 8192 };
+enum { FIRST_REPLIERS = LANE_WIDTH + 2, MOST_REPLIERS = MOST_RUNNING + 2, REQUEST_BYTES = LARGEST_REQUEST + 8192 };
+
+/* They send it to the process when backlog_release_callers() has something to look at. */
+#define INTERRUPT_SIGNAL SIGUSR2
 
 /* Only the first page of each buffer is ever touched. */
 typedef struct {
-    char buffers[REPLIERS][REQUEST_BYTES];
-} RequestBuffers;
+    union RequestBuffer {
+        struct fuse_in_header header;
+        char bytes[REQUEST_BYTES];
+    } buffers[MOST_REPLIERS];
+    Backlog backlog;
+} TakenRequests;
 
-typedef struct {
-    struct fuse_session *session;
-    RequestBuffers *requests;
+typedef struct Repliers {
+    Filesystem *filesystem;
+    TakenRequests *taken;
+    pthread_mutex_t lock; /* for starting a thread */
     struct Replier {
         pthread_t thread;
-        struct fuse_session *session;
-        char *buffer;
-    } threads[REPLIERS];
+        struct Repliers *all;
+    } threads[MOST_REPLIERS];
     unsigned count;
+    atomic_uint idle;
+    atomic_bool is_stopping;
 } Repliers;
 
 /* Maps the buffers, and answers the kernel's first request, after which the mount is usable. */
-bool repliers_connect(Repliers *repliers, struct fuse_session *session, Error *err);
+bool repliers_connect(Repliers *repliers, Filesystem *filesystem, Error *err);
 /* When the connection ends, they send the process SIGHUP. */
 bool repliers_start(Repliers *repliers, Error *err);
-/* Lets each finish the request that it has. */
+/* Lets them finish the requests that they have taken. */
 void repliers_stop(Repliers *repliers);

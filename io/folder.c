@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "io/parts.h"
 #include "io/placeholder.h"
 #include "io/zstd/zstd_source.h"
 
@@ -17,13 +18,30 @@ typedef struct {
     Arena *arena;
 } Listing;
 
+char *folder_listed_name(const char *stored_name, Arena *arena, Error *err)
+{
+    const PartName part = parts_parse_name(stored_name);
+    return part.count ? arena_printf(arena, err, "%.*s", part.whole_bytes, stored_name)
+                      : text_without_suffix(arena, stored_name, text_ends_with(stored_name, ".zst") ? ".zst" : "", err);
+}
+
+static bool note_part(Folder *folder, const char *name, const char *stored_name, Arena *arena, Error *err)
+{
+    if (!parts_parse_name(stored_name).count || names_get(&folder->parts, name))
+        return true;
+    const char *kept = arena_printf(arena, err, "%s", stored_name);
+    return kept && names_put(&folder->parts, arena, name, kept, err);
+}
+
 static bool add_name(void *context, const char *stored_name, Error *err)
 {
     Folder *folder = ((Listing *)context)->folder;
     Arena *arena = ((Listing *)context)->arena;
-    const char *name = text_without_suffix(arena, stored_name, text_ends_with(stored_name, ".zst") ? ".zst" : "", err);
-    if (!name || stored_name[0] == '.' || folder_has(folder, name))
-        return name;
+    const char *name = folder_listed_name(stored_name, arena, err);
+    if (!name || !note_part(folder, name, stored_name, arena, err))
+        return false;
+    if (stored_name[0] == '.' || folder_has(folder, name))
+        return true;
     if (folder->names.count == LIMIT_FOLDER_ENTRIES)
         return fail_as(err, ERROR_LIMIT, "the folder is past the limit of %d entries", LIMIT_FOLDER_ENTRIES);
     return list_push(&folder->names, arena, name, err) && names_put(&folder->name_set, arena, name, name, err);
@@ -60,7 +78,8 @@ static bool check_name(const Folder *folder, const char *name, Error *err)
 
 Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
-    const Folder description = {folder->tenant, folder->directory, folder_path_of(folder, name, arena, err)};
+    const Folder description = {folder->tenant, folder->directory, folder_path_of(folder, name, arena, err),
+                                .kept = folder->kept};
     return check_name(folder, name, err) ? open_and_list(folder->directory->storage, &description, name, arena, err)
                                          : NULL;
 }
@@ -108,25 +127,91 @@ char *folder_path_of(const Folder *folder, const char *name, Arena *arena, Error
     return text_join_path(arena, folder->path, name, err);
 }
 
-Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
+static Source *open_stored(const Folder *folder, const char *stored_name, Content content, Arena *arena, Error *err)
 {
-    AUTO_ARENA Arena scratch = {0};
-    const char *stored_name = check_name(folder, name, err) ? folder_stored_name(folder, name, &scratch, err) : NULL;
     const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
     if (!path)
         return NULL;
-    const bool is_chosen = folder->chosen && !strcmp(stored_name, folder->chosen);
-    if (is_chosen && folder->chosen_source)
-        return folder->chosen_source;
     const TenantOptions *options = &folder->tenant->options;
+    const bool is_chosen = folder->chosen && !strcmp(stored_name, folder->chosen);
     const bool is_trusted = options->follow_links || is_chosen || (content == CONTENT_PARSED && !options->is_shared);
     const FileRequest request = {folder->tenant, stored_name, path, !is_trusted};
     Source *source = folder->directory->storage->open_file(folder->directory, &request, arena, err);
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
-    if (!placeholder_refuse(source, err))
+    return placeholder_refuse(source, err) ? source : NULL;
+}
+
+/* Sets `*part` to what one of the file's parts is called, if those are what stands for it. */
+static bool find_part(const Folder *folder, const char *name, const char **part, Arena *scratch, Error *err)
+{
+    const char *slash = strrchr(name, '/');
+    const PartName chosen = parts_parse_name(folder->chosen ? folder->chosen : "");
+    const bool is_chosen =
+        chosen.count && !strncmp(name, folder->chosen, (size_t)chosen.whole_bytes) && !name[chosen.whole_bytes];
+    Entry whole = {0};
+    *part = is_chosen ? folder->chosen : NULL;
+    if (is_chosen || !text_ends_with(name, ".gguf"))
+        return true;
+    if (!look_up(folder, name, &whole, err))
+        return fail_in_file(err, "%s/%s", folder->path, name);
+    if (slash && !whole.exists) {
+        const char *subfolder = arena_printf(scratch, err, "%.*s", (int)(slash - name), name);
+        if (!subfolder || !(folder = folder_enter(folder, subfolder, scratch, err)))
+            return false;
+    }
+    *part = whole.exists ? NULL : names_get(&folder->parts, slash ? slash + 1 : name);
+    return true;
+}
+
+static Source *open_parts(const Folder *folder, const char *name, PartName part, Content content, Arena *arena,
+                          Error *err)
+{
+    /* The numbers may have as many digits as their count. */
+    const char *first = arena_printf(arena, err, "%s.part1%s", name, part.of);
+    Entry unpadded;
+    if (!first || !(look_up(folder, first, &unpadded, err) || fail_in_file(err, "%s/%s", folder->path, first)))
         return NULL;
-    return stored_name != name ? zstd_source_open(source, arena, err) : source;
+    const int digits = unpadded.exists ? 1 : (int)strlen(part.of + strlen("of"));
+    List sources = {0};
+    for (unsigned number = 1; number <= part.count; number++) {
+        const char *stored_name = arena_printf(arena, err, "%s.part%0*u%s", name, digits, number, part.of);
+        if (!list_push(&sources, arena, open_stored(folder, stored_name, content, arena, err), err))
+            return NULL;
+    }
+    const char *path = folder_path_of(folder, name, arena, err);
+    return path ? parts_join(&sources, path, arena, err) : NULL;
+}
+
+static Source *open_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const char *stored_name = check_name(folder, name, err) ? folder_stored_name(folder, name, &scratch, err) : NULL;
+    const char *part = NULL;
+    if (!stored_name || (stored_name == name && !find_part(folder, name, &part, &scratch, err)))
+        return NULL;
+    if (part)
+        return open_parts(folder, name, parts_parse_name(part), content, arena, err);
+    Source *source = open_stored(folder, stored_name, content, arena, err);
+    return source && stored_name != name ? zstd_source_open(source, arena, err) : source;
+}
+
+Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
+{
+    if (folder->chosen_source && !strcmp(name, folder->chosen_name))
+        return folder->chosen_source;
+    KeptFiles *kept = folder->kept;
+    if (!kept)
+        return open_source(folder, name, content, arena, err);
+    AUTO_ARENA Arena attempt = arena_within(kept->arena);
+    const char *path = folder_path_of(folder, name, &attempt, err);
+    Source *source = path ? names_get(&kept->sources[content], path) : NULL;
+    if (source || !path)
+        return source;
+    if (!(source = open_source(folder, name, content, &attempt, err)))
+        return NULL;
+    arena_absorb(kept->arena, &attempt);
+    return names_put(&kept->sources[content], kept->arena, path, source, err) ? source : NULL;
 }
 
 typedef struct {

@@ -1,11 +1,48 @@
 #include "io/hub_cache.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/arith.h"
+
+/* huggingface_hub does both to these variables, which often come from files that no shell reads. wordexp() would also
+ * split and glob them, and is not thread-safe. */
+static const char *expand_home(const char *path, Arena *arena, Error *err)
+{
+    const size_t length = strcspn(path, "/");
+    if (path[0] != '~')
+        return path;
+    char buffer[4096], user[256];
+    struct passwd entry, *found = NULL;
+    snprintf(user, sizeof user, "%.*s", (int)length - 1, path + 1);
+    if (user[0])
+        getpwnam_r(user, &entry, buffer, sizeof buffer, &found);
+    const char *home = found ? found->pw_dir : user[0] ? NULL : getenv("HOME");
+    return home ? arena_printf(arena, err, "%s%s", home, path + length) : path;
+}
+
+/* $NAME and ${NAME}; one that is not set stays as it is. */
+static const char *expand_variables(const char *path, Arena *arena, Error *err)
+{
+    for (size_t done = 0; path && path[done += strcspn(path + done, "$")];) {
+        const bool has_braces = path[done + 1] == '{';
+        const char *start = path + done + 1 + has_braces, *end = start;
+        while (isalnum((unsigned char)*end) || *end == '_')
+            end++;
+        char name[256];
+        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        const char *value = has_braces && *end != '}' ? NULL : getenv(name);
+        if (value)
+            path = arena_printf(arena, err, "%.*s%s%s", (int)done, path, value, end + has_braces);
+        done += value ? strlen(value) : 1;
+    }
+    return path;
+}
 
 static char *hub_cache_root(Arena *arena, Error *err)
 {
@@ -13,14 +50,18 @@ static char *hub_cache_root(Arena *arena, Error *err)
         const char *variable, *below;
     } roots[] = {
         {"HF_HUB_CACHE", ""},
+        {"HUGGINGFACE_HUB_CACHE", ""},
         {"HF_HOME", "/hub"},
         {"XDG_CACHE_HOME", "/huggingface/hub"},
         {"HOME", "/.cache/huggingface/hub"},
     };
     for (size_t i = 0; i < COUNT_OF(roots); i++) {
         const char *value = getenv(roots[i].variable);
-        if (value && *value)
-            return arena_printf(arena, err, "%s%s", value, roots[i].below);
+        if (!value || !*value)
+            continue;
+        const char *path = expand_home(value, arena, err);
+        path = path ? expand_variables(path, arena, err) : NULL;
+        return path ? arena_printf(arena, err, "%s%s", path, roots[i].below) : NULL;
     }
     return as_null(
         fail_as(err, ERROR_NOT_FOUND, "no such file or folder, and no Hugging Face cache to look in: set HF_HOME"));

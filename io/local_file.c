@@ -1,21 +1,22 @@
 #include "io/local_file.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/stat.h>
-#include <xxhash.h>
 
 #include "base/arith.h"
 #include "base/fork.h"
 #include "base/scope.h"
-#include "io/linux.h"
+#include "io/witness.h"
+
+enum { PROBE_BYTES = 512, MOST_ATTEMPTS = 3 };
 
 typedef struct {
     Source source;
     int fd;
-    pthread_mutex_t *lock;
+    pthread_mutex_t *lock; /* for what follows */
     struct timespec ctime;
-    uint64_t identity;
+    _Atomic uint64_t stamps; /* how often the ctime has moved */
+    Witness witness;
     bool has_changed;
 } FileSource;
 
@@ -24,38 +25,10 @@ static bool is_same_time(struct timespec a, struct timespec b)
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* Covers what moves a file's ctime but leaves its bytes: links and renames. A new mode or owner is no such excuse,
- * since `cp -p` over the file brings those along with new bytes and the old mtime. */
-static uint64_t file_identity(int fd, const struct stat *st)
-{
-    char path[PATH_MAX];
-    Error ignored;
-    return XXH64(path, linux_real_path(fd, path, &ignored) ? strlen(path) : 0, st->st_nlink);
-}
-
-/* A write stamps the file before it changes the bytes, so a check after each read sees every mix of old and new.
- * The ctime catches a writer that puts the mtime back. */
-static bool check_unchanged(FileSource *file, Error *err)
+static bool fail_as_changed(const FileSource *file, Error *err)
 {
     struct stat st;
-    if (fstat(file->fd, &st))
-        return fail_errno_in(err, errno, "%s", file->source.path);
-
-    pthread_mutex_lock(file->lock);
-    file->has_changed |= (uint64_t)st.st_size != file->source.size || !is_same_time(st.st_mtim, file->source.mtime);
-    /* Looks again under the lock, since another thread may have seen a later state. */
-    if (!is_same_time(st.st_ctim, file->ctime) && !fstat(file->fd, &st) && !is_same_time(st.st_ctim, file->ctime)) {
-        const uint64_t identity = file_identity(file->fd, &st);
-        file->has_changed |= identity == file->identity;
-        file->identity = identity;
-        file->ctime = st.st_ctim;
-    }
-    const bool has_changed = file->has_changed;
-    pthread_mutex_unlock(file->lock);
-
-    if (!has_changed)
-        return true;
-    if ((uint64_t)st.st_size < file->source.size)
+    if (!fstat(file->fd, &st) && (uint64_t)st.st_size < file->source.size)
         error_set(err, ERROR_IO, "the file shrank from %" PRIu64 " to %" PRIu64 " bytes", file->source.size,
                   (uint64_t)st.st_size);
     else
@@ -64,26 +37,88 @@ static bool check_unchanged(FileSource *file, Error *err)
     return fail_more(err, " while in use; open the model again");
 }
 
-static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+static bool has_same_size_and_mtime(const FileSource *file, const struct stat *st)
 {
-    FileSource *file = (FileSource *)source;
+    return (uint64_t)st->st_size == file->source.size && is_same_time(st->st_mtim, file->source.mtime);
+}
+
+static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    const FileSource *file = context;
+    const Source *source = &file->source;
     for (size_t done = 0; done < bytes;) {
         const ssize_t got = pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
+        struct stat st;
         if (got < 0 && errno != EINTR)
             return fail_errno_in(err, errno, "%s: reading at byte %" PRIu64 "", source->path, offset + done);
+        if (got == 0 && !fstat(file->fd, &st) && !has_same_size_and_mtime(file, &st))
+            return fail_as_changed(file, err);
         if (got == 0)
-            return check_unchanged(file, err) &&
-                   fail_file(err, ERROR_DAMAGED, "%s: the file ends at byte %" PRIu64 "; expected %" PRIu64,
+            return fail_file(err, ERROR_DAMAGED, "%s: the file ends at byte %" PRIu64 "; expected %" PRIu64,
                              source->path, offset + done, source->size);
         done += got > 0 ? (size_t)got : 0;
     }
     source->tenant->source_bytes_read += bytes;
-    return check_unchanged(file, err);
+    return true;
 }
 
-static void close_file(void *file)
+/* With the lock held. Looks again, since another thread may have seen a later state. */
+static bool examine_new_ctime(FileSource *file, Error *err)
 {
-    close(((FileSource *)file)->fd);
+    struct stat st;
+    bool is_same = true;
+    if (fstat(file->fd, &st))
+        return fail_errno_in(err, errno, "%s", file->source.path);
+    if (is_same_time(st.st_ctim, file->ctime))
+        return true;
+    if (!witness_compare(&file->witness, read_all, file, &is_same, err))
+        return false;
+    file->has_changed |= !is_same || !has_same_size_and_mtime(file, &st);
+    file->stamps++;
+    file->ctime = st.st_ctim;
+    return true;
+}
+
+/* A write stamps the file before it changes the bytes, so a check after each read sees every mix of old and new. A
+ * writer may have put the mtime back by then; if the ctime has moved, the read may be torn, and is made again. */
+static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    FileSource *file = (FileSource *)source;
+    for (int attempt = 1;; attempt++) {
+        const uint64_t stamps = file->stamps;
+        struct stat st;
+        if (!read_all(file, offset, out, bytes, err))
+            return false;
+        if (fstat(file->fd, &st))
+            return fail_errno_in(err, errno, "%s", source->path);
+
+        pthread_mutex_lock(file->lock);
+        file->has_changed |= !has_same_size_and_mtime(file, &st);
+        const bool is_examined =
+            file->has_changed || is_same_time(st.st_ctim, file->ctime) || examine_new_ctime(file, err);
+        const bool has_changed = file->has_changed, is_final = file->stamps == stamps || attempt == MOST_ATTEMPTS;
+        if (is_examined && !has_changed && is_final)
+            witness_note(&file->witness, offset, out, bytes);
+        pthread_mutex_unlock(file->lock);
+        if (!is_examined || has_changed || is_final)
+            return is_examined && (!has_changed || fail_as_changed(file, err));
+    }
+}
+
+/* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read. */
+static bool probe(const Source *source, Error *err)
+{
+    char bytes[PROBE_BYTES];
+    const size_t size = min_u64(source->size, PROBE_BYTES);
+    return !size || (read_file(source, source->size - size, bytes, size, err) &&
+                     (source->size == size || read_file(source, (source->size - size) / 2, bytes, size, err)));
+}
+
+static void close_file(void *context)
+{
+    FileSource *file = context;
+    witness_free(&file->witness);
+    close(file->fd);
 }
 
 Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena, Error *err)
@@ -101,7 +136,6 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
         .fd = scope_take_fd(&owned),
         .lock = lock,
         .ctime = st.st_ctim,
-        .identity = file_identity(fd, &st),
     };
-    return arena_adopt(arena, file, close_file, err);
+    return arena_adopt(arena, file, close_file, err) && probe(&file->source, err) ? &file->source : NULL;
 }

@@ -14,7 +14,7 @@
 typedef struct {
     Directory directory;
     int fd;
-    const char *inside, *cache_blobs; /* real paths under which a symlink may end; the second may be NULL */
+    const char *inside, *cache_blobs, *shared_blobs; /* real paths under which a symlink may end, or NULL */
 } LocalFolder;
 
 static void close_folder(void *folder)
@@ -22,7 +22,19 @@ static void close_folder(void *folder)
     close(((LocalFolder *)folder)->fd);
 }
 
-/* In a Hugging Face cache, REPOSITORY/snapshots/COMMIT/... links to REPOSITORY/blobs/. */
+/* The marker keeps any other folder named "blobs" out. */
+static bool find_shared_blobs(LocalFolder *folder, const char *path, size_t entry_bytes, Arena *arena, Error *err)
+{
+    const char *slash = memrchr(path, '/', entry_bytes);
+    if (!slash || !text_starts_with(slash, "/models--"))
+        return true;
+    const char *blobs = arena_printf(arena, err, "%.*s/blobs/", (int)(slash - path), path);
+    const char *marker = blobs ? arena_printf(arena, err, "%s.huggingface-shared-blobs", blobs) : NULL;
+    folder->shared_blobs = marker && !access(marker, F_OK) ? blobs : NULL;
+    return marker;
+}
+
+/* In a Hugging Face cache, CACHE/ENTRY/snapshots/COMMIT/... links to CACHE/ENTRY/blobs/, and that to CACHE/blobs/. */
 static bool find_bounds(LocalFolder *folder, Arena *arena, Error *err)
 {
     char path[PATH_MAX];
@@ -34,7 +46,8 @@ static bool find_bounds(LocalFolder *folder, Arena *arena, Error *err)
         snapshots = at;
     if (snapshots)
         folder->cache_blobs = arena_printf(arena, err, "%.*s/blobs/", (int)(snapshots - path), path);
-    return folder->inside && (!snapshots || folder->cache_blobs);
+    return folder->inside && (!snapshots || (folder->cache_blobs &&
+                                             find_shared_blobs(folder, path, (size_t)(snapshots - path), arena, err)));
 }
 
 static Directory *open_directory(const Storage *storage, Directory *parent, const char *name, Arena *arena, Error *err)
@@ -111,6 +124,7 @@ static bool check_bounds(const LocalFolder *folder, int fd, Error *err)
     char path[PATH_MAX];
     return linux_real_path(fd, path, err) &&
            (is_below(path, folder->inside) || is_below(path, folder->cache_blobs) ||
+            is_below(path, folder->shared_blobs) ||
             fail_as(err, ERROR_UNSUPPORTED,
                     "a symlink leads outside the model's folder; if you trust it, pass -o follow_links"));
 }

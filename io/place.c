@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/text.h"
 #include "io/hub_cache.h"
 #include "io/local_storage.h"
 
@@ -20,7 +19,7 @@ static bool find_file(Tenant *tenant, const Storage *storage, const char *path, 
         return false;
     place->folder = folder;
     folder->chosen = arena_printf(arena, err, "%s", name);
-    place->file = text_without_suffix(arena, name, text_ends_with(name, ".zst") ? ".zst" : "", err);
+    place->file = folder->chosen_name = folder_listed_name(name, arena, err);
     if (folder->chosen && place->file)
         place->source = folder->chosen_source = folder_source(folder, place->file, CONTENT_PARSED, arena, err);
     return place->source;

@@ -25,9 +25,9 @@ typedef struct {
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     /* That recent decodes took, source reads included: by the clock, and on a CPU. */
     _Atomic uint64_t microseconds_per_mib, cpu_microseconds_per_mib;
-    /* Limits that hold for all files together. Used only while opening. */
-    uint64_t json_values, free_inflated_bytes;
-    unsigned components; /* opened so far */
+    /* Limits that hold for all files together. */
+    _Atomic uint64_t json_values, free_inflated_bytes;
+    atomic_uint components; /* opened so far */
 } Tenant;
 
 /* Lives as long as the arena, which the runtime and the options' texts must outlive. Its blobs go with it. */

@@ -29,8 +29,8 @@ static float code_value(const Scaling *scaling, uint8_t code)
 static float scale_one(const Scaling *scaling, uint8_t code, size_t group)
 {
     const float x = code_value(scaling, code), factor = scaling->scales[group];
-    if (scaling->formula == FORMULA_SCALE)
-        return x * factor;
+    if (!formula_has_shifts(scaling->formula))
+        return scaling->formula == FORMULA_SCALE ? x * factor : x / factor;
     return scaling->formula == FORMULA_BIAS ? x * factor + scaling->shifts[group]
                                             : (x - scaling->shifts[group]) * factor;
 }

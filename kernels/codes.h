@@ -22,18 +22,24 @@ typedef enum { CODE_UNSIGNED, CODE_SIGNED_BYTE, CODE_TABLE, CODE_E4M3, CODE_KIND
 
 /* Each operation is rounded. */
 typedef enum {
-    FORMULA_SCALE, /* x * scale */
-    FORMULA_BIAS,  /* x * scale + shift */
-    FORMULA_ZERO,  /* (x - shift) * scale */
+    FORMULA_SCALE,  /* x * scale */
+    FORMULA_BIAS,   /* x * scale + shift */
+    FORMULA_ZERO,   /* (x - shift) * scale */
+    FORMULA_DIVIDE, /* x / scale */
     FORMULAS,
 } Formula;
+
+static inline bool formula_has_shifts(Formula formula)
+{
+    return formula == FORMULA_BIAS || formula == FORMULA_ZERO;
+}
 
 typedef struct {
     CodeKind kind;
     Formula formula;
     const float *table;           /* 16 entries, for CODE_TABLE */
     size_t group;                 /* code i takes scale and shift i / group */
-    const float *scales, *shifts; /* no shifts for FORMULA_SCALE */
+    const float *scales, *shifts; /* no shifts unless the formula has them */
 } Scaling;
 
 typedef struct {

@@ -40,8 +40,8 @@ ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *codes, F32x
     const F32x8 x = recipe->kind == CODE_TABLE  ? vec_lookup_floats(recipe->table[0], recipe->table[1], code)
                     : recipe->kind == CODE_E4M3 ? vec_fp8_to_float(FP8_E4M3, code)
                                                 : vec_to_float(code);
-    if (recipe->formula == FORMULA_SCALE)
-        return x * factor;
+    if (!formula_has_shifts(recipe->formula))
+        return recipe->formula == FORMULA_SCALE ? x * factor : x / factor;
     return recipe->formula == FORMULA_BIAS ? x * factor + shift : (x - shift) * factor;
 }
 
@@ -53,7 +53,7 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
     if (kind == CODE_TABLE)
         memcpy(recipe.table, scaling->table, sizeof recipe.table);
     const size_t group = scaling->group;
-    const float *scales = scaling->scales, *shifts = formula == FORMULA_SCALE ? scales : scaling->shifts;
+    const float *scales = scaling->scales, *shifts = formula_has_shifts(formula) ? scaling->shifts : scales;
 
     size_t i = 0;
     if (group == 1) {
@@ -88,7 +88,7 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
     const unsigned wanted = (scaling->kind * FORMULAS + scaling->formula) * FLOAT_OUTPUTS + output;
     size_t done = 0;
     /* Unrolled, so that each kind, formula and output gets its own loop. */
-#pragma GCC unroll 36
+#pragma GCC unroll 48
     for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; constant++) {
         if (wanted == constant)
             done = scale_as(constant / FLOAT_OUTPUTS / FORMULAS, constant / FLOAT_OUTPUTS % FORMULAS,

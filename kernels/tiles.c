@@ -14,12 +14,14 @@ static void store(const TileOutput *out, unsigned row, size_t column, float valu
     float_kernels_scalar.narrow(out->format, &value, 1, at);
 }
 
-/* TILE_STREAMS: code c of a row is bits [c * bits, (c + 1) * bits) of its words, so a 3-bit code may lie in two.
+/* TILE_STREAMS: code c of a row is bits [c * bits, (c + 1) * bits) of its words, so a code may lie in two.
  * TILE_NIBBLES: from the lowest nibble up, a word holds rows 0 2 4 6 1 3 5 7. */
 static int32_t code_at(const Tile *tile, unsigned row, size_t column)
 {
-    if (tile->layout == TILE_NIBBLES)
-        return (int32_t)(word_at(tile->words, column) >> tile_nibble_shift(row) & 15);
+    if (tile->layout != TILE_STREAMS) {
+        const uint32_t word = word_at(tile->words, column) ^ (tile->is_signed ? TILE_NIBBLE_SIGNS : 0);
+        return (int32_t)(word >> tile_nibble_shift(tile->layout, row) & 15);
+    }
     const size_t position = column * tile->bits, word = position / 32 * TILE_ROWS + row;
     const uint64_t pair = word_at(tile->words, word) | (uint64_t)word_at(tile->words, word + TILE_ROWS) << 32;
     return (int32_t)(pair >> position % 32 & ((1U << tile->bits) - 1));

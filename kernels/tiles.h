@@ -6,14 +6,18 @@
 enum { TILE_ROWS = 8 };
 
 typedef enum {
-    TILE_STREAMS, /* each row is a bit stream of 2, 3, 4 or 8-bit codes; word i of row r is word 8 * i + r */
-    TILE_NIBBLES, /* word c holds column c: the even rows in its low half, the odd ones in its high half */
+    TILE_STREAMS,          /* each row is a bit stream of 2 to 8-bit codes; word i of row r is word 8 * i + r */
+    TILE_NIBBLES,          /* word c holds column c: the even rows in its low half, the odd ones in its high half */
+    TILE_NIBBLES_IN_ORDER, /* the same, with row r in nibble r */
 } TileLayout;
 
-/* Where a row's nibble is in a word of TILE_NIBBLES. */
-static inline unsigned tile_nibble_shift(unsigned row)
+/* Flipping these adds 8 to each nibble in two's complement. */
+#define TILE_NIBBLE_SIGNS 0x88888888U
+
+/* Where a row's nibble is in a word. */
+static inline unsigned tile_nibble_shift(TileLayout layout, unsigned row)
 {
-    return 4 * (row / 2) + 16 * (row % 2);
+    return layout == TILE_NIBBLES_IN_ORDER ? 4 * row : 4 * (row / 2) + 16 * (row % 2);
 }
 
 /* What the columns of one group share, for each row. */
@@ -28,6 +32,7 @@ typedef struct {
     const uint8_t *words;
     const uint32_t *group_of; /* each column */
     const TileGroup *groups;
+    bool is_signed; /* for nibbles: a code counts as its value plus 8 */
 } Tile;
 
 /* `count` columns of each row, a multiple of 8; row r begins at value r * stride. */

@@ -25,7 +25,7 @@ ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t po
 {
     const uint8_t *at = words + position / 32 * sizeof(U32x8);
     const unsigned shift = position % 32;
-    if (bits >= 4)
+    if (bits == 4 || bits == 8)
         return LOAD(U32x8, at);
     const U32x8 low = LOAD(U32x8, at) >> shift;
     return bits == 2 ? low : low | LOAD(U32x8, at + sizeof(U32x8)) << 1 << (31 - shift);
@@ -33,18 +33,21 @@ ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t po
 
 /* A vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups.
  * Eight columns are then transposed into rows. */
-ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, Tile tile, size_t first, TileOutput out)
+ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, uint32_t signs, Tile tile, size_t first,
+                                 TileOutput out)
 {
-    const U32x8 nibble_shifts = {0, 16, 4, 20, 8, 24, 12, 28};
+    U32x8 nibble_shifts;
+    for (unsigned row = 0; row < TILE_ROWS; row++)
+        nibble_shifts[row] = tile_nibble_shift(tile.layout, row);
     for (size_t i = 0, column = first; i < out.count; i += 8, column += 8) {
         F32x8 block[8];
         U32x8 window = {0};
 #pragma GCC unroll 8
         for (unsigned j = 0; j < 8; j++) {
             if (layout == TILE_NIBBLES)
-                window = ((U32x8){0} + LOAD(uint32_t, tile.words + 4 * (column + j))) >> nibble_shifts;
+                window = ((U32x8){0} + (LOAD(uint32_t, tile.words + 4 * (column + j)) ^ signs)) >> nibble_shifts;
             else
-                window = j * bits % 32 ? window >> bits : stream_window(tile.words, bits, (column + j) * bits);
+                window = j % (32 / bits) ? window >> bits : stream_window(tile.words, bits, (column + j) * bits);
             const TileGroup *group = &tile.groups[tile.group_of[column + j]];
             const I32x8 codes = (I32x8)(window & ((1U << bits) - 1));
             block[j] = vec_to_float(codes - LOAD(I32x8, group->zeros)) * LOAD(F32x8, group->scales);
@@ -56,16 +59,18 @@ ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, Tile tile, si
 
 static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
 {
-    if (tile->layout == TILE_NIBBLES)
-        zero_point_as(TILE_NIBBLES, 4, *tile, first, *out);
-    else if (tile->bits == 2)
-        zero_point_as(TILE_STREAMS, 2, *tile, first, *out);
-    else if (tile->bits == 3)
-        zero_point_as(TILE_STREAMS, 3, *tile, first, *out);
-    else if (tile->bits == 4)
-        zero_point_as(TILE_STREAMS, 4, *tile, first, *out);
-    else
-        zero_point_as(TILE_STREAMS, 8, *tile, first, *out);
+    if (tile->layout != TILE_STREAMS && tile->is_signed) {
+        zero_point_as(TILE_NIBBLES, 4, TILE_NIBBLE_SIGNS, *tile, first, *out);
+    } else if (tile->layout != TILE_STREAMS) {
+        zero_point_as(TILE_NIBBLES, 4, 0, *tile, first, *out);
+    } else {
+        /* Unrolled, so that each width gets its own loop. */
+#pragma GCC unroll 7
+        for (unsigned bits = 2; bits <= 8; bits++) {
+            if (tile->bits == bits)
+                zero_point_as(TILE_STREAMS, bits, 0, *tile, first, *out);
+        }
+    }
 }
 
 static void e2m1(const uint8_t *words, const float *scales, const TileOutput *output)

@@ -1,9 +1,11 @@
 #include "lib/catalog.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "checkpoint/plan.h"
+#include "formats/adapters.h"
 #include "lib/overlay.h"
 
 /* An option that did nothing must not pass for one that worked. */
@@ -23,7 +25,8 @@ static bool warn_of_idle_options(Model *model, Error *err)
 /* Joins an opened model with its base, and plans its checkpoint. */
 static bool complete(Model *model, const Model *base, Error *err)
 {
-    if (base && !overlay_choose_base(model, base, err))
+    if ((base && !overlay_choose_base(model, base, err)) ||
+        (model->base && !adapters_check_overlay(model, model->base, err)))
         return false;
     list_each (Model, component, &model->components) {
         if (!complete(component, model->base, err))
@@ -37,35 +40,61 @@ static bool complete(Model *model, const Model *base, Error *err)
     return (!model->base || overlay_fill(model, err)) && warn_of_idle_options(model, err);
 }
 
-static Model *open_model(Catalog *catalog, const Variant *variant, Error *err)
+static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
 {
-    Model *model = format_open(catalog->format, catalog->location, variant, catalog->location->arena, err);
+    Model *model = format_open(catalog->format, location, variant, location->arena, err);
     return model && complete(model, catalog->base, err) ? model : NULL;
 }
 
 /* False for a problem that may pass, which says nothing about the variant. */
-static bool keep_error(Catalog *catalog, CatalogEntry *entry, Error *problem)
+static bool keep_error(CatalogEntry *entry, Error *problem)
 {
-    return !error_is_transient(problem) &&
-           (entry->error = arena_copy(catalog->location->arena, problem, sizeof *problem, problem));
+    if (error_is_transient(problem))
+        return false;
+    Error *copy = malloc(sizeof *copy);
+    if (!copy)
+        return fail_memory(problem);
+    *copy = *problem;
+    if (!atomic_compare_exchange_strong(&entry->error, &(const Error *){NULL}, copy))
+        free(copy);
+    return true;
 }
 
-bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err)
+static void free_error(void *entry)
 {
-    entry->is_checked = entry->is_checked || catalog->format->check_variant(catalog->location, entry->variant, err) ||
-                        keep_error(catalog, entry, err);
-    return entry->is_checked;
+    free((void *)((CatalogEntry *)entry)->error);
 }
 
-Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err)
+bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err)
+{
+    if (entry->is_checked)
+        return true;
+    return (catalog->format->check_variant(catalog->location, entry->variant, err) || keep_error(entry, err)) &&
+           (entry->is_checked = true);
+}
+
+static Model *open_entry(const Catalog *catalog, CatalogEntry *entry, Location *location, Error *err)
 {
     if (entry->error) {
         *err = *entry->error;
         return NULL;
     }
-    if (entry->model || (entry->model = open_model(catalog, entry->variant, err)) || keep_error(catalog, entry, err))
+    Model *model = open_model(catalog, location, entry->variant, err);
+    if (model || keep_error(entry, err))
         entry->is_checked = true;
-    return entry->model;
+    return model;
+}
+
+Model *catalog_load(const Catalog *catalog, CatalogEntry *entry, Arena *arena, Error *err)
+{
+    Location *location = arena_copy(arena, catalog->location, sizeof *location, err);
+    Folder *folder = location ? arena_copy(arena, location->folder, sizeof *folder, err) : NULL;
+    if (!folder)
+        return NULL;
+    folder->kept = &entry->files;
+    location->folder = folder;
+    location->arena = arena;
+    return open_entry(catalog, entry, location, err);
 }
 
 static bool fail_with_choices(const Catalog *catalog, ErrorKind kind, const char *problem, Error *err)
@@ -100,8 +129,10 @@ static bool list_entries(Catalog *catalog, Error *err)
                          variants.count, LIMIT_VARIANTS);
     list_sort(&variants, compare_variants);
     list_each (const Variant, variant, &variants) {
-        const CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){variant}, sizeof *entry, err);
-        if (!list_push(&catalog->entries, location->arena, entry, err))
+        CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){variant}, sizeof *entry, err);
+        if (!list_push(&catalog->entries, location->arena, entry, err) ||
+            !arena_adopt(location->arena, entry, free_error, err) ||
+            !(entry->files.arena = arena_child(location->arena, err)))
             return false;
     }
     return true;
@@ -156,7 +187,7 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
         if (wanted)
             return fail_file(err, ERROR_MISUSE, "%s: variant=%s was asked for, but this %s model has no variants",
                              location->folder->path, wanted, catalog->location->format_name);
-        return (catalog->top = open_model(catalog, NULL, err));
+        return (catalog->top = open_model(catalog, catalog->location, NULL, err));
     }
     if (!list_entries(catalog, err))
         return false;
@@ -170,7 +201,7 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
                   catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s", wanted);
         return fail_with_choices(catalog, problem.kind, problem.text, err);
     }
-    return !catalog->top_entry || (catalog->top = catalog_load(catalog, catalog->top_entry, err));
+    return !catalog->top_entry || (catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err));
 }
 
 static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err)

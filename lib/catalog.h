@@ -1,4 +1,4 @@
-/* Everything that a source offers: one model, or several variants that are opened on first use. Not thread-safe. */
+/* Everything that a source offers: one model, or several variants that are opened on demand. */
 #pragma once
 
 #include "formats/format.h"
@@ -6,9 +6,9 @@
 
 typedef struct {
     const Variant *variant;
-    Model *model;       /* once opened */
-    const Error *error; /* once found incomplete or broken */
-    bool is_checked;
+    const Error *_Atomic error; /* once found incomplete or broken */
+    atomic_bool is_checked;
+    KeptFiles files;
 } CatalogEntry;
 
 typedef struct {
@@ -24,8 +24,10 @@ typedef struct {
 /* Lives as long as the arena, which the runtime, the storage and the options must outlive. */
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err);
-/* Sets the entry's `error` if its files are incomplete. Fails if that cannot be told just now. */
-bool catalog_check(Catalog *catalog, CatalogEntry *entry, Error *err);
-Model *catalog_load(Catalog *catalog, CatalogEntry *entry, Error *err);
+/* Sets the entry's `error` if its files are incomplete. Fails if that cannot be told just now. Thread-safe. */
+bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err);
+/* Opens a variant that is not at the top, to live as long as the arena. Its files stay open with the catalog, so it is
+ * the same the next time. Threads may load different variants at once. */
+Model *catalog_load(const Catalog *catalog, CatalogEntry *entry, Arena *arena, Error *err);
 /* Fails, with the advice and the variants, unless there is a model at the top. */
 bool catalog_require_top(const Catalog *catalog, const char *advice, Error *err);

@@ -56,6 +56,12 @@ bool file_from_source(File *file, const Source *source, Arena *arena, Error *err
     return true;
 }
 
+bool file_is_in_memory(const File *file)
+{
+    const List *extents = &file->extents->extents;
+    return extents->count == 1 && !((const Extent *)extents->items[0])->tensor;
+}
+
 static size_t find_extent(const Extents *extents, uint64_t position)
 {
     size_t low = 0, high = extents->extents.count;

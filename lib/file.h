@@ -36,6 +36,8 @@ bool file_from_source(File *file, const Source *source, Arena *arena, Error *err
 
 /* `start` counts in the whole list, and the range lies inside it. */
 bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer, Error *err);
+/* Whether it is one literal, so that reading it never waits. */
+bool file_is_in_memory(const File *file);
 /* The range lies inside the file. */
 bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
 /* All of it, as tensor_stream() gives a tensor. */

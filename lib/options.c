@@ -9,16 +9,17 @@
 
 enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
 
-const char options_help[] = "  variant=NAME     one quantization of several\n"
-                            "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
-                            "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
-                            "  threads=N        decode threads (default: the CPUs available, up to 16)\n"
-                            "  verify           check the manifests' SHA-256 sums first\n"
-                            "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
-                            "  simd=LEVEL       use no more than scalar, neon or avx2\n"
-                            "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
-                            "  follow_links     trust symlinks that lead out of the model's folder\n"
-                            "  f8q8_divisor=N   416 as in mistral.rs (default), or 448 for a writer with true E4M3\n";
+const char options_help[] =
+    "  variant=NAME     one quantization of several\n"
+    "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
+    "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
+    "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
+    "  verify           check the manifests' SHA-256 sums first\n"
+    "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
+    "  simd=LEVEL       use no more than scalar, neon or avx2\n"
+    "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
+    "  follow_links     trust symlinks that lead out of the model's folder\n"
+    "  f8q8_divisor=N   416 as in mistral.rs (default), or 448 for a writer with true E4M3\n";
 
 Options options_default(void)
 {
@@ -142,6 +143,25 @@ static bool apply(Options *options, const char *option, OptionScope scope, Other
     return other ? other(context, option, err) : options_unknown(option, scope, err);
 }
 
+/* mount(8) keeps the commas of a value in double quotes, as SELinux's contexts need. 0 if the option has none. */
+static size_t quoted_length(const char *option)
+{
+    const char *equals = option + strcspn(option, "=,");
+    const char *quote = equals[0] == '=' && equals[1] == '"' ? strchr(equals + 2, '"') : NULL;
+    return quote && (!quote[1] || quote[1] == ',') ? (size_t)(quote + 1 - option) : 0;
+}
+
+/* The kernel wants the quotes, and our own options do not. */
+static const char *copy_quoted(const char *text, size_t length, char **out)
+{
+    const size_t name = strcspn(text, "=");
+    bool is_own = false;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        is_own |= strlen(known[i].name) == name && !strncmp(text, known[i].name, name);
+    *out = mempcpy(mempcpy(*out, text, name + 1), text + name + 1 + is_own, length - name - (is_own ? 3 : 1));
+    return text + length;
+}
+
 bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context, Error *err)
 {
     char *out = arena_array(&options->arena, strlen(text) + 1, 1, err);
@@ -149,8 +169,11 @@ bool options_parse(Options *options, const char *text, OptionScope scope, OtherO
         return false;
     while (*text) {
         const char *option = out;
+        if (quoted_length(text))
+            text = copy_quoted(text, quoted_length(text), &out);
         for (; *text && *text != ','; text++) {
-            text += text[0] == '\\' && (text[1] == ',' || text[1] == '\\');
+            const bool starts_value = out > option && out[-1] == '=';
+            text += text[0] == '\\' && (text[1] == ',' || text[1] == '\\' || (text[1] == '"' && starts_value));
             *out++ = *text;
         }
         out++;

@@ -7,14 +7,6 @@
 /* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
 enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21 };
 
-uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
-{
-    const uint64_t scratch =
-        size_add(tensor_working_bytes(tensor, count), tensor->source->tenant->source_working_bytes);
-    /* A quarter more covers the rounding of each piece to its memory class. */
-    return size_add(scratch, scratch / 4 + 4 * KIB);
-}
-
 /* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
 static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
 {

@@ -14,9 +14,5 @@ typedef bool Sink(void *context, const void *bytes, size_t size, Error *err);
  * must not read tensors itself. */
 bool tensor_stream(const Tensor *tensor, ElementType type, Sink *sink, void *context, Error *err);
 
-/* What those two, and the cached pages, are made of. */
-
-/* What to reserve in the cache for a decode of `count` elements, besides its output. */
-uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
-/* tensor_decode(), which it counts and times for the tenant. */
+/* What those two, and the cached pages, are made of: tensor_decode(), counted and timed for the tenant. */
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);

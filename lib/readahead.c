@@ -18,7 +18,6 @@ enum {
     PUSH_WINDOW = 32 << 20,
     /* Microseconds to decode a MiB: more than the kernel takes to carry it. */
     COSTLY_DECODE = 450,
-
 };
 
 /* Positions count in the list of extents that a folder's files share. */
@@ -28,6 +27,7 @@ typedef struct {
     uint64_t ahead;       /* jobs cover up to here */
     uint64_t last_used;
     bool crosses_files;
+    atomic_size_t *users;
 } Stream;
 
 typedef struct {
@@ -36,6 +36,7 @@ typedef struct {
     const Extents *extents;
     uint64_t start, end;
     BlobUse use;
+    atomic_size_t *users;
 } Job;
 
 struct Readahead {
@@ -94,6 +95,19 @@ static void run_job(void *context, const void *data)
         if (!extents_read(job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer, &ignored))
             break;
     }
+    if (job.users)
+        --*job.users;
+}
+
+static bool offer(Readahead *readahead, Job job)
+{
+    job.users = job.stream->users;
+    if (job.users)
+        ++*job.users;
+    const bool is_taken = workers_offer(readahead->workers, &job);
+    if (job.users && !is_taken)
+        --*job.users;
+    return is_taken;
 }
 
 Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err)
@@ -180,7 +194,7 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
     while (step && stream->ahead < limit && stream->ahead + step <= first + window) {
         const Job job = {stream,        readahead->push ? file : NULL,        stream->extents,
                          stream->ahead, min_u64(stream->ahead + step, limit), use};
-        if (!workers_offer(readahead->workers, &job))
+        if (!offer(readahead, job))
             break;
         stream->ahead = job.end;
     }
@@ -191,7 +205,7 @@ static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
     if (position < limit_of(stream, file))
-        workers_offer(readahead->workers, &(Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
+        offer(readahead, (Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
 
 /* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page.
@@ -203,7 +217,7 @@ static bool is_worthwhile(const Readahead *readahead)
            tenant->microseconds_per_mib > 2 * COSTLY_DECODE;
 }
 
-BlobUse readahead_observe(Readahead *readahead, const File *file, uint64_t offset, uint64_t bytes)
+BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes)
 {
     const uint64_t position = file->start + offset;
     pthread_mutex_lock(&readahead->lock);
@@ -212,6 +226,7 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, uint64_t offse
         stream->crosses_files = true;
         stream->ahead = readahead->push ? position : stream->ahead;
     }
+    stream->users = users;
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;

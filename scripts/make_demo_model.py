@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,7 +49,26 @@ def plan(width: int, layers: int) -> Iterator[tuple[str, int, tuple[int, ...]]]:
 
 
 def text(value: str) -> bytes:
-    return struct.pack("<Q", len(value)) + value.encode()
+    return struct.pack("<Q", len(value.encode())) + value.encode()
+
+
+def strings(values: list[str]) -> bytes:
+    return struct.pack("<IIQ", 9, 8, len(values)) + b"".join(map(text, values))
+
+
+def tokenizer(size: int) -> list[bytes]:
+    """Byte-level BPE: a token for each byte, then pairs of letters. A byte that does not print has a stand-in."""
+    printing = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    singles = [chr(code) for code in [*printing, *range(256, 512 - len(printing))]]
+    letters = [single for single in singles if single.isalpha()]
+    pairs = list(itertools.islice(itertools.product(letters, repeat=2), size - len(singles)))
+    return [
+        text("tokenizer.ggml.model") + struct.pack("<I", 8) + text("gpt2"),
+        text("tokenizer.ggml.pre") + struct.pack("<I", 8) + text("gpt-2"),
+        text("tokenizer.ggml.tokens") + strings(singles + ["".join(pair) for pair in pairs]),
+        text("tokenizer.ggml.token_type") + struct.pack(f"<IIQ{size}i", 9, 5, size, *[1] * size),
+        text("tokenizer.ggml.merges") + strings([" ".join(pair) for pair in pairs]),
+    ]
 
 
 def metadata(width: int, layers: int) -> list[bytes]:
@@ -64,6 +84,7 @@ def metadata(width: int, layers: int) -> list[bytes]:
         text("general.architecture") + struct.pack("<I", 8) + text("llama"),
         text("llama.attention.layer_norm_rms_epsilon") + struct.pack("<If", 6, 1e-5),
         *(text(f"llama.{key}") + struct.pack("<II", 4, count) for key, count in counts.items()),
+        *tokenizer(4 * width),
     ]
 
 
@@ -74,7 +95,7 @@ def padded(data: bytes) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", type=Path)
-    parser.add_argument("--width", type=int, default=256, help="a multiple of 32")
+    parser.add_argument("--width", type=int, default=256, help="a multiple of 32, from 64")
     parser.add_argument("--layers", type=int, default=4)
     arguments = parser.parse_args()
 

@@ -149,3 +149,12 @@ bool array_read_floats(const Array *array, size_t count, float *out, Error *err)
         float_kernels_scalar.widen((FloatFormat)array->type, bytes, count, out);
     return bytes;
 }
+
+bool array_read_float_range(const Array *array, uint64_t first, size_t count, float *out, Error *err)
+{
+    const size_t width = element_traits[array->type].bytes;
+    Array part = *array;
+    part.shape = SHAPE(count);
+    part.span = (Span){array->span.source, array->span.offset + first * width, count * width};
+    return array_read_floats(&part, count, out, err);
+}

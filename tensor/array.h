@@ -88,6 +88,7 @@ typedef struct {
     Span span;
     const char *unknown_type; /* what the file calls a TYPE_UNKNOWN */
     uint32_t ggml_type;       /* of a TYPE_UNKNOWN that is blocks of ggml, whose shape counts weights; else 0 */
+    bool has_wide_blocks;     /* though that type has narrower ones */
     bool is_taken;            /* by a format, as part of one of its tensors */
     bool is_runtime_only;     /* it serves a quantized runtime, and a dense checkpoint has no place for it */
 } Array;
@@ -103,3 +104,5 @@ bool array_expect(const Array *array, TypeSet types, const Shape *shape, Error *
 bool array_read_ints(const Array *array, size_t count, int64_t *out, Error *err);
 /* Reads a whole small float array of exactly `count` elements, whatever its shape. */
 bool array_read_floats(const Array *array, size_t count, float *out, Error *err);
+/* The same for a few elements inside a float array. */
+bool array_read_float_range(const Array *array, uint64_t first, size_t count, float *out, Error *err);

@@ -12,6 +12,14 @@ uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
     return tensor->decoder->working_bytes(tensor, min_u64(widened, shape_elements(&tensor->shape)));
 }
 
+uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
+{
+    const uint64_t scratch =
+        size_add(tensor_working_bytes(tensor, count), tensor->source->tenant->source_working_bytes);
+    /* A quarter more covers the rounding of each piece to its memory class. */
+    return size_add(scratch, scratch / 4 + 4 * KIB);
+}
+
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
 {
     if (!output->count)

@@ -34,8 +34,10 @@ struct Decode {
     uint64_t blob_bytes;
 };
 
-/* What the caller of tensor_decode() must have reserved in the cache, besides its output. */
+/* What a decode of `count` elements pins in the cache. */
 uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count);
+/* What the caller of tensor_decode() must have reserved there for it, besides its output. */
+uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
 /* Any range inside the tensor will do. */
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err);
 /* The same for a float tensor, into one array. */

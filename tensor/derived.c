@@ -9,6 +9,7 @@ typedef struct {
     float addend;
     const Array *factors;
     uint64_t row_elements, run_rows;
+    List parts; /* of which `inner` is the first */
 } Derived;
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
@@ -83,13 +84,37 @@ static bool decode_deinterleaved(Decode *decode)
     return values;
 }
 
+static uint64_t parts_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    uint64_t most = 0;
+    list_each (const Tensor, part, &((const Derived *)tensor->layout)->parts)
+        most = max_u64(most, tensor_working_bytes(part, count));
+    return size_add(count * sizeof(float), most);
+}
+
+static bool decode_parts(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const uint64_t size = shape_elements(&derived->inner->shape), end = decode->first + decode->count;
+    float *values = decode_scratch(decode, min_u64(decode->count, size) * sizeof *values);
+    for (uint64_t at = decode->first, count; values && at < end; at += count) {
+        count = min_u64(end - at, size - at % size);
+        if (!tensor_decode_floats(derived->parts.items[at / size], at % size, count, values, decode->err))
+            return false;
+        decode_emit(decode, at, values, count);
+    }
+    return values;
+}
+
+static bool check_floats(const Tensor *inner, Error *err)
+{
+    return (!inner->error && !tensor_is_integer(inner)) ||
+           fail(err, "tensor %s: %s", inner->name, inner->error ? inner->error : "it holds integers; expected floats");
+}
+
 static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *arena, Error *err)
 {
-    const Tensor *inner = derived->inner;
-    if (inner->error || tensor_is_integer(inner))
-        return fail_null(err, "tensor %s: %s", inner->name,
-                         inner->error ? inner->error : "it holds integers; expected floats");
-    Tensor *tensor = tensor_keep(inner, arena, err);
+    Tensor *tensor = check_floats(derived->inner, err) ? tensor_keep(derived->inner, arena, err) : NULL;
     if (!tensor)
         return NULL;
     tensor->decoder = decoder;
@@ -159,5 +184,27 @@ const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena
         derive(&(Derived){.inner = inner, .row_elements = width, .run_rows = run_rows}, &decoder, arena, err);
     if (tensor)
         tensor->granule = max_u64(run_rows * width, 1);
+    return tensor;
+}
+
+const Tensor *derived_concatenate(const List *parts, const Shape *shape, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {parts_working_bytes, decode_parts};
+    const Tensor *first = parts->items[0];
+    if (shape_elements(shape) > LIMIT_ELEMENTS)
+        return as_null(fail_as(err, ERROR_LIMIT, "tensor %s: joined with others, it is past the limit", first->name));
+    Tensor *tensor = derive(&(Derived){.inner = first, .parts = *parts}, &decoder, arena, err);
+    if (!tensor)
+        return NULL;
+    tensor->shape = *shape;
+    tensor->stored_bytes = 0;
+    list_each (const Tensor, part, parts) {
+        if (!check_floats(part, err))
+            return NULL;
+        if (!shape_equal(&part->shape, &first->shape))
+            return fail_null(err, "tensor %s: its shape is %s; expected %s, as in %s", part->name,
+                             shape_text(&part->shape).text, shape_text(&first->shape).text, first->name);
+        tensor->stored_bytes += part->stored_bytes;
+    }
     return tensor;
 }

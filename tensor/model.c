@@ -107,8 +107,14 @@ bool model_warn(Model *model, Error *err, const char *code, const char *format, 
     if (alike < MAX_WARNINGS_OF_A_KIND)
         error_set_from(&message, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return error_is_lasting(&message, err) &&
-           json_push(model->warnings, json_pack("{ss so}", "code", code, "message", json_printable(message.text)), err);
+    if (!error_is_lasting(&message, err))
+        return false;
+    AUTO_JSON json_t *warning = json_pack("{ss so}", "code", code, "message", json_printable(message.text));
+    for (size_t i = 0; i < json_array_size(model->warnings); i++) {
+        if (json_equal(warning, json_array_get(model->warnings, i)))
+            return true;
+    }
+    return json_push(model->warnings, json_incref(warning), err);
 }
 
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...)

@@ -9,7 +9,13 @@ typedef struct Checkpoint Checkpoint;
 typedef struct Model Model;
 
 /* Whose names and values a model's tensors have. checkpoint/ translates each into the original's. */
-typedef enum { DIALECT_ORIGINAL, DIALECT_GGUF, DIALECT_MLX, DIALECT_UQFF } Dialect;
+typedef enum {
+    DIALECT_ORIGINAL,
+    DIALECT_LINEAR, /* the original's, but for experts that a quantizer of linear layers split */
+    DIALECT_GGUF,
+    DIALECT_MLX,
+    DIALECT_UQFF,
+} Dialect;
 
 struct Model {
     Arena arena; /* everything below, and the tensors' layouts and sources */
@@ -50,7 +56,7 @@ bool model_add_array(Model *model, Array *array, const char *name, Error *err);
 /* Adds the arrays that are not taken, and the store's metadata. */
 bool model_add_rest(Model *model, Store *store, Error *err);
 
-/* `code` is a stable snake_case word. */
+/* `code` is a stable snake_case word. A warning that the model has already is dropped. */
 bool model_warn(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
 /* The first reason stands. */
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);

@@ -32,7 +32,7 @@ def big(tmp_path, rng):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """A small Llama in GGUF. It has no tokenizer, which gives a warning."""
+    """A small Llama in GGUF."""
     path = tmp_path_factory.mktemp("demo") / "demo.gguf"
     subprocess.run(["/usr/bin/python3", REPOSITORY / "scripts/make_demo_model.py", path], check=True)
     return path

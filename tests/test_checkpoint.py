@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from models import all_builders
+from models.hf import gptq
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, read_header, write_header_and_data, write_json, write_model
 from support.mounting import assert_refused, mounted
@@ -160,3 +161,13 @@ def test_the_warnings_of_a_base_come_with_its_tensors(tmp_path, base):
     subprocess.run(["zstd", "-q", "--rm", base / "model.safetensors"], check=True)
     with mounted(write_model(tmp_path / "model", TENSORS), base_option(base)) as mount:
         assert mount.warning_codes == ["zstd_not_seekable"]
+
+
+@pytest.mark.parametrize("key", ["quantization", "quant_config", "compression_config"])
+def test_a_models_own_settings_keep_such_names(key, tmp_path, rng):
+    codec = {key: {"codebooks": 8, "bits": 10}}
+    with mounted(
+        gptq(8, 128, rng).write(tmp_path, audio_config=codec, stages=[codec], quantization={"levels": 8})
+    ) as mount:
+        config = config_of(mount)
+    assert (config["audio_config"], config["stages"], config["quantization"]) == (codec, [codec], {"levels": 8})

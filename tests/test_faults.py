@@ -5,13 +5,14 @@ import errno
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from models import all_builders
-from support.containers import write_model
-from support.mounting import BUILD, in_foreground, mounted, mountpoint, run_mount
+from support.containers import write_json, write_model
+from support.mounting import BUILD, REPOSITORY, in_foreground, mounted, mountpoint, run_mount
 from support.seekable import Seekable
 
 FAULTY = BUILD / "tests" / "mount.qfs-faulty"
@@ -47,7 +48,27 @@ def copy_with_the_same_time_and_another_mode(path, new):
     path.chmod(0o400)
 
 
+def rename_and_rewrite(path, new):
+    rewrite_and_restore_the_time(path.rename(path.with_name("other")), new)
+
+
+def patch_what_was_served(path, _):
+    before = path.stat()
+    with open(path, "r+b") as file:
+        file.seek(1000)
+        file.write(b"\x01")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def back_up(path, _):
+    os.link(path, path.with_name("other"))
+    path.with_name("other").unlink()
+    os.utime(path, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
+
+
 BREAKING = [
+    (rename_and_rewrite, "changed"),
+    (patch_what_was_served, "changed"),
     (lambda path, _: os.truncate(path, 1000), "shrank"),
     (lambda path, new: shutil.copyfile(new, path), "changed"),
     (rewrite, "changed"),
@@ -58,6 +79,10 @@ HARMLESS = {
     "replaced": lambda path, new: new.replace(path),
     "deleted": lambda path, _: shutil.rmtree(path.parent),
     "renamed": lambda path, _: path.rename(path.with_name("other")),
+    "backed up": back_up,
+    "chmod": lambda path, _: path.chmod(0o400),
+    "renamed back": lambda path, _: path.rename(path.with_name("other")).rename(path),
+    "rewritten": lambda path, _: rewrite_and_restore_the_time(path, Path(shutil.copy(path, path.with_name("other")))),
     "linked": lambda path, _: os.link(path, path.with_name("other")),
 }
 
@@ -87,6 +112,26 @@ def test_a_source_whose_bytes_stay_is_still_served(change, tmp_path):
         assert mount.stats["errors"] == []
 
 
+def test_a_shard_that_is_overwritten_before_its_weights_are_read(tmp_path):
+    old, new = (write_model(tmp_path / f"{w[0]}", {"a": w, "b": w}, shards=2) for w in (OLD, NEW))
+    with mounted(old) as mount:
+        assert read_or_none(mount / "fp32/a") == OLD.tobytes()
+        rewrite_and_restore_the_time(*(folder / "model-00002-of-00002.safetensors" for folder in (old, new)))
+        assert read_or_none(mount / "fp32/b") is None
+
+
+def test_a_change_is_seen_after_thousands_of_reads_and_harmless_stamps_between_them(tmp_path):
+    tensors = {f"t{i:04}": np.full(256, i, np.float32) for i in range(3000)}
+    path = write_model(tmp_path / "old", tensors) / "model.safetensors"
+    new = write_model(tmp_path / "new", tensors | {f"t{i}": NEW[:256] for i in range(2000, 2100)}) / path.name
+    with mounted(path) as mount:
+        for i, name in enumerate(tensors):
+            assert i % 100 or not path.chmod(0o600 + i // 100 % 2)
+            assert read_or_none(mount / "fp32" / name) == tensors[name].tobytes()
+        rewrite_and_restore_the_time(path, new)
+        assert read_or_none(mount / "fp16/t0005") is None
+
+
 @pytest.fixture
 def faults(tmp_path, monkeypatch):
     """The counters of tests/faults/inject.c."""
@@ -111,8 +156,7 @@ LABELS = ["gguf-q4_k", "uqff-afq4", "uqff-legacy-hqq4", "vptq", "svdquant", "gpt
 def test_a_fault_gives_an_error_or_the_right_bytes(fault, label, faults, tmp_path, rng):
     built = build(label, tmp_path / "model", 1024, rng)
     with mounted(built.source, *built.options) as clean:
-        files = [path for path in clean.root.rglob("*") if path.is_file() and path.name != "stats.json"]
-        want = {path.relative_to(clean.root): path.read_bytes() for path in files}
+        want = contents_of(clean.root)
 
     options = ["cache_size=300K", *built.options]
     with in_foreground(built.source, *options, program=FAULTY, stderr=subprocess.DEVNULL) as mount:
@@ -142,23 +186,43 @@ def test_a_passing_fault_is_not_held_against_a_variant(faults, tmp_path, rng):
 @pytest.mark.parametrize("label", [*LABELS, "cellpose8", "bnb-nf4", "compressed-int4"])
 def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
     built = build(label, tmp_path / "model", 4, rng)
+    for name in "tokenizer.json", "chat_templates/tools.jinja":
+        write_json(tmp_path / "model" / name, {})
     assert_each_allocation_may_fail(built.source, built.options, faults, 100)
 
 
+def test_each_allocation_of_a_gguf_checkpoint_may_fail(faults, tmp_path):
+    path = tmp_path / "llama/tiny.gguf"
+    subprocess.run([REPOSITORY / "scripts/make_demo_model.py", path, "--width=64", "--layers=1"], check=True)
+    assert_each_allocation_may_fail(path, [], faults, 200)
+
+
+def contents_of(root):
+    files = [path for path in root.rglob("*") if path.is_file() and path.name != "stats.json"]
+    return {path.relative_to(root): path.read_bytes() for path in files}
+
+
 def assert_each_allocation_may_fail(source, options, faults, most_runs):
-    with mountpoint() as point:
+    """A mount that succeeds all the same shows the same tree, with the same warnings."""
 
-        def check_model():
-            faults[ALLOCATIONS] = 0
-            return run_mount(source, point, *options, flags=["-f"], program=FAULTY)
+    def mount_and_read(failing_allocation):
+        with mountpoint() as point:
+            faults[ALLOCATIONS], faults[FAILING_ALLOCATION] = 0, failing_allocation
+            result = run_mount(source, point, *options, program=FAULTY)
+            allocations, faults[FAILING_ALLOCATION] = int(faults[ALLOCATIONS]), 0
+            return result, contents_of(point), allocations
 
-        assert check_model().returncode == 0
-        total, refusals = int(faults[ALLOCATIONS]), 0
-        for faults[FAILING_ALLOCATION] in range(FIRST_AFTER_THE_OPTIONS, total + 1, 1 + total // most_runs):
-            result = check_model()
-            assert result.returncode == 0 or (result.returncode == 32 and result.stderr), faults[FAILING_ALLOCATION]
-            refusals += result.returncode == 32
-        assert refusals
+    clean, want, total = mount_and_read(0)
+    assert clean.returncode == 0 and want
+    refusals = 0
+    for failing in range(FIRST_AFTER_THE_OPTIONS, total + 1, 1 + total // most_runs):
+        result, got, _ = mount_and_read(failing)
+        if result.returncode:
+            assert result.returncode == 32 and "memory" in result.stderr and not got, (failing, result.stderr)
+            refusals += 1
+        else:
+            assert (result.stderr, got) == (clean.stderr, want), failing
+    assert refusals
 
 
 def test_every_allocation_of_the_json_reader_may_fail(faults, tmp_path):

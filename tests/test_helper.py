@@ -185,3 +185,11 @@ def test_an_ordinary_user_mounts(model):
         assert_fails(run_mount(copy, "/usr"), "can write to")
 
     as_ordinary_user(run, model)
+
+
+def test_a_quoted_value_keeps_its_commas(model, point, tmp_path):
+    base = write_model(tmp_path / "a,b", {"more": np.ones(1, np.float32), "w": np.ones(1, np.uint8)}, {})
+    assert run_mount(model, point, 'context="system_u:object_r:t:s0:c1,c2",noatime', flags=["-f"]).returncode == 0
+    with mounted(write_model(tmp_path / "own", {"w": np.ones(1, np.uint8)}), f'base="{base}"', "threads=1") as mount:
+        assert "more" in mount.manifest["tensors"]
+    assert run_mount(model, point, 'context="a,b', flags=["-f"]).returncode == 1

@@ -75,3 +75,9 @@ def test_completion(tmp_path, typed, offered):
     script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _qfs; printf "%s\\n" "${COMPREPLY[@]}"'
     command = ["bash", "-c", script, REPOSITORY / "packaging/qfs.bash", QFS, *typed]
     assert subprocess.check_output(command, text=True, cwd=tmp_path).splitlines() == offered
+
+
+def test_the_quick_start_has_a_usage_and_a_demo_without_warnings(demo):
+    assert subprocess.check_output([REPOSITORY / "scripts/quickstart", "--help"], text=True).startswith("usage: ")
+    with mounted(demo) as mount:
+        assert mount.stderr == "" and (mount / "checkpoint/bf16/tokenizer.json").read_text()

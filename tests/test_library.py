@@ -34,7 +34,7 @@ def test_scenario(scenario, label, tmp_path, rng):
     # What malloc caches for a thread would count as in use.
     environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     command = [BUILD / "tests/library/library-scenarios", scenario, *first, *second]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout + result.stderr
 
 

@@ -1,5 +1,7 @@
 """Past a limit comes a clear refusal, within a cap on memory and CPU time."""
 
+import contextlib
+import json
 import os
 import resource
 import struct
@@ -94,14 +96,16 @@ def test_past_a_limit(case, tmp_path):
 
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
 def test_variants_share_one_limit_on_metadata(tmp_path, rng):
-    """Each variant is within every limit, and gets a copy of the config."""
+    """Each variant is within every limit, and gets a copy of the base's config. An open file keeps it in memory."""
     built = all_builders()["uqff-q4_k"](tmp_path, 4, 256, rng)
-    write_json(tmp_path / "config.json", {"note": "x" * 30_000_000})
+    (tmp_path / "config.json").unlink()
+    write_json(tmp_path / "base/config.json", {"note": "x" * 30_000_000})
     stored = next(tmp_path.glob("*.uqff"))
     for i in range(100):
         (tmp_path / f"copy{i}.uqff").symlink_to(stored)
-    with mounted(tmp_path) as mount:
-        checkpoints = [mount.variant(f"copy{i}").manifest["checkpoint"] for i in range(100)]
+    with mounted(tmp_path, f"base={tmp_path}/base") as mount, contextlib.ExitStack() as in_use:
+        manifests = [in_use.enter_context(open(mount / f"variants/copy{i}/manifest.json")) for i in range(100)]
+        checkpoints = [json.load(manifest)["checkpoint"] for manifest in manifests]
         assert "error" not in checkpoints[0] and "past the limit" in checkpoints[-1]["error"]
         assert memory_of(mount.pid) < 2.25 * 2**30
         assert (mount / "variants/copy0/fp32" / built.name).read_bytes() == built.expected().tobytes()

@@ -125,3 +125,16 @@ def test_variants_open_under_a_mount_that_covers_their_cache_entry(tmp_path):
         assert (entry / "variants/b/fp32/w").read_bytes() == np.float32([1]).tobytes()
     finally:
         unmount(entry)
+
+
+@needs_root
+def test_the_caches_shared_blobs_are_inside_once_they_are_marked(model, tmp_path):
+    (model / "tokenizer.json").write_text("mine")
+    snapshot, store = as_cache_entry(model, tmp_path / "hub", "org/name"), tmp_path / "hub/blobs"
+    for blob in list((snapshot.parents[1] / "blobs").iterdir()):
+        (store / blob.name[:2]).mkdir(parents=True, exist_ok=True)
+        move_outside(blob, store / blob.name[:2] / blob.name)
+    assert_refused(snapshot, "follow_links", options=["allow_other"])
+    (store / ".huggingface-shared-blobs").write_text("1\n")
+    with mounted(snapshot, "allow_other") as mount:
+        assert (mount / "checkpoint/fp16/tokenizer.json").read_text() == "mine" and not mount.warning_codes

@@ -1,3 +1,3 @@
 view_sources = files(
-  'checkpoint_view.c', 'node.c', 'npy.c', 'tree.c',
+  'branch.c', 'checkpoint_view.c', 'model_view.c', 'node.c', 'npy.c', 'tree.c',
 )

@@ -9,13 +9,12 @@
 
 typedef struct Node Node;
 
+/* The memory of some nodes. Those of different owners are prepared side by side, so a slow one holds up only its own.
+ */
 typedef struct {
     Arena *arena;
-    Tenant *tenant;
-    Node *root;
-    void (*on_variant_opened)(const Model *model); /* optional */
-    pthread_mutex_t lock; /* held while a node is prepared, and so around every use of the arena and the catalog */
-} Tree;
+    pthread_mutex_t lock; /* held while a node is prepared, and so around every use of the arena */
+} NodeOwner;
 
 typedef enum { NODE_FOLDER, NODE_FILE, NODE_LINK, NODE_STATS } NodeKind;
 
@@ -25,10 +24,12 @@ struct Node {
     _Atomic bool is_prepared;
     /* Adds a folder's children or sets a file's bytes. It runs again only after a transient failure, since
      * what each attempt allocates stays in the arena. */
-    bool (*prepare)(Tree *tree, Node *node, Error *err);
+    bool (*prepare)(Node *node, Error *err);
     const void *context;
+    NodeOwner *owner;
     const Error *failure;
     Node *parent;
+    uint64_t id;    /* see below */
     uint64_t inode; /* a hash of the path, so the same in every mount */
     struct timespec mtime;
     union {
@@ -45,12 +46,39 @@ struct Node {
     };
 };
 
+/* A node that lives as long as the mount has its address as its id. One of a branch (branch.h) is freed and made again,
+ * so its id is a way to it: the top bit, the branch's number in 15 bits, and a route in 48. From its lowest byte up,
+ * the route has each step's place among its siblings, plus one, as LEB128. */
+enum { ROUTE_BITS = 48 };
+#define ID_OF_BRANCH(number) ((uint64_t)1 << 63 | (uint64_t)(number) << ROUTE_BITS)
+
+static inline bool id_is_in_branch(uint64_t id)
+{
+    return id >> 63;
+}
+
+static inline size_t id_branch_number(uint64_t id)
+{
+    return (id ^ ID_OF_BRANCH(0)) >> ROUTE_BITS;
+}
+
+static inline uint64_t id_route(uint64_t id)
+{
+    return id & (((uint64_t)1 << ROUTE_BITS) - 1);
+}
+
 /* Adds a copy of the description. Its name may be a path, whose folders are made as needed; NULL fails and leaves
- * `err` alone. Without an mtime it gets its parent's. */
-Node *node_add(Tree *tree, Node *parent, const Node *description, Error *err);
-/* Thread-safe. Nothing but a node's name, kind, inode and mtime may be used before this. */
-bool node_prepare(Tree *tree, Node *node, Error *err);
+ * `err` alone. Without an mtime or an owner it gets its parent's. */
+Node *node_add(Node *parent, const Node *description, Error *err);
+static inline bool node_is_ready(const Node *node)
+{
+    return !node->prepare || node->is_prepared;
+}
+/* Thread-safe. Nothing but a node's name, kind, id, inode and mtime may be used before this. */
+bool node_prepare(Node *node, Error *err);
 Node *node_child(const Node *folder, const char *name);
+/* Prepares each node on the way, and the last unless it is a folder. */
+Node *node_follow(Node *top, uint64_t route, Error *err);
 
 /* The node that has this as its member. */
 static inline const Node *node_of_file(const File *file)

@@ -12,8 +12,8 @@ typedef struct {
 static const struct {
     uint32_t id;
     ElementType type;
-} plain_types[] = {{0, TYPE_F32},  {1, TYPE_F16},  {24, TYPE_I8},  {25, TYPE_I16},
-                   {26, TYPE_I32}, {27, TYPE_I64}, {28, TYPE_F64}, {30, TYPE_BF16}};
+} plain_types[] = {{0, TYPE_F32},  {1, TYPE_F16},  {24, TYPE_I8},   {25, TYPE_I16}, {26, TYPE_I32},
+                   {27, TYPE_I64}, {28, TYPE_F64}, {30, TYPE_BF16}, {43, TYPE_E4M3}};
 
 static ElementType plain_type(uint32_t type)
 {

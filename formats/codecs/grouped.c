@@ -62,7 +62,7 @@ const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uin
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
     *out = (BlockScales){.scales = decode_read_floats(decode, &grouped->scales, first, count)};
-    if (!out->scales || grouped->formula == FORMULA_SCALE)
+    if (!out->scales || !formula_has_shifts(grouped->formula))
         return out->scales;
     if (grouped->shifts.span.source)
         return (out->shifts = decode_read_floats(decode, &grouped->shifts, first, count));

@@ -11,6 +11,11 @@ const PackedTraits packed_traits[PACKED_MODES] = {
 
 static const char *const affine_encodings[] = {[2] = "afq2", "afq3", "afq4", "afq5", "afq6", [8] = "afq8"};
 
+bool packed_affine_has_bits(uint32_t bits)
+{
+    return bits < COUNT_OF(affine_encodings) && affine_encodings[bits];
+}
+
 static bool check_sizes(const PackedRows *packed, Error *err)
 {
     const PackedTraits *traits = &packed_traits[packed->mode];
@@ -18,7 +23,7 @@ static bool check_sizes(const PackedRows *packed, Error *err)
         return (packed->bits == traits->bits && packed->group == traits->group) ||
                fail(err, "it has %u bits in groups of %u; expected %u in groups of %u for %s", packed->bits,
                     packed->group, traits->bits, traits->group, traits->name);
-    if (packed->bits >= COUNT_OF(affine_encodings) || !affine_encodings[packed->bits])
+    if (!packed_affine_has_bits(packed->bits))
         return fail(err, "it has %u bits; expected 2, 3, 4, 5, 6 or 8", packed->bits);
     return packed->group == 32 || packed->group == 64 || packed->group == 128 ||
            fail(err, "its group size is %u; expected 32, 64 or 128", packed->group);

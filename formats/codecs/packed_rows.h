@@ -28,6 +28,7 @@ typedef struct {
     const Array *global_scales; /* nvfp4 only, and optional: one for each matrix */
 } PackedRows;
 
+bool packed_affine_has_bits(uint32_t bits);
 /* Checks the sizes and the parts, and gives the tensor's shape. */
 bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err);
 /* For rows that passed the check, which gave `tensor` its shape. */

@@ -3,6 +3,8 @@
 #include "formats/codecs/bands.h"
 #include "kernels/numbers.h"
 
+const char *const gptq_encodings[9] = {[2] = "gptq2", "gptq3", "gptq4", "gptq5", "gptq6", "gptq7", "gptq8"};
+
 static TileGroup *groups_of(const Band *band, uint64_t tile)
 {
     const QWeight *weight = band->layout->context;
@@ -22,31 +24,27 @@ static void place_scales(const Band *band, const Pieces *pieces)
     }
 }
 
-/* A tile's eight zero points are `bits` whole bytes.
- *
- * GPTQ v1 stores each less one. With 2, 4 and 8 bits its writer subtracts from whole words, so a zero point of 0
- * borrows from its neighbour; adding to whole words undoes that. With 3 bits each field wraps by itself. */
+/* A tile's eight zero points are `bits` whole bytes. */
 static void place_zeros(const Band *band, const Pieces *pieces)
 {
     const QWeight *weight = band->layout->context;
-    const unsigned bits = weight->bits, mask = (1U << bits) - 1, field_addend = weight->zeros_are_less_one && bits == 3;
-    if (weight->zeros_are_less_one && bits != 3) {
-        uint32_t *words = (uint32_t *)pieces->bytes;
-        const uint32_t ones = UINT32_MAX / mask;
-        for (uint64_t i = 0; i < pieces->count * pieces->piece_bytes / sizeof *words; i++)
-            words[i] += ones;
-    }
+    const unsigned bits = weight->bits;
+    const ZeroFields coded = zero_fields(*weight->zero_coding, bits);
+    const uint64_t signs = weight->is_signed ? TILE_NIBBLE_SIGNS : 0;
+    for (uint64_t i = 0; i < pieces->count; i++)
+        zero_words_restore(*weight->zero_coding, bits, (uint32_t *)(pieces->bytes + i * pieces->piece_bytes),
+                           pieces->piece_bytes / sizeof(uint32_t));
     unsigned shifts[TILE_ROWS];
     for (unsigned row = 0; row < TILE_ROWS; row++)
-        shifts[row] = weight->layout == TILE_NIBBLES ? tile_nibble_shift(row) : row * bits;
+        shifts[row] = weight->layout == TILE_STREAMS ? row * bits : tile_nibble_shift(weight->layout, row);
 
     for (uint64_t tile = 0; tile * TILE_ROWS < band->rows; tile++) {
         TileGroup *groups = groups_of(band, tile) + pieces->first_line;
         for (uint64_t i = 0; i < pieces->count; i++) {
-            const uint64_t fields = LOAD(uint64_t, pieces->bytes + i * pieces->piece_bytes + tile * bits);
+            const uint64_t fields = LOAD(uint64_t, pieces->bytes + i * pieces->piece_bytes + tile * bits) ^ signs;
 #pragma GCC unroll 8
             for (unsigned row = 0; row < TILE_ROWS; row++)
-                groups[i].zeros[row] = (int32_t)(((fields >> shifts[row]) + field_addend) & mask);
+                groups[i].zeros[row] = zero_point_of(coded, fields >> shifts[row]);
         }
     }
 }
@@ -77,8 +75,31 @@ static bool fill_group_index(Decode *decode, uint64_t index, void *table)
 static void decode_tile(const Band *band, uint64_t index, uint64_t first_column, const TileOutput *out)
 {
     const QWeight *weight = band->layout->context;
-    const Tile tile = {weight->layout, weight->bits, band_tile(band, index), band->table, groups_of(band, index)};
+    const Tile tile = {weight->layout, weight->bits,           band_tile(band, index),
+                       band->table,    groups_of(band, index), weight->is_signed};
     SIMD_PICK(tile_kernels, band->decode->simd)->zero_point(&tile, first_column, out);
+}
+
+void qweight_set_group_size(QWeight *weight, int64_t size)
+{
+    GroupIndex *index = &weight->index;
+    index->group_columns = size > 0 ? (uint64_t)size : index->columns;
+    index->groups = div_ceil(index->columns, index->group_columns);
+}
+
+bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWeight *weight, int64_t size)
+{
+    const Array *scales = store_take(quantized->store, module, ".scales", TYPES_FLOAT, NULL, quantized->err);
+    if (!scales || !quantized_expect_rank(scales, TYPES_FLOAT, 2, quantized->err))
+        return false;
+    const uint64_t groups = scales->shape.dims[0], columns = weight->index.columns;
+    qweight_set_group_size(weight, size);
+    if (weight->index.groups == groups)
+        return true;
+    qweight_set_group_size(weight, (int64_t)(columns / groups));
+    return columns % groups == 0 ||
+           array_fail(scales, quantized->err,
+                      "it has %" PRIu64 " groups; expected a number that divides %" PRIu64 " inputs", groups, columns);
 }
 
 bool qweight_add(const Quantized *quantized, const char *module, const char *encoding, QWeight *weight)

@@ -2,17 +2,27 @@
 #pragma once
 
 #include "formats/codecs/group_index.h"
+#include "formats/codecs/zero_points.h"
 #include "formats/quantized.h"
 #include "kernels/tiles.h"
 
 typedef struct {
     TileLayout layout;
     unsigned bits;
-    bool zeros_are_less_one; /* GPTQ v1 */
+    bool is_signed; /* codes and zero points are nibbles in two's complement */
+    const ZeroCoding *zero_coding;
     uint64_t rows;
     GroupIndex index;
     Array qweight, qzeros, scales;
 } QWeight;
+
+/* By width. */
+extern const char *const gptq_encodings[9];
+
+/* Both need the index's columns. A size below 1 is a whole row. */
+void qweight_set_group_size(QWeight *weight, int64_t size);
+/* Takes that size if the module's scales agree, and otherwise the one that they show. */
+bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWeight *weight, int64_t size);
 
 /* Takes the module's scales and zero points, and adds its weight. The caller has set the rest, and checked qweight. */
 bool qweight_add(const Quantized *quantized, const char *module, const char *encoding, QWeight *weight);

@@ -2,8 +2,13 @@
  *
  *   weight_packed  I32 [R, words]  x + 2^(b - 1), in b bits; weight_shape holds R and C
  *   weight_packed  U8 [R, C / 2]   E2M1, low nibble first; MXFP4 with E8M0 scales, NVFP4 with E4M3 ones
- *   weight         I8 or E4M3 [R, C] */
-#include "formats/compressed_tensors/config.h"
+ *   weight         I8 or E4M3 [R, C]
+ *
+ * Symmetric codes of a byte or a nibble may have a first axis of experts, as their scales then do. */
+#include "formats/compressed_tensors/compressed_tensors.h"
+
+#include <string.h>
+
 #include "formats/compressed_tensors/scales.h"
 #include "formats/quantized.h"
 
@@ -33,6 +38,7 @@ typedef struct {
     const char *name;
     const Array *codes, *scales, *zero_points, *g_idx, *global_scale;
     const StoredForm *form;
+    const Array *stack, *stacked_scales; /* if set, `codes` and `scales` are their first matrices */
 } Module;
 
 static bool find_form(Module *module, Error *err)
@@ -211,10 +217,43 @@ static bool add_compressed(const Quantized *quantized, const CompressedConfig *c
         .shape = SHAPE(layout.rows, layout.columns),
         .encoding = module->form->encoding ? module->form->encoding : int_encodings[layout.bits],
     };
+    if (module->stack) {
+        tensor.shape = SHAPE(module->stack->shape.dims[0], layout.rows, layout.columns);
+        layout.plane_rows = layout.rows;
+        layout.rows *= tensor.shape.dims[0];
+        layout.codes = module->stack->span;
+        layout.scales = quantized_scales(module->stacked_scales);
+    }
     const Array *const extras[] = {module->zero_points, module->g_idx, module->global_scale};
     for (size_t i = 0; i < COUNT_OF(extras); i++)
         tensor.stored_bytes += extras[i] ? extras[i]->span.bytes : 0;
     return grouped_add(quantized->model, &tensor, &layout, err);
+}
+
+static Array first_of(const Array *stack)
+{
+    Array first = *stack;
+    first.shape.rank--;
+    memmove(first.shape.dims, first.shape.dims + 1, first.shape.rank * sizeof *first.shape.dims);
+    first.span.bytes /= stack->shape.dims[0];
+    return first;
+}
+
+static bool add_stack(const Quantized *quantized, const CompressedConfig *config, Module *module)
+{
+    const Array *stack = module->codes, *scales = module->scales;
+    if (!quantized_expect_rank(stack, BYTE_CODES | TYPE_BIT(TYPE_U8), 3, quantized->err))
+        return false;
+    if (module->zero_points || module->g_idx)
+        return array_fail_as(stack, quantized->err, ERROR_UNSUPPORTED,
+                             "it is a stack with zero points or an activation order; expected rank 2");
+    if (!scales->shape.rank || scales->shape.dims[0] != stack->shape.dims[0])
+        return array_fail(scales, quantized->err, "its shape is %s; expected a first axis as in %s",
+                          shape_text(&scales->shape).text, shape_text(&stack->shape).text);
+    const Array first_codes = first_of(stack), first_scales = first_of(scales);
+    return add_compressed(quantized, config,
+                          &(Module){module->name, &first_codes, &first_scales, .global_scale = module->global_scale,
+                                    .stack = stack, .stacked_scales = scales});
 }
 
 static bool add_weight(const Quantized *quantized, const char *name, const Array *scales, void *config)
@@ -240,7 +279,15 @@ static bool add_weight(const Quantized *quantized, const char *name, const Array
                               "%s has scales but is stored as floats, which are shown unscaled", weight->name);
         module.codes = weight;
     }
+    if (module.codes->shape.rank == 3 && module.codes->type != TYPE_I32)
+        return add_stack(quantized, config, &module);
     return quantized_expect_rank(module.codes, types, 2, quantized->err) && add_compressed(quantized, config, &module);
+}
+
+bool compressed_take_modules(const Quantized *quantized, const CompressedConfig *config)
+{
+    quantized_omit_runtime_scales(quantized);
+    return quantized_each(quantized, ".weight_scale", add_weight, (void *)config);
 }
 
 static bool take(const Quantized *quantized)
@@ -248,14 +295,18 @@ static bool take(const Quantized *quantized)
     CompressedConfig config;
     if (!compressed_config_parse(quantized->settings, &config, quantized->err))
         return quantized_blame_settings(quantized);
-    quantized_omit_runtime_scales(quantized);
-    return quantized_each(quantized, ".weight_scale", add_weight, &config);
+    return compressed_config_review(quantized->model, quantized->settings, quantized->err) &&
+           compressed_take_modules(quantized, &config);
 }
 
 const Scheme compressed_tensors_scheme = {
     .name = "compressed-tensors",
     .title = "compressed-tensors",
     .signs = {{"weight_packed", TYPES_ANY}},
+    .known_settings = "config_groups format version quantization_status global_compression_ratio sparsity_config "
+                      "moe_sparsity_config",
+    .overrides_key = "config_groups",
+    .known_overrides = "targets weights format input_activations output_activations",
     .take = take,
     .code_types = TYPES_INTEGER | TYPES_FP8,
 };

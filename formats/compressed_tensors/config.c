@@ -1,14 +1,27 @@
 #include "formats/compressed_tensors/config.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/quantized.h"
+#include "formats/settings.h"
 
 static const char *const formats[] = {
     "pack-quantized",       "int-quantized",        "float-quantized", "naive-quantized", "mxfp8-quantized",
     "mxfp4-pack-quantized", "nvfp4-pack-quantized", "mixed-precision", "dense",           NULL,
 };
+
+/* Two integers, or "ROWSxCOLUMNS". */
+static bool parse_block(const json_t *weights, int64_t block[2], Error *err)
+{
+    char *end = (char *)json_string_value(json_member(weights, "block_structure"));
+    if (!end)
+        return json_get_ints(weights, "block_structure", 1, LIMIT_ELEMENTS, 2, block, err);
+    block[0] = strtoll(end, &end, 10);
+    block[1] = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
+    return (!*end && block[0] > 0 && block[1] > 0) ||
+           json_unexpected(weights, "block_structure", "two sizes, as in \"128x128\"", err);
+}
 
 static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *err)
 {
@@ -24,7 +37,7 @@ static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *e
         if (!json_get_int(weights, "group_size", 1, LIMIT_ELEMENTS, &block[1], err))
             return false;
     } else if (!strcmp(strategy, "block")) {
-        if (!json_get_ints(weights, "block_structure", 1, LIMIT_ELEMENTS, 2, block, err))
+        if (!parse_block(weights, block, err))
             return false;
     } else if (!strcmp(strategy, "channel")) {
         block[0] = 1;
@@ -62,7 +75,7 @@ static bool parse_group(const json_t *group, CompressedConfig *config, Error *er
     if (!json_member(group, "weights"))
         return true;
     const json_t *weights = json_get_object(group, "weights", err);
-    if (!weights || !quantized_expect_word(group, "format", formats, err) || !parse_scheme(weights, &scheme, err))
+    if (!weights || !settings_expect_word(group, "format", formats, err) || !parse_scheme(weights, &scheme, err))
         return false;
     for (size_t i = 0; i < config->scheme_count; i++) {
         if (is_same_scheme(&scheme, &config->schemes[i]))
@@ -82,9 +95,9 @@ bool compressed_config_parse(const json_t *settings, CompressedConfig *config, E
         .is_dense = json_string_is(json_member(settings, "format"), "dense"),
         .packs_across_words = version && text_compare_natural(version, "0.18") >= 0,
     };
-    if (!quantized_expect_word(settings, "format", formats, err))
+    if (!settings_expect_word(settings, "format", formats, err))
         return false;
-    if (!quantized_expect_word(json_member(settings, "sparsity_config"), "format", dense, err))
+    if (!settings_expect_word(json_member(settings, "sparsity_config"), "format", dense, err))
         return fail_in(err, "sparsity_config");
     const char *name;
     const json_t *group;
@@ -94,4 +107,21 @@ bool compressed_config_parse(const json_t *settings, CompressedConfig *config, E
             return fail_in(err, "config group %s", name);
     }
     return true;
+}
+
+bool compressed_config_review(Model *model, const json_t *settings, Error *err)
+{
+    static const char weights_keys[] = "num_bits type symmetric group_size strategy block_structure dynamic actorder "
+                                       "zp_dtype observer observer_kwargs";
+    const char *name;
+    const json_t *group;
+    json_t *groups = json_member(settings, "config_groups");
+    json_object_foreach (groups, name, group) {
+        if (!settings_review(model, json_member(group, "weights"), weights_keys, err))
+            return false;
+    }
+    return !json_member(settings, "moe_sparsity_config") ||
+           model_withhold_checkpoint(model, err,
+                                     "its \"moe_sparsity_config\" gives each layer its own number of experts, which "
+                                     "a dense config cannot");
 }

@@ -1,7 +1,7 @@
 /* The settings of a compressed-tensors model. */
 #pragma once
 
-#include "base/json.h"
+#include "tensor/model.h"
 
 enum { MAX_SCHEMES = 64 };
 
@@ -21,3 +21,5 @@ typedef struct {
 } CompressedConfig;
 
 bool compressed_config_parse(const json_t *settings, CompressedConfig *config, Error *err);
+/* What quantized_review() does not reach. */
+bool compressed_config_review(Model *model, const json_t *settings, Error *err);

@@ -6,8 +6,9 @@
 
 #include "base/scope.h"
 #include "formats/codecs/ggml.h"
+#include "formats/containers/gguf_spacing.h"
 
-enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32, MAX_AXES = 4 };
+enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32 };
 
 bool gguf_sniff(const Source *source, bool *is_gguf, Error *err)
 {
@@ -52,9 +53,9 @@ static Array *read_tensor(Cursor *cursor, Arena *arena)
     if (!tensor || !(tensor->name = gguf_read_text(cursor, "a tensor's name", LIMIT_NAME_BYTES, arena)))
         return NULL;
     const uint32_t rank = cursor_u32(cursor);
-    if (rank > MAX_AXES) {
-        gguf_mark_failed(cursor, ERROR_UNSUPPORTED, "tensor %s: it has %" PRIu32 " axes; expected at most %d",
-                         tensor->name, rank, MAX_AXES);
+    if (rank > LIMIT_RANK) {
+        gguf_mark_failed(cursor, ERROR_LIMIT, "tensor %s: it has %" PRIu32 " axes; expected at most %d", tensor->name,
+                         rank, LIMIT_RANK);
         return NULL;
     }
     tensor->shape.rank = rank;
@@ -101,15 +102,18 @@ static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
     uint64_t alignment;
     if (!find_alignment(header, &alignment, err))
         return false;
+    list_each (Array, tensor, &header->arrays) {
+        if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
+            return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
+    }
+    if (!gguf_check_spacing(&header->arrays, alignment, &header->roomy, err))
+        return false;
     AUTO_FREE NamedSpan *spans = malloc((header->arrays.count + 1) * sizeof *spans);
     if (!spans)
         return fail_memory(err);
     size_t count = 0;
-    list_each (Array, tensor, &header->arrays) {
-        if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
-            return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
+    list_each (const Array, tensor, &header->arrays)
         spans[count++] = (NamedSpan){tensor->name, tensor->span};
-    }
     return spans_check(spans, count, err);
 }
 

@@ -7,7 +7,8 @@
 typedef struct {
     const Source *source;
     GgufMetadata metadata;
-    List arrays; /* one of an unknown ggml type has an empty span */
+    List arrays;        /* one of an unknown ggml type has an empty span */
+    const Array *roomy; /* the first whose blocks could all be larger than its type says, or NULL */
 } GgufHeader;
 
 /* Whether the file starts like GGUF. */

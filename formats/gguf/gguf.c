@@ -1,4 +1,6 @@
 /* The GGUF format: one file, or the numbered parts of a split one, each of which is a whole GGUF file. */
+#include <string.h>
+
 #include "base/text.h"
 #include "formats/gguf/tensors.h"
 #include "formats/gguf/variants.h"
@@ -72,6 +74,31 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     return !has_read_all || check_tally(&tally, files, err);
 }
 
+static bool check_rotation(Model *model, Error *err)
+{
+    static const char *const words[] = {"hadamard", "quarot", "spinquant"};
+    const char *key;
+    const json_t *value;
+    json_object_foreach (model->metadata, key, value) {
+        for (size_t i = 0; i < COUNT_OF(words); i++) {
+            if (strcasestr(key, words[i]) && !json_is_false(value))
+                return model_warn_and_withhold(model, err, "transformed_weights",
+                                               "the metadata has %s: the weights were rotated before they were "
+                                               "quantized, and are shown still rotated",
+                                               key);
+        }
+    }
+    return true;
+}
+
+static bool warn_of_spare_room(Model *model, const Array *roomy, Error *err)
+{
+    return !roomy || model_warn(model, err, "doubtful_type",
+                                "%s: tensor %s has more room than its type needs; if a fork of ggml wrote other blocks "
+                                "under that type's id, its values are wrong",
+                                roomy->span.source->path, roomy->name);
+}
+
 static bool open_gguf(Model *model, Location *location, const Variant *variant, Error *err)
 {
     const GgufFiles *files = variant->context;
@@ -84,7 +111,8 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
         return false;
     for (unsigned i = 0; !first || i < files->part_count; i++) {
         const GgufHeader *header = read_part(location->folder, files, i, &tally, arena, err);
-        if (!header || !gguf_add_arrays(&store, header, &scratch, err))
+        if (!header || !gguf_add_arrays(&store, header, &scratch, err) ||
+            !warn_of_spare_room(model, header->roomy, err))
             return false;
         first = first ? first : header;
     }
@@ -93,7 +121,8 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
     model->has_foreign_names = true;
     model->dialect = DIALECT_GGUF;
     model->dialect_context = &first->metadata;
-    return check_tally(&tally, files, err) && gguf_add_tensors(model, &store, &first->metadata, err);
+    return check_tally(&tally, files, err) && check_rotation(model, err) &&
+           gguf_add_tensors(model, &store, &first->metadata, err);
 }
 
 static Probe probe_file(Location *location, Error *err)

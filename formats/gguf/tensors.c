@@ -2,10 +2,17 @@
 
 #include "base/text.h"
 #include "formats/codecs/ggml.h"
+#include "formats/codecs/wide_blocks.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
 enum { GGML_NVFP4 = 40 };
+
+/* Whether X.scale is part of X.weight's value. */
+static bool has_outer_scale(const Array *weight)
+{
+    return weight->ggml_type == GGML_NVFP4 || weight->type == TYPE_E4M3;
+}
 
 /* One factor for the tensor, or one for each of its stacked experts. */
 static bool scale_fits(const Array *scale, const Shape *weight)
@@ -14,7 +21,6 @@ static bool scale_fits(const Array *scale, const Shape *weight)
     return scale->type == TYPE_F32 && (count == 1 || (count && weight->rank == 3 && count == weight->dims[0]));
 }
 
-/* NVFP4's second-level scale. */
 static bool fold_scale(Tensor *tensor, const Array *scale, Arena *arena, Error *err)
 {
     if (!scale_fits(scale, &tensor->shape))
@@ -55,8 +61,8 @@ static bool find_partner(const Store *store, const Array *array, const char *fro
 static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *err)
 {
     const uint32_t type = stored->ggml_type;
-    if (stored->type != TYPE_UNKNOWN) {
-        *tensor = tensor_from_array(stored);
+    if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks) {
+        *tensor = (stored->has_wide_blocks ? wide_blocks_tensor : tensor_from_array)(stored);
         return true;
     }
     if (ggml_type_is_known(type))
@@ -68,7 +74,7 @@ static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *e
 
 static bool apply_scale(Model *model, const Array *stored, const Array *scale, Tensor *tensor, Error *err)
 {
-    if (stored->ggml_type == GGML_NVFP4)
+    if (has_outer_scale(stored))
         return fold_scale(tensor, scale, &model->arena, err);
     /* What such a scale means beside another type depends on the architecture. */
     return !scale_fits(scale, &stored->shape) ||
@@ -82,13 +88,17 @@ static bool add_tensor(Model *model, const Store *store, const GgufMetadata *met
     if (!find_partner(store, stored, ".weight", ".scale", &scale, err) ||
         !find_partner(store, stored, ".scale", ".weight", &scaled_weight, err))
         return false;
-    if (scaled_weight && scaled_weight->ggml_type == GGML_NVFP4)
+    if (scaled_weight && has_outer_scale(scaled_weight))
         return true;
     Tensor tensor;
     if (!describe(stored, &model->arena, &tensor, err) || (scale && !apply_scale(model, stored, scale, &tensor, err)) ||
         !restore_shape(&tensor, metadata, err))
         return array_blame(stored, err);
-    return model_add(model, &tensor, err);
+    return model_add(model, &tensor, err) &&
+           (!stored->has_wide_blocks ||
+            model_warn(model, err, "mislabelled_type",
+                       "%s: its Q2_0 tensors have room only for PrismML's blocks of 128, and are read so",
+                       stored->span.source->path));
 }
 
 bool gguf_add_tensors(Model *model, const Store *store, const GgufMetadata *metadata, Error *err)

@@ -5,6 +5,11 @@
 enum { MAX_ENTRIES = 65536, UNSTATED = -1 };
 enum { OUTLIER, MAIN }; /* the elements of a pair */
 
+const char vptq_entry_keys[] = "in_features out_features vector_lens num_centroids num_res_centroids group_num "
+                               "group_size outlier_size enable_norm "
+                               "norm_dim enable_perm is_indice_packed vector_quant_dim bias indices_as_float "
+                               "enable_proxy_error device dtype debug";
+
 static const IndexField unpacked_field = {.code_bits = 16, .bits = 16};
 
 /* The two early layouts have no tag. */

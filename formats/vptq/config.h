@@ -22,3 +22,5 @@ typedef struct {
 /* Fills all of the layer but its parts. `indices` and `bias`, which may be NULL, stand in for absent keys. */
 bool vptq_read_entry(const json_t *entry, const Array *indices, const Array *bias, VptqLayer *layer, VptqFlags *flags,
                      Error *err);
+/* What an entry may have, as for settings_review(). */
+extern const char vptq_entry_keys[];

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "formats/scheme.h"
+#include "formats/settings.h"
 #include "formats/vptq/config.h"
 #include "formats/vptq/decoder.h"
 
@@ -124,7 +125,8 @@ static bool add_layer(const Loader *loader, const char *name, Error *err)
     const Array *bias = store_find(loader->store, name, ".bias");
     Draft draft = {loader->store, name, arena_new(&model->arena, VptqLayer, err)};
     if (!draft.layer || !vptq_read_entry(entry, indices, bias, draft.layer, &draft.flags, err) ||
-        !take_parts(&draft, err) || !check_members(loader, name, err))
+        !settings_review(model, entry, vptq_entry_keys, err) || !take_parts(&draft, err) ||
+        !check_members(loader, name, err))
         return false;
     if (draft.flags.has_bias && !bias)
         return fail(err, "tensor %s.bias is missing; expected it because of \"bias\"", name);
@@ -189,6 +191,10 @@ static bool take_layers(const Quantized *quantized)
         return false;
     if (!vptq_entries(vptq_settings(model->config), &loader.entries, err))
         return fail_in_file(err, "%s", loader.config_path);
+    const json_t *settings = vptq_settings(model->config);
+    if (loader.entries.by_name != settings &&
+        !settings_review(model, settings, "config_for_layers shared_layer_config enable_proxy_error", err))
+        return false;
     if (!check_named_layers(&loader, err) || !add_layers(&loader, &scratch, err))
         return false;
     list_each (const Array, array, &loader.store->arrays) {

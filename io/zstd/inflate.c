@@ -29,8 +29,8 @@ typedef struct {
 
 bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err)
 {
-    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - compressed->tenant->free_inflated_bytes,
-                                    size_mul(compressed->size, LIMIT_ZSTD_RATIO));
+    const uint64_t spent = min_u64(compressed->tenant->free_inflated_bytes, LIMIT_ZSTD_FREE_BYTES);
+    const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - spent, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     return inflated_bytes <= limit ||
            fail_file(err, ERROR_LIMIT,
                      "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,

@@ -1,6 +1,7 @@
 """Keyword arguments as the library's options."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypedDict
 
@@ -41,7 +42,7 @@ def _spelled(name: str, value: object) -> list[bytes]:
     if value is True:
         return [name.encode()]
     values = value if name == "layout" and isinstance(value, list | tuple) else [value]
-    return [name.encode() + b"=" + _encoded(each).replace(b"\\", b"\\\\").replace(b",", b"\\,") for each in values]
+    return [name.encode() + b"=" + re.sub(rb'[\\,]|^"', rb"\\\g<0>", _encoded(each)) for each in values]
 
 
 def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[bytes, bytes, bytes]:

@@ -129,3 +129,31 @@ def test_a_file_that_is_not_seekable_suggests_compress(model):
     subprocess.run(["zstd", "-q", "--rm", model / "model.safetensors"], check=True)
     with mounted(model) as mount:
         assert mount.warning_codes == ["zstd_not_seekable"] and "qfs compress" in mount.stderr
+
+
+def writing(command, folder):
+    process = subprocess.Popen([QFS, *command], stdout=subprocess.DEVNULL)
+    wait_until(lambda: any(path.stat().st_size for path in folder.glob(".qfs-partial*")), "it writes")
+    return process
+
+
+@pytest.mark.parametrize("command", ["export", "compress"])
+def test_a_rerun_sweeps_what_a_killed_run_left_and_not_what_a_live_one_has(command, model, tmp_path):
+    endless = sparse_model(tmp_path / "endless", 2**33)
+    write_json(endless.parent / "chat_templates/a.jinja", "")
+    small = endless.with_name("small")
+    small.write_text("text")
+    folder = tmp_path / "dense" if command == "export" else endless.parent
+    first, second = ([endless, folder], [model, folder]) if command == "export" else ([endless], [small])
+
+    with writing([command, *first], folder) as process:
+        try:
+            process.send_signal(signal.SIGSTOP)
+            hidden = list(folder.rglob(".qfs-partial*"))
+            run_qfs(command, *second, status=int(command == "export"))
+            assert all(path.exists() for path in hidden)
+        finally:
+            process.kill()
+    small.with_name("small.zst").unlink(missing_ok=True)
+    run_qfs(command, *second)
+    assert not list(folder.rglob(".qfs-partial*"))

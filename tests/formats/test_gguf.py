@@ -6,10 +6,12 @@ import struct
 import numpy as np
 import pytest
 
+from models.gguf import random_wide_q2_0
 from support.checks import assert_tensors
 from support.containers import write_model
 from support.gguf_file import ARRAY, STRING, Raw, Stored, pack_string, random_tensor, write_gguf, write_split
 from support.mounting import assert_refused, mounted
+from support.numbers import E4M3
 
 ONES = np.ones(8, np.float32)
 W = {"w": ONES}
@@ -100,7 +102,7 @@ def test_comfy_shape(tmp_path, rng):
         (W, {"comfy.gguf.orig_shape.w": np.int32([3, 3])}, "as many elements"),
         ([("w", ONES), ("w", ONES)], (), "duplicate"),
         ({"w" * 20_000: ONES}, (), "past the limit"),
-        ({"w": np.ones((1,) * 5, "f4")}, (), "5 axes"),
+        ({"w": np.ones((1,) * 9, "f4")}, (), "9 axes"),
         ({"w": Stored(0, (2**40, 2**40), b"")}, (), "past the limit"),
         ({"w": Stored(0, (0, 2**63), b"")}, (), "past the limit"),
         ({"w": Stored(2, (2, 16), bytes(18))}, (), "multiple of 32"),
@@ -202,3 +204,67 @@ def test_safetensors_beside_it_win_unless_a_variant_is_chosen(tmp_path):
         assert_tensors(mount, {"v": ONES})
     with mounted(tmp_path, "variant=m") as mount:
         assert_tensors(mount, W)
+
+
+def test_five_axes(tmp_path, rng):
+    tensors = {"w": rng.normal(size=(3, 4, 1, 2, 2)).astype(np.float32)}
+    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
+        assert_tensors(mount, tensors)
+
+
+@pytest.mark.parametrize("scales", [None, [0.3], [0.3, 0.7]])
+def test_e4m3_has_its_scale_folded_in(scales, tmp_path):
+    codes = np.arange(256, dtype=np.uint8).reshape(2, 4, 32)
+    tensors = {"x.weight": Stored(43, codes.shape, codes)} | ({"x.scale": np.float32(scales)} if scales else {})
+    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
+        assert_tensors(mount, {"x.weight": E4M3[codes] * np.float32(scales or [1])[:, None, None]})
+        assert not mount.warning_codes
+
+
+@pytest.mark.parametrize("key", ["prism.hadamard.block_size", "llama.quarot.enabled"])
+def test_rotated_weights_warn(key, tmp_path):
+    with mounted(write_gguf(tmp_path / "m.gguf", W, {key: 1024})) as mount:
+        assert mount.warning_codes == ["transformed_weights"] and key in mount.manifest["checkpoint"]["error"]
+
+
+def test_the_room_that_a_tensor_has_checks_its_type(tmp_path, rng):
+    wide, values = random_wide_q2_0((40, 256), rng)
+    with mounted(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": wide})) as mount:
+        assert_tensors(mount, {"a": values(), "b": values()} | W)
+        assert mount.warning_codes == ["mislabelled_type"]
+    narrow = random_tensor("q2_0", (40, 256), rng)[0]
+    assert_refused(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": narrow}), "overlap")
+    with mounted(write_gguf(tmp_path / "m.gguf", {"a": Stored(41, (40, 256), bytes(80 * 24))} | W)) as mount:
+        assert mount.warning_codes == ["doubtful_type"]
+
+
+def cut_into_parts(path, cuts, pattern="{}.part{}of{}"):
+    data, ends = path.read_bytes(), [0, *cuts, None]
+    parts = [path.with_name(pattern.format(path.name, i + 1, len(cuts) + 1)) for i in range(len(cuts) + 1)]
+    for part, begin, end in zip(parts, ends, ends[1:], strict=False):
+        part.write_bytes(data[begin:end])
+    path.unlink()
+    return parts
+
+
+@pytest.mark.parametrize("pattern", ["{}.part{}of{}", "{}.part{:02}of{:02}"])
+@pytest.mark.parametrize("cuts", [[5000], [3, 3, *range(100, 9000, 1000)]], ids=len)
+def test_parts_read_as_one_file(cuts, pattern, tmp_path, rng):
+    tensor, values = random_tensor("q4_k", (16, 1024), rng)
+    parts = cut_into_parts(write_gguf(tmp_path / "Q4_K/m.gguf", {"w": tensor}), cuts, pattern)
+    for source in tmp_path, parts[0].parent, parts[0], parts[-1]:
+        with mounted(source) as mount:
+            assert_tensors(mount, {"w": values()})
+            assert mount.manifest["variant"] == "m" and len(mount.manifest["variants"]) == 1
+    parts[0].write_bytes(parts[0].read_bytes()[:-1])
+    assert_refused(parts[0], "m.gguf")
+    parts[-1].unlink()
+    assert_refused(tmp_path, parts[-1].name, "missing")
+
+
+def test_a_whole_file_wins_over_parts_unless_one_is_named(tmp_path):
+    parts = cut_into_parts(write_gguf(tmp_path / "m.gguf", W), [30])
+    write_gguf(tmp_path / "m.gguf", {"w": 2 * ONES})
+    for source, values in (tmp_path, 2 * ONES), (parts[1], ONES):
+        with mounted(source) as mount:
+            assert_tensors(mount, {"w": values})

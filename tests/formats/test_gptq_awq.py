@@ -63,7 +63,7 @@ def test_symmetric_zero_points_check_the_label(version, other, bits, tmp_path, r
     layer = gptq(700, 32, rng, bits, version=version, sym=True)
     assert_decodes(layer.write(tmp_path), layer)
     mislabelled = layer.with_settings(checkpoint_format=other).write(tmp_path)
-    assert_refused(mislabelled, "qzeros", f'"checkpoint_format": "{version}"', "off by one step")
+    assert_decodes(mislabelled, layer, warnings=["mislabelled_zero_points"])
 
 
 def test_zero_points_that_are_not_symmetric_as_declared(tmp_path, rng):
@@ -106,6 +106,7 @@ def test_bias_stays_and_activation_scales_go(tmp_path, rng):
         (gptq, {"format": "gptq_p"}, ["gptq_p"]),
         (gptq, {"format": "gptq_v2"}, ["also labelled"]),
         (gptq, {"is_marlin_format": True}, ["Marlin"]),
+        (gptq, {"awq_gemm_checkpoint": True}, ["awq_gemm_checkpoint"]),
         (gptq, {"bits": 5}, ['"bits" is 5', "2, 3, 4 or 8"]),
         (gptq, {"bits": None}, ['"bits"']),
         (gptq, {"bits": 8}, ["g_idx", "[256]", "[128]"]),
@@ -117,7 +118,6 @@ def test_bias_stays_and_activation_scales_go(tmp_path, rng):
         (awq, {"version": "gemv_fast"}, ["gemv_fast"]),
         (awq, {"version": "marlin"}, ["marlin"]),
         (awq, {"bits": 8}, ['"bits" is 8']),
-        (awq, {"zero_point": False}, ["zero_point"]),
         (awq, {"group_size": 0}, ["group_size"]),
         (awq, {"group_size": 32}, ["scales", "[8, 64]"]),
         (awq, {"quant_method": "gptq"}, ["scales"]),

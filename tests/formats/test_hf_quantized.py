@@ -59,7 +59,10 @@ def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_t
         assert_identical(mount.tensor(f"{module}.weight"), layer.expected())
 
 
-@pytest.mark.parametrize(("module", "model_type"), [("h.0.attn.c_proj", "gpt_bigcode"), ("embed_out", "gpt_neox")])
+@pytest.mark.parametrize(
+    ("module", "model_type"),
+    [("h.0.attn.c_proj", "gpt_bigcode"), ("embed_out", "gpt_neox"), ("patch_embedding", "lfm2_vl")],
+)
 def test_linear_layers_with_such_names_do(module, model_type, tmp_path, rng):
     with mounted(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
         assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]

@@ -164,3 +164,48 @@ def test_the_copy_of_a_tied_head_is_left_out(tmp_path, rng):
 )
 def test_what_cannot_be_restored_is_withheld(config, path, reason, tmp_path, rng):
     assert_withheld(write_mlx(tmp_path, affine(rng, (2, 2, 64)).named(path), DEFAULT, **config), reason)
+
+
+def test_a_head_that_differs_in_one_row_is_kept(tmp_path, rng):
+    embedding = affine(rng, (3000, 64), dtype="F32")
+    head = {name: part.copy() for name, part in embedding.named("lm_head").items()}
+    head["lm_head.weight"][-1] = ~head["lm_head.weight"][-1]
+    write_mlx(tmp_path, head | embedding.named("model.embed_tokens"), DEFAULT, model_type="gemma3_text")
+    with mounted(tmp_path) as mount:
+        values = mount.tensor("lm_head.weight")
+        assert json.loads((mount / "checkpoint/bf16/config.json").read_text())["tie_word_embeddings"] is False
+    assert_checkpoint(tmp_path, {"model.embed_tokens.weight": embedding.expected(), "lm_head.weight": values})
+
+
+def quantized_as_mlx_does(rng, shape, bits, group):
+    """Each group's larger extreme is at code 0, and zero is a whole code."""
+    module, highest = affine(rng, shape, bits, group, "F32"), 2**bits - 1
+    scales, biases = module.parts["scales"], module.parts["biases"]
+    biases[:] = -scales * np.ceil(rng.uniform(0.5, 0.7, scales.shape) * highest)
+    codes = unpack_bits(module.parts["weight"], bits).astype(np.float32)
+    return module._replace(expected=lambda: codes * scales.repeat(group, -1) + biases.repeat(group, -1))
+
+
+@pytest.mark.parametrize("path", ["mlp.up_proj", "self_attn.o_proj", "vision_tower.fc", "novel"])
+@pytest.mark.parametrize(("true", "label"), [((2, 128), (8, 32)), ((8, 32), (4, 64)), ((3, 64), (6, 32))], ids=str)
+def test_the_scales_overrule_sizes_of_the_right_product(true, label, path, tmp_path, rng):
+    module = quantized_as_mlx_does(rng, (16, 256), *true)
+    for (bits, group), warnings in (true, []), (label, ["mislabelled_sizes"]):
+        with mounted(
+            write_mlx(tmp_path, module.named(path), {"bits": bits, "group_size": group}, hidden_size=256)
+        ) as mount:
+            assert_tensors(mount, {f"{path}.weight": module.expected()})
+            assert mount.warning_codes == warnings
+
+
+@pytest.mark.parametrize("path", ["model.embed_tokens", "mlp.down_proj"])
+def test_a_width_against_the_config_is_a_doubt_when_the_scales_say_nothing(path, tmp_path, rng):
+    tensors = affine(rng, (16, 256), 4, 64).named(path) | {"mlp.up_proj.weight": np.ones((256, 2), np.float32)}
+    write_mlx(tmp_path, tensors, {"bits": 8, "group_size": 32}, text_config={"hidden_size": 256})
+    assert_withheld(tmp_path, "doubtful_sizes")
+
+
+def test_a_module_of_another_width_is_no_doubt_when_its_scales_agree(tmp_path, rng):
+    module = quantized_as_mlx_does(rng, (16, 512), 4, 64)
+    with mounted(write_mlx(tmp_path, module.named("draft.q_proj"), module.settings, hidden_size=256)) as mount:
+        assert not mount.warning_codes

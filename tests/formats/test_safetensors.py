@@ -211,3 +211,42 @@ def test_weights_that_were_passed_over_get_a_warning(sharded, stray):
     write_safetensors(sharded / stray, OTHERS)
     (warning,) = assert_mounts(sharded)["warnings"]
     assert warning["code"] == "unused_weights" and stray in warning["message"]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_stale_index_beside_complete_weights(shards, sharded, tmp_path):
+    folder = write_model(tmp_path / "converted", TENSORS, shards=shards)
+    shutil.copy(sharded / INDEX, folder)
+    assert [warning["code"] for warning in assert_mounts(folder)["warnings"]] == ["stale_index"]
+    sorted(folder.glob("*.safetensors"))[-1].unlink()
+    assert_refused(folder, "missing")
+
+
+@pytest.mark.parametrize("prefix", ["", "language_model."], ids=["moved", "renamed"])
+def test_a_stale_index_that_names_the_same_shards(prefix, sharded):
+    places = json.loads((sharded / INDEX).read_text())["weight_map"]
+    weight_map = dict(zip([prefix + name for name in places], reversed(places.values()), strict=True))
+    write_json(sharded / INDEX, {"weight_map": weight_map})
+    assert [warning["code"] for warning in assert_mounts(sharded)["warnings"]] == ["stale_index"]
+
+
+@pytest.mark.parametrize("other", ["consolidated", "adapter_model", "mtp"])
+def test_no_other_weights_stand_in_for_a_download_that_has_just_begun(other, sharded):
+    for shard in sharded.glob("*.safetensors"):
+        shard.unlink()
+    write_safetensors(sharded / f"{other}.safetensors", OTHERS)
+    assert_refused(sharded, "missing")
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("HUGGINGFACE_HUB_CACHE", "{}/cache/hub"),
+        ("HF_HUB_CACHE", "~/cache/hub"),
+        ("HF_HOME", "~/cache"),
+        ("HF_HOME", "$HOME/${{PLACE}}"),
+    ],
+)
+def test_the_cache_is_found_as_huggingface_hub_finds_it(variable, value, sharded, tmp_path):
+    as_cache_entry(sharded, tmp_path / "cache/hub", "org/name")
+    assert_mounts("org/name", env={"HOME": str(tmp_path), "PLACE": "cache", variable: value.format(tmp_path)})

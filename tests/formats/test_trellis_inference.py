@@ -64,16 +64,17 @@ def test_a_few_long_rows_look_like_columns_of_groups(tmp_path, rng):
 @pytest.mark.parametrize("row_spread", [0, 0.03, 0.06, 0.1])
 def test_faint_structure_is_never_misread(row_spread, tmp_path, rng):
     verdicts = sweep(tmp_path, quantized({"w": trained_matrix(rng, 1024, 1024, row_spread=row_spread)}), rng, TWINS)
-    assert row_spread or not any(verdicts)
+    assert set(verdicts) <= {0: {None}, 0.1: {"inferred"}}.get(row_spread, {None, "inferred"})
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_an_odd_block_does_not_mislead_a_sample(seed, tmp_path):
+def test_an_odd_block_does_not_mislead_a_sample(tmp_path):
     """Each order samples its own blocks, so one of outliers may count against the true layout alone."""
-    rng = np.random.default_rng(seed)
-    weights = trained_matrix(rng, 6144, 256, row_spread=0.1)
-    weights.reshape(-1, 16, 4, 64)[rng.integers(384), :, rng.integers(4)] *= 3000
-    sweep(tmp_path, quantized({"w": weights}), rng, TWINS[3:])
+    verdicts = []
+    for rng in map(np.random.default_rng, range(8)):
+        weights = trained_matrix(rng, 6144, 256, row_spread=0.1)
+        weights.reshape(-1, 16, 4, 64)[rng.integers(384), :, rng.integers(4)] *= 3000
+        verdicts += sweep(tmp_path, quantized({"w": weights}), rng, TWINS[3:])
+    assert verdicts.count("inferred") >= len(verdicts) / 2
 
 
 def test_inference_reads_a_fraction_of_a_large_pack(tmp_path, rng):

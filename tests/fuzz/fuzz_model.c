@@ -19,19 +19,32 @@ static bool is_skipped(const Node *node)
             !strcmp(node->name, node->parent && !strcmp(node->parent->name, "checkpoint") ? "fp16" : "bf16"));
 }
 
-static void visit(Tree *tree, Node *node, unsigned *files)
+static void visit(Node *node, unsigned *files)
 {
     Error err;
-    if (is_skipped(node) || !node_prepare(tree, node, &err))
+    if (is_skipped(node) || !node_prepare(node, &err))
         return;
     if (node->kind == NODE_FOLDER) {
         list_each (Node, child, &node->children)
-            visit(tree, child, files);
+            visit(child, files);
     } else if (node->kind == NODE_FILE && (*files)++ < MAX_FILES) {
         char bytes[READ_BYTES];
         const size_t size = min_u64(node->file.size, sizeof bytes);
         file_copy(&node->file, 0, size, BLOB_REUSED, bytes, &err);
         file_copy(&node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
+    }
+}
+
+static void visit_all(Tree *tree)
+{
+    unsigned files = 0;
+    visit(tree->root, &files);
+    list_each (Branch, branch, &tree->branches.all) {
+        Node *top = branch_enter(branch, &(Error){""});
+        if (top) {
+            visit(top, &files);
+            branch_leave(branch);
+        }
     }
 }
 
@@ -50,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Tree *tree = catalog ? tree_create(catalog, NULL, &arena, &err) : NULL;
     assert(tree || err.text[0]);
     if (tree)
-        visit(tree, tree->root, &(unsigned){0});
+        visit_all(tree);
     arena_free(&arena);
     options_free(&options);
     return 0;

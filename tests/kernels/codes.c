@@ -16,7 +16,7 @@ static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput
         .table = in->floats + 3,
         .group = (size_t)self->parameters[2],
         .scales = in->floats,
-        .shifts = self->parameters[1] == FORMULA_SCALE ? NULL : in->floats + INPUT_FLOATS / 2,
+        .shifts = formula_has_shifts(self->parameters[1]) ? in->floats + INPUT_FLOATS / 2 : NULL,
     };
     const uint8_t *codes = scaling.kind == CODE_TABLE ? in->codes : in->bytes;
     SIMD_PICK(code_kernels, level)->scale_to(&scaling, codes, count, self->parameters[3], out);
@@ -38,7 +38,7 @@ KERNEL_FAMILY(unpack_cases)
 KERNEL_FAMILY(scale_cases)
 {
     static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3"};
-    static const char *const formulas[FORMULAS] = {"scale", "bias", "zero"};
+    static const char *const formulas[FORMULAS] = {"scale", "bias", "zero", "divide"};
     static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
     static const int groups[] = {1, 3, 15, 64};
     for (int recipe = 0; recipe < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; recipe++) {

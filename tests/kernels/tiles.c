@@ -30,8 +30,9 @@ static void run_zero_point(const KernelCase *self, SimdLevel level, const Kernel
         for (size_t row = 0; row < TILE_ROWS; row++)
             groups[i].zeros[row] = in->codes[i * TILE_ROWS + row];
     }
-    const Tile tile = {self->parameters[0], (unsigned)self->parameters[1], in->bytes, orders[self->parameters[2]],
-                       groups};
+    const Tile tile = {
+        self->parameters[0], (unsigned)self->parameters[1], in->bytes, orders[self->parameters[2]], groups,
+        self->parameters[3]};
     for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
         const TileOutput output = output_at(self, out, count, first);
         SIMD_PICK(tile_kernels, level)->zero_point(&tile, first, &output);
@@ -60,9 +61,14 @@ KERNEL_FAMILY(tile_cases)
         {"gptq2", run_zero_point, STEP, .parameters = {TILE_STREAMS, 2}},
         {"gptq3", run_zero_point, STEP, .parameters = {TILE_STREAMS, 3}},
         {"gptq4", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4}},
+        {"gptq5", run_zero_point, STEP, .parameters = {TILE_STREAMS, 5}},
+        {"gptq6", run_zero_point, STEP, .parameters = {TILE_STREAMS, 6}},
+        {"gptq7", run_zero_point, STEP, .parameters = {TILE_STREAMS, 7}},
         {"gptq8", run_zero_point, STEP, .parameters = {TILE_STREAMS, 8}},
         {"gptq4, act-order", run_zero_point, STEP, .parameters = {TILE_STREAMS, 4, true}},
         {"awq4", run_zero_point, STEP, .parameters = {TILE_NIBBLES, 4}},
+        {"awq4, in order", run_zero_point, STEP, .parameters = {TILE_NIBBLES_IN_ORDER, 4}},
+        {"awq4, signed", run_zero_point, STEP, .parameters = {TILE_NIBBLES, 4, false, true}},
         {"mxfp4, transposed", run_e2m1, STEP},
         {"gptq4, to fp16", run_zero_point, STEP, OUTPUT_F16, {TILE_STREAMS, 4, true}},
         {"gptq4, to bf16", run_zero_point, STEP, OUTPUT_BF16, {TILE_STREAMS, 4}},

@@ -300,7 +300,8 @@ int main(int argc, char **argv)
         {"thousand_opens", "threads=1", thousand_opens},
         {"many_threads", "threads=4,cache_size=1M", many_threads},
         {"fork_under_load", "threads=3,cache_size=4M", fork_under_load},
-        {"fork_during_a_read", "threads=3,cache_size=1M", fork_during_a_read},
+        /* Too small to keep what opening has read. */
+        {"fork_during_a_read", "threads=3,cache_size=64K", fork_during_a_read},
     };
     REQUIRE(argc == 7);
     tensor_name = argv[2];

@@ -1,12 +1,14 @@
 """GGUF files in every ggml block type."""
 
+import math
 from functools import partial
 
 import numpy as np
 
 from models import Built
 from support.ggml_blocks import TYPES
-from support.gguf_file import random_tensor, write_gguf
+from support.gguf_file import Stored, random_tensor, write_gguf
+from support.numbers import random_bytes, unpack_bits
 
 NAME = "blk.0.ffn_up.weight"
 
@@ -24,5 +26,20 @@ def build_scaled_experts(folder, rows, columns, rng):
     return Built(path, NAME, "nvfp4", lambda: blocks() * scales[:, None, None])
 
 
+def random_wide_q2_0(shape, rng):
+    """Blocks of 128 under the id of Q2_0, and a function that gives their values."""
+    count = math.prod(shape) // 128
+    scales, codes = rng.normal(0, 0.01, (count, 1)).astype(np.float16), random_bytes(rng, count, 32)
+    stored = Stored(TYPES["q2_0"].id, shape, np.hstack([scales.view(np.uint8), codes]))
+    return stored, lambda: ((unpack_bits(codes, 2).astype(np.float32) - 1) * scales.astype(np.float32)).reshape(shape)
+
+
+def build_wide_q2_0(folder, rows, columns, rng):
+    """A few blocks would fit either way, within the padding."""
+    tensor, expected = random_wide_q2_0((max(rows, 16), columns), rng)
+    return Built(write_gguf(folder / "model.gguf", {NAME: tensor}), NAME, "q2_0_g128", expected)
+
+
 BUILDERS = {f"gguf-{name}": partial(build, name) for name, (_, weights, _) in TYPES.items() if weights > 1}
 BUILDERS["gguf-nvfp4-scaled"] = build_scaled_experts
+BUILDERS["gguf-q2_0_g128"] = build_wide_q2_0

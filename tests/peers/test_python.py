@@ -175,7 +175,8 @@ print((resident("VmHWM") - before) / model.get_memory_footprint())
 def test_loading_holds_little_beside_the_model(label, quantized, original, tmp_path):
     tiny, source = save_tiny("qwen3_moe", tmp_path / "tiny", original), quantized
     if label == "experts":
-        sizes = {"hidden_size": 512, "moe_intermediate_size": 256, "num_experts": 32, "num_hidden_layers": 16}
+        # A layer's experts pass 32 MiB, as in any real model. Below that, malloc keeps torch's own temporaries.
+        sizes = {"hidden_size": 512, "moe_intermediate_size": 512, "num_experts": 40, "num_hidden_layers": 12}
         config, source = AutoConfig.for_model("qwen3_moe", vocab_size=1000, **sizes), tmp_path / "experts"
         AutoModelForCausalLM.from_config(config, dtype="bfloat16").save_pretrained(source)
     ratio = float(subprocess.check_output([sys.executable, "-c", PEAK_OVER_MODEL, tiny, source]))

@@ -16,7 +16,6 @@ print(qfs.open("demo.gguf").checkpoint["model.layers.0.self_attn.q_proj.weight"]
 
 
 @needs_root
-@pytest.mark.filterwarnings("ignore::qfs.ModelWarning")
 @pytest.mark.parametrize("way", WAYS)
 def test_the_module_and_the_command_work(way, demo):
     want = qfs.open(demo).checkpoint["model.layers.0.self_attn.q_proj.weight"][1:3, ::9].tolist()

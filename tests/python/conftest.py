@@ -12,7 +12,5 @@ collect_ignore_glob = ["*"] if IS_SANITIZED and not sys.executable.startswith(st
 def model(demo):
     import qfs
 
-    with pytest.warns(qfs.ModelWarning, match="no tokenizer"):
-        opened = qfs.open(demo)
-    with opened:
+    with qfs.open(demo) as opened:
         yield opened

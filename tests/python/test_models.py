@@ -70,7 +70,7 @@ def test_names_are_the_manifests(tmp_path):
 
 @pytest.mark.parametrize("spell", [str, os.fsencode, lambda path: path])
 def test_a_path_may_have_any_bytes(spell, tmp_path):
-    odd = tmp_path / os.fsdecode(b"a, b\\,\xff")
+    odd = tmp_path / os.fsdecode(b'"a", b\\,=\\"\xff')
     write_model(odd / "base", {"extra": np.zeros(1, np.float32)} | ONE, {"model_type": "t"})
     with qfs.open(spell(write_model(odd / "model", ONE)), base=spell(odd / "base"), variant=None) as model:
         assert list(model) == ["extra", "w"]

@@ -118,7 +118,7 @@ def test_the_extension_checks_for_itself(tensor, arguments):
 
 def test_safe_open(model, demo):
     name = "model.layers.0.self_attn.q_proj.weight"
-    with pytest.warns(qfs.ModelWarning), qfs.safe_open(demo, framework="np", dtype="float16", threads=1) as file:
+    with qfs.safe_open(demo, framework="np", dtype="float16", threads=1) as file:
         assert file.keys() == sorted(model.checkpoint) and list(file.get_tensors()) == file.offset_keys()
         assert_identical(file.get_tensor(name), model.checkpoint[name].numpy("float16"))
         part = file.get_slice(name)

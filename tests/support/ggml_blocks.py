@@ -1,7 +1,6 @@
 """The block types of ggml in numpy. Each formula takes blocks as rows of bytes and gives rows of weights."""
 
 import functools
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,12 +41,6 @@ OTHER_SCALES = {
 
 IQ4 = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 DOUBLED_FP4 = (2 * E2M1).astype(int)
-GRID_LEVELS = {
-    "iq1": [-1, 0, 1],
-    **dict.fromkeys(["iq2_xxs", "iq2_xs", "iq2_s"], [8, 25, 43]),
-    "iq3_xxs": [4, 12, 20, 28, 36, 44, 52, 62],
-    "iq3_s": [1, 3, 5, 7, 9, 11, 13, 15],
-}
 
 
 def random_blocks(name, count, rng):
@@ -60,11 +53,9 @@ def random_blocks(name, count, rng):
 
 @functools.cache
 def grid(name):
-    """Read from the kernels' own source: the peer suite is what checks these numbers."""
-    source = (Path(__file__).resolve().parents[2] / "kernels/ggml_tables.c").read_text()
-    entries = np.array(re.findall(r"\d+", re.search(rf"ggml_{name}_grid\[\d+\] = {{(.*?)}}", source, re.S)[1]), int)
-    bits, width = (3, 4) if name.startswith("iq3") else (2, 8)
-    return np.array(GRID_LEVELS[name], np.float32)[entries[:, None] >> bits * np.arange(width) & (1 << bits) - 1]
+    sections = [section.split() for section in Path(__file__).with_name("iq_grids.txt").read_text().split("\n\n")]
+    _, levels, *entries = next(section for section in sections if section[0] == name)
+    return np.array(levels.split(","), np.float32)[[list(map(int, entry)) for entry in entries]]
 
 
 def flat(array):

@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/codecs/packed_rows.h"
+#include "formats/mlx/sizes.h"
 #include "formats/scheme.h"
+#include "formats/settings.h"
 
 static bool is_packed(const Array *array)
 {
@@ -89,6 +90,8 @@ static bool add_module(Model *model, Store *store, const json_t *settings, Array
     }
     Tensor tensor = {.name = weight->name};
     return take_parts(store, module, &packed, err) && packed_rows_check(&packed, &tensor.shape, err) &&
+           (packed.mode != PACKED_AFFINE ||
+            (mlx_check_sizes(model, store, module, &packed, err) && packed_rows_check(&packed, &tensor.shape, err))) &&
            packed_rows_add(model, tensor, &packed, err);
 }
 
@@ -107,6 +110,22 @@ static bool refuse_orphans(const Store *store, Arena *arena, Error *err)
     return true;
 }
 
+/* The members are settings, and modules with theirs. */
+static bool review_settings(Model *model, const Store *store, const json_t *settings, Error *err)
+{
+    static const char known[] = "bits group_size mode";
+    AUTO_JSON json_t *general = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        const bool is_module =
+            json_is_false(value) || strchr(key, '.') || store_find(store, key, ".weight") || json_member(value, "bits");
+        if (!(is_module ? settings_review(model, value, known, err) : json_put(general, key, json_incref(value), err)))
+            return false;
+    }
+    return settings_review(model, general, known, err);
+}
+
 static bool take(const Quantized *quantized)
 {
     Model *model = quantized->model;
@@ -121,7 +140,7 @@ static bool take(const Quantized *quantized)
             return false;
     }
     model->dialect = DIALECT_MLX;
-    return refuse_orphans(store, &model->arena, err);
+    return review_settings(model, store, settings, err) && refuse_orphans(store, &model->arena, err);
 }
 
 const Scheme mlx_scheme = {

@@ -1,0 +1,122 @@
+#include "checkpoint/linear.h"
+
+#include <string.h>
+
+#include "architectures/registry.h"
+#include "base/text.h"
+#include "tensor/derived.h"
+
+static const char marker[] = ".experts.";
+enum { GATE, UP, DOWN };
+
+static bool is_of_one_expert(const Tensor *tensor)
+{
+    const char *experts = strstr(tensor->name, marker);
+    return experts && strpbrk(experts, "0123456789") && checkpoint_wants(tensor);
+}
+
+/* Whether it is P.experts.N.PROJECTION.weight. */
+static bool is_projection(const Tensor *tensor, const char *const *projections)
+{
+    const char *number = strstr(tensor->name, marker) + strlen(marker), *end = number + strspn(number, "0123456789");
+    for (int i = 0; end > number && *end == '.' && i < EXPERT_PROJECTIONS; i++) {
+        if (text_starts_with(end + 1, projections[i]) && !strcmp(end + 1 + strlen(projections[i]), ".weight"))
+            return true;
+    }
+    return false;
+}
+
+/* The first tensor of one expert that is none of those projections, or of any if they are NULL. */
+static const Tensor *find_other(const Model *model, const char *const *projections)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (is_of_one_expert(tensor) && !(projections && is_projection(tensor, projections)))
+            return tensor;
+    }
+    return NULL;
+}
+
+/* Lists the experts' gate and up weights in turn, and their down weights, for as many as are whole. */
+static bool list_parts(const Model *model, const char *parent, List *gates_and_ups, List *downs, Arena *arena,
+                       Error *err)
+{
+    const char *const *names = expert_projections(EXPERTS_JOINED_AS_LLAMA);
+    for (size_t expert = 0;; expert++) {
+        AUTO_ARENA Arena scratch = {0};
+        const Tensor *parts[EXPERT_PROJECTIONS];
+        for (int i = 0; i < EXPERT_PROJECTIONS; i++) {
+            const char *name = arena_printf(&scratch, err, "%s%zu.%s.weight", parent, expert, names[i]);
+            if (!name || !(parts[i] = names_get(&model->by_name, name)))
+                return name;
+        }
+        if (!list_push(gates_and_ups, arena, parts[GATE], err) || !list_push(gates_and_ups, arena, parts[UP], err) ||
+            !list_push(downs, arena, parts[DOWN], err))
+            return false;
+    }
+}
+
+/* gate_up_proj is [experts, 2 * inner, hidden], with the gate first; down_proj is [experts, hidden, inner]. */
+static bool fuse(const Model *model, const char *parent, Checkpoint *checkpoint, size_t *fused, Error *err)
+{
+    Arena *arena = checkpoint->arena;
+    List gates_and_ups = {0}, downs = {0};
+    if (!list_parts(model, parent, &gates_and_ups, &downs, arena, err))
+        return false;
+    if (!downs.count)
+        return fail(err, "%s0 lacks a projection, so the experts cannot be fused", parent);
+    const Shape *up = &((const Tensor *)gates_and_ups.items[0])->shape,
+                *down = &((const Tensor *)downs.items[0])->shape;
+    if (up->rank != 2 || !shape_equal(down, &SHAPE(up->dims[1], up->dims[0])))
+        return fail(err, "%s0 has weights of %s and %s; expected a matrix and its transpose", parent,
+                    shape_text(up).text, shape_text(down).text);
+    *fused += gates_and_ups.count + downs.count;
+    const Shape both = SHAPE(downs.count, 2 * up->dims[0], up->dims[1]),
+                last = SHAPE(downs.count, up->dims[1], up->dims[0]);
+    return checkpoint_add(checkpoint, arena_printf(arena, err, "%sgate_up_proj", parent),
+                          derived_concatenate(&gates_and_ups, &both, arena, err), err) &&
+           checkpoint_add(checkpoint, arena_printf(arena, err, "%sdown_proj", parent),
+                          derived_concatenate(&downs, &last, arena, err), err);
+}
+
+static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    NameTable parents = {0};
+    size_t split = 0, fused = 0;
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!is_of_one_expert(tensor)) {
+            if (checkpoint_wants(tensor) && !checkpoint_add(checkpoint, tensor->name, tensor, err))
+                return false;
+            continue;
+        }
+        split++;
+        const int length = (int)(strstr(tensor->name, marker) + strlen(marker) - tensor->name);
+        const char *parent = arena_printf(&scratch, err, "%.*s", length, tensor->name);
+        if (!parent || (!names_get(&parents, parent) && !(names_put(&parents, &scratch, parent, parent, err) &&
+                                                          fuse(model, parent, checkpoint, &fused, err))))
+            return false;
+    }
+    return fused == split || fail(err, "some experts are missing or incomplete, so the others cannot be fused");
+}
+
+bool linear_translate(Model *model, Checkpoint *checkpoint, Error *err)
+{
+    const Tensor *example = find_other(model, NULL);
+    const json_t *config = checkpoint->config;
+    const ExpertForm form = expert_form_of(config);
+    const char *const *joined = expert_projections(form);
+    if (!example || !config || form == EXPERTS_SEPARATE || (joined && !find_other(model, joined)))
+        return checkpoint_add_as_stored(model, checkpoint, err);
+    /* A model's own code may well keep them apart. */
+    const bool is_known = form != EXPERTS_UNKNOWN && !json_member(config, "auto_map");
+    if (is_known && form != EXPERTS_FUSED_OTHERWISE && !find_other(model, expert_projections(EXPERTS_JOINED_AS_LLAMA)))
+        return add_fused(model, checkpoint, err);
+    if (is_known || form == EXPERTS_FUSED_OTHERWISE)
+        return fail(err, "tensor %s belongs to one expert, but model type \"%s\" holds them fused", example->name,
+                    model_type_of(config));
+    return checkpoint_add_as_stored(model, checkpoint, err) &&
+           model_warn(model, err, "unverified_experts",
+                      "checkpoint/ has a tensor for each expert, such as %s, and qfs does not know whether model type "
+                      "\"%s\" loads those; if the loader reports missing weights, the model is wrong",
+                      example->name, model_type_of(config));
+}

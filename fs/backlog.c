@@ -1,0 +1,179 @@
+#include "fs/backlog.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* How long an interrupted caller waits whose signals we cannot see, as from another PID namespace. */
+static const double blind_seconds = 2;
+
+void request_refuse(int connection, const struct fuse_in_header *header, int number)
+{
+    const struct fuse_out_header answer = {sizeof answer, -number, header->unique};
+    if (answer.unique)
+        (void)!write(connection, &answer, sizeof answer);
+}
+
+void backlog_init(Backlog *backlog, int connection)
+{
+    pthread_mutex_init(&backlog->lock, NULL);
+    backlog->connection = connection;
+    TAILQ_INIT(&backlog->running);
+    TAILQ_INIT(&backlog->waiting);
+    TAILQ_INIT(&backlog->spare);
+}
+
+static bool has_room(const Backlog *backlog, uintptr_t lane)
+{
+    unsigned running = 0, in_lane = 0;
+    const Request *request;
+    TAILQ_FOREACH(request, &backlog->running, link)
+    {
+        running++;
+        in_lane += request->lane == lane;
+    }
+    return running < MOST_RUNNING && in_lane < LANE_WIDTH;
+}
+
+static Request *take_spare(Backlog *backlog)
+{
+    Request *request = TAILQ_FIRST(&backlog->spare);
+    if (request)
+        TAILQ_REMOVE(&backlog->spare, request, link);
+    return request || backlog->used == BACKLOG_REQUESTS ? request : &backlog->requests[backlog->used++];
+}
+
+static void retire(Backlog *backlog, struct RequestList *list, Request *request)
+{
+    TAILQ_REMOVE(list, request, link);
+    TAILQ_INSERT_HEAD(&backlog->spare, request, link);
+}
+
+Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t lane, Request **admitted)
+{
+    Admission admission = NOT_ADMITTED;
+    pthread_mutex_lock(&backlog->lock);
+    if (backlog->is_closed) {
+        request_refuse(backlog->connection, header, ENOTCONN);
+        admission = ADMITTED_TO_WAIT;
+    } else if (header->len <= sizeof(*admitted)->bytes && (*admitted = take_spare(backlog))) {
+        Request *request = *admitted;
+        memcpy(request->bytes, header, header->len);
+        request->lane = lane;
+        request->interrupted_at = 0;
+        admission = has_room(backlog, lane) ? ADMITTED_TO_RUN : ADMITTED_TO_WAIT;
+        struct RequestList *list = admission == ADMITTED_TO_RUN ? &backlog->running : &backlog->waiting;
+        TAILQ_INSERT_TAIL(list, request, link);
+    }
+    pthread_mutex_unlock(&backlog->lock);
+    return admission;
+}
+
+Request *backlog_finish(Backlog *backlog, Request *request)
+{
+    pthread_mutex_lock(&backlog->lock);
+    retire(backlog, &backlog->running, request);
+    Request *next = TAILQ_FIRST(&backlog->waiting);
+    while (next && !has_room(backlog, next->lane))
+        next = TAILQ_NEXT(next, link);
+    if (next) {
+        TAILQ_REMOVE(&backlog->waiting, next, link);
+        TAILQ_INSERT_TAIL(&backlog->running, next, link);
+    }
+    pthread_mutex_unlock(&backlog->lock);
+    return next;
+}
+
+static Request *find(const struct RequestList *list, uint64_t unique)
+{
+    Request *request = TAILQ_FIRST(list);
+    while (request && request->header.unique != unique)
+        request = TAILQ_NEXT(request, link);
+    return request;
+}
+
+bool backlog_interrupt(Backlog *backlog, const struct fuse_in_header *interrupt)
+{
+    const uint64_t unique = ((const struct fuse_interrupt_in *)(interrupt + 1))->unique;
+    pthread_mutex_lock(&backlog->lock);
+    Request *request = find(&backlog->running, unique);
+    if (request || (request = find(&backlog->waiting, unique)))
+        request->interrupted_at = clock_seconds();
+    pthread_mutex_unlock(&backlog->lock);
+    /* Another thread may have it and not yet have admitted it. The kernel asks again unless it is answered by then. */
+    if (!request) {
+        usleep(100);
+        request_refuse(backlog->connection, interrupt, EAGAIN);
+    }
+    return request;
+}
+
+#define SIGNAL_BIT(number) ((uint64_t)1 << ((number)-1))
+
+/* The kernel adds SIGKILL for any signal that will end the process. */
+static bool read_pending_signals(uint32_t thread, uint64_t *pending)
+{
+    char line[256];
+    snprintf(line, sizeof line, "/proc/%u/status", thread);
+    FILE *status = fopen(line, "re");
+    *pending = 0;
+    while (status && fgets(line, sizeof line, status)) {
+        if (!strncmp(line, "SigPnd:", strlen("SigPnd:")) || !strncmp(line, "ShdPnd:", strlen("ShdPnd:")))
+            *pending |= strtoull(line + strlen("SigPnd:"), NULL, 16);
+    }
+    return status && !fclose(status);
+}
+
+/* The kernel tells of a caller's first signal, whichever that is, and of no later one. A program does not expect EINTR
+ * from a file because of a timer or a child, and a page fault that gets an error ends it with SIGBUS. */
+static bool should_give_up(const Request *request)
+{
+    const struct fuse_read_in *read = (const struct fuse_read_in *)(&request->header + 1);
+    const bool fills_a_page = request->header.opcode == FUSE_READ && !(read->read_flags & FUSE_READ_LOCKOWNER);
+    const uint64_t requests_to_stop =
+        SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
+    uint64_t pending;
+    if (!read_pending_signals(request->header.pid, &pending))
+        return clock_seconds() > request->interrupted_at + blind_seconds;
+    return pending & (SIGNAL_BIT(SIGKILL) | (fills_a_page ? 0 : requests_to_stop));
+}
+
+/* One that runs goes on, and the kernel drops its answer. */
+static bool answer_in(Backlog *backlog, struct RequestList *list)
+{
+    bool is_any_left = false;
+    for (Request *request = TAILQ_FIRST(list), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (!backlog->is_closed && !(request->interrupted_at > 0 && should_give_up(request))) {
+            is_any_left |= request->interrupted_at > 0;
+            continue;
+        }
+        request_refuse(backlog->connection, &request->header, backlog->is_closed ? ENOTCONN : EINTR);
+        request->interrupted_at = 0;
+        if (list == &backlog->waiting)
+            retire(backlog, list, request);
+    }
+    return is_any_left;
+}
+
+bool backlog_release_callers(Backlog *backlog)
+{
+    pthread_mutex_lock(&backlog->lock);
+    const bool is_any_running = answer_in(backlog, &backlog->running);
+    const bool is_any_waiting = answer_in(backlog, &backlog->waiting);
+    pthread_mutex_unlock(&backlog->lock);
+    return is_any_running || is_any_waiting;
+}
+
+void backlog_close(Backlog *backlog)
+{
+    pthread_mutex_lock(&backlog->lock);
+    backlog->is_closed = true;
+    pthread_mutex_unlock(&backlog->lock);
+    backlog_release_callers(backlog);
+}

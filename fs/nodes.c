@@ -1,0 +1,74 @@
+#include "fs/nodes.h"
+
+static Node *lasting_node(const Tree *tree, uint64_t id)
+{
+    return id == FUSE_ROOT_ID ? tree->root : (Node *)id; // NOLINT(performance-no-int-to-ptr)
+}
+
+Branch *nodes_branch(const Tree *tree, uint64_t id)
+{
+    return id_is_in_branch(id) ? tree->branches.all.items[id_branch_number(id)] : NULL;
+}
+
+bool nodes_hold(const Tree *tree, uint64_t id, bool enters, Held *held, Error *err)
+{
+    Branch *branch = nodes_branch(tree, id);
+    if (!branch || (!id_route(id) && !enters)) {
+        *held = (Held){branch ? branch->anchor : lasting_node(tree, id)};
+        return true;
+    }
+    Node *top = branch_enter(branch, err);
+    *held = (Held){top ? node_follow(top, id_route(id), err) : NULL, top ? branch : NULL};
+    return held->node;
+}
+
+void nodes_release(Held *held)
+{
+    if (held->branch)
+        branch_leave(held->branch);
+}
+
+static uintptr_t lane_to_prepare(const Node *node)
+{
+    return node && !node_is_ready(node) ? (uintptr_t)node->owner : 0;
+}
+
+/* A lane is the address of a branch or an owner, plus one for its reads. */
+static uintptr_t lane_in_branch(const Branch *branch, const struct fuse_in_header *request)
+{
+    switch (request->opcode) {
+    case FUSE_READ:
+        return (uintptr_t)branch + 1;
+    case FUSE_LOOKUP:
+    case FUSE_OPEN:
+    case FUSE_OPENDIR:
+    case FUSE_READDIR:
+        return (uintptr_t)branch;
+    case FUSE_GETATTR:
+    case FUSE_GETXATTR:
+    case FUSE_LISTXATTR:
+        return id_route(request->nodeid) ? (uintptr_t)branch : 0;
+    default:
+        return 0;
+    }
+}
+
+uintptr_t nodes_lane(const Tree *tree, const struct fuse_in_header *request)
+{
+    if (id_is_in_branch(request->nodeid))
+        return lane_in_branch(nodes_branch(tree, request->nodeid), request);
+    const Node *node = lasting_node(tree, request->nodeid), *child;
+    switch (request->opcode) {
+    case FUSE_READ:
+        return node->kind == NODE_FILE && !file_is_in_memory(&node->file) ? (uintptr_t)node->owner + 1 : 0;
+    case FUSE_OPENDIR:
+        return lane_to_prepare(node);
+    case FUSE_LOOKUP:
+        if (!node_is_ready(node))
+            return (uintptr_t)node->owner;
+        child = node_child(node, (const char *)(request + 1));
+        return child && child->kind == NODE_FILE ? lane_to_prepare(child) : 0;
+    default:
+        return 0;
+    }
+}

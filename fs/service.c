@@ -1,0 +1,87 @@
+#include "fs/service.h"
+
+#include <unistd.h>
+
+#include "fs/daemon.h"
+#include "fs/guard.h"
+#include "fs/pusher.h"
+#include "program/log.h"
+
+enum { STOP_SECONDS = 2, WATCH_NANOSECONDS = 50000000 };
+
+static sigset_t awaited_signals(void)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, INTERRUPT_SIGNAL};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&signals, numbers[i]);
+    return signals;
+}
+
+void service_hold_signals(void)
+{
+    const sigset_t signals = awaited_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void wait_for_stop(Backlog *backlog)
+{
+    const sigset_t signals = awaited_signals();
+    for (bool is_watching = false;; is_watching = backlog_release_callers(backlog)) {
+        const int received =
+            sigtimedwait(&signals, NULL, is_watching ? &(struct timespec){0, WATCH_NANOSECONDS} : NULL);
+        if (received > 0 && received != INTERRUPT_SIGNAL)
+            return;
+    }
+}
+
+/* The order matters: a push waits for reads to be answered, so the repliers outlive the pushers. */
+static void *stop_threads(void *context)
+{
+    Repliers *repliers = context;
+    readahead_stop(repliers->filesystem->readahead);
+    repliers_stop(repliers);
+    return NULL;
+}
+
+/* The guard stays, in case a push is still waiting. */
+static void stop_or_exit(Repliers *repliers)
+{
+    pthread_t stopper;
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += STOP_SECONDS;
+    if (!pthread_create(&stopper, NULL, stop_threads, repliers) && !pthread_timedjoin_np(stopper, NULL, &deadline))
+        return;
+    log_line(LOG_WARNING, "a source has not answered; unmounting without waiting for it");
+    backlog_close(&repliers->taken->backlog);
+    fuse_session_unmount(repliers->filesystem->session);
+    _exit(0);
+}
+
+bool service_run(Filesystem *fs, const Arguments *arguments, Error *err)
+{
+    const bool pushes = arguments->options.push;
+    Repliers repliers;
+    if (!repliers_connect(&repliers, fs, err) || (pushes && !guard_start(&repliers, err)))
+        return false;
+    AUTO_ARENA Arena arena = {0};
+    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;
+    if (pusher || !pushes)
+        fs->readahead = readahead_start(fs->tree->tenant, pushes ? pusher_store : NULL, pusher, err);
+    const bool is_serving = fs->readahead && repliers_start(&repliers, err);
+    if (is_serving) {
+        if (!arguments->stays_in_foreground)
+            daemon_detach();
+        wait_for_stop(&repliers.taken->backlog);
+        stop_or_exit(&repliers);
+    } else if (fs->readahead) {
+        stop_threads(&repliers);
+    }
+    if (fs->readahead)
+        readahead_free(fs->readahead);
+    guard_stop();
+    return is_serving;
+}

@@ -1,0 +1,46 @@
+#include "io/parts.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/limits.h"
+
+PartName parts_parse_name(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    if (!dot || strncmp(dot, ".part", strlen(".part")) || fnmatch("*.gguf.part+([0-9])of+([0-9])", name, FNM_EXTMATCH))
+        return (PartName){0};
+    const char *digits = dot + strlen(".part");
+    char *of;
+    const unsigned long number = strtoul(digits, &of, 10), count = strtoul(of + strlen("of"), NULL, 10);
+    return (PartName){(int)(dot - name), of,
+                      number >= 1 && number <= count && count <= LIMIT_SHARDS ? (unsigned)count : 0};
+}
+
+typedef struct {
+    Source source;
+    List parts;
+} Joined;
+
+static bool read_parts(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    list_each (const Source, part, &((const Joined *)source)->parts) {
+        const size_t taken = offset < part->size ? min_u64(bytes, part->size - offset) : 0;
+        if (taken && !source_read(part, offset, out, taken, err))
+            return false;
+        out = (char *)out + taken;
+        bytes -= taken;
+        offset -= min_u64(offset, part->size);
+    }
+    return true;
+}
+
+Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err)
+{
+    const Source *first = sources->items[0];
+    Joined joined = {{path, 0, first->mtime, first->tenant, read_parts}, *sources};
+    list_each (const Source, part, sources)
+        joined.source.size = size_add(joined.source.size, part->size);
+    return arena_copy(arena, &joined, sizeof joined, err);
+}

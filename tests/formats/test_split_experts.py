@@ -1,0 +1,80 @@
+"""Experts that a quantizer of linear layers split into numbered modules."""
+
+import numpy as np
+import pytest
+
+from models.hf import LAYERS
+from support.checks import assert_identical
+from support.containers import read_checkpoint, write_model
+from support.layers import assert_withheld
+from support.mounting import mounted
+
+PARENT, LLAMA, MIXTRAL = "model.layers.0.experts", ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
+NORM = {"model.norm.weight": np.ones(2, np.float32)}
+
+
+def write_experts(folder, rng, config, names=LLAMA, label="compressed-fp8", experts=range(11), shapes=None):
+    shapes = shapes or [(128, 384), (128, 384), (384, 128)]
+    layers = {
+        f"{PARENT}.{expert}.{name}": LAYERS[label](*shape, rng)
+        for expert in experts
+        for name, shape in zip(names, shapes, strict=False)
+    }
+    tensors = {name: part for module, layer in layers.items() for name, part in layer.tensors(module).items()}
+    settings = next(iter(layers.values())).settings
+    write_model(folder, tensors | NORM, config | {"quantization_config": settings}, shards=2)
+    return {f"{module}.weight": layer.expected() for module, layer in layers.items()}
+
+
+@pytest.mark.parametrize("label", ["compressed-fp8", "gptq4", "bnb-nf4"])
+@pytest.mark.parametrize(
+    "config",
+    [{"model_type": "gemma4"}, {"model_type": "mistral3", "text_config": {"model_type": "mistral4"}},
+     {"model_type": "mixtral"}],
+    ids=lambda config: config["model_type"],
+)  # fmt: skip
+def test_they_are_fused_where_transformers_would_not(config, label, tmp_path, rng):
+    values = write_experts(tmp_path, rng, config, label=label)
+    gate, up, down = (np.stack([values[f"{PARENT}.{i}.{name}.weight"] for i in range(11)]) for name in LLAMA)
+    want = {f"{PARENT}.gate_up_proj": np.concatenate([gate, up], 1), f"{PARENT}.down_proj": down} | NORM
+    with mounted(tmp_path, "cache_size=512K") as mount:
+        assert not mount.warning_codes and set(mount.manifest["tensors"]) == {*values, *NORM}
+        for view, dtype in ("fp32", np.float32), ("fp16", np.float16):
+            got = read_checkpoint(mount / "checkpoint" / view)
+            assert sorted(got) == sorted(want)
+            for name in want:
+                assert_identical(got[name], want[name].astype(dtype), name)
+
+
+@pytest.mark.parametrize(
+    ("config", "names", "warnings"),
+    [
+        ({"model_type": "qwen3_5_moe"}, LLAMA, []),
+        ({"model_type": "mixtral"}, MIXTRAL, []),
+        ({"model_type": "novel_moe"}, LLAMA, ["unverified_experts"]),
+        ({"model_type": "gemma4", "auto_map": {"AutoModel": "own.Model"}}, LLAMA, ["unverified_experts"]),
+    ],
+)
+def test_otherwise_they_stay(config, names, warnings, tmp_path, rng):
+    values = write_experts(tmp_path, rng, config, names, experts=range(2))
+    with mounted(tmp_path) as mount:
+        assert mount.warning_codes == warnings
+        assert set(read_checkpoint(mount / "checkpoint/fp16")) == {*values, *NORM}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "arguments", "reason"),
+    [
+        ("gemma4", {"experts": [0, 2]}, "missing or incomplete"),
+        ("gemma4", {"names": LLAMA[:2]}, "lacks a projection"),
+        ("gemma4", {"shapes": [(128, 256), (256, 256), (256, 128)]}, "[256, 256]"),
+        ("gemma4", {"shapes": [(128, 256)] * 3}, "transpose"),
+        ("gemma4", {"names": MIXTRAL}, "holds them fused"),
+        ("qwen3_moe", {"names": MIXTRAL}, "holds them fused"),
+        ("aria", {}, "holds them fused"),
+    ],
+)
+def test_what_cannot_be_fused_is_withheld(model_type, arguments, reason, tmp_path, rng):
+    write_experts(tmp_path, rng, {"model_type": model_type}, **{"experts": range(2)} | arguments)
+    with mounted(tmp_path) as mount:
+        assert_withheld(mount, reason)
