@@ -32,10 +32,12 @@ static bool add_gptq_weight(const Quantized *quantized, const char *module, cons
         if (!array_expect(g_idx, TYPE_BIT(TYPE_I32), &SHAPE(weight.index.columns), err))
             return false;
     }
-    const json_t *own =
-        json_member(json_member(json_member(quantized->settings, "extra_config"), module), "group_size");
-    const json_t *group_size = own ? own : json_member(quantized->settings, "group_size");
-    return qweight_fit_group_size(quantized, module, &weight, json_integer_value(group_size)) &&
+    int64_t group_size;
+    const json_t *own = json_member(json_member(quantized->settings, "extra_config"), module);
+    if (!json_get_int_or(json_member(own, "group_size") ? own : quantized->settings, "group_size", -1, LIMIT_ELEMENTS,
+                         -1, &group_size, err))
+        return quantized_blame_settings(quantized);
+    return qweight_fit_group_size(quantized, module, &weight, group_size) &&
            qweight_add(quantized, module, gptq_encodings[bits], &weight) &&
            zero_check_sample(check, quantized->model, zeros, weight.bits, rows, err);
 }

@@ -95,7 +95,7 @@ static bool shake_hands(Repliers *repliers, Error *err)
         return true;
     int ends[2] = {-1, -1};
     const bool has_pipe = !pipe2(ends, O_CLOEXEC | O_NONBLOCK);
-    AUTO_CLOSE const int reading = ends[0], writing = ends[1], kept = fcntl(connection, F_DUPFD_CLOEXEC, 0);
+    AUTO_CLOSE const int reading = ends[0], writing = ends[1], kept = dup(connection);
     if (!has_pipe || kept < 0 || dup3(writing, connection, O_CLOEXEC) < 0)
         return fail_errno_in(err, errno, "the kernel's FUSE handshake");
     answer(repliers, &request->header);

@@ -67,10 +67,11 @@ static void free_error(void *entry)
 
 bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err)
 {
-    if (entry->is_checked)
-        return true;
-    return (catalog->format->check_variant(catalog->location, entry->variant, err) || keep_error(entry, err)) &&
-           (entry->is_checked = true);
+    if (!entry->is_checked && !catalog->format->check_variant(catalog->location, entry->variant, err) &&
+        !keep_error(entry, err))
+        return false;
+    entry->is_checked = true;
+    return true;
 }
 
 static Model *open_entry(const Catalog *catalog, CatalogEntry *entry, Location *location, Error *err)

@@ -195,6 +195,10 @@ def test_auto_round_at_every_width(bits, packing, tmp_path, rng):
     assert_decodes(layer.with_settings(bits=4, group_size=128, extra_config=own).write(tmp_path), layer)
 
 
+def test_auto_round_does_not_guess_past_a_group_size_that_is_no_integer(tmp_path, rng):
+    assert_refused(auto_round(32, 160, rng).with_settings(group_size="128").write(tmp_path), "group_size")
+
+
 def test_auto_round_goes_by_shapes_where_a_pattern_overrides(tmp_path, rng):
     layer = auto_round(32, 128, rng, 2, 16).with_settings(group_size=128, extra_config={".*up.*": {"group_size": 16}})
     assert_decodes(layer.write(tmp_path), layer)
