@@ -27,12 +27,16 @@ def lower(tmp_path):
 
 @contextlib.contextmanager
 def stopped(mount):
-    """Gives a function that starts a process and returns once it waits for an answer, or has ended."""
+    """Gives a function that starts a process and returns once it waits for an answer, or has ended.
+
+    A process that may wait for other things first says with a line of output that those are behind it.
+    """
     started = []
 
-    def start(*command):
+    def start(*command, says_ready=False):
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         started.append(process)
+        assert not says_ready or process.stdout.readline()
         places = ("request_wait_answer", "folio_wait", "wait_on_page", "fuse_", "d_alloc_parallel", "filemap")
         wchan = Path(f"/proc/{process.pid}/wchan")
         wait_until(
@@ -76,10 +80,12 @@ import ctypes, mmap, os, signal, sys
 signal.signal(int(sys.argv[1]), lambda *_: None)
 if int(sys.argv[1]) == signal.SIGALRM:  # through libc, since Python would try again
     page, descriptor = mmap.mmap(-1, 4096), os.open(sys.argv[2], os.O_RDONLY | os.O_DIRECT)
+    print("ready", flush=True)
     ctypes.CDLL(None).read(descriptor, ctypes.byref(ctypes.c_char.from_buffer(page)), 4096)
 else:
     page = mmap.mmap(os.open(sys.argv[2], os.O_RDONLY), 0, prot=mmap.PROT_READ)
     page.madvise(mmap.MADV_RANDOM)
+    print("ready", flush=True)
 sys.exit(page[3])
 """
 
@@ -89,7 +95,7 @@ def test_a_signal_that_is_handled_fails_nothing(number, lower):
     with mounted(lower / "int/slow.gguf") as mount:
         assert (mount / "fp32/t5").exists()
         with stopped(lower) as start:
-            reader = start(sys.executable, "-c", HANDLING_A_SIGNAL, f"{number:d}", mount / "fp32/t5")
+            reader = start(sys.executable, "-c", HANDLING_A_SIGNAL, f"{number:d}", mount / "fp32/t5", says_ready=True)
             reader.send_signal(number)
             with pytest.raises(subprocess.TimeoutExpired):
                 reader.wait(0.5)
