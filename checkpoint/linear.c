@@ -1,32 +1,36 @@
 #include "checkpoint/linear.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "architectures/registry.h"
 #include "base/text.h"
 #include "tensor/derived.h"
 
-static const char marker[] = ".experts.";
+static const char marker[] = ".experts.", digits[] = "0123456789";
 enum { GATE, UP, DOWN };
 
+/* Some word after the marker is a number. Fused experts have names such as fc1. */
 static bool is_of_one_expert(const Tensor *tensor)
 {
-    const char *experts = strstr(tensor->name, marker);
-    return experts && strpbrk(experts, "0123456789") && checkpoint_wants(tensor);
+    const char *dot = strstr(tensor->name, marker);
+    while (dot && !(isdigit((unsigned char)dot[1]) && dot[1 + strspn(dot + 1, digits)] == '.'))
+        dot = strchr(dot + 1, '.');
+    return dot && checkpoint_wants(tensor);
 }
 
-/* Whether it is P.experts.N.PROJECTION.weight. */
+/* Whether it is in P.experts.N.PROJECTION. */
 static bool is_projection(const Tensor *tensor, const char *const *projections)
 {
-    const char *number = strstr(tensor->name, marker) + strlen(marker), *end = number + strspn(number, "0123456789");
+    const char *number = strstr(tensor->name, marker) + strlen(marker), *end = number + strspn(number, digits);
     for (int i = 0; end > number && *end == '.' && i < EXPERT_PROJECTIONS; i++) {
-        if (text_starts_with(end + 1, projections[i]) && !strcmp(end + 1 + strlen(projections[i]), ".weight"))
+        if (text_starts_with(end + 1, projections[i]) && end[1 + strlen(projections[i])] == '.')
             return true;
     }
     return false;
 }
 
-/* The first tensor of one expert that is none of those projections, or of any if they are NULL. */
+/* The first tensor of one expert that is in none of those projections, or of any if they are NULL. */
 static const Tensor *find_other(const Model *model, const char *const *projections)
 {
     list_each (const Tensor, tensor, &model->tensors) {
@@ -89,6 +93,8 @@ static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
                 return false;
             continue;
         }
+        if (!text_ends_with(tensor->name, ".weight"))
+            return fail(err, "tensor %s has no place among fused experts", tensor->name);
         split++;
         const int length = (int)(strstr(tensor->name, marker) + strlen(marker) - tensor->name);
         const char *parent = arena_printf(&scratch, err, "%.*s", length, tensor->name);

@@ -78,3 +78,18 @@ def test_what_cannot_be_fused_is_withheld(model_type, arguments, reason, tmp_pat
     write_experts(tmp_path, rng, {"model_type": model_type}, **{"experts": range(2)} | arguments)
     with mounted(tmp_path) as mount:
         assert_withheld(mount, reason)
+
+
+@pytest.mark.parametrize(("model_type", "is_offered"), [("qwen2_moe", True), ("gemma4", False)])
+def test_experts_with_biases_stay_but_are_not_fused(model_type, is_offered, tmp_path, rng):
+    layer = LAYERS["gptq4"](128, 128, rng).with_parts({".bias": np.zeros(128, np.float16)})
+    others = layer.tensors(f"{PARENT}.0.up_proj") | layer.tensors(f"{PARENT}.0.down_proj")
+    with mounted(layer.write(tmp_path, others, f"{PARENT}.0.gate_proj", model_type=model_type)) as mount:
+        assert (mount / "checkpoint").exists() == is_offered and not mount.warning_codes
+
+
+@pytest.mark.parametrize(("model_type", "name"), [("aria", "experts.fc1.weight"), ("dbrx", "experts.mlp.w1")])
+def test_experts_that_are_fused_already_are_left_so(model_type, name, tmp_path, rng):
+    others = {f"layers.0.mlp.{name}": np.ones((2, 2, 2), np.float32)}
+    with mounted(LAYERS["bnb-nf4"](8, 128, rng).write(tmp_path, others, model_type=model_type)) as mount:
+        assert set(others) < set(read_checkpoint(mount / "checkpoint/fp16")) and not mount.warning_codes
