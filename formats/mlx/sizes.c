@@ -4,54 +4,47 @@
 
 enum { SAMPLED_GROUPS = 32, FEWEST_GROUPS = 8 };
 
-/* How wide a module is: as the hidden size, or as the outputs of the module before it. */
-static const struct {
-    const char *name, *fed_by;
-} widths[] = {
-    {"embed_tokens"},
-    {"lm_head"},
-    {"q_proj"},
-    {"k_proj"},
-    {"v_proj"},
-    {"qkv_proj"},
-    {"q_a_proj"},
-    {"in_proj"},
-    {"gate"},
-    {"router"},
-    {"kv_a_proj_with_mqa"},
-    {"gate_proj"},
-    {"up_proj"},
-    {"gate_up_proj"},
-    {"w1"},
-    {"w3"},
-    {"down_proj", "up_proj"},
-    {"w2", "w3"},
-    {"fc2", "fc1"},
-    {"o_proj", "q_proj"},
+static const char *const readers_of_hidden[] = {
+    "embed_tokens", "lm_head", "q_proj", "k_proj",    "v_proj",  "qkv_proj",     "q_a_proj", "kv_a_proj_with_mqa",
+    "in_proj",      "gate",    "router", "gate_proj", "up_proj", "gate_up_proj", "w1",       "w3",
 };
 
-/* Sets 0 where the name does not tell. */
-static bool expect_columns(const Model *model, const Store *store, const char *module, uint64_t *columns, Error *err)
+typedef struct {
+    uint64_t columns; /* 0 where the name does not tell */
+    bool is_sure;     /* that no architecture has twice or half as many */
+} Width;
+
+static uint64_t size_in(const json_t *config, const char *key)
+{
+    return (uint64_t)json_integer_value(json_member(config, key));
+}
+
+static uint64_t attention_width(const json_t *config)
+{
+    const uint64_t head = size_in(config, json_member(config, "v_head_dim") ? "v_head_dim" : "head_dim");
+    return head ? size_mul(head, size_in(config, "num_attention_heads")) : size_in(config, "hidden_size");
+}
+
+static bool expect_width(const Model *model, const Store *store, const char *module, Width *width, Error *err)
 {
     const char *dot = strrchr(module, '.'), *leaf = dot ? dot + 1 : module;
     const json_t *text_config = json_member(model->config, "text_config");
     const bool is_text = !strstr(module, "visual") && !strstr(module, "vision") && !strstr(module, "audio");
-    *columns = 0;
-    for (size_t i = 0; i < COUNT_OF(widths); i++) {
-        if (strcmp(leaf, widths[i].name))
-            continue;
-        if (!widths[i].fed_by) {
-            const json_t *size = json_member(text_config ? text_config : model->config, "hidden_size");
-            *columns = is_text ? (uint64_t)json_integer_value(size) : 0;
-            return true;
-        }
-        AUTO_ARENA Arena scratch = {0};
-        const char *name = arena_printf(&scratch, err, "%.*s%s", (int)(leaf - module), module, widths[i].fed_by);
-        const Array *before = name ? store_find(store, name, ".weight") : NULL;
-        *columns = before && before->shape.rank >= 2 ? before->shape.dims[before->shape.rank - 2] : 0;
-        return name;
+    const json_t *config = !is_text ? NULL : text_config ? text_config : model->config;
+    *width = (Width){strcmp(leaf, "o_proj") ? 0 : attention_width(config)};
+    for (size_t i = 0; i < COUNT_OF(readers_of_hidden); i++) {
+        if (!strcmp(leaf, readers_of_hidden[i]))
+            *width = (Width){size_in(config, "hidden_size"), true};
     }
-    return true;
+    const char *fed_by = !strcmp(leaf, "down_proj") ? "up_proj" : !strcmp(leaf, "w2") ? "w3" : NULL;
+    if (!fed_by)
+        return true;
+    AUTO_ARENA Arena scratch = {0};
+    const char *name = arena_printf(&scratch, err, "%.*s%s", (int)(leaf - module), module, fed_by);
+    const Array *before = name ? store_find(store, name, ".weight") : NULL;
+    if (before && before->shape.rank >= 2)
+        *width = (Width){before->shape.dims[before->shape.rank - 2], true};
+    return name;
 }
 
 /* The quantizer puts a group's larger extreme at code 0, so the code that stands for zero, -bias / scale, lies in the
@@ -86,11 +79,12 @@ bool mlx_check_sizes(Model *model, const Store *store, const char *module, Packe
     const Shape *groups = &packed->scales->shape;
     const uint32_t product = packed->bits * packed->group;
     const uint64_t across = groups->dims[groups->rank - 1];
-    uint64_t expected;
+    Width width;
     uint32_t bits;
-    if (!expect_columns(model, store, module, &expected, err))
+    if (!expect_width(model, store, module, &width, err))
         return false;
-    if (expected == across * packed->group || !shape_elements(groups))
+    const uint64_t expected = width.columns;
+    if ((width.is_sure && expected == across * packed->group) || !shape_elements(groups))
         return true;
     if (!bits_by_scales(packed, &bits, err))
         return false;
@@ -107,7 +101,7 @@ bool mlx_check_sizes(Model *model, const Store *store, const char *module, Packe
     const uint64_t group = expected % across ? 0 : expected / across;
     const bool another_fits = (group == 32 || group == 64 || group == 128) && product % group == 0 &&
                               packed_affine_has_bits(product / (uint32_t)group);
-    return bits || !another_fits ||
+    return bits || group == packed->group || !another_fits ||
            model_warn_and_withhold(model, err, "doubtful_sizes",
                                    "%s has %" PRIu64 " columns with config.json's %u bits in groups of %u; expected "
                                    "%" PRIu64 ", which groups of %" PRIu64 " would give",

@@ -198,7 +198,7 @@ def test_the_scales_overrule_sizes_of_the_right_product(true, label, path, tmp_p
             assert mount.warning_codes == warnings
 
 
-@pytest.mark.parametrize("path", ["model.embed_tokens", "mlp.down_proj"])
+@pytest.mark.parametrize("path", ["model.embed_tokens", "mlp.down_proj", "self_attn.o_proj"])
 def test_a_width_against_the_config_is_a_doubt_when_the_scales_say_nothing(path, tmp_path, rng):
     tensors = affine(rng, (16, 256), 4, 64).named(path) | {"mlp.up_proj.weight": np.ones((256, 2), np.float32)}
     write_mlx(tmp_path, tensors, {"bits": 8, "group_size": 32}, text_config={"hidden_size": 256})
@@ -209,3 +209,12 @@ def test_a_module_of_another_width_is_no_doubt_when_its_scales_agree(tmp_path, r
     module = quantized_as_mlx_does(rng, (16, 512), 4, 64)
     with mounted(write_mlx(tmp_path, module.named("draft.q_proj"), module.settings, hidden_size=256)) as mount:
         assert not mount.warning_codes
+
+
+def test_gated_attention_does_not_confirm_a_doubled_width(tmp_path, rng):
+    query, output = quantized_as_mlx_does(rng, (512, 256), 4, 64), quantized_as_mlx_does(rng, (256, 256), 8, 32)
+    tensors = query.named("attn.q_proj") | output.named("attn.o_proj")
+    with mounted(
+        write_mlx(tmp_path, tensors, query.settings, hidden_size=256, head_dim=128, num_attention_heads=4)
+    ) as mount:
+        assert_tensors(mount, {"attn.q_proj.weight": query.expected(), "attn.o_proj.weight": output.expected()})
