@@ -153,7 +153,7 @@ static bool is_tagged_copy(const Folder *folder, const char *name)
 /* What an index says, against what is there. */
 typedef struct {
     NameTable files;
-    size_t missing_files;
+    size_t missing_files, tensors;
 } IndexSurvey;
 
 static bool survey_index(const Location *location, const char *index_name, IndexSurvey *survey, Arena *arena,
@@ -161,6 +161,7 @@ static bool survey_index(const Location *location, const char *index_name, Index
 {
     json_t *map = read_weight_map(location, index_name, arena, err), *value;
     const char *tensor;
+    survey->tensors = json_object_size(map);
     json_object_foreach (map, tensor, value) {
         const char *file = json_string_value(value);
         if (!file || names_get(&survey->files, file))
@@ -172,27 +173,36 @@ static bool survey_index(const Location *location, const char *index_name, Index
     return map;
 }
 
+/* Files under other names, as old uploads have them, must hold at least as many tensors as the index lists. */
+static bool add_otherwise_named(Location *location, Store *store, const IndexSurvey *survey, Error *err)
+{
+    list_each (const char, name, &location->folder->names) {
+        const bool is_candidate = !fnmatch("*model*.safetensors", name, 0) && !text_starts_with(name, "adapter");
+        if (survey->missing_files == survey->files.count && is_candidate && !is_tagged_copy(location->folder, name) &&
+            !add_with_siblings(location, store, name, err))
+            return false;
+    }
+    return true;
+}
+
 /* Converters copy the original's index beside shards of their own. Without one of its files, any others that are named
  * as a whole model's stand in for it; if there are none, it is a download that has not finished. */
 static bool add_indexed_unless_stale(Location *location, Store *store, const char *index_name, Error *err)
 {
-    static const char whole_model[] = "!(adapter*|*." TAG "[-.]*)";
+    static const char usual_names[] = "@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")";
     AUTO_ARENA Arena scratch = {0};
     IndexSurvey survey = {0};
     if (!survey_index(location, index_name, &survey, &scratch, err))
         return false;
+    if (!survey.missing_files)
+        return add_indexed(location, store, index_name, err);
+    location->stale_index = index_name;
     list_each (const char, name, &location->folder->names) {
-        const bool has_usual_name =
-            !fnmatch("@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")", name, FNM_EXTMATCH);
-        const bool has_other_name = survey.missing_files == survey.files.count &&
-                                    !fnmatch("*model*.safetensors", name, 0) &&
-                                    !fnmatch(whole_model, name, FNM_EXTMATCH);
-        if (survey.missing_files && (has_usual_name || has_other_name) && !names_get(&survey.files, name)) {
-            location->stale_index = index_name;
+        if (!fnmatch(usual_names, name, FNM_EXTMATCH) && !names_get(&survey.files, name))
             return add_with_siblings(location, store, name, err);
-        }
     }
-    return add_indexed(location, store, index_name, err);
+    return add_otherwise_named(location, store, &survey, err) &&
+           (store->arrays.count >= survey.tensors || add_indexed(location, store, index_name, err));
 }
 
 static bool add_from_folder(Location *location, Store *store, Error *err)
@@ -237,7 +247,7 @@ bool location_store(Location *location, Store **store, Error *err)
     Store *found = arena_new(location->arena, Store, err);
     if (!found)
         return false;
-    if (file && is_index(file) ? add_indexed(location, found, file, err)
+    if (file && is_index(file) ? add_indexed_unless_stale(location, found, file, err)
                                : (names_weights ? add_named : add_from_folder)(location, found, err))
         *store = location->store = found;
     return *store;

@@ -230,11 +230,20 @@ def test_a_stale_index_that_names_the_same_shards(prefix, sharded):
     assert [warning["code"] for warning in assert_mounts(sharded)["warnings"]] == ["stale_index"]
 
 
-@pytest.mark.parametrize("other", ["consolidated", "adapter_model", "mtp"])
+@pytest.mark.parametrize("other", ["consolidated", "adapter_model", "mtp", "vision_model"])
 def test_no_other_weights_stand_in_for_a_download_that_has_just_begun(other, sharded):
     for shard in sharded.glob("*.safetensors"):
         shard.unlink()
-    write_safetensors(sharded / f"{other}.safetensors", OTHERS)
+    write_safetensors(sharded / f"{other}.safetensors", {"eye": OTHERS["layer.0"]} if "vision" in other else OTHERS)
+    assert_refused(sharded, "missing")
+
+
+def test_a_stale_index_beside_files_with_other_names(sharded):
+    for i, shard in enumerate(sorted(sharded.glob("*.safetensors"))):
+        shard.rename(sharded / f"gptq_model-{i}.safetensors")
+    assert_mounts(sharded)
+    assert_mounts(sharded / INDEX)
+    (sharded / "gptq_model-1.safetensors").unlink()
     assert_refused(sharded, "missing")
 
 
