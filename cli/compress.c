@@ -11,6 +11,7 @@
 #include "cli/progress.h"
 #include "cli/staging.h"
 #include "io/local_file.h"
+#include "io/parts.h"
 #include "io/placeholder.h"
 #include "io/zstd/zstd_writer.h"
 
@@ -24,6 +25,8 @@ static const Source *open_input(Tenant *tenant, const char *path, struct stat *s
 {
     if (text_ends_with(path, ".zst"))
         return fail_null(err, "%s is compressed already; to make it seekable, run `zstd -d --rm` on it first", path);
+    if (parts_parse_name(path).count)
+        return fail_null(err, "%s is a part of a file; join the parts with `cat`, and compress the whole", path);
     if (!stat(path, st) && !S_ISREG(st->st_mode))
         return fail_null(err, "%s is not a regular file; name the weight files themselves", path);
     const int fd = open(path, O_RDONLY | O_CLOEXEC);

@@ -157,3 +157,8 @@ def test_a_rerun_sweeps_what_a_killed_run_left_and_not_what_a_live_one_has(comma
     small.with_name("small.zst").unlink(missing_ok=True)
     run_qfs(command, *second)
     assert not list(folder.rglob(".qfs-partial*"))
+
+
+def test_a_part_of_a_gguf_file_is_not_compressed_alone(tmp_path):
+    (tmp_path / "m.gguf.part1of2").write_text("GGUF")
+    assert "join the parts" in run_qfs("compress", tmp_path / "m.gguf.part1of2", status=1).stderr
