@@ -107,7 +107,10 @@ bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Er
     /* Without a config nothing refers to code, and two tokenizers must not be mixed. */
     const Collector collector = {checkpoint, model, owner->config || owner->components.count,
                                  !checkpoint->has_tokenizer};
-    const Folder *folder = owner->folder;
+    /* A base's files must come back as they were too. */
+    Folder keeping = *owner->folder;
+    keeping.kept = model->folder->kept;
+    const Folder *folder = &keeping;
     list_each (const char, name, &folder->names) {
         if (is_wanted(&collector, kind_of(name)) && !add_file(&collector, folder, name, err))
             return false;

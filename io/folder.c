@@ -185,6 +185,8 @@ static Source *open_parts(const Folder *folder, const char *name, PartName part,
 
 static Source *open_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
 {
+    if (folder->chosen_source && !strcmp(name, folder->chosen_name))
+        return folder->chosen_source;
     AUTO_ARENA Arena scratch = {0};
     const char *stored_name = check_name(folder, name, err) ? folder_stored_name(folder, name, &scratch, err) : NULL;
     const char *part = NULL;
@@ -198,8 +200,6 @@ static Source *open_source(const Folder *folder, const char *name, Content conte
 
 Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)
 {
-    if (folder->chosen_source && !strcmp(name, folder->chosen_name))
-        return folder->chosen_source;
     KeptFiles *kept = folder->kept;
     if (!kept)
         return open_source(folder, name, content, arena, err);
@@ -226,37 +226,66 @@ static void refund_json(void *context)
 }
 
 /* Symlinks and zstd let a few bytes stand for many large files, so the limit holds for all that are in memory. */
-static bool charge_json(const Source *source, uint64_t cost, Arena *arena, Error *err)
+static bool charge_json(Tenant *tenant, const char *path, uint64_t cost, Arena *arena, Error *err)
 {
-    JsonCharge *charge = arena_copy(arena, &(JsonCharge){source->tenant, cost}, sizeof *charge, err);
+    JsonCharge *charge = arena_copy(arena, &(JsonCharge){tenant, cost}, sizeof *charge, err);
     if (!charge)
         return false;
-    source->tenant->json_values += charge->values;
+    tenant->json_values += charge->values;
     return arena_adopt(arena, charge, refund_json, err) &&
-           (source->tenant->json_values <= LIMIT_JSON_VALUES ||
-            fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", source->path,
+           (tenant->json_values <= LIMIT_JSON_VALUES ||
+            fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", path,
                       LIMIT_JSON_VALUES));
 }
 
-json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error *err)
+typedef struct {
+    const char *path;
+    char *bytes;
+    size_t size;
+} JsonText;
+
+static const JsonText *read_text(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    const Source *source = folder_source(folder, name, CONTENT_PARSED, &scratch, err);
+    const Source *source = open_source(folder, name, CONTENT_PARSED, &scratch, err);
     if (!source)
         return NULL;
     if (source->size > LIMIT_JSON_BYTES)
         return as_null(fail_file(err, ERROR_LIMIT, "%s: %" PRIu64 " bytes of JSON are past the limit of %" PRIu64,
                                  source->path, source->size, LIMIT_JSON_BYTES));
-    char *text = arena_array(&scratch, source->size, 1, err);
-    if (!text || !source_read(source, 0, text, source->size, err))
+    const JsonText text = {arena_printf(arena, err, "%s", source->path), arena_array(arena, source->size, 1, err),
+                           source->size};
+    return text.path && text.bytes && source_read(source, 0, text.bytes, text.size, err)
+               ? arena_copy(arena, &text, sizeof text, err)
+               : NULL;
+}
+
+/* The text is kept, not the file, so that a later edit of a config cannot break a model that has read it. */
+static const JsonText *recall_text(const Folder *folder, const char *name, Error *err)
+{
+    KeptFiles *kept = folder->kept;
+    AUTO_ARENA Arena attempt = arena_within(kept->arena);
+    const char *path = folder_path_of(folder, name, &attempt, err);
+    const JsonText *text = path ? names_get(&kept->texts, path) : NULL;
+    if (text || !path || !(text = read_text(folder, name, &attempt, err)))
+        return text;
+    arena_absorb(kept->arena, &attempt);
+    return names_put(&kept->texts, kept->arena, path, text, err) ? text : NULL;
+}
+
+json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const JsonText *text = folder->kept ? recall_text(folder, name, err) : read_text(folder, name, &scratch, err);
+    if (!text)
         return NULL;
-    json_t *value = json_parse(text, source->size, JSON_LAST_KEY_WINS, err);
+    json_t *value = json_parse(text->bytes, text->size, JSON_LAST_KEY_WINS, err);
     if (!value)
-        return as_null(fail_in_file(err, "%s", source->path));
+        return as_null(fail_in_file(err, "%s", text->path));
     uint64_t cost;
-    if (!json_keep_measured(arena, value, &cost, err) || !charge_json(source, cost, arena, err))
+    if (!json_keep_measured(arena, value, &cost, err) || !charge_json(folder->tenant, text->path, cost, arena, err))
         return NULL;
     return json_is_object(value)
                ? value
-               : as_null(fail_file(err, ERROR_DAMAGED, "%s: the JSON is an array; expected an object", source->path));
+               : as_null(fail_file(err, ERROR_DAMAGED, "%s: the JSON is an array; expected an object", text->path));
 }

@@ -9,6 +9,7 @@
 typedef struct {
     Arena *arena;
     NameTable sources[2]; /* by their Content, and then by path */
+    NameTable texts;      /* of JSON files, by path */
 } KeptFiles;
 
 typedef struct {

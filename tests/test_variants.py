@@ -29,8 +29,8 @@ def heavy(tmp_path, rng):
     return built
 
 
-def visit_all(mount, first=1):
-    for i in range(first, COUNT):
+def crowd_out_the_first(mount):
+    for i in range(1, 6):
         assert mount.variant(f"copy{i}").manifest["checkpoint"] == {"path": "checkpoint"}
 
 
@@ -54,10 +54,21 @@ def test_it_comes_back_though_its_files_were_replaced(heavy, tmp_path):
         inode, handle = (folder / heavy.name).stat().st_ino, os.open(folder, os.O_RDONLY)
         (tmp_path / "copy0.uqff").unlink()
         (tmp_path / "copy0.uqff").write_text("something else")
-        visit_all(mount)
+        (tmp_path / "config.json").touch()
+        crowd_out_the_first(mount)
         assert read_past_the_kernels_cache(folder / heavy.name) == heavy.expected().tobytes()
         assert os.stat(heavy.name, dir_fd=handle).st_ino == inode and heavy.name in os.listdir(handle)
         os.close(handle)
+
+
+def test_so_does_a_side_file_of_its_base(heavy, tmp_path):
+    tokenizer = write_json(tmp_path / "base/tokenizer.json", "old")
+    with mounted(tmp_path, f"base={tokenizer.parent}") as mount:
+        path = mount / "variants/copy0/checkpoint/fp16/tokenizer.json"
+        assert path.read_text() == '"old"'
+        write_json(tmp_path / "base/new", "newer").replace(tokenizer)
+        crowd_out_the_first(mount)
+        assert read_past_the_kernels_cache(path) == b'"old"'
 
 
 def test_side_files_that_have_changed_meanwhile_are_an_error(heavy, tmp_path):
@@ -65,7 +76,7 @@ def test_side_files_that_have_changed_meanwhile_are_an_error(heavy, tmp_path):
         path = mount / "variants/copy0/checkpoint/fp16/chat_templates/chat_template.json"
         assert path.read_text() == "{}"
         write_json(tmp_path / "chat_templates/added.jinja", "")
-        visit_all(mount)
+        crowd_out_the_first(mount)
         assert read_past_the_kernels_cache(path) == b"" and "have changed" in mount.stats["errors"][-1]
 
 

@@ -57,7 +57,7 @@ static void make_room(Branches *branches)
     }
 }
 
-/* The weights come from files that stayed open. Which side files there are is all that can have changed. */
+/* It comes from files and texts that were kept. Which side files there are is all that can have changed. */
 static uint64_t fingerprint_of(const Model *model)
 {
     uint64_t sum = 0;
