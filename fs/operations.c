@@ -276,8 +276,8 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     fs->stats.reads++;
     Error err;
     atomic_size_t *users = held.branch ? &held.branch->users : NULL;
-    const Consumer consumer = {readahead_observe(fs->readahead, &node->file, users, start, reply.size), send_or_gather,
-                               &reply};
+    const BlobUse use = readahead_observe(fs->readahead, &node->file, users, start, reply.size, info->flags & O_DIRECT);
+    const Consumer consumer = {use, send_or_gather, &reply};
     if (!extents_read(node->file.extents, node->file.start + start, reply.size, &consumer, &err))
         reply_failure(request, &err);
     free(reply.buffer);

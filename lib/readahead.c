@@ -217,7 +217,8 @@ static bool is_worthwhile(const Readahead *readahead)
            tenant->microseconds_per_mib > 2 * COSTLY_DECODE;
 }
 
-BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes)
+BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
+                          bool is_direct)
 {
     const uint64_t position = file->start + offset;
     pthread_mutex_lock(&readahead->lock);
@@ -233,7 +234,7 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->tenant->runtime->cache) / 4);
     const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
-    if (is_sequential && is_worthwhile(readahead))
+    if (is_sequential && (is_direct || is_worthwhile(readahead)))
         offer_jobs(readahead, stream, file, use);
     if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
         offer_scout(readahead, stream, file);

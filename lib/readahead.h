@@ -14,9 +14,10 @@ typedef bool Push(void *context, const File *file, uint64_t offset, const struct
 /* Without `push`, pages go no further than the cache. */
 Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err);
 /* Call before serving each read. Returns how that read should use the cache. `users` is optional, and counts each job
- * that needs the file, or its neighbours, to stay in memory. */
-BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset,
-                          uint64_t bytes);
+ * that needs the file, or its neighbours, to stay in memory. Direct reads come one at a time, so they leave a core
+ * idle. */
+BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
+                          bool is_direct);
 /* Waits for the work in progress and starts no more. Reads must still be answered meanwhile. */
 void readahead_stop(Readahead *readahead);
 void readahead_free(Readahead *readahead);

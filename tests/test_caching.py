@@ -55,6 +55,13 @@ def read_directly_in_order(path, order):
             assert os.preadv(file.fileno(), [piece], order(index) * len(piece)) == len(piece)
 
 
+def test_a_direct_reader_is_read_ahead_of_even_with_few_threads(big):
+    with mounted(big.source, "threads=2") as mount, mmap.mmap(-1, 2 * MIB) as start:
+        with open(os.open(mount / big.path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
+            assert file.readinto(start) == len(start)
+        wait_until(lambda: mount.stats["decoded_bytes"] > 2.5 * MIB, "pages ahead are decoded")
+
+
 SCANS = {
     "buffered": Path.read_bytes,
     "in order": lambda path: read_directly_in_order(path, lambda index: index),
