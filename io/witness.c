@@ -6,7 +6,8 @@
 #include "base/arith.h"
 #include "base/scope.h"
 
-enum { FIRST_RANGES = 8 };
+/* In a sample it is the spacing that decides what is noticed, and long ranges would only slow a scan. */
+enum { FIRST_RANGES = 8, SAMPLED_BYTES = 4096 };
 
 /* A fork can come between any two stores, so the old array goes last. */
 static bool grow(Witness *witness)
@@ -40,7 +41,7 @@ void witness_note(Witness *witness, uint64_t offset, const void *bytes, size_t s
         drop_every_other(witness);
     if (witness->count == witness->capacity && !grow(witness))
         return;
-    size = min_u64(size, WITNESS_RANGE_BYTES);
+    size = min_u64(size, witness->thinning ? SAMPLED_BYTES : WITNESS_RANGE_BYTES);
     witness->ranges[witness->count] = (struct WitnessRange){offset, XXH3_64bits(bytes, size), size};
     __atomic_store_n(&witness->count, witness->count + 1, __ATOMIC_RELEASE);
 }
