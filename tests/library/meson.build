@@ -1,5 +1,5 @@
 wrapped = []
-foreach function : ['malloc', 'calloc', 'aligned_alloc', 'free']
+foreach function : ['malloc', 'calloc', 'aligned_alloc', 'free', 'pthread_create']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 fork_safe_heap = static_library('fork-safe-heap', 'fork_safe_heap.c')
