@@ -49,7 +49,8 @@ static bool check_signs(const Quantized *quantized, AwqSettings *settings)
             continue;
         if (!span_read(array->span, 0, words, count * sizeof *words, quantized->err))
             return false;
-        if (words[0] != (settings->is_signed ? 0x88888888 : 0) || memcmp(words, words + 1, (count - 1) * sizeof *words))
+        if (words[0] != (settings->is_signed ? TILE_NIBBLE_SIGNS : 0) ||
+            memcmp(words, words + 1, (count - 1) * sizeof *words))
             return true;
         settings->is_signed = !settings->is_signed;
         return model_warn(quantized->model, quantized->err, "mislabelled_zero_points",

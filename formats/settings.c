@@ -44,13 +44,6 @@ static bool is_empty(const json_t *value)
            !json_string_length(value);
 }
 
-bool settings_warn_unknown(Model *model, const char *key, Error *err)
-{
-    return model_warn(model, err, "unknown_setting",
-                      "qfs does not know the quantization setting \"%s\"; if that changes the weights, they are wrong",
-                      key);
-}
-
 static bool review(Model *model, const char *key, const json_t *value, const char *known, Error *err)
 {
     if (is_empty(value) || is_listed(key, known) || is_listed(key, harmless))
@@ -63,7 +56,9 @@ static bool review(Model *model, const char *key, const json_t *value, const cha
                                        key);
     if (!strcmp(key, "adapter"))
         return model_warn(model, err, "unapplied_adapter", "the config names an adapter, which qfs does not apply");
-    return settings_warn_unknown(model, key, err);
+    return model_warn(model, err, "unknown_setting",
+                      "qfs does not know the quantization setting \"%s\"; if that changes the weights, they are wrong",
+                      key);
 }
 
 bool settings_review(Model *model, const json_t *settings, const char *known, Error *err)

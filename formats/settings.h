@@ -9,8 +9,6 @@
 bool settings_review(Model *model, const json_t *settings, const char *known, Error *err);
 /* The same for each object in a map from modules, or patterns of them, to their own settings. */
 bool settings_review_each(Model *model, const json_t *map, const char *known, Error *err);
-/* For a key that was found elsewhere. */
-bool settings_warn_unknown(Model *model, const char *key, Error *err);
 
 /* Requires that a setting is absent or is one of the words, in any case. A NULL ends them. */
 bool settings_expect_word(const json_t *settings, const char *key, const char *const *words, Error *err);

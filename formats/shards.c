@@ -79,10 +79,9 @@ static bool check_places(Location *location, const Store *store, json_t *map, co
     return true;
 }
 
-static bool add_indexed(Location *location, Store *store, const char *index_name, Error *err)
+static bool add_indexed(Location *location, Store *store, json_t *map, const char *index_name, Error *err)
 {
-    AUTO_ARENA Arena scratch = {0};
-    json_t *map = read_weight_map(location, index_name, &scratch, err), *value;
+    const json_t *value;
     const char *tensor;
     json_object_foreach (map, tensor, value) {
         const char *file = json_get_string(map, tensor, err);
@@ -90,10 +89,9 @@ static bool add_indexed(Location *location, Store *store, const char *index_name
             !add_shard(location, store, file, err))
             return false;
     }
-    if (!check_places(location, store, map, index_name, err))
-        return false;
-    return map && (json_object_size(map) ||
-                   fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
+    return check_places(location, store, map, index_name, err) &&
+           (json_object_size(map) ||
+            fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
 }
 
 /* One file, or without an index all that its name "X-00001-of-00003" counts. */
@@ -117,26 +115,29 @@ static bool add_with_siblings(Location *location, Store *store, const char *name
     return add_shard(location, store, name, err);
 }
 
-static bool index_lists(const Location *location, const char *index_name, const char *file, bool *is_listed, Error *err)
+static bool map_lists(json_t *map, const char *file)
 {
-    AUTO_ARENA Arena scratch = {0};
-    json_t *map = read_weight_map(location, index_name, &scratch, err), *value;
+    const json_t *value;
     const char *tensor;
-    *is_listed = false;
-    json_object_foreach (map, tensor, value)
-        *is_listed |= json_string_is(value, file);
-    return map;
+    json_object_foreach (map, tensor, value) {
+        if (json_string_is(value, file))
+            return true;
+    }
+    return false;
 }
 
 /* A shard stands for its whole model, since the parts of one weight can be in different shards. */
 static bool add_named(Location *location, Store *store, Error *err)
 {
     list_each (const char, name, &location->folder->names) {
-        bool is_listed = false;
-        if (is_index(name) && !index_lists(location, name, location->file, &is_listed, err))
+        if (!is_index(name))
+            continue;
+        AUTO_ARENA Arena scratch = {0};
+        json_t *map = read_weight_map(location, name, &scratch, err);
+        if (!map)
             return false;
-        if (is_listed)
-            return add_indexed(location, store, name, err);
+        if (map_lists(map, location->file))
+            return add_indexed(location, store, map, name, err);
     }
     return add_with_siblings(location, store, location->file, err);
 }
@@ -153,15 +154,13 @@ static bool is_tagged_copy(const Folder *folder, const char *name)
 /* What an index says, against what is there. */
 typedef struct {
     NameTable files;
-    size_t missing_files, tensors;
+    size_t missing_files;
 } IndexSurvey;
 
-static bool survey_index(const Location *location, const char *index_name, IndexSurvey *survey, Arena *arena,
-                         Error *err)
+static bool survey_index(const Location *location, json_t *map, IndexSurvey *survey, Arena *arena, Error *err)
 {
-    json_t *map = read_weight_map(location, index_name, arena, err), *value;
+    const json_t *value;
     const char *tensor;
-    survey->tensors = json_object_size(map);
     json_object_foreach (map, tensor, value) {
         const char *file = json_string_value(value);
         if (!file || names_get(&survey->files, file))
@@ -170,7 +169,7 @@ static bool survey_index(const Location *location, const char *index_name, Index
         if (!names_put(&survey->files, arena, file, file, err))
             return false;
     }
-    return map;
+    return true;
 }
 
 /* Files under other names, as old uploads have them, must hold at least as many tensors as the index lists. */
@@ -192,17 +191,18 @@ static bool add_indexed_unless_stale(Location *location, Store *store, const cha
     static const char usual_names[] = "@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")";
     AUTO_ARENA Arena scratch = {0};
     IndexSurvey survey = {0};
-    if (!survey_index(location, index_name, &survey, &scratch, err))
+    json_t *map = read_weight_map(location, index_name, &scratch, err);
+    if (!map || !survey_index(location, map, &survey, &scratch, err))
         return false;
     if (!survey.missing_files)
-        return add_indexed(location, store, index_name, err);
+        return add_indexed(location, store, map, index_name, err);
     location->stale_index = index_name;
     list_each (const char, name, &location->folder->names) {
         if (!fnmatch(usual_names, name, FNM_EXTMATCH) && !names_get(&survey.files, name))
             return add_with_siblings(location, store, name, err);
     }
     return add_otherwise_named(location, store, &survey, err) &&
-           (store->arrays.count >= survey.tensors || add_indexed(location, store, index_name, err));
+           (store->arrays.count >= json_object_size(map) || add_indexed(location, store, map, index_name, err));
 }
 
 static bool add_from_folder(Location *location, Store *store, Error *err)

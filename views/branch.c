@@ -74,15 +74,15 @@ static Node *open_branch(Branch *branch, Error *err)
     const Model *model = branch->model = catalog_load(branch->branches->catalog, branch->entry, arena, err);
     if (!model)
         return NULL;
-    if (branch->fingerprint && branch->fingerprint != fingerprint_of(model))
+    const uint64_t fingerprint = fingerprint_of(model);
+    if (branch->fingerprint && branch->fingerprint != fingerprint)
         return as_null(fail_errno_in(err, ESTALE, "%s: the side files of variant %s have changed; mount it again",
                                      model->folder->path, branch->entry->variant->name));
     if (!branch->fingerprint && branch->branches->on_first_open)
         branch->branches->on_first_open(model);
-    branch->fingerprint = fingerprint_of(model);
+    branch->fingerprint = fingerprint;
     Node *top = arena_copy(arena, branch->anchor, sizeof *top, err);
-    if (!top ||
-        !(top->owner = arena_copy(arena, &(NodeOwner){arena, PTHREAD_MUTEX_INITIALIZER}, sizeof(NodeOwner), err)))
+    if (!top || !(top->owner = node_owner_create(arena, err)))
         return NULL;
     return model_view_add(top, NULL, model, top->owner, err) ? top : NULL;
 }

@@ -4,6 +4,11 @@
 #include <string.h>
 #include <xxhash.h>
 
+NodeOwner *node_owner_create(Arena *arena, Error *err)
+{
+    return arena ? arena_copy(arena, &(NodeOwner){arena, PTHREAD_MUTEX_INITIALIZER}, sizeof(NodeOwner), err) : NULL;
+}
+
 static bool set_id(Node *node, const Node *parent, Error *err)
 {
     node->id = id_is_in_branch(parent->id) ? parent->id : (uintptr_t)node;

@@ -16,6 +16,9 @@ typedef struct {
     pthread_mutex_t lock; /* held while a node is prepared, and so around every use of the arena */
 } NodeOwner;
 
+/* A NULL arena fails and leaves `err` alone. */
+NodeOwner *node_owner_create(Arena *arena, Error *err);
+
 typedef enum { NODE_FOLDER, NODE_FILE, NODE_LINK, NODE_STATS } NodeKind;
 
 struct Node {

@@ -30,15 +30,9 @@ static struct timespec source_mtime(const Catalog *catalog)
                         : catalog->location->folder->directory->mtime;
 }
 
-/* A NULL arena fails and leaves `err` alone. */
-static NodeOwner *make_owner(Arena *arena, Error *err)
-{
-    return arena ? arena_copy(arena, &(NodeOwner){arena, PTHREAD_MUTEX_INITIALIZER}, sizeof(NodeOwner), err) : NULL;
-}
-
 Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err)
 {
-    NodeOwner *owner = make_owner(arena, err), *manifest_owner = make_owner(arena_child(arena, err), err);
+    NodeOwner *owner = node_owner_create(arena, err), *manifest_owner = node_owner_create(arena_child(arena, err), err);
     const Node top = {"", NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
     const Tree description = {catalog->tenant,
                               arena_copy(arena, &top, sizeof top, err),

@@ -25,7 +25,7 @@ static bool check_sizes(const PackedRows *packed, Error *err)
                     packed->group, traits->bits, traits->group, traits->name);
     if (!packed_affine_has_bits(packed->bits))
         return fail(err, "it has %u bits; expected 2, 3, 4, 5, 6 or 8", packed->bits);
-    return packed->group == 32 || packed->group == 64 || packed->group == 128 ||
+    return packed_affine_has_group(packed->group) ||
            fail(err, "its group size is %u; expected 32, 64 or 128", packed->group);
 }
 

@@ -28,6 +28,11 @@ typedef struct {
     const Array *global_scales; /* nvfp4 only, and optional: one for each matrix */
 } PackedRows;
 
+static inline bool packed_affine_has_group(uint64_t group)
+{
+    return group == 32 || group == 64 || group == 128;
+}
+
 bool packed_affine_has_bits(uint32_t bits);
 /* Checks the sizes and the parts, and gives the tensor's shape. */
 bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err);

@@ -99,8 +99,8 @@ bool mlx_check_sizes(Model *model, const Store *store, const char *module, Packe
             module, labelled.bits, labelled.group, packed->bits, packed->group);
     }
     const uint64_t group = expected % across ? 0 : expected / across;
-    const bool another_fits = (group == 32 || group == 64 || group == 128) && product % group == 0 &&
-                              packed_affine_has_bits(product / (uint32_t)group);
+    const bool another_fits =
+        packed_affine_has_group(group) && product % group == 0 && packed_affine_has_bits(product / (uint32_t)group);
     return bits || group == packed->group || !another_fits ||
            model_warn_and_withhold(model, err, "doubtful_sizes",
                                    "%s has %" PRIu64 " columns with config.json's %u bits in groups of %u; expected "

@@ -189,9 +189,9 @@ static bool take_layers(const Quantized *quantized)
     Loader loader = {model, quantized->store, folder_path_of(model->folder, "config.json", &scratch, err)};
     if (!loader.config_path)
         return false;
-    if (!vptq_entries(vptq_settings(model->config), &loader.entries, err))
+    json_t *settings = vptq_settings(model->config);
+    if (!vptq_entries(settings, &loader.entries, err))
         return fail_in_file(err, "%s", loader.config_path);
-    const json_t *settings = vptq_settings(model->config);
     if (loader.entries.by_name != settings &&
         !settings_review(model, settings, "config_for_layers shared_layer_config enable_proxy_error", err))
         return false;
