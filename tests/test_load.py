@@ -142,7 +142,11 @@ def freeze_in_mid_push(pid):
 
     def is_caught():
         os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda: states() <= {"T", "D"}, "the daemon has stopped")
+        try:
+            wait_until(lambda: states() <= {"T", "D"}, "the daemon has stopped")
+        except AssertionError as error:
+            error.add_note(subprocess.getoutput(f"ps -L -o tid,stat,wchan:32,comm -p {pid}"))
+            raise
         time.sleep(0.02)
         if "D" in states():
             return True
