@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from models.hf import LAYERS, MODULE, Layer, awq, compressed_float, fp8, gptq, random_e4m3, random_exponents
-from models.writers import auto_round, compressed_stack, gptqmodel_fp8, old_gptqmodel_3bit, quark_awq
+from models.writers import as_old_gptqmodel, auto_round, compressed_stack, gptqmodel_fp8, old_gptqmodel_3bit, quark_awq
 from support.containers import Typed, write_json, write_model
 from support.layers import assert_decodes, assert_withheld
 from support.mounting import assert_refused, mounted
@@ -22,7 +22,7 @@ def with_natural_zeros(bits, version, rng):
     zeros = np.rint(rng.normal((2**bits - 1) / 2, 2**bits / 18, (4, 256))).clip(1, 2**bits - 1).astype(int)
     words = pack_bits(zeros - (version == "gptq"), bits, 32).view(np.uint32)
     if version == "old":
-        words = words - np.resize(np.uint32([0x24924924, 0x92492492, 0x49249249]), words.shape[1])
+        words = as_old_gptqmodel(words)
     codes, scales = unpack_bits(layer.parts[".qweight"].T, bits), layer.parts[".scales"].astype(np.float32)
     values = (codes - zeros.repeat(128, 0).T).astype(np.float32) * scales.repeat(128, 0).T
     layer = layer.with_parts({".qzeros": words.view(np.int32)})._replace(expected=lambda: values)

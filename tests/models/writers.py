@@ -20,10 +20,14 @@ from support.containers import Typed
 from support.numbers import E4M3, pack_bits, unpack_bits
 
 
+def as_old_gptqmodel(words):
+    """Rows of 3-bit zero points, as GPTQModel before 7.0 turned them from v2 into v1."""
+    return words - np.resize(np.uint32([0x24924924, 0x92492492, 0x49249249]), words.shape[1])
+
+
 def old_gptqmodel_3bit(rows, columns, rng, **settings):
     layer = gptq(rows, columns, rng, bits=3, version="gptq_v2", **settings)
-    words = layer.parts[".qzeros"].view(np.uint32)
-    words = words - np.resize(np.uint32([0x24924924, 0x92492492, 0x49249249]), words.shape[1])
+    words = as_old_gptqmodel(layer.parts[".qzeros"].view(np.uint32))
     layer = layer.with_parts({".qzeros": words.view(np.int32)})
     return layer.with_settings(checkpoint_format="gptq", meta={"quantizer": ["optimum:1.24.0", "gptqmodel:2.2.0"]})
 

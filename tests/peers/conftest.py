@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from support.mounting import BUILD
+from support.gguf_conversion import smollm2
+from support.mounting import BUILD, mounted
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +21,14 @@ def workshop():
     folder = Path(os.environ.get("QFS_WORKSHOP", BUILD / "workshop"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@pytest.fixture(scope="module")
+def quantized(original, workshop):
+    return smollm2(original, workshop, "Q4_K_M")
+
+
+@pytest.fixture(scope="module")
+def mount(quantized):
+    with mounted(quantized) as mount:
+        yield mount

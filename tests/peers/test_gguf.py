@@ -35,17 +35,6 @@ def test_every_tensor_equals_gguf_py(mixture, original, workshop):
             assert_identical(got, gguf.dequantize(tensor.data, tensor.tensor_type), tensor.name)
 
 
-@pytest.fixture(scope="module")
-def quantized(original, workshop):
-    return smollm2(original, workshop, "Q4_K_M")
-
-
-@pytest.fixture(scope="module")
-def mount(quantized):
-    with mounted(quantized) as mount:
-        yield mount
-
-
 @pytest.mark.parametrize(("view", "framework"), [("fp16", "numpy"), ("bf16", "torch")])
 def test_safe_open_equals_the_raw_views(mount, view, framework):
     names, listed, seen = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 30), mount.manifest["tensors"], set()

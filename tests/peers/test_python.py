@@ -15,23 +15,10 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 import qfs
 from peers.tiny_originals import MULTIMODAL, SETTINGS, save_tiny
 from support.containers import write_model
-from support.gguf_conversion import smollm2
-from support.mounting import mounted
 from support.pip_installs import WAYS, installed
 from support.users import needs_root
 
 QUERY = "model.layers.3.self_attn.q_proj.weight"
-
-
-@pytest.fixture(scope="module")
-def quantized(original, workshop):
-    return smollm2(original, workshop, "Q4_K_M")
-
-
-@pytest.fixture(scope="module")
-def mount(quantized):
-    with mounted(quantized) as mount:
-        yield mount
 
 
 def assert_same_model(got, want):
