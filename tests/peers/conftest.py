@@ -5,6 +5,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from support.gguf_conversion import smollm2
+from support.llama_cpp import fetch_source
 from support.mounting import BUILD, mounted
 
 
@@ -21,6 +22,11 @@ def workshop():
     folder = Path(os.environ.get("QFS_WORKSHOP", BUILD / "workshop"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def llama_cpp(workshop):
+    return fetch_source(workshop)
 
 
 @pytest.fixture(scope="module")
