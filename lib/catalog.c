@@ -43,7 +43,16 @@ static bool complete(Model *model, const Model *base, Error *err)
 static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
 {
     Model *model = format_open(catalog->format, location, variant, location->arena, err);
-    return model && complete(model, catalog->base, err) ? model : NULL;
+    if (!model)
+        return NULL;
+    model->projector = catalog->projector;
+    if (!complete(model, catalog->base, err))
+        return NULL;
+    /* The checkpoint is all that mmproj= is for. */
+    if (model->projector && !model->checkpoint)
+        return as_null(fail_file(err, ERROR_MISUSE, "%s: there is no checkpoint with this mmproj: %s",
+                                 model->folder->path, model->checkpoint_error));
+    return model;
 }
 
 /* False for a problem that may pass, which says nothing about the variant. */
@@ -226,6 +235,22 @@ static const Model *open_base(Tenant *tenant, const Storage *storage, const char
     return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
 }
 
+static const Model *open_projector(Catalog *catalog, const Storage *storage, const char *source, Error *err)
+{
+    Arena *arena = catalog->location->arena;
+    Catalog projector = {catalog->tenant, location_resolve(catalog->tenant, storage, source, arena, err)};
+    if (!projector.location)
+        return NULL;
+    if (!projector.location->file)
+        return as_null(fail_file(err, ERROR_MISUSE, "%s is a folder; expected a GGUF file", source));
+    if (!(projector.format = format_find(projector.location, err)))
+        return NULL;
+    if (strcmp(projector.location->format_name, "gguf") || strcmp(catalog->location->format_name, "gguf"))
+        return as_null(fail_as(err, ERROR_MISUSE, "the model is %s, and this file %s; expected both to be gguf",
+                               catalog->location->format_name, projector.location->format_name));
+    return open_top(&projector, NULL, err) ? projector.top : NULL;
+}
+
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err)
 {
@@ -240,6 +265,8 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
         return NULL;
     if (options->base && !(catalog->base = open_base(tenant, storage, options->base, arena, err)))
         return fail_null_in(err, "base");
+    if (options->mmproj && !(catalog->projector = open_projector(catalog, storage, options->mmproj, err)))
+        return fail_null_in(err, "mmproj");
     const bool has_choice = catalog->format->list_variants && !catalog->location->file;
     return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
                                                                                                          : NULL;

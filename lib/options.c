@@ -12,6 +12,7 @@ enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
 const char options_help[] =
     "  variant=NAME     one quantization of several\n"
     "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
+    "  mmproj=PATH      a GGUF model's vision file, to join into the checkpoint\n"
     "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
     "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
     "  verify           check the manifests' SHA-256 sums first\n"
@@ -46,6 +47,12 @@ static bool set_base(Options *options, const char *value, Error *err)
 {
     (void)err;
     return (options->base = value);
+}
+
+static bool set_mmproj(Options *options, const char *value, Error *err)
+{
+    (void)err;
+    return (options->mmproj = value);
 }
 
 static bool add_layout(Options *options, const char *value, Error *err)
@@ -104,6 +111,7 @@ static const struct {
 } known[] = {
     {"variant", OPTIONS_MODEL, set_variant},
     {"base", OPTIONS_MODEL, set_base},
+    {"mmproj", OPTIONS_MODEL, set_mmproj},
     {"layout", OPTIONS_MODEL, add_layout},
     {"cache_size", OPTIONS_RUNTIME, set_cache_size},
     {"threads", OPTIONS_RUNTIME, set_threads},

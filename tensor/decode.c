@@ -20,6 +20,15 @@ uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
     return size_add(scratch, scratch / 4 + 4 * KIB);
 }
 
+uint64_t decode_band_budget(const Runtime *runtime)
+{
+    /* A sequential reader holds two bands as it passes from one to the next. Pages take most of a small cache. */
+    enum { BANDS_IN_CACHE = 4, PAGES_IN_FLIGHT_BYTES = 8 << 20 };
+    const uint64_t cache_bytes = cache_capacity(runtime->cache);
+    const uint64_t room = cache_bytes - min_u64(cache_bytes / 4 * 3, PAGES_IN_FLIGHT_BYTES);
+    return min_u64(room / BANDS_IN_CACHE, LIMIT_WORKING_BYTES / 2);
+}
+
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
 {
     if (!output->count)

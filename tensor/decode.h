@@ -38,6 +38,8 @@ struct Decode {
 uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count);
 /* What the caller of tensor_decode() must have reserved there for it, besides its output. */
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
+/* The most bytes for one band of a transposed tensor: a part that many decodes share through the cache. */
+uint64_t decode_band_budget(const Runtime *runtime);
 /* Any range inside the tensor will do. */
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err);
 /* The same for a float tensor, into one array. */

@@ -1,19 +1,36 @@
-/* Tensors that wrap a float tensor, for values that move or change on the way to a checkpoint. Each is rounded
- * once, from the f32 result. A NULL `inner` fails and leaves `err` alone. */
+/* Tensors that wrap float tensors, for values that move or change on the way to a checkpoint. They compose, and the
+ * result is rounded once. A NULL tensor fails and leaves `err` alone. Those that move values are rearranged.h's. */
 #pragma once
 
 #include "base/list.h"
 #include "tensor/tensor.h"
 
-/* inner[index] along the first axis, such as one of several stacked experts. */
-const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err);
-/* inner + addend. */
-const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err);
-/* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */
-const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err);
 /* The same values in a shape of as many elements. */
 const Tensor *derived_reshape(const Tensor *inner, const Shape *shape, Arena *arena, Error *err);
-/* Within each run of `run_rows` along the first axis, the even rows and then the odd ones. */
-const Tensor *derived_deinterleave(const Tensor *inner, uint64_t run_rows, Arena *arena, Error *err);
-/* Tensors of one shape end to end, in a shape of as many elements. The list's items must outlive it. */
+/* inner[index] along the first axis, such as one of several stacked experts. */
+const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err);
+/* `count` steps of an axis, from `first`. */
+const Tensor *derived_narrow(const Tensor *inner, unsigned axis, uint64_t first, uint64_t count, Arena *arena,
+                             Error *err);
+/* Sees `inner` as `view`, and swaps an axis of that with the next. The result has `shape`. */
+const Tensor *derived_permute(const Tensor *inner, const Shape *view, unsigned axis, const Shape *shape, Arena *arena,
+                              Error *err);
+/* Swaps the last two axes. */
+const Tensor *derived_transpose(const Tensor *inner, Arena *arena, Error *err);
+/* Cuts each part into `turns` equal pieces, and takes a piece of each part in turn. The result has `shape`. */
+const Tensor *derived_join(const Tensor *const *parts, size_t count, uint64_t turns, const Shape *shape, Arena *arena,
+                           Error *err);
+/* Tensors of one shape end to end, in a shape of as many elements. */
 const Tensor *derived_concatenate(const List *parts, const Shape *shape, Arena *arena, Error *err);
+
+/* inner + addend. */
+const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err);
+/* log(-inner). */
+const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err);
+/* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */
+const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err);
+
+/* What a sum or a logarithm wraps; NULL for any other tensor. */
+const Tensor *derived_operand(const Tensor *tensor);
+/* The operand that would give such a tensor these values. */
+const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *arena, Error *err);

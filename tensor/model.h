@@ -39,6 +39,7 @@ struct Model {
     Dialect dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
     bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
+    const Model *projector;      /* a GGUF model's vision file, or NULL */
 
     const char *base_component; /* the part of a pipeline that this model is an overlay on */
     const Model *base;

@@ -56,6 +56,13 @@ bool tensor_is_integer(const Tensor *tensor)
     return tensor_array(tensor) && type_is_integer(tensor_array(tensor)->type);
 }
 
+bool tensor_check_floats(const Tensor *tensor, Error *err)
+{
+    return (!tensor->error && !tensor_is_integer(tensor)) ||
+           fail(err, "tensor %s: %s", tensor->name,
+                tensor->error ? tensor->error : "it holds integers; expected floats");
+}
+
 ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted)
 {
     return tensor_is_integer(tensor) ? tensor_array(tensor)->type : wanted;

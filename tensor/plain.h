@@ -8,5 +8,7 @@ Tensor tensor_from_array(const Array *array);
 /* The array behind such a tensor, or NULL. */
 const Array *tensor_array(const Tensor *tensor);
 bool tensor_is_integer(const Tensor *tensor);
+/* Fails for integers, and for a tensor that cannot be decoded. */
+bool tensor_check_floats(const Tensor *tensor, Error *err);
 /* What a view of `wanted` floats holds for this tensor: integers stay as they are. */
 ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted);

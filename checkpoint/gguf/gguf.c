@@ -59,7 +59,10 @@ static const Tensor *undo_conversion(Translation *translation, const Scope *scop
         return derived_sum(tensor, -1, arena, translation->err);
     if (mapping->has_interleaved_heads &&
         (text_starts_with(rule->gguf_name, "attn_q.") || text_starts_with(rule->gguf_name, "attn_k.")))
-        return derived_deinterleave(tensor, scope->lengths[AXIS_HEAD], arena, translation->err);
+        return derived_permute(tensor,
+                               &SHAPE(tensor->shape.dims[0] / scope->lengths[AXIS_HEAD], scope->lengths[AXIS_HEAD] / 2,
+                                      2, shape_elements(&tensor->shape) / tensor->shape.dims[0]),
+                               1, &tensor->shape, arena, translation->err);
     return tensor;
 }
 

@@ -3,8 +3,6 @@
 #include <string.h>
 
 enum {
-    /* Parts of the cache: a sequential reader holds two bands as it passes from one to the next. */
-    BANDS_IN_CACHE = 4,
     STAGINGS_IN_BAND = 8,
     CACHED_BATCH_BYTES = 256 << 10,
     /* The reader waits for a band, so threads share a large one. */
@@ -18,8 +16,6 @@ enum {
     /* Not a power of two, or the rows of a tile would share their sets in the L1 cache. */
     RUN_STRIDE = RUN_COLUMNS + CACHE_LINE / sizeof(float),
 };
-#define PAGES_IN_FLIGHT_BYTES (8 * MIB) /* which take most of a small cache */
-#define MAX_BAND_BYTES (LIMIT_WORKING_BYTES / 2)
 
 static uint64_t tiles_bytes(const Banded *layout, uint64_t rows)
 {
@@ -192,12 +188,10 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 /* The fewest bands that fit, of even size. */
 static void plan_bands(Banded *layout, const Runtime *runtime)
 {
-    const uint64_t cache_bytes = cache_capacity(runtime->cache);
     /* An odd number of cache lines, so that the tiles spread over the cache's sets while they are written. */
     layout->tile_bytes =
         round_up(layout->codes.lines * layout->codes.slab_bytes / TILES_IN_SLAB, CACHE_LINE) | CACHE_LINE;
-    const uint64_t room = cache_bytes - min_u64(cache_bytes / 4 * 3, PAGES_IN_FLIGHT_BYTES);
-    const uint64_t budget = min_u64(room / BANDS_IN_CACHE, MAX_BAND_BYTES);
+    const uint64_t budget = decode_band_budget(runtime);
     const uint64_t slabs = div_ceil(layout->rows, SLAB_ROWS);
     const uint64_t bands = div_ceil(slabs, max_u64(budget / band_bytes(layout, SLAB_ROWS), 1));
     layout->band_rows = div_ceil(slabs, bands) * SLAB_ROWS;

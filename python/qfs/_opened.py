@@ -53,8 +53,11 @@ class Opened:
     @classmethod
     def now(cls, source: Source, options: Options) -> Opened:
         handle = _open_and_warn(library_arguments(source, options))
-        base, source = options.get("base"), anchored(source)
-        arguments = library_arguments(source, {**options, "base": base and anchored(base)})
+        paths = {"base": options.get("base"), "mmproj": options.get("mmproj")}
+        source = anchored(source)
+        arguments = library_arguments(
+            source, {**options, **{name: anchored(path) for name, path in paths.items() if path}}
+        )
         return cls(Reference(source, arguments, os.urandom(16)), handle)
 
     def check_open(self) -> None:

@@ -1,0 +1,115 @@
+/* The derived tensors that change values. */
+#include "tensor/derived.h"
+
+#include <math.h>
+
+#include "tensor/decode.h"
+#include "tensor/plain.h"
+
+typedef struct {
+    const Tensor *inner;
+    enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP } function;
+    float addend;
+    const Array *factors;
+    uint64_t run; /* of elements with one factor */
+} Derived;
+
+static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Derived *derived = tensor->layout;
+    return size_add(count * sizeof(float), tensor_working_bytes(derived->inner, count));
+}
+
+static float *decode_inner(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    float *values = decode_scratch(decode, decode->count * sizeof *values);
+    return values && tensor_decode_floats(derived->inner, decode->first, decode->count, values, decode->err) ? values
+                                                                                                             : NULL;
+}
+
+/* In double, so that the float does not depend on the last bit of a library's result. */
+static bool decode_function(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    float *values = decode_inner(decode);
+    if (!values)
+        return false;
+    for (uint64_t i = 0; i < decode->count; i++) {
+        const double value = values[i];
+        values[i] = derived->function == ADD ? values[i] + derived->addend
+                                             : (float)(derived->function == NEGATIVE_EXP ? -exp(value) : log(-value));
+    }
+    decode_emit(decode, decode->first, values, decode->count);
+    return true;
+}
+
+static const Decoder function_decoder = {working_bytes, decode_function};
+
+static uint64_t product_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Derived *derived = tensor->layout;
+    return size_add(working_bytes(tensor, count), (count / derived->run + 2) * DECODE_FLOAT_BYTES);
+}
+
+static bool decode_product(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const uint64_t first = decode->first, count = decode->count, run = derived->run;
+    const float *next = decode_read_floats(decode, derived->factors, first / run, div_ceil(first % run + count, run));
+    float *values = next ? decode_inner(decode) : NULL;
+    if (!values)
+        return false;
+    for (uint64_t i = 0; i < count; next++) {
+        const float factor = *next;
+        for (const uint64_t end = min_u64(count, i + run - (first + i) % run); i < end; i++)
+            values[i] *= factor;
+    }
+    decode_emit(decode, first, values, count);
+    return true;
+}
+
+static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *arena, Error *err)
+{
+    const Tensor *inner = derived->inner;
+    Tensor *tensor = inner && tensor_check_floats(inner, err) ? tensor_keep(inner, arena, err) : NULL;
+    if (!tensor)
+        return NULL;
+    tensor->decoder = decoder;
+    tensor->layout = arena_copy(arena, derived, sizeof *derived, err);
+    return tensor->layout ? tensor : NULL;
+}
+
+const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err)
+{
+    return derive(&(Derived){inner, ADD, addend}, &function_decoder, arena, err);
+}
+
+const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err)
+{
+    return derive(&(Derived){inner, LOG_OF_NEGATIVE}, &function_decoder, arena, err);
+}
+
+const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {product_working_bytes, decode_product};
+    if (!inner)
+        return NULL;
+    const uint64_t run = max_u64(shape_elements(&inner->shape) / shape_elements(&factors->shape), 1);
+    Tensor *tensor = derive(&(Derived){inner, .factors = factors, .run = run}, &decoder, arena, err);
+    if (tensor)
+        tensor->stored_bytes += factors->span.bytes;
+    return tensor;
+}
+
+const Tensor *derived_operand(const Tensor *tensor)
+{
+    return tensor->decoder == &function_decoder ? ((const Derived *)tensor->layout)->inner : NULL;
+}
+
+const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *arena, Error *err)
+{
+    static const int inverses[] = {[ADD] = ADD, [LOG_OF_NEGATIVE] = NEGATIVE_EXP, [NEGATIVE_EXP] = LOG_OF_NEGATIVE};
+    const Derived *derived = tensor->layout;
+    return derive(&(Derived){values, inverses[derived->function], -derived->addend}, &function_decoder, arena, err);
+}
