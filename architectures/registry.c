@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "architectures/gguf/mappings.h"
 #include "base/arith.h"
 
 static const char *const llama_projections[EXPERT_PROJECTIONS] = {"gate_proj", "up_proj", "down_proj"};
@@ -34,74 +35,6 @@ static const BlockModule starcoder2_block[] = {QKV, OUT, {"mlp.c_fc", READS_HIDD
 static const BlockModule mixtral_block[] = {QKV, OUT, {"block_sparse_moe.gate", READS_HIDDEN}, {0}};
 static const BlockModule mixtral_expert[] = {{"w1", READS_HIDDEN}, {"w2", WRITES_HIDDEN}, {"w3", READS_HIDDEN}, {0}};
 
-#define SILU "\"hidden_act\": \"silu\""
-#define GELU "\"hidden_activation\": \"gelu_pytorch_tanh\""
-#define WINDOW "attention.sliding_window"
-
-static const GgufMapping mixtral_in_gguf = {
-    "llama", "expert_count", 2, "MixtralForCausalLM", "{" SILU "}",
-    {{"expert_count", "num_local_experts"},
-     {"expert_used_count", "num_experts_per_tok"},
-     {WINDOW, "sliding_window", SETTING_COUNT_OR_NULL}},
-    {gguf_attention, gguf_norms, gguf_mixtral_experts},
-    .has_interleaved_heads = true};
-
-static const GgufMapping mistral_in_gguf = {
-    "llama", WINDOW, 1, "MistralForCausalLM", "{" SILU "}",
-    {{WINDOW, "sliding_window"}},
-    {gguf_attention, gguf_norms, gguf_mlp},
-    .has_interleaved_heads = true};
-
-static const GgufMapping llama_in_gguf = {
-    "llama", NULL, 0, "LlamaForCausalLM", "{" SILU "}",
-    .per_layer = {gguf_attention, gguf_norms, gguf_mlp, gguf_llama_biases},
-    .has_interleaved_heads = true};
-
-static const GgufMapping qwen2_in_gguf = {
-    "qwen2", NULL, 0, "Qwen2ForCausalLM", "{" SILU ", \"use_sliding_window\": false}",
-    .per_layer = {gguf_attention, gguf_norms, gguf_mlp, gguf_qwen2_biases}};
-
-static const GgufMapping qwen3_in_gguf = {
-    "qwen3", NULL, 0, "Qwen3ForCausalLM", "{" SILU ", \"use_sliding_window\": false}",
-    .per_layer = {gguf_attention, gguf_norms, gguf_mlp, gguf_head_norms}};
-
-static const GgufMapping qwen3_moe_in_gguf = {
-    "qwen3moe", NULL, 0, "Qwen3MoeForCausalLM",
-    "{" SILU ", \"use_sliding_window\": false, \"norm_topk_prob\": true, \"decoder_sparse_step\": 1}",
-    {{"expert_count", "num_experts"},
-     {"expert_used_count", "num_experts_per_tok"},
-     {"expert_feed_forward_length", "moe_intermediate_size", SETTING_EXPERT_WIDTH}},
-    {gguf_attention, gguf_norms, gguf_qwen_experts, gguf_head_norms}};
-
-static const GgufMapping gemma2_in_gguf = {
-    "gemma2", NULL, 0, "Gemma2ForCausalLM", "{" GELU "}",
-    {{WINDOW, "sliding_window", SETTING_COUNT, 4096},
-     {"attn_logit_softcapping", "attn_logit_softcapping", SETTING_REAL, 50},
-     {"final_logit_softcapping", "final_logit_softcapping", SETTING_REAL, 30}},
-    {gguf_attention, gguf_gemma_norms, gguf_mlp},
-    .has_norms_plus_one = true, .layers_of_wide_gemma = 46};
-
-static const GgufMapping gemma3_text_in_gguf = {
-    "gemma3", WINDOW, 1, "Gemma3ForCausalLM", "{" GELU "}",
-    {{WINDOW, "sliding_window"},
-     {WINDOW "_pattern", "sliding_window_pattern", SETTING_COUNT, 6},
-     {"rope.freq_base_swa", "rope_local_base_freq", SETTING_REAL, 10000},
-     {"final_logit_softcapping", "final_logit_softcapping", SETTING_REAL_OR_NULL}},
-    {gguf_attention, gguf_gemma_norms, gguf_mlp, gguf_head_norms},
-    .has_norms_plus_one = true, .layers_of_wide_gemma = 62};
-
-static const GgufMapping gemma3_text_in_gguf_without_window = {
-    "gemma3", NULL, 0, "Gemma3ForCausalLM", "{" GELU ", \"sliding_window_pattern\": 1}",
-    {{"final_logit_softcapping", "final_logit_softcapping", SETTING_REAL_OR_NULL}},
-    {gguf_attention, gguf_gemma_norms, gguf_mlp, gguf_head_norms},
-    .has_norms_plus_one = true, .layers_of_wide_gemma = 62};
-
-static const GgufMapping phi3_in_gguf = {
-    "phi3", NULL, 0, "Phi3ForCausalLM", "{" SILU "}",
-    {{WINDOW, "sliding_window", SETTING_COUNT_OR_NULL}},
-    {gguf_phi3_projections, gguf_norms},
-    .has_long_rope = true};
-
 const Architecture architectures[] = {
     {"afmoe", JOINED(LLAMA)},
     {"aria", FUSED_OTHERWISE},
@@ -110,15 +43,17 @@ const Architecture architectures[] = {
     {"axk2", JOINED(LLAMA)},
     {"bailing_hybrid", JOINED(LLAMA)},
     {"beam", JOINED(LLAMA)},
-    {"cohere", .ties_head_by_default = true, .mlx = MLX_AS_IS},
-    {"cohere2", .ties_head_by_default = true, .mlx = MLX_AS_IS},
+    {"bert", .gguf = {&bert_in_gguf}},
+    {"cohere", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere_in_gguf}},
+    {"cohere2", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere2_in_gguf}},
     {"cohere2_moe", JOINED(LLAMA)},
     {"dbrx", FUSED_OTHERWISE},
     {"deepseek_ocr2", JOINED(LLAMA)},
-    {"deepseek_v2", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}},
+    {"deepseek_v2", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}, .gguf = {&deepseek_v2_in_gguf}},
     {"deepseek_v3", STACKED(LLAMA),
      .uqff = {.is_compared = true,
-              .slips = {{SLIP_NEEDS, ".mlp.gate.weight", ".mlp.gate.e_score_correction_bias"}}}},
+              .slips = {{SLIP_NEEDS, ".mlp.gate.weight", ".mlp.gate.e_score_correction_bias"}}},
+     .gguf = {&deepseek_v3_in_gguf}},
     {"deepseek_v32", JOINED(LLAMA)},
     {"deepseek_v4", JOINED(MIXTRAL)},
     {"diffusion_gemma", FUSED},
@@ -133,33 +68,37 @@ const Architecture architectures[] = {
     {"exaone", .has_no_conv1d = true},
     {"exaone4", .mlx = MLX_AS_IS},
     {"exaone_moe", JOINED(LLAMA)},
+    {"falcon", .gguf = {&falcon_in_gguf}},
     {"flex_olmo", JOINED(LLAMA)},
     {"flint", JOINED(LLAMA)},
-    {"gemma", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}},
+    {"gemma", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block},
+     .gguf = {&gemma_in_gguf}},
     {"gemma2", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block},
      .gguf = {&gemma2_in_gguf}},
-    {"gemma3", .ties_head_by_default = true, .uqff = {.numbered = llama_block}},
+    {"gemma3", .ties_head_by_default = true, .uqff = {.numbered = llama_block}, .gguf = {&gemma3_in_gguf}},
     {"gemma3_text", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.numbered = llama_block},
-     .gguf = {&gemma3_text_in_gguf, &gemma3_text_in_gguf_without_window}},
+     .gguf = {&gemma3_text_in_gguf, &gemma3_text_in_gguf_for_embeddings}},
+    {"gemma3n_text", .gguf = {&gemma3n_text_in_gguf}},
     {"gemma4", FUSED},
-    {"gemma4_text", FUSED},
+    {"gemma4_text", FUSED, .gguf = {&gemma4_text_in_gguf}},
     {"glm", .mlx = MLX_AS_IS},
-    {"glm4", .mlx = MLX_AS_IS, .uqff = {.slips = {{SLIP_RELAID, ".mlp.gate_proj.weight"}}}},
-    {"glm4_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}},
+    {"glm4", .mlx = MLX_AS_IS, .uqff = {.slips = {{SLIP_RELAID, ".mlp.gate_proj.weight"}}}, .gguf = {&glm4_in_gguf}},
+    {"glm4_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}, .gguf = {&glm4_moe_in_gguf}},
     {"glm4_moe_lite", STACKED(LLAMA), .uqff = {.is_compared = true}},
     {"glm4v_moe", JOINED(LLAMA)},
     {"glm4v_moe_text", FUSED},
     {"glm5_next", JOINED(LLAMA)},
     {"glm5_next_text", JOINED(LLAMA)},
     {"glm_moe_dsa", JOINED(LLAMA)},
+    {"gpt2", .gguf = {&gpt2_in_gguf}},
     {"gpt_bigcode", .has_no_conv1d = true},
     {"gpt_neo", .has_no_conv1d = true},
-    {"gpt_oss", FUSED_OTHERWISE},
-    {"granite", .mlx = MLX_AS_IS},
-    {"granitemoe", FUSED},
+    {"gpt_oss", FUSED_OTHERWISE, .gguf = {&gpt_oss_in_gguf}},
+    {"granite", .mlx = MLX_AS_IS, .gguf = {&granite_in_gguf}},
+    {"granitemoe", FUSED, .gguf = {&granitemoe_in_gguf}},
     {"granitemoe_swa", FUSED},
-    {"granitemoehybrid", FUSED},
-    {"granitemoeshared", FUSED},
+    {"granitemoehybrid", FUSED, .gguf = {&granitemoehybrid_in_gguf}},
+    {"granitemoeshared", FUSED, .gguf = {&granitemoeshared_in_gguf}},
     {"helium", .mlx = MLX_AS_IS},
     {"hunyuan_v1_moe", JOINED(LLAMA)},
     {"hy_v3", JOINED(LLAMA)},
@@ -179,21 +118,22 @@ const Architecture architectures[] = {
     {"kolibri1_1", JOINED(LLAMA)},
     {"laguna", JOINED(LLAMA)},
     {"lara_mini", FUSED},
-    {"lfm2", .mlx = {true, ".conv.weight"}},
-    {"lfm2_moe", JOINED(MIXTRAL)},
+    {"lfm2", .mlx = {true, ".conv.weight"}, .gguf = {&lfm2_in_gguf}},
+    {"lfm2_moe", JOINED(MIXTRAL), .gguf = {&lfm2_moe_in_gguf}},
     {"llama", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&llama_in_gguf}},
     {"llama4", FUSED_OTHERWISE},
-    {"llama4_text", FUSED_OTHERWISE},
+    {"llama4_text", FUSED_OTHERWISE, .gguf = {&llama4_text_in_gguf}},
     {"longcat_flash", JOINED(LLAMA)},
     {"mamba", .mlx = {true, ".conv1d.weight"}},
-    {"mamba2", .mlx = {true, ".conv1d.weight"}},
+    {"mamba2", .mlx = {true, ".conv1d.weight"}, .gguf = {&mamba2_in_gguf}},
     {"mellum", JOINED(LLAMA)},
     {"mimo_v2_flash", JOINED(LLAMA)},
     {"minicpm5_moe", JOINED(LLAMA)},
     {"minimax", JOINED(MIXTRAL)},
-    {"minimax_m2", STACKED(MIXTRAL), .mlx = MLX_AS_IS},
+    {"minimax_m2", STACKED(MIXTRAL), .mlx = MLX_AS_IS, .gguf = {&minimax_m2_in_gguf}},
     {"minimax_m3_vl", JOINED(MIXTRAL)},
     {"minimax_m3_vl_text", FUSED},
+    {"ministral3", .gguf = {&ministral3_in_gguf}},
     {"mistral", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&mistral_in_gguf}},
     {"mistral4", FUSED},
     {"mistral_large4", JOINED(MIXTRAL)},
@@ -203,51 +143,60 @@ const Architecture architectures[] = {
      .gguf = {&mixtral_in_gguf}},
     {"muse_spark", FUSED},
     {"muse_spark_text", FUSED},
-    {"nemotron_h", JOINED(LLAMA)},
+    {"nemotron_h", JOINED(LLAMA), .gguf = {&nemotron_h_in_gguf}},
     {"nllb-moe", .experts = EXPERTS_SEPARATE},
-    {"olmo2", .mlx = MLX_AS_IS},
-    {"olmo3", .mlx = MLX_AS_IS},
-    {"olmoe", STACKED(LLAMA), .mlx = MLX_AS_IS},
+    {"nomic_bert", .gguf = {&nomic_bert_in_gguf}},
+    {"olmo2", .mlx = MLX_AS_IS, .gguf = {&olmo2_in_gguf}},
+    {"olmo3", .mlx = MLX_AS_IS, .gguf = {&olmo3_in_gguf}},
+    {"olmoe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&olmoe_in_gguf}},
     {"openai_privacy_filter", FUSED_OTHERWISE},
     {"phi", .mlx = MLX_AS_IS,
      .uqff = {.is_compared = true, .numbered = phi_block,
               .slips = {{SLIP_RENAMED, "model.norm.weight", "model.final_layernorm.weight"},
                         {SLIP_RENAMED, "model.norm.bias", "model.final_layernorm.bias"},
-                        {SLIP_NEEDS, "lm_head.weight", "lm_head.bias"}}}},
+                        {SLIP_NEEDS, "lm_head.weight", "lm_head.bias"}}}, .gguf = {&phi_in_gguf}},
     {"phi3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = phi3_block}, .gguf = {&phi3_in_gguf}},
     {"phimoe", STACKED(MIXTRAL), .mlx = MLX_AS_IS},
     {"qwen", .has_no_conv1d = true},
     {"qwen2", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen2_in_gguf}},
-    {"qwen2_moe", STACKED(LLAMA), .mlx = MLX_AS_IS},
+    {"qwen2_5_vl", .gguf = {&qwen2_5_vl_in_gguf}},
+    {"qwen2_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&qwen2_moe_in_gguf}},
+    {"qwen2_vl", .gguf = {&qwen2_vl_in_gguf}},
     {"qwen3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen3_in_gguf}},
     {"qwen3_5",
-     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkvz.weight"}}}},
+     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkvz.weight"}}}, .gguf = {&qwen3_5_in_gguf}},
     {"qwen3_5_moe", STACKED(LLAMA),
-     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkvz.weight"}}}},
-    {"qwen3_5_moe_text", STACKED(LLAMA)},
-    {"qwen3_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true},
-     .gguf = {&qwen3_moe_in_gguf}},
+     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkvz.weight"}}}, .gguf = {&qwen3_5_moe_in_gguf}},
+    {"qwen3_5_moe_text", STACKED(LLAMA), .gguf = {&qwen3_5_moe_text_in_gguf}},
+    {"qwen3_5_text", .gguf = {&qwen3_5_text_in_gguf}},
+    {"qwen3_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}, .gguf = {&qwen3_moe_in_gguf}},
     {"qwen3_next", STACKED(LLAMA), .mlx = {true, ".conv1d.weight", qwen3_next_norms},
-     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkv.weight"}}}},
+     .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkv.weight"}}}, .gguf = {&qwen3_next_in_gguf}},
     {"qwen3_omni_moe", JOINED(LLAMA)},
     {"qwen3_omni_moe_text", JOINED(LLAMA)},
     {"qwen3_omni_moe_thinker", JOINED(LLAMA)},
-    {"qwen3_vl_moe", FUSED_OTHERWISE},
+    {"qwen3_vl", .gguf = {&qwen3_vl_in_gguf}},
+    {"qwen3_vl_moe", FUSED_OTHERWISE, .gguf = {&qwen3_vl_moe_in_gguf}},
     {"qwen3_vl_moe_text", FUSED_OTHERWISE},
     {"qwen4_exp", JOINED(LLAMA)},
     {"qwen4_exp_text", JOINED(LLAMA)},
     {"qwen4_moe", JOINED(LLAMA)},
     {"qwen4_moe_text", JOINED(LLAMA)},
+    {"roberta", .gguf = {&roberta_in_gguf}},
     {"seed_oss", .mlx = MLX_AS_IS},
-    {"smollm3", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}},
+    {"smollm3", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block},
+     .gguf = {&smollm3_in_gguf}},
     {"solar_open", JOINED(LLAMA)},
     {"stablelm", .mlx = MLX_AS_IS},
     {"starcoder2", .ties_head_by_default = true, .has_no_conv1d = true, .mlx = MLX_AS_IS,
-     .uqff = {.is_compared = true, .numbered = starcoder2_block}},
+     .uqff = {.is_compared = true, .numbered = starcoder2_block}, .gguf = {&starcoder2_in_gguf}},
     {"step3p5", FUSED_OTHERWISE},
     {"step3p7", FUSED_OTHERWISE},
     {"switch_transformers", .experts = EXPERTS_SEPARATE},
+    {"t5", .gguf = {&t5_in_gguf, &t5_in_gguf_as_encoder}},
+    {"umt5", .gguf = {&umt5_in_gguf, &umt5_in_gguf_as_encoder}},
     {"unlimited_ocr", JOINED(LLAMA)},
+    {"xlm-roberta", .gguf = {&xlm_roberta_in_gguf}},
     {"zaya", FUSED},
 };
 // clang-format on

@@ -1,7 +1,7 @@
 /* All that qfs knows of each Hugging Face model type. */
 #pragma once
 
-#include "architectures/gguf.h"
+#include "architectures/gguf/mapping.h"
 #include "base/json.h"
 
 enum { EXPERT_PROJECTIONS = 3 }; /* gate, up, down */

@@ -1,4 +1,7 @@
 engine_sources += files(
   'checkpoint.c', 'experts.c', 'linear.c', 'mlx.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
-  'gguf/config.c', 'gguf/gguf.c', 'gguf/pretokenizers.c', 'gguf/rope.c', 'gguf/tokenizer.c', 'gguf/translation.c',
+  'gguf/config.c', 'gguf/formula.c', 'gguf/formula_settings.c', 'gguf/formula_tensors.c', 'gguf/gguf.c', 'gguf/rope.c',
+  'gguf/rules.c', 'gguf/settings.c', 'gguf/stored.c', 'gguf/translation.c',
+  'gguf/tokenizer/pretokenizers.c', 'gguf/tokenizer/steps.c', 'gguf/tokenizer/stops.c', 'gguf/tokenizer/tokenizer.c',
+  'gguf/tokenizer/tokens.c', 'gguf/tokenizer/vocabulary.c', 'gguf/tokenizer/writer.c',
 )

@@ -39,16 +39,6 @@ const Tensor *tied_head_embedding(const Model *model, const Tensor *tensor)
     return NULL;
 }
 
-static bool decode(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
-{
-    Cache *cache = tensor->source->tenant->runtime->cache;
-    const uint64_t reserved = tensor_reservation(tensor, count);
-    cache_reserve(cache, reserved);
-    const bool is_decoded = tensor_decode_floats(tensor, first, count, out, err);
-    cache_unreserve(cache, reserved);
-    return is_decoded;
-}
-
 bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_copy, Error *err)
 {
     AUTO_FREE float *values = malloc((size_t)2 * COMPARED_AT_ONCE * sizeof *values);
@@ -56,7 +46,8 @@ bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_cop
     *is_copy = !tensor_is_integer(head) && !tensor_is_integer(embedding);
     for (uint64_t first = 0; values && *is_copy && first < elements; first += COMPARED_AT_ONCE) {
         const uint64_t count = min_u64(COMPARED_AT_ONCE, elements - first);
-        if (!decode(head, first, count, values, err) || !decode(embedding, first, count, values + count, err))
+        if (!tensor_read_floats(head, first, count, values, err) ||
+            !tensor_read_floats(embedding, first, count, values + count, err))
             return false;
         *is_copy = !memcmp((void *)values, values + count, count * sizeof *values);
     }

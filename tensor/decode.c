@@ -68,6 +68,16 @@ bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, 
     return tensor_decode(tensor, &(Output){TYPE_F32, first, count, count, &piece}, err);
 }
 
+bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
+{
+    Cache *cache = tensor->source->tenant->runtime->cache;
+    const uint64_t reserved = tensor_reservation(tensor, count);
+    cache_reserve(cache, reserved);
+    const bool is_decoded = tensor_decode_floats(tensor, first, count, out, err);
+    cache_unreserve(cache, reserved);
+    return is_decoded;
+}
+
 static void *hold(Decode *decode, Blob *blob, uint64_t bytes)
 {
     if (!blob)

@@ -44,6 +44,8 @@ uint64_t decode_band_budget(const Runtime *runtime);
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err);
 /* The same for a float tensor, into one array. */
 bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
+/* The same for a caller that has no reservation, such as one that is opening a model. */
+bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
 
 /* Memory from the next four lasts to the end of the decode, can be over-read by kernels, and must be covered by
  * Decoder.working_bytes. There are DECODE_MAX_BLOBS pieces, so a loop reuses one. */

@@ -1,10 +1,14 @@
 /* Rotary embeddings. GGUF keeps some kinds of scaling as settings, and others as tensors of one divisor for each
- * frequency. The config uses the keys of transformers 4, which version 5 reads too. */
+ * frequency. The config uses the keys of transformers 4, which version 5 reads too, except where only those of
+ * version 5 can tell the kinds of layers apart. */
 #include "checkpoint/gguf/rope.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/settings.h"
+#include "checkpoint/gguf/stored.h"
 #include "tensor/plain.h"
 
 #define TOLERANCE 1e-5 /* relative; converters compute in f32 */
@@ -14,14 +18,16 @@ typedef struct {
     size_t count;
 } Divisors;
 
-static bool has_tensor(const Translation *translation, const char *name)
-{
-    return names_get(&translation->model->by_name, name);
-}
-
 static bool is_close(double a, double b)
 {
     return fabs(a - b) <= TOLERANCE * fabs(b);
+}
+
+/* transformers multiplies it by the whole again, and truncates. */
+static double share_of(int64_t part, int64_t whole)
+{
+    const double share = (double)part / (double)whole;
+    return (int64_t)(share * (double)whole) == part ? share : nextafter(share, 1);
 }
 
 static bool take_divisors(Translation *translation, const char *name, int64_t rotated, Divisors *divisors)
@@ -47,7 +53,8 @@ static bool put_scaling(Translation *translation, json_t *scaling)
 }
 
 /* Llama 3 divides a frequency that turns t times in `context` positions by 1 / ((1 - s) / factor + s), where
- * s = (t - 1) / (high - 1), clamped to [0, 1]. Its low_freq_factor can always be scaled to that 1. */
+ * s = (t - 1) / (high - 1), clamped to [0, 1]. Its low_freq_factor can always be scaled to that 1. In Llama 4 `high`
+ * is 1 too, which leaves a step. */
 typedef struct {
     double theta, factor, context, high;
 } Llama3;
@@ -59,11 +66,11 @@ static double turns_per_position(const Llama3 *scaling, const Divisors *divisors
 
 static bool reproduces(const Llama3 *scaling, const Divisors *divisors)
 {
-    bool is_equal = scaling->high > 1 && scaling->high < MAX_SETTING && scaling->context >= 1 &&
+    bool is_equal = scaling->high >= 1 && scaling->high < MAX_SETTING && scaling->context >= 1 &&
                     scaling->context <= MAX_SETTING && scaling->factor > 1;
     for (size_t i = 0; is_equal && i < divisors->count; i++) {
         const double turns = scaling->context * turns_per_position(scaling, divisors, i);
-        const double s = fmin(fmax((turns - 1) / (scaling->high - 1), 0), 1);
+        const double s = turns >= scaling->high ? 1 : turns <= 1 ? 0 : (turns - 1) / (scaling->high - 1);
         is_equal = is_close(divisors->values[i], 1 / ((1 - s) / scaling->factor + s));
     }
     return is_equal;
@@ -82,6 +89,8 @@ static void fit_ramp(Llama3 *scaling, const Divisors *divisors)
         x[end] = turns_per_position(scaling, divisors, i);
         s[end] = (scaling->factor / divisor - 1) / (scaling->factor - 1);
     }
+    if (!found)
+        scaling->high = 1;
     if (found < 2)
         return;
     const double slope = (s[0] - s[1]) / (x[0] - x[1]), offset = slope * x[1] - s[1];
@@ -128,9 +137,9 @@ static bool put_divisors(Translation *translation, const char *tensor, int64_t r
 }
 
 /* Phi3Config has no attention factor of its own: it derives one from the two context lengths. */
-static bool configure_long_rope(Translation *translation, int64_t rotated, int64_t original)
+static bool configure_long_rope(Translation *translation, int64_t rotated, int64_t context, int64_t original)
 {
-    const double stretch = (double)gguf_configured(translation, "max_position_embeddings") / (double)original;
+    const double stretch = (double)context / (double)original;
     const double derived = stretch > 1 ? sqrt(1 + log(stretch) / log((double)original)) : 1;
     double factor;
     if (!gguf_take_real(translation, "rope.scaling.attn_factor", 1, &factor))
@@ -143,70 +152,108 @@ static bool configure_long_rope(Translation *translation, int64_t rotated, int64
            put_divisors(translation, "rope_factors_short.weight", rotated, "short_factor");
 }
 
-static bool configure_yarn(Translation *translation, double factor, int64_t original)
+/* Gemma 4 leaves the last frequencies out by dividing them by 1e30. */
+static bool configure_proportional(Translation *translation, int64_t rotated)
 {
-    double fast, slow;
-    return gguf_take_real(translation, "rope.scaling.yarn_beta_fast", 32, &fast) &&
-           gguf_take_real(translation, "rope.scaling.yarn_beta_slow", 1, &slow) &&
-           put_scaling(translation,
-                       json_pack("{ss sf sf sf sI}", "rope_type", "yarn", "factor", factor, "beta_fast", fast,
-                                 "beta_slow", slow, "original_max_position_embeddings", (json_int_t)original));
+    Divisors divisors;
+    if (!take_divisors(translation, "rope_freqs.weight", rotated, &divisors))
+        return false;
+    size_t ones = 0;
+    while (ones < divisors.count && divisors.values[ones] == 1)
+        ones++;
+    for (size_t i = ones; i < divisors.count; i++) {
+        if (divisors.values[i] < 1e20F)
+            return fail(translation->err, "tensor rope_freqs.weight holds %g; expected ones, and then 1e30",
+                        divisors.values[i]);
+    }
+    return put_scaling(translation, json_pack("{ss sf}", "rope_type", "proportional", "partial_rotary_factor",
+                                              share_of((int64_t)ones, (int64_t)divisors.count)));
 }
 
 static bool take_rotated_width(Translation *translation, int64_t *rotated)
 {
-    const int64_t width = gguf_configured(translation, "head_dim");
-    if (!gguf_take_count(translation, "rope.dimension_count", width, rotated))
+    const RopeKind kind = translation->mapping->rope;
+    int64_t width;
+    if (!formula_integer(translation, "rope_head", 1, MAX_HEAD_WIDTH, &width) ||
+        !formula_integer(translation, "count(rope.dimension_count, rope_head)", 1, MAX_SETTING, rotated))
         return false;
-    /* transformers truncates the product. */
-    const double fraction = (double)*rotated / (double)width;
-    const bool can_be_partial =
-        translation->mapping->has_long_rope && fraction < 1 && (int64_t)((double)width * fraction) == *rotated;
-    if (*rotated % 2 || (*rotated != width && !can_be_partial))
+    const bool is_partial = kind == ROPE_PARTIAL || (kind == ROPE_LONG && *rotated < width);
+    if (*rotated % 2 || *rotated > width || (*rotated < width && !is_partial))
         return fail(translation->err, "rope.dimension_count is %" PRId64 "; expected an even head width, here %" PRId64,
                     *rotated, width);
-    return *rotated == width ||
-           json_put(translation->config, "partial_rotary_factor", json_real(fraction), translation->err);
+    return !is_partial || json_put(translation->config, "partial_rotary_factor", json_real(share_of(*rotated, width)),
+                                   translation->err);
 }
 
-/* llama.cpp reads a factor of 0 as 1, and also knows it under an older key. */
-static bool take_factor(Translation *translation, double *factor)
+/* llama.cpp has no dynamic scaling, so the converter drops it. */
+static bool restore_dynamic(Translation *translation)
 {
-    const char *key =
-        json_member(translation->settings, "rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
-    const json_t *value = json_member(translation->settings, key);
-    if (json_is_number(value) && json_number_value(value) == 0)
-        json_object_del(translation->settings, key);
-    return gguf_take_real(translation, key, 1, factor);
+    const json_t *type = gguf_base_rope(translation, "rope_type");
+    json_t *factor = gguf_base_rope(translation, "factor");
+    return !json_string_is(type ? type : gguf_base_rope(translation, "type"), "dynamic") || !factor ||
+           put_scaling(translation, json_pack("{ss sO}", "rope_type", "dynamic", "factor", factor));
+}
+
+static bool configure_scaling(Translation *translation, int64_t rotated)
+{
+    Error *err = translation->err;
+    const RopeKind kind = translation->mapping->rope;
+    Value type_value, factor_value;
+    int64_t context, original;
+    /* llama.cpp reads a factor of 0 as 1, and also knows it under an older key. */
+    if (!formula_evaluate(translation, "text(rope.scaling.type, 'linear')", &type_value) ||
+        !formula_evaluate(translation, "number(rope.scaling.factor, number(rope.scale_linear, 0.0)) || 1.0",
+                          &factor_value) ||
+        !formula_integer(translation, "context", 1, MAX_SETTING, &context) ||
+        !formula_integer(translation, "count(rope.scaling.original_context_length, context)", 1, MAX_SETTING,
+                         &original))
+        return false;
+    const char *type = json_string_value(type_value.json);
+    const double factor = factor_value.number;
+    const bool is_scaled = strcmp(type, "none") != 0 && factor != 1;
+    if (factor < 0 || (is_scaled && (kind == ROPE_LONG || kind == ROPE_PROPORTIONAL)))
+        return fail(err, "rope scaling of type %.64s by %g has no counterpart in this architecture", type, factor);
+    if (kind == ROPE_PROPORTIONAL)
+        return configure_proportional(translation, rotated);
+    if (kind == ROPE_LONG)
+        return json_put(translation->config, "original_max_position_embeddings", json_integer(original), err) &&
+               (!gguf_has_tensor(translation, "rope_factors_long.weight") ||
+                configure_long_rope(translation, rotated, context, original));
+    /* A config has room for one kind of scaling. */
+    if (!is_scaled)
+        return gguf_has_tensor(translation, "rope_freqs.weight") ? configure_llama3(translation, rotated)
+                                                                 : restore_dynamic(translation);
+    if (strcmp(type, "linear") && strcmp(type, "yarn"))
+        return fail(err, "rope.scaling.type is \"%.64s\"; expected none, linear or yarn", type);
+    return put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor)) &&
+           (strcmp(type, "yarn") || gguf_apply_settings(translation, gguf_yarn_settings, translation->config));
 }
 
 bool gguf_configure_rope(Translation *translation)
 {
-    Error *err = translation->err;
-    const int64_t context = gguf_configured(translation, "max_position_embeddings");
-    const char *type = json_get_string_or(translation->settings, "rope.scaling.type", "linear", err);
-    int64_t rotated, original;
-    double factor;
-    if (!type || !take_rotated_width(translation, &rotated) || !take_factor(translation, &factor) ||
-        !gguf_take_count(translation, "rope.scaling.original_context_length", context, &original))
-        return false;
-    json_object_del(translation->settings, "rope.scaling.type"); /* the metadata keeps `type` alive */
-    const bool is_scaled = strcmp(type, "none") != 0 && factor != 1;
+    static const Setting theta[] = {{"rope_theta", "real(rope.freq_base, base_rope(rope_theta, 10000.0))"}, {0}};
+    int64_t rotated;
+    return translation->mapping->rope == ROPE_NONE ||
+           (gguf_apply_settings(translation, theta, translation->config) && take_rotated_width(translation, &rotated) &&
+            configure_scaling(translation, rotated));
+}
 
-    if (translation->mapping->has_long_rope) {
-        if (is_scaled)
-            return fail(err, "rope scaling of type %.64s by %g has no counterpart in this architecture", type, factor);
-        return json_put(translation->config, "original_max_position_embeddings", json_integer(original), err) &&
-               (!has_tensor(translation, "rope_factors_long.weight") ||
-                configure_long_rope(translation, rotated, original));
-    }
-    /* llama.cpp applies rope_freqs only to Llama, and a config has room for one kind of scaling. */
-    if (!is_scaled)
-        return !translation->mapping->has_interleaved_heads || !has_tensor(translation, "rope_freqs.weight") ||
-               configure_llama3(translation, rotated);
-    if (!strcmp(type, "linear"))
-        return put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor));
-    if (!strcmp(type, "yarn"))
-        return configure_yarn(translation, factor, original);
-    return fail(err, "rope.scaling.type is \"%.64s\"; expected none, linear or yarn", type);
+bool gguf_finish_rope(Translation *translation)
+{
+    static const Setting by_layer_type[] = {
+        {"rope_parameters.full_attention", "is_set(rope_scaling) ? rope_scaling : none"},
+        {"rope_parameters.full_attention.rope_type", "is_set(rope_scaling) ? none : 'default'"},
+        {"rope_parameters.full_attention.rope_theta", "rope_theta"},
+        {"rope_parameters.sliding_attention.rope_type", "'default'"},
+        {"rope_parameters.sliding_attention.rope_theta", "real(rope.freq_base_swa, sliding_theta)"},
+        {0},
+    };
+    json_t *config = translation->config, *scaling = json_member(config, "rope_scaling");
+    const RopeKind kind = translation->mapping->rope;
+    if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL)
+        return !scaling || json_member(scaling, "rope_type") || json_member(scaling, "type") ||
+               json_put(scaling, "rope_type", json_string("default"), translation->err);
+    const bool is_applied = gguf_apply_settings(translation, by_layer_type, config);
+    json_object_del(config, "rope_scaling");
+    return is_applied;
 }

@@ -1,43 +1,95 @@
 #include "checkpoint/gguf/translation.h"
 
-#include "tensor/plain.h"
+#include <stdio.h>
+#include <string.h>
 
-bool gguf_take_count(Translation *translation, const char *key, int64_t fallback, int64_t *out)
+#include "base/text.h"
+
+/* The manifest shows only the length of a list with a number for each of many layers. */
+static json_t *whole_value(const Translation *translation, const char *key, json_t *shown)
 {
-    json_t *settings = translation->settings;
-    *out = fallback;
-    if ((!fallback || json_member(settings, key)) &&
-        !json_get_int(settings, key, 1, MAX_SETTING, out, translation->err))
+    const GgufMetadata *metadata = translation->file->dialect_context;
+    const GgufValue *value = names_get(&metadata->values, key);
+    if (!json_is_object(shown) || !value || value->type != GGUF_ARRAY || value->item_type == GGUF_STRING ||
+        value->item_type == GGUF_ARRAY || value->count > MAX_LAYERS)
+        return shown;
+    return gguf_read_numbers(value, translation->scratch, translation->err);
+}
+
+bool gguf_start_translation(Translation *translation)
+{
+    Error *err = translation->err;
+    json_t *metadata = translation->file->metadata, *shown;
+    const char *name = translation->gguf_name = json_get_string(metadata, "general.architecture", err), *key;
+    if (!name || !(translation->settings = json_keep(translation->scratch, json_object(), err)) ||
+        !(translation->untaken = json_keep(translation->scratch, json_object(), err)) ||
+        !(translation->config = json_keep(translation->checkpoint->arena, json_object(), err)) ||
+        !(translation->facts = json_keep(translation->scratch, json_pack("{ss}", "gguf_name", name), err)))
         return false;
-    json_object_del(settings, key);
+    translation->position = (Position){"", -1, ""};
+    const size_t length = strlen(name);
+    json_object_foreach (metadata, key, shown) {
+        if (strncmp(key, name, length) || key[length] != '.')
+            continue;
+        json_t *value = whole_value(translation, key, shown);
+        if (!value || !json_put(translation->settings, key + length + 1, json_incref(value), err))
+            return false;
+    }
+    return gguf_use_definitions(translation, NULL);
+}
+
+static bool define(Translation *translation, const Setting *definitions)
+{
+    for (const Setting *each = definitions; each && each->name; each++) {
+        if (!names_put(&translation->definitions, translation->scratch, each->name, each, translation->err))
+            return false;
+    }
     return true;
+}
+
+bool gguf_use_definitions(Translation *translation, const GgufMapping *mapping)
+{
+    memset(translation->layer_prefixes, 0, sizeof translation->layer_prefixes);
+    bool is_defined = define(translation, gguf_definitions);
+    for (size_t i = 0; mapping && i < MAX_SETTING_LISTS; i++)
+        is_defined = is_defined && define(translation, mapping->definitions[i]);
+    return is_defined;
+}
+
+json_t *gguf_take_setting(Translation *translation, const char *key)
+{
+    json_t *value =
+        json_member(text_starts_with(key, "tokenizer.") ? translation->file->metadata : translation->settings, key);
+    json_object_del(translation->untaken, key);
+    if (value && translation->witnesses)
+        json_object_set(translation->witnesses, key, value); /* a failure only shortens a message */
+    return value;
 }
 
 bool gguf_take_real(Translation *translation, const char *key, double fallback, double *out)
 {
-    const json_t *value = json_member(translation->settings, key);
+    const json_t *value = gguf_take_setting(translation, key);
     *out = value ? json_number_value(value) : fallback;
-    if (*out <= 0)
-        return json_unexpected(translation->settings, key, "a positive number", translation->err);
-    json_object_del(translation->settings, key);
+    return *out > 0 || json_unexpected(translation->settings, key, "a positive number", translation->err);
+}
+
+json_t *gguf_base_rope(const Translation *translation, const char *key)
+{
+    const json_t *base = translation->base, *parameters = json_member(base, "rope_parameters");
+    const json_t *const places[] = {json_member(parameters, "full_attention"), parameters,
+                                    json_member(base, "rope_scaling"), base};
+    json_t *value = NULL;
+    for (size_t i = 0; !value && i < COUNT_OF(places); i++)
+        value = json_member(places[i], key);
+    return value;
+}
+
+bool gguf_next_word(const char **words, char word[WORD_BYTES])
+{
+    if (!*words || !**words)
+        return false;
+    const size_t length = strcspn(*words, " ");
+    snprintf(word, WORD_BYTES, "%.*s", (int)length, *words);
+    *words += length + strspn(*words + length, " ");
     return true;
-}
-
-int64_t gguf_configured(const Translation *translation, const char *name)
-{
-    return json_integer_value(json_object_get(translation->config, name));
-}
-
-const Tensor *gguf_take_tensor(Translation *translation, const char *name, const Shape *shape)
-{
-    Error *err = translation->err;
-    if (!name)
-        return NULL;
-    const Tensor *tensor = names_get(&translation->model->by_name, name);
-    if (!tensor)
-        return fail_null(err, "tensor %s is missing", name);
-    if (tensor_is_integer(tensor) || !shape_equal(&tensor->shape, shape))
-        return fail_null(err, "tensor %s is %s of shape %s; expected floats of shape %s", name, tensor->encoding,
-                         shape_text(&tensor->shape).text, shape_text(shape).text);
-    return names_put(&translation->taken, translation->scratch, tensor->name, tensor, err) ? tensor : NULL;
 }

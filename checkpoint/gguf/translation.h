@@ -1,29 +1,54 @@
-/* The steps that turn a GGUF model into a Hugging Face checkpoint. Each takes the settings and tensors that it
- * accounts for. Whatever is left over could change the model, so it withholds the checkpoint. */
+/* The steps that turn a GGUF file into a Hugging Face checkpoint, by a mapping. Each takes the settings and tensors
+ * that it accounts for. Whatever is left over could change the model, so it withholds the checkpoint. */
 #pragma once
 
-#include "architectures/gguf.h"
+#include "architectures/gguf/mapping.h"
 #include "checkpoint/checkpoint.h"
 #include "formats/containers/gguf_metadata.h"
 
-enum { MAX_SETTING = 1 << 24, MAX_HEAD_WIDTH = 4096 };
+enum { MAX_SETTING = 1 << 24, MAX_HEAD_WIDTH = 4096, MAX_LAYERS = 1024 };
+
+/* What a formula's names of tensors refer to. */
+typedef struct {
+    const char *stored_prefix;
+    int64_t layer;      /* -1 outside the layers */
+    const char *suffix; /* ".weight", ".bias" or "" */
+} Position;
 
 typedef struct {
-    Model *model;
+    const Model *file; /* the language model, or its vision file */
+    Model *model;      /* the first of those */
     Checkpoint *checkpoint;
-    const char *model_type;
+    const char *gguf_name, *model_type;
     const GgufMapping *mapping;
-    json_t *settings; /* the keys under the architecture's name, without it, that no step has taken */
+
+    json_t *settings;   /* the keys under the architecture's name, without it */
+    json_t *untaken;    /* those of them that no step has read */
+    json_t *witnesses;  /* if set, collects those that are read, for a message */
+    json_t *facts;      /* names that formulas can use besides the definitions and the config */
+    const json_t *base; /* the original's config, or NULL */
     json_t *config;
-    NameTable taken; /* tensors */
+
+    NameTable definitions; /* of Setting */
+    Position position;
+    const char *layer_prefixes[MAX_LAYERS]; /* those that have been needed */
+    NameTable taken;                        /* tensors: the stored ones, and the parts cut from fused ones */
     Arena *scratch;
     Error *err;
 } Translation;
 
-/* Each takes a positive setting. An absent one gives the fallback, unless that is 0. */
-bool gguf_take_count(Translation *translation, const char *key, int64_t fallback, int64_t *out);
+/* The caller has set `file`, `model`, `checkpoint`, `scratch` and `err`. */
+bool gguf_start_translation(Translation *translation);
+/* Puts the common definitions in force, and then the mapping's, if there is one. */
+bool gguf_use_definitions(Translation *translation, const GgufMapping *mapping);
+
+/* Takes a setting, or gives NULL. Keys that start with "tokenizer." are whole. */
+json_t *gguf_take_setting(Translation *translation, const char *key);
+/* Takes a positive setting. An absent one gives the fallback. */
 bool gguf_take_real(Translation *translation, const char *key, double fallback, double *out);
-/* Takes a float tensor that must exist and have the shape. A NULL name fails and leaves the error alone. */
-const Tensor *gguf_take_tensor(Translation *translation, const char *name, const Shape *shape);
-/* An integer that an earlier step put in the config, or 0. */
-int64_t gguf_configured(const Translation *translation, const char *name);
+/* A setting of the base's rotary embedding, however its version of transformers nests that; or NULL. */
+json_t *gguf_base_rope(const Translation *translation, const char *key);
+
+/* The next of a list of words, in `word`; false after the last. */
+enum { WORD_BYTES = 96 };
+bool gguf_next_word(const char **words, char word[WORD_BYTES]);

@@ -147,6 +147,16 @@ static json_t *show_item(Cursor *cursor, GgufType type)
     return type == GGUF_STRING ? show_string(cursor) : show_number(cursor, type);
 }
 
+static json_t *show_items(Cursor *cursor, GgufType type, uint64_t count)
+{
+    AUTO_JSON json_t *array = json_array();
+    for (uint64_t i = 0; i < count; i++) {
+        if (json_array_append_new(array, show_item(cursor, type)))
+            return NULL;
+    }
+    return json_incref(array);
+}
+
 static json_t *show_array(Cursor *cursor, GgufValue *value)
 {
     const GgufType type = value->item_type = read_type(cursor, value->key);
@@ -155,12 +165,15 @@ static json_t *show_array(Cursor *cursor, GgufValue *value)
         return skip_values(cursor, value->key, type, count, 1)
                    ? json_pack("{ss sI}", "array_of", types[type].name, "count", (json_int_t)count)
                    : NULL;
-    AUTO_JSON json_t *array = json_array();
-    for (uint64_t i = 0; i < count; i++) {
-        if (json_array_append_new(array, show_item(cursor, type)))
-            return NULL;
-    }
-    return json_incref(array);
+    return show_items(cursor, type, count);
+}
+
+json_t *gguf_read_numbers(const GgufValue *value, Arena *arena, Error *err)
+{
+    AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
+    cursor_skip(&cursor, types[GGUF_ARRAY].bytes);
+    AUTO_JSON json_t *items = show_items(&cursor, value->item_type, value->count);
+    return cursor.failed ? NULL : json_keep(arena, json_incref(items), err);
 }
 
 static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)

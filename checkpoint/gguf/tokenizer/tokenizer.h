@@ -2,7 +2,6 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "formats/containers/gguf_metadata.h"
 
 /* Adds tokenizer.json and tokenizer_config.json, which are written when first looked at; or warns that it cannot. */
-bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, const GgufMetadata *metadata, Error *err);
+bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, int64_t context_length, Error *err);

@@ -3,13 +3,17 @@
 
 #include "base/json.h"
 
+enum { MAX_PATTERNS = 6 };
+
 typedef struct {
-    const char *name;
-    const char *pattern; /* NULL for GPT-2's, which the ByteLevel step has built in */
+    const char *names; /* each between spaces */
+    /* Each splits what those before have left. None means GPT-2's, which the ByteLevel step has built in. */
+    const char *patterns[MAX_PATTERNS];
     bool splits_digits;
-    bool composes;       /* normalizes to NFC */
     bool ignores_merges; /* for a word that is in the vocabulary */
-    bool adds_bos;       /* unless the metadata says otherwise */
+    /* Unless the metadata says otherwise: */
+    bool composes; /* normalizes to NFC */
+    bool adds_bos, adds_eos;
 } Pretokenizer;
 
 /* NULL if the name is unknown. */

@@ -1,0 +1,38 @@
+/* What the mappings of several model types share. */
+#pragma once
+
+#include <stddef.h>
+
+#include "architectures/gguf/mapping.h"
+
+#define SETTINGS(...) ((const Setting[]){__VA_ARGS__, {0}})
+#define RULES(...) ((const TensorRule[]){__VA_ARGS__, {0}})
+// clang-format off
+#define PARAMETER(name, formula) {name, formula, .is_parameter = true}
+#define NEED(condition, expected) {"", "need(" condition ", '" expected "')"}
+
+#define WINDOW "attention.sliding_window"
+#define SILU {"hidden_act", "'silu'"}
+#define RMS_EPSILON "real(attention.layer_norm_rms_epsilon)"
+#define EPSILON "real(attention.layer_norm_epsilon)"
+#define ATTENTION_BIAS {"attention_bias", "any(has(attn_q.bias))"}
+#define SLIDING_LAYERS {"layer_types", "each(is_sliding ? 'sliding_attention' : 'full_attention')"}
+#define EXPERTS_USED {"num_experts_per_tok", "count(expert_used_count)"}
+
+/* Sections. A DECODER has all but the layers. */
+#define HEAD {&at_top, "", head_rules}
+#define DECODER {&in_model, "", embedding_rules}, {&in_model, "", final_norm_rules}, HEAD
+#define ATTENTION {&in_layers, "self_attn.", qkv_rules}, {&in_layers, "self_attn.", output_rules}
+#define HEAD_NORMS {&in_layers, "self_attn.", head_norm_rules}
+#define NORMS {&in_layers, "", norm_rules}
+#define MLP {&in_layers, "mlp.", mlp_rules}
+// clang-format on
+
+extern const Scope at_top, in_model, in_layers;
+
+/* The sizes of a decoder, and those with Llama's norm and activation. */
+extern const Setting decoder_settings[], llama_settings[];
+
+extern const TensorRule embedding_rules[], final_norm_rules[], head_rules[], qkv_rules[], output_rules[],
+    head_norm_rules[], wide_head_norm_rules[], norm_rules[], post_attention_norm_rules[], mlp_rules[], expert_rules[],
+    mixtral_expert_rules[], transposed_expert_rules[], shared_expert_rules[], router_bias_rules[];

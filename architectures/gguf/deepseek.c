@@ -1,0 +1,116 @@
+/* DeepSeek, and GLM, which has its experts. */
+#include "architectures/gguf/common.h"
+#include "architectures/gguf/mappings.h"
+
+// clang-format off
+static const Setting routing_definitions[] = {
+    {"experts", "whole(expert_count, 0)"},
+    {"shared_mlp", "n_shared_experts * expert_mlp"},
+    {"is_sparse", "layer >= dense_layers"},
+    {0},
+};
+
+static const Setting routing_settings[] = {
+    {"n_routed_experts", "experts"},
+    {"num_experts_per_tok", "whole(expert_used_count, 0)"},
+    {"moe_intermediate_size", "expert_mlp"},
+    {"n_shared_experts", "whole(expert_shared_count, 0)"},
+    {"first_k_dense_replace", "dense_layers"},
+    {"n_group", "whole(expert_group_count, 0) || base(n_group, 1)"},
+    {"topk_group", "whole(expert_group_used_count, 0) || base(topk_group, 1)"},
+    {"routed_scaling_factor", "number(expert_weights_scale, 0.0) || 1.0"},
+    {"norm_topk_prob", "flag(expert_weights_norm, false)"},
+    {0},
+};
+
+#define ROUTED {&in_layers, "mlp.", mlp_rules, "!is_sparse"}, {&in_layers, "mlp.", expert_rules, "is_sparse"}, \
+    {&in_layers, "mlp.shared_experts.", shared_expert_rules, "is_sparse"}
+#define ROUTER_BIAS {&in_layers, "mlp.gate.", router_bias_rules, "is_sparse"}
+#define SIGMOID NEED("gates == 0 || gates == 2", "2, the sigmoid")
+
+/* The plain keys of newer files describe the compressed cache. */
+static const Setting latent_definitions[] = {
+    {"head", "count(attention.key_length_mla, count(attention.key_length))"},
+    {"value_head", "count(attention.value_length_mla, count(attention.value_length))"},
+    {"rope_head", "count(rope.dimension_count)"},
+    {"yarn_mscale_all_dim", "has_key(rope.scaling.yarn_log_multiplier) ? 10 * number(rope.scaling.yarn_log_multiplier)"
+                            " : none"},
+    {"yarn_mscale", "yarn_mscale_all_dim"},
+    {0},
+};
+
+static const Setting latent_settings[] = {
+    {"num_hidden_layers", "layers"},
+    {"max_position_embeddings", "context"},
+    {"hidden_size", "hidden"},
+    {"intermediate_size", "mlp"},
+    {"num_attention_heads", "heads"},
+    {"num_key_value_heads", "heads"},
+    {"tie_word_embeddings", "!has(output.weight)"},
+    {"q_lora_rank", "whole(attention.q_lora_rank, 0) || null"},
+    {"kv_lora_rank", "count(attention.kv_lora_rank)"},
+    {"qk_rope_head_dim", "rope_head"},
+    {"qk_nope_head_dim", "head - rope_head"},
+    {"v_head_dim", "value_head"},
+    {"attention_bias", "any(has(attn_kv_a_mqa.bias))"},
+    {0},
+};
+
+#define KV_B_SHAPE "heads * (qk_nope_head_dim + value_head), kv_lora_rank"
+
+static const TensorRule latent_rules[] = {
+    {"q_proj", "q_lora_rank ? none : attn_q[query, hidden]"},
+    {"q_a_proj", "q_lora_rank ? attn_q_a[q_lora_rank, hidden] : none", "attention_bias"},
+    {"q_a_layernorm", "q_lora_rank ? attn_q_a_norm[q_lora_rank] : none"},
+    {"q_b_proj", "q_lora_rank ? attn_q_b[query, q_lora_rank] : none"},
+    {"kv_a_proj_with_mqa", "attn_kv_a_mqa[kv_lora_rank + rope_head, hidden]", "attention_bias"},
+    {"kv_a_layernorm", "attn_kv_a_norm[kv_lora_rank]"},
+    {"kv_b_proj", "!has(attn_k_b.weight) ? attn_kv_b[" KV_B_SHAPE "]"
+                  " : reshape(join(1, transpose(attn_k_b[heads, kv_lora_rank, qk_nope_head_dim]),"
+                  " attn_v_b[heads, value_head, kv_lora_rank]), " KV_B_SHAPE ")"},
+    {"o_proj", "attn_output[hidden, heads * value_head]", "attention_bias"},
+    {0},
+};
+
+#define LATENT_CACHE "attention.head_count_kv attention.key_length attention.value_length"
+
+const GgufMapping deepseek_v2_in_gguf = {
+    "deepseek2", "DeepseekV2ForCausalLM",
+    .definitions = {routing_definitions, latent_definitions},
+    .settings = {latent_settings, llama_settings, routing_settings, SETTINGS(
+        {"topk_method", "n_group > 1 ? 'group_limited_greedy' : 'greedy'"},
+        NEED("gates <= 1", "1, the softmax, in a model without exp_probs_b"))},
+    .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED},
+    .ignored = LATENT_CACHE,
+    .lost = "topk_method"};
+
+const GgufMapping deepseek_v3_in_gguf = {
+    "deepseek2", "DeepseekV3ForCausalLM", "any(has(exp_probs_b.bias)) || base(model_type, none) == 'deepseek_v3'", 1,
+    .definitions = {routing_definitions, latent_definitions},
+    .settings = {latent_settings, llama_settings, routing_settings, SETTINGS(SIGMOID, {"rope_interleave", "true"})},
+    .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED, ROUTER_BIAS},
+    .ignored = LATENT_CACHE,
+    .lost = "rope_interleave"};
+
+static const Setting glm_definitions[] = {{"output_bias", "false"}, {0}};
+
+const GgufMapping glm4_in_gguf = {
+    "glm4", "Glm4ForCausalLM",
+    .definitions = {glm_definitions},
+    .settings = {decoder_settings, llama_settings, SETTINGS(ATTENTION_BIAS)},
+    .sections = {DECODER, ATTENTION, NORMS, {&in_layers, "", RULES(
+        {"post_self_attn_layernorm", "post_attention_norm[hidden]"},
+        {"post_mlp_layernorm", "post_ffw_norm[hidden]"},
+        {"mlp.gate_up_proj", "ffn_up[2 * mlp, hidden]"},
+        {"mlp.down_proj", "ffn_down[hidden, mlp]"})}},
+    .rope = ROPE_PARTIAL};
+
+const GgufMapping glm4_moe_in_gguf = {
+    "glm4moe", "Glm4MoeForCausalLM",
+    .definitions = {routing_definitions, glm_definitions},
+    .settings = {decoder_settings, llama_settings, routing_settings,
+                 SETTINGS(SIGMOID, ATTENTION_BIAS, {"use_qk_norm", "any(has(attn_q_norm.weight))"})},
+    .sections = {DECODER, ATTENTION, {&in_layers, "self_attn.", head_norm_rules, "use_qk_norm"},
+                 {&in_layers, "", post_attention_norm_rules}, ROUTED, ROUTER_BIAS},
+    .rope = ROPE_PARTIAL};
+// clang-format on

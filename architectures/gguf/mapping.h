@@ -1,0 +1,67 @@
+/* How llama.cpp holds a model type, as data. Every value here is a formula: see checkpoint/gguf/formula.h. */
+#pragma once
+
+#include <stdbool.h>
+
+/* A key of the config, or a name for other formulas to use. In a key, dots lead into objects and % is each layer's
+ * number. The value `none` sets nothing, and the key "" only checks. Lists end with an empty one. */
+typedef struct {
+    const char *name, *formula;
+} Setting;
+
+/* A module's weight. If `has_bias` is true, the same formula over the stored biases gives its bias. A % in the name
+ * stands for each index of the first axis. The value `none` adds nothing, and the name "" drops a tensor. */
+typedef struct {
+    const char *name, *formula, *has_bias;
+    bool is_parameter; /* all names are whole, without .weight added */
+} TensorRule;
+
+/* Where rules apply: once, or if there is a `count` in each layer, whose number and a dot then follow each prefix. */
+typedef struct {
+    const char *stored_prefix, *prefix, *count;
+    const char *only; /* leaves out the other layers, and their numbers */
+} Scope;
+
+typedef struct {
+    const Scope *scope;
+    const char *module; /* starts each name */
+    const TensorRule *rules;
+    const char *when;
+} Section;
+
+typedef enum {
+    ROPE_WHOLE_HEAD,
+    ROPE_PARTIAL,
+    ROPE_LONG,         /* partial, with long and short factors in place of other scaling */
+    ROPE_FULL_LAYERS,  /* scaled only in the layers without a window */
+    ROPE_PROPORTIONAL, /* the same, by leaving frequencies out */
+    ROPE_NONE,
+} RopeKind;
+
+enum { MAX_SETTING_LISTS = 5, MAX_SECTIONS = 12 };
+
+/* What a vision file makes of its language model. */
+typedef struct {
+    const char *model_type;
+    const char *old_prefix, *prefix; /* of its tensors */
+    const Setting *settings;         /* more of them, from its own metadata */
+    const Setting *preprocessor;     /* preprocessor_config.json, from the vision file's */
+} LanguagePart;
+
+typedef struct {
+    const char *gguf_names; /* this and other lists of words are separated by spaces */
+    const char *class_name;
+    const char *when;
+    int precedence;                                                              /* decides between those that apply */
+    const Setting *definitions[MAX_SETTING_LISTS], *settings[MAX_SETTING_LISTS]; /* in each, a later one wins */
+    Section sections[MAX_SECTIONS];
+    const char *ignored; /* patterns of metadata keys that say nothing more, or nothing true */
+    const char *lost;    /* config keys that the converter drops, and a base model supplies */
+    RopeKind rope;
+    bool has_interleaved_heads; /* the converter interleaved the halves of each q and k head */
+    bool has_norms_plus_one;
+    LanguagePart language;
+} GgufMapping;
+
+/* What all mappings may use, and what follows from YaRN. */
+extern const Setting gguf_definitions[], gguf_yarn_settings[];

@@ -1,0 +1,145 @@
+/* Qwen. On text alone, the language model of a Qwen-VL is the plain Qwen of its generation. */
+#include "architectures/gguf/common.h"
+#include "architectures/gguf/mappings.h"
+
+// clang-format off
+#define LOST_WINDOW "use_sliding_window sliding_window max_window_layers layer_types"
+#define FOR_IMAGES "rope.dimension_sections n_deepstack_layers"
+
+static const Setting qwen_settings[] = {{"use_sliding_window", "false"}, {0}};
+static const Setting qwen2_definitions[] = {{"qkv_bias", "true"}, {0}};
+
+static const Setting expert_settings[] = {
+    {"num_experts", "experts"}, EXPERTS_USED, {"moe_intermediate_size", "expert_mlp"}, {"decoder_sparse_step", "1"}, {0}};
+#define SHARED_EXPERT {"shared_expert_intermediate_size", "shared_mlp"}
+
+static const TensorRule gated_shared_expert_rules[] = {
+    {"shared_expert.gate_proj", "ffn_gate_shexp[shared_mlp, hidden]"},
+    {"shared_expert.up_proj", "ffn_up_shexp[shared_mlp, hidden]"},
+    {"shared_expert.down_proj", "ffn_down_shexp[hidden, shared_mlp]"},
+    {"shared_expert_gate", "ffn_gate_inp_shexp[1, hidden]"},
+    {0},
+};
+#define EXPERTS {&in_layers, "mlp.", expert_rules}, {&in_layers, "mlp.", gated_shared_expert_rules}
+
+const GgufMapping qwen2_in_gguf = {
+    "qwen2 qwen2vl", "Qwen2ForCausalLM",
+    .definitions = {qwen2_definitions},
+    .settings = {decoder_settings, llama_settings, qwen_settings},
+    .sections = {DECODER, ATTENTION, NORMS, MLP},
+    .ignored = FOR_IMAGES,
+    .lost = LOST_WINDOW};
+
+const GgufMapping qwen2_moe_in_gguf = {
+    "qwen2moe", "Qwen2MoeForCausalLM",
+    .definitions = {SETTINGS({"output_bias", "false"})},
+    .settings = {decoder_settings, llama_settings, qwen_settings, expert_settings,
+                 SETTINGS(SHARED_EXPERT, {"norm_topk_prob", "false"}, {"qkv_bias", "any(has(attn_q.bias))"})},
+    .sections = {DECODER, ATTENTION, NORMS, EXPERTS},
+    .lost = LOST_WINDOW " norm_topk_prob"};
+
+const GgufMapping qwen3_in_gguf = {
+    "qwen3 qwen3vl", "Qwen3ForCausalLM",
+    .settings = {decoder_settings, llama_settings, qwen_settings, SETTINGS(ATTENTION_BIAS)},
+    .sections = {DECODER, ATTENTION, NORMS, MLP, HEAD_NORMS},
+    .ignored = FOR_IMAGES,
+    .lost = LOST_WINDOW};
+
+const GgufMapping qwen3_moe_in_gguf = {
+    "qwen3moe qwen3vlmoe", "Qwen3MoeForCausalLM",
+    .settings = {decoder_settings, llama_settings, qwen_settings, expert_settings,
+                 SETTINGS(ATTENTION_BIAS, {"norm_topk_prob", "true"})},
+    .sections = {DECODER, ATTENTION, NORMS, HEAD_NORMS,
+                 {&in_layers, "mlp.", expert_rules, "!has_vision"},
+                 {&in_layers, "mlp.", RULES({"gate", "ffn_gate_inp[experts, hidden]"}), "has_vision"},
+                 {&in_layers, "mlp.", transposed_expert_rules, "has_vision"}},
+    .ignored = FOR_IMAGES,
+    .lost = LOST_WINDOW " norm_topk_prob"};
+
+/* Linear attention. */
+
+static const Setting linear_definitions[] = {
+    {"mlp", "count(feed_forward_length, expert_mlp)"},
+    {"query_rows", "2 * query"}, /* with the output gate */
+    {"is_linear", "item(attention.recurrent_layers, (layer + 1) % count(full_attention_interval, 4) != 0)"},
+    {"linear_key", "ssm_groups * ssm_state"},
+    {"values_per_key", "ssm_heads / ssm_groups"},
+    {"qkv", "attn_qkv[ssm_channels, hidden]"},
+    {"kernels", "ssm_conv1d[ssm_channels, 1, ssm_kernel]"},
+    {0},
+};
+
+static const Setting linear_settings[] = {
+    ATTENTION_BIAS,
+    {"layer_types", "each(is_linear ? 'linear_attention' : 'full_attention')"},
+    {"linear_num_key_heads", "ssm_groups"},
+    {"linear_key_head_dim", "ssm_state"},
+    {"linear_num_value_heads", "ssm_heads"},
+    {"linear_value_head_dim", "ssm_inner / ssm_heads"},
+    {"linear_conv_kernel_dim", "ssm_kernel"},
+    NEED("ssm_inner % ssm_heads == 0 && ssm_heads % ssm_groups == 0", "whole heads, in equal shares"),
+    {"rope_scaling.mrope_section", "list(rope.dimension_sections, 3, none)"},
+    {"rope_scaling.mrope_interleaved", "has_key(rope.dimension_sections) ? true : none"},
+    {0},
+};
+
+#define FULL_ATTENTION {&in_layers, "self_attn.", qkv_rules, "!is_linear"}, \
+    {&in_layers, "self_attn.", output_rules, "!is_linear"}, {&in_layers, "self_attn.", head_norm_rules, "!is_linear"}, \
+    {&in_layers, "", post_attention_norm_rules}
+
+const GgufMapping qwen3_next_in_gguf = {
+    "qwen3next", "Qwen3NextForCausalLM",
+    .definitions = {linear_definitions},
+    .settings = {decoder_settings, llama_settings, linear_settings, expert_settings,
+                 SETTINGS(SHARED_EXPERT, {"norm_topk_prob", "true"})},
+    .sections = {DECODER, FULL_ATTENTION, EXPERTS, {&in_layers, "linear_attn.", RULES(
+        {"in_proj_qkvz", "has(ssm_in.weight) ? ssm_in[ssm_channels + ssm_inner, hidden]"
+                         " : weave(0, ssm_groups, rows(qkv, 0, linear_key), rows(qkv, linear_key, linear_key),"
+                         " rows(qkv, 2 * linear_key, ssm_inner), attn_gate[ssm_inner, hidden])"},
+        {"in_proj_ba", "ssm_ba[2 * ssm_heads, hidden]"},
+        {"conv1d", "kernels"},
+        PARAMETER("A_log", "log_of_negative(ssm_a[ssm_heads])"),
+        PARAMETER("dt_bias", "ssm_dt.bias[ssm_heads]"),
+        {"norm", "ssm_norm[ssm_inner / ssm_heads]"},
+        {"out_proj", "ssm_out[hidden, ssm_inner]"}), "is_linear"}},
+    .ignored = "full_attention_interval",
+    .lost = "norm_topk_prob",
+    .rope = ROPE_PARTIAL,
+    .has_norms_plus_one = true};
+
+/* The converter deals the value heads out to the key heads in turn. */
+#define GROUPED(tensor) "swap(" tensor ", 1, values_per_key, ssm_groups)"
+#define VALUES_GROUPED(tensor) \
+    "join(0, rows(" tensor ", 0, 2 * linear_key), " GROUPED("rows(" tensor ", 2 * linear_key, ssm_inner)") ")"
+
+static const TensorRule qwen3_5_linear_rules[] = {
+    {"in_proj_qkv", VALUES_GROUPED("qkv")},
+    {"in_proj_z", GROUPED("attn_gate[ssm_inner, hidden]")},
+    {"in_proj_b", GROUPED("ssm_beta[ssm_heads, hidden]")},
+    {"in_proj_a", GROUPED("ssm_alpha[ssm_heads, hidden]")},
+    {"conv1d", VALUES_GROUPED("kernels")},
+    PARAMETER("A_log", GROUPED("log_of_negative(ssm_a[ssm_heads])")),
+    PARAMETER("dt_bias", GROUPED("ssm_dt.bias[ssm_heads]")),
+    {"norm", "ssm_norm[ssm_inner / ssm_heads]"},
+    {"out_proj", "swap(ssm_out[hidden, ssm_inner], hidden, values_per_key, ssm_groups)"},
+    {0},
+};
+
+const GgufMapping qwen3_5_text_in_gguf = {
+    "qwen35", "Qwen3_5ForCausalLM",
+    .definitions = {linear_definitions},
+    .settings = {decoder_settings, llama_settings, linear_settings},
+    .sections = {DECODER, FULL_ATTENTION, MLP, {&in_layers, "linear_attn.", qwen3_5_linear_rules, "is_linear"}},
+    .ignored = "full_attention_interval",
+    .rope = ROPE_PARTIAL,
+    .has_norms_plus_one = true};
+
+const GgufMapping qwen3_5_moe_text_in_gguf = {
+    "qwen35moe", "Qwen3_5MoeForCausalLM",
+    .definitions = {linear_definitions},
+    .settings = {decoder_settings, llama_settings, linear_settings, expert_settings, SETTINGS(SHARED_EXPERT)},
+    .sections = {DECODER, FULL_ATTENTION, EXPERTS, {&in_layers, "linear_attn.", qwen3_5_linear_rules, "is_linear"}},
+    .ignored = "full_attention_interval",
+    .rope = ROPE_PARTIAL,
+    .has_norms_plus_one = true};
+// clang-format on

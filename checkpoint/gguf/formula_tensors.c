@@ -1,0 +1,197 @@
+/* The functions of formulas that take tensors, and undo what the converter did to them. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/stored.h"
+#include "tensor/decode.h"
+#include "tensor/derived.h"
+#include "tensor/rearranged.h"
+
+#define ARENA_AND_ERROR(call) (call)->translation->checkpoint->arena, (call)->translation->err
+
+static bool give(const Tensor *tensor, Value *out)
+{
+    *out = (Value){VALUE_TENSOR, .tensor = tensor};
+    return tensor;
+}
+
+static const Tensor *tensor_argument(const Call *call, unsigned index)
+{
+    Value value;
+    return formula_evaluate(call->translation, call->arguments[index], &value) ? value.tensor : NULL;
+}
+
+/* The arguments from `first` up to `end`, as sizes. */
+static bool size_arguments(const Call *call, unsigned first, unsigned end, Shape *sizes)
+{
+    *sizes = (Shape){0};
+    for (unsigned i = first; i < end; i++) {
+        int64_t size;
+        if (!formula_integer(call->translation, call->arguments[i], 0, LIMIT_ELEMENTS, &size))
+            return false;
+        sizes->dims[sizes->rank++] = (uint64_t)size;
+    }
+    return true;
+}
+
+/* Sees the tensor as [outer, rows, columns, the rest], and swaps the middle two. */
+static const Tensor *swapped(const Call *call, const Tensor *tensor, uint64_t outer, uint64_t rows, uint64_t columns)
+{
+    const uint64_t rest = shape_elements(&tensor->shape) / max_u64(size_mul(outer, size_mul(rows, columns)), 1);
+    return derived_permute(tensor, &SHAPE(outer, rows, columns, rest), 1, &tensor->shape, ARENA_AND_ERROR(call));
+}
+
+bool formula_take_tensor(const Call *call, Value *out)
+{
+    Translation *translation = call->translation;
+    const GgufMapping *mapping = translation->mapping;
+    char name[WORD_BYTES];
+    snprintf(name, sizeof name, "%s%s", call->name, translation->position.suffix);
+    Shape shape;
+    if (!size_arguments(call, 0, strcmp(translation->position.suffix, ".bias") ? call->count : 1, &shape))
+        return false;
+    const Tensor *tensor = gguf_take_tensor(translation, name, &shape);
+    /* Linear attention has the one norm that does not add 1 itself. */
+    if (mapping->has_norms_plus_one && text_ends_with(name, "norm.weight") && strcmp(name, "ssm_norm.weight"))
+        return give(derived_sum(tensor, -1, ARENA_AND_ERROR(call)), out);
+    if (!tensor || !mapping->has_interleaved_heads ||
+        !(text_starts_with(name, "attn_q.") || text_starts_with(name, "attn_k.")))
+        return give(tensor, out);
+    int64_t half;
+    return formula_integer(translation, "head / 2", 1, MAX_HEAD_WIDTH, &half) &&
+           give(swapped(call, tensor, shape.dims[0] / 2 / half, half, 2), out);
+}
+
+/* has(whole name) */
+static bool has(const Call *call, Value *out)
+{
+    *out = (Value){VALUE_BOOLEAN, gguf_has_tensor(call->translation, call_word(call, 0).text)};
+    return true;
+}
+
+/* dim(whole name, axis) */
+static bool dim(const Call *call, Value *out)
+{
+    const Word name = call_word(call, 0);
+    const Tensor *tensor = gguf_find_tensor(call->translation, name.text);
+    int64_t axis;
+    if (!tensor)
+        return fail(call->translation->err, "tensor %s%s is missing",
+                    *name.text == '/' ? "" : call->translation->position.stored_prefix,
+                    name.text + (*name.text == '/'));
+    if (!formula_integer(call->translation, call->arguments[1], 0, LIMIT_RANK - 1, &axis))
+        return false;
+    *out = (Value){VALUE_INTEGER, axis < tensor->shape.rank ? (double)tensor->shape.dims[axis] : 1};
+    return true;
+}
+
+/* transpose(t) swaps the last two axes, and leaves a bias alone. */
+static bool transpose(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    return give(tensor && tensor->shape.rank == 1 ? tensor : derived_transpose(tensor, ARENA_AND_ERROR(call)), out);
+}
+
+/* reshape(t, sizes...) */
+static bool reshape(const Call *call, Value *out)
+{
+    Shape shape;
+    return size_arguments(call, 1, call->count, &shape) &&
+           give(derived_reshape(tensor_argument(call, 0), &shape, ARENA_AND_ERROR(call)), out);
+}
+
+/* swap(t, outer, rows, columns) */
+static bool swap(const Call *call, Value *out)
+{
+    Shape sizes;
+    const Tensor *tensor = size_arguments(call, 1, 4, &sizes) ? tensor_argument(call, 0) : NULL;
+    return tensor && give(swapped(call, tensor, sizes.dims[0], sizes.dims[1], sizes.dims[2]), out);
+}
+
+/* rows(t, first, count) */
+static bool rows(const Call *call, Value *out)
+{
+    Shape range;
+    return size_arguments(call, 1, 3, &range) &&
+           give(derived_narrow(tensor_argument(call, 0), 0, range.dims[0], range.dims[1], ARENA_AND_ERROR(call)), out);
+}
+
+/* pad(t, count) puts rows of zeros first. */
+static bool pad(const Call *call, Value *out)
+{
+    enum { MAX_PADDING = 1 << 16 };
+    int64_t count;
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor || !formula_integer(call->translation, call->arguments[1], 0, MAX_PADDING, &count))
+        return false;
+    Shape shape = tensor->shape;
+    shape.dims[0] += (uint64_t)count;
+    const uint64_t kept = shape_elements(&tensor->shape);
+    const Box box = box_of_run(tensor, 0, shape_elements(&shape) - kept, kept);
+    return give(count ? rearranged_create(&box, 1, &shape, ARENA_AND_ERROR(call)) : tensor, out);
+}
+
+/* join(axis, t...) puts tensors end to end on an axis; weave(axis, pieces, t...) takes a piece of each in turn. */
+static bool join(const Call *call, Value *out)
+{
+    const unsigned first = strcmp(call->name, "join") ? 2 : 1;
+    const Tensor *parts[MAX_ARGUMENTS];
+    Shape sizes, shape = {0};
+    if (!size_arguments(call, 0, first, &sizes))
+        return false;
+    const uint64_t axis = sizes.dims[0];
+    uint64_t length = 0, turns = first == 2 ? sizes.dims[1] : 1;
+    for (unsigned i = first; i < call->count; i++) {
+        if (!(parts[i] = tensor_argument(call, i)))
+            return false;
+        shape = parts[i]->shape;
+        length += shape.dims[axis];
+    }
+    shape.dims[axis] = length;
+    for (unsigned i = 0; i < axis; i++)
+        turns *= shape.dims[i];
+    return give(derived_join(parts + first, call->count - first, turns, &shape, ARENA_AND_ERROR(call)), out);
+}
+
+/* add(t, x) */
+static bool add(const Call *call, Value *out)
+{
+    return formula_evaluate(call->translation, call->arguments[1], out) &&
+           give(derived_sum(tensor_argument(call, 0), (float)out->number, ARENA_AND_ERROR(call)), out);
+}
+
+/* log_of_negative(t). A converter that left the logarithms alone would give NaN, so a few values are looked at. */
+static bool log_of_negative(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor)
+        return false;
+    float values[256];
+    const uint64_t count = min_u64(shape_elements(&tensor->shape), COUNT_OF(values));
+    if (!tensor_read_floats(tensor, 0, count, values, call->translation->err))
+        return false;
+    for (uint64_t i = 0; i < count; i++) {
+        if (!(values[i] <= 0))
+            return fail(call->translation->err, "tensor %s holds %g; expected negative numbers", tensor->name,
+                        values[i]);
+    }
+    return give(derived_log_of_negative(tensor, ARENA_AND_ERROR(call)), out);
+}
+
+const Function formula_tensor_functions[] = {
+    {"has", has},
+    {"dim", dim},
+    {"transpose", transpose},
+    {"reshape", reshape},
+    {"swap", swap},
+    {"rows", rows},
+    {"pad", pad},
+    {"join", join},
+    {"weave", join},
+    {"add", add},
+    {"log_of_negative", log_of_negative},
+    {0},
+};

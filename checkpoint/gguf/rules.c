@@ -1,0 +1,97 @@
+#include "checkpoint/gguf/rules.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/gguf/formula.h"
+#include "tensor/derived.h"
+
+typedef struct {
+    Translation *translation;
+    const char *old_prefix, *prefix;
+    char module[2 * WORD_BYTES]; /* starts the names of the rules at hand */
+} Naming;
+
+static bool add_tensor(const Naming *naming, const char *name, const Tensor *tensor)
+{
+    Translation *translation = naming->translation;
+    Checkpoint *checkpoint = translation->checkpoint;
+    Error *err = translation->err;
+    const bool is_renamed = text_starts_with(naming->module, naming->old_prefix);
+    const char *prefix = is_renamed ? naming->prefix : "", *suffix = translation->position.suffix;
+    const char *module = naming->module + (is_renamed ? strlen(naming->old_prefix) : 0), *mark = strchr(name, '%');
+    if (!mark)
+        return checkpoint_add(
+            checkpoint, arena_printf(checkpoint->arena, err, "%s%s%s%s", prefix, module, name, suffix), tensor, err);
+    if (!shape_elements(&tensor->shape))
+        return fail(err, "tensor %s is empty", tensor->name);
+    for (uint64_t i = 0; i < tensor->shape.dims[0]; i++) {
+        const char *numbered = arena_printf(checkpoint->arena, err, "%s%s%.*s%" PRIu64 "%s%s", prefix, module,
+                                            (int)(mark - name), name, i, mark + 1, suffix);
+        if (!checkpoint_add(checkpoint, numbered, derived_slice(tensor, i, checkpoint->arena, err), err))
+            return false;
+    }
+    return true;
+}
+
+static bool apply_with_suffix(const Naming *naming, const TensorRule *rule, const char *suffix)
+{
+    naming->translation->position.suffix = suffix;
+    Value value;
+    return formula_evaluate(naming->translation, rule->formula, &value) &&
+           (!value.tensor || !*rule->name || add_tensor(naming, rule->name, value.tensor));
+}
+
+static bool apply_rules(const Naming *naming, const Section *section)
+{
+    bool applies;
+    if (!formula_condition(naming->translation, section->when, &applies))
+        return false;
+    for (const TensorRule *rule = section->rules; applies && rule->name; rule++) {
+        bool has_bias = false;
+        if (!apply_with_suffix(naming, rule, rule->is_parameter ? "" : ".weight") ||
+            (rule->has_bias && !formula_condition(naming->translation, rule->has_bias, &has_bias)) ||
+            (has_bias && !apply_with_suffix(naming, rule, ".bias")))
+            return false;
+    }
+    return true;
+}
+
+static bool apply_section(Naming *naming, const Section *section)
+{
+    Translation *translation = naming->translation;
+    const Scope *scope = section->scope;
+    translation->position = (Position){scope->stored_prefix, -1, ""};
+    if (!scope->count) {
+        snprintf(naming->module, sizeof naming->module, "%s%s", scope->prefix, section->module);
+        return apply_rules(naming, section);
+    }
+    int64_t layers;
+    if (!formula_integer(translation, scope->count, 0, MAX_LAYERS, &layers))
+        return false;
+    for (int64_t layer = 0, number = 0; layer < layers; layer++) {
+        const char *stored_prefix =
+            arena_printf(translation->scratch, translation->err, "%s%" PRId64 ".", scope->stored_prefix, layer);
+        translation->position = (Position){stored_prefix, layer, ""};
+        snprintf(naming->module, sizeof naming->module, "%s%" PRId64 ".%s", scope->prefix, number, section->module);
+        bool is_included;
+        if (!stored_prefix || !formula_condition(translation, scope->only, &is_included) ||
+            (is_included && !apply_rules(naming, section)))
+            return false;
+        number += is_included;
+    }
+    return true;
+}
+
+bool gguf_apply_rules(Translation *translation, const char *old_prefix, const char *prefix)
+{
+    Naming naming = {translation, old_prefix, prefix};
+    const Section *sections = translation->mapping->sections;
+    for (size_t i = 0; i < MAX_SECTIONS && sections[i].scope; i++) {
+        if (!apply_section(&naming, &sections[i]))
+            return false;
+    }
+    translation->position = (Position){"", -1, ""};
+    return true;
+}

@@ -1,0 +1,116 @@
+#include "checkpoint/gguf/tokenizer/tokenizer.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/gguf/tokenizer/writer.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
+enum { MAX_TEMPLATE_BYTES = 1 << 20, MAX_TEMPLATES = 64 };
+
+static char *generate_tokenizer(const void *context, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    Tokens tokens;
+    return tokens_load(context, &tokens, &scratch, err) ? tokenizer_write(&tokens, err) : NULL;
+}
+
+/* One template is a string, and several are a list with names. */
+static bool put_chat_templates(json_t *config, const GgufMetadata *metadata, Error *err)
+{
+    AUTO_JSON json_t *templates = json_array();
+    const char *key;
+    const json_t *shown;
+    json_object_foreach (metadata->shown, key, shown) {
+        const bool is_default = !strcmp(key, TEMPLATE_KEY);
+        const GgufValue *value = names_get(&metadata->values, key);
+        if ((!is_default && !text_starts_with(key, TEMPLATE_KEY ".")) || !value || value->type != GGUF_STRING)
+            continue;
+        if (json_array_size(templates) == MAX_TEMPLATES)
+            return fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %d chat templates", MAX_TEMPLATES);
+        AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
+        AUTO_ARENA Arena scratch = {0};
+        const char *text = tokens_read_text(&cursor, MAX_TEMPLATE_BYTES, &scratch);
+        const char *name = is_default ? "default" : key + strlen(TEMPLATE_KEY ".");
+        if (!text || !json_push(templates, json_pack("{ss ss}", "name", name, "template", text), err))
+            return false;
+    }
+    json_t *only = json_array_size(templates) == 1 ? json_object_get(json_array_get(templates, 0), "template") : NULL;
+    return !json_array_size(templates) || json_put(config, "chat_template", json_incref(only ? only : templates), err);
+}
+
+static bool put_special_tokens(json_t *config, const Tokens *tokens, Error *err)
+{
+    static const char *const names[ROLE_COUNT] = {"bos_token", "eos_token", "unk_token",
+                                                  "pad_token", "sep_token", "mask_token"};
+    const Vocabulary *vocabulary = tokens->vocabulary;
+    const bool is_bert = vocabulary->kind == VOCABULARY_WORDPIECE;
+    for (Role role = is_bert ? ROLE_UNKNOWN : 0; role < ROLE_COUNT; role++) {
+        if ((role < ROLE_SEPARATOR || vocabulary->ids[role] >= 0) &&
+            !json_put(config, names[role], tokens_of_role(tokens, role), err))
+            return false;
+    }
+    /* transformers would make a decoder's template of the two flags. */
+    if (is_bert || vocabulary_is_roberta(vocabulary))
+        return json_put(config, "cls_token", tokens_of_role(tokens, ROLE_BOS), err);
+    return json_put(config, "add_bos_token", json_boolean(vocabulary->adds_bos), err) &&
+           json_put(config, "add_eos_token", json_boolean(vocabulary->adds_eos), err);
+}
+
+static char *generate_config(const void *context, Error *err)
+{
+    const Vocabulary *vocabulary = context;
+    AUTO_ARENA Arena scratch = {0};
+    AUTO_JSON json_t *config =
+        json_pack("{ss s[ss*s] sb}", "tokenizer_class", "PreTrainedTokenizerFast", "model_input_names", "input_ids",
+                  vocabulary->kind == VOCABULARY_WORDPIECE ? "token_type_ids" : NULL, "attention_mask",
+                  "clean_up_tokenization_spaces", false);
+    Tokens tokens;
+    const bool is_made = (vocabulary->context_length <= 0 ||
+                          json_put(config, "model_max_length", json_integer(vocabulary->context_length), err)) &&
+                         tokens_load(vocabulary, &tokens, &scratch, err) && put_special_tokens(config, &tokens, err) &&
+                         put_chat_templates(config, vocabulary->metadata, err);
+    return is_made ? json_write(config, 2, err) : NULL;
+}
+
+/* From an original without tokenizer.model, the converter gives all tokens one score. */
+static bool check_scores(Model *model, const Vocabulary *vocabulary, Error *err)
+{
+    AUTO_CURSOR Cursor types = {.span = vocabulary->types.span, .err = err};
+    AUTO_CURSOR Cursor scores = {.span = vocabulary->scores.span, .err = err};
+    uint64_t seen = 0;
+    float first = 0;
+    for (uint64_t id = 0; id < vocabulary->scores.count && !types.failed && !scores.failed; id++) {
+        const float score = vocabulary_next_score(vocabulary, &scores);
+        if (cursor_u32(&types) != TOKEN_NORMAL)
+            continue;
+        first = seen++ ? first : score;
+        if (score != first)
+            return !scores.failed;
+    }
+    return !types.failed && !scores.failed &&
+           (seen < 2 ||
+            model_warn(model, err, "doubtful_tokenizer",
+                       "every token has the score %g, so the checkpoint's tokenizer may split words otherwise "
+                       "than the original's; -o base=PATH supplies that",
+                       first));
+}
+
+bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, int64_t context_length, Error *err)
+{
+    Vocabulary *vocabulary = arena_new(checkpoint->arena, Vocabulary, err);
+    if (!vocabulary)
+        return false;
+    Error reason;
+    if (!vocabulary_describe(model->dialect_context, vocabulary, &reason))
+        return error_is_lasting(&reason, err) &&
+               model_warn(model, err, "no_tokenizer",
+                          "the checkpoint has no tokenizer: %s; -o base=PATH supplies the original model's",
+                          reason.text);
+    vocabulary->context_length = context_length;
+    return check_scores(model, vocabulary, err) &&
+           checkpoint_add_file(checkpoint, &(CheckpointFile){"tokenizer.json", NULL, generate_tokenizer, vocabulary},
+                               err) &&
+           checkpoint_add_file(checkpoint,
+                               &(CheckpointFile){"tokenizer_config.json", NULL, generate_config, vocabulary}, err);
+}

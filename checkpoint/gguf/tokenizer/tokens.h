@@ -1,0 +1,29 @@
+/* A vocabulary's tokens in memory, as its original had them. */
+#pragma once
+
+#include "checkpoint/gguf/tokenizer/vocabulary.h"
+
+#define SPACE_MARK "▁"
+
+typedef struct {
+    const char *text;
+    float score;
+    uint32_t type;
+} Token;
+
+typedef struct {
+    const Vocabulary *vocabulary;
+    Token *items;
+    uint64_t count;
+    int64_t unknown_id; /* or -1 */
+} Tokens;
+
+bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Error *err);
+/* A new reference to the text of the token with that role, or to null. */
+json_t *tokens_of_role(const Tokens *tokens, Role role);
+/* Whether it is matched in a text before any splitting. */
+bool token_is_added(const Token *token);
+/* As [CLS] and [unused0] are. */
+bool token_is_bracketed(const Token *token);
+/* The string at the cursor, which must be valid UTF-8. */
+const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena);
