@@ -63,7 +63,8 @@ const GgufMapping xlm_roberta_in_gguf = {
 const GgufMapping nomic_bert_in_gguf = {
     "nomic-bert", "NomicBertModel",
     .settings = {bert_settings,
-                 SETTINGS(SILU, {"head_dim", "head"}, NEED("head == value_head", "one width for keys and values"))},
+                 SETTINGS(SILU, {"head_dim", "head"}, {"pad_token_id", "pad_token_id || 0"},
+                          NEED("head == value_head", "one width for keys and values"))},
     .sections = {{&at_top, "embeddings.", token_rules},
                  {&at_top, "", RULES({"emb_ln", "token_embd_norm[hidden]", "true"})},
                  {&(const Scope){"blk.", "encoder.layers.", "layers"}, "", RULES(

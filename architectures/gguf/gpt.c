@@ -72,8 +72,8 @@ const GgufMapping falcon_in_gguf = {
 const GgufMapping phi_in_gguf = {
     "phi2", "PhiForCausalLM",
     .definitions = {gpt_definitions, SETTINGS(
-        {"key_heads", "(has(/blk.0.attn_qkv.weight) ? (dim(/blk.0.attn_qkv.weight, 0) - query) / 2"
-                      " : dim(/blk.0.attn_k.weight, 0)) / head"},
+        {"key_rows", "has(attn_qkv.weight) ? (dim(attn_qkv.weight, 0) - query) / 2 : dim(attn_k.weight, 0)"},
+        {"key_heads", "first(true, key_rows / head)"},
         {"qkv_bias", "true"})},
     .settings = {decoder_settings, SETTINGS({"layer_norm_eps", EPSILON}, {"hidden_act", "'gelu_new'"})},
     .sections = {{&in_model, "", embedding_rules},

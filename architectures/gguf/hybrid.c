@@ -175,6 +175,8 @@ const GgufMapping granitemoehybrid_in_gguf = {
         {"key_heads", "whole(attention.head_count_kv) || heads"},
         {"shared_mlp", "count(expert_shared_feed_forward_length, mlp)"})},
     .settings = {decoder_settings, llama_settings, granite_settings, SETTINGS(
+        /* A converter that takes such a layer for Mamba leaves its rows in another order. */
+        NEED("!any(!is_mamba && !item(attention.head_count_kv))", "key heads in each layer with attention"),
         {"num_local_experts", "experts"},
         {"num_experts_per_tok", "whole(expert_used_count, 0)"},
         {"shared_intermediate_size", "shared_mlp"},

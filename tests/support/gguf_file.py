@@ -1,4 +1,4 @@
-"""A writer of GGUF files, valid or not."""
+"""A writer of GGUF files, valid or not, and a reader of their metadata."""
 
 import math
 import struct
@@ -58,6 +58,30 @@ def pack_value(value):
     if value.ndim:
         return Raw(ARRAY, struct.pack("<IQ", number_type, value.size) + value.tobytes())
     return Raw(number_type, value.tobytes())
+
+
+def skip_value(data, at, value_type):
+    """Where the value that starts at `at` ends."""
+    if value_type == STRING:
+        return at + 8 + struct.unpack_from("<Q", data, at)[0]
+    if value_type != ARRAY:
+        return at + next(int(name[1]) for name, number in VALUE_TYPES.items() if number == value_type)
+    item_type, count = struct.unpack_from("<IQ", data, at)
+    at += 12
+    for _ in range(count):
+        at = skip_value(data, at, item_type)
+    return at
+
+
+def read_metadata(path):
+    """Of a small file, with Raw values."""
+    data, at, metadata = Path(path).read_bytes(), 24, {}
+    for _ in range(struct.unpack_from("<Q", data, 16)[0]):
+        key_end = skip_value(data, at, STRING)
+        key, value_type = data[at + 8 : key_end].decode(), struct.unpack_from("<I", data, key_end)[0]
+        at = skip_value(data, key_end + 4, value_type)
+        metadata[key] = Raw(value_type, data[key_end + 4 : at])
+    return metadata
 
 
 def pairs(items):

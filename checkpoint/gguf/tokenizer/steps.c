@@ -117,7 +117,7 @@ static bool push_special(const Template *template, json_t *pieces, Role role, in
 {
     if (role == ROLE_COUNT)
         return true;
-    const json_int_t id = template->tokens->vocabulary->ids[role];
+    const json_int_t id = template->tokens->ids[role];
     const char *text = template->tokens->items[id].text;
     return json_push(pieces, json_pack("{s{ss si}}", "SpecialToken", "id", text, "type_id", type_id), template->err) &&
            json_put(template->specials, text, json_pack("{ss s[I] s[s]}", "id", text, "ids", id, "tokens", text),

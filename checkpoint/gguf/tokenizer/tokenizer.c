@@ -46,7 +46,7 @@ static bool put_special_tokens(json_t *config, const Tokens *tokens, Error *err)
     const Vocabulary *vocabulary = tokens->vocabulary;
     const bool is_bert = vocabulary->kind == VOCABULARY_WORDPIECE;
     for (Role role = is_bert ? ROLE_UNKNOWN : 0; role < ROLE_COUNT; role++) {
-        if ((role < ROLE_SEPARATOR || vocabulary->ids[role] >= 0) &&
+        if ((role < ROLE_SEPARATOR || tokens->ids[role] >= 0) &&
             !json_put(config, names[role], tokens_of_role(tokens, role), err))
             return false;
     }

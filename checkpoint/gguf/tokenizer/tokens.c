@@ -55,49 +55,66 @@ static bool restore_word_pieces(Tokens *tokens, Arena *arena, Error *err)
     return true;
 }
 
-/* The converter leaves placeholders for the tokens that are not in the SentencePiece model: T5's sentinels, which count
- * down, and XLM-R's mask. */
+/* The converter leaves placeholders for the tokens that are not in the SentencePiece model: XLM-R's mask, and T5's
+ * sentinels, which count down. */
 static bool restore_placeholders(Tokens *tokens, Arena *arena, Error *err)
 {
     enum { T5_PIECES = 32000, T5_SENTINELS = 100 };
-    const Vocabulary *vocabulary = tokens->vocabulary;
-    const int64_t mask = vocabulary->ids[ROLE_MASK];
-    if (mask >= 0 && tokens->items[mask].type == TOKEN_UNUSED)
-        tokens->items[mask] = (Token){"<mask>", 0, TOKEN_CONTROL};
-    const bool lacks_sentinels = tokens->count >= T5_PIECES + T5_SENTINELS &&
-                                 tokens->items[T5_PIECES - 1].type != TOKEN_UNUSED &&
-                                 tokens->items[T5_PIECES].type == TOKEN_UNUSED && !vocabulary_is_roberta(vocabulary);
-    for (int i = 0; lacks_sentinels && i < T5_SENTINELS; i++) {
-        Token *token = &tokens->items[T5_PIECES + T5_SENTINELS - 1 - i];
-        if (token->type == TOKEN_UNUSED &&
-            !(*token = (Token){arena_printf(arena, err, "<extra_id_%d>", i), 0, TOKEN_CONTROL}).text)
+    uint64_t pieces = tokens->count;
+    while (pieces && tokens->items[pieces - 1].type == TOKEN_UNUSED)
+        pieces--;
+    if (vocabulary_is_roberta(tokens->vocabulary)) {
+        const uint64_t mask = tokens->ids[ROLE_MASK] < 0 ? pieces : (uint64_t)tokens->ids[ROLE_MASK];
+        if (mask < tokens->count && tokens->items[mask].type == TOKEN_UNUSED) {
+            tokens->items[mask] = (Token){"<mask>", 0, TOKEN_CONTROL};
+            tokens->ids[ROLE_MASK] = (int64_t)mask;
+        }
+        return true;
+    }
+    for (int i = 0; pieces == T5_PIECES && tokens->count >= pieces + T5_SENTINELS && i < T5_SENTINELS; i++) {
+        Token *token = &tokens->items[pieces + T5_SENTINELS - 1 - i];
+        *token = (Token){arena_printf(arena, err, "<extra_id_%d>", i), 0, TOKEN_CONTROL};
+        if (!token->text)
             return false;
     }
     return true;
+}
+
+/* The converter records the ids that the original's tokenizer_config.json has, which may be none. */
+static void find_roles(Tokens *tokens)
+{
+    const Vocabulary *vocabulary = tokens->vocabulary;
+    const bool lacks_unknown =
+        vocabulary->scores.count && !json_member(vocabulary->metadata->shown, "tokenizer.ggml.unknown_token_id");
+    const bool lacks_mask = vocabulary_is_roberta(vocabulary) && vocabulary->ids[ROLE_MASK] < 0;
+    memcpy(tokens->ids, vocabulary->ids, sizeof tokens->ids);
+    for (int64_t id = 0; id < (int64_t)tokens->count; id++) {
+        if (lacks_unknown && tokens->items[id].type == TOKEN_UNKNOWN)
+            tokens->ids[ROLE_UNKNOWN] = id;
+        if (lacks_mask && !strcmp(tokens->items[id].text, "<mask>"))
+            tokens->ids[ROLE_MASK] = id;
+    }
 }
 
 bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Error *err)
 {
     const uint64_t count = vocabulary->tokens.count;
     const VocabularyKind kind = vocabulary->kind;
-    *tokens = (Tokens){vocabulary, arena_array(arena, count, sizeof(Token), err), count, vocabulary->ids[ROLE_UNKNOWN]};
-    if (!tokens->items || !read_tokens(tokens, arena, err) ||
-        (kind == VOCABULARY_WORDPIECE && !restore_word_pieces(tokens, arena, err)) ||
-        (kind == VOCABULARY_UNIGRAM && !restore_placeholders(tokens, arena, err)))
+    *tokens = (Tokens){vocabulary, arena_array(arena, count, sizeof(Token), err), count};
+    if (!tokens->items || !read_tokens(tokens, arena, err))
         return false;
-    /* An assumed id may be wrong, as for Gemma, while the type is the original's own. */
-    const bool has_key = json_member(vocabulary->metadata->shown, "tokenizer.ggml.unknown_token_id");
-    for (uint64_t id = 0; vocabulary->scores.count && !has_key && id < count; id++)
-        tokens->unknown_id = tokens->items[id].type == TOKEN_UNKNOWN ? (int64_t)id : tokens->unknown_id;
+    find_roles(tokens);
+    if (kind != VOCABULARY_UNIGRAM && kind != VOCABULARY_WORDPIECE)
+        return true;
+    if (!(kind == VOCABULARY_UNIGRAM ? restore_placeholders : restore_word_pieces)(tokens, arena, err))
+        return false;
     /* These only pad the list to the embedding's length. */
-    while ((kind == VOCABULARY_UNIGRAM || kind == VOCABULARY_WORDPIECE) && tokens->count &&
-           tokens->items[tokens->count - 1].type == TOKEN_UNUSED)
+    while (tokens->count && tokens->items[tokens->count - 1].type == TOKEN_UNUSED)
         tokens->count--;
     return true;
 }
 
 json_t *tokens_of_role(const Tokens *tokens, Role role)
 {
-    const int64_t id = role == ROLE_UNKNOWN ? tokens->unknown_id : tokens->vocabulary->ids[role];
-    return id < 0 ? json_null() : json_string(tokens->items[id].text);
+    return tokens->ids[role] < 0 ? json_null() : json_string(tokens->items[tokens->ids[role]].text);
 }

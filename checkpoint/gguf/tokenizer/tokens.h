@@ -15,7 +15,7 @@ typedef struct {
     const Vocabulary *vocabulary;
     Token *items;
     uint64_t count;
-    int64_t unknown_id; /* or -1 */
+    int64_t ids[ROLE_COUNT]; /* the vocabulary's, and those that only the tokens give away */
 } Tokens;
 
 bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Error *err);

@@ -42,7 +42,7 @@ static bool print_added_tokens(FILE *out, const Tokens *tokens, Error *err)
         const Token *token = &tokens->items[id];
         if (!token_is_added(token))
             continue;
-        const bool strips_left = id == vocabulary->ids[ROLE_MASK] && vocabulary_is_roberta(vocabulary);
+        const bool strips_left = id == tokens->ids[ROLE_MASK] && vocabulary_is_roberta(vocabulary);
         if (!print(out, separator,
                    json_pack("{sI ss sb sb sb sb sb}", "id", id, "content", token->text, "single_word", false, "lstrip",
                              strips_left, "rstrip", strips_right(vocabulary, token), "normalized", false, "special",
@@ -127,8 +127,8 @@ static json_t *model_settings(const Tokens *tokens)
     case VOCABULARY_BYTE_LEVEL:
         return json_pack("{ss sb}", "type", "BPE", "ignore_merges", vocabulary->pretokenizer->ignores_merges);
     case VOCABULARY_UNIGRAM:
-        return json_pack("{ss sI sb}", "type", "Unigram", "unk_id", (json_int_t)tokens->unknown_id, "byte_fallback",
-                         false);
+        return json_pack("{ss sI sb}", "type", "Unigram", "unk_id", (json_int_t)tokens->ids[ROLE_UNKNOWN],
+                         "byte_fallback", false);
     case VOCABULARY_WORDPIECE:
         return json_pack("{ss so ss si}", "type", "WordPiece", "unk_token", tokens_of_role(tokens, ROLE_UNKNOWN),
                          "continuing_subword_prefix", "##", "max_input_chars_per_word", 100);

@@ -1,0 +1,34 @@
+"""usage: convert_all.py LLAMA_CPP JOBS.json
+
+Runs llama.cpp's converter once for each list of arguments, in one process and without a vocabulary."""
+
+import json
+import sys
+import traceback
+from pathlib import Path
+
+source, jobs = sys.argv[1:]
+sys.path[:0] = [source, f"{source}/gguf-py"]
+import convert_hf_to_gguf as converter  # noqa: E402
+
+
+def describe_vocabulary(model):
+    """Only its kind, which tells RoBERTa from BERT."""
+    kinds = {"roberta": "gpt2", "xlm-roberta": "t5"}
+    model.gguf_writer.add_tokenizer_model(kinds.get(model.hparams.get("model_type"), "none"))
+    model.vocab_size = model.hparams["vocab_size"]
+
+
+def get_model_class(*arguments, choose=converter.get_model_class, **options):
+    chosen = choose(*arguments, **options)
+    chosen.set_vocab = describe_vocabulary
+    return chosen
+
+
+converter.get_model_class = get_model_class
+for arguments in json.loads(Path(jobs).read_text()):
+    sys.argv[1:] = arguments
+    try:
+        converter.main()
+    except (Exception, SystemExit):
+        Path(arguments[0], "error.txt").write_text(traceback.format_exc())
