@@ -27,7 +27,8 @@ struct Checkpoint {
     json_t *config; /* without quantization settings; NULL if there is none */
     List files;     /* of CheckpointFile */
     NameTable files_by_name;
-    bool has_tokenizer;       /* from the model's folder or its base; known before the translation */
+    bool has_tokenizer; /* from the folder of the model, its base or its adapter; known before the translation */
+    bool has_adapters_tokenizer;
     List components;          /* of Checkpoint */
     const char *weights_stem; /* "model" or "diffusion_pytorch_model" */
 };

@@ -53,10 +53,14 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
     return true;
 }
 
-/* A model with foreign names is one file: whatever lies beside it is not its own. */
+/* A model with foreign names is one file: whatever lies beside it is not its own. An adapter's files come first, since
+ * training may have changed the tokens or the chat template. */
 static bool take_side_files(Checkpoint *checkpoint, Model *model, Error *err)
 {
-    const Model *base = model->base;
+    const Model *base = model->base, *adapter = model->adapter;
+    if (adapter && !adapter->has_foreign_names && !side_files_add(checkpoint, model, adapter, err))
+        return false;
+    checkpoint->has_adapters_tokenizer = checkpoint->has_tokenizer;
     return (model->has_foreign_names || side_files_add(checkpoint, model, model, err)) &&
            (!base || base->has_foreign_names || side_files_add(checkpoint, model, base, err));
 }

@@ -164,6 +164,8 @@ bool command_info(Invocation *call, Error *err)
     printf("format:      %s\n", catalog->location->format_name);
     if (catalog->top_entry)
         output_line("variant:     %s", catalog->top_entry->variant->name);
+    if (catalog->adapter)
+        printf("adapter:     %s\n", catalog->adapter->format);
     if (model && !print_summary(model, &summary, call->arena, err))
         return false;
     if (catalog->entries.count > 1) {

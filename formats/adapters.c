@@ -25,9 +25,10 @@ bool adapters_warn_of_neighbour(Model *model, Error *err)
         return true;
     list_each (const char, name, &model->folder->names) {
         if (is_adapter_file(name))
-            return model_warn(model, err, "unapplied_adapter",
-                              "%s: %s is an adapter, which qfs does not apply; these are the weights without it",
-                              model->folder->path, name);
+            return model_warn(
+                model, err, "unapplied_adapter",
+                "%s: %s is an adapter, which only -o adapter=PATH merges; these are the weights without it",
+                model->folder->path, name);
     }
     return true;
 }
@@ -46,9 +47,10 @@ bool adapters_check_overlay(Model *model, const Model *base, Error *err)
     /* A few architectures have such tensors of their own, and then so does a base that has any weights. */
     list_each (const Tensor, tensor, &model->tensors) {
         if (base->tensors.count && !names_get(&base->by_name, tensor->name) && is_of_adapter(model, tensor))
-            return model_warn_and_withhold(model, err, "unapplied_adapter",
-                                           "%s is an adapter, which qfs does not merge into its base",
-                                           tensor->source->path);
+            return model_warn_and_withhold(
+                model, err, "unapplied_adapter",
+                "%s is an adapter, which base= does not merge; name the base as the source, and pass -o adapter=PATH",
+                tensor->source->path);
     }
     return true;
 }

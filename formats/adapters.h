@@ -1,4 +1,4 @@
-/* qfs applies no adapter, so it must not let one pass for applied. */
+/* Only adapter= merges an adapter, and no other may pass for merged. */
 #pragma once
 
 #include "tensor/model.h"

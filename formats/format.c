@@ -108,7 +108,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
     model->format = location->format_name;
     model->config = location->config;
     if (format->open(model, location, variant, err) && review_sources(model, err) &&
-        warn_of_unused_files(model, location, err) && adapters_warn_of_neighbour(model, err))
+        warn_of_unused_files(model, location, err))
         return model;
     arena_free(&model->arena);
     if (!err->names_file)
@@ -134,6 +134,7 @@ bool format_open_component(Model *model, const Location *location, const char *s
         return fail_file(err, ERROR_UNSUPPORTED, "%s: a component has %zu variants; expected one", inner->folder->path,
                          variants.count);
     Model *component = format_open(format, inner, variants.count ? variants.items[0] : NULL, &model->arena, err);
-    return component && (component->name = arena_printf(&model->arena, err, "%s", subfolder)) &&
+    return component && adapters_warn_of_neighbour(component, err) &&
+           (component->name = arena_printf(&model->arena, err, "%s", subfolder)) &&
            list_push(&model->components, &model->arena, component, err);
 }

@@ -1,4 +1,4 @@
-/* A 4-bit matrix plus a low-rank product, over a divisor for each column. */
+/* A matrix plus a low-rank product: the 4-bit one of SVDQuant, or floats under an adapter. */
 #pragma once
 
 #include "kernels/tiles.h"
@@ -23,9 +23,21 @@ typedef struct {
     const float *panels;
 } LowRankTile;
 
+/* Up to LOWRANK_ROWS rows of floats, and their update. Each pointer is to the first column of the first row. */
+typedef struct {
+    size_t rows, rank;
+    const float *base;
+    size_t base_stride;
+    const float *left;   /* `rank` for each row */
+    const float *panels; /* without divisors */
+    float scale;
+} LowRankUpdate;
+
 typedef struct {
     /* Writes each row from column `first`. That and the count are whole panels. */
     void (*decode)(const LowRankTile *tile, size_t first, const TileOutput *out);
+    /* The count is whole panels. */
+    void (*merge)(const LowRankUpdate *update, const TileOutput *out);
 } LowRankKernels;
 
 SIMD_DECLARE(LowRankKernels, lowrank_kernels);

@@ -4,24 +4,30 @@
 enum { HALVES = LOWRANK_PANEL / 8 };
 typedef F32x8 Sums[LOWRANK_ROWS][HALVES];
 
-/* Needs every vector register, so it is not inlined beside other work. Missing rows repeat the first. */
-static __attribute__((noinline)) void multiply(const LowRankTile *tile, const float *right, Sums out)
+/* The product of `rows` rows and a panel, in registers. Missing rows repeat the first. */
+ALWAYS_INLINE void accumulate(const float *first_row, size_t rows, size_t rank, const float *right, Sums sums)
 {
     const float *left[LOWRANK_ROWS];
-    Sums sums;
 #pragma GCC unroll 6
     for (size_t row = 0; row < LOWRANK_ROWS; row++) {
-        left[row] = tile->left + (row < tile->rows ? row * tile->rank : 0);
+        left[row] = first_row + (row < rows ? row * rank : 0);
         sums[row][0] = sums[row][1] = (F32x8){0};
     }
 #pragma GCC unroll 2
-    for (size_t k = 0; k < tile->rank; k++, right += LOWRANK_PANEL) {
+    for (size_t k = 0; k < rank; k++, right += LOWRANK_PANEL) {
 #pragma GCC unroll 6
         for (size_t row = 0; row < LOWRANK_ROWS; row++) {
             sums[row][0] = vec_fma(vec_splat(left[row][k]), LOAD(F32x8, right), sums[row][0]);
             sums[row][1] = vec_fma(vec_splat(left[row][k]), LOAD(F32x8, right + 8), sums[row][1]);
         }
     }
+}
+
+/* Needs every vector register, so it is not inlined beside work that keeps some. */
+static __attribute__((noinline)) void multiply(const LowRankTile *tile, const float *right, Sums out)
+{
+    Sums sums;
+    accumulate(tile->left, tile->rows, tile->rank, right, sums);
 #pragma GCC unroll 6
     for (size_t row = 0; row < LOWRANK_ROWS; row++) {
         out[row][0] = sums[row][0];
@@ -85,4 +91,33 @@ static void decode(const LowRankTile *tile, size_t first, const TileOutput *out)
         decode_as(false, tile, first, *out);
 }
 
-const LowRankKernels SIMD_VECTOR(lowrank_kernels) = {decode};
+/* An adapter's rank is low, so a trip through memory would cost the sums a good part of what they took. */
+ALWAYS_INLINE void merge_as(const LowRankUpdate *update, TileOutput out)
+{
+    const LowRankUpdate copy = *update; /* which no store can alias */
+    for (size_t j = 0; j < out.count; j += LOWRANK_PANEL) {
+        Sums sums;
+        accumulate(copy.left, copy.rows, copy.rank, copy.panels + j * copy.rank, sums);
+        const F32x8 scale = vec_splat(update->scale);
+#pragma GCC unroll 6
+        for (size_t row = 0; row < LOWRANK_ROWS; row++) {
+            if (row >= copy.rows)
+                break;
+            const float *base = copy.base + row * copy.base_stride + j;
+            vec_store_as(out.format, out.values, row * out.stride + j, vec_fma(sums[row][0], scale, LOAD(F32x8, base)));
+            vec_store_as(out.format, out.values, row * out.stride + j + 8,
+                         vec_fma(sums[row][1], scale, LOAD(F32x8, base + 8)));
+        }
+    }
+}
+
+static void merge(const LowRankUpdate *update, const TileOutput *out)
+{
+#pragma GCC unroll 3
+    for (int format = 0; format < FLOAT_OUTPUTS; format++) {
+        if (out->format == (FloatFormat)format)
+            merge_as(update, (TileOutput){out->values, out->count, out->stride, format});
+    }
+}
+
+const LowRankKernels SIMD_VECTOR(lowrank_kernels) = {decode, merge};

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "checkpoint/adapters/adapter.h"
 #include "checkpoint/plan.h"
 #include "formats/adapters.h"
 #include "lib/overlay.h"
@@ -46,7 +47,9 @@ static Model *open_model(const Catalog *catalog, Location *location, const Varia
     if (!model)
         return NULL;
     model->projector = catalog->projector;
-    if (!complete(model, catalog->base, err))
+    model->adapter = catalog->adapter;
+    if (!(model->adapter ? adapter_merge_as_stored(model, err) : adapters_warn_of_neighbour(model, err)) ||
+        !complete(model, catalog->base, err) || !adapter_merge_in_checkpoint(model, err))
         return NULL;
     /* The checkpoint is all that mmproj= is for. */
     if (model->projector && !model->checkpoint)
@@ -267,6 +270,11 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
         return fail_null_in(err, "base");
     if (options->mmproj && !(catalog->projector = open_projector(catalog, storage, options->mmproj, err)))
         return fail_null_in(err, "mmproj");
+    if (options->adapter) {
+        Location *adapter = location_resolve(tenant, storage, options->adapter, arena, err);
+        if (!adapter || !(catalog->adapter = adapter_open(adapter, err)))
+            return fail_null_in(err, "adapter");
+    }
     const bool has_choice = catalog->format->list_variants && !catalog->location->file;
     return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
                                                                                                          : NULL;

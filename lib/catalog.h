@@ -18,7 +18,7 @@ typedef struct {
     List entries;            /* in natural order; empty for a format without variants */
     CatalogEntry *top_entry; /* the variant at the top, if any */
     Model *top;              /* NULL if there are variants to choose from */
-    const Model *base, *projector;
+    const Model *base, *projector, *adapter;
 } Catalog;
 
 /* Lives as long as the arena, which the runtime, the storage and the options must outlive. */

@@ -42,6 +42,8 @@ static bool describe(json_t *object, const Model *model, Error *err)
         !json_put(object, "metadata", json_incref(model->metadata), err) ||
         (model->layouts && !json_put(object, "layouts", json_incref(model->layouts), err)))
         return false;
+    if (model->adapter && !json_put(object, "adapter", json_pack("{ss}", "format", model->adapter->format), err))
+        return false;
     if (model->components.count && !json_put(object, "components", json_array(), err))
         return false;
     list_each (const Model, component, &model->components) {
@@ -78,6 +80,7 @@ json_t *manifest_entry(const Listed *listed)
     const char *dtype = tensor_is_integer(tensor) ? element_traits[tensor_array(tensor)->type].numpy_name : NULL;
     const bool is_whole = put_if(entry, "dtype", dtype, &ignored) &&
                           put_if(entry, "from", listed->is_from_base ? "base" : NULL, &ignored) &&
+                          put_if(entry, "adapter", tensor->adapted, &ignored) &&
                           put_if(entry, "error", tensor->error, &ignored);
     return is_whole ? json_incref(entry) : NULL;
 }

@@ -12,6 +12,7 @@ enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
 const char options_help[] =
     "  variant=NAME     one quantization of several\n"
     "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
+    "  adapter=PATH     a LoRA adapter of PEFT, mlx-lm or llama.cpp, to merge into the weights\n"
     "  mmproj=PATH      a GGUF model's vision file, to join into the checkpoint\n"
     "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
     "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
@@ -47,6 +48,12 @@ static bool set_base(Options *options, const char *value, Error *err)
 {
     (void)err;
     return (options->base = value);
+}
+
+static bool set_adapter(Options *options, const char *value, Error *err)
+{
+    (void)err;
+    return (options->adapter = value);
 }
 
 static bool set_mmproj(Options *options, const char *value, Error *err)
@@ -111,6 +118,7 @@ static const struct {
 } known[] = {
     {"variant", OPTIONS_MODEL, set_variant},
     {"base", OPTIONS_MODEL, set_base},
+    {"adapter", OPTIONS_MODEL, set_adapter},
     {"mmproj", OPTIONS_MODEL, set_mmproj},
     {"layout", OPTIONS_MODEL, add_layout},
     {"cache_size", OPTIONS_RUNTIME, set_cache_size},

@@ -7,8 +7,8 @@ typedef struct {
     Arena arena;
     RuntimeOptions runtime;
     TenantOptions tenant;
-    const char *variant, *base, *mmproj; /* of the model that was named, and not of its base or components */
-    bool variant_is_optional;            /* it applies only to a source that leaves a choice */
+    const char *variant, *base, *mmproj, *adapter; /* of the model that was named, and not of its base or components */
+    bool variant_is_optional;                      /* it applies only to a source that leaves a choice */
     bool push;
 } Options;
 

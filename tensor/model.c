@@ -28,6 +28,17 @@ Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *e
     return model->warnings && model->metadata ? model : NULL;
 }
 
+bool model_check_working_set(const Tensor *tensor, Error *err)
+{
+    if (tensor->error || !shape_elements(&tensor->shape))
+        return true;
+    const uint64_t page = min_u64(max_u64(tensor->granule, PAGE_ELEMENTS), shape_elements(&tensor->shape));
+    const uint64_t working = size_add(page * sizeof(float), tensor_working_bytes(tensor, page));
+    return working <= LIMIT_WORKING_BYTES ||
+           fail_as(err, ERROR_LIMIT, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64,
+                   working, LIMIT_WORKING_BYTES);
+}
+
 static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
 {
     if (strlen(tensor->name) > LIMIT_NAME_BYTES)
@@ -44,13 +55,7 @@ static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
     if (extent > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
                        shape_text(&tensor->shape).text, LIMIT_ELEMENTS);
-    if (tensor->error || !shape_elements(&tensor->shape))
-        return true;
-    const uint64_t page = min_u64(max_u64(tensor->granule, PAGE_ELEMENTS), extent);
-    const uint64_t working = size_add(page * sizeof(float), tensor_working_bytes(tensor, page));
-    return working <= LIMIT_WORKING_BYTES ||
-           fail_as(err, ERROR_LIMIT, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64,
-                   working, LIMIT_WORKING_BYTES);
+    return model_check_working_set(tensor, err);
 }
 
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err)

@@ -43,7 +43,8 @@ struct Model {
 
     const char *base_component; /* the part of a pipeline that this model is an overlay on */
     const Model *base;
-    size_t own_tensors; /* with a base: the rest came from it */
+    const Model *adapter; /* that is merged into the tensors, or NULL */
+    size_t own_tensors;   /* with a base: the rest came from it */
 };
 
 /* Lives as long as `owner`. */
@@ -52,6 +53,8 @@ Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *e
 /* Checks the limits and that the name is new, and keeps a copy. A NULL name or encoding fails and leaves `err`
  * alone, so the call that makes it can be the initializer. A tensor with an `error` also gets a warning. */
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err);
+/* One of those limits, for a tensor that takes the place of another. */
+bool model_check_working_set(const Tensor *tensor, Error *err);
 /* Adds a plain tensor under any name, and marks the array as taken. */
 bool model_add_array(Model *model, Array *array, const char *name, Error *err);
 /* Adds the arrays that are not taken, and the store's metadata. */

@@ -1,5 +1,6 @@
 #include "tensor/substitute.h"
 
+#include "base/names.h"
 #include "base/scope.h"
 #include "tensor/derived.h"
 #include "tensor/rearranged.h"
@@ -9,33 +10,36 @@ typedef struct {
     const Tensor *tensor;
     const Tensor *whole; /* if they came in one piece */
     List boxes;
+    bool is_end, is_listed;
 } Affected;
 
 typedef struct {
-    const NameTable *stored;
     NameTable by_id;
     List affected;
     Arena *scratch, *arena;
     Error *err;
 } Way;
 
-static bool is_stored(const Way *way, const Tensor *tensor)
-{
-    return names_get(way->stored, tensor->name) == tensor;
-}
-
-/* Also adds all that it was derived from. */
-static Affected *find_affected(Way *way, const Tensor *tensor)
+static Affected *entry_of(Way *way, const Tensor *tensor)
 {
     const char *id = arena_printf(way->scratch, way->err, "%" PRIu64, tensor->id);
-    Affected *affected = id ? names_get(&way->by_id, id) : NULL;
-    if (!id || affected)
+    Affected *entry = id ? names_get(&way->by_id, id) : NULL;
+    if (!id || entry)
+        return entry;
+    entry = arena_copy(way->scratch, &(Affected){tensor}, sizeof *entry, way->err);
+    return entry && names_put(&way->by_id, way->scratch, id, entry, way->err) ? entry : NULL;
+}
+
+/* Lists it, and all that it was derived from. */
+static Affected *find_affected(Way *way, const Tensor *tensor)
+{
+    Affected *affected = entry_of(way, tensor);
+    if (!affected || affected->is_listed)
         return affected;
-    affected = arena_copy(way->scratch, &(Affected){tensor}, sizeof *affected, way->err);
-    if (!list_push(&way->affected, way->scratch, affected, way->err) ||
-        !names_put(&way->by_id, way->scratch, id, affected, way->err))
+    affected->is_listed = true;
+    if (!list_push(&way->affected, way->scratch, affected, way->err))
         return NULL;
-    if (is_stored(way, tensor))
+    if (affected->is_end)
         return affected;
     if (derived_operand(tensor))
         return find_affected(way, derived_operand(tensor)) ? affected : NULL;
@@ -54,6 +58,8 @@ static Affected *find_affected(Way *way, const Tensor *tensor)
 static const Tensor *assemble(const Way *way, const Affected *affected)
 {
     const Tensor *old = affected->tensor;
+    if (affected->whole && affected->boxes.count)
+        return fail_null(way->err, "tensor %s would be changed twice, alone and with others", old->name);
     if (affected->whole)
         return affected->whole;
     AUTO_FREE Box *boxes = malloc((affected->boxes.count + 1) * sizeof *boxes);
@@ -92,16 +98,9 @@ static bool pass_back(Way *way, const Tensor *tensor, const Tensor *values)
     return true;
 }
 
-static bool add_result(const Way *way, const Tensor *old, const Tensor *values, List *results)
+static bool add_result(const Way *way, const Substitution *result, List *results)
 {
-    Tensor *replacement = tensor_keep(values, way->arena, way->err);
-    if (!replacement)
-        return false;
-    replacement->name = old->name;
-    replacement->encoding = old->encoding;
-    replacement->stored_bytes = old->stored_bytes;
-    const Substitution result = {old, replacement};
-    return list_push(results, way->arena, arena_copy(way->arena, &result, sizeof result, way->err), way->err);
+    return list_push(results, way->scratch, arena_copy(way->scratch, result, sizeof *result, way->err), way->err);
 }
 
 /* Ids only grow, so a tensor comes before all that it was derived from. */
@@ -110,10 +109,15 @@ static int compare_newest_first(const void *a, const void *b)
     return ((const Affected *)a)->tensor->id > ((const Affected *)b)->tensor->id ? -1 : 1;
 }
 
-bool substitute_back(const List *changes, const NameTable *stored, List *results, Arena *arena, Error *err)
+bool substitute_back(const List *changes, const List *ends, List *results, Arena *scratch, Arena *arena, Error *err)
 {
-    AUTO_ARENA Arena scratch = {0};
-    Way way = {stored, .scratch = &scratch, .arena = arena, .err = err};
+    Way way = {.scratch = scratch, .arena = arena, .err = err};
+    list_each (const Tensor, end, ends) {
+        Affected *entry = entry_of(&way, end);
+        if (!entry)
+            return false;
+        entry->is_end = true;
+    }
     list_each (const Substitution, change, changes) {
         Affected *affected = find_affected(&way, change->tensor);
         if (!affected)
@@ -123,8 +127,8 @@ bool substitute_back(const List *changes, const NameTable *stored, List *results
     list_sort(&way.affected, compare_newest_first);
     list_each (const Affected, affected, &way.affected) {
         const Tensor *tensor = affected->tensor, *values = assemble(&way, affected);
-        if (!values ||
-            !(is_stored(&way, tensor) ? add_result(&way, tensor, values, results) : pass_back(&way, tensor, values)))
+        if (!values || !(affected->is_end ? add_result(&way, &(Substitution){tensor, values}, results)
+                                          : pass_back(&way, tensor, values)))
             return false;
     }
     return true;

@@ -20,10 +20,11 @@ struct Tensor {
     uint64_t stored_bytes;
     const Source *source; /* the file with most of it */
     const Decoder *decoder;
-    const void *layout; /* for the decoder */
-    uint64_t granule;   /* decodes start at a multiple of this many elements, and end at one or at the tensor's end */
-    const char *error;  /* why it cannot be decoded; then there is no decoder */
-    uint64_t id;        /* in the cache; set by tensor_keep() */
+    const void *layout;  /* for the decoder */
+    uint64_t granule;    /* decodes start at a multiple of this many elements, and end at one or at the tensor's end */
+    const char *error;   /* why it cannot be decoded; then there is no decoder */
+    const char *adapted; /* what an adapter did to it: "merged", "replaced" or NULL */
+    uint64_t id;         /* in the cache; set by tensor_keep() */
 };
 
 /* Makes a tensor of a description, which may be a changed copy of another. */

@@ -53,7 +53,7 @@ class Opened:
     @classmethod
     def now(cls, source: Source, options: Options) -> Opened:
         handle = _open_and_warn(library_arguments(source, options))
-        paths = {"base": options.get("base"), "mmproj": options.get("mmproj")}
+        paths = {"base": options.get("base"), "adapter": options.get("adapter"), "mmproj": options.get("mmproj")}
         source = anchored(source)
         arguments = library_arguments(
             source, {**options, **{name: anchored(path) for name, path in paths.items() if path}}

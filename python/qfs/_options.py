@@ -15,6 +15,7 @@ class Options(TypedDict, total=False):
 
     variant: str | None
     base: Source | None
+    adapter: Source | None
     mmproj: Source | None
     cache_size: int | str | None
     threads: int | None

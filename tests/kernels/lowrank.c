@@ -55,3 +55,52 @@ KERNEL_FAMILY(lowrank_cases)
         check_kernel(&decode);
     }
 }
+
+static void run_merge(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const size_t rows = (size_t)self->parameters[ROWS], rank = (size_t)self->parameters[RANK], columns = count / rows;
+    const float *panels = in->floats + -(uintptr_t)in->floats % 64 / sizeof(float);
+    const FloatFormat format = output_format(self);
+    for (size_t done = 0; done < columns; done += BAND) {
+        const size_t width = columns - done < BAND ? columns - done : BAND;
+        const LowRankUpdate update = {
+            .rows = rows,
+            .rank = rank,
+            .base = (self->context ? in->extremes : in->floats) + INPUT_FLOATS / 2 + done % COLUMNS,
+            .base_stride = COLUMNS + 1,
+            .left = in->floats + INPUT_FLOATS / 4,
+            .panels = panels + done % COLUMNS * rank,
+            .scale = in->floats[0],
+        };
+        const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
+        SIMD_PICK(lowrank_kernels, level)->merge(&update, &output);
+    }
+}
+
+KERNEL_FAMILY(merge_cases)
+{
+    static const struct {
+        int rank, rows, output;
+        const char *note; /* set if the base has any bit pattern */
+    } cases[] = {
+        {16, LOWRANK_ROWS, OUTPUT_F32},
+        {16, LOWRANK_ROWS, OUTPUT_F16},
+        {16, LOWRANK_ROWS, OUTPUT_BF16},
+        {64, LOWRANK_ROWS, OUTPUT_F16},
+        {1, 1, OUTPUT_F32},
+        {7, 5, OUTPUT_F32, ", extremes"},
+        {3, 2, OUTPUT_F16, ", extremes"},
+        {8, 4, OUTPUT_BF16, ", extremes"},
+    };
+    static const char *const outputs[] = {[OUTPUT_F32] = "f32", [OUTPUT_F16] = "f16", [OUTPUT_BF16] = "bf16"};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        KernelCase merge = {.run = run_merge,
+                            .step = (size_t)cases[i].rows * LOWRANK_PANEL,
+                            .output = cases[i].output,
+                            .parameters = {[RANK] = cases[i].rank, [ROWS] = cases[i].rows},
+                            .context = cases[i].note};
+        snprintf(merge.name, sizeof merge.name, "lora rank %d, %d rows, %s%s", cases[i].rank, cases[i].rows,
+                 outputs[cases[i].output], cases[i].note ? cases[i].note : "");
+        check_kernel(&merge);
+    }
+}

@@ -1,0 +1,67 @@
+/* llama.cpp's adapters. For the model's tensor T they have T.lora_a [n, C] and T.lora_b [R, n], in its row order. */
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/adapters/kinds.h"
+#include "tensor/derived.h"
+
+static bool check_settings(const Merge *merge)
+{
+    json_t *keys = merge->adapter->metadata;
+    const json_t *architecture = json_member(merge->model->metadata, "general.architecture"), *value;
+    const json_t *alpha = json_member(keys, "adapter.lora.alpha");
+    Error *err = merge->err;
+    if (!json_string_is(json_member(keys, "general.type"), "adapter"))
+        return json_unexpected(keys, "general.type", "\"adapter\"", err);
+    if (!json_string_is(json_member(keys, "adapter.type"), "lora"))
+        return json_unsupported(keys, "adapter.type", "\"lora\"", err);
+    if (!json_equal(json_member(keys, "general.architecture"), architecture))
+        return json_unexpected(keys, "general.architecture", "the model's, ", err) ||
+               fail_more(err, "%.64s",
+                         json_is_string(architecture) ? json_string_value(architecture) : "which has none");
+    if (alpha && !json_is_number(alpha))
+        return json_unexpected(keys, "adapter.lora.alpha", "a finite number", err);
+    const char *key;
+    json_object_foreach (keys, key, value) {
+        if (!fnmatch("adapter.!(type|lora.alpha|lora.task_name|lora.prompt_prefix)", key, FNM_EXTMATCH))
+            return fail_as(err, ERROR_UNSUPPORTED, "it has the setting %s, which a merge cannot express", key);
+    }
+    return true;
+}
+
+static bool merge_tensor(Merge *merge, const char *name)
+{
+    Update update = {.a = merge_require(merge, name, ".lora_a")};
+    if (!update.a || !(update.b = merge_require(merge, name, ".lora_b")))
+        return false;
+    if (update.a->shape.rank != 2 || update.b->shape.rank != 2)
+        return fail_as(merge->err, ERROR_UNSUPPORTED, "%s: its factors are %s and %s; expected two matrices", name,
+                       shape_text(&update.a->shape).text, shape_text(&update.b->shape).text);
+    const double alpha = json_number_value(json_member(merge->adapter->metadata, "adapter.lora.alpha"));
+    update.scale = alpha != 0 ? alpha / (double)update.b->shape.dims[1] : 1;
+    if (!strcmp(name, "token_embd.weight")) {
+        if (!merge_find(merge, "output.weight"))
+            return fail_as(merge->err, ERROR_UNSUPPORTED, "it changes token_embd.weight, which is tied to the head");
+        update = (Update){update.a, derived_transpose(update.b, merge->arena, merge->err), update.scale};
+    }
+    return update.a && merge_update(merge, merge_target(merge, name), &update, name);
+}
+
+bool gguf_lora_merge(Merge *merge)
+{
+    if (!check_settings(merge))
+        return false;
+    list_each (const Tensor, tensor, &merge->adapter->tensors) {
+        if (text_ends_with(tensor->name, "_norm.weight") && merge_take(merge, tensor->name, "") &&
+            !model_warn(merge->model, merge->err, "unapplied_adapter",
+                        "the adapter's tensor %s is left out, as llama.cpp leaves out every norm", tensor->name))
+            return false;
+        if (!text_ends_with(tensor->name, ".lora_a"))
+            continue;
+        const char *name = text_without_suffix(merge->scratch, tensor->name, ".lora_a", merge->err);
+        if (!name || !merge_tensor(merge, name))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,8 @@
+/* Each reads the settings of one kind of adapter, and takes its tensors. */
+#pragma once
+
+#include "checkpoint/adapters/merge.h"
+
+bool peft_merge(Merge *merge);
+bool mlx_lora_merge(Merge *merge);
+bool gguf_lora_merge(Merge *merge);

@@ -1,0 +1,117 @@
+#include "checkpoint/adapters/peft_config.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checkpoint/adapters/pattern.h"
+
+enum { MAX_PATTERNS = 16384 };
+
+#define REFUSED "@(alora_invocation_tokens|layer_replication|use_qalora|use_bdlora|!(eva)_config)"
+/* Those that are read, that the tensors show, or that only steer training. */
+#define KNOWN                                                                                                          \
+    "@(peft_type|peft_version|lora_alpha|alpha_pattern|use_rslora|use_dora|fan_in_fan_out|init_lora_weights|"          \
+    "target_parameters|trainable_token_indices|r|rank_pattern|target_modules|exclude_modules|modules_to_save|bias|"    \
+    "lora_bias|layers_pattern|layers_to_transform|ensure_weight_tying|lora_dropout|inference_mode|task_type|revision|" \
+    "base_model_name_or_path|auto_mapping|eva_config|megatron_core|qalora_group_size|merge_weights)"
+
+typedef struct {
+    const Pattern *pattern;
+    double alpha;
+} Alpha;
+
+static bool is_set(const json_t *value)
+{
+    return json_is_true(value) || json_is_number(value) || json_object_size(value) || json_array_size(value) ||
+           json_string_length(value);
+}
+
+static bool review(Merge *merge)
+{
+    json_t *config = merge->adapter->metadata;
+    Error *err = merge->err;
+    const json_t *start = json_member(config, "init_lora_weights"), *value;
+    if (!json_string_is(json_member(config, "peft_type"), "LORA"))
+        return json_unsupported(config, "peft_type", "\"LORA\"", err);
+    if (start && !json_is_boolean(start) && !json_string_is(start, "gaussian") && !json_string_is(start, "eva") &&
+        !json_string_is(start, "orthogonal"))
+        return json_unsupported(config, "init_lora_weights", "a start that leaves the base model as it is", err);
+    const char *key;
+    json_object_foreach (config, key, value) {
+        if (!is_set(value) || !fnmatch(KNOWN, key, FNM_EXTMATCH))
+            continue;
+        if (!fnmatch(REFUSED, key, FNM_EXTMATCH))
+            return json_unsupported(config, key, "none, since a merge cannot express it", err);
+        if (!model_warn(merge->model, err, "unknown_setting",
+                        "qfs does not know the adapter's setting \"%s\"; if that changes the weights, they are wrong",
+                        key))
+            return false;
+    }
+    return true;
+}
+
+static bool read_number(const json_t *object, const char *key, double *out, Error *err)
+{
+    *out = json_number_value(json_member(object, key));
+    return json_is_number(json_member(object, key)) || json_unexpected(object, key, "a finite number", err);
+}
+
+static bool read_alphas(Merge *merge, List *alphas)
+{
+    Error *err = merge->err;
+    json_t *patterns = json_member(merge->adapter->metadata, "alpha_pattern");
+    if (patterns && (!json_is_object(patterns) || json_object_size(patterns) > MAX_PATTERNS))
+        return json_unexpected(merge->adapter->metadata, "alpha_pattern", "an object of up to 16384 patterns", err);
+    const char *key;
+    const json_t *value;
+    json_object_foreach (patterns, key, value) {
+        Alpha alpha = {pattern_compile(key, merge->scratch, err)};
+        if (!alpha.pattern || !read_number(patterns, key, &alpha.alpha, err) ||
+            !list_push(alphas, merge->scratch, arena_copy(merge->scratch, &alpha, sizeof alpha, err), err))
+            return fail_in(err, "alpha_pattern");
+    }
+    return true;
+}
+
+static int64_t parse_version(const char *text)
+{
+    int64_t version = 0;
+    for (int part = 0; part < 3; part++) {
+        char *end;
+        version = 1000 * version + (int64_t)min_u64(strtoul(text, &end, 10), 999);
+        text = *end == '.' ? end + 1 : "";
+    }
+    return version;
+}
+
+bool peft_read_config(Merge *merge, PeftConfig *config)
+{
+    const json_t *keys = merge->adapter->metadata;
+    Error *err = merge->err;
+    const char *version = review(merge) ? json_get_string_or(keys, "peft_version", "", err) : NULL;
+    if (!version)
+        return false;
+    *config = (PeftConfig){.version = parse_version(version),
+                           .target_parameters = json_member(keys, "target_parameters"),
+                           .token_indices = json_member(keys, "trainable_token_indices")};
+    return read_number(keys, "lora_alpha", &config->alpha, err) && read_alphas(merge, &config->alphas) &&
+           json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err) &&
+           json_get_bool_or(keys, "use_dora", false, &config->has_magnitudes, err) &&
+           json_get_bool_or(keys, "fan_in_fan_out", false, &config->is_fan_in_fan_out, err);
+}
+
+static double alpha_of(const PeftConfig *config, const char *path)
+{
+    list_each (const Alpha, each, &config->alphas) {
+        if (pattern_matches(each->pattern, path))
+            return each->alpha;
+    }
+    return config->alpha;
+}
+
+double peft_scale(const PeftConfig *config, const char *path, uint64_t rank)
+{
+    return alpha_of(config, path) / (config->is_rank_stabilized ? sqrt((double)rank) : (double)rank);
+}

@@ -1,0 +1,92 @@
+/* The tensors do not name their parameter: the last that is targeted has M.lora_A and M.lora_B, and one before it
+ * M.base_layer.lora_A and so on. A is [E * n, C], expert by expert, and B is [R, n * E], with the experts innermost. */
+#include "checkpoint/adapters/peft_experts.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "architectures/registry.h"
+#include "base/text.h"
+#include "tensor/derived.h"
+
+enum { VERSION_0_19 = 19000 };
+
+/* From the last. */
+static const struct {
+    const char *name;
+    unsigned first, count; /* of the projections */
+} parameters[] = {{".down_proj", 2, 1}, {".gate_up_proj", 0, 2}};
+
+bool peft_check_parameters(const Merge *merge, const PeftConfig *config)
+{
+    const json_t *entries = config->target_parameters;
+    bool is_known = !entries || json_is_array(entries);
+    for (size_t i = 0; is_known && i < json_array_size(entries); i++) {
+        const char *entry = json_string_value(json_array_get(entries, i));
+        is_known = entry && !fnmatch("?(*.)@(gate_up_proj|down_proj)", entry, FNM_EXTMATCH);
+    }
+    return is_known || json_unsupported(merge->adapter->metadata, "target_parameters",
+                                        "a list of the experts' gate_up_proj and down_proj", merge->err);
+}
+
+static bool is_targeted(const PeftConfig *config, const char *parameter)
+{
+    for (size_t i = 0; i < json_array_size(config->target_parameters); i++) {
+        const char *entry = json_string_value(json_array_get(config->target_parameters, i));
+        const size_t rest = strlen(parameter) - strlen(entry);
+        if (text_ends_with(parameter, entry) && (!rest || parameter[rest - 1] == '.'))
+            return true;
+    }
+    return false;
+}
+
+/* PEFT changed its mind twice on which axis of a parameter is the input. */
+static bool transposes_squares(const Merge *merge, const PeftConfig *config)
+{
+    const json_t *model = merge->checkpoint ? merge->checkpoint->config : merge->model->config;
+    const bool has_inputs_first =
+        !fnmatch("@(gpt_oss|aria|aria_text|ergo|openai_privacy_filter)", model_type_of(model), FNM_EXTMATCH);
+    return config->version < VERSION_0_19 || has_inputs_first == (config->version > VERSION_0_19);
+}
+
+static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *stem, Change *change, const char *path)
+{
+    const Tensor *a = change ? merge_require(merge, stem, ".lora_A.weight") : NULL;
+    const Tensor *b = a ? merge_require(merge, stem, ".lora_B.weight") : NULL;
+    if (!b)
+        return false;
+    const Shape *shape = &change->values.tensor->shape;
+    const uint64_t experts = shape->dims[0], rank = experts ? a->shape.dims[0] / experts : 0, rows = b->shape.dims[0];
+    if (shape->rank != 3 || a->shape.rank != 2 || !rank || a->shape.dims[0] % experts ||
+        !shape_equal(&b->shape, &SHAPE(rows, a->shape.dims[0])))
+        return fail_as(merge->err, ERROR_MISUSE, "%s: its factors, %s and %s, do not fit the model's experts, %s", path,
+                       shape_text(&b->shape).text, shape_text(&a->shape).text, shape_text(shape).text);
+    Update update = {
+        derived_permute(b, &SHAPE(rows * rank, experts), 0, &SHAPE(experts, rows, rank), merge->arena, merge->err),
+        .scale = peft_scale(config, path, rank)};
+    update.a = update.b ? derived_reshape(a, &SHAPE(experts, rank, a->shape.dims[1]), merge->arena, merge->err) : NULL;
+    if (!update.a)
+        return false;
+    update.is_transposed =
+        shape->dims[1] == shape->dims[2] ? transposes_squares(merge, config) : shape->dims[1] != rows;
+    return merge_update(merge, change, &update, path);
+}
+
+bool peft_merge_experts(Merge *merge, const PeftConfig *config, const char *stem, const char *path, bool *is_merged)
+{
+    *is_merged = false;
+    for (size_t i = 0; config->target_parameters && i < COUNT_OF(parameters); i++) {
+        const char *parameter = merge_name(merge, path, parameters[i].name);
+        if (!parameter)
+            return false;
+        /* An entry such as "down_proj" also matches below any module that has a weight of its own. */
+        if (!is_targeted(config, parameter) || !text_ends_with(path, "experts"))
+            continue;
+        Change *change = merge_target_experts(merge, path, parameter, parameters[i].first, parameters[i].count);
+        if (!merge_parameter(merge, config, stem, change, parameter) ||
+            !(stem = merge_name(merge, stem, ".base_layer")))
+            return false;
+        *is_merged = true;
+    }
+    return true;
+}

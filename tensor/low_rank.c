@@ -1,0 +1,162 @@
+/* The derived tensor that adds a low-rank product. */
+#include <string.h>
+
+#include "kernels/lowrank.h"
+#include "tensor/decode.h"
+#include "tensor/derived.h"
+#include "tensor/plain.h"
+
+/* The panels of this many columns stay in the L2 cache while every row of a strip passes over them. */
+enum { BAND_COLUMNS = DECODE_CHUNK / LOWRANK_ROWS / LOWRANK_PANEL * LOWRANK_PANEL, LEFT_BLOCK_ELEMENTS = 1 << 16 };
+
+/* Both factors are cached as floats, since they may be transposes, which are costly to read in pieces: the right one
+ * of each matrix as panels, and the left one in blocks of rows. */
+typedef struct {
+    const Tensor *inner, *left, *right;
+    uint64_t rows, columns, rank; /* of each matrix in the stack */
+    uint64_t block_rows;
+    float scale;
+} LowRank;
+
+static uint64_t panels_bytes(const LowRank *layout)
+{
+    return size_mul(round_up(layout->columns, LOWRANK_PANEL), layout->rank * sizeof(float));
+}
+
+static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const LowRank *layout = tensor->layout;
+    const uint64_t right = layout->rank * layout->columns, left = layout->block_rows * layout->rank;
+    const uint64_t nested = max_u64(tensor_working_bytes(layout->inner, count),
+                                    max_u64(size_add(right * sizeof(float), tensor_working_bytes(layout->right, right)),
+                                            tensor_working_bytes(layout->left, left)));
+    return size_add(size_add(panels_bytes(layout), (count + left) * sizeof(float)), nested);
+}
+
+/* Rows of one matrix, within one block. They count through the whole stack. */
+typedef struct {
+    Decode *decode;
+    const LowRank *layout;
+    uint64_t block_first, block_end, first, end;
+} Strip;
+
+static bool fill_panels(void *context, void *table, Error *err)
+{
+    const Strip *strip = context;
+    const LowRank *layout = strip->layout;
+    const uint64_t columns = layout->columns, count = layout->rank * columns;
+    Blob *scratch = cache_scratch(strip->decode->cache, count * sizeof(float), err);
+    if (!scratch)
+        return false;
+    float *right = blob_data(scratch), *out = memset(table, 0, panels_bytes(layout));
+    const bool is_read = tensor_decode_floats(layout->right, strip->first / layout->rows * count, count, right, err);
+    for (uint64_t first = 0; is_read && first < columns; first += LOWRANK_PANEL) {
+        for (uint64_t k = 0; k < layout->rank; k++, out += LOWRANK_PANEL)
+            memcpy(out, right + k * columns + first, min_u64(columns - first, LOWRANK_PANEL) * sizeof *out);
+    }
+    cache_unpin(strip->decode->cache, scratch);
+    return is_read;
+}
+
+static bool fill_left(void *context, void *table, Error *err)
+{
+    const Strip *strip = context;
+    const uint64_t rank = strip->layout->rank;
+    return tensor_decode_floats(strip->layout->left, strip->block_first * rank,
+                                (strip->block_end - strip->block_first) * rank, table, err);
+}
+
+/* `position` is that of the tile's first value. */
+static void emit_tile(Decode *decode, const LowRankUpdate *tile, uint64_t position, size_t count)
+{
+    const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
+    const size_t columns = tile->base_stride, padded = round_up(count, LOWRANK_PANEL);
+    void *place = count == padded ? decode_place(decode, position, (tile->rows - 1) * columns + count) : NULL;
+    if (place) {
+        kernels->merge(tile, &(TileOutput){place, count, columns, (FloatFormat)decode->output->type});
+        return;
+    }
+    DecodeChunk values;
+    kernels->merge(tile, &(TileOutput){values, padded, padded, FLOAT_F32});
+    for (size_t row = 0; row < tile->rows; row++)
+        decode_emit(decode, position + row * columns, values + row * padded, count);
+}
+
+static void emit_strip(const Strip *strip, const float *base, const float *left, const float *panels)
+{
+    const LowRank *layout = strip->layout;
+    const uint64_t columns = layout->columns, rank = layout->rank;
+    for (uint64_t column = 0; column < columns; column += BAND_COLUMNS) {
+        for (uint64_t row = strip->first; row < strip->end; row += LOWRANK_ROWS) {
+            const uint64_t position = row * columns + column;
+            const LowRankUpdate tile = {
+                .rows = min_u64(strip->end - row, LOWRANK_ROWS),
+                .rank = rank,
+                .base = base + (position - strip->decode->first),
+                .base_stride = columns,
+                .left = left + (row - strip->block_first) * rank,
+                .panels = panels + column * rank,
+                .scale = layout->scale,
+            };
+            emit_tile(strip->decode, &tile, position, min_u64(columns - column, BAND_COLUMNS));
+        }
+    }
+}
+
+static bool merge_strip(Strip *strip, const float *base)
+{
+    Decode *decode = strip->decode;
+    const LowRank *layout = strip->layout;
+    Blob *panels = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_TABLE, strip->first / layout->rows),
+                             panels_bytes(layout), fill_panels, strip, decode->err);
+    if (!panels)
+        return false;
+    Blob *left = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_BAND, strip->block_first),
+                           (strip->block_end - strip->block_first) * layout->rank * sizeof(float), fill_left, strip,
+                           decode->err);
+    if (left) {
+        emit_strip(strip, base, blob_data(left), blob_data(panels));
+        cache_unpin(decode->cache, left);
+    }
+    cache_unpin(decode->cache, panels);
+    return left;
+}
+
+static bool decode_low_rank(Decode *decode)
+{
+    const LowRank *layout = decode->tensor->layout;
+    float *base = decode_scratch(decode, decode->count * sizeof *base);
+    if (!base || !tensor_decode_floats(layout->inner, decode->first, decode->count, base, decode->err))
+        return false;
+    const uint64_t end = (decode->first + decode->count) / layout->columns;
+    for (Strip strip = {decode, layout, .first = decode->first / layout->columns}; strip.first < end;
+         strip.first = strip.end) {
+        const uint64_t row = strip.first % layout->rows;
+        strip.block_first = strip.first - row % layout->block_rows;
+        strip.block_end = min_u64(strip.block_first + layout->block_rows, strip.first - row + layout->rows);
+        strip.end = min_u64(strip.block_end, end);
+        if (!merge_strip(&strip, base))
+            return false;
+    }
+    return true;
+}
+
+const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,
+                               Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_low_rank};
+    if (!inner || !left || !right || !tensor_check_floats(inner, err) || !tensor_check_floats(left, err) ||
+        !tensor_check_floats(right, err))
+        return NULL;
+    const unsigned axis = left->shape.rank - 2;
+    LowRank layout = {
+        inner,         left, right, left->shape.dims[axis], right->shape.dims[axis + 1], left->shape.dims[axis + 1],
+        .scale = scale};
+    layout.block_rows = min_u64(round_up(div_ceil(LEFT_BLOCK_ELEMENTS, layout.rank), LOWRANK_ROWS), layout.rows);
+    Tensor *tensor = tensor_keep(inner, arena, err);
+    if (!tensor || !(tensor->layout = arena_copy(arena, &layout, sizeof layout, err)))
+        return NULL;
+    tensor->decoder = &decoder;
+    tensor->granule = round_up(inner->granule, min_u64(layout.rows, LOWRANK_ROWS) * layout.columns);
+    return tensor;
+}
