@@ -1,8 +1,5 @@
 """Every encoding, as a tensor of many pages with a ragged last one, under a cache that evicts."""
 
-import os
-import random
-
 import numpy as np
 import pytest
 
@@ -10,22 +7,9 @@ from models import all_builders
 from support.checks import assert_identical, assert_values
 from support.mounting import mounted
 from support.numbers import from_bf16, to_bf16
+from support.readers import read_in_random_order
 
 BUILDERS = all_builders()
-
-
-def read_in_random_order(path, seed):
-    """The whole file, in odd-sized pieces that bypass the kernel's cache."""
-    size, shuffler = path.stat().st_size, random.Random(seed)
-    cuts = sorted({0, size, *(shuffler.randrange(size) for _ in range(40))})
-    pieces = list(zip(cuts, cuts[1:], strict=False))
-    shuffler.shuffle(pieces)
-    data = bytearray(size)
-    with open(path, "rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        for begin, end in pieces:
-            data[begin:end] = os.pread(file.fileno(), end - begin, begin)
-    return data
 
 
 @pytest.mark.parametrize("label", BUILDERS)

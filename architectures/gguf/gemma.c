@@ -143,8 +143,9 @@ const GgufMapping gemma3n_text_in_gguf = {
         {"laurel_rank", "dim(blk.0.laurel_l.weight, 0)"},
         {"activation_sparsity_pattern", "each(normal_share(item(activation_sparsity_scale)))"})},
     .sections = {SHARING,
-                 {&in_model, "", RULES({"altup_projections.%", "altup_proj[streams - 1, hidden, hidden]"},
-                                       {"altup_unembed_projections.%", "altup_unembd_proj[streams - 1, hidden, hidden]"})},
+                 {&in_model, "", RULES(
+                     {"altup_projections.%", "altup_proj[streams - 1, hidden, hidden]"},
+                     {"altup_unembed_projections.%", "altup_unembd_proj[streams - 1, hidden, hidden]"})},
                  {&in_layers, "", RULES(
                      PARAMETER("altup.correct_output_scale", "altup_correct_scale.weight[hidden]"),
                      {"altup.correction_coefs", "altup_correct_coef[streams, streams]"},
@@ -189,8 +190,9 @@ const GgufMapping gemma4_text_in_gguf = {
                      {"router.proj", "ffn_gate_inp[experts, hidden]"},
                      PARAMETER("router.scale", "ffn_gate_inp.scale[hidden]"),
                      /* In NVFP4 it is part of the experts' own scale. */
-                     PARAMETER("router.per_expert_scale", "has(ffn_down_exps.scale) ? ffn_down_exps.scale[experts]"
-                                                          " : add(pad(rows(ffn_gate_inp.scale[hidden], 0, 0), experts), 1)"),
+                     PARAMETER("router.per_expert_scale",
+                               "has(ffn_down_exps.scale) ? ffn_down_exps.scale[experts]"
+                               " : add(pad(rows(ffn_gate_inp.scale[hidden], 0, 0), experts), 1)"),
                      PARAMETER("experts.gate_up_proj", "join(1, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
                                                        " ffn_up_exps.weight[experts, expert_mlp, hidden])"),
                      PARAMETER("experts.down_proj", "ffn_down_exps.weight[experts, hidden, expert_mlp]"),

@@ -67,6 +67,7 @@ const GgufMapping nemotron_h_in_gguf = {
         {"is_dense", "!is_mamba && !is_attention && !is_sparse"},
         {"has_experts", "any(is_sparse)"},
         {"key_heads", "whole(attention.head_count_kv, 0) || heads"},
+        {"has_latent", "has_key(moe_latent_size)"},
         {"latent", "count(moe_latent_size, hidden)"})},
     .settings = {backbone_settings, SETTINGS(
         {"layers_block_type", "each(is_mamba ? 'linear_attention' : is_attention ? 'full_attention'"
@@ -95,15 +96,16 @@ const GgufMapping nemotron_h_in_gguf = {
                  {&in_backbone, "mixer.", mamba_rules, "is_mamba"},
                  {&in_backbone, "mixer.", qkv_rules, "is_attention"},
                  {&in_backbone, "mixer.", output_rules, "is_attention"},
-                 {&in_backbone, "mixer.", RULES({"up_proj", "ffn_up[mlp_by_shape, hidden]", "mlp_bias"},
-                                                {"down_proj", "ffn_down[hidden, mlp_by_shape]", "mlp_bias"}), "is_dense"},
+                 {&in_backbone, "mixer.", RULES(
+                     {"up_proj", "ffn_up[mlp_by_shape, hidden]", "mlp_bias"},
+                     {"down_proj", "ffn_down[hidden, mlp_by_shape]", "mlp_bias"}), "is_dense"},
                  {&in_backbone, "mixer.gate.", router_bias_rules, "is_sparse"},
                  {&in_backbone, "mixer.", RULES(
                      {"gate", "ffn_gate_inp[experts, hidden]"},
                      {"experts.%.up_proj", "ffn_up_exps[experts, expert_mlp, latent]"},
                      {"experts.%.down_proj", "ffn_down_exps[experts, latent, expert_mlp]"},
-                     {"fc1_latent_proj", "has_key(moe_latent_size) ? ffn_latent_down[latent, hidden] : none", "mlp_bias"},
-                     {"fc2_latent_proj", "has_key(moe_latent_size) ? ffn_latent_up[hidden, latent] : none", "mlp_bias"},
+                     {"fc1_latent_proj", "has_latent ? ffn_latent_down[latent, hidden] : none", "mlp_bias"},
+                     {"fc2_latent_proj", "has_latent ? ffn_latent_up[hidden, latent] : none", "mlp_bias"},
                      {"shared_experts.up_proj", "ffn_up_shexp[shared_mlp, hidden]", "mlp_bias"},
                      {"shared_experts.down_proj", "ffn_down_shexp[hidden, shared_mlp]", "mlp_bias"}), "is_sparse"}},
     .ignored = "rope.dimension_count rope.freq_base attention.layer_norm_epsilon *feed_forward_length expert_*count",

@@ -163,7 +163,8 @@ const GgufMapping gpt_oss_in_gguf = {
                   "transpose(weave(1, expert_mlp, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
                   " ffn_up_exps.weight[experts, expert_mlp, hidden]))"),
         PARAMETER("mlp.experts.gate_up_proj_bias",
-                  "weave(1, expert_mlp, ffn_gate_exps.bias[experts, expert_mlp], ffn_up_exps.bias[experts, expert_mlp])"),
+                  "weave(1, expert_mlp, ffn_gate_exps.bias[experts, expert_mlp],"
+                  " ffn_up_exps.bias[experts, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj", "transpose(ffn_down_exps.weight[experts, hidden, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj_bias", "ffn_down_exps.bias[experts, hidden]"))}},
     .lost = "swiglu_limit swiglu_alpha layer_types"};

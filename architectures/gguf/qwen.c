@@ -10,7 +10,8 @@ static const Setting qwen_settings[] = {{"use_sliding_window", "false"}, {0}};
 static const Setting qwen2_definitions[] = {{"qkv_bias", "true"}, {0}};
 
 static const Setting expert_settings[] = {
-    {"num_experts", "experts"}, EXPERTS_USED, {"moe_intermediate_size", "expert_mlp"}, {"decoder_sparse_step", "1"}, {0}};
+    {"num_experts", "experts"}, EXPERTS_USED, {"moe_intermediate_size", "expert_mlp"}, {"decoder_sparse_step", "1"},
+    {0}};
 #define SHARED_EXPERT {"shared_expert_intermediate_size", "shared_mlp"}
 
 static const TensorRule gated_shared_expert_rules[] = {

@@ -116,8 +116,9 @@ static const Setting qwen_preprocessor[] = {
 #define SECTIONS {"rope_scaling.mrope_section", "list(rope.dimension_sections, 3)"}
 
 static const TensorRule frame_rules[] = {
-    PARAMETER("patch_embed.proj.weight", "reshape(join(2, v.patch_embd.weight[hidden, 3, patch, patch],"
-                                         " v.patch_embd.weight.1[hidden, 3, patch, patch]), hidden, 3, 2, patch, patch)"),
+    PARAMETER("patch_embed.proj.weight",
+              "reshape(join(2, v.patch_embd.weight[hidden, 3, patch, patch],"
+              " v.patch_embd.weight.1[hidden, 3, patch, patch]), hidden, 3, 2, patch, patch)"),
     {0},
 };
 

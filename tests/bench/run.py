@@ -12,6 +12,7 @@ from bench.measuring import Row  # noqa: E402
 # Name: its module, and the peer. A module is imported only when it is needed, since some need heavy peers.
 BENCHMARKS = {
     "sequential": ("transport", "nullfs"),
+    "adapter": ("transport", "nullfs"),
     "random_faults": ("transport", "nullfs"),
     "warm": ("transport", "cold"),
     "slow_storage": ("transport", "cat"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench.measuring import Row, by_memmap, by_read, medians, model, peer_filesystem, qfs, seconds, seconds_with_mount
 from models import Built
+from support.mounting import memory_of
 
 ROWS, COLUMNS = 28672, 8192  # the largest matrix of a 70B Llama
 SIZE = 2 * ROWS * COLUMNS
@@ -50,6 +51,23 @@ def sequential(only: str) -> Iterator[Row]:
                 null, *ours = medians(partial(null_seconds, read), *samplers)
                 for (option, target), taken in zip(targets.items(), ours, strict=True):
                     yield Row(f"{label}, {how}, {option}", SIZE / taken / 1e9, SIZE / null / 1e9, "GB/s", target)
+
+
+def adapter(only: str) -> Iterator[Row]:
+    """Rank 16 over NF4, in a small cache."""
+    peaks = []
+
+    def merged_seconds(read: Reader) -> float:
+        with qfs(built.source, "cache_size=64M", *built.options) as root:
+            taken = seconds(lambda: read(root / "fp16" / built.name, SIZE))
+            peaks.append(memory_of(json.loads((root / "stats.json").read_text())["pid"]))
+        return taken
+
+    with model("lora-nf4", ROWS, COLUMNS) as built:
+        for how, read in (("read", by_read), ("memmap", by_memmap)):
+            null, ours = medians(partial(null_seconds, read), partial(merged_seconds, read))
+            yield Row(how, SIZE / ours / 1e9, SIZE / null / 1e9, "GB/s", 0.6)
+    yield Row("the daemon's peak, against 192 MiB", max(peaks) / 2**20, 192, "MiB", 1, is_ceiling=True)
 
 
 def random_faults(only: str) -> Iterator[Row]:

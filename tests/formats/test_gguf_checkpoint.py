@@ -1,59 +1,25 @@
 """GGUF models in Hugging Face terms. The peer suite runs each architecture."""
 
 import json
+import subprocess
 
 import numpy as np
 import pytest
 
 from support.checks import assert_identical
 from support.containers import read_checkpoint, write_json, write_model
-from support.gguf_file import write_gguf
-from support.mounting import mounted
+from support.gguf_file import Stored, random_tensor, write_gguf
+from support.mounting import IS_SANITIZED, assert_refused, memory_of, mounted
+from support.readers import read_in_random_order
+from support.tiny_gguf import SHAPES, view, write_llama
 from support.translations import assert_withheld
 
-SETTINGS = {
-    "block_count": 1, "context_length": 131072, "embedding_length": 256, "feed_forward_length": 6,
-    "attention.head_count": 4, "attention.head_count_kv": 2, "attention.layer_norm_rms_epsilon": 1e-5,
-}  # fmt: skip
-SHAPES = {
-    "token_embd": (5, 256), "output_norm": (256,), "blk.0.attn_norm": (256,), "blk.0.ffn_norm": (256,),
-    "blk.0.attn_q": (256, 256), "blk.0.attn_k": (128, 256), "blk.0.attn_v": (128, 256), "blk.0.attn_output": (256, 256),
-    "blk.0.ffn_gate": (6, 256), "blk.0.ffn_up": (6, 256), "blk.0.ffn_down": (256, 6),
-}  # fmt: skip
-VOCABULARY = {
-    "model": "gpt2", "pre": "llama-bpe", "tokens": ["a", '"', 'a"', "<s>", "<think>"], "merges": ['a "'],
-    "token_type": np.int32([1, 1, 1, 3, 4]), "bos_token_id": 3, "eos_token_id": 3, "eot_token_id": 4,
-}  # fmt: skip
 GEMMA = {"blk.0.post_attention_norm.weight": (256,), "blk.0.post_ffw_norm.weight": (256,)}
-
-
-def write(folder, architecture="llama", settings=None, changes=None, vocabulary=None):
-    """A tensor in `changes` is a shape or an array. None removes a tensor or a setting."""
-    rng = np.random.default_rng(0)
-    tensors = {f"{name}.weight": shape for name, shape in SHAPES.items()} | (changes or {})
-    tensors = {name: rng.random(t, "f4") if type(t) is tuple else t for name, t in tensors.items() if t is not None}
-    metadata = {"general.architecture": architecture, "tokenizer.chat_template": "{{ messages }}"}
-    for prefix, keys in (
-        (architecture, SETTINGS | (settings or {})),
-        ("tokenizer.ggml", VOCABULARY | (vocabulary or {})),
-    ):
-        metadata |= {f"{prefix}.{key}": value for key, value in keys.items() if value is not None}
-    write_gguf(folder / "m.gguf", tensors, metadata)
-    return tensors
-
-
-def view(folder):
-    with mounted(folder) as mount:
-        assert "error" not in mount.manifest["checkpoint"], mount.manifest["checkpoint"]
-        checkpoint = mount / "checkpoint/fp32"
-        return read_checkpoint(checkpoint), {
-            path.stem: json.loads(path.read_text()) for path in checkpoint.glob("*.json")
-        }
 
 
 def test_llama(tmp_path):
     biases = {"q": 256, "k": 128, "v": 128, "output": 256}
-    stored = write(tmp_path, changes={f"blk.0.attn_{name}.bias": (size,) for name, size in biases.items()})
+    stored = write_llama(tmp_path, changes={f"blk.0.attn_{name}.bias": (size,) for name, size in biases.items()})
     tensors, files = view(tmp_path)
     assert len(tensors) == len(stored)
     for part in "weight", "bias":
@@ -74,7 +40,7 @@ def test_gemma_norms_and_query_scale(tmp_path, layers, scalar):
     shapes = {f"{name}.weight": narrow.get(name[6:], shape) for name, shape in SHAPES.items()} | GEMMA
     changes = {name.replace("0", str(i)): shape for name, shape in shapes.items() for i in range(layers)}
     settings = {"block_count": layers, "attention.key_length": 2, "attention.value_length": 2}
-    stored = write(tmp_path, "gemma2", settings, changes)
+    stored = write_llama(tmp_path, "gemma2", settings, changes)
     tensors, files = view(tmp_path)
     assert_identical(tensors["model.layers.0.pre_feedforward_layernorm.weight"], stored["blk.0.ffn_norm.weight"] - 1)
     assert_identical(tensors["model.norm.weight"], stored["output_norm.weight"] - 1)
@@ -86,7 +52,7 @@ def test_experts_are_unstacked(tmp_path):
     changes = {"blk.0.ffn_gate_inp.weight": (3, 256), "output.weight": (5, 256)}
     for name in "blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down":
         changes |= {f"{name}.weight": None, f"{name}_exps.weight": (3, *SHAPES[name])}
-    stored = write(tmp_path, settings={"expert_count": 3, "expert_used_count": 2}, changes=changes)
+    stored = write_llama(tmp_path, settings={"expert_count": 3, "expert_used_count": 2}, changes=changes)
     tensors, files = view(tmp_path)
     for i, expert in enumerate(stored["blk.0.ffn_up_exps.weight"]):
         assert_identical(tensors[f"model.layers.0.block_sparse_moe.experts.{i}.w3.weight"], expert)
@@ -97,14 +63,16 @@ def test_early_mixtral_has_a_tensor_for_each_expert(tmp_path):
     names = {"blk.0.ffn_gate": "w1", "blk.0.ffn_down": "w2", "blk.0.ffn_up": "w3"}
     changes = {"blk.0.ffn_gate_inp.weight": (3, 256)} | {f"{name}.weight": None for name in names}
     changes |= {f"{name}.{i}.weight": SHAPES[name] for name in names for i in range(3)}
-    stored = write(tmp_path, settings={"expert_count": 3, "expert_used_count": 2}, changes=changes)
+    stored = write_llama(tmp_path, settings={"expert_count": 3, "expert_used_count": 2}, changes=changes)
     tensors = view(tmp_path)[0]
     assert len(tensors) == len(stored)
     for name, projection in names.items():
         for i in range(3):
             expert = tensors[f"model.layers.0.block_sparse_moe.experts.{i}.{projection}.weight"]
             assert_identical(expert, stored[f"{name}.{i}.weight"])
-    write(tmp_path, "llama", {"expert_count": 3, "expert_used_count": 2}, changes | {"blk.0.ffn_down.2.weight": None})
+    write_llama(
+        tmp_path, "llama", {"expert_count": 3, "expert_used_count": 2}, changes | {"blk.0.ffn_down.2.weight": None}
+    )
     assert_withheld(tmp_path, "blk.0.ffn_down.2.weight is missing")
 
 
@@ -113,21 +81,21 @@ def test_expert_width_has_a_default(tmp_path):
     changes |= {"blk.0.attn_k_norm.weight": (64,)}
     for name in "blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down":
         changes |= {f"{name}.weight": None, f"{name}_exps.weight": (3, *SHAPES[name])}
-    write(tmp_path, "qwen3moe", {"expert_count": 3, "expert_used_count": 2, "feed_forward_length": 12}, changes)
+    write_llama(tmp_path, "qwen3moe", {"expert_count": 3, "expert_used_count": 2, "feed_forward_length": 12}, changes)
     assert view(tmp_path)[1]["config"]["moe_intermediate_size"] == 6
 
 
 def test_settings_without_effect_leave_the_config_alone(tmp_path):
     settings = {"use_parallel_residual": True, "pooling_type": 3, "vision.block_count": 27, "mm.tokens_per_image": 256}
-    write(tmp_path / "with", settings=settings | {"expert_group_count": 0, "expert_group_used_count": 0})
-    write(tmp_path / "without")
+    write_llama(tmp_path / "with", settings=settings | {"expert_group_count": 0, "expert_group_used_count": 0})
+    write_llama(tmp_path / "without")
     assert view(tmp_path / "with")[1]["config"] == view(tmp_path / "without")[1]["config"]
 
 
 def test_yarn_keeps_its_ramp(tmp_path):
     scaling = {"type": "yarn", "factor": 4.0, "original_context_length": 32768}
     scaling |= {"yarn_beta_fast": 64.0, "yarn_ext_factor": 1.0}
-    write(tmp_path, settings={f"rope.scaling.{key}": value for key, value in scaling.items()})
+    write_llama(tmp_path, settings={f"rope.scaling.{key}": value for key, value in scaling.items()})
     want = {"rope_type": "yarn", "factor": 4, "beta_fast": 64, "beta_slow": 1}
     assert view(tmp_path)[1]["config"]["rope_scaling"] == want | {"original_max_position_embeddings": 32768}
 
@@ -136,7 +104,7 @@ def test_yarn_keeps_its_ramp(tmp_path):
 def test_llama3_scaling_is_recovered(tmp_path, factor, high, context):
     ramp = np.clip((context * 5e5 ** -(np.arange(32) / 32) / (2 * np.pi) - 1) / (high - 1), 0, 1)
     divisors = np.float32(1 / ((1 - ramp) / factor + ramp))
-    write(tmp_path, settings={"rope.freq_base": 5e5}, changes={"rope_freqs.weight": divisors})
+    write_llama(tmp_path, settings={"rope.freq_base": 5e5}, changes={"rope_freqs.weight": divisors})
     want = {"rope_type": "llama3", "factor": factor, "low_freq_factor": 1, "high_freq_factor": high}
     assert view(tmp_path)[1]["config"]["rope_scaling"] == want | {"original_max_position_embeddings": context}
 
@@ -161,35 +129,12 @@ def test_llama3_scaling_is_recovered(tmp_path, factor, high, context):
     ],
 )
 def test_withheld(tmp_path, arguments, reason):
-    write(tmp_path, **arguments)
+    write_llama(tmp_path, **arguments)
     assert_withheld(tmp_path, reason)
 
 
-def test_tokenizer(tmp_path):
-    write(tmp_path)
-    files = view(tmp_path)[1]
-    tokenizer, config = files["tokenizer"], files["tokenizer_config"]
-    assert tokenizer["model"]["vocab"] == {token: i for i, token in enumerate(VOCABULARY["tokens"])}
-    assert tokenizer["model"]["merges"] == VOCABULARY["merges"]
-    assert [(token["id"], token["special"]) for token in tokenizer["added_tokens"]] == [(3, True), (4, False)]
-    assert tokenizer["post_processor"]["single"][0]["SpecialToken"]["id"] == config["bos_token"] == "<s>"
-    assert config["chat_template"] == "{{ messages }}"
-
-
-@pytest.mark.parametrize(
-    "vocabulary",
-    [{"model": "llama"}, {"pre": "new"}, {"merges": None}, {"token_type": np.int32([1])}, {"bos_token_id": 5}],
-)
-def test_warns_without_a_tokenizer(tmp_path, vocabulary):
-    write(tmp_path, vocabulary=vocabulary)
-    with mounted(tmp_path) as mount:
-        assert mount.warning_codes == ["no_tokenizer"]
-        assert next(iter(vocabulary)) in mount.stderr
-        assert not list((mount / "checkpoint/fp32").glob("tokenizer*"))
-
-
 def test_base_supplies_the_tokenizer_and_nothing_else(tmp_path):
-    stored = write(tmp_path / "gguf", vocabulary={"model": "llama"})
+    stored = write_llama(tmp_path / "gguf", vocabulary={"model": "rwkv"})
     base = write_model(tmp_path / "base", {"extra": np.ones(2, "f4")}, {"model_type": "other"})
     tokenizer = write_json(base / "tokenizer.json", {"from": "base"})
     with mounted(tmp_path / "gguf", f"base={base}") as mount:
@@ -198,3 +143,80 @@ def test_base_supplies_the_tokenizer_and_nothing_else(tmp_path):
         assert (checkpoint / "tokenizer.json").read_bytes() == tokenizer.read_bytes()
         assert json.loads((checkpoint / "config.json").read_text())["model_type"] == "llama"
         assert len(read_checkpoint(checkpoint)) == len(stored)
+
+
+def test_base_supplies_what_the_converter_lost(tmp_path):
+    write_llama(tmp_path / "gguf")
+    config = {"model_type": "mistral", "hidden_size": 256, "sliding_window": 4096, "hidden_act": "gelu", "head_dim": 1}
+    option = f"base={write_json(tmp_path / 'base/config.json', config).parent}"
+    assert view(tmp_path / "gguf", option)[1]["config"].items() >= (config | {"head_dim": 64}).items()
+    write_json(tmp_path / "base/config.json", config | {"hidden_size": 512})
+    assert view(tmp_path / "gguf", option)[1]["config"] == view(tmp_path / "gguf")[1]["config"]
+    with mounted(tmp_path / "gguf", option) as mount:
+        assert mount.warning_codes == ["unrelated_base"]
+
+
+def test_fused_qkv_and_prediction_layers(tmp_path):
+    stored = write_llama(tmp_path / "apart")
+    names = [f"blk.0.attn_{letter}.weight" for letter in "qkv"]
+    changes = stored | dict.fromkeys(names) | {"blk.0.attn_qkv.weight": np.vstack([stored[name] for name in names])}
+    settings = {"block_count": 2, "nextn_predict_layers": 1}
+    write_llama(tmp_path / "fused", "llama", settings, changes | {"blk.1.nextn.enorm.weight": (256,)})
+    (got, got_files), (want, want_files) = view(tmp_path / "fused"), view(tmp_path / "apart")
+    assert got_files == want_files and got.keys() == want.keys()
+    for name in want:
+        assert_identical(got[name], want[name], name)
+    write_llama(tmp_path / "long", changes=changes | {"blk.0.attn_qkv.weight": (513, 256)})
+    assert_withheld(tmp_path / "long", "blk.0.attn_qkv.weight")
+
+
+def test_what_mmproj_refuses(tmp_path):
+    write_llama(tmp_path / "gguf")
+    keys = {"general.architecture": "clip", "clip.projector_type": "gemma3"}
+    vision = write_gguf(tmp_path / "vision.gguf", {"v.post_ln.weight": np.ones(2, "f4")}, keys)
+    assert_refused(tmp_path / "gguf", "projector", "gemma3", "llama", options=[f"mmproj={vision}"])
+    assert_refused(tmp_path / "gguf", "clip", options=[f"mmproj={tmp_path}/gguf/m.gguf"])
+    assert_refused(write_model(tmp_path / "dense", {"w": np.ones(2, "f4")}), "gguf", options=[f"mmproj={vision}"])
+    assert_withheld(vision, "mmproj=")
+
+
+def write_gpt_oss(folder, experts, width, hidden, make):
+    """`make` gives a stack of experts for its name and shape."""
+    shapes = {"token_embd": (5, hidden), "blk.0.attn_output": (hidden, 8), "blk.0.attn_sinks": (4,)}
+    shapes |= dict.fromkeys(["output_norm", "blk.0.attn_norm", "blk.0.post_attention_norm"], (hidden,))
+    shapes |= {"blk.0.attn_qkv": (16, hidden), "blk.0.ffn_gate_inp": (experts, hidden)}
+    changes = {f"{name}.weight": None for name in SHAPES} | {f"{name}.weight": shape for name, shape in shapes.items()}
+    for name, shape in ("gate", (width, hidden)), ("up", (width, hidden)), ("down", (hidden, width)):
+        changes[f"blk.0.ffn_{name}_exps.weight"] = make(name, (experts, *shape))
+        changes[f"blk.0.ffn_{name}_exps.bias"] = (experts, shape[0])
+    settings = {"embedding_length": hidden, "expert_count": experts, "expert_used_count": 1}
+    settings |= {"attention.key_length": 2, "attention.value_length": 2, "attention.sliding_window": 8}
+    write_llama(folder, "gpt-oss", settings, changes | {"blk.0.ffn_gate_inp.bias": (experts,)})
+
+
+@pytest.mark.parametrize(("width", "hidden", "cache"), [(96, 160, "512K"), (1056, 1120, "4M"), (1056, 1120, "64M")])
+def test_transposed_experts_in_any_order(tmp_path, rng, width, hidden, cache):
+    values = {}
+
+    def make(name, shape):
+        stored, values[name] = random_tensor("q8_0", shape, rng)
+        return stored
+
+    write_gpt_oss(tmp_path, 2, width, hidden, make)
+    both = np.stack([values["gate"](), values["up"]()], 2).reshape(2, 2 * width, hidden)
+    with mounted(tmp_path, f"cache_size={cache}") as mount:
+        (shard,) = (mount / "checkpoint/fp32").glob("*.safetensors")
+        (tmp_path / "model.safetensors").write_bytes(read_in_random_order(shard, 0))
+    tensors = read_checkpoint(tmp_path)
+    assert_identical(tensors["model.layers.0.mlp.experts.gate_up_proj"], both.swapaxes(1, 2))
+    assert_identical(tensors["model.layers.0.mlp.experts.down_proj"], values["down"]().swapaxes(1, 2))
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer has memory of its own")
+def test_transposing_gigabytes_of_experts_stays_in_the_budget(tmp_path):
+    """The experts of one layer of gpt-oss-20b: 3.2 GB in fp32."""
+    write_gpt_oss(tmp_path, 32, 2880, 2880, lambda _, shape: Stored(39, shape, bytes(np.prod(shape) // 32 * 17)))
+    with mounted(tmp_path, "cache_size=64M") as mount:
+        for shard in (mount / "checkpoint/fp16").glob("*.safetensors"):
+            subprocess.run(["dd", f"if={shard}", "of=/dev/null", "bs=1M", "status=none"], check=True)
+        assert mount.stats["decoded_bytes"] > 1.5e9 and memory_of(mount.pid) < 128 * 2**20

@@ -126,6 +126,8 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
             add_tensor(&out, name, &record);
         else if (kind == 'P')
             source = path_inside(folder, name, options);
+        else if (kind == 'A' || kind == 'M')
+            *(kind == 'A' ? &options->adapter : &options->mmproj) = path_inside(folder, name, options);
         else if (kind == 'O' && name && !strchr(name, ',') &&
                  (text_starts_with(name, "layout=") || text_starts_with(name, "variant=")))
             options_parse(options, name, OPTIONS_ALL, NULL, NULL, &err);

@@ -4,6 +4,7 @@
  *   S NAME              a safetensors file, made of the T records that follow
  *   T NAME DTYPE DIM... a tensor; the bytes repeat to fill it, and a DIM of * is their count
  *   O TEXT              a layout= or variant= option
+ *   A NAME, M NAME      the adapter= and the mmproj=
  *   P NAME              the file to open in place of the folder
  *
  * Offsets and lengths are computed here, so a changed shape gets past the container to the format's own checks. */

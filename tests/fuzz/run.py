@@ -19,6 +19,7 @@ from fuzz.seeds import JSON_SEEDS, WORDS, bundle, make_seeds  # noqa: E402
 from support.mounting import REPOSITORY  # noqa: E402
 
 BUILD = REPOSITORY / "build-fuzz"
+WANTED = {"gguf-checkpoint": "gguf-checkpoint", "peft": "adapters", "mlx-lora": "adapters", "gguf-lora": "adapters"}
 
 
 def build():
@@ -33,6 +34,15 @@ def case_seeds(folder):
     for case in sorted(folder.glob("*/*/case.json")):
         description = json.loads(case.read_text())
         yield case.parent.parent.name, bundle(case.parent / description["source"], description["options"])
+
+
+def wanted_seeds(folder):
+    """Cases whose options name files of their own."""
+    for name, target in WANTED.items():
+        for case in sorted(folder.glob(f"{name}/*/case.json")):
+            description = json.loads(case.read_text())
+            options = [option.format(case=case.parent) for option in description["options"]]
+            yield target, bundle(case.parent / description["source"], options, folder=case.parent)
 
 
 def fuzz(target, seeds, limit):
@@ -79,6 +89,8 @@ def main():
             seeds.setdefault(target, []).append(seed)
     for target, seed in case_seeds(arguments.cases) if arguments.cases else ():
         seeds.get(target, []).append(seed)
+    for target, seed in wanted_seeds(arguments.cases.parent / "wanted") if arguments.cases else ():
+        seeds.setdefault(target, []).append(seed)
     limit = [f"-max_total_time={arguments.seconds}"] if arguments.seconds else ["-runs=1000", "-seed=1"]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda target: fuzz(target, seeds[target], limit), arguments.targets or seeds))

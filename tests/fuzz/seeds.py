@@ -2,20 +2,25 @@
 
 import shutil
 import subprocess
+from pathlib import Path
+
+import numpy as np
 
 from models import all_builders
 from support.containers import read_header, write_json
 from support.mounting import REPOSITORY
 from support.seekable import Seekable
+from support.tiny_gguf import write_llama
 
 KEPT_BYTES = 520  # of a tensor; enough for scalars, small JSON and a permutation of 256
 KEPT_FILE_BYTES = 6000
+CASE_ANSWERS = ("case.json", "expected.safetensors", "checkpoint.safetensors", "logits.json")
 
 # The first prefix that a builder's label has.
 TARGETS = {
     "gguf": "gguf", "dense": "safetensors", "uqff-legacy": "uqff-legacy", "uqff": "uqff", "vptq": "vptq",
     "svdquant": "svdquant", "cellpose": "cellpose", "trellis": "trellis", "mlx": "mlx", "gptq": "gptq-awq",
-    "awq": "gptq-awq", "": "hf-quantized",
+    "awq": "gptq-awq", "lora": "adapters", "": "hf-quantized",
 }  # fmt: skip
 
 JSON_SEEDS = [
@@ -43,11 +48,20 @@ def safetensors_records(name, path):
         yield record(" ".join(["T", tensor, entry["dtype"], *dims]), kept)
 
 
-def bundle(source, options=(), raw=False):
-    folder = source if source.is_dir() else source.parent
-    records = [record(f"O {option}") for option in options] + [record(f"P {source.name}")] * source.is_file()
+def option_record(option, folder):
+    name, _, value = option.partition("=")
+    is_path = name in ("adapter", "mmproj")
+    return record(f"{name[0].upper()} {Path(value).relative_to(folder)}" if is_path else f"O {option}")
+
+
+def bundle(source, options=(), raw=False, folder=None):
+    folder = folder or (source if source.is_dir() else source.parent)
+    records = [option_record(option, folder) for option in options]
+    records += [record(f"P {source.relative_to(folder)}")] * (source != folder)
     for path in sorted(filter(lambda path: path.is_file(), folder.rglob("*"))):
         name, data = str(path.relative_to(folder)), path.read_bytes()
+        if name in CASE_ANSWERS:
+            continue
         if path.suffix in (".safetensors", ".uqff") and not raw:
             records += safetensors_records(name, path)
         elif path.suffix == ".json":
@@ -92,3 +106,7 @@ def make_seeds(scratch, rng):
     llama = scratch / "llama" / "tiny.gguf"
     subprocess.run([REPOSITORY / "scripts" / "make_demo_model.py", llama, "--width=64", "--layers=1"], check=True)
     yield "gguf", bundle(llama)
+    for model in "llama", "gemma4", "t5", "bert":
+        keys = {"model": model, "scores": np.float32([1, 2, 3, 4, 5]), "unknown_token_id": 0, "mask_token_id": 1}
+        write_llama(scratch / f"vocabulary-{model}", vocabulary=keys | {"precompiled_charsmap": np.uint8([1, 2])})
+        yield "gguf-checkpoint", bundle(scratch / f"vocabulary-{model}")

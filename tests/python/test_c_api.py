@@ -40,7 +40,8 @@ def everything(source, options, name, storage=None):
 def test_a_callers_storage_gives_what_local_files_do(label, tmp_path, rng):
     built, source, options = build(label, tmp_path, rng)
     storage = MemoryStorage(tmp_path)
-    assert everything(source, options, built.name, storage) == everything(built.source, options, built.name)
+    got = everything(source, options.replace(str(tmp_path), "bucket"), built.name, storage)
+    assert got == everything(built.source, options, built.name)
     assert storage.open_files == 0
 
 

@@ -19,7 +19,8 @@ static const char *const texts[] = {
     /* Of a text. Not "</s>", which is plain HTML in the vocabularies where it is not the EOS. */
     "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]", "<｜end▁of▁sentence｜>",
     /* Of a file of code. */
-    "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<reponame>", "<|file_sep|>",
+    "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<reponame>",
+    "<|file_sep|>",
 };
 // clang-format on
 
