@@ -33,8 +33,13 @@ ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values);
 /* Each value must fit the narrower type. */
 ALWAYS_INLINE U16x8 vec_narrow_u32(U32x8 values);
 ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values);
+/* The low bytes of sixteen numbers, and their high bytes. */
+ALWAYS_INLINE void vec_split_bytes(U16x8 first, U16x8 second, U8x16 *low, U8x16 *high);
+/* Takes lanes of `a` and `b` in turn, within each half of the vectors: out[0] has the first lanes of each half. */
+ALWAYS_INLINE void vec_zip_u8(U8x32 a, U8x32 b, U8x32 out[2]);
+ALWAYS_INLINE void vec_zip_u16(U16x16 a, U16x16 b, U16x16 out[2]);
 
-/* table[index[i]], for indices below 16. */
+/* table[index[i]], for indices below 16; and 0 for those from 128. */
 ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index);
 ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8 index);
 /* table[index[i] % 8]. */

@@ -69,6 +69,24 @@ ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values)
                                    _mm256_extracti128_si256((__m256i)values, 1));
 }
 
+ALWAYS_INLINE void vec_split_bytes(U16x8 first, U16x8 second, U8x16 *low, U8x16 *high)
+{
+    *low = (U8x16)_mm_packus_epi16((__m128i)(first & 255), (__m128i)(second & 255));
+    *high = (U8x16)_mm_packus_epi16((__m128i)(first >> 8), (__m128i)(second >> 8));
+}
+
+ALWAYS_INLINE void vec_zip_u8(U8x32 a, U8x32 b, U8x32 out[2])
+{
+    out[0] = (U8x32)_mm256_unpacklo_epi8((__m256i)a, (__m256i)b);
+    out[1] = (U8x32)_mm256_unpackhi_epi8((__m256i)a, (__m256i)b);
+}
+
+ALWAYS_INLINE void vec_zip_u16(U16x16 a, U16x16 b, U16x16 out[2])
+{
+    out[0] = (U16x16)_mm256_unpacklo_epi16((__m256i)a, (__m256i)b);
+    out[1] = (U16x16)_mm256_unpackhi_epi16((__m256i)a, (__m256i)b);
+}
+
 ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index)
 {
     return (U8x32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)index);

@@ -86,6 +86,28 @@ ALWAYS_INLINE U8x16 vec_narrow_u16(U16x16 values)
     return (U8x16)vuzp1q_u8(NEON_LOW(uint8x16_t, values), NEON_HIGH(uint8x16_t, values));
 }
 
+ALWAYS_INLINE void vec_split_bytes(U16x8 first, U16x8 second, U8x16 *low, U8x16 *high)
+{
+    *low = (U8x16)vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second);
+    *high = (U8x16)vuzp2q_u8((uint8x16_t)first, (uint8x16_t)second);
+}
+
+ALWAYS_INLINE void vec_zip_u8(U8x32 a, U8x32 b, U8x32 out[2])
+{
+    const uint8x16_t halves[] = {NEON_LOW(uint8x16_t, a), NEON_LOW(uint8x16_t, b), NEON_HIGH(uint8x16_t, a),
+                                 NEON_HIGH(uint8x16_t, b)};
+    out[0] = NEON_JOIN(U8x32, vzip1q_u8(halves[0], halves[1]), vzip1q_u8(halves[2], halves[3]));
+    out[1] = NEON_JOIN(U8x32, vzip2q_u8(halves[0], halves[1]), vzip2q_u8(halves[2], halves[3]));
+}
+
+ALWAYS_INLINE void vec_zip_u16(U16x16 a, U16x16 b, U16x16 out[2])
+{
+    const uint16x8_t halves[] = {NEON_LOW(uint16x8_t, a), NEON_LOW(uint16x8_t, b), NEON_HIGH(uint16x8_t, a),
+                                 NEON_HIGH(uint16x8_t, b)};
+    out[0] = NEON_JOIN(U16x16, vzip1q_u16(halves[0], halves[1]), vzip1q_u16(halves[2], halves[3]));
+    out[1] = NEON_JOIN(U16x16, vzip2q_u16(halves[0], halves[1]), vzip2q_u16(halves[2], halves[3]));
+}
+
 ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index)
 {
     return NEON_JOIN(U8x32, vqtbl1q_u8((uint8x16_t)table, NEON_LOW(uint8x16_t, index)),

@@ -1,5 +1,7 @@
 #include "formats/codecs/grouped.h"
 
+#include "kernels/nibbles.h"
+
 /* A start that is not on a byte, or on a word, is reached by unpacking at most this many codes before it. */
 enum { MAX_LEAD = 32 };
 
@@ -131,13 +133,11 @@ static void multiply(float *values, size_t count, float factor)
         values[i] *= factor;
 }
 
-static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position,
-                     const uint8_t *codes, size_t count)
+static Scaling scaling_at(const Grouped *grouped, const Loaded *loaded, uint64_t row, uint64_t column)
 {
-    const uint64_t row = position / grouped->columns, column = position % grouped->columns;
     const BlockScales *blocks = &loaded->blocks;
     const uint64_t block = block_of(grouped, row, grouped->scattered ? 0 : column) - loaded->first_block;
-    Scaling scaling = {
+    return (Scaling){
         .kind = grouped->kind,
         .formula = grouped->formula,
         .table = blocks->table ? blocks->table : grouped->table,
@@ -145,6 +145,13 @@ static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loade
         .scales = blocks->scales + block,
         .shifts = blocks->shifts ? blocks->shifts + block : NULL,
     };
+}
+
+static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position,
+                     const uint8_t *codes, size_t count)
+{
+    const uint64_t column = position % grouped->columns;
+    Scaling scaling = scaling_at(grouped, loaded, position / grouped->columns, column);
     DecodeChunk scales, shifts;
     if (loaded->block_of_column) {
         const uint32_t *indices = loaded->block_of_column + column;
@@ -169,6 +176,15 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
     const uint64_t row = position / grouped->columns, column = position % grouped->columns;
     const Start start = start_of(grouped, row, column);
     const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte);
+    const Scaling scaling = scaling_at(grouped, loaded, row, column);
+    const bool is_plain = grouped->bits == 4 && !start.lead && count % NIBBLE_STEP == 0 && nibbles_fit(&scaling) &&
+                          !grouped->scattered && !grouped->check_codes && grouped->final_factor == 0;
+    void *place = is_plain ? decode_place(decode, position, count) : NULL;
+    if (place) {
+        SIMD_PICK(nibble_kernels, decode->simd)
+            ->scale_to(&scaling, codes, grouped->packing, count, (FloatFormat)decode->output->type, place);
+        return true;
+    }
     _Alignas(64) uint8_t unpacked[DECODE_CHUNK + MAX_LEAD + KERNEL_OVERREAD];
     if (grouped->bits < 8) {
         kernels->unpack(codes, grouped->bits, grouped->packing, start.lead + count, unpacked);

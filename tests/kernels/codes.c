@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "kernels/codes.h"
+#include "kernels/nibbles.h"
 #include "tests/kernels/harness.h"
 
 static void run_unpack(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
@@ -8,9 +8,9 @@ static void run_unpack(const KernelCase *self, SimdLevel level, const KernelInpu
     SIMD_PICK(code_kernels, level)->unpack(in->bytes, (unsigned)self->parameters[0], self->parameters[1], count, out);
 }
 
-static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+static Scaling scaling_of(const KernelCase *self, const KernelInput *in)
 {
-    const Scaling scaling = {
+    return (Scaling){
         .kind = self->parameters[0],
         .formula = self->parameters[1],
         .table = in->floats + 3,
@@ -18,6 +18,18 @@ static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput
         .scales = in->floats,
         .shifts = formula_has_shifts(self->parameters[1]) ? in->floats + INPUT_FLOATS / 2 : NULL,
     };
+}
+
+static void run_nibbles(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const Scaling scaling = scaling_of(self, in);
+    const Packing packing = scaling.kind == CODE_TABLE ? PACK_HIGH_FIRST : PACK_LOW_FIRST;
+    SIMD_PICK(nibble_kernels, level)->scale_to(&scaling, in->bytes, packing, count, self->parameters[3], out);
+}
+
+static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const Scaling scaling = scaling_of(self, in);
     const uint8_t *codes = scaling.kind == CODE_TABLE ? in->codes : in->bytes;
     SIMD_PICK(code_kernels, level)->scale_to(&scaling, codes, count, self->parameters[3], out);
 }
@@ -40,7 +52,7 @@ KERNEL_FAMILY(scale_cases)
     static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3"};
     static const char *const formulas[FORMULAS] = {"scale", "bias", "zero", "divide"};
     static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
-    static const int groups[] = {1, 3, 15, 64};
+    static const int groups[] = {1, 3, 15, 16, 40, 64};
     for (int recipe = 0; recipe < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; recipe++) {
         const int output = recipe % FLOAT_OUTPUTS, formula = recipe / FLOAT_OUTPUTS % FORMULAS,
                   kind = recipe / FLOAT_OUTPUTS / FORMULAS;
@@ -53,6 +65,12 @@ KERNEL_FAMILY(scale_cases)
             snprintf(scale.name, sizeof scale.name, "%s, %s, group %d, %s", kinds[kind], formulas[formula], groups[i],
                      outputs[output]);
             check_kernel(&scale);
+            KernelCase nibbles = scale;
+            nibbles.run = run_nibbles;
+            nibbles.step = NIBBLE_STEP;
+            snprintf(nibbles.name, sizeof nibbles.name, "4-bit %.33s", scale.name);
+            if (nibbles_fit(&(Scaling){kind, .group = (size_t)groups[i]}))
+                check_kernel(&nibbles);
         }
     }
 }

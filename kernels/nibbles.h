@@ -1,0 +1,20 @@
+/* Codes of 4 bits, scaled straight from their packed bytes. */
+#pragma once
+
+#include "kernels/codes.h"
+
+enum { NIBBLE_STEP = 32 };
+
+/* Whether the kernel takes such codes. */
+static inline bool nibbles_fit(const Scaling *scaling)
+{
+    return (scaling->kind == CODE_UNSIGNED || scaling->kind == CODE_TABLE) && scaling->group % 8 == 0;
+}
+
+typedef struct {
+    /* What CodeKernels.unpack and scale_to give, for whole steps. */
+    void (*scale_to)(const Scaling *scaling, const uint8_t *packed, Packing packing, size_t count, FloatFormat output,
+                     void *out);
+} NibbleKernels;
+
+SIMD_DECLARE(NibbleKernels, nibble_kernels);
