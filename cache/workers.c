@@ -25,6 +25,8 @@ static void *work(void *context)
 {
     Workers *workers = context;
     pthread_setname_np(pthread_self(), "qfs-ahead");
+    /* Waking for a job must not take the core from the thread that has a reply to give. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     pthread_mutex_lock(&workers->lock);
     while (!workers->is_stopping) {
         if (workers->taken_jobs == workers->offered_jobs) {

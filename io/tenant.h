@@ -7,6 +7,9 @@
 #include "cache/runtime.h"
 #include "kernels/simd.h"
 
+/* Microseconds to decode a MiB that no decoder takes, so that the time must be the storage's. */
+enum { SLOW_SOURCE = 1500 };
+
 typedef struct {
     List layouts; /* the text of each layout= */
     SimdLevel simd;

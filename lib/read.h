@@ -3,9 +3,6 @@
 
 #include "tensor/decode.h"
 
-/* Microseconds to decode a MiB that no decoder takes, so that the time must be the storage's. */
-enum { SLOW_SOURCE = 1500 };
-
 /* Decodes a range inside the tensor straight into `out`, on the runtime's threads, and caches none of the result. */
 bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);
 

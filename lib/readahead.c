@@ -179,10 +179,14 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 {
     const Tenant *tenant = readahead->tenant;
     const bool is_slow = tenant->microseconds_per_mib > SLOW_SOURCE;
-    const uint64_t largest_job = is_slow ? 4 * MIB : readahead->push ? 2 * MIB : MIB;
+    const unsigned threads = tenant->runtime->threads;
+    /* Short jobs let few cores go back and forth between them and the reader. */
+    const uint64_t largest_job = is_slow           ? 4 * MIB
+                                 : readahead->push ? 2 * MIB
+                                                   : min_u64(div_ceil(threads, 2) * SMALLEST_JOB, MIB);
     const uint64_t share = share_of_cache(readahead);
     const uint64_t widest =
-        readahead->push ? PUSH_WINDOW : min_u64(share, (tenant->runtime->threads + 2) * largest_job);
+        readahead->push ? PUSH_WINDOW : min_u64(share, (threads + 2) * max_u64(largest_job, 2 * MIB));
     /* No stream looks much further ahead than it has come. */
     const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
     const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;

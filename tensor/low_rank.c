@@ -92,7 +92,7 @@ static void emit_strip(const Strip *strip, const float *base, const float *left,
             const LowRankUpdate tile = {
                 .rows = min_u64(strip->end - row, LOWRANK_ROWS),
                 .rank = rank,
-                .base = base + (position - strip->decode->first),
+                .base = base + (position - strip->first * columns),
                 .base_stride = columns,
                 .left = left + (row - strip->block_first) * rank,
                 .panels = panels + column * rank,
@@ -103,10 +103,13 @@ static void emit_strip(const Strip *strip, const float *base, const float *left,
     }
 }
 
-static bool merge_strip(Strip *strip, const float *base)
+static bool merge_strip(Strip *strip, float *base)
 {
     Decode *decode = strip->decode;
     const LowRank *layout = strip->layout;
+    if (!tensor_decode_floats(layout->inner, strip->first * layout->columns,
+                              (strip->end - strip->first) * layout->columns, base, decode->err))
+        return false;
     Blob *panels = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_TABLE, strip->first / layout->rows),
                              panels_bytes(layout), fill_panels, strip, decode->err);
     if (!panels)
@@ -125,8 +128,10 @@ static bool merge_strip(Strip *strip, const float *base)
 static bool decode_low_rank(Decode *decode)
 {
     const LowRank *layout = decode->tensor->layout;
-    float *base = decode_scratch(decode, decode->count * sizeof *base);
-    if (!base || !tensor_decode_floats(layout->inner, decode->first, decode->count, base, decode->err))
+    const uint64_t most = min_u64(
+        round_up(getenv("STRIP") ? atoi(getenv("STRIP")) * 1024 : 1 << 30, decode->tensor->granule), decode->count);
+    float *base = decode_scratch(decode, most * sizeof *base);
+    if (!base)
         return false;
     const uint64_t end = (decode->first + decode->count) / layout->columns;
     for (Strip strip = {decode, layout, .first = decode->first / layout->columns}; strip.first < end;
@@ -134,7 +139,7 @@ static bool decode_low_rank(Decode *decode)
         const uint64_t row = strip.first % layout->rows;
         strip.block_first = strip.first - row % layout->block_rows;
         strip.block_end = min_u64(strip.block_first + layout->block_rows, strip.first - row + layout->rows);
-        strip.end = min_u64(strip.block_end, end);
+        strip.end = min_u64(min_u64(strip.block_end, end), strip.first + most / layout->columns);
         if (!merge_strip(&strip, base))
             return false;
     }

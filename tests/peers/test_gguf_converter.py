@@ -4,7 +4,6 @@ import copy
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from peers.gguf_variants import VARIANTS
 from support.containers import write_json
+from support.llama_cpp import convert_without_vocabulary
 from support.mounting import BUILD, SHARED, mounted
 
 CASES = SHARED / "wanted/gguf-checkpoint"
@@ -49,7 +49,7 @@ def save_original(folder, variant, is_lossy):
         write_json(folder / "preprocessor_config.json", IMAGES)
         jobs.append([folder, "--outtype", "f32", "--outfile", folder / "gguf/mmproj.gguf", "--mmproj"])
     (folder / "gguf").mkdir()
-    return [list(map(str, job)) for job in jobs]
+    return jobs
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +62,7 @@ def converted(request, llama_cpp, tmp_path_factory):
         for run in runs
         for job in save_original(root / "{label}-{is_lossy}".format(**run), VARIANTS[run["label"]], run["is_lossy"])
     ]
-    command = [sys.executable, Path(__file__).with_name("convert_all.py"), llama_cpp, write_json(root / "jobs", jobs)]
-    subprocess.run(command, check=True, capture_output=True)
+    convert_without_vocabulary(llama_cpp, jobs, root)
     return root
 
 

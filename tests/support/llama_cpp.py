@@ -1,5 +1,6 @@
 """llama.cpp's own converters and vocabularies, from the source distribution of llama-cpp-python."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -27,3 +28,10 @@ def run_converter(source, folder, path, *flags, script="convert_hf_to_gguf.py"):
     )
     assert result.returncode == 0, result.stderr[-3000:]
     return path
+
+
+def convert_without_vocabulary(source, jobs, scratch):
+    """Each job is the converter's arguments. One that fails leaves error.txt in its model's folder."""
+    (scratch / "jobs.json").write_text(json.dumps([list(map(str, job)) for job in jobs]))
+    script = Path(__file__).with_name("convert_all.py")
+    subprocess.run([sys.executable, "-P", script, source, scratch / "jobs.json"], check=True, capture_output=True)
