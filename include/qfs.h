@@ -165,7 +165,7 @@ typedef struct qfs_storage {
     void (*close)(void *user, void *file);
 } qfs_storage;
 
-/** qfs_open(), with the source and its base= in that storage. The struct is copied. */
+/** qfs_open(), with the source and the paths in its options in that storage. The struct is copied. */
 QFS_API qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source,
                                const char *options, qfs_error *error);
 

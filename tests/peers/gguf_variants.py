@@ -133,6 +133,8 @@ VARIANTS = {
     "gemma2": causal("Gemma2", GEMMA, FUSED, rope() | {"query_pre_attn_scalar": 9}),
     "gemma3_text": causal("Gemma3", GEMMA3 | {"final_logit_softcapping": 2.0}, FUSED,
         layers("sfsfsfs") | {"query_pre_attn_scalar": 9}),
+    "gemma3_text-embedding": Variant("Gemma3TextModel", GEMMA3 | {"use_bidirectional_attention": True,
+        "sliding_window": 16}),
     "gemma3n_text": causal("Gemma3n", PLAIN | TIED | layers("ssssf" * 4) | by_layer(rope(), rope_theta=300.0) | {
         "head_dim": 16, "sliding_window": 4, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 300,
         "laurel_rank": 5, "num_kv_shared_layers": 5, "activation_sparsity_pattern": [0.9] * 3 + [0.0] * 17,

@@ -80,7 +80,9 @@ def test_logits(label, original, tmp_path):
     torch.testing.assert_close(got[0, -1], want, atol=2e-2 if "gemma" in label else 1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "starcoder", "llama-bpe", "dbrx", "qwen2", "tekken", "gpt-4o"])
+@pytest.mark.parametrize(
+    "name", ["gpt-2", "starcoder", "llama-bpe", "dbrx", "qwen2", "tekken", "gpt-4o", "glm4", "deepseek-v3", "tiny_aya"]
+)
 def test_pretokenizer_splits_as_llama_cpp_does(name, original, tmp_path):
     text = "They'RE sure it's camelCase: 1234567 + 8.9!\n\n  a/b;\n/c   naïve 日本語 🙂<|im_end|>  "
     _, config = save_tiny_model(tmp_path, "llama", {})
