@@ -97,13 +97,16 @@ static bool fill_factors(Decode *decode, uint64_t index, void *table)
 {
     (void)index, (void)table;
     Magnitudes *layout = (Magnitudes *)decode->tensor->layout;
-    return layout->has_factors || (measure_columns(decode, layout->factors) && (layout->has_factors = true));
+    if (!layout->has_factors && !measure_columns(decode, layout->factors))
+        return false;
+    layout->has_factors = true;
+    return true;
 }
 
 static bool decode_by_columns(Decode *decode)
 {
     const Magnitudes *layout = decode->tensor->layout;
-    float *values = layout->has_factors || decode_table(decode, 0, 1, fill_factors)
+    float *values = atomic_load(&layout->has_factors) || decode_table(decode, 0, 1, fill_factors)
                         ? decode_of(decode, layout->inner, decode->first, decode->count)
                         : NULL;
     if (!values)

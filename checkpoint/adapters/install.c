@@ -79,7 +79,7 @@ static bool install_stored(const Merge *merge)
     if (!append(&tensors, &model->tensors, merge) ||
         (model->projector && !append(&tensors, &model->projector->tensors, merge)) || !replace_all(merge, &tensors))
         return false;
-    for (size_t i = 0; i < model->tensors.count; i++) {
+    for (size_t i = 0; i < min_u64(tensors.count, model->tensors.count); i++) {
         const Tensor *tensor = model->tensors.items[i] = tensors.items[i];
         if (!names_put(&model->by_name, &model->arena, tensor->name, tensor, merge->err))
             return false;
@@ -129,7 +129,7 @@ bool merge_install(Merge *merge)
     if (!check_all_used(merge) || (merge->checkpoint && !install_in_checkpoint(merge)) || !install_stored(merge))
         return false;
     list_each (const Change, change, &merge->changes) {
-        if (!shape_equal(&change->values.tensor->shape, &change->values.replacement->shape))
+        if (merge->checkpoint && !shape_equal(&change->values.tensor->shape, &change->values.replacement->shape))
             return resize_vocabulary(merge, change);
     }
     return true;

@@ -29,7 +29,7 @@ static bool rewrite_class(Rewriting *text)
 {
     *text->out++ = '[';
     while (*text->in != ']') {
-        const char c = *text->in++, escaped = c == '\\' ? *text->in++ : c;
+        const char c = *text->in++, escaped = (char)(c == '\\' ? *text->in++ : c);
         if (!escaped || c == '[' || (c == '\\' && !class_members(escaped) && escaped != '.' && escaped != '_'))
             return false;
         if (c == '\\' && class_members(escaped))

@@ -10,6 +10,6 @@ const Tensor *gguf_find_tensor(const Translation *translation, const char *name)
 /* Also true if it is part of a fused tensor. */
 bool gguf_has_tensor(const Translation *translation, const char *name);
 /* Takes a float tensor that must exist and have the shape, but for axes of length 1. */
-const Tensor *gguf_take_tensor(Translation *translation, const char *name, const Shape *shape);
+const Tensor *gguf_take_tensor(Translation *translation, const char *text, const Shape *shape);
 /* Fails if a tensor is left over. */
 bool gguf_check_tensors_taken(Translation *translation);
