@@ -1,13 +1,11 @@
 """adapter=, against the formulas in numpy. models/adapters.py has large ones, and the peer suite PEFT's own merges."""
 
 import json
-import pickle
 import re
 
 import numpy as np
 import pytest
 
-import qfs
 from models.adapters import TOLERANCE, noise, product, with_lengths, write_mlx_lora, write_peft
 from models.hf import MODULE, awq
 from models.mlx import affine, write_mlx
@@ -65,7 +63,7 @@ def plus(delta):
     return lambda old: old + delta
 
 
-def test_every_front_end_merges(llama, tmp_path, monkeypatch):
+def test_the_mount_and_the_command_merge(llama, tmp_path):
     write_peft(llama.adapter, llama.factors)
     want = llama.tensors[f"{Q}.weight"] + 2 * llama.delta
     with mounted(llama.source, llama.option) as mount:
@@ -78,11 +76,6 @@ def test_every_front_end_merges(llama, tmp_path, monkeypatch):
     assert_identical(read_checkpoint(tmp_path / "out")[f"{Q}.weight"], merged)
     assert not list((tmp_path / "out").glob("adapter*"))
     assert "adapter:     peft" in run_qfs("info", llama.source, "-o", llama.option).stdout
-    monkeypatch.chdir(tmp_path)
-    with qfs.open("model", adapter="adapter/adapter_model.safetensors") as model:
-        pickled = pickle.dumps(model[f"{Q}.weight"])
-    monkeypatch.chdir("/")
-    assert_identical(pickle.loads(pickled).numpy(), merged)
 
 
 def test_an_adapter_in_the_folder_of_its_base(llama):

@@ -4,6 +4,7 @@ import errno
 import gc
 import json
 import os
+import pickle
 import subprocess
 import sys
 import warnings
@@ -14,6 +15,8 @@ import pytest
 
 import qfs
 from models import all_builders
+from models.adapters import TOLERANCE, noise, product, write_peft
+from support.checks import assert_values
 from support.containers import write_json, write_model, write_safetensors
 from support.gguf_file import Stored, write_gguf
 from support.hub import as_cache_entry
@@ -188,3 +191,14 @@ def test_the_package_runs_the_command(big):
     command = [sys.executable, "-m", "qfs"]
     assert subprocess.check_output([*command, "ls", big.source], text=True) == run_qfs("ls", big.source).stdout
     assert subprocess.run([*command, "nonsense"], capture_output=True).returncode == 2
+
+
+def test_a_pickled_tensor_keeps_its_adapter(tmp_path, rng, monkeypatch):
+    weight, a, b = noise(rng, 7, 19), noise(rng, 4, 19), noise(rng, 7, 4)
+    write_model(tmp_path / "model", {"q.weight": weight}, {"model_type": "llama"})
+    write_peft(tmp_path / "adapter", {"q.lora_A.weight": a, "q.lora_B.weight": b})
+    monkeypatch.chdir(tmp_path)
+    with qfs.open("model", adapter="adapter/adapter_model.safetensors") as model:
+        pickled = pickle.dumps(model["q.weight"])
+    monkeypatch.chdir("/")
+    assert_values(pickle.loads(pickled).numpy(), weight + 2 * product(b, a), TOLERANCE)
