@@ -96,10 +96,25 @@ CacheStats cache_stats(Cache *cache)
     return stats;
 }
 
+/* The rest keeps what consecutive decodes share, such as a codebook, from being pushed out between them. */
+static uint64_t reservable_bytes(const Cache *cache)
+{
+    return cache_capacity(cache) - min_u64(cache_capacity(cache) / 2, 8 * MIB);
+}
+
+uint64_t cache_reserve_spare(Cache *cache, uint64_t bytes)
+{
+    const uint64_t reservable = reservable_bytes(cache);
+    pthread_mutex_lock(&cache->lock);
+    const uint64_t granted = min_u64(bytes, reservable - min_u64(reservable, cache->reserved_bytes));
+    cache->reserved_bytes += granted;
+    pthread_mutex_unlock(&cache->lock);
+    return granted;
+}
+
 void cache_reserve(Cache *cache, uint64_t bytes)
 {
-    /* The rest keeps what consecutive decodes share, such as a codebook, from being pushed out between them. */
-    const uint64_t reservable = cache_capacity(cache) - min_u64(cache_capacity(cache) / 2, 8 * MIB);
+    const uint64_t reservable = reservable_bytes(cache);
     pthread_mutex_lock(&cache->lock);
     const uint64_t ticket = cache->next_ticket++;
     while (ticket != cache->served_ticket ||
@@ -125,6 +140,22 @@ static Bucket *bucket_of(const Cache *cache, BlobKey key)
     return &cache->buckets[(mixed >> 32) * cache->bucket_count >> 32];
 }
 
+static Blob *find_in(const Bucket *bucket, BlobKey key)
+{
+    Blob *blob = LIST_FIRST(bucket);
+    while (blob && (blob->key.item != key.item || blob->key.index != key.index))
+        blob = LIST_NEXT(blob, bucket);
+    return blob;
+}
+
+bool cache_has(Cache *cache, BlobKey key)
+{
+    pthread_mutex_lock(&cache->lock);
+    const bool is_there = find_in(bucket_of(cache, key), key);
+    pthread_mutex_unlock(&cache->lock);
+    return is_there;
+}
+
 static void dequeue(Cache *cache, Blob *blob)
 {
     TAILQ_REMOVE(&cache->queues[blob->queue].oldest_first, blob, age);
@@ -137,6 +168,18 @@ static void enqueue(Cache *cache, Blob *blob)
     TAILQ_INSERT_TAIL(&cache->queues[blob->queue].oldest_first, blob, age);
     cache->queues[blob->queue].bytes += blob->bytes;
     cache->queues[blob->queue].count++;
+}
+
+void cache_retire(Cache *cache, BlobKey key)
+{
+    pthread_mutex_lock(&cache->lock);
+    Blob *blob = find_in(bucket_of(cache, key), key);
+    if (blob && !blob->pins) {
+        dequeue(cache, blob);
+        blob->queue = QUEUE_SPENT;
+        enqueue(cache, blob);
+    }
+    pthread_mutex_unlock(&cache->lock);
 }
 
 /* The first pin, of a blob that is in no queue. */
@@ -268,9 +311,7 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
     Bucket *bucket = bucket_of(cache, key);
     pthread_mutex_lock(&cache->lock);
-    Blob *blob = LIST_FIRST(bucket);
-    while (blob && (blob->key.item != key.item || blob->key.index != key.index))
-        blob = LIST_NEXT(blob, bucket);
+    Blob *blob = find_in(bucket, key);
     *must_fill = !blob;
     if (blob) {
         cache->stats.hits++;

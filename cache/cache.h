@@ -38,12 +38,16 @@ uint64_t cache_cost(uint64_t size);
  * A thread holds one reservation at most. */
 void cache_reserve(Cache *cache, uint64_t bytes);
 void cache_unreserve(Cache *cache, uint64_t bytes);
+/* Reserves as much of `bytes` as is free just now, and returns that. A thread may do so on top of its reservation. */
+uint64_t cache_reserve_spare(Cache *cache, uint64_t bytes);
 
 typedef bool BlobFill(void *context, void *data, Error *err);
 /* Returns the blob, pinned. On a miss `fill` runs outside any lock, once however many threads ask. */
 Blob *cache_get(Cache *cache, BlobKey key, size_t size, BlobFill *fill, void *context, Error *err);
 /* A pinned blob without a key. Its memory is reused after the unpin. */
 Blob *cache_scratch(Cache *cache, size_t size, Error *err);
+/* Whether it is there, or on its way, just now. */
+bool cache_has(Cache *cache, BlobKey key);
 void cache_unpin(Cache *cache, Blob *blob);
 void *blob_data(const Blob *blob);
 
@@ -56,6 +60,8 @@ typedef enum {
 /* Pins the blob without waiting. If `*must_fill`, the caller fills it and calls cache_publish() before it waits for
  * any blob that was claimed the same way. */
 Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *must_fill, Error *err);
+/* Makes it BLOB_SPENT, if it is there and not pinned. */
+void cache_retire(Cache *cache, BlobKey key);
 /* A blob that could not be filled leaves the cache, and the threads that wait for it try for themselves. */
 void cache_publish(Cache *cache, Blob *blob, bool is_filled);
 bool cache_wait(Cache *cache, Blob *blob);

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "cache/cache.h"
+#include "cache/leads.h"
 #include "cache/pool.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     Cache *cache;
     Pool *pool;
     unsigned threads; /* that share a decode: the one that asks for it, and the pool's */
+    Leads leads;
 } Runtime;
 
 /* Lives as long as the arena. */

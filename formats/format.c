@@ -69,7 +69,7 @@ static bool review_sources(Model *model, Error *err)
     NameTable seen = {0};
     uint64_t weights = 0, bytes = 0;
     list_each (const Tensor, tensor, &model->tensors) {
-        const Source *source = tensor->source;
+        const Source *source = source_file(tensor->source);
         weights = size_add(weights, tensor->error ? 0 : shape_elements(&tensor->shape));
         if (names_get(&seen, source->path))
             continue;

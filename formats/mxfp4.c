@@ -6,44 +6,22 @@
  * transformers names them P_blocks and P_scales, and its dense model has P as [E, C, R].
  * OpenAI's own files name them P.blocks and P.scales, and there P is [E, R, C]. */
 #include "base/text.h"
-#include "formats/codecs/bands.h"
 #include "formats/codecs/grouped.h"
+#include "formats/codecs/tiled.h"
 #include "formats/quantized.h"
 
 enum { BLOCK_CODES = 32, BLOCK_BYTES = 16 };
 _Static_assert((int)BLOCK_CODES == (int)SLAB_ROWS, "a slab has one scale for each column");
 
-static float *scales_of(const Band *band, uint64_t slab)
+static void prepare(const LoadedTile *tile)
 {
-    return (float *)(band->scales + slab * band->layout->slab_scale_bytes);
+    SIMD_PICK(float_kernels, tile->simd)->widen(FLOAT_E8M0, tile->parts[1], tile->layout->columns, tile->scratch);
 }
 
-static void place_scales(const Band *band, const Pieces *pieces)
+static void decode_tile(const LoadedTile *tile, uint64_t first_column, const TileOutput *out)
 {
-    enum { LINES = 64 }; /* that stay in the L1 cache while each slab takes its byte of them */
-    const FloatKernels *kernels = SIMD_PICK(float_kernels, band->decode->simd);
-    const uint64_t slabs = pieces->piece_bytes;
-    for (uint64_t line = 0; line < pieces->count; line += LINES) {
-        const size_t count = min_u64(LINES, pieces->count - line);
-        for (uint64_t slab = 0; slab < slabs; slab++) {
-            uint8_t exponents[LINES + KERNEL_OVERREAD];
-            for (size_t i = 0; i < count; i++)
-                exponents[i] = pieces->bytes[(line + i) * slabs + slab];
-            kernels->widen(FLOAT_E8M0, exponents, count, scales_of(band, slab) + pieces->first_line + line);
-        }
-    }
-}
-
-static bool fill_scales(const Band *band)
-{
-    return band_read(band, band->layout->context, place_scales);
-}
-
-static void decode_tile(const Band *band, uint64_t tile, uint64_t first_column, const TileOutput *out)
-{
-    const float *scales = scales_of(band, tile * TILE_ROWS / SLAB_ROWS) + first_column;
-    SIMD_PICK(tile_kernels, band->decode->simd)
-        ->e2m1(band_tile(band, tile) + first_column * sizeof(uint32_t), scales, out);
+    SIMD_PICK(tile_kernels, tile->simd)
+        ->e2m1(tile->parts[0] + first_column * sizeof(uint32_t), (const float *)tile->scratch + first_column, out);
 }
 
 static const Array *take_scales(const Quantized *quantized, const char *name, const char *suffix, const Array *blocks)
@@ -58,23 +36,22 @@ static const Array *take_scales(const Quantized *quantized, const char *name, co
 static bool add_transposed(const Quantized *quantized, const char *name, const Array *blocks, void *context)
 {
     (void)context;
-    static const BandCodec codec = {NULL, fill_scales, decode_tile};
+    static const TileCodec codec = {NULL, prepare, decode_tile};
     const Array *scales = take_scales(quantized, name, "_scales", blocks);
     if (!scales)
         return false;
     const uint64_t experts = scales->shape.dims[0], outputs = scales->shape.dims[1], slabs = scales->shape.dims[2];
-    const Lines scale_lines = {scales->span, outputs, slabs, 1};
-    const Banded layout = {
+    const Tiled layout = {
         .planes = experts,
         .rows = slabs * BLOCK_CODES,
         .columns = outputs,
-        .codes = {blocks->span, outputs, slabs * BLOCK_BYTES, BLOCK_BYTES},
-        .slab_scale_bytes = round_up(outputs, 8) * sizeof(float),
+        .parts = {{blocks->span, outputs, TILE_ROWS, sizeof(uint32_t)}, {scales->span, outputs, SLAB_ROWS, 1}},
+        .scratch_bytes = round_up(outputs, 8) * sizeof(float),
         .codec = &codec,
-        .context = arena_copy(&quantized->model->arena, &scale_lines, sizeof scale_lines, quantized->err),
     };
-    const Tensor tensor = {name, SHAPE(experts, layout.rows, outputs), "mxfp4", .stored_bytes = scales->span.bytes};
-    return layout.context && banded_add(quantized->model, &tensor, &layout, quantized->err);
+    const Tensor *tensor = tiled_create(&(Tensor){name, SHAPE(experts, layout.rows, outputs), "mxfp4"}, &layout,
+                                        &quantized->model->arena, quantized->err);
+    return tensor && model_add(quantized->model, tensor, quantized->err);
 }
 
 static bool add_as_stored(const Quantized *quantized, const char *name, const Array *blocks, void *context)

@@ -1,5 +1,7 @@
 #include "io/source.h"
 
+#include <stdatomic.h>
+
 #include "base/arith.h"
 
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
@@ -13,4 +15,22 @@ bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes,
     if (!err->names_file)
         error_prefix_file(err, "%s", source->path);
     return false;
+}
+
+void source_set_working_bytes(Source *source, uint64_t bytes)
+{
+    _Atomic uint64_t *most = &source->tenant->source_working_bytes;
+    source->working_bytes = bytes;
+    for (uint64_t seen = *most; seen < bytes;)
+        atomic_compare_exchange_weak(most, &seen, bytes);
+}
+
+void source_make_view(Source *view, const Source *inner, uint64_t size, uint64_t working_bytes,
+                      bool (*read)(const Source *view, uint64_t offset, void *out, size_t bytes, Error *err))
+{
+    *view = *inner;
+    view->size = size;
+    view->read = read;
+    view->file = source_file(inner);
+    source_set_working_bytes(view, size_add(inner->working_bytes, working_bytes));
 }

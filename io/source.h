@@ -13,7 +13,21 @@ typedef struct Source {
     /* Gets ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
     bool was_inflated; /* into a temporary file, since it could not be read in place */
+    bool is_compressed;
+    uint64_t working_bytes;    /* the most that a read pins in the cache */
+    const struct Source *file; /* if this is a view: bytes that are made from those of a file as they are read */
 } Source;
+
+static inline const Source *source_file(const Source *source)
+{
+    return source->file ? source->file : source;
+}
+
+/* Sets `working_bytes`, which every decode then reserves. */
+void source_set_working_bytes(Source *source, uint64_t bytes);
+/* Makes `view` one of `inner`. A read pins `working_bytes`, besides what its own reads do. */
+void source_make_view(Source *view, const Source *inner, uint64_t size, uint64_t working_bytes,
+                      bool (*read)(const Source *view, uint64_t offset, void *out, size_t bytes, Error *err));
 
 /* All the bytes or an error, which names the file. */
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);

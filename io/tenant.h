@@ -28,6 +28,7 @@ typedef struct {
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     /* That recent decodes took, source reads included: by the clock, and on a CPU. */
     _Atomic uint64_t microseconds_per_mib, cpu_microseconds_per_mib;
+    atomic_int slow_reads; /* of views: goes up with each slow one, and down with each quick one */
     /* Limits that hold for all files together. */
     _Atomic uint64_t json_values, free_inflated_bytes;
     atomic_uint components; /* opened so far */

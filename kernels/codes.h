@@ -7,18 +7,33 @@ typedef enum {
     PACK_LOW_FIRST,   /* one bit stream, lowest bit first; codes may cross bytes */
     PACK_HIGH_FIRST,  /* a byte's first code is in its top bits; 1, 2, 4 or 8 bits */
     PACK_WHOLE_WORDS, /* lowest bit first, but no code crosses a 32-bit word */
+    /* Of 4 bits only. */
+    PACK_EVEN_FIRST, /* AWQ's: from the lowest nibble up, a word holds codes 0 2 4 6 1 3 5 7 */
+    PACK_HALVES,     /* of 16 codes, byte j holds j and j + 8 */
+    PACK_QUARTERS,   /* of 32 codes, 16-bit word j holds j, j + 8, j + 16 and j + 24 */
 } Packing;
 
 /* Where code `index` has its lowest bit. */
 static inline uint64_t code_position(unsigned bits, Packing packing, uint64_t index)
 {
+    if (packing == PACK_EVEN_FIRST)
+        return index / 8 * 32 + index % 2 * 16 + index % 8 / 2 * 4;
+    if (packing == PACK_HALVES)
+        return index / 16 * 64 + index % 8 * 8 + index % 16 / 8 * 4;
+    if (packing == PACK_QUARTERS)
+        return index / 32 * 128 + index % 8 * 16 + index % 32 / 8 * 4;
     if (packing == PACK_WHOLE_WORDS)
         return index / (32 / bits) * 32 + index % (32 / bits) * bits;
     return packing == PACK_HIGH_FIRST ? (index * bits) ^ (8 - bits) : index * bits;
 }
 
-/* The number x that a code stands for. */
-typedef enum { CODE_UNSIGNED, CODE_SIGNED_BYTE, CODE_TABLE, CODE_E4M3, CODE_KINDS } CodeKind;
+/* The number x that a code stands for. Each is a byte, but for a float. */
+typedef enum { CODE_UNSIGNED, CODE_SIGNED_BYTE, CODE_TABLE, CODE_E4M3, CODE_FLOAT, CODE_KINDS } CodeKind;
+
+static inline size_t code_bytes(CodeKind kind)
+{
+    return kind == CODE_FLOAT ? sizeof(float) : 1;
+}
 
 /* Each operation is rounded. */
 typedef enum {
@@ -48,9 +63,14 @@ typedef struct {
     void (*scale)(const Scaling *scaling, const uint8_t *codes, size_t count, float *out);
     /* The same, rounded to one of the FLOAT_OUTPUTS. */
     void (*scale_to)(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out);
+    /* One field of each item of 1 or 4 bytes. */
+    void (*extract)(const uint8_t *items, size_t item_bytes, unsigned shift, unsigned bits, size_t count,
+                    uint8_t *codes);
 } CodeKernels;
 
 SIMD_DECLARE(CodeKernels, code_kernels);
 
 /* FP4, with code 8 as -0. */
 extern const float e2m1_table[16];
+/* Two's complement. */
+extern const float int4_table[16];

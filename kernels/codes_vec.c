@@ -5,6 +5,10 @@
  */
 static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes)
 {
+    if (packing == PACK_QUARTERS) {
+        code_kernels_scalar.unpack(packed, bits, packing, count, codes);
+        return;
+    }
     const unsigned step = packing == PACK_WHOLE_WORDS && bits > 1 ? 16 - 16 % (32 / bits) : 16;
     const size_t step_bytes = code_position(bits, packing, step) / 8;
     U16x16 pairs = {0}, multipliers = {0};
@@ -34,12 +38,14 @@ typedef struct {
     F32x8 table[2];
 } Recipe;
 
-ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *codes, F32x8 factor, F32x8 shift)
+ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *all, size_t i, F32x8 factor, F32x8 shift)
 {
+    const uint8_t *codes = all + i * code_bytes(recipe->kind);
     const I32x8 code = recipe->kind == CODE_SIGNED_BYTE ? vec_load_i8(codes) : vec_load_u8(codes);
-    const F32x8 x = recipe->kind == CODE_TABLE  ? vec_lookup_floats(recipe->table[0], recipe->table[1], code)
-                    : recipe->kind == CODE_E4M3 ? vec_fp8_to_float(FP8_E4M3, code)
-                                                : vec_to_float(code);
+    const F32x8 x = recipe->kind == CODE_TABLE   ? vec_lookup_floats(recipe->table[0], recipe->table[1], code)
+                    : recipe->kind == CODE_FLOAT ? LOAD(F32x8, codes)
+                    : recipe->kind == CODE_E4M3  ? vec_fp8_to_float(FP8_E4M3, code)
+                                                 : vec_to_float(code);
     if (!formula_has_shifts(recipe->formula))
         return recipe->formula == FORMULA_SCALE ? x * factor : x / factor;
     return recipe->formula == FORMULA_BIAS ? x * factor + shift : (x - shift) * factor;
@@ -59,14 +65,14 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
     if (group == 1) {
         for (; i + 8 <= count; i += 8)
             vec_store_as(output, out, i,
-                         scale_eight(&recipe, codes + i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
+                         scale_eight(&recipe, codes, i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
         return i;
     }
     for (; group % 16 == 0 && i + group <= count; scales++, shifts++) {
         const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
         for (const size_t end = i + group; i < end; i += 16) {
-            vec_store_as(output, out, i, scale_eight(&recipe, codes + i, factor, shift));
-            vec_store_as(output, out, i + 8, scale_eight(&recipe, codes + i + 8, factor, shift));
+            vec_store_as(output, out, i, scale_eight(&recipe, codes, i, factor, shift));
+            vec_store_as(output, out, i + 8, scale_eight(&recipe, codes, i + 8, factor, shift));
         }
     }
     /* A store may run into the next group, which then overwrites it. */
@@ -76,7 +82,7 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
         for (; i < end; i += 8) {
             if (i + 8 > count)
                 return i;
-            vec_store_as(output, out, i, scale_eight(&recipe, codes + i, factor, shift));
+            vec_store_as(output, out, i, scale_eight(&recipe, codes, i, factor, shift));
         }
         i = end;
     }
@@ -88,7 +94,7 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
     const unsigned wanted = (scaling->kind * FORMULAS + scaling->formula) * FLOAT_OUTPUTS + output;
     size_t done = 0;
     /* Unrolled, so that each kind, formula and output gets its own loop. */
-#pragma GCC unroll 48
+#pragma GCC unroll 60
     for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; constant++) {
         if (wanted == constant)
             done = scale_as(constant / FLOAT_OUTPUTS / FORMULAS, constant / FLOAT_OUTPUTS % FORMULAS,
@@ -98,7 +104,8 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
         Scaling one = *scaling;
         one.scales += done / one.group;
         one.shifts = one.shifts ? one.shifts + done / one.group : NULL;
-        code_kernels_scalar.scale_to(&one, codes + done, 1, output, (uint8_t *)out + done * float_bytes(output));
+        code_kernels_scalar.scale_to(&one, codes + done * code_bytes(one.kind), 1, output,
+                                     (uint8_t *)out + done * float_bytes(output));
     }
 }
 
@@ -107,4 +114,20 @@ static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, fl
     scale_to(scaling, codes, count, FLOAT_F32, out);
 }
 
-const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to};
+static void extract(const uint8_t *items, size_t item_bytes, unsigned shift, unsigned bits, size_t count,
+                    uint8_t *codes)
+{
+    const uint8_t mask = (uint8_t)((1U << bits) - 1);
+    size_t i = 0;
+    for (; item_bytes == 1 && i + 32 <= count; i += 32)
+        VEC_STORE(codes + i, (U8x32)(LOAD(U16x16, items + i) >> shift) & mask);
+    for (; item_bytes == 4 && i + 16 <= count; i += 16) {
+        U8x16 low, high;
+        vec_split_bytes(vec_narrow_u32(LOAD(U32x8, items + 4 * i) >> shift & mask),
+                        vec_narrow_u32(LOAD(U32x8, items + 4 * i + 32) >> shift & mask), &low, &high);
+        VEC_STORE(codes + i, low);
+    }
+    code_kernels_scalar.extract(items + i * item_bytes, item_bytes, shift, bits, count - i, codes + i);
+}
+
+const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to, extract};

@@ -1,10 +1,10 @@
 scalar_sources = files(
   'codebook.c', 'codes.c', 'floats.c', 'ggml.c', 'ggml_tables.c', 'lowrank.c', 'moments.c', 'nibbles.c', 'simd.c',
-  'symmetric.c', 'tiles.c',
+  'symmetric.c', 'tiles.c', 'transpose.c',
 )
 vector_sources = files(
   'codebook_vec.c', 'codes_vec.c', 'floats_vec.c', 'ggml_vec.c', 'lowrank_vec.c', 'moments_vec.c', 'nibbles_vec.c',
-  'symmetric_vec.c', 'tiles_vec.c',
+  'symmetric_vec.c', 'tiles_vec.c', 'transpose_vec.c',
 )
 
 # Only this library gets the instruction set's flags, so the program starts on any CPU.

@@ -1,14 +1,30 @@
 #include "kernels/nibbles.h"
 
-static void scale_to(const Scaling *scaling, const uint8_t *packed, Packing packing, size_t count, FloatFormat output,
-                     void *out)
+/* The vector kernel zips bytes together within each half of a vector, which these orders undo. */
+NibbleOrder nibble_order(Packing packing)
+{
+    NibbleOrder order;
+    for (unsigned i = 0; i < NIBBLE_STEP; i++) {
+        const unsigned half = i / 16, lane = i % 16;
+        order.in_order[i] = (uint8_t)(code_position(4, packing, i) / 4);
+        order.for_halves[i] = (uint8_t)(code_position(4, packing, lane / 8 * 16 + half * 8 + lane % 8) / 4);
+        order.for_floats[i] = (uint8_t)(code_position(4, packing, lane / 4 * 8 + half * 4 + lane % 4) / 4);
+    }
+    return order;
+}
+
+static void scale_to(const Scaling *scaling, const uint8_t *packed, const NibbleOrder *order, size_t count,
+                     FloatFormat output, void *out)
 {
     for (size_t i = 0; i < count; i += 8) {
         uint8_t codes[8];
         Scaling group = *scaling;
         group.scales += i / scaling->group;
         group.shifts = group.shifts ? group.shifts + i / scaling->group : NULL;
-        code_kernels_scalar.unpack(packed + i / 2, 4, packing, 8, codes);
+        for (size_t j = 0; j < 8; j++) {
+            const size_t nibble = i - i % NIBBLE_STEP + order->in_order[i % NIBBLE_STEP + j];
+            codes[j] = packed[nibble / 2] >> nibble % 2 * 4 & 15;
+        }
         code_kernels_scalar.scale_to(&group, codes, 8, output, (uint8_t *)out + i * float_bytes(output));
     }
 }

@@ -11,10 +11,16 @@ static inline bool nibbles_fit(const Scaling *scaling)
     return (scaling->kind == CODE_UNSIGNED || scaling->kind == CODE_TABLE) && scaling->group % 8 == 0;
 }
 
+/* Where the codes of a step are, in nibbles: in their own order, and in two that suit the vector kernel. */
+typedef struct {
+    uint8_t in_order[NIBBLE_STEP], for_halves[NIBBLE_STEP], for_floats[NIBBLE_STEP];
+} NibbleOrder;
+NibbleOrder nibble_order(Packing packing);
+
 typedef struct {
     /* What CodeKernels.unpack and scale_to give, for whole steps. */
-    void (*scale_to)(const Scaling *scaling, const uint8_t *packed, Packing packing, size_t count, FloatFormat output,
-                     void *out);
+    void (*scale_to)(const Scaling *scaling, const uint8_t *packed, const NibbleOrder *order, size_t count,
+                     FloatFormat output, void *out);
 } NibbleKernels;
 
 SIMD_DECLARE(NibbleKernels, nibble_kernels);

@@ -1,13 +1,22 @@
-/* A code has 16 values, so one byte shuffle looks up a byte of each of 32 results. Zipping those bytes together stays
- * within each half of a vector, so the codes are first put in the order that this undoes. */
+/* A code has 16 values, so one byte shuffle looks up a byte of each of 32 results. */
 #include "kernels/nibbles.h"
 #include "kernels/vec.h"
 
-/* A byte for each code. `order` has the index of each packed byte, in a lane of 16 bits. */
-ALWAYS_INLINE U8x32 load_codes(const uint8_t *packed, U16x16 order, bool is_high_first)
+typedef struct {
+    U8x32 bytes, low, high; /* the index of each code's byte, and a mask for its nibble */
+} Picks;
+
+ALWAYS_INLINE Picks picks_of(const uint8_t nibbles[NIBBLE_STEP])
 {
-    const U16x16 pairs = (U16x16)vec_lookup_bytes(LOAD(U8x16, packed), (U8x32)(order | 0x8000));
-    return (U8x32)(is_high_first ? pairs >> 4 | pairs << 8 : pairs | pairs << 4) & 15;
+    const U8x32 places = LOAD(U8x32, nibbles), high = (U8x32)((places & 1) == 1) & 15;
+    return (Picks){(U8x32)((U16x16)places >> 1) & 15, high ^ 15, high};
+}
+
+/* A byte for each code. */
+ALWAYS_INLINE U8x32 load_codes(const uint8_t *packed, const Picks *picks)
+{
+    const U8x32 bytes = vec_lookup_bytes(LOAD(U8x16, packed), picks->bytes);
+    return (bytes & picks->low) | ((U8x32)((U16x16)bytes >> 4) & picks->high);
 }
 
 ALWAYS_INLINE F32x8 apply(Formula formula, F32x8 x, const Scaling *scaling, size_t group)
@@ -20,10 +29,11 @@ ALWAYS_INLINE F32x8 apply(Formula formula, F32x8 x, const Scaling *scaling, size
 }
 
 /* Rounds the 16 results of each group once, and looks them up. */
-ALWAYS_INLINE void look_up_results(Formula formula, FloatFormat output, bool is_high_first, const Scaling *scaling,
-                                   const float *table, const uint8_t *packed, size_t count, uint16_t *out)
+ALWAYS_INLINE void look_up_results(Formula formula, FloatFormat output, const NibbleOrder *order,
+                                   const Scaling *scaling, const float *table, const uint8_t *packed, size_t count,
+                                   uint16_t *out)
 {
-    const U16x16 order = {0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15};
+    const Picks picks = picks_of(order->for_halves);
     const F32x8 values[2] = {LOAD(F32x8, table), LOAD(F32x8, table + 8)};
     for (size_t i = 0, group = 0; i < count; group++) {
         U8x16 low, high;
@@ -32,7 +42,7 @@ ALWAYS_INLINE void look_up_results(Formula formula, FloatFormat output, bool is_
         vec_split_bytes(output == FLOAT_F16 ? vec_to_halves(first) : vec_to_bfloats(first),
                         output == FLOAT_F16 ? vec_to_halves(second) : vec_to_bfloats(second), &low, &high);
         for (const size_t end = i + scaling->group < count ? i + scaling->group : count; i < end; i += NIBBLE_STEP) {
-            const U8x32 codes = load_codes(packed + i / 2, order, is_high_first);
+            const U8x32 codes = load_codes(packed + i / 2, &picks);
             U8x32 results[2];
             vec_zip_u8(vec_lookup_bytes(low, codes), vec_lookup_bytes(high, codes), results);
             VEC_STORE(out + i, results[0]);
@@ -42,15 +52,15 @@ ALWAYS_INLINE void look_up_results(Formula formula, FloatFormat output, bool is_
 }
 
 /* Looks up what the codes stand for, and scales each. */
-ALWAYS_INLINE void look_up_values(Formula formula, FloatFormat output, bool is_high_first, const Scaling *scaling,
+ALWAYS_INLINE void look_up_values(Formula formula, FloatFormat output, const NibbleOrder *order, const Scaling *scaling,
                                   const float *table, const uint8_t *packed, size_t count, void *out)
 {
-    const U16x16 order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+    const Picks picks = picks_of(order->for_floats);
     U8x16 planes[4];
     for (size_t i = 0; i < sizeof planes; i++)
         planes[i % 4][i / 4] = ((const uint8_t *)table)[i];
     for (size_t i = 0, group = 0, left = scaling->group; i < count; i += NIBBLE_STEP) {
-        const U8x32 codes = load_codes(packed + i / 2, order, is_high_first);
+        const U8x32 codes = load_codes(packed + i / 2, &picks);
         U8x32 low[2], high[2];
         U16x16 values[4];
         vec_zip_u8(vec_lookup_bytes(planes[0], codes), vec_lookup_bytes(planes[1], codes), low);
@@ -73,23 +83,22 @@ ALWAYS_INLINE void look_up_values(Formula formula, FloatFormat output, bool is_h
     }
 }
 
-static void scale_to(const Scaling *scaling, const uint8_t *packed, Packing packing, size_t count, FloatFormat output,
-                     void *out)
+static void scale_to(const Scaling *scaling, const uint8_t *packed, const NibbleOrder *order, size_t count,
+                     FloatFormat output, void *out)
 {
     static const float integers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Scaling copy = *scaling; /* which no store can alias */
     const float *table = copy.kind == CODE_TABLE ? copy.table : integers;
-    const unsigned wanted = ((packing == PACK_HIGH_FIRST) * FORMULAS + copy.formula) * FLOAT_OUTPUTS + output;
-    /* Unrolled, so that each order, formula and output gets its own loop. */
-#pragma GCC unroll 24
-    for (unsigned constant = 0; constant < 2 * FORMULAS * FLOAT_OUTPUTS; constant++) {
-        const Formula formula = constant / FLOAT_OUTPUTS % FORMULAS;
+    const unsigned wanted = copy.formula * FLOAT_OUTPUTS + output;
+    /* Unrolled, so that each formula and output gets its own loop. */
+#pragma GCC unroll 12
+    for (unsigned constant = 0; constant < FORMULAS * FLOAT_OUTPUTS; constant++) {
+        const Formula formula = constant / FLOAT_OUTPUTS;
         const FloatFormat format = constant % FLOAT_OUTPUTS;
-        const bool is_high_first = constant / FLOAT_OUTPUTS / FORMULAS;
         if (wanted == constant && format != FLOAT_F32 && copy.group % NIBBLE_STEP == 0)
-            look_up_results(formula, format, is_high_first, &copy, table, packed, count, out);
+            look_up_results(formula, format, order, &copy, table, packed, count, out);
         else if (wanted == constant)
-            look_up_values(formula, format, is_high_first, &copy, table, packed, count, out);
+            look_up_values(formula, format, order, &copy, table, packed, count, out);
     }
 }
 

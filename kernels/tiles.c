@@ -46,12 +46,4 @@ static void e2m1(const uint8_t *words, const float *scales, const TileOutput *ou
     }
 }
 
-static void transpose(const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out, size_t out_stride)
-{
-    for (size_t word = 0; word < width; word++) {
-        for (size_t line = 0; line < lines; line++)
-            memcpy(out + word * out_stride + 4 * line, in + line * in_stride + 4 * word, 4);
-    }
-}
-
-const TileKernels tile_kernels_scalar = {zero_point, e2m1, transpose};
+const TileKernels tile_kernels_scalar = {zero_point, e2m1};

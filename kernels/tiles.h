@@ -47,8 +47,6 @@ typedef struct {
     void (*zero_point)(const Tile *tile, size_t first, const TileOutput *out);
     /* E2M1(nibble r of word c) * scales[c]. */
     void (*e2m1)(const uint8_t *words, const float *scales, const TileOutput *out);
-    /* Transposes `lines` lines of `width` 32-bit words. Strides are in bytes. */
-    void (*transpose)(const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out, size_t out_stride);
 } TileKernels;
 
 SIMD_DECLARE(TileKernels, tile_kernels);

@@ -91,27 +91,4 @@ static void e2m1(const uint8_t *words, const float *scales, const TileOutput *ou
     }
 }
 
-static void transpose(const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out, size_t out_stride)
-{
-    const size_t whole_lines = lines & ~(size_t)7, whole_width = width & ~(size_t)7;
-    for (size_t word = 0; word < whole_width; word += 8) {
-        for (size_t line = 0; line < whole_lines; line += 8) {
-            F32x8 block[8];
-#pragma GCC unroll 8
-            for (size_t j = 0; j < 8; j++)
-                block[j] = LOAD(F32x8, in + (line + j) * in_stride + 4 * word);
-            vec_transpose(block);
-#pragma GCC unroll 8
-            for (size_t j = 0; j < 8; j++)
-                VEC_STORE(out + (word + j) * out_stride + 4 * line, block[j]);
-        }
-    }
-    if (whole_width < width)
-        tile_kernels_scalar.transpose(in + 4 * whole_width, in_stride, whole_lines, width - whole_width,
-                                      out + whole_width * out_stride, out_stride);
-    if (whole_lines < lines)
-        tile_kernels_scalar.transpose(in + whole_lines * in_stride, in_stride, lines - whole_lines, width,
-                                      out + 4 * whole_lines, out_stride);
-}
-
-const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1, transpose};
+const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1};

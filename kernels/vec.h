@@ -39,7 +39,7 @@ ALWAYS_INLINE void vec_split_bytes(U16x8 first, U16x8 second, U8x16 *low, U8x16 
 ALWAYS_INLINE void vec_zip_u8(U8x32 a, U8x32 b, U8x32 out[2]);
 ALWAYS_INLINE void vec_zip_u16(U16x16 a, U16x16 b, U16x16 out[2]);
 
-/* table[index[i]], for indices below 16; and 0 for those from 128. */
+/* table[index[i]], for indices below 16. */
 ALWAYS_INLINE U8x32 vec_lookup_bytes(U8x16 table, U8x32 index);
 ALWAYS_INLINE F32x8 vec_lookup_floats(F32x8 first_half, F32x8 second_half, I32x8 index);
 /* table[index[i] % 8]. */

@@ -109,6 +109,12 @@ float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, ui
     return out;
 }
 
+float *decode_nested(Decode *decode, const Tensor *tensor, uint64_t first, uint64_t count)
+{
+    float *values = decode_scratch(decode, count * sizeof *values);
+    return values && tensor_decode_floats(tensor, first, count, values, decode->err) ? values : NULL;
+}
+
 typedef struct {
     Decode *decode;
     uint64_t index;

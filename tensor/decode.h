@@ -47,13 +47,15 @@ bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, 
 /* The same for a caller that has no reservation, such as one that is opening a model. */
 bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
 
-/* Memory from the next four lasts to the end of the decode, can be over-read by kernels, and must be covered by
+/* Memory from the next five lasts to the end of the decode, can be over-read by kernels, and must be covered by
  * Decoder.working_bytes. There are DECODE_MAX_BLOBS pieces, so a loop reuses one. */
 void *decode_scratch(Decode *decode, uint64_t bytes);
 const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes);
 /* Elements of a float array, widened. Takes two pieces, and at most DECODE_FLOAT_BYTES for each element. */
 float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count);
 enum { DECODE_FLOAT_BYTES = 12 };
+/* Elements of another float tensor. Takes one piece, and that tensor's working bytes for a while. */
+float *decode_nested(Decode *decode, const Tensor *tensor, uint64_t first, uint64_t count);
 /* Something that many decodes need, such as a codebook: kept in the cache and filled on a miss. `index` tells a
  * tensor's tables apart. */
 typedef bool TableFill(Decode *decode, uint64_t index, void *table);

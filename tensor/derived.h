@@ -29,6 +29,9 @@ const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err);
 /* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */
 const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err);
+/* Multiplies or divides each column by its element of a float array, which must outlive the result. */
+const Tensor *derived_by_columns(const Tensor *inner, const Array *factors, bool divides, Arena *arena, Error *err);
+
 /* inner + left * right * scale, for factors [R, n] and [n, C], or [E, R, n] and [E, n, C]. The caller has checked that
  * `inner` has as many elements as their product, and that none is empty. */
 const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,

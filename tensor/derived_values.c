@@ -11,7 +11,8 @@ typedef struct {
     enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP } function;
     float addend;
     const Array *factors;
-    uint64_t run; /* of elements with one factor */
+    uint64_t run; /* of elements with one factor, or with each factor once */
+    Formula formula;
 } Derived;
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
@@ -23,9 +24,7 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 static float *decode_inner(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
-    float *values = decode_scratch(decode, decode->count * sizeof *values);
-    return values && tensor_decode_floats(derived->inner, decode->first, decode->count, values, decode->err) ? values
-                                                                                                             : NULL;
+    return decode_nested(decode, derived->inner, decode->first, decode->count);
 }
 
 /* In double, so that the float does not depend on the last bit of a library's result. */
@@ -60,13 +59,44 @@ static bool decode_product(Decode *decode)
     float *values = next ? decode_inner(decode) : NULL;
     if (!values)
         return false;
-    for (uint64_t i = 0; i < count; next++) {
-        const float factor = *next;
-        for (const uint64_t end = min_u64(count, i + run - (first + i) % run); i < end; i++)
-            values[i] *= factor;
+    for (uint64_t i = 0, length; i < count; i += length) {
+        length = min_u64(min_u64(count - i, run - (first + i) % run), DECODE_CHUNK);
+        const Scaling scaling = {CODE_FLOAT, .group = DECODE_CHUNK, .scales = next + (first % run + i) / run};
+        decode_emit_scaled(decode, first + i, &scaling, (const uint8_t *)(values + i), length);
     }
-    decode_emit(decode, first, values, count);
     return true;
+}
+
+static uint64_t columns_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    const Derived *derived = tensor->layout;
+    return size_add(working_bytes(tensor, count),
+                    derived->run * (sizeof(float) + element_traits[derived->factors->type].bytes));
+}
+
+static bool fill_factors(Decode *decode, uint64_t index, void *table)
+{
+    (void)index;
+    const Array *factors = ((const Derived *)decode->tensor->layout)->factors;
+    const uint8_t *stored = decode_read(decode, factors->span, 0, factors->span.bytes);
+    if (stored)
+        SIMD_PICK(float_kernels, decode->simd)
+            ->widen((FloatFormat)factors->type, stored, shape_elements(&factors->shape), table);
+    return stored;
+}
+
+static bool decode_by_columns(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const uint64_t first = decode->first, columns = derived->run;
+    const float *factors = decode_table(decode, 0, columns * sizeof *factors, fill_factors);
+    const float *values = factors ? decode_inner(decode) : NULL;
+    for (uint64_t i = 0, length; values && i < decode->count; i += length) {
+        length = min_u64(min_u64(decode->count - i, columns - (first + i) % columns), DECODE_CHUNK);
+        const Scaling scaling = {CODE_FLOAT, derived->formula, .group = 1, .scales = factors + (first + i) % columns};
+        decode_emit_scaled(decode, first + i, &scaling, (const uint8_t *)(values + i), length);
+    }
+    return values;
 }
 
 static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *arena, Error *err)
@@ -100,6 +130,14 @@ const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *
     if (tensor)
         tensor->stored_bytes += factors->span.bytes;
     return tensor;
+}
+
+const Tensor *derived_by_columns(const Tensor *inner, const Array *factors, bool divides, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {columns_working_bytes, decode_by_columns};
+    return derive(&(Derived){inner, .factors = factors, .run = shape_elements(&factors->shape),
+                             .formula = divides ? FORMULA_DIVIDE : FORMULA_SCALE},
+                  &decoder, arena, err);
 }
 
 const Tensor *derived_operand(const Tensor *tensor)

@@ -128,9 +128,7 @@ static bool merge_strip(Strip *strip, float *base)
 static bool decode_low_rank(Decode *decode)
 {
     const LowRank *layout = decode->tensor->layout;
-    const uint64_t most = min_u64(
-        round_up(getenv("STRIP") ? atoi(getenv("STRIP")) * 1024 : 1 << 30, decode->tensor->granule), decode->count);
-    float *base = decode_scratch(decode, most * sizeof *base);
+    float *base = decode_scratch(decode, decode->count * sizeof *base);
     if (!base)
         return false;
     const uint64_t end = (decode->first + decode->count) / layout->columns;
@@ -139,7 +137,7 @@ static bool decode_low_rank(Decode *decode)
         const uint64_t row = strip.first % layout->rows;
         strip.block_first = strip.first - row % layout->block_rows;
         strip.block_end = min_u64(strip.block_first + layout->block_rows, strip.first - row + layout->rows);
-        strip.end = min_u64(min_u64(strip.block_end, end), strip.first + most / layout->columns);
+        strip.end = min_u64(strip.block_end, end);
         if (!merge_strip(&strip, base))
             return false;
     }

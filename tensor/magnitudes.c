@@ -47,18 +47,12 @@ static double sum_of_squares(const float *values, uint64_t count)
     return sum;
 }
 
-static float *decode_of(Decode *decode, const Tensor *tensor, uint64_t first, uint64_t count)
-{
-    float *values = decode_scratch(decode, count * sizeof *values);
-    return values && tensor_decode_floats(tensor, first, count, values, decode->err) ? values : NULL;
-}
-
 static bool decode_by_rows(Decode *decode)
 {
     const Magnitudes *layout = decode->tensor->layout;
     const uint64_t columns = layout->columns, rows = decode->count / columns;
-    const float *lengths = decode_of(decode, layout->magnitudes, decode->first / columns, rows);
-    float *values = lengths ? decode_of(decode, layout->inner, decode->first, decode->count) : NULL;
+    const float *lengths = decode_nested(decode, layout->magnitudes, decode->first / columns, rows);
+    float *values = lengths ? decode_nested(decode, layout->inner, decode->first, decode->count) : NULL;
     for (uint64_t row = 0; values && row < rows; row++, values += columns) {
         const float factor = (float)(lengths[row] / sqrt(sum_of_squares(values, columns)));
         for (uint64_t i = 0; i < columns; i++)
@@ -107,7 +101,7 @@ static bool decode_by_columns(Decode *decode)
 {
     const Magnitudes *layout = decode->tensor->layout;
     float *values = atomic_load(&layout->has_factors) || decode_table(decode, 0, 1, fill_factors)
-                        ? decode_of(decode, layout->inner, decode->first, decode->count)
+                        ? decode_nested(decode, layout->inner, decode->first, decode->count)
                         : NULL;
     if (!values)
         return false;

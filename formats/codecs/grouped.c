@@ -1,7 +1,5 @@
 #include "formats/codecs/grouped.h"
 
-#include "kernels/nibbles.h"
-
 /* A start that is not on a byte, or on a word, is reached by unpacking at most this many codes before it. */
 enum { MAX_LEAD = 32 };
 
@@ -29,6 +27,8 @@ typedef struct {
 static Start start_of(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     const uint64_t row_start = row * grouped->row_bits;
+    if (grouped->packing >= PACK_EVEN_FIRST)
+        return (Start){(row_start + column / NIBBLE_STEP * NIBBLE_STEP * 4) / 8, column % NIBBLE_STEP};
     if (8 % grouped->bits == 0) {
         const uint64_t bit = row_start + column * grouped->bits;
         return (Start){bit / 8, bit % 8 / grouped->bits};
@@ -37,12 +37,18 @@ static Start start_of(const Grouped *grouped, uint64_t row, uint64_t column)
     return (Start){(row_start + code_position(grouped->bits, grouped->packing, column - lead)) / 8, lead};
 }
 
+static uint64_t nested_bytes(const Tensor *tensor, uint64_t count)
+{
+    return tensor ? tensor_working_bytes(tensor, min_u64(count, shape_elements(&tensor->shape))) : 0;
+}
+
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
     const Grouped *grouped = tensor->layout;
     const uint64_t rows = min_u64(count / grouped->columns + 2, grouped->rows);
     const uint64_t padding = grouped->row_bits - grouped->columns * grouped->bits;
-    const uint64_t code_bytes = size_add(count * 8, size_mul(rows - 1, padding)) / 8 + MAX_LEAD;
+    const uint64_t packed_bytes =
+        size_add(count * 8 * code_bytes(grouped->kind), size_mul(rows - 1, padding)) / 8 + 2 * MAX_LEAD;
     /* Blocks of several rows are loaded in whole rows of blocks. */
     const uint64_t planes = rows / grouped->plane_rows + 2;
     const uint64_t blocks = grouped->block_rows > 1 && rows > 1
@@ -50,25 +56,40 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
                                 : count / grouped->block_columns + 2 * rows;
     const uint64_t tables =
         size_add(grouped->load_bytes, grouped->scattered ? group_index_bytes(grouped->scattered) : 0);
-    return size_add(size_add(code_bytes, tables), size_mul(blocks, GROUPED_BYTES_PER_BLOCK));
+    const uint64_t nested =
+        max_u64(nested_bytes(grouped->values, count),
+                max_u64(nested_bytes(grouped->scale_values, blocks), nested_bytes(grouped->shift_values, blocks)));
+    return size_add(size_add(size_add(packed_bytes, tables), nested), size_mul(blocks, GROUPED_BYTES_PER_BLOCK));
+}
+
+static const float *repeat(Decode *decode, float value, uint64_t count)
+{
+    float *values = decode_scratch(decode, count * sizeof *values);
+    for (uint64_t i = 0; values && i < count; i++)
+        values[i] = value;
+    return values;
 }
 
 const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count)
 {
-    float *shifts = decode_scratch(decode, count * sizeof *shifts);
-    for (uint64_t i = 0; shifts && i < count; i++)
-        shifts[i] = grouped->constant_shift;
-    return shifts;
+    return repeat(decode, grouped->constant_shift, count);
+}
+
+static const float *load_floats(Decode *decode, const Tensor *tensor, const Array *array, float constant,
+                                uint64_t first, uint64_t count)
+{
+    return tensor               ? decode_nested(decode, tensor, first, count)
+           : array->span.source ? decode_read_floats(decode, array, first, count)
+                                : repeat(decode, constant, count);
 }
 
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
-    *out = (BlockScales){.scales = decode_read_floats(decode, &grouped->scales, first, count)};
+    *out = (BlockScales){.scales = load_floats(decode, grouped->scale_values, &grouped->scales, 1, first, count)};
     if (!out->scales || !formula_has_shifts(grouped->formula))
         return out->scales;
-    if (grouped->shifts.span.source)
-        return (out->shifts = decode_read_floats(decode, &grouped->shifts, first, count));
-    return (out->shifts = grouped_constant_shifts(grouped, decode, count));
+    return (out->shifts =
+                load_floats(decode, grouped->shift_values, &grouped->shifts, grouped->constant_shift, first, count));
 }
 
 /* What a decode has read. */
@@ -99,8 +120,12 @@ static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
         return false;
 
     loaded->first_byte = start_of(grouped, first_row, first_column).byte;
-    const uint64_t end_byte = min_u64(start_of(grouped, last_row, last_column).byte + 8, grouped->codes.bytes);
-    loaded->codes = decode_read(decode, grouped->codes, loaded->first_byte, end_byte - loaded->first_byte);
+    const uint64_t end_byte =
+        min_u64(start_of(grouped, last_row, last_column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8),
+                grouped->codes.bytes);
+    loaded->codes = grouped->values
+                        ? (const uint8_t *)decode_nested(decode, grouped->values, decode->first, decode->count)
+                        : decode_read(decode, grouped->codes, loaded->first_byte, end_byte - loaded->first_byte);
 
     if (grouped->block_rows > 1 && first_row != last_row) {
         first_column = 0;
@@ -175,14 +200,14 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
     const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
     const uint64_t row = position / grouped->columns, column = position % grouped->columns;
     const Start start = start_of(grouped, row, column);
-    const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte);
+    const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte) * code_bytes(grouped->kind);
     const Scaling scaling = scaling_at(grouped, loaded, row, column);
     const bool is_plain = grouped->bits == 4 && !start.lead && count % NIBBLE_STEP == 0 && nibbles_fit(&scaling) &&
                           !grouped->scattered && !grouped->check_codes && grouped->final_factor == 0;
     void *place = is_plain ? decode_place(decode, position, count) : NULL;
     if (place) {
         SIMD_PICK(nibble_kernels, decode->simd)
-            ->scale_to(&scaling, codes, grouped->packing, count, (FloatFormat)decode->output->type, place);
+            ->scale_to(&scaling, codes, &grouped->order, count, (FloatFormat)decode->output->type, place);
         return true;
     }
     _Alignas(64) uint8_t unpacked[DECODE_CHUNK + MAX_LEAD + KERNEL_OVERREAD];
@@ -216,12 +241,16 @@ static bool decode_grouped(Decode *decode)
     return true;
 }
 
-bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err)
+Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena, Error *err)
 {
     static const Decoder decoder = {working_bytes, decode_grouped};
-    Grouped *grouped = arena_copy(&model->arena, layout, sizeof *layout, err);
+    Grouped *grouped = arena_copy(arena, layout, sizeof *layout, err);
     if (!grouped)
-        return false;
+        return NULL;
+    /* Floats are addressed as bytes would be. */
+    grouped->bits = grouped->values ? 8 : grouped->bits;
+    grouped->kind = grouped->values ? CODE_FLOAT : grouped->kind;
+    grouped->order = nibble_order(grouped->packing);
     const uint64_t dense_row_bits = size_mul(grouped->columns, grouped->bits);
     grouped->row_bits = grouped->row_bits ? grouped->row_bits : dense_row_bits;
     grouped->block_rows = max_u64(grouped->block_rows, 1);
@@ -239,8 +268,16 @@ bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Erro
     described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
     if (grouped->scattered)
         described.granule = grouped->columns;
-    described.source = grouped->codes.source;
+    if (grouped->values)
+        described.granule = grouped->values->granule;
+    described.source = source_file(grouped->values ? grouped->values->source : grouped->codes.source);
     described.decoder = &decoder;
     described.layout = grouped;
-    return model_add(model, &described, err);
+    return tensor_keep(&described, arena, err);
+}
+
+bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err)
+{
+    const Tensor *described = grouped_create(tensor, layout, &model->arena, err);
+    return described && model_add(model, described, err);
 }

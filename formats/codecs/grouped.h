@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/codecs/group_index.h"
-#include "kernels/codes.h"
+#include "kernels/nibbles.h"
 #include "tensor/decode.h"
 #include "tensor/model.h"
 
@@ -23,16 +23,18 @@ struct Grouped {
     Packing packing;
     uint64_t row_bits; /* from one row to the next; a multiple of 8 unless `bits` divides 8; 0 if there is no padding */
     CodeKind kind;
-    const float *table; /* 16 entries, for CODE_TABLE */
+    const float *table;   /* 16 entries, for CODE_TABLE */
+    const Tensor *values; /* optional: the numbers x, in place of all of those */
 
     /* Blocks are numbered in row-major order, and those at the edges may be cut short. */
     uint64_t block_rows, block_columns; /* 0 rows means 1 */
     uint64_t plane_rows;                /* if set, the rows are a stack of matrices, each with its own blocks */
     const GroupIndex *scattered;        /* if set, gives each column's block; blocks then have one row */
     Formula formula;
-    Array scales, shifts; /* floats, one for each block; give U8 scales the type that they hold */
-    float constant_shift; /* if `shifts` is not set */
-    float final_factor;   /* multiplies each result, unless 0 */
+    Array scales, shifts;                      /* floats, one for each block; give U8 scales the type that they hold */
+    const Tensor *scale_values, *shift_values; /* optional: in place of those. With no scales at all, each is 1. */
+    float constant_shift;                      /* if there are no shifts */
+    float final_factor;                        /* multiplies each result, unless 0 */
 
     /* Optional: supplies blocks [first, first + count) in place of the arrays, where scales need work or checks.
      * May take GROUPED_BYTES_PER_BLOCK for each block, and `load_bytes` more. */
@@ -41,6 +43,8 @@ struct Grouped {
     /* Optional: rejects codes that the format never writes. */
     bool (*check_codes)(const Grouped *grouped, const uint8_t *codes, size_t count, Error *err);
     const void *context; /* for those two, which may find the rows joined into one */
+
+    NibbleOrder order; /* set by grouped_create() */
 };
 
 enum { GROUPED_BYTES_PER_BLOCK = 32 };
@@ -51,6 +55,8 @@ enum { GROUPED_TABLE_INDEX, GROUPED_TABLE_OF_LOAD };
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
 const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count);
 
-/* Adds a tensor of that layout, which is copied. `tensor` gives the name, shape and encoding; its stored_bytes
+/* A tensor of that layout, which is copied. `tensor` gives the name, shape and encoding; its stored_bytes
  * are those of any parts besides codes, scales and shifts. The format has checked the parts' sizes. */
+Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena, Error *err);
+/* The same, added to the model. */
 bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err);

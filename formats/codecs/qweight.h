@@ -13,7 +13,8 @@ typedef struct {
     const ZeroCoding *zero_coding;
     uint64_t rows;
     GroupIndex index;
-    Array qweight, qzeros, scales;
+    Array qweight, scales;
+    bool has_long_names; /* weight_scale and weight_zero_point */
 } QWeight;
 
 /* By width. */

@@ -121,14 +121,12 @@ static bool confirm_sizes(const Seekable *file, Error *err)
     return true;
 }
 
-static void raise_working_bytes(const Seekable *file)
+static void raise_working_bytes(Seekable *file)
 {
     uint64_t needed = min_u64(BATCH_BYTES, file->compressed->size);
     for (size_t i = 0; i < file->table.count; i++)
         needed = max_u64(needed, (uint64_t)file->table.frames[i].bytes + file->table.frames[i].stored_bytes);
-    _Atomic uint64_t *working = &file->source.tenant->source_working_bytes;
-    for (uint64_t seen = *working; seen < needed;)
-        atomic_compare_exchange_weak(working, &seen, needed);
+    source_set_working_bytes(&file->source, needed);
 }
 
 bool seekable_suits(const SeekTable *table)
@@ -148,6 +146,7 @@ Source *seekable_open(const Source *compressed, const SeekTable *table, Arena *a
     *file = (Seekable){*compressed, compressed, *table, cache_new_id()};
     file->source.size = table->bytes;
     file->source.read = read_seekable;
+    file->source.is_compressed = true;
     raise_working_bytes(file);
     return confirm_sizes(file, err) ? &file->source : NULL;
 }

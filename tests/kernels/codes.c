@@ -23,22 +23,37 @@ static Scaling scaling_of(const KernelCase *self, const KernelInput *in)
 static void run_nibbles(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const Scaling scaling = scaling_of(self, in);
-    const Packing packing = scaling.kind == CODE_TABLE ? PACK_HIGH_FIRST : PACK_LOW_FIRST;
-    SIMD_PICK(nibble_kernels, level)->scale_to(&scaling, in->bytes, packing, count, self->parameters[3], out);
+    const NibbleOrder order = nibble_order((Packing)((scaling.group / 8 + scaling.formula) % (PACK_QUARTERS + 1)));
+    SIMD_PICK(nibble_kernels, level)->scale_to(&scaling, in->bytes, &order, count, self->parameters[3], out);
 }
 
 static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const Scaling scaling = scaling_of(self, in);
-    const uint8_t *codes = scaling.kind == CODE_TABLE ? in->codes : in->bytes;
+    const uint8_t *codes = scaling.kind == CODE_TABLE   ? in->codes
+                           : scaling.kind == CODE_FLOAT ? (const uint8_t *)in->floats
+                                                        : in->bytes;
     SIMD_PICK(code_kernels, level)->scale_to(&scaling, codes, count, self->parameters[3], out);
+}
+
+static void run_extract(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const int *field = self->parameters;
+    SIMD_PICK(code_kernels, level)
+        ->extract(in->bytes, (size_t)field[0], (unsigned)field[1], (unsigned)field[2], count, out);
+}
+
+KERNEL_FAMILY(extract_cases)
+{
+    check_kernel(&(KernelCase){"extract from bytes", run_extract, 1, OUTPUT_BYTES, {1, 6, 2}});
+    check_kernel(&(KernelCase){"extract from words", run_extract, 1, OUTPUT_BYTES, {4, 27, 3}});
 }
 
 KERNEL_FAMILY(unpack_cases)
 {
-    static const char *const packings[] = {"low first", "high first", "whole words"};
+    static const char *const packings[] = {"low first", "high first", "whole words", "even first", "halves"};
     for (int bits = 1; bits <= 8; bits++) {
-        for (int packing = PACK_LOW_FIRST; packing <= PACK_WHOLE_WORDS; packing++) {
+        for (int packing = PACK_LOW_FIRST; packing <= (bits == 4 ? PACK_HALVES : PACK_WHOLE_WORDS); packing++) {
             KernelCase unpack = {.run = run_unpack, .output = OUTPUT_BYTES, .parameters = {bits, packing}};
             snprintf(unpack.name, sizeof unpack.name, "unpack %d, %s", bits, packings[packing]);
             if (packing != PACK_HIGH_FIRST || 8 % bits == 0)
@@ -49,7 +64,7 @@ KERNEL_FAMILY(unpack_cases)
 
 KERNEL_FAMILY(scale_cases)
 {
-    static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3"};
+    static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3", "float"};
     static const char *const formulas[FORMULAS] = {"scale", "bias", "zero", "divide"};
     static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
     static const int groups[] = {1, 3, 15, 16, 40, 64};

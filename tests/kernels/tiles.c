@@ -47,13 +47,6 @@ static void run_e2m1(const KernelCase *self, SimdLevel level, const KernelInput 
     }
 }
 
-static void run_transpose(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
-{
-    (void)self;
-    const size_t lines = count / 4 / WIDTH;
-    SIMD_PICK(tile_kernels, level)->transpose(in->bytes, 4 * WIDTH + 3, lines, WIDTH, out, 4 * lines);
-}
-
 KERNEL_FAMILY(tile_cases)
 {
     enum { STEP = 8 * TILE_ROWS };
@@ -74,7 +67,6 @@ KERNEL_FAMILY(tile_cases)
         {"gptq4, to bf16", run_zero_point, STEP, OUTPUT_BF16, {TILE_STREAMS, 4}},
         {"awq4, to fp16", run_zero_point, STEP, OUTPUT_F16, {TILE_NIBBLES, 4}},
         {"mxfp4, transposed, to fp16", run_e2m1, STEP, OUTPUT_F16},
-        {"transpose words", run_transpose, (size_t)4 * WIDTH, OUTPUT_BYTES},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         check_kernel(&cases[i]);

@@ -1,0 +1,48 @@
+/* The decoder for matrices that are stored transposed, where every stored line holds a piece of every output row. Views
+ * put the pieces of TILE_ROWS rows together, and each such tile then decodes from contiguous memory. */
+#pragma once
+
+#include "kernels/tiles.h"
+#include "tensor/decode.h"
+
+/* Some parts come in slabs, so that they start on a whole word at any code width, and on a whole MX block. */
+enum { SLAB_ROWS = 32, MAX_TILE_PARTS = 3 };
+
+/* A stored array as a series of lines for each plane. A line runs along the output rows. */
+typedef struct {
+    Span span;
+    uint64_t lines;
+    uint64_t rows, bytes; /* a line has this many bytes for that many rows: TILE_ROWS or SLAB_ROWS */
+} TilePart;
+
+typedef struct Tiled Tiled;
+
+/* A tile's pieces of each part, line after line. They may be over-read. */
+typedef struct {
+    const Tiled *layout;
+    SimdLevel simd;
+    uint64_t index;
+    const uint8_t *parts[MAX_TILE_PARTS];
+    const void *table;
+    void *scratch;
+} LoadedTile;
+
+typedef struct {
+    /* Optional: a table that every tile needs, of Tiled.table_bytes. */
+    TableFill *fill_table;
+    /* Writes Tiled.scratch_bytes, before the tile is decoded. */
+    void (*prepare)(const LoadedTile *tile);
+    void (*decode)(const LoadedTile *tile, uint64_t first_column, const TileOutput *out);
+} TileCodec;
+
+struct Tiled {
+    uint64_t planes, rows, columns; /* of the output; with several planes, rows are whole slabs */
+    TilePart parts[MAX_TILE_PARTS]; /* the first is the codes */
+    uint64_t table_bytes, scratch_bytes;
+    const TileCodec *codec;
+    const void *context; /* the codec's */
+};
+
+/* A tensor of that layout, which is copied. `tensor` gives the name, shape and encoding, and the stored_bytes of
+ * anything besides the parts. The format has checked their sizes. */
+const Tensor *tiled_create(const Tensor *tensor, const Tiled *layout, Arena *arena, Error *err);

@@ -1,0 +1,24 @@
+/* A view of bytes that are stored in another order: transposed, tiled, padded or repeated. */
+#pragma once
+
+#include "io/views/gather.h"
+
+enum { STRIDED_AXES = GATHER_AXES };
+
+typedef struct {
+    uint64_t length, stride; /* the second in bytes, and it may be 0 */
+} Stride;
+
+/* An array of units, with its outermost axis first and an empty one after the last. */
+typedef struct {
+    Span span;
+    uint64_t unit_bytes;
+    Stride axes[STRIDED_AXES];
+} Strided;
+
+/* The units in row-major order. Those past the end of the span are zeros. No axis may be empty, and the caller has
+ * checked that the sizes do not overflow. On failure the result has no source, as also if the span has none. */
+Span strided_view(const Strided *strided, Arena *arena, Error *err);
+/* The same, with strides that count units. */
+Span strided_units(Span span, uint64_t unit_bytes, const Stride axes[STRIDED_AXES], Arena *arena, Error *err);
+#define AXES(...) ((const Stride[STRIDED_AXES]){__VA_ARGS__})
