@@ -1,4 +1,4 @@
-/* AWQ in its GEMM layout. With R outputs, C inputs and G groups, a module has:
+/* AWQ. In its usual layout, GEMM, with R outputs, C inputs and G groups, a module has:
  *
  *   qweight  I32 [C, R / 8]  a word holds eight outputs, as TILE_NIBBLES
  *   qzeros   I32 [G, R / 8]  the same
@@ -10,16 +10,26 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/gemv.h"
+#include "formats/marlin.h"
 
 enum { BITS = 4, DEFAULT_GROUP_SIZE = 128, SAMPLED_WORDS = 16 };
 
-static bool check_layout(const json_t *json, Error *err)
+enum { GEMM, GEMV, GEMV_FAST, MARLIN };
+
+/* Three keys can name it, and a writer that sets one may leave another at its default. */
+static bool find_layout(const json_t *json, int *layout, Error *err)
 {
-    static const char *const layout_keys[] = {"version", "format", "checkpoint_format"}, *const gemm[] = {"gemm", NULL};
+    static const char *const layout_keys[] = {"version", "format", "checkpoint_format"};
+    static const char *const layouts[] = {
+        [GEMM] = "gemm", [GEMV] = "gemv", [GEMV_FAST] = "gemv_fast", [MARLIN] = "marlin", NULL};
     static const char *const pack_methods[] = {"reorder", "order", NULL};
     for (size_t i = 0; i < COUNT_OF(layout_keys); i++) {
-        if (!settings_expect_word(json, layout_keys[i], gemm, err))
+        const char *word = json_string_value(json_member(json, layout_keys[i]));
+        if (!settings_expect_word(json, layout_keys[i], layouts, err))
             return false;
+        for (int other = GEMV; word && other <= MARLIN; other++)
+            *layout = strcasecmp(word, layouts[other]) ? *layout : other;
     }
     return settings_expect_word(json, "pack_method", pack_methods, err);
 }
@@ -29,7 +39,7 @@ static bool parse_settings(const json_t *json, AwqSettings *settings, bool *has_
     const char *bits_key = json_member(json, "w_bit") ? "w_bit" : "bits";
     const char *group_key = json_member(json, "q_group_size") ? "q_group_size" : "group_size";
     int64_t bits;
-    if (!check_layout(json, err) || !json_get_int_or(json, bits_key, BITS, BITS, BITS, &bits, err) ||
+    if (!json_get_int_or(json, bits_key, BITS, BITS, BITS, &bits, err) ||
         !json_get_bool_or(json, "zero_point", true, has_zero_points, err) ||
         !json_get_int_or(json, group_key, -1, LIMIT_ELEMENTS, DEFAULT_GROUP_SIZE, &settings->group_size, err))
         return false;
@@ -103,8 +113,14 @@ static bool take(const Quantized *quantized)
 {
     AwqSettings settings;
     bool has_zero_points;
-    if (!parse_settings(quantized->settings, &settings, &has_zero_points, quantized->err))
+    int layout = GEMM;
+    if (!find_layout(quantized->settings, &layout, quantized->err) ||
+        !parse_settings(quantized->settings, &settings, &has_zero_points, quantized->err))
         return quantized_blame_settings(quantized);
+    if (layout != GEMM)
+        return (layout == MARLIN ? marlin_take_modules(quantized, ".qweight", ".scales")
+                                 : gemv_take_modules(quantized, layout == GEMV_FAST, settings.group_size)) &&
+               check_activations(quantized);
     if (json_object_size(json_member(quantized->settings, "dynamic")))
         settings.group_size = 0;
     return (has_zero_points || check_signs(quantized, &settings)) && awq_take_modules(quantized, settings);

@@ -9,7 +9,7 @@ static const char *const config_keys[] = {"quantization_config", "compression_co
 static const char *const settings_files[] = {"quantization_config.json", "quantize_config.json", "quant_config.json"};
 static const char header_key[] = "quantization_config";
 
-static bool find_settings(const Location *location, const json_t *config, Declaration *out, Error *err)
+const json_t *declaration_in_config(const json_t *config)
 {
     const json_t *const places[] = {
         json_member(config, "quantization_config"),
@@ -17,12 +17,16 @@ static bool find_settings(const Location *location, const json_t *config, Declar
         json_member(config, "compression_config"),
     };
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        if (json_object_size(places[i])) {
-            out->settings = places[i];
-            out->file = "config.json";
-            return true;
-        }
+        if (json_object_size(places[i]))
+            return places[i];
     }
+    return NULL;
+}
+
+static bool find_settings(const Location *location, const json_t *config, Declaration *out, Error *err)
+{
+    if ((out->settings = declaration_in_config(config)))
+        return (out->file = "config.json");
     static const char *const files[] = {"quantize_config.json", "quant_config.json"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         if (folder_has(location->folder, files[i])) {
@@ -53,7 +57,8 @@ bool declaration_find(Location *location, const Store *store, Declaration *decla
     if (!location_config(location, &config, err))
         return false;
     for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme; scheme++)
-        declared->scheme = (*scheme)->is_declared && (*scheme)->is_declared(config, store) ? *scheme : NULL;
+        declared->scheme =
+            (*scheme)->is_declared && (*scheme)->is_declared(location->folder, config, store) ? *scheme : NULL;
     if (declared->scheme)
         return true;
     if (!find_settings(location, config, declared, err))

@@ -8,10 +8,12 @@
 
 #include "base/text.h"
 #include "formats/codecs/qweight.h"
+#include "formats/marlin.h"
 
 typedef struct {
     int64_t bits, group_size;
-    const char *version;   /* "gptq" or "gptq_v2"; NULL while nothing has said */
+    bool is_marlin;
+    const char *version;   /* "gptq", "gptq_v2" or "marlin"; NULL while nothing has said */
     const char *gptqmodel; /* the release that wrote it, or NULL */
     ZeroCheck zeros;
 } Settings;
@@ -37,13 +39,11 @@ static void note_writer(const json_t *json, Settings *settings)
 /* The version has two keys, in either of two files. All that are there must agree. */
 static bool parse_version(const json_t *json, Settings *settings, Error *err)
 {
-    static const char *const keys[] = {"checkpoint_format", "format"}, *const versions[] = {"gptq", "gptq_v2", NULL};
-    static const char *const other_layouts[] = {"is_marlin_format", "awq_gemm_checkpoint"};
-    for (size_t i = 0; i < COUNT_OF(other_layouts); i++) {
-        if (json_is_true(json_member(json, other_layouts[i])))
-            return json_unsupported(json, other_layouts[i], "false: qfs does not read Marlin's or AWQ's layout as GPTQ",
-                                    err);
-    }
+    static const char *const keys[] = {"checkpoint_format", "format"}, *const versions[] = {"gptq", "gptq_v2", "marlin",
+                                                                                            NULL};
+    if (json_is_true(json_member(json, "awq_gemm_checkpoint")))
+        return json_unsupported(json, "awq_gemm_checkpoint", "false: qfs does not read AWQ's layout as GPTQ", err);
+    settings->is_marlin |= json_is_true(json_member(json, "is_marlin_format"));
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *version = json_string_value(json_member(json, keys[i]));
         if (!settings_expect_word(json, keys[i], versions, err))
@@ -143,6 +143,12 @@ static bool take(const Quantized *quantized)
     if (!(parse_settings(quantized->settings, &settings, err) || quantized_blame_settings(quantized)) ||
         !parse_side_file(*quantized, &settings))
         return false;
+    if (settings.is_marlin || (settings.version && !strcasecmp(settings.version, "marlin")))
+        return quantized_refuse_ending(quantized, ".qweight",
+                                       "the config says that the layout is Marlin's, which has B in its place") &&
+               (settings.bits == 4 || json_unsupported(quantized->settings, "bits", "4 for Marlin", err) ||
+                quantized_blame_settings(quantized)) &&
+               marlin_take_modules(quantized, ".B", ".s");
     ZeroCheck *zeros = &settings.zeros;
     const char *release = settings.gptqmodel;
     zeros->less_one = release && text_compare_natural(release, "7") < 0 ? ZEROS_V1_OLD_GPTQMODEL : ZEROS_V1;

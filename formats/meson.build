@@ -2,6 +2,8 @@ engine_sources += files(
   'adapters.c', 'auto_round.c', 'awq.c', 'bitsandbytes.c', 'declaration.c', 'format.c', 'fp8.c', 'gptq.c',
   'hugging_face.c', 'leftovers.c', 'location.c', 'mxfp4.c', 'pipeline.c', 'quantized.c', 'schemes.c',
   'settings.c', 'shards.c',
+  'aqlm.c', 'bitnet.c', 'gemv.c', 'hqq.c', 'marlin.c', 'matrix.c', 'comfyui/comfyui.c', 'comfyui/convrot.c', 'compressed_tensors/bitmask.c',
+  'vendors/fbgemm.c', 'vendors/modelopt.c', 'vendors/quanto.c', 'vendors/quark.c', 'vendors/torchao.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',
   'codecs/ggml.c', 'codecs/group_index.c', 'codecs/grouped.c', 'codecs/packed_rows.c',
   'codecs/qweight.c', 'codecs/tiled.c', 'codecs/wide_blocks.c', 'codecs/zero_points.c',

@@ -67,6 +67,15 @@ bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *a
     return true;
 }
 
+bool quantized_refuse_ending(const Quantized *quantized, const char *ending, const char *reason)
+{
+    list_each (const Array, array, &quantized->store->arrays) {
+        if (!array->is_taken && text_ends_with(array->name, ending))
+            return array_fail_as(array, quantized->err, ERROR_UNSUPPORTED, "%s", reason);
+    }
+    return true;
+}
+
 bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Error *err)
 {
     return array_expect(array, types, NULL, err) &&

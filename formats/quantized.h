@@ -13,6 +13,8 @@ bool quantized_blame_settings(const Quantized *quantized);
  * the activation scales that go with the stem. */
 typedef bool AddWeight(const Quantized *quantized, const char *stem, const Array *found, void *context);
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context);
+/* Fails, for that reason, if an array that ends so has not been taken. */
+bool quantized_refuse_ending(const Quantized *quantized, const char *ending, const char *reason);
 /* Requires a dtype, a rank, and no empty axis. */
 bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Error *err);
 /* A copy of the array, with U8 read as the E8M0 that it holds. */

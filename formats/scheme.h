@@ -46,8 +46,8 @@ struct Scheme {
 
     /* Adds a tensor for each module that it recognizes among the arrays that are not taken. */
     bool (*take)(const Quantized *quantized);
-    /* Optional: for a scheme that config.json declares otherwise than by a "quant_method". */
-    bool (*is_declared)(const json_t *config, const Store *store);
+    /* Optional: for a scheme that is declared otherwise than by a "quant_method". */
+    bool (*is_declared)(const Folder *folder, const json_t *config, const Store *store);
     /* Optional: whether the array shows a module that needs no settings. Such a module is read in any model. */
     bool (*describes_itself)(const Array *array);
     /* A matrix of these types that is left over has lost its scales; an integer one only if it is a weight. */

@@ -23,8 +23,12 @@ const Tensor *derived_join(const Tensor *const *parts, size_t count, uint64_t tu
 /* Tensors of one shape end to end, in a shape of as many elements. */
 const Tensor *derived_concatenate(const List *parts, const Shape *shape, Arena *arena, Error *err);
 
+/* The numbers of a float or integer array, which is copied. */
+const Tensor *derived_floats(const Array *array, Arena *arena, Error *err);
 /* inner + addend. */
 const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err);
+/* inner * factor. */
+const Tensor *derived_times(const Tensor *inner, float factor, Arena *arena, Error *err);
 /* log(-inner). */
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err);
 /* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */

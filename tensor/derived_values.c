@@ -9,7 +9,7 @@
 typedef struct {
     const Tensor *inner;
     enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP } function;
-    float addend;
+    float operand;
     const Array *factors;
     uint64_t run; /* of elements with one factor, or with each factor once */
     Formula formula;
@@ -36,7 +36,7 @@ static bool decode_function(Decode *decode)
         return false;
     for (uint64_t i = 0; i < decode->count; i++) {
         const double value = values[i];
-        values[i] = derived->function == ADD ? values[i] + derived->addend
+        values[i] = derived->function == ADD ? values[i] + derived->operand
                                              : (float)(derived->function == NEGATIVE_EXP ? -exp(value) : log(-value));
     }
     decode_emit(decode, decode->first, values, decode->count);
@@ -44,6 +44,37 @@ static bool decode_function(Decode *decode)
 }
 
 static const Decoder function_decoder = {working_bytes, decode_function};
+
+static bool decode_times(Decode *decode)
+{
+    const Derived *derived = decode->tensor->layout;
+    const Scaling scaling = {CODE_FLOAT, .group = DECODE_CHUNK, .scales = &derived->operand};
+    const float *values = decode_inner(decode);
+    for (uint64_t i = 0; values && i < decode->count; i += DECODE_CHUNK)
+        decode_emit_scaled(decode, decode->first + i, &scaling, (const uint8_t *)(values + i),
+                           min_u64(decode->count - i, DECODE_CHUNK));
+    return values;
+}
+
+static uint64_t integers_working_bytes(const Tensor *tensor, uint64_t count)
+{
+    return count * element_traits[((const Array *)tensor->layout)->type].bytes;
+}
+
+static bool decode_integers(Decode *decode)
+{
+    const Array *array = decode->tensor->layout;
+    const size_t width = element_traits[array->type].bytes;
+    const uint8_t *stored = decode_read(decode, array->span, decode->first * width, decode->count * width);
+    for (uint64_t done = 0; stored && done < decode->count; done += DECODE_CHUNK) {
+        DecodeChunk values;
+        const size_t count = min_u64(decode->count - done, DECODE_CHUNK);
+        for (size_t i = 0; i < count; i++)
+            values[i] = (float)element_as_integer(array->type, stored + (done + i) * width);
+        decode_emit(decode, decode->first + done, values, count);
+    }
+    return stored;
+}
 
 static uint64_t product_working_bytes(const Tensor *tensor, uint64_t count)
 {
@@ -115,6 +146,23 @@ const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error
     return derive(&(Derived){inner, ADD, addend}, &function_decoder, arena, err);
 }
 
+const Tensor *derived_times(const Tensor *inner, float factor, Arena *arena, Error *err)
+{
+    static const Decoder decoder = {working_bytes, decode_times};
+    return derive(&(Derived){inner, .operand = factor}, &decoder, arena, err);
+}
+
+const Tensor *derived_floats(const Array *array, Arena *arena, Error *err)
+{
+    static const Decoder integers = {integers_working_bytes, decode_integers};
+    const Array *copy = array && array->span.source ? arena_copy(arena, array, sizeof *array, err) : NULL;
+    if (!copy)
+        return NULL;
+    Tensor tensor = tensor_from_array(copy);
+    tensor.decoder = type_is_integer(array->type) ? &integers : tensor.decoder;
+    return tensor_keep(&tensor, arena, err);
+}
+
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err)
 {
     return derive(&(Derived){inner, LOG_OF_NEGATIVE}, &function_decoder, arena, err);
@@ -149,5 +197,5 @@ const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *a
 {
     static const int inverses[] = {[ADD] = ADD, [LOG_OF_NEGATIVE] = NEGATIVE_EXP, [NEGATIVE_EXP] = LOG_OF_NEGATIVE};
     const Derived *derived = tensor->layout;
-    return derive(&(Derived){values, inverses[derived->function], -derived->addend}, &function_decoder, arena, err);
+    return derive(&(Derived){values, inverses[derived->function], -derived->operand}, &function_decoder, arena, err);
 }

@@ -9,7 +9,8 @@
 typedef struct {
     List arrays;
     NameTable by_name;
-    json_t *metadata; /* the first __metadata__, or NULL */
+    json_t *metadata;    /* the first __metadata__, or NULL */
+    List every_metadata; /* of each file that has some */
 } Store;
 
 /* A name that the store has already is an error. */

@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#include "formats/compressed_tensors/bitmask.h"
 #include "formats/compressed_tensors/scales.h"
 #include "formats/quantized.h"
 
@@ -295,14 +296,16 @@ static bool take(const Quantized *quantized)
     CompressedConfig config;
     if (!compressed_config_parse(quantized->settings, &config, quantized->err))
         return quantized_blame_settings(quantized);
+    List sparse = {0};
     return compressed_config_review(quantized->model, quantized->settings, quantized->err) &&
-           compressed_take_modules(quantized, &config);
+           bitmask_expand_modules(quantized, &sparse) && compressed_take_modules(quantized, &config) &&
+           bitmask_add_modules(quantized, &sparse);
 }
 
 const Scheme compressed_tensors_scheme = {
     .name = "compressed-tensors",
     .title = "compressed-tensors",
-    .signs = {{"weight_packed", TYPES_ANY}},
+    .signs = {{"weight_packed", TYPES_ANY}, {"compressed", TYPES_ANY, "bitmask"}},
     .known_settings = "config_groups format version quantization_status global_compression_ratio sparsity_config "
                       "moe_sparsity_config",
     .overrides_key = "config_groups",

@@ -89,7 +89,7 @@ static bool parse_group(const json_t *group, CompressedConfig *config, Error *er
 
 bool compressed_config_parse(const json_t *settings, CompressedConfig *config, Error *err)
 {
-    static const char *const dense[] = {"dense", NULL};
+    static const char *const sparse_formats[] = {"dense", "sparse-24-bitmask", "sparse-bitmask", NULL};
     const char *version = json_string_value(json_member(settings, "version"));
     *config = (CompressedConfig){
         .is_dense = json_string_is(json_member(settings, "format"), "dense"),
@@ -97,7 +97,7 @@ bool compressed_config_parse(const json_t *settings, CompressedConfig *config, E
     };
     if (!settings_expect_word(settings, "format", formats, err))
         return false;
-    if (!settings_expect_word(json_member(settings, "sparsity_config"), "format", dense, err))
+    if (!settings_expect_word(json_member(settings, "sparsity_config"), "format", sparse_formats, err))
         return fail_in(err, "sparsity_config");
     const char *name;
     const json_t *group;

@@ -100,7 +100,8 @@ static bool keep_metadata(Store *store, const json_t *header, Arena *arena, Erro
         if (!json_get_string(metadata, key, err))
             return fail_in(err, "__metadata__");
     }
-    return store->metadata || (store->metadata = json_keep(arena, json_incref(metadata), err));
+    store->metadata = store->metadata ? store->metadata : metadata;
+    return list_push(&store->every_metadata, arena, json_keep(arena, json_incref(metadata), err), err);
 }
 
 bool safetensors_add_file(Store *store, const Source *source, Arena *arena, Error *err)

@@ -11,8 +11,9 @@ static bool is_packed(const Array *array)
     return array->type == TYPE_U32 && text_ends_with(array->name, ".weight");
 }
 
-static bool is_declared(const json_t *config, const Store *store)
+static bool is_declared(const Folder *folder, const json_t *config, const Store *store)
 {
+    (void)folder;
     const json_t *settings = json_member(config, "quantization");
     if (!json_is_object(settings) || json_member(settings, "quant_method"))
         return false;

@@ -41,8 +41,9 @@ typedef struct {
     VptqFlags flags;
 } Draft;
 
-static bool is_declared(const json_t *config, const Store *store)
+static bool is_declared(const Folder *folder, const json_t *config, const Store *store)
 {
+    (void)folder;
     (void)store;
     return vptq_settings(config);
 }

@@ -1,0 +1,21 @@
+/* Rotations that mix the values of a run, in place and without their normalizing factor. */
+#pragma once
+
+#include "kernels/simd.h"
+
+/* `count` is whole runs. */
+typedef struct {
+    /* Walsh-Hadamard, for a run that is a power of two from 64. For d = 1, 2, 4..., each pair (a, b) that is d apart
+     * becomes (a + b, a - b). */
+    void (*hadamard)(float *values, size_t count, size_t run);
+    /* ComfyUI's, for a run that is a power of four. For d = 1, 4, 16..., each four (a, b, c, e) that are d apart become
+     * their sum less 2e, 2c, 2b and 2a. */
+    void (*convrot)(float *values, size_t count, size_t run);
+    /* To the nearest even integer within 127 of zero. */
+    void (*round_to_bytes)(float *values, size_t count);
+} ButterflyKernels;
+
+/* Adding this leaves no fraction, and subtracting it again is exact. */
+#define BUTTERFLY_ROUNDER 0x1.8p23F
+
+SIMD_DECLARE(ButterflyKernels, butterfly_kernels);
