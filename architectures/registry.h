@@ -49,6 +49,13 @@ typedef struct {
     UqffSlip slips[MAX_SLIPS]; /* the last is empty */
 } UqffFacts;
 
+/* How ExLlama's converters depart from the original. */
+typedef struct {
+    bool splits_qkv, splits_gate_up;           /* into Llama's projections */
+    bool is_relaid_by_exl2, is_relaid_by_exl3; /* in ways that qfs does not undo */
+    const char *divided_modules;               /* a pattern for those that EXL3 stores divided by 128 */
+} ExllamaFacts;
+
 typedef struct {
     const char *model_type;
     bool ties_head_by_default;
@@ -57,6 +64,7 @@ typedef struct {
     bool has_known_stacks; /* MLX and mistral.rs stack its experts under the original's names */
     MlxFacts mlx;
     UqffFacts uqff;
+    ExllamaFacts exllama;
     const GgufMapping *gguf[MAX_GGUF_MAPPINGS];
 } Architecture;
 

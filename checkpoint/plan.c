@@ -6,6 +6,7 @@
 #include "checkpoint/linear.h"
 #include "checkpoint/mlx.h"
 #include "checkpoint/side_files.h"
+#include "checkpoint/tied_head.h"
 #include "checkpoint/uqff.h"
 
 /* Only "quantization_config" always means the weights'. Codecs use the other words for settings of the model. */
@@ -48,6 +49,8 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
     if (config && !(checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err)))
         return false;
     remove_quantization(checkpoint->config, true);
+    if (config && model->has_own_head && !tied_head_untie(checkpoint->config, err))
+        return false;
     /* Only diffusers writes _class_name. */
     checkpoint->weights_stem = json_member(config, "_class_name") ? "diffusion_pytorch_model" : "model";
     return true;

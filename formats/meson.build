@@ -4,6 +4,7 @@ engine_sources += files(
   'settings.c', 'shards.c',
   'aqlm.c', 'bitnet.c', 'gemv.c', 'hqq.c', 'marlin.c', 'matrix.c', 'comfyui/comfyui.c', 'comfyui/convrot.c', 'compressed_tensors/bitmask.c',
   'vendors/fbgemm.c', 'vendors/modelopt.c', 'vendors/quanto.c', 'vendors/quark.c', 'vendors/torchao.c',
+  'codecs/ik.c', 'exllama/exl2.c', 'exllama/exl3.c', 'exllama/exl3_decoders.c', 'exllama/originals.c', 'nunchaku/bias.c', 'nunchaku/classes.c', 'nunchaku/layers.c', 'nunchaku/nunchaku.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',
   'codecs/ggml.c', 'codecs/group_index.c', 'codecs/grouped.c', 'codecs/packed_rows.c',
   'codecs/qweight.c', 'codecs/tiled.c', 'codecs/wide_blocks.c', 'codecs/zero_points.c',

@@ -2,7 +2,7 @@
 
 extern const Scheme vptq_scheme, mlx_scheme, gptq_scheme, awq_scheme, compressed_tensors_scheme, fp8_scheme,
     bitsandbytes_scheme, mxfp4_scheme, auto_round_scheme, comfyui_scheme, modelopt_scheme, torchao_scheme, quark_scheme,
-    quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme;
+    quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme, exl2_scheme, exl3_scheme, nunchaku_scheme;
 
 #define UNREAD(...) (&(const Scheme){NULL, __VA_ARGS__})
 
@@ -17,6 +17,7 @@ const Scheme *const schemes[] = {
     &bitsandbytes_scheme,
     &mxfp4_scheme,
     &auto_round_scheme,
+    &nunchaku_scheme,
     &comfyui_scheme,
     &modelopt_scheme,
     &torchao_scheme,
@@ -26,6 +27,8 @@ const Scheme *const schemes[] = {
     &hqq_scheme,
     &aqlm_scheme,
     &bitnet_scheme,
+    &exl2_scheme,
+    &exl3_scheme,
     UNREAD("Marlin", {{"B", TYPES_INTEGER_CODES, "s"}, {"B_24", TYPES_INTEGER_CODES}}),
     UNREAD("QTIP", {{"trellis", TYPES_INTEGER_CODES}}),
     UNREAD("QuIP#", {{"Qidxs", TYPES_ANY}}),

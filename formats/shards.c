@@ -11,6 +11,7 @@
 
 #define TAG "@(fp16|bf16|fp32|ema|non_ema)"
 #define NUMBERED "-+([0-9])-of-+([0-9]).safetensors"
+#define USUAL_NAMES "@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")"
 
 /* The first pattern that any file matches decides. */
 static const char *const preferred_files[] = {
@@ -139,6 +140,13 @@ static bool add_named(Location *location, Store *store, Error *err)
         if (map_lists(map, location->file))
             return add_indexed(location, store, map, name, err);
     }
+    /* Nunchaku's older folders have these two. */
+    static const char *const halves[] = {"transformer_blocks.safetensors", "unquantized_layers.safetensors"};
+    for (size_t i = 0; i < COUNT_OF(halves); i++) {
+        if (!strcmp(location->file, halves[i]) && folder_has(location->folder, halves[!i]) &&
+            !add_shard(location, store, halves[!i], err))
+            return false;
+    }
     return add_with_siblings(location, store, location->file, err);
 }
 
@@ -188,7 +196,6 @@ static bool add_otherwise_named(Location *location, Store *store, const IndexSur
  * as a whole model's stand in for it; if there are none, it is a download that has not finished. */
 static bool add_indexed_unless_stale(Location *location, Store *store, const char *index_name, Error *err)
 {
-    static const char usual_names[] = "@(model|diffusion_pytorch_model)@(.safetensors|" NUMBERED ")";
     AUTO_ARENA Arena scratch = {0};
     IndexSurvey survey = {0};
     json_t *map = read_weight_map(location, index_name, &scratch, err);
@@ -198,16 +205,30 @@ static bool add_indexed_unless_stale(Location *location, Store *store, const cha
         return add_indexed(location, store, map, index_name, err);
     location->stale_index = index_name;
     list_each (const char, name, &location->folder->names) {
-        if (!fnmatch(usual_names, name, FNM_EXTMATCH) && !names_get(&survey.files, name))
+        if (!fnmatch(USUAL_NAMES, name, FNM_EXTMATCH) && !names_get(&survey.files, name))
             return add_with_siblings(location, store, name, err);
     }
     return add_otherwise_named(location, store, &survey, err) &&
            (store->arrays.count >= json_object_size(map) || add_indexed(location, store, map, index_name, err));
 }
 
+static bool has_usual_weights(const Folder *folder)
+{
+    list_each (const char, name, &folder->names) {
+        if (!fnmatch(USUAL_NAMES, name, FNM_EXTMATCH))
+            return true;
+    }
+    return false;
+}
+
 static bool add_from_folder(Location *location, Store *store, Error *err)
 {
     const Folder *folder = location->folder;
+    /* EXL2's converter copies the original's index, and writes none for its own files. */
+    list_each (const char, name, &folder->names) {
+        if (!fnmatch("output@(.safetensors|" NUMBERED ")", name, FNM_EXTMATCH) && !has_usual_weights(folder))
+            return add_with_siblings(location, store, name, err);
+    }
     for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
         list_each (const char, name, &folder->names) {
             if (!fnmatch(preferred_files[i], name, FNM_EXTMATCH))

@@ -38,6 +38,7 @@ struct Model {
     const char *checkpoint_error; /* why it would be a wrong model */
     Dialect dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
+    bool has_own_head;           /* that was quantized apart from the embedding, though the config may tie them */
     bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
     const Model *projector;      /* a GGUF model's vision file, or NULL */
 

@@ -1,5 +1,6 @@
 #include "formats/codecs/ggml.h"
 
+#include "formats/codecs/ik.h"
 #include "kernels/ggml.h"
 #include "tensor/decode.h"
 #include "tensor/plain.h"
@@ -52,8 +53,10 @@ bool ggml_type_is_known(uint32_t type)
 bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err)
 {
     const ElementTraits *plain = &element_traits[plain_type(type)];
-    const GgmlBlockType block =
-        is_block_type(type) ? ggml_block_types[type] : (GgmlBlockType){plain->encoding, 1, plain->bytes};
+    const IkType *fork = ik_type(type);
+    const GgmlBlockType block = fork                  ? (GgmlBlockType){fork->encoding, fork->weights, fork->bytes}
+                                : is_block_type(type) ? ggml_block_types[type]
+                                                      : (GgmlBlockType){plain->encoding, 1, plain->bytes};
     const uint64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1, elements = shape_elements(shape);
     if (row % block.weights)
         return fail(err, "its shape %s has rows of %" PRIu64 " weights; expected a multiple of %u, the block of %s",
@@ -61,7 +64,7 @@ bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error
     if (elements > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
                        shape_text(shape).text, LIMIT_ELEMENTS);
-    *bytes = elements / block.weights * block.bytes;
+    *bytes = elements / block.weights * block.bytes + (fork && row ? elements / row * fork->prefix : 0);
     return true;
 }
 

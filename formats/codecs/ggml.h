@@ -8,7 +8,7 @@ bool ggml_type_is_known(uint32_t type);
 /* Between such an id and the types of an array. */
 void ggml_set_type(Array *array, uint32_t type);
 uint32_t ggml_type_of(const Array *array);
-/* The bytes of a tensor of a known type. Fails if the last axis is not whole blocks. */
+/* The bytes of a tensor of a known type, or of one of ik_llama.cpp's. Fails if the last axis is not whole blocks. */
 bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err);
 /* Describes a tensor for model_add(), with its layout in the arena. `span` has ggml_stored_bytes(). */
 bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span, Arena *arena, Tensor *out, Error *err);

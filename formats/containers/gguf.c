@@ -6,6 +6,7 @@
 
 #include "base/scope.h"
 #include "formats/codecs/ggml.h"
+#include "formats/codecs/ik.h"
 #include "formats/containers/gguf_spacing.h"
 
 enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32 };
@@ -88,7 +89,7 @@ static bool place_tensor(Array *tensor, uint64_t data_start, uint64_t alignment,
     if (tensor->span.offset % alignment)
         return fail(err, "its offset is %" PRIu64 "; expected a multiple of %" PRIu64, tensor->span.offset, alignment);
     tensor->span.offset = size_add(data_start, tensor->span.offset);
-    if (ggml_type_is_known(ggml_type_of(tensor)) &&
+    if ((ggml_type_is_known(ggml_type_of(tensor)) || ik_type(tensor->ggml_type)) &&
         !ggml_stored_bytes(ggml_type_of(tensor), &tensor->shape, &tensor->span.bytes, err))
         return false;
     /* An empty tensor may lie in the padding that a file need not end with. */

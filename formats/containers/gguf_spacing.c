@@ -1,5 +1,6 @@
 #include "formats/containers/gguf_spacing.h"
 
+#include "formats/codecs/ik.h"
 #include "formats/codecs/wide_blocks.h"
 #include "kernels/ggml.h"
 
@@ -52,7 +53,10 @@ bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **ro
         Array *array = sorted.items[i];
         array->has_wide_blocks = is_wide && array->ggml_type == GGML_Q2_0;
         array->span.bytes = array->has_wide_blocks ? wide_bytes(array) : array->span.bytes;
-        const unsigned weights = array->ggml_type < GGML_TYPE_IDS ? ggml_block_types[array->ggml_type].weights : 0;
+        const IkType *fork = ik_type(array->ggml_type);
+        const unsigned weights = array->ggml_type < GGML_TYPE_IDS ? ggml_block_types[array->ggml_type].weights
+                                 : fork                           ? fork->weights
+                                                                  : 0;
         const uint64_t spare = room_of(&sorted, i) - min_u64(array->span.bytes, room_of(&sorted, i));
         if (weights && !*roomy && spare >= max_u64(alignment, shape_elements(&array->shape) / weights))
             *roomy = array;

@@ -2,11 +2,12 @@
 
 #include "base/text.h"
 #include "formats/codecs/ggml.h"
+#include "formats/codecs/ik.h"
 #include "formats/codecs/wide_blocks.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
-enum { GGML_NVFP4 = 40 };
+enum { GGML_NVFP4 = 40, FIRST_INTERLEAVED = 202, LAST_INTERLEAVED = 399 };
 
 /* Whether X.scale is part of X.weight's value. */
 static bool has_outer_scale(const Array *weight)
@@ -61,15 +62,19 @@ static bool find_partner(const Store *store, const Array *array, const char *fro
 static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *err)
 {
     const uint32_t type = stored->ggml_type;
-    if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks) {
-        *tensor = (stored->has_wide_blocks ? wide_blocks_tensor : tensor_from_array)(stored);
+    if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks || ik_type(type)) {
+        *tensor = (stored->has_wide_blocks ? wide_blocks_tensor
+                   : ik_type(type)         ? ik_tensor
+                                           : tensor_from_array)(stored);
         return true;
     }
     if (ggml_type_is_known(type))
         return ggml_tensor(stored->name, type, &stored->shape, stored->span, arena, tensor, err);
+    const bool is_interleaved = type >= FIRST_INTERLEAVED && type <= LAST_INTERLEAVED;
     *tensor = (Tensor){.name = stored->name, .shape = stored->shape, .source = stored->span.source};
     return (tensor->encoding = arena_printf(arena, err, "ggml%" PRIu32, type)) &&
-           (tensor->error = arena_printf(arena, err, "qfs cannot decode its ggml type, %" PRIu32, type));
+           (tensor->error = arena_printf(arena, err, "qfs cannot decode its ggml type, %" PRIu32 "%s", type,
+                                         is_interleaved ? ", in which ik_llama.cpp interleaves rows" : ""));
 }
 
 static bool apply_scale(Model *model, const Array *stored, const Array *scale, Tensor *tensor, Error *err)
@@ -95,6 +100,10 @@ static bool add_tensor(Model *model, const Store *store, const GgufMetadata *met
         !restore_shape(&tensor, metadata, err))
         return array_blame(stored, err);
     return model_add(model, &tensor, err) &&
+           (!text_ends_with(tensor.encoding, "_kt") ||
+            model_warn(model, err, "doubtful_type",
+                       "ik_llama.cpp changed its KT types on 2025-06-18, and a file does not say which it has; if this "
+                       "one is older, those tensors are noise")) &&
            (!stored->has_wide_blocks ||
             model_warn(model, err, "mislabelled_type",
                        "%s: its Q2_0 tensors have room only for PrismML's blocks of 128, and are read so",
