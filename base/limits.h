@@ -7,7 +7,10 @@
 #define LIMIT_JSON_VALUES ((uint64_t)4000000)
 #define LIMIT_NESTING 64
 #define LIMIT_HEADER_BYTES (256 * MIB) /* GGUF */
-#define LIMIT_METADATA_BYTES (2 * GIB) /* in memory, of a source with its variants, base and views */
+#define LIMIT_PICKLE_BYTES (128 * MIB)
+#define LIMIT_PICKLE_STEPS ((uint64_t)12000000) /* values and references made, and then keys visited */
+#define LIMIT_GRAPH_NODES ((uint64_t)1000000)   /* ONNX */
+#define LIMIT_METADATA_BYTES (2 * GIB)          /* in memory, of a source with its variants, base and views */
 #define LIMIT_TENSORS ((uint64_t)1000000)
 #define LIMIT_RANK 8
 #define LIMIT_NAME_BYTES 16384

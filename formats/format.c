@@ -6,32 +6,45 @@
 #include "formats/adapters.h"
 
 extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
-    hugging_face_format;
+    single_files_format, hugging_face_format, onnx_format;
 
 /* Formats with a manifest of their own come first, since a converter may copy a config.json that no longer applies. */
 static const Format *const formats[] = {
-    &uqff_format,     &gguf_format,     &trellis_format,      &svdquant_format,
-    &pipeline_format, &cellpose_format, &hugging_face_format,
+    &uqff_format,     &gguf_format,         &trellis_format,      &svdquant_format, &pipeline_format,
+    &cellpose_format, &single_files_format, &hugging_face_format, &onnx_format,
 };
 
 enum { MAX_COMPONENT_DEPTH = 4 };
 
-static bool is_pickle(const char *name)
-{
-    return text_ends_with(name, ".pt") || text_ends_with(name, ".pth") || text_ends_with(name, ".ckpt") ||
-           (text_ends_with(name, ".bin") && strstr(name, "pytorch_model"));
-}
+/* Weights that qfs does not read, by the ends of their names. */
+static const struct {
+    const char *ending, *kind;
+} foreign_files[] = {
+    {".h5", "an HDF5 file, as Keras writes"},
+    {".msgpack", "a Flax checkpoint"},
+    {".tflite", "a TensorFlow Lite model"},
+    {".pb", "a TensorFlow graph"},
+    {".ort", "ONNX Runtime's own format"},
+    {".mlmodel", "a Core ML model"},
+    {".npz", "numpy's archive"},
+    {".nemo", "a NeMo archive"},
+    {".pkl", "a bare Python pickle"},
+    {".ot", "a rust-bert model"},
+    {".engine", "a TensorRT engine"},
+    {".pte", "an ExecuTorch program"},
+};
 
 static void explain_no_model(const Location *location, Error *err)
 {
+    static const char expected[] = "expected safetensors, GGUF, UQFF, PyTorch or ONNX files, or a model's manifest";
     const Folder *folder = location->folder;
-    error_set(err, ERROR_NOT_FOUND, "no model found; expected safetensors, GGUF or UQFF files, or a model's manifest");
+    error_set(err, ERROR_NOT_FOUND, "no model found; %s", expected);
     list_each (const char, name, &folder->names) {
-        if (is_pickle(name) && (!location->file || !strcmp(name, location->file)))
-            error_set(err, ERROR_UNSUPPORTED,
-                      "%s is a PyTorch pickle, which qfs does not read because loading one runs code; convert it to "
-                      "safetensors",
-                      name);
+        for (size_t i = 0; i < COUNT_OF(foreign_files) && (!location->file || !strcmp(name, location->file)); i++) {
+            if (text_ends_with(name, foreign_files[i].ending))
+                error_set(err, ERROR_UNSUPPORTED, "%s is %s, which qfs does not read; %s", name, foreign_files[i].kind,
+                          expected);
+        }
     }
     const char *path = location->file ? folder_path_of(folder, location->file, location->arena, err) : folder->path;
     error_prefix_file(err, "%s", path ? path : folder->path);

@@ -7,16 +7,6 @@
 #include "formats/quantized.h"
 #include "formats/schemes.h"
 
-static bool shows_itself(const Scheme *scheme, const Store *store)
-{
-    for (size_t i = 0; scheme->describes_itself && i < store->arrays.count; i++) {
-        const Array *array = store->arrays.items[i];
-        if (!array->is_taken && scheme->describes_itself(array))
-            return true;
-    }
-    return false;
-}
-
 static Probe probe(Location *location, Error *err)
 {
     json_t *config;
@@ -29,9 +19,11 @@ static Probe probe(Location *location, Error *err)
     if (!declared || !declaration_find(location, store, declared, err))
         return PROBE_FAILED;
     for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme && !declared->settings; scheme++)
-        declared->scheme = shows_itself(*scheme, store) ? *scheme : NULL;
+        declared->scheme = scheme_shows_itself(*scheme, store) ? *scheme : NULL;
     location->finding = declared;
-    location->format_name = declared->scheme ? declared->scheme->name : "safetensors";
+    location->format_name = declared->scheme       ? declared->scheme->name
+                            : location->is_pickled ? "pytorch"
+                                                   : "safetensors";
     return PROBE_YES;
 }
 
@@ -41,7 +33,7 @@ static bool take_modules(Model *model, Store *store, const Declaration *declared
     if (!quantized_review(&quantized, declared->settings) || !declared->scheme->take(&quantized))
         return false;
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
-        if (*scheme != declared->scheme && shows_itself(*scheme, store) &&
+        if (*scheme != declared->scheme && scheme_shows_itself(*scheme, store) &&
             !(*scheme)->take(&(Quantized){*scheme, model, store, .err = err}))
             return false;
     }

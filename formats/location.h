@@ -12,10 +12,12 @@ typedef struct {
     unsigned depth;       /* of components */
     const char *variant;  /* that the user asked for here, or NULL */
     bool has_base;
+    bool is_base; /* which takes its config and tokenizer from a folder whose weights are PyTorch's or ONNX */
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
     NameTable shards;        /* the store's files */
+    bool is_pickled;         /* they are PyTorch's */
     const char *stale_index; /* that does not describe them */
     /* Set by format_find(). */
     const char *format_name;
@@ -27,7 +29,10 @@ typedef struct {
 Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err);
 /* Sets `*config` to config.json, or to NULL if there is none. */
 bool location_config(Location *location, json_t **config, Error *err);
-/* Sets `*store` to the model's safetensors files, chosen as transformers would; or to NULL if there are none. */
+/* Sets `*store` to the model's safetensors or PyTorch files, chosen as transformers would; or to NULL if there are
+ * none. */
 bool location_store(Location *location, Store **store, Error *err);
 /* A safetensors file that the store left out, though it is no known kind of second copy; or NULL. */
 const char *location_unused_weights(const Location *location);
+/* The safetensors files of a folder in which no index or usual name says which are the model. */
+bool location_loose_files(const Location *location, List *files, Arena *arena, Error *err);

@@ -27,9 +27,19 @@ static bool leave_out(Model *model, const char *name, const char *reason, Error 
            model_withhold_checkpoint(model, err, "component %s %s", name, reason);
 }
 
+/* The other components can be read without this one. */
+static bool try_component(Model *model, const Location *location, const char *name, Error *err)
+{
+    Error problem;
+    if (format_open_component(model, location, name, &problem))
+        return true;
+    error_prefix(&problem, "cannot be read");
+    return error_is_lasting(&problem, err) && leave_out(model, name, problem.text, err);
+}
+
 static bool add_component(Model *model, const Location *location, const char *name, Error *err)
 {
-    static const char *const unreadable[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
+    static const char *const others[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
     Entry entry;
     if (!folder_look_up(location->folder, name, &entry, err))
         return false;
@@ -42,9 +52,8 @@ static bool add_component(Model *model, const Location *location, const char *na
         return false;
     if (format_may_be_in(folder))
         return format_open_component(model, location, name, err);
-    if (has_any(folder, unreadable))
-        return leave_out(model, name, "has its weights only as a pickle or in another form that qfs does not read",
-                         err);
+    if (has_any(folder, others))
+        return try_component(model, location, name, err);
     if (folder_has(folder, "config.json") && !strstr(name, "tokenizer") && !strstr(name, "processor"))
         return leave_out(model, name, "has a config but no weights; is the download complete?", err);
     return list_push(&model->side_folders, &model->arena, name, err);

@@ -50,6 +50,7 @@ struct Scheme {
     bool (*is_declared)(const Folder *folder, const json_t *config, const Store *store);
     /* Optional: whether the array shows a module that needs no settings. Such a module is read in any model. */
     bool (*describes_itself)(const Array *array);
+    bool has_single_files; /* each a whole model, and often several in a folder */
     /* A matrix of these types that is left over has lost its scales; an integer one only if it is a weight. */
     TypeSet code_types;
 };

@@ -35,3 +35,13 @@ const Scheme *const schemes[] = {
     NULL,
 };
 // clang-format on
+
+bool scheme_shows_itself(const Scheme *scheme, const Store *store)
+{
+    for (size_t i = 0; scheme->describes_itself && i < store->arrays.count; i++) {
+        const Array *array = store->arrays.items[i];
+        if (!array->is_taken && scheme->describes_itself(array))
+            return true;
+    }
+    return false;
+}

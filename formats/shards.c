@@ -1,4 +1,4 @@
-/* Which safetensors files of a folder make up the model. Folders also hold second copies of the same tensors
+/* Which files of a folder make up the model. Folders also hold second copies of the same tensors
  * (consolidated.safetensors, model.fp16.safetensors) and adapters, which must not be mixed in. */
 #include <fnmatch.h>
 #include <stdio.h>
@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "formats/containers/pytorch.h"
 #include "formats/containers/safetensors.h"
 #include "formats/location.h"
+#include "formats/pickles.h"
 
 #define TAG "@(fp16|bf16|fp32|ema|non_ema)"
 #define NUMBERED "-+([0-9])-of-+([0-9]).safetensors"
@@ -41,7 +43,9 @@ static const Source *add_shard(Location *location, Store *store, const char *nam
                                  location->folder->path, LIMIT_SHARDS));
     source = folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
     name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
-    return name && safetensors_add_file(store, source, location->arena, err) &&
+    return name &&
+                   (location->is_pickled ? pytorch_add_file : safetensors_add_file)(store, source, location->arena,
+                                                                                    err) &&
                    names_put(&location->shards, location->arena, name, source, err)
                ? source
                : NULL;
@@ -65,7 +69,8 @@ static bool check_places(Location *location, const Store *store, json_t *map, co
         const Array *array = store_find(store, tensor, "");
         absent = absent || array ? absent : tensor;
         absent_count += !array;
-        if (!misplaced && (!array || array->span.source != names_get(&location->shards, json_string_value(file))))
+        if (!misplaced &&
+            (!array || source_file(array->span.source) != names_get(&location->shards, json_string_value(file))))
             misplaced = tensor;
     }
     const size_t unlisted = store->arrays.count - (json_object_size(map) - absent_count);
@@ -98,7 +103,7 @@ static bool add_indexed(Location *location, Store *store, json_t *map, const cha
 /* One file, or without an index all that its name "X-00001-of-00003" counts. */
 static bool add_with_siblings(Location *location, Store *store, const char *name, Error *err)
 {
-    if (fnmatch("*" NUMBERED, name, FNM_EXTMATCH) || names_get(&location->shards, name))
+    if (fnmatch("*-+([0-9])-of-+([0-9]).@(safetensors|bin)", name, FNM_EXTMATCH) || names_get(&location->shards, name))
         return add_shard(location, store, name, err);
     const char *ending = strrchr(name, '-') - strlen("-of"),
                *digits = (char *)memrchr(name, '-', (size_t)(ending - name)) + 1;
@@ -131,7 +136,7 @@ static bool map_lists(json_t *map, const char *file)
 static bool add_named(Location *location, Store *store, Error *err)
 {
     list_each (const char, name, &location->folder->names) {
-        if (!is_index(name))
+        if (!(location->is_pickled ? pickles_is_index : is_index)(name))
             continue;
         AUTO_ARENA Arena scratch = {0};
         json_t *map = read_weight_map(location, name, &scratch, err);
@@ -212,13 +217,37 @@ static bool add_indexed_unless_stale(Location *location, Store *store, const cha
            (store->arrays.count >= json_object_size(map) || add_indexed(location, store, map, index_name, err));
 }
 
-static bool has_usual_weights(const Folder *folder)
+static bool has_index_alone(const Folder *folder)
 {
     list_each (const char, name, &folder->names) {
         if (!fnmatch(USUAL_NAMES, name, FNM_EXTMATCH))
-            return true;
+            return false;
     }
-    return false;
+    return folder_has(folder, preferred_files[0]);
+}
+
+static const char *find_preferred(const Folder *folder)
+{
+    for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
+        list_each (const char, name, &folder->names) {
+            if (!fnmatch(preferred_files[i], name, FNM_EXTMATCH))
+                return name;
+        }
+    }
+    return NULL;
+}
+
+bool location_loose_files(const Location *location, List *files, Arena *arena, Error *err)
+{
+    const Folder *folder = location->folder;
+    if (find_preferred(folder))
+        return true;
+    list_each (const char, name, &folder->names) {
+        if (text_ends_with(name, ".safetensors") && !is_tagged_copy(folder, name) &&
+            !list_push(files, arena, name, err))
+            return false;
+    }
+    return true;
 }
 
 static bool add_from_folder(Location *location, Store *store, Error *err)
@@ -226,21 +255,39 @@ static bool add_from_folder(Location *location, Store *store, Error *err)
     const Folder *folder = location->folder;
     /* EXL2's converter copies the original's index, and writes none for its own files. */
     list_each (const char, name, &folder->names) {
-        if (!fnmatch("output@(.safetensors|" NUMBERED ")", name, FNM_EXTMATCH) && !has_usual_weights(folder))
+        if (!fnmatch("output@(.safetensors|" NUMBERED ")", name, FNM_EXTMATCH) && has_index_alone(folder))
             return add_with_siblings(location, store, name, err);
     }
-    for (size_t i = 0; i < COUNT_OF(preferred_files); i++) {
-        list_each (const char, name, &folder->names) {
-            if (!fnmatch(preferred_files[i], name, FNM_EXTMATCH))
-                return (is_index(name) ? add_indexed_unless_stale : add_with_siblings)(location, store, name, err);
-        }
-    }
-    list_each (const char, name, &folder->names) {
-        if (text_ends_with(name, ".safetensors") && !is_tagged_copy(folder, name) &&
-            !add_with_siblings(location, store, name, err))
+    const char *preferred = find_preferred(folder);
+    if (preferred)
+        return (is_index(preferred) ? add_indexed_unless_stale : add_with_siblings)(location, store, preferred, err);
+    List files = {0};
+    if (!location_loose_files(location, &files, location->arena, err))
+        return false;
+    list_each (const char, name, &files) {
+        if (!add_with_siblings(location, store, name, err))
             return false;
     }
     return true;
+}
+
+static bool add_pickles(Location *location, Store *store, const char *name, Error *err)
+{
+    if (!pickles_is_index(name))
+        return location->file == name ? add_named(location, store, err) : add_with_siblings(location, store, name, err);
+    AUTO_ARENA Arena scratch = {0};
+    json_t *map = read_weight_map(location, name, &scratch, err);
+    return map && add_indexed(location, store, map, name, err);
+}
+
+/* Sets `*chosen` to the file or index, or to NULL. */
+static bool find_pickles(const Location *location, bool names_weights, const char **chosen, Error *err)
+{
+    bool is_named = location->file && (pickles_is_index(location->file) || pickles_is_name(location->file));
+    if (names_weights && !is_named && !pytorch_sniff(location->source, &is_named, err))
+        return false;
+    *chosen = is_named ? location->file : NULL;
+    return is_named || names_weights || location->is_base || pickles_choose(location->folder, chosen, err);
 }
 
 static bool has_weights(const Folder *folder)
@@ -262,21 +309,26 @@ bool location_store(Location *location, Store **store, Error *err)
     bool is_there = names_weights ? text_ends_with(file, ".safetensors") : has_weights(location->folder);
     if (names_weights && !is_there && !safetensors_sniff(location->source, &is_there, err))
         return false;
-    if (!is_there)
+    const char *pickles = NULL;
+    if ((!is_there || (file && pickles_is_index(file))) && !find_pickles(location, names_weights, &pickles, err))
+        return false;
+    if (!is_there && !pickles)
         return true;
+    location->is_pickled = pickles;
 
     Store *found = arena_new(location->arena, Store, err);
     if (!found)
         return false;
-    if (file && is_index(file) ? add_indexed_unless_stale(location, found, file, err)
-                               : (names_weights ? add_named : add_from_folder)(location, found, err))
+    if (pickles                  ? add_pickles(location, found, pickles, err)
+        : file && is_index(file) ? add_indexed_unless_stale(location, found, file, err)
+                                 : (names_weights ? add_named : add_from_folder)(location, found, err))
         *store = location->store = found;
     return *store;
 }
 
 const char *location_unused_weights(const Location *location)
 {
-    if (!location->store || (location->file && strcmp(location->file, "config.json")))
+    if (!location->store || location->is_pickled || (location->file && strcmp(location->file, "config.json")))
         return NULL;
     list_each (const char, name, &location->folder->names) {
         const bool is_known_copy = !fnmatch("@(consolidated*|adapter*|*." TAG "[-.]*)", name, FNM_EXTMATCH);

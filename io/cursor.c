@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/scope.h"
+#include "base/text.h"
 
 enum { SMALLEST_READ = 512, LARGEST_READ = 1 << 20 };
 
@@ -80,6 +82,11 @@ uint8_t cursor_u8(Cursor *cursor)
     return (uint8_t)read_unsigned(cursor, 1);
 }
 
+uint16_t cursor_u16(Cursor *cursor)
+{
+    return (uint16_t)read_unsigned(cursor, 2);
+}
+
 uint32_t cursor_u32(Cursor *cursor)
 {
     return (uint32_t)read_unsigned(cursor, 4);
@@ -88,4 +95,26 @@ uint32_t cursor_u32(Cursor *cursor)
 uint64_t cursor_u64(Cursor *cursor)
 {
     return read_unsigned(cursor, 8);
+}
+
+char *cursor_text(Cursor *cursor, uint64_t bytes, Arena *arena)
+{
+    AUTO_FREE char *stored = cursor_require(cursor, bytes) ? malloc(bytes + 1) : NULL;
+    char *text = NULL;
+    if (!cursor->failed && (stored ? cursor_read(cursor, stored, bytes) : fail_memory(cursor->err)))
+        text = text_from_bytes(arena, stored, bytes, cursor->err);
+    cursor->failed = !text;
+    return text;
+}
+
+void cursor_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...)
+{
+    if (cursor->failed)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_from(cursor->err, kind, format, arguments);
+    va_end(arguments);
+    error_prefix_file(cursor->err, "%s", cursor->span.source->path);
+    cursor->failed = true;
 }

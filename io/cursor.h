@@ -25,5 +25,11 @@ bool cursor_skip(Cursor *cursor, uint64_t bytes);
 bool cursor_require(Cursor *cursor, uint64_t bytes);
 
 uint8_t cursor_u8(Cursor *cursor);
+uint16_t cursor_u16(Cursor *cursor);
 uint32_t cursor_u32(Cursor *cursor);
 uint64_t cursor_u64(Cursor *cursor);
+/* That many bytes, as text.h holds them. */
+char *cursor_text(Cursor *cursor, uint64_t bytes, Arena *arena);
+/* Fails with the file and the message, unless the cursor has failed already. */
+void cursor_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
+#define cursor_reject(...) (cursor_mark_failed(__VA_ARGS__), false)

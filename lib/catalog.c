@@ -223,6 +223,7 @@ static const Model *open_base(Tenant *tenant, const Storage *storage, const char
     if (!base.location)
         return NULL;
 
+    base.location->is_base = true;
     base.format = format_find(base.location, err);
     if (base.format)
         return open_top(&base, NULL, err) && catalog_require_top(&base, "name one variant's file", err) ? base.top

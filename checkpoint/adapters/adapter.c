@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/adapters/install.h"
 #include "checkpoint/adapters/kinds.h"
+#include "formats/containers/pytorch.h"
 #include "formats/containers/safetensors.h"
 #include "formats/gguf/tensors.h"
 
@@ -38,10 +39,7 @@ static const char *choose_file(const Location *location, Error *err)
         chosen = is_candidate ? name : chosen;
     }
     if (!chosen && folder_has(folder, "adapter_model.bin"))
-        return as_null(
-            fail_as(err, ERROR_UNSUPPORTED,
-                    "adapter_model.bin is a PyTorch pickle, which qfs does not read because loading one runs "
-                    "code; convert it to safetensors"));
+        return "adapter_model.bin";
     return chosen ? chosen
                   : as_null(fail_as(err, ERROR_NOT_FOUND,
                                     "no adapter found; expected " CONFIG " beside %s or %s, or one GGUF file",
@@ -60,9 +58,13 @@ static bool read_gguf(Model *adapter, const Source *source, Store *store, Error 
            gguf_add_tensors(adapter, store, &header->metadata, err);
 }
 
-static bool read_safetensors(Model *adapter, const Source *source, Store *store, Error *err)
+static bool read_arrays(Model *adapter, const Source *source, Store *store, Error *err)
 {
-    if (!safetensors_add_file(store, source, &adapter->arena, err) || !model_add_rest(adapter, store, err))
+    bool is_pytorch;
+    if (!pytorch_sniff(source, &is_pytorch, err) ||
+        !(is_pytorch || text_ends_with(source->path, ".bin") ? pytorch_add_file : safetensors_add_file)(
+            store, source, &adapter->arena, err) ||
+        !model_add_rest(adapter, store, err))
         return false;
     if (!folder_has(adapter->folder, CONFIG))
         return fail_as(err, ERROR_NOT_FOUND, "there is no " CONFIG ", which has the adapter's scale");
@@ -82,7 +84,7 @@ const Model *adapter_open(Location *location, Error *err)
     Store store = {0};
     bool is_gguf;
     if (source && gguf_sniff(source, &is_gguf, err) &&
-        (is_gguf || text_ends_with(file, ".gguf") ? read_gguf : read_safetensors)(adapter, source, &store, err) &&
+        (is_gguf || text_ends_with(file, ".gguf") ? read_gguf : read_arrays)(adapter, source, &store, err) &&
         (adapter->tensors.count || fail_file(err, ERROR_DAMAGED, "%s has no tensors", source->path)))
         return adapter;
     return err->names_file ? NULL : as_null(fail_in_file(err, "%s", folder->path));

@@ -257,4 +257,5 @@ const Scheme comfyui_scheme = {
     .take = take,
     .is_declared = is_declared,
     .describes_itself = is_marker,
+    .has_single_files = true,
 };

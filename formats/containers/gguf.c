@@ -24,15 +24,16 @@ static bool check_version(Cursor *cursor)
     uint8_t magic[MAGIC_BYTES];
     cursor_read(cursor, magic, MAGIC_BYTES);
     if (memcmp(magic, "GGUF", MAGIC_BYTES) != 0)
-        return gguf_reject(cursor, ERROR_DAMAGED,
-                           "not a GGUF file: it starts with the bytes %02x %02x %02x %02x; expected \"GGUF\"", magic[0],
-                           magic[1], magic[2], magic[3]);
+        return cursor_reject(cursor, ERROR_DAMAGED,
+                             "not a GGUF file: it starts with the bytes %02x %02x %02x %02x; expected \"GGUF\"",
+                             magic[0], magic[1], magic[2], magic[3]);
     const uint32_t version = cursor_u32(cursor);
     if (version && !(version & 0xffff))
-        return gguf_reject(cursor, ERROR_UNSUPPORTED,
-                           "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
+        return cursor_reject(cursor, ERROR_UNSUPPORTED,
+                             "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
     return version == 2 || version == 3 ||
-           gguf_reject(cursor, ERROR_UNSUPPORTED, "this is GGUF version %" PRIu32 "; expected version 2 or 3", version);
+           cursor_reject(cursor, ERROR_UNSUPPORTED, "this is GGUF version %" PRIu32 "; expected version 2 or 3",
+                         version);
 }
 
 static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error *err)
@@ -55,8 +56,8 @@ static Array *read_tensor(Cursor *cursor, Arena *arena)
         return NULL;
     const uint32_t rank = cursor_u32(cursor);
     if (rank > LIMIT_RANK) {
-        gguf_mark_failed(cursor, ERROR_LIMIT, "tensor %s: it has %" PRIu32 " axes; expected at most %d", tensor->name,
-                         rank, LIMIT_RANK);
+        cursor_mark_failed(cursor, ERROR_LIMIT, "tensor %s: it has %" PRIu32 " axes; expected at most %d", tensor->name,
+                           rank, LIMIT_RANK);
         return NULL;
     }
     tensor->shape.rank = rank;
@@ -73,8 +74,8 @@ static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
         return false;
     const uint64_t tensor_count = cursor_u64(cursor), key_count = cursor_u64(cursor);
     if (tensor_count > LIMIT_TENSORS)
-        return gguf_reject(cursor, ERROR_LIMIT, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count,
-                           LIMIT_TENSORS);
+        return cursor_reject(cursor, ERROR_LIMIT, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count,
+                             LIMIT_TENSORS);
     if (cursor->failed || !gguf_read_metadata(cursor, key_count, arena, &header->metadata))
         return false;
     for (uint64_t i = 0; i < tensor_count; i++) {

@@ -25,35 +25,13 @@ static const struct {
     [GGUF_F64] = {"f64", 8},
 };
 
-void gguf_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...)
-{
-    if (cursor->failed)
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    error_set_from(cursor->err, kind, format, arguments);
-    va_end(arguments);
-    error_prefix_file(cursor->err, "%s", cursor->span.source->path);
-    cursor->failed = true;
-}
-
-static char *read_text_of_length(Cursor *cursor, uint64_t length, Arena *arena)
-{
-    if (!cursor_require(cursor, length))
-        return NULL;
-    AUTO_FREE char *bytes = malloc(length + 1);
-    if (!(bytes ? cursor_read(cursor, bytes, length) : fail_memory(cursor->err)))
-        return NULL;
-    return text_from_bytes(arena, bytes, length, cursor->err);
-}
-
 char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *arena)
 {
     const uint64_t length = cursor_u64(cursor);
     if (length > limit)
-        gguf_mark_failed(cursor, ERROR_LIMIT, "%s has %" PRIu64 " bytes, past the limit of %" PRIu64, what, length,
-                         limit);
-    return read_text_of_length(cursor, length, arena);
+        cursor_mark_failed(cursor, ERROR_LIMIT, "%s has %" PRIu64 " bytes, past the limit of %" PRIu64, what, length,
+                           limit);
+    return cursor_text(cursor, length, arena);
 }
 
 /* Strict JSON has no way to write invalid UTF-8, so such bytes become \xNN. */
@@ -70,8 +48,8 @@ static GgufType read_type(Cursor *cursor, const char *key)
 {
     const uint32_t type = cursor_u32(cursor);
     if (type >= GGUF_TYPE_COUNT)
-        gguf_mark_failed(cursor, ERROR_DAMAGED, "key %s has value type %" PRIu32 "; expected 0 to %d", key, type,
-                         GGUF_TYPE_COUNT - 1);
+        cursor_mark_failed(cursor, ERROR_DAMAGED, "key %s has value type %" PRIu32 "; expected 0 to %d", key, type,
+                           GGUF_TYPE_COUNT - 1);
     return cursor->failed ? GGUF_U8 : (GgufType)type;
 }
 
@@ -81,7 +59,8 @@ static bool skip_values(Cursor *cursor, const char *key, GgufType type, uint64_t
     if (type != GGUF_STRING && type != GGUF_ARRAY)
         return cursor_skip(cursor, least_bytes);
     if (depth > LIMIT_NESTING)
-        return gguf_reject(cursor, ERROR_LIMIT, "key %s nests arrays past the limit of %d levels", key, LIMIT_NESTING);
+        return cursor_reject(cursor, ERROR_LIMIT, "key %s nests arrays past the limit of %d levels", key,
+                             LIMIT_NESTING);
     cursor_require(cursor, least_bytes);
     for (uint64_t i = 0; i < count && !cursor->failed; i++) {
         if (type == GGUF_STRING) {
@@ -139,7 +118,7 @@ static json_t *show_string(Cursor *cursor)
     if (length > MAX_SHOWN_STRING_BYTES)
         return cursor_skip(cursor, length) ? json_pack("{sI}", "string_bytes", (json_int_t)length) : NULL;
     AUTO_ARENA Arena scratch = {0};
-    return json_string(as_valid_text(read_text_of_length(cursor, length, &scratch), &scratch, cursor->err));
+    return json_string(as_valid_text(cursor_text(cursor, length, &scratch), &scratch, cursor->err));
 }
 
 static json_t *show_item(Cursor *cursor, GgufType type)
@@ -184,9 +163,9 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     if (!value || !(value->key = as_valid_text(name, arena, err)))
         return false;
     if (!name[0])
-        return gguf_reject(cursor, ERROR_DAMAGED, "the key before byte %" PRIu64 " is empty", cursor->position);
+        return cursor_reject(cursor, ERROR_DAMAGED, "the key before byte %" PRIu64 " is empty", cursor->position);
     if (json_object_get(metadata->shown, value->key))
-        return gguf_reject(cursor, ERROR_DAMAGED, "key %s is a duplicate", value->key);
+        return cursor_reject(cursor, ERROR_DAMAGED, "key %s is a duplicate", value->key);
 
     value->type = read_type(cursor, value->key);
     const uint64_t start = cursor->position;
@@ -200,7 +179,7 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata)
 {
     if (count > MAX_KEYS)
-        return gguf_reject(cursor, ERROR_LIMIT, "%" PRIu64 " keys are past the limit of %d", count, MAX_KEYS);
+        return cursor_reject(cursor, ERROR_LIMIT, "%" PRIu64 " keys are past the limit of %d", count, MAX_KEYS);
     if (!(metadata->shown = json_keep(arena, json_object(), cursor->err)))
         return false;
     for (uint64_t i = 0; i < count; i++) {

@@ -43,7 +43,3 @@ char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *ar
 json_t *gguf_read_numbers(const GgufValue *value, Arena *arena, Error *err);
 /* The shortest decimal that rounds to the float, so that 1e-5f reads as 1e-5. */
 double gguf_shortest_decimal(float value);
-
-/* Fails the cursor with its file and the message, unless it has failed already. */
-#define gguf_reject(cursor, ...) (gguf_mark_failed(cursor, __VA_ARGS__), false)
-void gguf_mark_failed(Cursor *cursor, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);

@@ -167,4 +167,5 @@ const Scheme nunchaku_scheme = {
     .known_settings = "weight activation rank compute_dtype skip_refiners svdq_* awq_*",
     .take = take,
     .is_declared = is_declared,
+    .has_single_files = true,
 };

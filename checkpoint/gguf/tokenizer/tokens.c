@@ -10,7 +10,7 @@ const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena)
 {
     const char *text = gguf_read_text(cursor, "a string of the tokenizer", limit, arena);
     if (text && !text_is_valid(text))
-        gguf_mark_failed(cursor, ERROR_DAMAGED, "the tokenizer's string \"%.80s\" is not valid UTF-8", text);
+        cursor_mark_failed(cursor, ERROR_DAMAGED, "the tokenizer's string \"%.80s\" is not valid UTF-8", text);
     return cursor->failed ? NULL : text;
 }
 

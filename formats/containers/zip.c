@@ -1,0 +1,127 @@
+/* A zip file ends with a directory, a zip64 end and its locator if the file needs them, and an end with a comment. */
+#include "formats/containers/zip.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/scope.h"
+#include "io/cursor.h"
+#include "kernels/numbers.h"
+
+enum {
+    END_BYTES = 22,
+    LOCATOR_BYTES = 20,
+    END64_BYTES = 56,
+    ENTRY_BYTES = 46,
+    LOCAL_BYTES = 30,
+    ZIP64_EXTRA = 1,
+    ENCRYPTED = 1
+};
+
+static bool find_end(const Source *source, uint64_t *count, Span *directory, Error *err)
+{
+    const uint64_t size = min_u64(source->size, LOCATOR_BYTES + END_BYTES + UINT16_MAX);
+    AUTO_FREE uint8_t *tail = malloc(size + 1);
+    if (!(tail ? source_read(source, source->size - size, tail, size, err) : fail_memory(err)))
+        return false;
+    for (uint64_t end = size; end >= END_BYTES; end--) {
+        const uint8_t *record = tail + end - END_BYTES;
+        if (memcmp(record, "PK\5\6", 4) || LOAD(uint16_t, record + 20) > size - end)
+            continue;
+        *count = LOAD(uint16_t, record + 10);
+        *directory = (Span){source, LOAD(uint32_t, record + 16), LOAD(uint32_t, record + 12)};
+        if (record - tail < LOCATOR_BYTES || memcmp(record - LOCATOR_BYTES, "PK\6\7", 4))
+            return true;
+        uint8_t wide[END64_BYTES];
+        if (!source_read(source, LOAD(uint64_t, record - LOCATOR_BYTES + 8), wide, sizeof wide, err))
+            return false;
+        *count = LOAD(uint64_t, wide + 32);
+        *directory = (Span){source, LOAD(uint64_t, wide + 48), LOAD(uint64_t, wide + 40)};
+        return !memcmp(wide, "PK\6\6", 4) ||
+               fail_file(err, ERROR_DAMAGED, "%s: its zip64 locator leads to no end record", source->path);
+    }
+    return fail_file(err, ERROR_DAMAGED,
+                     "%s: the file is truncated: it starts as a zip file, but has no directory at its end",
+                     source->path);
+}
+
+/* The zip64 extra has 64 bits for each of these that is all ones. */
+static void read_extras(Cursor *cursor, uint64_t bytes, uint64_t *const fields[3])
+{
+    const uint64_t end = cursor->position + bytes;
+    while (cursor->position + 4 <= end && !cursor->failed) {
+        const uint16_t id = cursor_u16(cursor);
+        const uint64_t length = cursor_u16(cursor), next = min_u64(cursor->position + length, end);
+        for (size_t i = 0; id == ZIP64_EXTRA && i < 3; i++) {
+            if (*fields[i] == UINT32_MAX && cursor->position + sizeof(uint64_t) <= next)
+                *fields[i] = cursor_u64(cursor);
+        }
+        cursor->position = next;
+    }
+    cursor->position = end;
+}
+
+static bool read_entry(Cursor *cursor, Zip *zip, Arena *arena)
+{
+    uint8_t record[ENTRY_BYTES];
+    cursor_read(cursor, record, sizeof record);
+    if (memcmp(record, "PK\1\2", 4))
+        return cursor_reject(cursor, ERROR_DAMAGED, "entry %zu of its zip directory has no signature",
+                             zip->entries.count);
+    ZipEntry entry = {cursor_text(cursor, LOAD(uint16_t, record + 28), arena), LOAD(uint32_t, record + 42),
+                      LOAD(uint32_t, record + 24), LOAD(uint16_t, record + 8), LOAD(uint16_t, record + 10)};
+    uint64_t stored_bytes = LOAD(uint32_t, record + 20);
+    read_extras(cursor, LOAD(uint16_t, record + 30), (uint64_t *const[]){&entry.bytes, &stored_bytes, &entry.header});
+    if (!cursor_skip(cursor, LOAD(uint16_t, record + 32)))
+        return false;
+    if (names_get(&zip->by_name, entry.name))
+        return cursor_reject(cursor, ERROR_DAMAGED, "it has two zip entries named %s", entry.name);
+    if (!entry.method && !(entry.flags & ENCRYPTED) && stored_bytes != entry.bytes)
+        return cursor_reject(cursor, ERROR_DAMAGED, "zip entry %s has %" PRIu64 " bytes, stored in %" PRIu64,
+                             entry.name, entry.bytes, stored_bytes);
+    const ZipEntry *kept = arena_copy(arena, &entry, sizeof entry, cursor->err);
+    return list_push(&zip->entries, arena, kept, cursor->err) &&
+           names_put(&zip->by_name, arena, entry.name, kept, cursor->err);
+}
+
+bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err)
+{
+    *zip = (Zip){source};
+    uint64_t count;
+    AUTO_CURSOR Cursor cursor = {.err = err};
+    if (!find_end(source, &count, &cursor.span, err))
+        return false;
+    if (count > 2 * LIMIT_TENSORS)
+        return cursor_reject(&cursor, ERROR_LIMIT, "%" PRIu64 " zip entries are past the limit of %" PRIu64, count,
+                             2 * LIMIT_TENSORS);
+    if (size_add(cursor.span.offset, cursor.span.bytes) > source->size)
+        return cursor_reject(&cursor, ERROR_DAMAGED, "its zip directory ends past the file's %" PRIu64 " bytes",
+                             source->size);
+    for (uint64_t i = 0; i < count; i++) {
+        if (!read_entry(&cursor, zip, arena))
+            return false;
+    }
+    return true;
+}
+
+/* Only the local header has the length of its own extras, which are padding. */
+bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err)
+{
+    const Source *source = zip->source;
+    uint8_t record[LOCAL_BYTES];
+    if (entry->span.source)
+        return true;
+    if (entry->method || entry->flags & ENCRYPTED)
+        return fail_file(err, ERROR_UNSUPPORTED, "%s: zip entry %s is %s; expected it to be stored as it is",
+                         source->path, entry->name, entry->flags & ENCRYPTED ? "encrypted" : "compressed");
+    if (!source_read(source, entry->header, record, sizeof record, err))
+        return false;
+    const uint64_t start = entry->header + LOCAL_BYTES + LOAD(uint16_t, record + 26) + LOAD(uint16_t, record + 28);
+    if (memcmp(record, "PK\3\4", 4) || size_add(start, entry->bytes) > source->size)
+        return fail_file(err, ERROR_DAMAGED,
+                         "%s: the %" PRIu64 " bytes of zip entry %s are not where the directory says", source->path,
+                         entry->bytes, entry->name);
+    entry->span = (Span){source, start, entry->bytes};
+    return true;
+}
