@@ -110,7 +110,7 @@ def test_rotated_weights_make_no_checkpoint(tmp_path, rng):
     ("settings", "words"),
     [
         ({"format": "marlin-24"}, ["config.json", "marlin-24"]),
-        ({"sparsity_config": {"format": "sparse-24-bitmask"}}, ["sparsity_config", "sparse-24-bitmask"]),
+        ({"sparsity_config": {"format": "sparse-csr"}}, ["sparsity_config", "sparse-csr"]),
         ({"format": "dense"}, ["weight_packed", "dense"]),
         ({"config_groups": {}}, ["weight_packed", "config groups"]),
         ({"config_groups": {"g": {"format": "marlin-24", "weights": {}}}}, ["group g", "marlin-24"]),

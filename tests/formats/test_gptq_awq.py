@@ -101,7 +101,7 @@ def test_bias_stays_and_activation_scales_go(tmp_path, rng):
 @pytest.mark.parametrize(
     ("make", "settings", "words"),
     [
-        (gptq, {"checkpoint_format": "marlin"}, ["config.json", "marlin", "gptq_v2"]),
+        (gptq, {"checkpoint_format": "bitblas"}, ["config.json", "bitblas", "gptq_v2"]),
         (gptq, {"checkpoint_format": "bitblas"}, ["bitblas"]),
         (gptq, {"format": "gptq_p"}, ["gptq_p"]),
         (gptq, {"format": "gptq_v2"}, ["also labelled"]),
@@ -114,9 +114,10 @@ def test_bias_stays_and_activation_scales_go(tmp_path, rng):
         (gptq, {"group_size": 0}, ["group_size"]),
         (gptq, {"group_size": 64}, ["scales", "[2, 64]", "[4, 64]"]),
         (gptq, {"quant_method": "awq", "checkpoint_format": None}, ["scales"]),
-        (awq, {"version": "gemv"}, ["gemv", "gemm"]),
-        (awq, {"version": "gemv_fast"}, ["gemv_fast"]),
-        (awq, {"version": "marlin"}, ["marlin"]),
+        (awq, {"version": "ipex"}, ["ipex", "gemm"]),
+        (awq, {"version": "gemv"}, ["scales", "expected"]),
+        (awq, {"version": "gemv_fast"}, ["qzeros", "expected"]),
+        (awq, {"version": "marlin"}, ["Marlin"]),
         (awq, {"bits": 8}, ['"bits" is 8']),
         (awq, {"group_size": 0}, ["group_size"]),
         (awq, {"group_size": 32}, ["scales", "[8, 64]"]),

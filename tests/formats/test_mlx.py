@@ -108,8 +108,8 @@ def test_packed_words_without_settings_are_refused(tmp_path, rng):
 
 def test_other_formats_are_not_claimed(tmp_path):
     tensors = {"a.weight": np.ones((2, 2), np.float32)}
-    assert_refused(write_model(tmp_path, tensors, {"quantization": DEFAULT | {"quant_method": "exl3"}}), "exl3")
-    config = {"quantization": DEFAULT, "quantization_config": {"quant_method": "exl3"}}
+    assert_refused(write_model(tmp_path, tensors, {"quantization": DEFAULT | {"quant_method": "eetq"}}), "eetq")
+    config = {"quantization": DEFAULT, "quantization_config": {"quant_method": "eetq"}}
     assert_refused(write_model(tmp_path, tensors, config), "config.json", "quant_method")
 
 

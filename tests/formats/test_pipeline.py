@@ -58,8 +58,8 @@ def test_each_component_has_its_own_quantization(pipeline, rng):
 
 
 def test_an_unknown_quantization_in_one_component(pipeline):
-    write_json(pipeline / "vae/config.json", {"quantization_config": {"quant_method": "aqlm"}})
-    assert_refused(pipeline, "vae", "aqlm")
+    write_json(pipeline / "vae/config.json", {"quantization_config": {"quant_method": "eetq"}})
+    assert_refused(pipeline, "vae", "eetq")
 
 
 @pytest.mark.parametrize("damage", ["pickle", "no weights", "no folder"])

@@ -67,6 +67,9 @@ def test_files_of_any_name_are_joined_unless_they_clash(tmp_path):
         write_safetensors(tmp_path / f"part {name[-1]}.safetensors", {name: tensor})
     assert_mounts(tmp_path)
     write_safetensors(tmp_path / "again.safetensors", OTHERS)
+    with mounted(tmp_path) as mount:
+        assert_tensors(mount.variant("again"), OTHERS)
+    write_json(tmp_path / "config.json", {})
     assert_refused(tmp_path, "again.safetensors", "layer.0", "duplicate")
 
 
@@ -164,9 +167,9 @@ def test_a_json_error_gives_file_line_and_column(sharded):
 
 def test_folders_without_readable_weights(tmp_path):
     assert_refused(tmp_path, "no model found")
-    (tmp_path / "pytorch_model.bin").write_bytes(b"PK\3\4" + bytes(60))
-    assert_refused(tmp_path, "pytorch_model.bin", "pickle")
-    assert_refused(tmp_path / "pytorch_model.bin", "pickle")
+    (tmp_path / "tf_model.h5").write_bytes(b"\x89HDF" + bytes(60))
+    for source in (tmp_path, tmp_path / "tf_model.h5"):
+        assert_refused(source, "tf_model.h5", "Keras")
     assert_refused(tmp_path / "absent", "absent", "No such file")
 
 

@@ -14,10 +14,20 @@ FP8 = Typed("F8_E4M3", U8)
 DENSE = {"a.weight": F16}
 
 
-@pytest.mark.parametrize("method", ["marlin", "exl3", "aqlm", "hqq", "modelopt", "torchao", "fbgemm_fp8", "quark"])
+@pytest.mark.parametrize("method", ["marlin", "eetq", "higgs", "spqr", "fp_quant", "quip"])
 def test_unknown_method_is_named(method, tmp_path):
     write_model(tmp_path, DENSE, {"quantization_config": {"quant_method": method}})
     assert_refused(tmp_path, "config.json", f'"{method}"')
+
+
+@pytest.mark.parametrize("method", ["gptq", "exl3", "aqlm", "hqq", "modelopt", "torchao", "fbgemm_fp8", "quark"])
+def test_a_known_method_shows_dense_modules_and_no_bare_codes(method, tmp_path):
+    config = {
+        "quantization_config": {"quant_method": method} | ({"bits": 4, "group_size": 8} if method == "gptq" else {})
+    }
+    with mounted(write_model(tmp_path, DENSE, config)) as mount:
+        assert mount.manifest["tensors"]["a.weight"]["encoding"] == "f16"
+    assert_refused(write_model(tmp_path, {"a.weight": FP8 if "fp8" in method else I8}, config), "a.weight")
 
 
 @pytest.mark.parametrize(
@@ -38,7 +48,7 @@ def test_declared_anywhere_in_the_config(config, words, tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "word"),
     [
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "ModelOpt"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4_SVD"}}, "NVFP4_SVD"),
         ("quantization_map.json", {"a": {"weights": "qint4"}}, "quanto"),
         ("quantization_config.json", {"quant_method": "exl3"}, "exl3"),
         ("quantize_config.json", {"quant_method": "qqq"}, "qqq"),
@@ -77,9 +87,9 @@ UNDECLARED = [
     ("AQLM", {"a.codes": I16, "a.codebooks": F16}),
     ("HQQ", {"a.W_q": F16, "a.scale": F16}),
     ("ModelOpt", {"a.weight": U8, "a.weight_scale": FP8, "a.weight_scale_2": F16}),
-    ("ComfyUI", {"a.weight": FP8, "a.scale_weight": F16}),
+    ("a.scale_weight", {"a.weight": FP8, "a.scale_weight": F16}),
     ("torchao", {"a._weight_qdata": I8, "a._weight_scale": F16}),
-    ("quanto", {"a.weight._data": I8, "a.weight._scale": F16}),
+    ("quanto", {"a.weight._data": I8}),
     ("a.weight_scale", {"a.weight": I8, "a.weight_scale": F16}),
     ("a.scale", {"a.weight": FP8, "a.scale": F16}),
     ("a.qscale_weight", {"a.weight": FP8, "a.qscale_weight": F16}),

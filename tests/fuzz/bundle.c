@@ -26,6 +26,13 @@ typedef struct {
     json_t *header;
 } Safetensors;
 
+typedef struct {
+    FILE *file, *directory_stream;
+    char *directory;
+    size_t directory_size;
+    uint16_t count;
+} Zip;
+
 static int remove_entry(const char *path, const struct stat *st, int kind, struct FTW *walk)
 {
     (void)st, (void)kind;
@@ -83,16 +90,62 @@ static void add_tensor(Safetensors *out, const char *name, const Record *record)
         write_repeated(out->data_stream, record, size);
 }
 
-static void add_file(char kind, const char *path, const Record *record, Safetensors *out)
+static void add_metadata(Safetensors *out, const char *key, const Record *record)
+{
+    if (!json_object_get(out->header, "__metadata__"))
+        json_object_set_new(out->header, "__metadata__", json_object());
+    json_object_set_new(json_object_get(out->header, "__metadata__"), key,
+                        json_stringn((const char *)record->bytes, record->size));
+}
+
+static uint64_t size_in_heading(const Record *record)
+{
+    const char *size = strtok(NULL, " ");
+    return size ? min_u64(strtoull(size, NULL, 10), MAX_PART_BYTES) : record->size;
+}
+
+/* Fields that qfs does not read are left zero. */
+static void add_entry(Zip *zip, const char *name, const Record *record)
+{
+    const uint32_t size = (uint32_t)size_in_heading(record), start = (uint32_t)ftell(zip->file);
+    uint8_t local[30] = "PK\3\4", listed[46] = "PK\1\2";
+    memcpy(listed + 20, (uint32_t[]){size, size, (uint32_t)strlen(name)}, 12);
+    memcpy(listed + 42, &start, sizeof start);
+    fwrite(local, 1, sizeof local, zip->file);
+    write_repeated(zip->file, record, size);
+    fwrite(listed, 1, sizeof listed, zip->directory_stream);
+    fputs(name, zip->directory_stream);
+    zip->count++;
+}
+
+static void finish_zip(Zip *zip)
+{
+    if (!zip->file)
+        return;
+    fclose(zip->directory_stream);
+    uint8_t end[22] = "PK\5\6";
+    memcpy(end + 10, &zip->count, sizeof zip->count);
+    memcpy(end + 12, (uint32_t[]){(uint32_t)zip->directory_size, (uint32_t)ftell(zip->file)}, 8);
+    fwrite(zip->directory, 1, zip->directory_size, zip->file);
+    fwrite(end, 1, sizeof end, zip->file);
+    fclose(zip->file);
+    free(zip->directory);
+    *zip = (Zip){0};
+}
+
+static void add_file(char kind, const char *path, const Record *record, Safetensors *out, Zip *zip)
 {
     finish_safetensors(out);
-    const char *size = strtok(NULL, " ");
+    finish_zip(zip);
     FILE *file = path ? fopen(path, "we") : NULL;
-    if (file && kind == 'S') {
+    if (file && kind == 'Z') {
+        *zip = (Zip){file};
+        zip->directory_stream = open_memstream(&zip->directory, &zip->directory_size);
+    } else if (file && kind == 'S') {
         *out = (Safetensors){file, .header = json_object()};
         out->data_stream = open_memstream(&out->data, &out->data_size);
     } else if (file) {
-        write_repeated(file, record, size ? min_u64(strtoull(size, NULL, 10), MAX_PART_BYTES) : record->size);
+        write_repeated(file, record, size_in_heading(record));
         fclose(file);
     }
 }
@@ -115,13 +168,18 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
     nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     const char *source = NULL;
     Safetensors out = {0};
+    Zip zip = {0};
     const uint8_t *at = memmem(data, size, separator, strlen(separator));
     for (int count = 0; at && count < MAX_RECORDS; count++) {
         Record record = take_record(&at, data + size);
         const char kind = record.heading[0], *name = strtok(record.heading + 1, " ");
         Error err;
-        if (kind == 'F' || kind == 'S')
-            add_file(kind, path_inside(folder, name, options), &record, &out);
+        if (kind == 'F' || kind == 'S' || kind == 'Z')
+            add_file(kind, path_inside(folder, name, options), &record, &out, &zip);
+        else if (kind == 'K' && out.file && name)
+            add_metadata(&out, name, &record);
+        else if (kind == 'E' && zip.file && name)
+            add_entry(&zip, name, &record);
         else if (kind == 'T' && out.file)
             add_tensor(&out, name, &record);
         else if (kind == 'P')
@@ -133,5 +191,6 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
             options_parse(options, name, OPTIONS_ALL, NULL, NULL, &err);
     }
     finish_safetensors(&out);
+    finish_zip(&zip);
     return source ? source : folder;
 }

@@ -19,7 +19,16 @@ from fuzz.seeds import JSON_SEEDS, WORDS, bundle, make_seeds  # noqa: E402
 from support.mounting import REPOSITORY  # noqa: E402
 
 BUILD = REPOSITORY / "build-fuzz"
-WANTED = {"gguf-checkpoint": "gguf-checkpoint", "peft": "adapters", "mlx-lora": "adapters", "gguf-lora": "adapters"}
+# The target that each folder of wanted/ seeds.
+WANTED = {
+    **{
+        name: name
+        for name in ("gguf-checkpoint", "modelopt", "torchao", "quanto", "quark", "comfyui", "nunchaku", "onnx")
+    },
+    **dict.fromkeys(["peft", "mlx-lora", "gguf-lora"], "adapters"),
+    **dict.fromkeys(["hqq", "aqlm", "bitnet", "marlin", "awq-gemv", "sparse-bitmask", "fbgemm_fp8"], "more-hf"),
+    **{"exl2": "exllama", "exl3": "exllama", "ik-gguf": "ik", "pytorch": "pickle"},
+}
 
 
 def build():

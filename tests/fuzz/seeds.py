@@ -2,15 +2,19 @@
 
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from models import all_builders
 from support.containers import read_header, write_json
 from support.mounting import REPOSITORY
+from support.onnx_file import external, graph, node, tensor, write_onnx
 from support.seekable import Seekable
 from support.tiny_gguf import write_llama
+from support.torch_file import write_torch
 
 KEPT_BYTES = 520  # of a tensor; enough for scalars, small JSON and a permutation of 256
 KEPT_FILE_BYTES = 6000
@@ -20,7 +24,10 @@ CASE_ANSWERS = ("case.json", "expected.safetensors", "checkpoint.safetensors", "
 TARGETS = {
     "gguf": "gguf", "dense": "safetensors", "uqff-legacy": "uqff-legacy", "uqff": "uqff", "vptq": "vptq",
     "svdquant": "svdquant", "cellpose": "cellpose", "trellis": "trellis", "mlx": "mlx", "gptq": "gptq-awq",
-    "awq": "gptq-awq", "lora": "adapters", "": "hf-quantized",
+    "awq4_gemv": "more-hf", "awq": "gptq-awq", "lora": "adapters", "modelopt": "modelopt", "torchao": "torchao", "quanto": "quanto",
+    "quark": "quark", "comfyui": "comfyui", "exl": "exllama", "nunchaku": "nunchaku", "ik": "ik", "pytorch": "pickle",
+    "onnx": "onnx", "hqq": "more-hf", "aqlm": "more-hf", "bitnet": "more-hf", "marlin": "more-hf", "sparse": "more-hf",
+    "": "hf-quantized",
 }  # fmt: skip
 
 JSON_SEEDS = [
@@ -38,14 +45,23 @@ def record(heading, data=b""):
 
 def safetensors_records(name, path):
     header, start = read_header(path)
-    header.pop("__metadata__", None)
     data = path.read_bytes()[start:]
     yield record(f"S {name}")
-    for tensor, entry in header.items():
-        content, is_blob = data[slice(*entry["data_offsets"])], tensor.isdigit()
+    for key, text in header.pop("__metadata__", {}).items():
+        yield record(f"K {key}", text.encode())
+    for key, entry in header.items():
+        content, is_blob = data[slice(*entry["data_offsets"])], key.isdigit()
         dims = ["*"] if is_blob else map(str, entry["shape"])
         kept = content if is_blob or len(content) <= KEPT_BYTES else content[:32]
-        yield record(" ".join(["T", tensor, entry["dtype"], *dims]), kept)
+        yield record(" ".join(["T", key, entry["dtype"], *dims]), kept)
+
+
+def zip_records(name, path):
+    yield record(f"Z {name}")
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.namelist():
+            data = archive.read(entry)
+            yield record(f"E {entry} {len(data)}", data[:32]) if "/data/" in entry else record(f"E {entry}", data)
 
 
 def option_record(option, folder):
@@ -64,6 +80,8 @@ def bundle(source, options=(), raw=False, folder=None):
             continue
         if path.suffix in (".safetensors", ".uqff") and not raw:
             records += safetensors_records(name, path)
+        elif data.startswith(b"PK") and not raw:
+            records += zip_records(name, path)
         elif path.suffix == ".json":
             records.append(record(f"F {name}", b" ".join(data.split())))
         elif len(data) > KEPT_FILE_BYTES and path.suffix != ".zst":
@@ -93,15 +111,31 @@ def container_seeds(scratch, dense):
         yield "zstd", record("F model.safetensors.zst", bytes(compressed))
 
 
+def write_small_graph(folder):
+    """Typed and external data, and a subgraph."""
+    codes = np.arange(12, dtype=np.uint8).reshape(3, 4)
+    tensors = [tensor("q", codes, data=[(5, codes.tobytes())]), tensor("z", codes[0], data=external("data", offset=1))]
+    tensors.append(tensor("s", np.ones(4, np.float32), data=[(4, bytes(16))]))
+    inner = graph([node("DequantizeLinear", ["q", "s", "z"]), node("GatherBlockQuantized", ["t", "i", "s"])], [])
+    path = write_onnx(folder / "a.onnx", [node("If", ["c"], then_branch=inner)], [*tensors, tensor("t", codes.T)])
+    (folder / "data").write_bytes(bytes(9))
+    return path
+
+
 def make_seeds(scratch, rng):
     for label, build in all_builders().items():
         (scratch / label).mkdir()
         built = build(scratch / label, 3, 256, rng)
         target = next(target for prefix, target in TARGETS.items() if label.startswith(prefix))
         yield target, bundle(built.source, built.options)
+        if target == "pickle":
+            yield "zip", bundle(built.source, raw=True)
         if any(option.startswith("layout=") for option in built.options):
             yield target, bundle(built.source)
     yield from container_seeds(scratch, scratch / "dense-f16")
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 10):
+        yield "zip", bundle(write_torch(scratch / "zip64" / "a.pt", {"a": np.ones(20, np.float32)}), raw=True)
+    yield "onnx", bundle(write_small_graph(scratch / "small-graph"))
 
     llama = scratch / "llama" / "tiny.gguf"
     subprocess.run([REPOSITORY / "scripts" / "make_demo_model.py", llama, "--width=64", "--layers=1"], check=True)

@@ -20,6 +20,8 @@ class Layer(NamedTuple):
     encoding: str
     expected: Callable[[], np.ndarray]
     suffix: str = ".weight"
+    metadata: dict | None = None  # of the safetensors header
+    tolerance: float = 0
 
     @property
     def name(self):
@@ -37,11 +39,15 @@ class Layer(NamedTuple):
 
     def write(self, folder, others=None, module=MODULE, shards=1, **config):
         config = {"model_type": "llama", "quantization_config": self.settings} | config
-        return write_model(folder, self.tensors(module) | (others or {}), config, shards)
+        return write_model(folder, self.tensors(module) | (others or {}), config, shards, self.metadata)
 
 
 def ceil_div(a, b):
     return -(-a // b)
+
+
+def round_up(a, b):
+    return ceil_div(a, b) * b
 
 
 def random_words(rng, rows, columns):
@@ -266,7 +272,7 @@ LAYERS = {
 
 def build(make_layer, folder, rows, columns, rng):
     layer = make_layer(rows, columns, rng)
-    return Built(layer.write(folder), layer.name, layer.encoding, layer.expected)
+    return Built(layer.write(folder), layer.name, layer.encoding, layer.expected, tolerance=layer.tolerance)
 
 
 BUILDERS = {label: partial(build, make_layer) for label, make_layer in LAYERS.items()}

@@ -50,17 +50,17 @@ def write_json(path, value):
     return Path(path)
 
 
-def write_model(folder, tensors, config=None, shards=1):
+def write_model(folder, tensors, config=None, shards=1, metadata=None):
     """A Hugging Face folder. With several shards, neighbouring tensors land in different ones."""
     if config is not None:
         write_json(folder / "config.json", config)
     if shards == 1:
-        write_safetensors(folder / "model.safetensors", tensors)
+        write_safetensors(folder / "model.safetensors", tensors, metadata)
         return folder
     weight_map = {}
     for shard in range(shards):
         file, names = f"model-{shard + 1:05}-of-{shards:05}.safetensors", list(tensors)[shard::shards]
-        write_safetensors(folder / file, {name: tensors[name] for name in names})
+        write_safetensors(folder / file, {name: tensors[name] for name in names}, metadata)
         weight_map |= dict.fromkeys(names, file)
     write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})
     return folder

@@ -57,3 +57,18 @@ def pack_bits(codes, bits, pad_to_bits=8):
     stream = fields.reshape(*fields.shape[:-2], -1)
     padding = [(0, 0)] * (stream.ndim - 1) + [(0, -stream.shape[-1] % pad_to_bits)]
     return np.packbits(np.pad(stream, padding), axis=-1, bitorder="little")
+
+
+def nibbles(packed, high_first=False):
+    """Two codes for each byte of the last axis."""
+    packed = np.ascontiguousarray(packed).view(np.uint8)
+    halves = [packed & 15, packed >> 4]
+    return np.stack(halves[::-1] if high_first else halves, -1).reshape(*packed.shape[:-1], -1)
+
+
+def signed_nibbles(codes):
+    return (codes.astype(np.int8) ^ 8) - 8
+
+
+def as_half(values):
+    return values.astype(np.float16).astype(np.float32)

@@ -1,0 +1,33 @@
+"""PyTorch's zip files: a tensor as it usually lies, one that is transposed, and a scheme's parts."""
+
+from functools import partial
+
+import numpy as np
+
+from models import Built
+from models.hf import gptq
+from support.containers import write_json
+from support.torch_file import Storage, view, write_torch
+
+NAME = "layer.weight"
+
+
+def build(is_transposed, folder, rows, columns, rng):
+    values = rng.standard_normal((rows, columns), np.float32).astype(np.float16)
+    tensor = view(Storage(values.T), 0, values.shape, (1, rows)) if is_transposed else values
+    path = write_torch(folder / "model.pt", {"state_dict": {NAME: tensor}, "epoch": 3}, 4 if is_transposed else 2)
+    return Built(path, NAME, "f16", lambda: values.astype(np.float32))
+
+
+def build_gptq(folder, rows, columns, rng):
+    layer = gptq(rows, columns, rng)
+    write_torch(folder / "pytorch_model.bin", layer.tensors())
+    write_json(folder / "config.json", {"quantization_config": layer.settings})
+    return Built(folder, layer.name, layer.encoding, layer.expected)
+
+
+BUILDERS = {
+    "pytorch-f16": partial(build, False),
+    "pytorch-transposed": partial(build, True),
+    "pytorch-gptq4": build_gptq,
+}

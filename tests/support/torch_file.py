@@ -1,0 +1,84 @@
+"""Writes what torch.save does, valid or not, with Python's own pickle and zip writers and no torch."""
+
+import io
+import pickle
+import zipfile
+from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+
+from support.containers import Typed
+
+STORAGES = {"f8": "Double", "f4": "Float", "f2": "Half", "i8": "Long", "i4": "Int", "i2": "Short", "i1": "Char",
+            "u1": "Byte", "b1": "Bool", "BF16": "BFloat16"}  # fmt: skip
+
+
+class Global:
+    def __init__(self, module, name):
+        self.module, self.name = module, name
+
+    def __call__(self):
+        raise AssertionError("only a name")
+
+
+class Call(NamedTuple):
+    callee: Global
+    arguments: tuple
+
+
+class Storage:
+    """`count` replaces the true one in the pickle."""
+
+    def __init__(self, array, count=None):
+        self.dtype, self.array = array if isinstance(array, Typed) else (array.dtype.str[1:], array)
+        self.count = self.array.size if count is None else count
+
+
+def view(storage, offset, shape, strides, *flags):
+    arguments = (storage, offset, tuple(shape), tuple(strides), False, OrderedDict(), *flags)
+    return Call(Global("torch._utils", "_rebuild_tensor_v2"), arguments)
+
+
+def contiguous(array):
+    storage = Storage(array)
+    shape = storage.array.shape
+    return view(storage, 0, shape, [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))])
+
+
+class Pickler(pickle._Pickler):
+    """Writes arrays as tensors, and names that need not exist."""
+
+    def __init__(self, file, protocol):
+        super().__init__(file, protocol)
+        self.storages = {}
+
+    def persistent_id(self, value):
+        if not isinstance(value, Storage):
+            return None
+        key = self.storages.setdefault(value, str(len(self.storages)))
+        return "storage", Global("torch", STORAGES[value.dtype] + "Storage"), key, "cpu", value.count
+
+    def save(self, value, save_persistent_id=True):
+        value = contiguous(value) if isinstance(value, np.ndarray | Typed) else value
+        if isinstance(value, Call):
+            self.save_reduce(*value)
+        elif isinstance(value, Global):
+            self.write(f"c{value.module}\n{value.name}\n".encode())
+        else:
+            super().save(value, save_persistent_id)
+
+
+def write_torch(path, value, protocol=2, entries=None, compression=zipfile.ZIP_STORED):
+    """`entries` adds to those of the archive or replaces them; None removes one."""
+    pickled = io.BytesIO()
+    pickler = Pickler(pickled, protocol)
+    pickler.dump(value)
+    written = {"data.pkl": pickled.getvalue(), "byteorder": b"little"}
+    written |= {f"data/{key}": storage.array.tobytes() for storage, key in pickler.storages.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, data in (written | (entries or {})).items():
+            if data is not None:
+                archive.writestr(zipfile.ZipInfo(f"archive/{name}"), data, compression)
+    return path
