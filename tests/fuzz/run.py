@@ -27,7 +27,7 @@ WANTED = {
     },
     **dict.fromkeys(["peft", "mlx-lora", "gguf-lora"], "adapters"),
     **dict.fromkeys(["hqq", "aqlm", "bitnet", "marlin", "awq-gemv", "sparse-bitmask", "fbgemm_fp8"], "more-hf"),
-    **{"exl2": "exllama", "exl3": "exllama", "ik-gguf": "ik", "pytorch": "pickle"},
+    **{"exl2": "exllama", "exl3": "exllama", "ik-gguf": "gguf", "pytorch": "pickle"},
 }
 
 

@@ -22,12 +22,11 @@ CASE_ANSWERS = ("case.json", "expected.safetensors", "checkpoint.safetensors", "
 
 # The first prefix that a builder's label has.
 TARGETS = {
-    "gguf": "gguf", "dense": "safetensors", "uqff-legacy": "uqff-legacy", "uqff": "uqff", "vptq": "vptq",
-    "svdquant": "svdquant", "cellpose": "cellpose", "trellis": "trellis", "mlx": "mlx", "gptq": "gptq-awq",
-    "awq4_gemv": "more-hf", "awq": "gptq-awq", "lora": "adapters", "modelopt": "modelopt", "torchao": "torchao", "quanto": "quanto",
-    "quark": "quark", "comfyui": "comfyui", "exl": "exllama", "nunchaku": "nunchaku", "ik": "ik", "pytorch": "pickle",
-    "onnx": "onnx", "hqq": "more-hf", "aqlm": "more-hf", "bitnet": "more-hf", "marlin": "more-hf", "sparse": "more-hf",
-    "": "hf-quantized",
+    "gguf": "gguf", "ik": "gguf", "dense": "safetensors", "uqff-legacy": "uqff-legacy", "lora": "adapters",
+    **{name: name for name in ("uqff", "vptq", "svdquant", "cellpose", "trellis", "mlx", "modelopt", "torchao")},
+    **{name: name for name in ("quanto", "quark", "comfyui", "nunchaku", "onnx")},
+    **dict.fromkeys(["hqq", "aqlm", "bitnet", "marlin", "awq4_gemv", "sparse", "fbgemm"], "more-hf"),
+    "gptq": "gptq-awq", "awq": "gptq-awq", "exl": "exllama", "pytorch": "pickle", "": "hf-quantized",
 }  # fmt: skip
 
 JSON_SEEDS = [
@@ -47,7 +46,7 @@ def safetensors_records(name, path):
     header, start = read_header(path)
     data = path.read_bytes()[start:]
     yield record(f"S {name}")
-    for key, text in header.pop("__metadata__", {}).items():
+    for key, text in (header.pop("__metadata__", None) or {}).items():
         yield record(f"K {key}", text.encode())
     for key, entry in header.items():
         content, is_blob = data[slice(*entry["data_offsets"])], key.isdigit()
