@@ -47,7 +47,7 @@ if get_option('fuzzer')
 endif
 
 subdir('cli')
-command = executable('qfs', cli_sources, dependencies: programs, install: not get_option('wheel'))
+command = executable('qfs', command_main, dependencies: commands, install: not get_option('wheel'))
 if get_option('python') or get_option('wheel')
   subdir('python/qfs')
 endif

@@ -1,11 +1,13 @@
 #include "cli/command.h"
 
-#include "io/local_storage.h"
+#include <fnmatch.h>
+#include <string.h>
+
 #include "program/log.h"
 
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err)
 {
-    return catalog_open(call->runtime, &local_storage, source, call->options, call->arena, err);
+    return catalog_open(call->runtime, call->storage, source, call->options, call->arena, err);
 }
 
 Catalog *command_open_model(Invocation *call, const char *source, Error *err)
@@ -15,4 +17,47 @@ Catalog *command_open_model(Invocation *call, const char *source, Error *err)
         return NULL;
     log_warnings(catalog->top);
     return catalog;
+}
+
+bool command_list(const Invocation *call, const Model *model, Names names, List *listing, Error *err)
+{
+    if (names != NAMES_CHECKPOINT)
+        return listing_make(model, listing, call->arena, err);
+    return model->checkpoint
+               ? listing_of_checkpoint(model, listing, call->arena, err)
+               : fail_as(err, ERROR_UNSUPPORTED,
+                         "%s has no faithful checkpoint: %s; --names stored gives its tensors as they are",
+                         call->operands[0], model->checkpoint_error);
+}
+
+static bool matches(const char *glob, const char *name)
+{
+    return !fnmatch(glob, name, 0) || !strcmp(glob, name);
+}
+
+bool command_selects(const Invocation *call, const char *name)
+{
+    list_each (const char, glob, &call->globs) {
+        if (matches(glob, name))
+            return true;
+    }
+    return !call->globs.count;
+}
+
+bool command_select(const Invocation *call, List *listing, Error *err)
+{
+    size_t kept = 0;
+    list_each (Listed, listed, listing) {
+        if (command_selects(call, listed->name))
+            listing->items[kept++] = listed;
+    }
+    listing->count = kept;
+    list_each (const char, glob, &call->globs) {
+        size_t i = 0;
+        while (i < kept && !matches(glob, ((const Listed *)listing->items[i])->name))
+            i++;
+        if (i == kept)
+            return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
+    }
+    return true;
 }

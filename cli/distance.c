@@ -2,13 +2,8 @@
 
 #include <math.h>
 
-#include "cli/progress.h"
-#include "tensor/plain.h"
-
-typedef struct {
-    double squared_error, max_error, squares[2], product;
-    uint64_t finite, differing, nonfinite;
-} Sums;
+#include "cli/values.h"
+#include "kernels/distances.h"
 
 /* `error` comes separately because two large integers can differ and still be the same double. */
 static inline void add_pair(Sums *sums, double a, double b, double error)
@@ -28,43 +23,47 @@ static inline void add_pair(Sums *sums, double a, double b, double error)
     sums->product += a * b;
 }
 
-static Sums add_chunk(Sums sums, const ElementType types[2], uint8_t *const buffers[2], size_t count)
+void sums_add(Sums *sums, const Sums *more)
 {
-    if (types[0] == TYPE_F32 && types[1] == TYPE_F32) {
-        const float *a = (const float *)buffers[0], *b = (const float *)buffers[1];
-        for (size_t i = 0; i < count; i++)
-            add_pair(&sums, a[i], b[i], (double)a[i] - b[i]);
-        return sums;
-    }
-    for (size_t i = 0; i < count; i++) {
-        const long double a = scan_value(types[0], buffers[0], i), b = scan_value(types[1], buffers[1], i);
+    sums->squared_error += more->squared_error;
+    sums->max_error = fmax(sums->max_error, more->max_error);
+    sums->squares[0] += more->squares[0];
+    sums->squares[1] += more->squares[1];
+    sums->product += more->product;
+    sums->finite += more->finite;
+    sums->differing += more->differing;
+    sums->nonfinite += more->nonfinite;
+}
+
+/* No element counts if one is not finite. */
+static Sums measure_floats(SimdLevel simd, const float *a, const float *b, size_t count)
+{
+    const DistanceLanes lanes = SIMD_PICK(distance_kernels, simd)->compare(a, b, count);
+    Sums sums = {.finite = count, .differing = lanes.differing};
+    for (size_t i = 0; i < DISTANCE_LANES; i++)
+        sums_add(&sums, &(Sums){lanes.squared_errors[i],
+                                lanes.largest_errors[i],
+                                {lanes.squares[0][i], lanes.squares[1][i]},
+                                lanes.products[i]});
+    return isfinite(sums.squared_error) ? sums : (Sums){0};
+}
+
+Sums sums_measure(SimdLevel simd, const ElementType types[2], const uint8_t *const values[2], size_t count)
+{
+    const bool are_floats = types[0] == TYPE_F32 && types[1] == TYPE_F32;
+    Sums sums =
+        measure_floats(simd, (const float *)values[0], (const float *)values[1], are_floats ? count / 8 * 8 : 0);
+    for (size_t i = sums.finite; i < count; i++) {
+        const long double a = value_at(types[0], values[0], i), b = value_at(types[1], values[1], i);
         add_pair(&sums, (double)a, (double)b, (double)(a - b));
     }
     return sums;
 }
 
-bool distance_measure(const Tensor *const sides[2], uint8_t *const buffers[2], Distance *out, Error *err)
+Distance sums_distance(const Sums *sums)
 {
-    const ElementType types[] = {tensor_type_in_view(sides[0], TYPE_F32), tensor_type_in_view(sides[1], TYPE_F32)};
-    const uint64_t elements = shape_elements(&sides[0]->shape);
-    Sums sums = {0};
-    for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
-        const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
-        for (int side = 0; side < 2; side++) {
-            if (!tensor_read(sides[side], types[side], first, count, buffers[side], err))
-                return false;
-        }
-        sums = add_chunk(sums, types, buffers, count);
-        progress_add(count);
-    }
-    const bool is_equal = sums.squared_error == 0;
-    *out = (Distance){
-        .rmse = is_equal ? 0 : sqrt(sums.squared_error / (double)sums.finite),
-        .relative_rmse = is_equal ? 0 : sqrt(sums.squared_error / sums.squares[0]),
-        .max_error = sums.max_error,
-        .cosine = is_equal ? 1 : sums.product / sqrt(sums.squares[0]) / sqrt(sums.squares[1]),
-        .differing = sums.differing,
-        .nonfinite = sums.nonfinite,
-    };
-    return true;
+    if (sums->squared_error == 0)
+        return (Distance){.max_error = sums->max_error, .cosine = 1};
+    return (Distance){sqrt(sums->squared_error / (double)sums->finite), sqrt(sums->squared_error / sums->squares[0]),
+                      sums->max_error, sums->product / sqrt(sums->squares[0]) / sqrt(sums->squares[1])};
 }

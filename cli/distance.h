@@ -1,13 +1,21 @@
-/* How far apart two tensors of one shape are. */
+/* How far apart two runs of values are. */
 #pragma once
 
-#include "cli/scan.h"
+#include "tensor/array.h"
 
-/* The figures cover the elements that are finite on both sides. */
+/* Over the elements that are finite on both sides. All zeros is none. */
 typedef struct {
-    double rmse, relative_rmse, max_error, cosine; /* relative to the first tensor's RMS; NaN where undefined */
-    uint64_t differing;                            /* any NaN equals any other, and 0 equals -0 */
-    uint64_t nonfinite;                            /* of those, with NaN or infinity on a side */
-} Distance;
+    double squared_error, max_error, squares[2], product;
+    uint64_t finite;
+    uint64_t differing; /* any NaN equals any other, and 0 equals -0 */
+    uint64_t nonfinite; /* of those, with NaN or infinity on a side */
+} Sums;
 
-bool distance_measure(const Tensor *const sides[2], uint8_t *const buffers[2], Distance *out, Error *err);
+/* Each side is f32 or integers. */
+Sums sums_measure(SimdLevel simd, const ElementType types[2], const uint8_t *const values[2], size_t count);
+void sums_add(Sums *sums, const Sums *more);
+
+typedef struct {
+    double rmse, relative_rmse, max_error, cosine; /* relative to the first side's RMS; NaN where undefined */
+} Distance;
+Distance sums_distance(const Sums *sums);

@@ -1,40 +1,70 @@
 #include <fnmatch.h>
 #include <string.h>
 #define XXH_STATIC_LINKING_ONLY
+#include <inttypes.h>
 #include <xxhash.h>
 
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "cli/scan.h"
 #include "lib/manifest.h"
-#include "program/log.h"
+#include "lib/read.h"
+#include "tensor/parts.h"
 #include "tensor/plain.h"
 
 typedef struct {
+    ScanItem item;
     const Listed *listed;
     Figure hash; /* "-" if there is none */
 } Row;
 
-static void hash_row(void *item, uint8_t *const buffers[2])
+static ElementType hashed_type(const Row *row)
 {
-    Row *row = item;
-    const Tensor *tensor = row->listed->tensor;
-    const uint64_t elements = shape_elements(&tensor->shape);
-    const ElementType type = tensor_type_in_view(tensor, TYPE_F32);
-    XXH3_state_t state;
-    XXH3_64bits_reset(&state);
-    for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
-        const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
-        Error err;
-        if (!tensor_read(tensor, type, first, count, buffers[0], &err)) {
-            log_line(LOG_ERR, "%s", err.text);
-            return;
-        }
-        XXH3_64bits_update(&state, buffers[0], count * element_traits[type].bytes);
-        progress_add(count);
+    return tensor_type_in_view(row->item.tensor, TYPE_F32);
+}
+
+static bool decode_step(void *context, const ScanStep *step, Error *err)
+{
+    (void)context;
+    const Row *row = step->item;
+    return tensor_read_here(row->item.tensor, hashed_type(row), step->first, step->count, step->buffer, err);
+}
+
+static bool hash_step(void *state, const ScanStep *step, const Error *problem, Error *err)
+{
+    (void)err;
+    Row *row = step->item;
+    if (problem) {
+        log_line(LOG_ERR, "%s", problem->text);
+        return true;
     }
-    row->hash = figure_printf("%016" PRIx64, (uint64_t)XXH3_64bits_digest(&state));
+    if (!step->first)
+        XXH3_64bits_reset(state);
+    XXH3_64bits_update(state, step->buffer, step->count * element_traits[hashed_type(row)].bytes);
+    if (step->first + step->count == shape_elements(&row->item.tensor->shape))
+        row->hash = figure_printf("%016" PRIx64, (uint64_t)XXH3_64bits_digest(state));
+    progress_add(step->count);
+    return true;
+}
+
+static bool put_storage(json_t *item, const Tensor *tensor, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    List parts = {0};
+    if ((tensor->group_size && !json_put(item, "group_size", json_integer((json_int_t)tensor->group_size), err)) ||
+        (tensor->group_rows > 1 && !json_put(item, "group_rows", json_integer((json_int_t)tensor->group_rows), err)) ||
+        !json_put(item, "parts", json_object(), err) || !parts_show(tensor, &parts, &scratch, err))
+        return false;
+    list_each (const ShownPart, part, &parts) {
+        const Span span = part->array.span;
+        json_t *entry = json_pack("{ss so so sI sI}", "encoding", element_traits[part->array.type].encoding, "shape",
+                                  shape_to_json(&part->array.shape), "file", json_printable(span.source->path),
+                                  "offset", (json_int_t)span_place(span), "bytes", (json_int_t)span.bytes);
+        if (!json_put(json_object_get(item, "parts"), part->name, entry, err) ||
+            (span.source->file && !json_put(entry, "contiguous", json_false(), err)))
+            return false;
+    }
+    return true;
 }
 
 static bool has_hash(const Row *row)
@@ -49,6 +79,7 @@ static bool print_json(const List *rows, Error *err)
         json_t *item = json_pack("{ss}", "name", row->listed->name);
         if (!json_push(array, item, err) ||
             (json_object_update_new(item, manifest_entry(row->listed)) && !fail_memory(err)) ||
+            !put_storage(item, row->item.tensor, err) ||
             (has_hash(row) && !json_put(item, "hash", json_string(row->hash.text), err)))
             return false;
     }
@@ -71,21 +102,18 @@ static bool print_table(const Invocation *call, const List *rows, Error *err)
 bool command_ls(Invocation *call, Error *err)
 {
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
-    const char *glob = call->operand_count > 1 ? call->operands[1] : NULL;
     List listing = {0}, rows = {0};
-    uint64_t elements = 0;
-    if (!catalog || !listing_make(catalog->top, &listing, call->arena, err))
+    if (!catalog || (call->operand_count > 1 && !list_push(&call->globs, call->arena, call->operands[1], err)) ||
+        !command_list(call, catalog->top, call->names, &listing, err) || !command_select(call, &listing, err))
         return false;
     list_each (const Listed, listed, &listing) {
-        if (glob && fnmatch(glob, listed->name, 0) && strcmp(glob, listed->name))
-            continue;
-        elements += shape_elements(&listed->tensor->shape);
-        if (!list_push(&rows, call->arena, arena_copy(call->arena, &(Row){listed, {"-"}}, sizeof(Row), err), err))
+        if (!list_push(&rows, call->arena,
+                       arena_copy(call->arena, &(Row){{listed->tensor}, listed, {"-"}}, sizeof(Row), err), err))
             return false;
     }
-    if (glob && !rows.count)
-        return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
-    if (call->wants_hash && !scan_items(call->runtime, &rows, hash_row, "hashing", elements, err))
+    XXH3_state_t state;
+    const Scan scan = {sizeof(uint64_t), 0, decode_step, hash_step, &state};
+    if (call->wants_hash && !progress_scan(call->runtime, &rows, &scan, "hashing", err))
         return false;
     list_each (const Row, row, &rows)
         call->has_findings |= call->wants_hash && !has_hash(row);

@@ -22,7 +22,9 @@ static int count_characters(const char *text)
 
 bool table_add(Table *table, const char *const *cells, Error *err)
 {
-    Cell *row = arena_array(table->arena, MAX_COLUMNS, sizeof *row, err);
+    const size_t columns = strlen(table->alignment);
+    table->widths = table->widths ? table->widths : arena_array(table->arena, columns, sizeof *table->widths, err);
+    Cell *row = table->widths ? arena_array(table->arena, columns, sizeof *row, err) : NULL;
     for (size_t i = 0; row && table->alignment[i]; i++) {
         const size_t capacity = 4 * strlen(cells[i]) + 1;
         row[i] = arena_array(table->arena, capacity, 1, err);

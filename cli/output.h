@@ -5,18 +5,16 @@
 #include "base/list.h"
 #include "program/log.h"
 
-enum { MAX_COLUMNS = 8 };
-
 typedef struct {
     Arena *arena;
     const char *alignment; /* 'l' or 'r' for each column */
     List rows;
-    int widths[MAX_COLUMNS];
+    int *widths;
 } Table;
 
 /* Takes a text for each column. */
 bool table_add(Table *table, const char *const *cells, Error *err);
-#define TABLE_ADD(table, err, ...) table_add(table, (const char *const[MAX_COLUMNS]){__VA_ARGS__}, err)
+#define TABLE_ADD(table, err, ...) table_add(table, (const char *const[]){__VA_ARGS__}, err)
 void table_print(const Table *table);
 
 /* Pass `figure_bytes(n).text` straight to a call. */

@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "cli/scan.h"
+#include "cli/values.h"
+#include "lib/read.h"
 #include "tensor/plain.h"
 
 enum { WHOLE_UP_TO = 200, VALUES_PER_LINE = 8 };
@@ -27,7 +28,7 @@ static bool print_value(const Preview *preview, uint64_t position, Error *err)
         float_kernels_scalar.narrow((FloatFormat)preview->dtype, &element.value, 1, rounded);
         float_kernels_scalar.widen((FloatFormat)preview->dtype, rounded, 1, &element.value);
     }
-    printf(type == TYPE_F32 ? "%11.5Lg" : "%4.0Lf", scan_value(type, element.bytes, 0));
+    printf(type == TYPE_F32 ? "%11.5Lg" : "%4.0Lf", value_at(type, element.bytes, 0));
     return true;
 }
 

@@ -50,3 +50,20 @@ void progress_end(void)
         fputs("\r\033[K", stderr);
     bar.is_drawn = bar.is_terminal = false;
 }
+
+bool progress_scan(const Runtime *runtime, const List *items, const Scan *scan, const char *label, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    List ordered = {0};
+    uint64_t elements = 0;
+    list_each (const ScanItem, item, items) {
+        elements += shape_elements(&item->tensor->shape);
+        if (!list_push(&ordered, &scratch, item, err))
+            return false;
+    }
+    scan_sort_as_stored(&ordered);
+    progress_begin(label, elements);
+    const bool is_scanned = scan_run(runtime, &ordered, scan, err);
+    progress_end();
+    return is_scanned;
+}

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -114,9 +115,15 @@ bool staging_close(int fd, const char *path, Error *err)
     return (!fsync(owned) && !close(scope_take_fd(&owned))) || fail_errno_in(err, errno, "%s", path);
 }
 
-bool staging_make_folder(const char *path, Arena *arena, Error *err)
+bool staging_make_folders(const char *path, Arena *arena, Error *err)
 {
-    return (!mkdir(path, 0777) || fail_errno_in(err, errno, "%s", path)) && track(path, NULL, arena, err);
+    if (!access(path, F_OK))
+        return true;
+    char *parent =
+        errno == ENOENT ? arena_printf(arena, err, "%s", path) : as_null(fail_errno_in(err, errno, "%s", path));
+    if (!parent || (strcmp(parent = dirname(parent), path) && !staging_make_folders(parent, arena, err)))
+        return false;
+    return mkdir(path, 0777) ? errno == EEXIST || fail_errno_in(err, errno, "%s", path) : track(path, NULL, arena, err);
 }
 
 static bool commit_from(Staged *item, Error *err)

@@ -12,8 +12,8 @@ int staging_create(const char *path, Arena *arena, Error *err);
 void staging_sweep(const char *folder);
 /* Flushes the file to disk and closes it. */
 bool staging_close(int fd, const char *path, Error *err);
-/* A folder that goes again unless there is a commit. */
-bool staging_make_folder(const char *path, Arena *arena, Error *err);
+/* Makes the folder and its parents, where they are missing. They go again unless there is a commit. */
+bool staging_make_folders(const char *path, Arena *arena, Error *err);
 
 /* Names the files, in the order in which they were created. */
 bool staging_commit(Error *err);

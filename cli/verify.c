@@ -4,8 +4,9 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
-#include "cli/scan.h"
+#include "kernels/distances.h"
 #include "kernels/numbers.h"
+#include "lib/read.h"
 #include "tensor/plain.h"
 
 enum { MAX_EXPERTS = 4096 };
@@ -18,10 +19,16 @@ typedef struct {
 } Tally;
 
 typedef struct {
-    const Listed *listed;
+    ScanItem item;
+    const char *name;
     json_t *finding; /* NULL if the tensor is clean */
-    bool is_clean;
 } Check;
+
+/* The tensor that is being finished. */
+typedef struct {
+    Tally total, expert;
+    json_t *experts;
+} Counting;
 
 static bool is_empty(Tally tally)
 {
@@ -54,44 +61,58 @@ static uint64_t count_experts(const Tensor *tensor)
                : 0;
 }
 
-static bool scan_tensor(const Check *check, uint8_t *buffer, Tally *total, json_t *experts, Error *err)
+/* The result is whether any value needs counting. */
+static bool look_at_step(void *context, const ScanStep *step, Error *err)
 {
-    const Tensor *tensor = check->listed->tensor;
-    const uint64_t stacked = count_experts(tensor), parts = max_u64(stacked, 1),
-                   elements = shape_elements(&tensor->shape) / parts;
+    (void)context;
+    const Tensor *tensor = ((const Check *)step->item)->item.tensor;
     if (tensor->error)
         return fail_as(err, ERROR_UNSUPPORTED, "%s", tensor->error);
-    for (uint64_t part = 0; part < parts; part++) {
-        Tally tally = {0};
-        for (uint64_t first = 0; first < elements; first += SCAN_ELEMENTS) {
-            const size_t count = min_u64(SCAN_ELEMENTS, elements - first);
-            if (!tensor_read(tensor, tensor_type_in_view(tensor, TYPE_F32), part * elements + first, count, buffer,
-                             err))
-                return false;
-            if (!tensor_is_integer(tensor))
-                count_values(buffer, count, total, &tally);
-            progress_add(count);
-        }
-        if (stacked && !is_empty(tally) &&
-            !json_push(experts, tally_to_json("expert", json_integer((json_int_t)part), tally), err))
+    if (!tensor_read_here(tensor, tensor_type_in_view(tensor, TYPE_F32), step->first, step->count, step->buffer, err))
+        return false;
+    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, tensor->source->tenant->options.simd);
+    *(bool *)step->result =
+        !tensor_is_integer(tensor) && kernels->reaches((const float *)step->buffer, step->count, FP16_OVERFLOW_BITS);
+    return true;
+}
+
+static bool count_step(Counting *counting, const ScanStep *step, const Tensor *tensor, Error *err)
+{
+    const uint64_t stacked = count_experts(tensor), length = shape_elements(&tensor->shape) / max_u64(stacked, 1);
+    for (uint64_t at = step->first, end = at + step->count, count; at < end; at += count) {
+        count = min_u64(end - at, length - at % length);
+        if (*(const bool *)step->result)
+            count_values(step->buffer + (at - step->first) * sizeof(float), count, &counting->total, &counting->expert);
+        if ((at + count) % length)
+            continue;
+        if (stacked && !is_empty(counting->expert) &&
+            !json_push(counting->experts,
+                       tally_to_json("expert", json_integer((json_int_t)(at / length)), counting->expert), err))
             return false;
+        counting->expert = (Tally){0};
     }
     return true;
 }
 
-static void check_tensor(void *item, uint8_t *const buffers[2])
+static bool finish_step(void *context, const ScanStep *step, const Error *problem, Error *err)
 {
-    Check *check = item;
-    AUTO_JSON json_t *experts = json_array();
-    Tally total = {0};
-    Error err;
-    if (!scan_tensor(check, buffers[0], &total, experts, &err)) {
-        check->finding = json_pack("{ss so}", "name", check->listed->name, "error", json_printable(err.text));
-    } else if (!(check->is_clean = is_empty(total))) {
-        check->finding = tally_to_json("name", json_string(check->listed->name), total);
-        if (json_array_size(experts))
-            json_object_set(check->finding, "experts", experts);
+    Counting *counting = context;
+    Check *check = step->item;
+    if (!step->first) {
+        json_array_clear(counting->experts);
+        *counting = (Counting){.experts = counting->experts};
     }
+    progress_add(step->count);
+    if (problem)
+        return (check->finding = json_pack("{ss so}", "name", check->name, "error", json_printable(problem->text))) ||
+               fail_memory(err);
+    if (!count_step(counting, step, check->item.tensor, err))
+        return false;
+    if (step->first + step->count < shape_elements(&check->item.tensor->shape) || is_empty(counting->total))
+        return true;
+    check->finding = tally_to_json("name", json_string(check->name), counting->total);
+    return json_array_size(counting->experts) ? json_put(check->finding, "experts", json_copy(counting->experts), err)
+                                              : check->finding || fail_memory(err);
 }
 
 static void print_tally(const char *subject, const json_t *tally)
@@ -130,18 +151,18 @@ bool command_verify(Invocation *call, Error *err)
     call->options->tenant.verify = call->options->tenant.expects_no_checksums = true;
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
     List listing = {0}, checks = {0};
-    uint64_t elements = 0;
     if (!catalog || !listing_make(catalog->top, &listing, call->arena, err))
         return false;
     list_each (const Listed, listed, &listing) {
-        elements += shape_elements(&listed->tensor->shape);
-        if (!list_push(&checks, call->arena, arena_copy(call->arena, &(Check){listed}, sizeof(Check), err), err))
+        if (!list_push(&checks, call->arena,
+                       arena_copy(call->arena, &(Check){{listed->tensor}, listed->name}, sizeof(Check), err), err))
             return false;
     }
-    AUTO_JSON json_t *findings = json_array();
-    bool is_whole = scan_items(call->runtime, &checks, check_tensor, "verifying", elements, err);
+    AUTO_JSON json_t *findings = json_array(), *experts = json_array();
+    const Scan scan = {sizeof(uint64_t), sizeof(bool), look_at_step, finish_step, &(Counting){.experts = experts}};
+    bool is_whole = progress_scan(call->runtime, &checks, &scan, "verifying", err);
     list_each (Check, check, &checks)
-        is_whole &= check->is_clean || json_push(findings, check->finding, err);
+        is_whole &= !check->finding || json_push(findings, check->finding, err);
     if (!is_whole)
         return false;
 

@@ -79,8 +79,8 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     for (size_t i = 0; i < COUNT_OF(unused); i++)
         store_take_optional(quantized->store, module, unused[i]);
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module, .stored_bytes = codes->span.bytes};
-    const Form *form = take_form(quantized, module);
+    Matrix matrix = {quantized, module};
+    const Form *form = matrix_take(&matrix, ".W_q", TYPES_ANY, NULL) ? take_form(quantized, module) : NULL;
     int64_t dims[2], axis, size;
     if (!form || !take_integers(&matrix, ".shape", 2, 1, LIMIT_ELEMENTS, dims) ||
         !take_integers(&matrix, ".axis", 1, 0, 1, &axis) ||

@@ -19,7 +19,7 @@ const Array *matrix_take(Matrix *matrix, const char *suffix, TypeSet types, cons
     const Array *part =
         store_take(matrix->quantized->store, matrix->stem, suffix, types, shape, matrix->quantized->err);
     matrix->stored_bytes += part ? part->span.bytes : 0;
-    return part;
+    return list_push(&matrix->parts, matrix_arena(matrix), part, matrix->quantized->err) ? part : NULL;
 }
 
 const Array *matrix_take_rank(Matrix *matrix, const char *suffix, TypeSet types, unsigned rank)
@@ -204,8 +204,14 @@ bool matrix_add(const Matrix *matrix, const Tensor *tensor)
 {
     Tensor *added = tensor ? model_add(matrix->quantized->model, tensor, matrix->quantized->err) : NULL;
     if (added)
-        added->stored_bytes = matrix->stored_bytes;
+        matrix_account(matrix, added);
     return added;
+}
+
+void matrix_account(const Matrix *matrix, Tensor *tensor)
+{
+    tensor->stored_bytes = matrix->stored_bytes;
+    tensor->parts = matrix->parts;
 }
 
 const char *matrix_encoding(const Matrix *matrix)

@@ -13,6 +13,7 @@ typedef struct {
     Shape shape;
     Grouped layout;
     uint64_t stored_bytes;
+    List parts;
 } Matrix;
 
 static inline Arena *matrix_arena(const Matrix *matrix)
@@ -66,5 +67,7 @@ const Tensor *matrix_tensor(const Matrix *matrix, const char *encoding);
 const Tensor *matrix_with_input_factors(Matrix *matrix, const Tensor *tensor, const char *suffix);
 /* Adds a tensor that was made of the parts. A NULL tensor fails and leaves the error alone. */
 bool matrix_add(const Matrix *matrix, const Tensor *tensor);
+/* Says that the tensor is made of the parts taken so far. */
+void matrix_account(const Matrix *matrix, Tensor *tensor);
 /* By the type of the codes, and of the scales. */
 const char *matrix_encoding(const Matrix *matrix);

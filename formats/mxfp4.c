@@ -49,8 +49,9 @@ static bool add_transposed(const Quantized *quantized, const char *name, const A
         .scratch_bytes = round_up(outputs, 8) * sizeof(float),
         .codec = &codec,
     };
-    const Tensor *tensor = tiled_create(&(Tensor){name, SHAPE(experts, layout.rows, outputs), "mxfp4"}, &layout,
-                                        &quantized->model->arena, quantized->err);
+    const Tensor *tensor = tiled_create(
+        &(Tensor){name, SHAPE(experts, layout.rows, outputs), "mxfp4", .group_size = 1, .group_rows = BLOCK_CODES},
+        &layout, &quantized->model->arena, quantized->err);
     return tensor && model_add(quantized->model, tensor, quantized->err);
 }
 

@@ -209,6 +209,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
         reply_failure(request, &err);
     } else {
         info->keep_cache = info->noflush = 1;
+        info->direct_io = fs->is_direct && !file_is_in_memory(&node->file);
         /* An open file is a user of its branch, from before it can be closed. */
         if (held.branch)
             held.branch->users++;
@@ -276,7 +277,8 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     fs->stats.reads++;
     Error err;
     atomic_size_t *users = held.branch ? &held.branch->users : NULL;
-    const BlobUse use = readahead_observe(fs->readahead, &node->file, users, start, reply.size, info->flags & O_DIRECT);
+    const BlobUse use = readahead_observe(fs->readahead, &node->file, users, start, reply.size,
+                                          fs->is_direct || info->flags & O_DIRECT);
     const Consumer consumer = {use, send_or_gather, &reply};
     if (!extents_read(node->file.extents, node->file.start + start, reply.size, &consumer, &err))
         reply_failure(request, &err);

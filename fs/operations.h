@@ -20,6 +20,7 @@ typedef struct {
     Stats stats;
     Readahead *readahead;
     struct fuse_session *session;
+    bool is_direct; /* read() bypasses the kernel's cache */
 } Filesystem;
 
 extern const struct fuse_lowlevel_ops filesystem_operations;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/scope.h"
+#include "program/log.h"
 
 /* Sent to one thread, to end its wait in read(). */
 #define WAKE_SIGNAL SIGUSR1
@@ -85,7 +86,20 @@ static void *serve(void *context)
 }
 
 /* Without FUSE_PARALLEL_DIROPS, a lookup that waits for a source holds up every other in its folder, past any signal.
- * libfuse 3.14 never asks for it, so its answer to the kernel's first request goes into a pipe, to be amended. */
+ */
+static void ask_for_more(Filesystem *fs, const struct fuse_init_in *offer, struct fuse_init_out *reply)
+{
+    enum { DIRECT_IO_ALLOW_MMAP = 1 << (36 - 32) };
+    reply->flags |= offer->flags & FUSE_PARALLEL_DIROPS;
+    if (fs->is_direct && !(offer->flags & FUSE_INIT_EXT && offer->flags2 & DIRECT_IO_ALLOW_MMAP)) {
+        log_line(LOG_WARNING, "-o direct would break mmap before Linux 6.6, so reads go through the page cache");
+        fs->is_direct = false;
+    }
+    reply->flags |= fs->is_direct ? FUSE_INIT_EXT : 0;
+    reply->flags2 |= fs->is_direct ? DIRECT_IO_ALLOW_MMAP : 0;
+}
+
+/* libfuse 3.14 cannot ask for those, so its answer to the kernel's first request goes into a pipe, to be amended. */
 static bool shake_hands(Repliers *repliers, Error *err)
 {
     const int connection = repliers->taken->backlog.connection;
@@ -104,7 +118,7 @@ static bool shake_hands(Repliers *repliers, Error *err)
         struct fuse_init_out init;
     } reply = {0};
     const ssize_t size = dup3(kept, connection, O_CLOEXEC) < 0 ? -1 : read(reading, &reply, sizeof reply);
-    reply.init.flags |= ((const struct fuse_init_in *)(&request->header + 1))->flags & FUSE_PARALLEL_DIROPS;
+    ask_for_more(repliers->filesystem, (const struct fuse_init_in *)(&request->header + 1), &reply.init);
     return (size > 0 && !reply.header.error && write(connection, &reply, (size_t)size) == size) ||
            fail(err, "the kernel's FUSE handshake failed");
 }

@@ -63,9 +63,13 @@ static void stop_or_exit(Repliers *repliers)
 
 bool service_run(Filesystem *fs, const Arguments *arguments, Error *err)
 {
-    const bool pushes = arguments->options.push;
     Repliers repliers;
-    if (!repliers_connect(&repliers, fs, err) || (pushes && !guard_start(&repliers, err)))
+    fs->is_direct = arguments->options.direct;
+    if (!repliers_connect(&repliers, fs, err))
+        return false;
+    /* A direct read would not find the pushed pages. */
+    const bool pushes = arguments->options.push && !fs->is_direct;
+    if (pushes && !guard_start(&repliers, err))
         return false;
     AUTO_ARENA Arena arena = {0};
     Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;

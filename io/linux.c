@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 typedef struct {
@@ -37,6 +39,12 @@ bool linux_real_path(int fd, char path[PATH_MAX], Error *err)
     error_set_errno(err, errno);
     err->kind = ERROR_IO; /* it is not the file that is missing */
     return fail_in(err, "cannot read /proc/self/fd");
+}
+
+bool linux_is_on_fuse(int fd)
+{
+    struct statfs filesystem;
+    return !fstatfs(fd, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC;
 }
 
 unsigned linux_available_cpus(void)

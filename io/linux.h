@@ -11,6 +11,8 @@ int linux_open_handle(int folder, const char *name, bool must_be_folder);
 int linux_open_for_reading(int handle);
 /* Asks about the open file, which a swapped symlink cannot change afterwards. */
 bool linux_real_path(int fd, char path[PATH_MAX], Error *err);
+/* Whether a FUSE daemon serves the file. */
+bool linux_is_on_fuse(int fd);
 
 /* Those that this process may run on, or 0 if that cannot be told. */
 unsigned linux_available_cpus(void);

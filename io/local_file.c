@@ -6,6 +6,7 @@
 #include "base/arith.h"
 #include "base/fork.h"
 #include "base/scope.h"
+#include "io/linux.h"
 #include "io/witness.h"
 
 enum { PROBE_BYTES = 512, MOST_ATTEMPTS = 3 };
@@ -47,7 +48,10 @@ static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Er
     const FileSource *file = context;
     const Source *source = &file->source;
     for (size_t done = 0; done < bytes;) {
-        const ssize_t got = pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
+        const ssize_t got =
+            source->is_remote
+                ? forwards_read(source->tenant->forwards, file->fd, (char *)out + done, bytes - done, offset + done)
+                : pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
         struct stat st;
         if (got < 0 && errno != EINTR)
             return fail_errno_in(err, errno, "%s: reading at byte %" PRIu64 "", source->path, offset + done);
@@ -105,19 +109,23 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
     }
 }
 
-/* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read. */
+/* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read.
+ * On remote storage each such read would fetch megabytes. */
 static bool probe(const Source *source, Error *err)
 {
     char bytes[PROBE_BYTES];
     const size_t size = min_u64(source->size, PROBE_BYTES);
-    return !size || (read_file(source, source->size - size, bytes, size, err) &&
-                     (source->size == size || read_file(source, (source->size - size) / 2, bytes, size, err)));
+    return !size || source->is_remote ||
+           (read_file(source, source->size - size, bytes, size, err) &&
+            (source->size == size || read_file(source, (source->size - size) / 2, bytes, size, err)));
 }
 
 static void close_file(void *context)
 {
     FileSource *file = context;
     witness_free(&file->witness);
+    if (file->source.is_remote)
+        forwards_forget(file->source.tenant->forwards, file->fd);
     close(file->fd);
 }
 
@@ -132,7 +140,7 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
     if (!file)
         return NULL;
     *file = (FileSource){
-        .source = {path, (uint64_t)st.st_size, st.st_mtim, tenant, read_file},
+        .source = {path, (uint64_t)st.st_size, st.st_mtim, tenant, read_file, .is_remote = linux_is_on_fuse(fd)},
         .fd = scope_take_fd(&owned),
         .lock = lock,
         .ctime = st.st_ctim,

@@ -39,7 +39,7 @@ static bool read_parts(const Source *source, uint64_t offset, void *out, size_t 
 Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err)
 {
     const Source *first = sources->items[0];
-    Joined joined = {{path, 0, first->mtime, first->tenant, read_parts}, *sources};
+    Joined joined = {{path, 0, first->mtime, first->tenant, read_parts, .is_remote = first->is_remote}, *sources};
     list_each (const Source, part, sources)
         joined.source.size = size_add(joined.source.size, part->size);
     return arena_copy(arena, &joined, sizeof joined, err);

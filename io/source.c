@@ -25,12 +25,13 @@ void source_set_working_bytes(Source *source, uint64_t bytes)
         atomic_compare_exchange_weak(most, &seen, bytes);
 }
 
-void source_make_view(Source *view, const Source *inner, uint64_t size, uint64_t working_bytes,
+void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64_t size, uint64_t working_bytes,
                       bool (*read)(const Source *view, uint64_t offset, void *out, size_t bytes, Error *err))
 {
     *view = *inner;
     view->size = size;
     view->read = read;
+    view->start_in_file = inner->file ? inner->start_in_file : offset;
     view->file = source_file(inner);
     source_set_working_bytes(view, size_add(inner->working_bytes, working_bytes));
 }

@@ -16,6 +16,8 @@ typedef struct Source {
     bool is_compressed;
     uint64_t working_bytes;    /* the most that a read pins in the cache */
     const struct Source *file; /* if this is a view: bytes that are made from those of a file as they are read */
+    uint64_t start_in_file;    /* of those */
+    bool is_remote;            /* a read may be a round trip, and a jump may drop a request */
 } Source;
 
 static inline const Source *source_file(const Source *source)
@@ -25,8 +27,8 @@ static inline const Source *source_file(const Source *source)
 
 /* Sets `working_bytes`, which every decode then reserves. */
 void source_set_working_bytes(Source *source, uint64_t bytes);
-/* Makes `view` one of `inner`. A read pins `working_bytes`, besides what its own reads do. */
-void source_make_view(Source *view, const Source *inner, uint64_t size, uint64_t working_bytes,
+/* Makes `view` one of `inner`, from `offset` on. A read pins `working_bytes`, besides what its own reads do. */
+void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64_t size, uint64_t working_bytes,
                       bool (*read)(const Source *view, uint64_t offset, void *out, size_t bytes, Error *err));
 
 /* All the bytes or an error, which names the file. */

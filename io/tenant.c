@@ -9,5 +9,6 @@ static void forget_blobs(void *context)
 Tenant *tenant_create(Runtime *runtime, const TenantOptions *options, Arena *arena, Error *err)
 {
     Tenant *tenant = arena_copy(arena, &(Tenant){runtime, cache_new_id(), *options}, sizeof *tenant, err);
-    return tenant ? arena_adopt(arena, tenant, forget_blobs, err) : NULL;
+    return tenant && (tenant->forwards = forwards_create(arena, err)) ? arena_adopt(arena, tenant, forget_blobs, err)
+                                                                      : NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "base/list.h"
 #include "cache/runtime.h"
+#include "io/forwards.h"
 #include "kernels/simd.h"
 
 /* Microseconds to decode a MiB that no decoder takes, so that the time must be the storage's. */
@@ -13,6 +14,7 @@ enum { SLOW_SOURCE = 1500 };
 typedef struct {
     List layouts; /* the text of each layout= */
     SimdLevel simd;
+    uint64_t shard_bytes; /* of a checkpoint */
     float f8q8_divisor;
     bool verify;
     bool expects_no_checksums; /* so their absence is no warning */
@@ -24,6 +26,8 @@ typedef struct {
     Runtime *runtime;
     uint64_t id; /* the owner of its blobs */
     TenantOptions options;
+    Forwards *forwards;
+    _Atomic uint64_t files_sum; /* of the names, sizes and times of the files opened so far */
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     /* That recent decodes took, source reads included: by the clock, and on a CPU. */

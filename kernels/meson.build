@@ -1,10 +1,10 @@
 scalar_sources = files(
-  'butterflies.c', 'codebook.c', 'codes.c', 'exllama.c', 'floats.c', 'ggml.c', 'ggml_tables.c', 'ik.c', 'lookups.c',
-  'lowrank.c', 'moments.c', 'nibbles.c', 'simd.c', 'symmetric.c', 'tiles.c', 'transpose.c',
+  'butterflies.c', 'codebook.c', 'codes.c', 'distances.c', 'exllama.c', 'floats.c', 'ggml.c', 'ggml_tables.c', 'ik.c',
+  'lookups.c', 'lowrank.c', 'moments.c', 'nibbles.c', 'simd.c', 'symmetric.c', 'tiles.c', 'transpose.c',
 )
 vector_sources = files(
-  'butterflies_vec.c', 'codebook_vec.c', 'codes_vec.c', 'exllama_vec.c', 'floats_vec.c', 'ggml_vec.c', 'ik_vec.c',
-  'lookups_vec.c', 'lowrank_vec.c', 'moments_vec.c', 'nibbles_vec.c', 'symmetric_vec.c', 'tiles_vec.c',
+  'butterflies_vec.c', 'codebook_vec.c', 'codes_vec.c', 'distances_vec.c', 'exllama_vec.c', 'floats_vec.c', 'ggml_vec.c',
+  'ik_vec.c', 'lookups_vec.c', 'lowrank_vec.c', 'moments_vec.c', 'nibbles_vec.c', 'symmetric_vec.c', 'tiles_vec.c',
   'transpose_vec.c',
 )
 

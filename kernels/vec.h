@@ -6,6 +6,7 @@
 #include "kernels/numbers.h"
 
 typedef float F32x8 __attribute__((vector_size(32)));
+typedef double F64x4 __attribute__((vector_size(32)));
 typedef int32_t I32x8 __attribute__((vector_size(32)));
 typedef uint32_t U32x8 __attribute__((vector_size(32)));
 typedef uint64_t U64x4 __attribute__((vector_size(32)));
@@ -49,6 +50,12 @@ ALWAYS_INLINE F32x8 vec_lookup_four(F32x8 table, U32x8 index);
 /* a * b + c with one rounding, as fmaf(). */
 ALWAYS_INLINE F32x8 vec_fma(F32x8 a, F32x8 b, F32x8 c);
 ALWAYS_INLINE void vec_transpose(F32x8 rows[8]);
+
+/* Four floats from memory. */
+ALWAYS_INLINE F64x4 vec_load_as_doubles(const float *values);
+ALWAYS_INLINE F64x4 vec_fma_doubles(F64x4 a, F64x4 b, F64x4 c);
+/* Of numbers that are not NaN. */
+ALWAYS_INLINE F64x4 vec_max_doubles(F64x4 a, F64x4 b);
 
 #if defined(__x86_64__)
 #include "kernels/vec_avx2.h"

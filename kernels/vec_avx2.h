@@ -133,3 +133,18 @@ ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
 }
+
+ALWAYS_INLINE F64x4 vec_load_as_doubles(const float *values)
+{
+    return _mm256_cvtps_pd(_mm_loadu_ps(values));
+}
+
+ALWAYS_INLINE F64x4 vec_fma_doubles(F64x4 a, F64x4 b, F64x4 c)
+{
+    return _mm256_fmadd_pd(a, b, c);
+}
+
+ALWAYS_INLINE F64x4 vec_max_doubles(F64x4 a, F64x4 b)
+{
+    return _mm256_max_pd(a, b);
+}

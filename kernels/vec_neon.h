@@ -158,3 +158,21 @@ ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
         memcpy(rows, mixed, sizeof mixed);
     }
 }
+
+ALWAYS_INLINE F64x4 vec_load_as_doubles(const float *values)
+{
+    const float32x4_t floats = vld1q_f32(values);
+    return NEON_JOIN(F64x4, vcvt_f64_f32(vget_low_f32(floats)), vcvt_high_f64_f32(floats));
+}
+
+ALWAYS_INLINE F64x4 vec_fma_doubles(F64x4 a, F64x4 b, F64x4 c)
+{
+    return NEON_JOIN(F64x4, vfmaq_f64(NEON_LOW(float64x2_t, c), NEON_LOW(float64x2_t, a), NEON_LOW(float64x2_t, b)),
+                     vfmaq_f64(NEON_HIGH(float64x2_t, c), NEON_HIGH(float64x2_t, a), NEON_HIGH(float64x2_t, b)));
+}
+
+ALWAYS_INLINE F64x4 vec_max_doubles(F64x4 a, F64x4 b)
+{
+    return NEON_JOIN(F64x4, vmaxq_f64(NEON_LOW(float64x2_t, a), NEON_LOW(float64x2_t, b)),
+                     vmaxq_f64(NEON_HIGH(float64x2_t, a), NEON_HIGH(float64x2_t, b)));
+}

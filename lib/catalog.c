@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 #include "checkpoint/adapters/adapter.h"
@@ -255,6 +256,17 @@ static const Model *open_projector(Catalog *catalog, const Storage *storage, con
     return open_top(&projector, NULL, err) ? projector.top : NULL;
 }
 
+static uint64_t fingerprint_of(const Catalog *catalog)
+{
+    const TenantOptions *options = &catalog->tenant->options;
+    const uint64_t numbers[] = {catalog->tenant->files_sum, options->shard_bytes, (uint64_t)options->f8q8_divisor};
+    const char *variant = catalog->top_entry ? catalog->top_entry->variant->name : "";
+    uint64_t sum = XXH3_64bits_withSeed(numbers, sizeof numbers, XXH3_64bits(QFS_VERSION, strlen(QFS_VERSION)));
+    list_each (const char, layout, &options->layouts)
+        sum = XXH3_64bits_withSeed(layout, strlen(layout), sum);
+    return XXH3_64bits_withSeed(variant, strlen(variant), sum);
+}
+
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err)
 {
@@ -277,6 +289,8 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
             return fail_null_in(err, "adapter");
     }
     const bool has_choice = catalog->format->list_variants && !catalog->location->file;
-    return open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err) ? catalog
-                                                                                                         : NULL;
+    if (!open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err))
+        return NULL;
+    catalog->fingerprint = fingerprint_of(catalog);
+    return catalog;
 }

@@ -19,6 +19,7 @@ typedef struct {
     CatalogEntry *top_entry; /* the variant at the top, if any */
     Model *top;              /* NULL if there are variants to choose from */
     const Model *base, *projector, *adapter;
+    uint64_t fingerprint; /* of all that decides the top model's files: the sources, the options and qfs's version */
 } Catalog;
 
 /* Lives as long as the arena, which the runtime, the storage and the options must outlive. */

@@ -29,7 +29,7 @@ static bool replace_dtypes(json_t *config, const char *dtype, Error *err)
 static char *generate_config(const void *context, Error *err)
 {
     const DenseFolder *folder = context;
-    const char *dtype = float_views[folder->type].torch_name;
+    const char *dtype = float_views[folder->format.type].torch_name;
     AUTO_JSON json_t *config = json_deep_copy(folder->checkpoint->config);
     /* transformers renamed the key. A config that has neither gets both. */
     const bool has_dtype = json_object_get(config, dtype_keys[0]) || json_object_get(config, dtype_keys[1]);
@@ -56,12 +56,12 @@ bool dense_folder_list(const DenseFolder *folder, List *files, Arena *arena, Err
             !named_files_add(files, &named, arena, err))
             return false;
     }
-    return checkpoint->components.count || shards_add(files, checkpoint, folder->type, arena, err);
+    return checkpoint->components.count || shards_add(files, checkpoint, &folder->format, arena, err);
 }
 
-ElementType dense_folder_usual_type(const Checkpoint *checkpoint)
+ElementType dense_folder_usual_type(const Model *model)
 {
-    const json_t *config = checkpoint->config;
+    const json_t *config = model->checkpoint ? model->checkpoint->config : model->config;
     for (int type = 0; type < FLOAT_OUTPUTS; type++) {
         if (json_string_is(json_member(config, "dtype"), float_views[type].torch_name) ||
             json_string_is(json_member(config, "torch_dtype"), float_views[type].torch_name))

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "lib/scan.h"
 #include "tensor/plain.h"
 
 static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
@@ -107,17 +108,81 @@ bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, voi
     return extents_read(file->extents, file->start + offset, bytes, &(Consumer){use, append, &out}, err);
 }
 
-bool file_stream(const File *file, Sink *sink, void *context, Error *err)
+bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Error *err)
 {
-    uint64_t left = file->size;
-    for (size_t i = find_extent(file->extents, file->start); left; i++) {
-        const Extent *extent = file->extents->extents.items[i];
-        if (!(extent->tensor ? tensor_stream(extent->tensor, extent->type, sink, context, err)
-                             : sink(context, extent->literal, extent->bytes, err)))
+    uint8_t *at = out;
+    for (uint64_t start = file->start + offset, end = start + bytes, part; start < end; start += part, at += part) {
+        const Extent *extent = file->extents->extents.items[find_extent(file->extents, start)];
+        const uint64_t within = start - extent->start, width = element_traits[extent->type].bytes;
+        part = min_u64(end - start, extent->bytes - within);
+        if (!(extent->tensor && (within | part | (uintptr_t)at) % width == 0
+                  ? tensor_read(extent->tensor, extent->type, within / width, part / width, at, err)
+                  : file_copy(file, start - file->start, part, BLOB_SPENT, at, err)))
             return false;
-        left -= extent->bytes;
     }
     return true;
+}
+
+static List extents_of(const File *file)
+{
+    if (!file->size)
+        return (List){0};
+    const size_t first = find_extent(file->extents, file->start);
+    return (List){file->extents->extents.items + first,
+                  find_extent(file->extents, file->start + file->size - 1) + 1 - first};
+}
+
+bool file_is_remote(const File *file)
+{
+    const List extents = extents_of(file);
+    list_each (const Extent, extent, &extents) {
+        if (extent->tensor && extent->tensor->source->is_remote)
+            return true;
+    }
+    return false;
+}
+
+typedef struct {
+    const File *file;
+    Sink *sink;
+    void *context;
+} Streaming;
+
+static bool decode_step(void *context, const ScanStep *step, Error *err)
+{
+    (void)context;
+    const Extent *extent = step->item;
+    return !extent->tensor ||
+           tensor_read_here(extent->tensor, extent->type, step->first, step->count, step->buffer, err);
+}
+
+static bool deliver_step(void *context, const ScanStep *step, const Error *problem, Error *err)
+{
+    const Streaming *streaming = context;
+    const Extent *extent = step->item;
+    const uint64_t start = extent->start - streaming->file->start, width = element_traits[extent->type].bytes;
+    if (problem)
+        *err = *problem;
+    return !problem &&
+           (extent->tensor ? streaming->sink(streaming->context, start + step->first * width, step->buffer,
+                                             step->count * width, err)
+                           : streaming->sink(streaming->context, start, extent->literal, extent->bytes, err));
+}
+
+bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const List extents = extents_of(file);
+    List items = {0};
+    Scan scan = {1, 0, decode_step, deliver_step, &(Streaming){file, sink, context}};
+    list_each (const Extent, extent, &extents) {
+        scan.element_bytes = max_u64(scan.element_bytes, element_traits[extent->type].bytes);
+        if (!list_push(&items, &scratch, extent, err))
+            return false;
+    }
+    if (as_stored)
+        scan_sort_as_stored(&items);
+    return scan_run(runtime, &items, &scan, err);
 }
 
 bool named_files_add(List *files, const NamedFile *file, Arena *arena, Error *err)

@@ -6,8 +6,8 @@
 #include "lib/read.h"
 
 typedef struct {
+    const Tensor *tensor; /* in `type`; or else the bytes are `literal`. It comes first, as in a ScanItem. */
     uint64_t start, bytes;
-    const Tensor *tensor; /* in `type`; or else the bytes are `literal` */
     ElementType type;
     const void *literal;
 } Extent;
@@ -40,8 +40,15 @@ bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const 
 bool file_is_in_memory(const File *file);
 /* The range lies inside the file. */
 bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
-/* All of it, as tensor_stream() gives a tensor. */
-bool file_stream(const File *file, Sink *sink, void *context, Error *err);
+/* The same, on the runtime's threads and past the page cache. */
+bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Error *err);
+
+typedef bool Sink(void *context, uint64_t offset, const void *bytes, size_t size, Error *err);
+/* Gives all of it to `sink`, one piece at a time, while other threads decode what follows. The pieces come in the
+ * file's order, or with `as_stored` in that of the sources. The sink must not read tensors itself. */
+bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err);
+/* Whether any of it comes from remote storage. */
+bool file_is_remote(const File *file);
 
 /* A file of a folder that is a plain list. */
 typedef struct {

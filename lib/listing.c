@@ -38,6 +38,7 @@ typedef struct {
     Arena *arena;
     bool of_checkpoint;
     const char *name_prefix, *path_prefix;
+    bool links; /* the tensors to the checkpoint's */
 } Place;
 
 static const char *joined(const Place *place, const char *prefix, const char *name, Error *err)
@@ -63,21 +64,46 @@ static bool add_tensor(const Place *place, const NameTable *names, NameTable *fi
            list_push(place->listing, place->arena, arena_copy(place->arena, &listed, sizeof listed, err), err);
 }
 
+/* `own` has each Listed by its tensor's name. */
+static bool link_to_checkpoint(const Place *place, const Checkpoint *checkpoint, const NameTable *own, Error *err)
+{
+    list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
+        const char *name =
+            text_is_valid(entry->name)
+                ? joined(place, place->name_prefix, entry->name, err)
+                : joined(place, place->path_prefix, listing_file_name(entry->name, 0, place->arena, err), err);
+        list_each (const char, origin, &entry->tensor->origins) {
+            Listed *listed = names_get(own, origin);
+            List *names = listed ? &listed->checkpoint_names : NULL;
+            if (!names || (names->count && names->items[names->count - 1] == name))
+                continue;
+            listed->is_rearranged |= entry->tensor->is_rearranged;
+            listed->is_recomputed |= entry->tensor->is_recomputed;
+            if (!list_push(names, place->arena, name, err))
+                return false;
+        }
+    }
+    return true;
+}
+
 static bool add_own_tensors(const Place *place, const Model *model, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    NameTable files = {0};
+    NameTable files = {0}, by_name = {0};
     const List *tensors = place->of_checkpoint ? &model->checkpoint->tensors : &model->tensors;
     const NameTable *names = place->of_checkpoint ? &model->checkpoint->by_name : &model->by_name;
     for (size_t i = 0; i < tensors->count; i++) {
         const CheckpointTensor *renamed = tensors->items[i];
         const Tensor *own = tensors->items[i];
         Listed listed = place->of_checkpoint ? (Listed){renamed->tensor, renamed->name} : (Listed){own, own->name};
+        listed.is_in_checkpoint = place->of_checkpoint;
         listed.is_from_base = model->base && i >= model->own_tensors;
-        if (!add_tensor(place, names, &files, listed, &scratch, err))
+        if (!add_tensor(place, names, &files, listed, &scratch, err) ||
+            (place->links &&
+             !names_put(&by_name, &scratch, listed.name, place->listing->items[place->listing->count - 1], err)))
             return false;
     }
-    return true;
+    return !place->links || link_to_checkpoint(place, model->checkpoint, &by_name, err);
 }
 
 static bool add_model(const Place *place, const Model *model, Error *err)
@@ -111,7 +137,7 @@ static bool make(const Place *place, const Model *model, Error *err)
 
 bool listing_make(const Model *model, List *listing, Arena *arena, Error *err)
 {
-    return make(&(Place){listing, arena, false, "", ""}, model, err);
+    return make(&(Place){listing, arena, false, "", "", model->checkpoint}, model, err);
 }
 
 bool listing_of_checkpoint(const Model *model, List *listing, Arena *arena, Error *err)

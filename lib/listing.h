@@ -5,9 +5,12 @@
 
 typedef struct {
     const Tensor *tensor;
-    const char *name; /* the manifest's key */
-    const char *path; /* inside a view */
-    bool is_from_base;
+    const char *name;                    /* the manifest's key */
+    const char *path;                    /* inside a view */
+    bool is_from_base, is_in_checkpoint; /* the second if these are its names there */
+    /* For a model's own tensor: its names in the checkpoint, and whether the values differ there. */
+    List checkpoint_names;
+    bool is_rearranged, is_recomputed;
 } Listed;
 
 /* Fills a list of Listed, in natural order. */

@@ -70,6 +70,18 @@ json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
     return !catalog || !catalog->entries.count || put_variants(head, catalog, err) ? json_incref(head) : NULL;
 }
 
+static bool put_checkpoint_names(json_t *entry, const Listed *listed, Error *err)
+{
+    if (!json_put(entry, "checkpoint_names", json_array(), err))
+        return false;
+    list_each (const char, name, &listed->checkpoint_names) {
+        if (!json_push(json_object_get(entry, "checkpoint_names"), json_string(name), err))
+            return false;
+    }
+    return (!listed->is_rearranged || json_put(entry, "rearranged", json_true(), err)) &&
+           (!listed->is_recomputed || json_put(entry, "recomputed", json_true(), err));
+}
+
 json_t *manifest_entry(const Listed *listed)
 {
     const Tensor *tensor = listed->tensor;
@@ -81,7 +93,8 @@ json_t *manifest_entry(const Listed *listed)
     const bool is_whole = put_if(entry, "dtype", dtype, &ignored) &&
                           put_if(entry, "from", listed->is_from_base ? "base" : NULL, &ignored) &&
                           put_if(entry, "adapter", tensor->adapted, &ignored) &&
-                          put_if(entry, "error", tensor->error, &ignored);
+                          put_if(entry, "error", tensor->error, &ignored) &&
+                          (listed->is_in_checkpoint || put_checkpoint_names(entry, listed, &ignored));
     return is_whole ? json_incref(entry) : NULL;
 }
 

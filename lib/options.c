@@ -15,11 +15,13 @@ const char options_help[] =
     "  adapter=PATH     a LoRA adapter of PEFT, mlx-lm or llama.cpp, to merge into the weights\n"
     "  mmproj=PATH      a GGUF model's vision file, to join into the checkpoint\n"
     "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
+    "  shard_size=SIZE  the most that a shard of the checkpoint holds (default 5 GB)\n"
     "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
     "  verify           check the manifests' SHA-256 sums first\n"
     "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
     "  simd=LEVEL       use no more than scalar, neon or avx2\n"
     "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
+    "  direct           let read() bypass the kernel's page cache, for one pass in large reads\n"
     "  follow_links     trust symlinks that lead out of the model's folder\n"
     "  f8q8_divisor=N   416 as in mistral.rs (default), or 448 for a writer with true E4M3\n";
 
@@ -29,7 +31,7 @@ Options options_default(void)
     return (Options){
         .runtime = {.cache_size = 256 * MIB,
                     .threads = cpus && cpus < MAX_DEFAULT_THREADS ? cpus : MAX_DEFAULT_THREADS},
-        .tenant = {.simd = simd_best(SIMD_LEVELS - 1), .f8q8_divisor = 416},
+        .tenant = {.simd = simd_best(SIMD_LEVELS - 1), .shard_bytes = 5000000000, .f8q8_divisor = 416},
     };
 }
 
@@ -67,7 +69,7 @@ static bool add_layout(Options *options, const char *value, Error *err)
     return list_push(&options->tenant.layouts, &options->arena, value, err);
 }
 
-static bool set_cache_size(Options *options, const char *value, Error *err)
+bool options_parse_size(const char *value, uint64_t *size, Error *err)
 {
     static const char units[] = "KMGT";
     char *end;
@@ -77,9 +79,19 @@ static bool set_cache_size(Options *options, const char *value, Error *err)
         bytes = size_mul(bytes, KIB << 10 * (unit - units));
         end += !strcasecmp(end + 1, "iB") ? 3 : !strcasecmp(end + 1, "B") ? 2 : 1;
     }
-    options->runtime.cache_size = bytes;
+    *size = bytes;
     return (isdigit((unsigned char)value[0]) && !*end && bytes <= INT64_MAX) ||
            fail_as(err, ERROR_MISUSE, "expected a size such as 64M or 2G");
+}
+
+static bool set_cache_size(Options *options, const char *value, Error *err)
+{
+    return options_parse_size(value, &options->runtime.cache_size, err);
+}
+
+static bool set_shard_size(Options *options, const char *value, Error *err)
+{
+    return options_parse_size(value, &options->tenant.shard_bytes, err);
 }
 
 static bool set_threads(Options *options, const char *value, Error *err)
@@ -122,12 +134,14 @@ static const struct {
     {"mmproj", OPTIONS_MODEL, set_mmproj},
     {"layout", OPTIONS_MODEL, add_layout},
     {"cache_size", OPTIONS_RUNTIME, set_cache_size},
+    {"shard_size", OPTIONS_MODEL, set_shard_size},
     {"threads", OPTIONS_RUNTIME, set_threads},
     {"simd", OPTIONS_MODEL, set_simd},
     {"f8q8_divisor", OPTIONS_MODEL, set_f8q8_divisor},
     {"verify", OPTIONS_MODEL, NULL, offsetof(Options, tenant.verify), true},
     {"push", OPTIONS_MOUNT, NULL, offsetof(Options, push), true},
     {"nopush", OPTIONS_MOUNT, NULL, offsetof(Options, push), false},
+    {"direct", OPTIONS_MOUNT, NULL, offsetof(Options, direct), true},
     {"follow_links", OPTIONS_MODEL, NULL, offsetof(Options, tenant.follow_links), true},
 };
 

@@ -9,7 +9,7 @@ typedef struct {
     TenantOptions tenant;
     const char *variant, *base, *mmproj, *adapter; /* of the model that was named, and not of its base or components */
     bool variant_is_optional;                      /* it applies only to a source that leaves a choice */
-    bool push;
+    bool push, direct;
 } Options;
 
 Options options_default(void);
@@ -23,6 +23,8 @@ typedef bool OtherOption(void *context, const char *option, Error *err);
 /* Applies a comma-separated list, in which `\,` is a comma. Without `other`, an unknown option fails. */
 bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context,
                    Error *err);
+/* Such as 64M or 2GB, in powers of 1024. */
+bool options_parse_size(const char *value, uint64_t *size, Error *err);
 /* Fails with a message that lists the options in the scope. */
 bool options_unknown(const char *option, OptionScope scope, Error *err);
 

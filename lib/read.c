@@ -27,20 +27,17 @@ bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *er
     return true;
 }
 
-/* A range, which threads take in steps, in order. It goes to `out`, or else to the sink. */
+/* A range, which threads take in steps, in order. */
 typedef struct {
     const Tensor *tensor;
     ElementType type;
     uint64_t first, end;
     uint8_t *out;
-    Sink *sink;
-    void *context;
     Error *err;
     Cache *cache;
 
     pthread_mutex_t lock;
-    pthread_cond_t advanced;
-    uint64_t next, delivered;
+    uint64_t next;
     uint64_t failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
 } Reading;
 
@@ -65,39 +62,6 @@ static Output take_step(Reading *reading, uint64_t step)
     return (Output){reading->type, first, count, count};
 }
 
-/* Waits for the step's turn, which never comes if an earlier one fails. */
-static bool deliver(Reading *reading, const Output *step, Error *err)
-{
-    pthread_mutex_lock(&reading->lock);
-    while (reading->delivered != step->first && reading->failed_at > step->first)
-        pthread_cond_wait(&reading->advanced, &reading->lock);
-    const bool is_due = reading->delivered == step->first;
-    pthread_mutex_unlock(&reading->lock);
-    if (!is_due ||
-        !reading->sink(reading->context, step->pieces[0], step->count * element_traits[step->type].bytes, err))
-        return false;
-    pthread_mutex_lock(&reading->lock);
-    reading->delivered += step->count;
-    pthread_cond_broadcast(&reading->advanced);
-    pthread_mutex_unlock(&reading->lock);
-    return true;
-}
-
-static bool run_step(Reading *reading, Output step, Error *err)
-{
-    const size_t width = element_traits[step.type].bytes;
-    Blob *buffer = reading->sink ? cache_scratch(reading->cache, step.count * width, err) : NULL;
-    if (reading->sink && !buffer)
-        return false;
-    void *const piece = buffer ? blob_data(buffer) : reading->out + (step.first - reading->first) * width;
-    step.pieces = &piece;
-    const bool is_done =
-        tensor_decode_counted(reading->tensor, &step, err) && (!buffer || deliver(reading, &step, err));
-    if (buffer)
-        cache_unpin(reading->cache, buffer);
-    return is_done;
-}
-
 static void note_failure(Reading *reading, uint64_t position, const Error *problem)
 {
     pthread_mutex_lock(&reading->lock);
@@ -105,54 +69,42 @@ static void note_failure(Reading *reading, uint64_t position, const Error *probl
         reading->failed_at = position;
         *reading->err = *problem;
     }
-    pthread_cond_broadcast(&reading->advanced);
     pthread_mutex_unlock(&reading->lock);
 }
 
-/* A step is taken only with its memory in hand, so none waits for the turn of one that waits for memory. */
 static void take_steps(void *context)
 {
     Reading *reading = context;
-    for (bool goes_on = true; goes_on;) {
-        const uint64_t elements = step_elements(reading), most = min_u64(elements, reading->end - reading->first);
-        const uint64_t buffer_bytes = reading->sink ? cache_cost(most * element_traits[reading->type].bytes) : 0;
-        const uint64_t reserved = size_add(tensor_reservation(reading->tensor, most), buffer_bytes);
-        cache_reserve(reading->cache, reserved);
-        const Output step = take_step(reading, elements);
+    for (Output step; (step = take_step(reading, step_elements(reading))).count;) {
         Error problem;
-        if (step.count && !run_step(reading, step, &problem))
+        if (!tensor_read_here(reading->tensor, step.type, step.first, step.count,
+                              reading->out + (step.first - reading->first) * element_traits[step.type].bytes, &problem))
             note_failure(reading, step.first, &problem);
-        cache_unreserve(reading->cache, reserved);
-        goes_on = step.count && step.first + step.count < reading->end;
     }
 }
 
-static bool run(Reading *reading)
+bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err)
 {
-    if (!tensor_check_readable(reading->tensor, reading->err))
+    if (!tensor_check_readable(tensor, err))
         return false;
-    if (reading->first == reading->end)
+    if (!count)
         return true;
-    const Runtime *runtime = reading->tensor->source->tenant->runtime;
-    reading->cache = runtime->cache;
-    reading->next = reading->delivered = reading->first;
-    reading->failed_at = reading->end;
-    pthread_mutex_init(&reading->lock, NULL);
-    pthread_cond_init(&reading->advanced, NULL);
-    const uint64_t steps = div_ceil(reading->end - reading->first, step_elements(reading));
-    pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, reading);
-    pthread_cond_destroy(&reading->advanced);
-    pthread_mutex_destroy(&reading->lock);
-    return reading->failed_at == reading->end;
+    Cache *cache = tensor->source->tenant->runtime->cache;
+    const uint64_t reserved = tensor_reservation(tensor, count);
+    cache_reserve(cache, reserved);
+    const bool is_decoded = tensor_decode_counted(tensor, &(Output){type, first, count, count, &out}, err);
+    cache_unreserve(cache, reserved);
+    return is_decoded;
 }
 
 bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err)
 {
-    return run(&(Reading){tensor, type, first, first + count, .out = out, .err = err});
-}
-
-bool tensor_stream(const Tensor *tensor, ElementType type, Sink *sink, void *context, Error *err)
-{
-    return run(
-        &(Reading){tensor, type, 0, shape_elements(&tensor->shape), .sink = sink, .context = context, .err = err});
+    if (!tensor_check_readable(tensor, err))
+        return false;
+    const Runtime *runtime = tensor->source->tenant->runtime;
+    Reading reading = {tensor, type,         first, first + count, out, err, runtime->cache, PTHREAD_MUTEX_INITIALIZER,
+                       first,  first + count};
+    const uint64_t steps = div_ceil(count, step_elements(&reading));
+    pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
+    return reading.failed_at == reading.end;
 }

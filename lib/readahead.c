@@ -204,7 +204,8 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
     }
 }
 
-/* Decodes one page far ahead, so that what its neighbours share, such as a band of GPTQ, is ready in time. */
+/* Decodes one page far ahead, so that what its neighbours share, such as the strips of a transposed layout, is ready in
+ * time. */
 static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);

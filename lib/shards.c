@@ -7,7 +7,6 @@
 #include "lib/listing.h"
 #include "tensor/plain.h"
 
-static const uint64_t shard_bytes = 5000000000;
 enum {
     SHARD_HEADER_BYTES = 8 << 20, /* far below what readers accept, and small enough to build in memory */
     HEADER_ALIGNMENT = 4096,
@@ -18,27 +17,40 @@ typedef struct {
     List *files;
     Arena *arena;
     const Checkpoint *checkpoint;
-    ElementType type;
+    const ShardFormat *format;
     Extents *extents;
     json_t *weight_map;
     uint64_t total_bytes;
 } Writer;
 
+/* A tensor that was only moved still has its stored values, and one that was computed may need f32. */
+static ElementType type_of(const Writer *writer, const Tensor *tensor)
+{
+    if (writer->format->keeps_plain && tensor_array(tensor))
+        return tensor_array(tensor)->type;
+    for (ElementType type = 0; writer->format->keeps_plain && type < (ElementType)FLOAT_OUTPUTS; type++) {
+        if (!strcmp(tensor->encoding, element_traits[type].encoding))
+            return tensor->is_recomputed ? TYPE_F32 : type;
+    }
+    return tensor_type_in_view(tensor, writer->format->type);
+}
+
 static uint64_t dense_bytes(const Writer *writer, const Tensor *tensor)
 {
-    return shape_elements(&tensor->shape) * element_traits[tensor_type_in_view(tensor, writer->type)].bytes;
+    return shape_elements(&tensor->shape) * element_traits[type_of(writer, tensor)].bytes;
 }
 
 /* Where the shard that begins at `first` ends. A tensor is never split. */
 static size_t shard_end(const Writer *writer, const List *tensors, size_t first)
 {
+    const uint64_t most = writer->format->shard_bytes;
     uint64_t data = 0, header = 0;
     size_t end = first;
     for (; end < tensors->count; end++) {
         const CheckpointTensor *entry = tensors->items[end];
         data += dense_bytes(writer, entry->tensor);
         header += strlen(entry->name) + 128;
-        if (end > first && (data > shard_bytes || header > SHARD_HEADER_BYTES))
+        if (end > first && most != SINGLE_FILE && (data > most || header > SHARD_HEADER_BYTES))
             break;
     }
     return end;
@@ -64,7 +76,7 @@ static bool add_header(Writer *writer, const List *tensors, json_t *file_name, E
     uint64_t end = 0;
     list_each (const CheckpointTensor, entry, tensors) {
         const char *key = key_for(writer, entry->name, err),
-                   *dtype = element_traits[tensor_type_in_view(entry->tensor, writer->type)].name;
+                   *dtype = element_traits[type_of(writer, entry->tensor)].name;
         const uint64_t begin = end;
         end += dense_bytes(writer, entry->tensor);
         if (!key ||
@@ -95,7 +107,7 @@ static bool add_shard(Writer *writer, const char *name, const List *members, Err
     List ordered = {0};
     for (unsigned width = 8; width; width /= 2) {
         list_each (const CheckpointTensor, entry, members) {
-            if (element_traits[tensor_type_in_view(entry->tensor, writer->type)].bytes == width &&
+            if (element_traits[type_of(writer, entry->tensor)].bytes == width &&
                 !list_push(&ordered, &scratch, entry, err))
                 return false;
         }
@@ -105,8 +117,7 @@ static bool add_shard(Writer *writer, const char *name, const List *members, Err
     if (!name || !add_header(writer, &ordered, file_name, err))
         return false;
     list_each (const CheckpointTensor, entry, &ordered) {
-        if (!extents_add_tensor(writer->extents, entry->tensor, tensor_type_in_view(entry->tensor, writer->type),
-                                writer->arena, err))
+        if (!extents_add_tensor(writer->extents, entry->tensor, type_of(writer, entry->tensor), writer->arena, err))
             return false;
     }
     return named_files_add(writer->files,
@@ -130,11 +141,11 @@ static int compare_names(const void *a, const void *b)
     return text_compare_natural(((const CheckpointTensor *)a)->name, ((const CheckpointTensor *)b)->name);
 }
 
-bool shards_add(List *files, const Checkpoint *checkpoint, ElementType type, Arena *arena, Error *err)
+bool shards_add(List *files, const Checkpoint *checkpoint, const ShardFormat *format, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     Writer writer = {
-        files, arena, checkpoint, type, arena_new(arena, Extents, err), json_keep(&scratch, json_object(), err)};
+        files, arena, checkpoint, format, arena_new(arena, Extents, err), json_keep(&scratch, json_object(), err)};
     List tensors = {0};
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         if (!list_push(&tensors, &scratch, entry, err))
@@ -156,5 +167,5 @@ bool shards_add(List *files, const Checkpoint *checkpoint, ElementType type, Are
             return false;
         first += members.count;
     }
-    return add_index(&writer, err);
+    return format->shard_bytes == SINGLE_FILE || add_index(&writer, err);
 }

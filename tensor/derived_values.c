@@ -137,6 +137,7 @@ static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *are
     if (!tensor)
         return NULL;
     tensor->decoder = decoder;
+    tensor->is_recomputed = true;
     tensor->layout = arena_copy(arena, derived, sizeof *derived, err);
     return tensor->layout ? tensor : NULL;
 }
@@ -160,7 +161,7 @@ const Tensor *derived_floats(const Array *array, Arena *arena, Error *err)
         return NULL;
     Tensor tensor = tensor_from_array(copy);
     tensor.decoder = type_is_integer(array->type) ? &integers : tensor.decoder;
-    return tensor_keep(&tensor, arena, err);
+    return list_push(&tensor.parts, arena, copy, err) ? tensor_keep(&tensor, arena, err) : NULL;
 }
 
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err)

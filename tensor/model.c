@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "tensor/decode.h"
+#include "tensor/parts.h"
 #include "tensor/plain.h"
 
 enum { MAX_WARNINGS_OF_A_KIND = 20 };
@@ -63,6 +64,10 @@ Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
     Tensor *copy = tensor->name && tensor->encoding ? tensor_keep(tensor, &model->arena, err) : NULL;
     if (!copy)
         return NULL;
+    copy->origins = (List){(void **)&copy->name, 1};
+    copy->is_rearranged = copy->is_recomputed = false;
+    if (!copy->parts.count && tensor_array(copy))
+        copy->parts = (List){(void **)&copy->layout, 1};
 
     if (!check_limits(model, copy, err))
         return as_null(fail_in_file(err, "%s: tensor %s", tensor->source->path, tensor->name));
@@ -75,22 +80,26 @@ Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
                : NULL;
 }
 
-bool model_add_array(Model *model, Array *array, const char *name, Error *err)
+Tensor *model_add_array(Model *model, Array *array, const char *name, Error *err)
 {
     Tensor tensor = tensor_from_array(array);
     tensor.name = name;
     array->is_taken = true;
     if (array->type == TYPE_UNKNOWN) {
         tensor.decoder = NULL;
+        if (!list_push(&tensor.parts, &model->arena, array, err))
+            return NULL;
         tensor.error = arena_printf(&model->arena, err, "qfs cannot decode its dtype, %s", array->unknown_type);
         if (!tensor.error)
-            return false;
+            return NULL;
     }
     return model_add(model, &tensor, err);
 }
 
 bool model_add_rest(Model *model, Store *store, Error *err)
 {
+    if (!parts_assign_by_name(&model->by_name, &model->tensors, store, &model->arena, err))
+        return false;
     list_each (Array, array, &store->arrays) {
         if (!array->is_taken && !model_add_array(model, array, array->name, err))
             return false;

@@ -296,6 +296,33 @@ static bool check_box(const Box *box, const Shape *shape, Error *err)
                 shape_text(&source->shape).text, shape_text(shape).text);
 }
 
+static bool append_all(List *list, const List *more, Arena *arena, Error *err)
+{
+    list_each (const char, item, more) {
+        if (!list_push(list, arena, item, err))
+            return false;
+    }
+    return true;
+}
+
+/* Neighbouring boxes often have one source. */
+static bool join_provenance(Tensor *tensor, const Box *boxes, size_t count, Arena *arena, Error *err)
+{
+    if (count > 1)
+        tensor->parts = tensor->origins = (List){0};
+    for (const Box *box = boxes; count > 1 && box < boxes + count; box++) {
+        const Tensor *source = box->source;
+        tensor->is_recomputed |= source->is_recomputed;
+        if ((box == boxes || source->parts.items != box[-1].source->parts.items) &&
+            !append_all(&tensor->parts, &source->parts, arena, err))
+            return false;
+        if ((box == boxes || source->origins.items != box[-1].source->origins.items) &&
+            !append_all(&tensor->origins, &source->origins, arena, err))
+            return false;
+    }
+    return true;
+}
+
 Tensor *rearranged_create(const Box *boxes, size_t count, const Shape *shape, Arena *arena, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
@@ -322,7 +349,8 @@ Tensor *rearranged_create(const Box *boxes, size_t count, const Shape *shape, Ar
     }
     layout->has_holes = covered < shape_elements(shape);
     choose_decoder(tensor, layout);
-    return tensor;
+    tensor->is_rearranged |= tensor->decoder != &window || covered != shape_elements(&boxes->source->shape);
+    return join_provenance(tensor, boxes, count, arena, err) ? tensor : NULL;
 }
 
 const Box *rearranged_boxes(const Tensor *tensor, size_t *count)

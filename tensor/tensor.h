@@ -1,6 +1,7 @@
 /* A logical tensor, which can decode any range of itself. */
 #pragma once
 
+#include "base/list.h"
 #include "tensor/array.h"
 
 typedef struct Decode Decode;
@@ -25,6 +26,11 @@ struct Tensor {
     const char *error;   /* why it cannot be decoded; then there is no decoder */
     const char *adapted; /* what an adapter did to it: "merged", "replaced" or NULL */
     uint64_t id;         /* in the cache; set by tensor_keep() */
+    /* Where the values come from. A derived tensor has these from what it wraps. */
+    List parts;                        /* of Array: codes, scales and the like, as the files hold them */
+    uint64_t group_size, group_rows;   /* the columns and rows that share a scale; 0 if that does not apply */
+    List origins;                      /* the names of the model's own tensors */
+    bool is_rearranged, is_recomputed; /* since those */
 };
 
 /* Makes a tensor of a description, which may be a changed copy of another. */

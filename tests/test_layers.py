@@ -23,7 +23,7 @@ LAYERS = [
     "python",
 ]
 INCLUDES = {
-    str(path.relative_to(REPOSITORY)): re.findall(r'^#include "(.*)"', path.read_text(), re.MULTILINE)
+    str(path.relative_to(REPOSITORY)): re.findall(r'^#include "(.*/.*)"', path.read_text(), re.MULTILINE)
     for layer in LAYERS
     for path in (REPOSITORY / layer).rglob("*.[ch]")
 }

@@ -23,7 +23,7 @@ static bool prepare_folder(Node *node, Error *err)
     }
     list_each (const Checkpoint, component, &folder->checkpoint->components) {
         if (!add_folder(node, listing_file_name(component->name, 0, node->owner->arena, err),
-                        &(DenseFolder){component, folder->type}, err))
+                        &(DenseFolder){component, folder->format}, err))
             return false;
     }
     return true;
@@ -35,11 +35,13 @@ static bool add_folder(Node *parent, const char *name, const DenseFolder *descri
     return folder && node_add(parent, &(Node){name, NODE_FOLDER, .prepare = prepare_folder, .context = folder}, err);
 }
 
-bool checkpoint_view_add(Node *parent, const Checkpoint *checkpoint, Error *err)
+bool checkpoint_view_add(Node *parent, const Model *model, Error *err)
 {
     Node *top = node_add(parent, &(Node){"checkpoint", NODE_FOLDER}, err);
     for (int type = 0; top && type < FLOAT_OUTPUTS; type++) {
-        if (!add_folder(top, float_views[type].folder, &(DenseFolder){checkpoint, type}, err))
+        if (!add_folder(top, float_views[type].folder,
+                        &(DenseFolder){model->checkpoint, {type, .shard_bytes = model->tenant->options.shard_bytes}},
+                        err))
             return false;
     }
     return top;

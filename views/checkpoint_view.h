@@ -4,4 +4,4 @@
 #include "checkpoint/checkpoint.h"
 #include "views/node.h"
 
-bool checkpoint_view_add(Node *parent, const Checkpoint *checkpoint, Error *err);
+bool checkpoint_view_add(Node *parent, const Model *model, Error *err);

@@ -2,6 +2,7 @@
 
 #include "lib/listing.h"
 #include "lib/manifest.h"
+#include "tensor/parts.h"
 #include "tensor/plain.h"
 #include "views/checkpoint_view.h"
 #include "views/npy.h"
@@ -15,13 +16,18 @@ typedef struct {
 typedef struct {
     const char *path;
     ElementType type;
-    bool has_floats, has_integers, is_npy;
+    bool has_floats, has_integers, is_npy, of_checkpoint;
 } ViewKind;
 
 static const ViewKind view_kinds[] = {
-    {"fp16", TYPE_F16, .has_floats = true},   {"fp32", TYPE_F32, .has_floats = true},
-    {"bf16", TYPE_BF16, .has_floats = true},  {"int", TYPE_UNKNOWN, .has_integers = true},
-    {"npy/fp16", TYPE_F16, true, true, true}, {"npy/fp32", TYPE_F32, true, true, true},
+    {"fp16", TYPE_F16, .has_floats = true},
+    {"fp32", TYPE_F32, .has_floats = true},
+    {"bf16", TYPE_BF16, .has_floats = true},
+    {"int", TYPE_UNKNOWN, .has_integers = true},
+    {"npy/fp16", TYPE_F16, true, true, true},
+    {"npy/fp32", TYPE_F32, true, true, true},
+    {"npy/checkpoint/fp16", TYPE_F16, true, true, true, true},
+    {"npy/checkpoint/fp32", TYPE_F32, true, true, true, true},
 };
 
 typedef struct {
@@ -52,11 +58,41 @@ static bool prepare_view(Node *folder, Error *err)
 {
     const View *view = folder->context;
     Extents *extents = arena_new(folder->owner->arena, Extents, err);
-    if (!extents)
+    List listing = view->kind->of_checkpoint ? (List){0} : view->subject->listing;
+    if (!extents || (view->kind->of_checkpoint &&
+                     !listing_of_checkpoint(view->subject->model, &listing, folder->owner->arena, err)))
         return false;
-    list_each (const Listed, listed, &view->subject->listing) {
+    list_each (const Listed, listed, &listing) {
         const bool is_shown = tensor_is_integer(listed->tensor) ? view->kind->has_integers : view->kind->has_floats;
         if (is_shown && !add_tensor_file(folder, view->kind, listed, extents, err))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_parts(Node *folder, Error *err)
+{
+    Arena *arena = folder->owner->arena;
+    AUTO_ARENA Arena scratch = {0};
+    Extents *extents = arena_new(arena, Extents, err);
+    List parts = {0};
+    if (!extents || !parts_show(folder->context, &parts, &scratch, err))
+        return false;
+    list_each (const ShownPart, part, &parts) {
+        const Listed listed = {parts_as_tensor(part, arena, err), .path = listing_file_name(part->name, 0, arena, err)};
+        if (!listed.tensor || !listed.path ||
+            !add_tensor_file(folder, &(ViewKind){.type = tensor_array(listed.tensor)->type, .is_npy = true}, &listed,
+                             extents, err))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_stored(Node *folder, Error *err)
+{
+    list_each (const Listed, listed, &((const Subject *)folder->context)->listing) {
+        if (!node_add(folder, &(Node){listed->path, NODE_FOLDER, .prepare = prepare_parts, .context = listed->tensor},
+                      err))
             return false;
     }
     return true;
@@ -75,13 +111,14 @@ static bool add_views(Node *folder, const Subject *subject, Error *err)
     list_each (const Listed, listed, &subject->listing)
         has_integers |= tensor_is_integer(listed->tensor);
     for (const ViewKind *kind = view_kinds; kind < view_kinds + COUNT_OF(view_kinds); kind++) {
-        if (!kind->has_floats && !has_integers)
+        if ((!kind->has_floats && !has_integers) || (kind->of_checkpoint && !subject->model->checkpoint))
             continue;
         const View *view = arena_copy(folder->owner->arena, &(View){subject, kind}, sizeof *view, err);
         if (!view || !node_add(folder, &(Node){kind->path, NODE_FOLDER, .prepare = prepare_view, .context = view}, err))
             return false;
     }
-    return !subject->model->checkpoint || checkpoint_view_add(folder, subject->model->checkpoint, err);
+    return (!subject->model->checkpoint || checkpoint_view_add(folder, subject->model, err)) &&
+           node_add(folder, &(Node){"stored", NODE_FOLDER, .prepare = prepare_stored, .context = subject}, err);
 }
 
 bool model_view_add(Node *folder, Catalog *catalog, const Model *model, NodeOwner *manifest_owner, Error *err)

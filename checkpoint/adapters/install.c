@@ -52,9 +52,13 @@ static bool replace_all(const Merge *merge, List *tensors)
             continue;
         new->name = old->name;
         new->adapted = tensor_array(new) ? "replaced" : "merged";
+        new->origins = old->origins;
+        new->is_rearranged = old->is_rearranged;
+        new->is_recomputed = old->is_recomputed;
         if (!tensor_array(new) && shape_equal(&new->shape, &old->shape)) {
             new->encoding = old->encoding;
             new->stored_bytes = old->stored_bytes;
+            new->parts = old->parts;
         }
         if (!model_check_working_set(new, merge->err))
             return fail_in(merge->err, "tensor %s", old->name);

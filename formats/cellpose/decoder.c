@@ -38,6 +38,6 @@ bool cellpose_add_matrix(Model *model, const Matrix *matrix, Error *err)
         .check_codes = check_codes,
         .context = matrix,
     };
-    const Tensor tensor = {.name = matrix->name, .shape = matrix->shape, .encoding = encodings[matrix->bits]};
-    return grouped_add(model, &tensor, &grouped, err);
+    Tensor tensor = {.name = matrix->name, .shape = matrix->shape, .encoding = encodings[matrix->bits]};
+    return matrix_list_parts(matrix, &tensor, &model->arena, err) && grouped_add(model, &tensor, &grouped, err);
 }

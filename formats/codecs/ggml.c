@@ -115,6 +115,7 @@ bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span,
         .decoder = &decoder,
         .layout = arena_copy(arena, &(Blocks){type, span}, sizeof(Blocks), err),
         .granule = ggml_block_types[type].weights,
+        .group_size = ggml_block_types[type].weights,
     };
     return out->layout;
 }

@@ -241,6 +241,16 @@ static bool decode_grouped(Decode *decode)
     return true;
 }
 
+/* A layout may see the whole tensor as one row. */
+static void describe_groups(Tensor *tensor, const Grouped *grouped)
+{
+    const uint64_t row = tensor->shape.rank ? max_u64(tensor->shape.dims[tensor->shape.rank - 1], 1) : 1;
+    const bool is_whole_rows = grouped->columns > row && grouped->block_columns % row == 0;
+    tensor->group_size = is_whole_rows ? row : grouped->block_columns;
+    tensor->group_rows =
+        min_u64(grouped->block_rows, grouped->rows) * (is_whole_rows ? grouped->block_columns / row : 1);
+}
+
 Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena, Error *err)
 {
     static const Decoder decoder = {working_bytes, decode_grouped};
@@ -256,6 +266,8 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
     grouped->block_rows = max_u64(grouped->block_rows, 1);
     grouped->plane_rows = max_u64(grouped->plane_rows ? grouped->plane_rows : grouped->rows, 1);
     grouped->block_columns = max_u64(min_u64(grouped->block_columns, grouped->columns), 1);
+    Tensor described = *tensor;
+    describe_groups(&described, grouped);
     /* Without padding or short blocks the rows are one stream, which decodes in longer runs. */
     if (grouped->row_bits == dense_row_bits && grouped->block_rows == 1 && !grouped->scattered &&
         grouped->columns % grouped->block_columns == 0) {
@@ -264,7 +276,6 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
         grouped->rows = 1;
     }
 
-    Tensor described = *tensor;
     described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
     if (grouped->scattered)
         described.granule = grouped->columns;

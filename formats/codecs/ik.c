@@ -62,5 +62,6 @@ Tensor ik_tensor(const Array *array)
         .decoder = &decoder,
         .layout = array,
         .granule = max_u64(type->prefix ? array->shape.dims[array->shape.rank - 1] : 0, type->weights),
+        .group_size = type->weights,
     };
 }

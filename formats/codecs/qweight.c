@@ -91,6 +91,7 @@ bool qweight_add(const Quantized *quantized, const char *module, const char *enc
         .shape = SHAPE(rows, columns),
         .encoding = encoding,
         .stored_bytes = weight->index.stored.span.bytes,
+        .group_size = min_u64(weight->index.group_columns, columns),
     };
     const Array *codes = &weight->qweight;
     const Tiled layout = {

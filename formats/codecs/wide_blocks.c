@@ -37,6 +37,13 @@ static bool decode_blocks(Decode *decode)
 Tensor wide_blocks_tensor(const Array *array)
 {
     static const Decoder decoder = {working_bytes, decode_blocks};
-    return (Tensor){array->name,        array->shape, "q2_0_g128", array->span.bytes,
-                    array->span.source, &decoder,     array,       WIDE_BLOCK_WEIGHTS};
+    return (Tensor){array->name,
+                    array->shape,
+                    "q2_0_g128",
+                    array->span.bytes,
+                    array->span.source,
+                    &decoder,
+                    array,
+                    WIDE_BLOCK_WEIGHTS,
+                    .group_size = WIDE_BLOCK_WEIGHTS};
 }

@@ -149,12 +149,13 @@ static bool expand(const Quantized *quantized, const char *module, const Array *
     /* The parts may be in different files, each with its own needs. */
     const uint64_t others = sparse->mask.span.source->working_bytes +
                             (sparse->offsets.name ? sparse->offsets.span.source->working_bytes : 0);
-    source_make_view(&sparse->source, sparse->values.span.source, rows * sparse->columns * sparse->width,
-                     stage_bytes(sparse) + others, read_dense);
+    source_make_view(&sparse->source, sparse->values.span.source, sparse->values.span.offset,
+                     rows * sparse->columns * sparse->width, stage_bytes(sparse) + others, read_dense);
     sparse->dense = (Array){arena_printf(arena, err, "%s.weight", module),
                             sparse->values.type,
                             SHAPE(rows, sparse->columns),
-                            {&sparse->source, 0, sparse->source.size}};
+                            {&sparse->source, 0, sparse->source.size},
+                            .is_made = true};
     return sparse->dense.name && store_add(quantized->store, &sparse->dense, arena, err) &&
            list_push(modules, arena, sparse, err);
 }
@@ -175,6 +176,7 @@ bool bitmask_add_modules(const Quantized *quantized, const List *modules)
         Tensor *tensor = names_get(&model->by_name, dense->name);
         if (!tensor)
             continue;
+        tensor->parts = (List){0};
         tensor->stored_bytes += sparse->stored_bytes - dense->span.bytes;
         if (!(tensor->encoding = arena_printf(&model->arena, quantized->err, "sparse_%s", tensor->encoding)))
             return false;

@@ -84,7 +84,7 @@ static bool place_listed(const OnnxFile *file, Field message, Array *array, uint
     Listed *listed = arena_copy(file->arena, &(Listed){.file = cursor->span, .width = width, .marks = marks},
                                 sizeof *listed, cursor->err);
     if (listed) {
-        source_make_view(&listed->source, cursor->span.source, bytes, 0, read_listed);
+        source_make_view(&listed->source, cursor->span.source, cursor->span.offset, bytes, 0, read_listed);
         array->span = (Span){&listed->source, 0, bytes};
     }
     return listed;

@@ -100,7 +100,7 @@ bool originals_keep(Originals *originals, const Matrix *matrix, const Tensor *we
     const Quantized *quantized = originals->quantized;
     if (!weight || !keep(originals, weight, weight->name))
         return false;
-    ((Tensor *)names_get(&originals->by_name, weight->name))->stored_bytes = matrix->stored_bytes;
+    matrix_account(matrix, names_get(&originals->by_name, weight->name));
     quantized->model->has_own_head |= text_ends_with(matrix->stem, "lm_head");
     if (!matrix_part(matrix, ".bias"))
         return true;

@@ -99,7 +99,9 @@ static bool add_tensor(Model *model, const Store *store, const GgufMetadata *met
     if (!describe(stored, &model->arena, &tensor, err) || (scale && !apply_scale(model, stored, scale, &tensor, err)) ||
         !restore_shape(&tensor, metadata, err))
         return array_blame(stored, err);
-    return model_add(model, &tensor, err) &&
+    return list_push(&tensor.parts, &model->arena, stored, err) &&
+           (!scale || !has_outer_scale(stored) || list_push(&tensor.parts, &model->arena, scale, err)) &&
+           model_add(model, &tensor, err) &&
            (!text_ends_with(tensor.encoding, "_kt") ||
             model_warn(model, err, "doubtful_type",
                        "ik_llama.cpp changed its KT types on 2025-06-18, and a file does not say which it has; if this "

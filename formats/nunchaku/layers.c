@@ -94,7 +94,7 @@ static bool set_weight(const Matrix *matrix, const Tensor *weight, NunchakuLayer
 {
     Tensor *counted = weight ? tensor_keep(weight, matrix_arena(matrix), matrix->quantized->err) : NULL;
     if (counted)
-        counted->stored_bytes = matrix->stored_bytes;
+        matrix_account(matrix, counted);
     return (layer->weight = counted);
 }
 

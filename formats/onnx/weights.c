@@ -3,6 +3,7 @@
 #include "formats/containers/onnx_tensor.h"
 #include "formats/matrix.h"
 #include "tensor/derived.h"
+#include "tensor/parts.h"
 
 enum { CHECKED_AT_ONCE = 1024 };
 
@@ -178,6 +179,10 @@ bool onnx_add_weight(Model *model, Store *store, const Recipe *recipe, const cha
     Matrix matrix = {&(Quantized){.model = model, .store = store, .err = err}, name};
     matrix.stored_bytes =
         recipe->codes->span.bytes + recipe->scales->span.bytes + (recipe->zeros ? recipe->zeros->span.bytes : 0);
+    if (!parts_add_named(&matrix.parts, recipe->codes, "codes", &model->arena, err) ||
+        !parts_add_named(&matrix.parts, recipe->scales, "scales", &model->arena, err) ||
+        (recipe->zeros && !parts_add_named(&matrix.parts, recipe->zeros, "zero_points", &model->arena, err)))
+        return false;
     transposes ^= recipe->is_transposed;
     const Tensor *weight = recipe->form == FORM_AFFINE ? affine(&matrix, recipe, &transposes)
                            : recipe->form == FORM_ROWS ? packed_rows(&matrix, recipe)
@@ -192,6 +197,9 @@ bool onnx_add_weight(Model *model, Store *store, const Recipe *recipe, const cha
 
 bool onnx_add_plain(Model *model, Array *array, const char *name, bool transposes, Error *err)
 {
+    List parts = {0};
+    if (!parts_add_named(&parts, array, name, &model->arena, err))
+        return false;
     if (transposes) {
         const uint64_t rows = array->shape.dims[0], columns = array->shape.dims[1];
         array->shape = SHAPE(columns, rows);
@@ -201,5 +209,8 @@ bool onnx_add_plain(Model *model, Array *array, const char *name, bool transpose
                  .source)
             return false;
     }
-    return model_add_array(model, array, name, err);
+    Tensor *added = model_add_array(model, array, name, err);
+    if (added)
+        added->parts = parts;
+    return added;
 }

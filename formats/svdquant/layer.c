@@ -124,6 +124,7 @@ Tensor svdquant_tensor(const char *name, const SvdquantLayer *layer)
         .source = layer->codes->span.source,
         .decoder = &decoder,
         .layout = layer,
+        .group_size = layer->group,
         .granule = LOWRANK_ROWS * layer->columns,
     };
 }

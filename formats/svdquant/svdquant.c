@@ -97,7 +97,12 @@ static bool add_layer(Overlay *overlay, const char *name, const json_t *entry, E
     const char *key = layer ? claim_key(overlay, name, err) : NULL;
     if (!key || !read_entry(overlay, entry, layer, err) || !take_parts(&overlay->store, key, layer, err))
         return false;
-    const Tensor weight = svdquant_tensor(arena_printf(&model->arena, err, "%s.weight", name), layer);
+    Tensor weight = svdquant_tensor(arena_printf(&model->arena, err, "%s.weight", name), layer);
+    const Array *const parts[] = {layer->codes, layer->scales, layer->smoothing, layer->left, layer->right};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        if (!list_push(&weight.parts, &model->arena, parts[i], err))
+            return false;
+    }
     if (!model_add(model, &weight, err))
         return false;
     Array *bias = store_find(&overlay->store, key, ".bias");

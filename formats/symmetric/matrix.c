@@ -47,3 +47,11 @@ bool matrix_check_scales(const float *scales, size_t count, SimdLevel simd, Erro
     return sound == count ||
            fail(err, "it has a scale of %g; expected one that is finite and not negative", scales[sound]);
 }
+
+bool matrix_list_parts(const Matrix *matrix, Tensor *tensor, Arena *arena, Error *err)
+{
+    const Array codes = {.type = TYPE_U8, .shape = SHAPE(matrix->codes.bytes), .span = matrix->codes};
+    tensor->group_size = matrix->group_size;
+    return parts_add_named(&tensor->parts, &codes, "codes", arena, err) &&
+           parts_add_named(&tensor->parts, &matrix->scales, "scales", arena, err);
+}

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "formats/symmetric/layout.h"
-#include "tensor/array.h"
+#include "tensor/parts.h"
 
 typedef struct {
     const char *name;
@@ -28,3 +28,5 @@ uint64_t matrix_stored_codes(const Matrix *matrix);
 bool matrix_check_codes(const Matrix *matrix, const uint8_t *codes, size_t count, Error *err);
 /* Fails on a scale that is negative or not finite. */
 bool matrix_check_scales(const float *scales, size_t count, SimdLevel simd, Error *err);
+/* Sets the tensor's parts and groups. */
+bool matrix_list_parts(const Matrix *matrix, Tensor *tensor, Arena *arena, Error *err);

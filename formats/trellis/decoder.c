@@ -81,7 +81,7 @@ static bool decode_tiles(Decode *decode)
 bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err)
 {
     static const Decoder decoder = {working_bytes, decode_tiles};
-    const Tensor tensor = {
+    Tensor tensor = {
         .name = matrix->name,
         .shape = matrix->shape,
         .encoding = matrix->bits == 8 ? "trellis8" : "trellis4",
@@ -91,5 +91,5 @@ bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err)
         .layout = matrix,
         .granule = min_u64(div_ceil(stored_rows(matrix), GRANULES_IN_TILE), matrix->rows) * matrix->columns,
     };
-    return model_add(model, &tensor, err);
+    return matrix_list_parts(matrix, &tensor, &model->arena, err) && model_add(model, &tensor, err);
 }

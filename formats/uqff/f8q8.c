@@ -63,6 +63,6 @@ bool f8q8_add(Model *model, Tensor tensor, Layer *layer, Error *err)
     tensor.stored_bytes = layer->weight.span.bytes;
     tensor.decoder = &decoder;
     tensor.layout = layer;
-    tensor.granule = BLOCK_WEIGHTS;
+    tensor.granule = tensor.group_size = BLOCK_WEIGHTS;
     return model_add(model, &tensor, err);
 }

@@ -108,6 +108,7 @@ bool hqq_add(Model *model, Tensor tensor, Layer *layer, Error *err)
     static const Decoder decoder = {working_bytes, decode_hqq};
     tensor.encoding = layer->bits == 4 ? "hqq4" : "hqq8";
     tensor.stored_bytes = layer->weight.span.bytes + layer->scales.span.bytes + layer->shifts.span.bytes;
+    tensor.group_size = layer->group_size;
     tensor.decoder = &decoder;
     tensor.layout = layer;
     return model_add(model, &tensor, err);

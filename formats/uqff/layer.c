@@ -3,6 +3,7 @@
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/grouped.h"
 #include "formats/codecs/packed_rows.h"
+#include "tensor/parts.h"
 
 enum { FP8_TYPE_CODE = 9 };
 
@@ -123,6 +124,21 @@ bool layer_check(Layer *layer, Error *err)
     return !layer->bias.span.source || array_expect(&layer->bias, TYPES_FLOAT, &rows, err);
 }
 
+/* The layers of version 0.x have no names of their own for these. */
+static bool list_parts(Tensor *tensor, const Layer *layer, Arena *arena, Error *err)
+{
+    const bool has_blocks = layer->kind == KIND_GGML || layer->kind == KIND_F8Q8;
+    Array codes = layer->weight;
+    if (has_blocks) {
+        codes.type = TYPE_UNKNOWN;
+        codes.shape = layer->shape;
+    }
+    tensor->parts = (List){0};
+    return parts_add_named(&tensor->parts, &codes, has_blocks ? "blocks" : "weight", arena, err) &&
+           parts_add_named(&tensor->parts, &layer->scales, "scales", arena, err) &&
+           parts_add_named(&tensor->parts, &layer->shifts, layer->kind == KIND_HQQ ? "zeros" : "biases", arena, err);
+}
+
 bool layer_add(Model *model, Layer *layer, Error *err)
 {
     const Tensor tensor = {
@@ -130,7 +146,8 @@ bool layer_add(Model *model, Layer *layer, Error *err)
         .shape = layer->shape,
         .source = layer->weight.span.source,
     };
-    if (!tensor.name || !kinds[layer->kind].add(model, tensor, layer, err))
+    if (!tensor.name || !kinds[layer->kind].add(model, tensor, layer, err) ||
+        !list_parts(names_get(&model->by_name, tensor.name), layer, &model->arena, err))
         return false;
     return !layer->bias.span.source ||
            model_add_array(model, &layer->bias, arena_printf(&model->arena, err, "%s.bias", layer->name), err);

@@ -55,7 +55,8 @@ Span fields_view(const Fields *fields, Arena *arena, Error *err)
     View *view = arena_copy(arena, &(View){.fields = *fields}, sizeof *view, err);
     if (!view)
         return (Span){0};
-    source_make_view(&view->source, fields->span.source, fields->span.bytes / fields->item_bytes * fields->count,
-                     min_u64(STAGE_BYTES, fields->span.bytes), read_fields);
+    source_make_view(&view->source, fields->span.source, fields->span.offset,
+                     fields->span.bytes / fields->item_bytes * fields->count, min_u64(STAGE_BYTES, fields->span.bytes),
+                     read_fields);
     return (Span){&view->source, 0, view->source.size};
 }

@@ -37,7 +37,7 @@ uint64_t gather_stage_bytes(const Source *source)
 
 bool gather_reads_through(const Source *source)
 {
-    return source->is_compressed || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
+    return source->is_compressed || source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
 }
 
 static bool read_piece(const Gather *gather, uint64_t offset, uint8_t *out, uint64_t bytes, Error *err)
@@ -221,7 +221,7 @@ bool gather_run(const Gather *gather, Error *err)
     const uint64_t extent = (job.lines.count - 1) * job.lines.stride + job.lines.bytes;
     const uint64_t bytes = gather->axes[0].length * gather->axes[0].to;
     /* Slow storage may take a reader that jumps for one that has gone, so one thread reads it. */
-    const bool is_slow = source->tenant->slow_reads >= ENOUGH_SLOW_READS;
+    const bool is_slow = source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
     const uint64_t threads =
         is_slow ? 1 : min_u64(min_u64(runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
     const uint64_t stage =

@@ -256,11 +256,12 @@ Span strided_view(const Strided *strided, Arena *arena, Error *err)
         return (Span){0};
     /* Units may be so long that a read of each costs nothing. */
     if (!view->rank || view->strided.unit_bytes >= LONGEST_UNIT_BYTES) {
-        source_make_view(&view->source, inner, size, 0, read_directly);
+        source_make_view(&view->source, inner, strided->span.offset, size, 0, read_directly);
     } else {
         plan_strips(view, inner->tenant->runtime->cache);
         const uint64_t stage = min_u64(gather_stage_bytes(inner), 2 * size + strided->span.bytes);
-        source_make_view(&view->source, inner, size, view->strip_steps * view->step_bytes + stage, read_strips);
+        source_make_view(&view->source, inner, strided->span.offset, size, view->strip_steps * view->step_bytes + stage,
+                         read_strips);
     }
     return (Span){&view->source, 0, size};
 }

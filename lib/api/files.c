@@ -24,7 +24,7 @@ static bool add_folder(qfs_model *model, const DenseFolder *folder, const char *
     }
     list_each (const Checkpoint, component, &folder->checkpoint->components) {
         const char *name = listing_file_name(component->name, 0, arena, err);
-        if (!name || !add_folder(model, &(DenseFolder){component, folder->type},
+        if (!name || !add_folder(model, &(DenseFolder){component, folder->format},
                                  arena_printf(arena, err, "%s%s/", prefix, name), handles, arena, err))
             return false;
     }
@@ -41,7 +41,8 @@ static const List *files_of(qfs_model *model, ElementType type, Error *err)
 {
     if (type >= (ElementType)FLOAT_OUTPUTS)
         return as_null(fail_as(err, ERROR_MISUSE, "a checkpoint has floats, not %s", element_traits[type].encoding));
-    const DenseFolder folder = {model->catalog->top->checkpoint, type};
+    const DenseFolder folder = {model->catalog->top->checkpoint,
+                                {type, .shard_bytes = model->options.tenant.shard_bytes}};
     return model_require_checkpoint(model, err)
                ? model_once(model, &model->parts[PART_FILES + type], make_files, &folder, err)
                : NULL;
@@ -50,7 +51,7 @@ static const List *files_of(qfs_model *model, ElementType type, Error *err)
 qfs_dtype qfs_checkpoint_dtype(const qfs_model *model)
 {
     const Checkpoint *checkpoint = model->catalog->top->checkpoint;
-    return checkpoint ? dtype_of_type(dense_folder_usual_type(checkpoint)) : QFS_BFLOAT16;
+    return checkpoint ? dtype_of_type(dense_folder_usual_type(model->catalog->top)) : QFS_BFLOAT16;
 }
 
 const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, size_t *count, qfs_error *error)
@@ -100,7 +101,7 @@ static bool read_file(const qfs_file *handle, uint64_t offset, size_t size, void
     if (file && size_add(offset, size) > file->size)
         return fail_as(err, ERROR_MISUSE, "%s has %" PRIu64 " bytes; %zu were asked for, from %" PRIu64, handle->path,
                        file->size, size, offset);
-    return file && file_copy(file, offset, size, BLOB_SPENT, out, err);
+    return file && file_decode(file, offset, size, out, err);
 }
 
 bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, void *out, qfs_error *error)

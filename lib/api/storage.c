@@ -127,7 +127,8 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     CallersFile *file = path ? arena_new(arena, CallersFile, err) : NULL;
     if (!file)
         return NULL;
-    *file = (CallersFile){{.path = request->path, .tenant = request->tenant, .read = read_file}, callers};
+    *file = (CallersFile){{.path = request->path, .tenant = request->tenant, .read = read_file, .is_remote = true},
+                          callers};
     qfs_error error = {0};
     if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
         return as_null(call_take_error(&error, err));

@@ -5,7 +5,7 @@ package_folder = python.get_install_dir(pure: false) / 'qfs'
 shared_module('_native', '_native.c', name_prefix: '', name_suffix: 'abi3.so',
   dependencies: [engine, python.dependency().as_system()],
   link_args: '-Wl,--exclude-libs,ALL', install: get_option('wheel'), install_dir: package_folder)
-executable('qfs', objects: command.extract_all_objects(recursive: false), dependencies: programs,
+executable('qfs', command_main, dependencies: commands,
   install: get_option('wheel'), install_dir: package_folder)
 
 foreach file : ['__init__.py', '__main__.py', '_dtypes.py', '_indexing.py', '_model.py', '_native.pyi', '_opened.py',

@@ -1,0 +1,22 @@
+/* Suggestions for a name that is not there. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+enum { NEAREST_COUNT = 3 };
+
+/* `Nearest nearest = {wanted};` */
+typedef struct {
+    const char *wanted;
+    struct {
+        const char *name;
+        size_t distance;
+    } best[NEAREST_COUNT + 1];
+} Nearest;
+
+/* The name is not copied. */
+void nearest_offer(Nearest *nearest, const char *name);
+/* Appends "; the nearest are a, b, c" to the error, if any was offered. Returns false. */
+bool nearest_suggest(const Nearest *nearest, Error *err);

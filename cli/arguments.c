@@ -1,0 +1,203 @@
+/* The commands, their flags and their help. */
+#include <errno.h>
+#include <fnmatch.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "program/log.h"
+#include "program/process.h"
+
+enum { EXIT_USAGE = 2 };
+
+typedef struct {
+    const char *name, *synopsis, *summary, *example;
+    bool (*run)(Invocation *call, Error *err);
+    int fewest_operands, most_operands;
+    const char *flags; /* the letters of long_flags that it takes, and k for --dtype keep */
+} Command;
+
+static const Command commands[] = {
+    {"info", "MODEL [--json]", "format, variants, sizes, encodings and warnings", "model.gguf", command_info, 1, 1,
+     "j"},
+    {"ls", "MODEL [GLOB] [--names stored|checkpoint] [--hash] [--json]",
+     "each tensor's name, shape, encoding and stored size; --hash adds the XXH3 of its fp32 values",
+     "model/ '*.mlp.*' -o variant=q4k", command_ls, 1, 2, "jHn"},
+    {"cat", "MODEL TENSOR [--dtype fp16|fp32|bf16] [--names stored|checkpoint] [--npy]",
+     "a tensor's raw bytes (fp32 by default) or .npy file, or a preview on a terminal",
+     "model/ lm_head.weight --dtype fp16 > head.bin", command_cat, 2, 2, "dnN"},
+    {"diff", "A B [C...] [--only GLOB] [--sort rmse|relative|max|name] [--by layer|role] [--html FILE] [--json]",
+     "the error of each candidate against A: RMSE, largest error and cosine for each tensor, worst first",
+     "original/ model-Q2_K.gguf model-Q4_K_M.gguf --by role", command_diff, 2, INT_MAX, "jOsbm"},
+    {"verify", "MODEL [--json]",
+     "check the checksums, then decode everything and report NaN, infinity and fp16 overflow", "model/", command_verify,
+     1, 1, "j"},
+    {"export",
+     "MODEL DIR|FILE [--dtype fp16|fp32|bf16|keep] [--names stored|checkpoint] [--only GLOB] [--shard-size SIZE] "
+     "[--single-file]",
+     "write the dense checkpoint to a new folder, by default in the config's dtype or bf16; or one file, - for "
+     "standard output",
+     "model.gguf dense/ --dtype bf16", command_export, 2, 2, "dknOS1"},
+    {"compress", "FILE...", "write FILE.zst in zstd's seekable format, which qfs reads in place", "model/*.safetensors",
+     command_compress, 1, INT_MAX, ""},
+};
+
+static const struct option long_flags[] = {
+    {"json", no_argument, NULL, 'j'},        {"hash", no_argument, NULL, 'H'},
+    {"dtype", required_argument, NULL, 'd'}, {"names", required_argument, NULL, 'n'},
+    {"npy", no_argument, NULL, 'N'},         {"only", required_argument, NULL, 'O'},
+    {"sort", required_argument, NULL, 's'},  {"by", required_argument, NULL, 'b'},
+    {"html", required_argument, NULL, 'm'},  {"shard-size", required_argument, NULL, 'S'},
+    {"single-file", no_argument, NULL, '1'}, {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},     {0},
+};
+
+/* Of one command, or of all. */
+static void print_help(const Command *only)
+{
+    puts("Reads quantized models as dense tensors. MODEL is a folder, a file, a manifest, the\nname of a model in "
+         "the local Hugging Face cache, or ollama:NAME[:TAG].\n\nusage:");
+    for (const Command *command = commands; command < commands + COUNT_OF(commands); command++) {
+        if (!only || command == only)
+            printf("  qfs %s %s\n      %s\n", command->name, command->synopsis, command->summary);
+    }
+    puts("\nexamples:");
+    for (const Command *command = commands; command < commands + COUNT_OF(commands); command++) {
+        if (!only || command == only)
+            printf("  qfs %s %s\n", command->name, command->example);
+    }
+    printf("\noptions, as -o NAME,NAME=VALUE:\n%s\nExit status: 0; 1 for a failure or a difference; 2 for usage.\n",
+           options_help);
+}
+
+static const Command *find_command(const char *name)
+{
+    for (size_t i = 0; name && i < COUNT_OF(commands); i++) {
+        if (!strcmp(name, commands[i].name))
+            return &commands[i];
+    }
+    return NULL;
+}
+
+static bool parse_dtype(const char *name, Invocation *call, Error *err)
+{
+    static const char *const spellings[FLOAT_OUTPUTS] = {
+        [TYPE_F16] = "?(torch.)@(@(f|fp|float)16|half)",
+        [TYPE_F32] = "?(torch.)@(@(f|fp|float)32|float)",
+        [TYPE_BF16] = "?(torch.)@(bf|bfloat)16",
+    };
+    call->keeps_plain = !strcmp(name, "keep");
+    call->dtype = TYPE_UNKNOWN;
+    for (int type = 0; type < FLOAT_OUTPUTS; type++)
+        call->dtype = fnmatch(spellings[type], name, FNM_EXTMATCH | FNM_CASEFOLD) ? call->dtype : (ElementType)type;
+    return call->keeps_plain || call->dtype != TYPE_UNKNOWN ||
+           fail_as(err, ERROR_MISUSE, "--dtype is %s; expected fp16, fp32 or bf16", name);
+}
+
+/* Gives the value's place among words that bars separate, from 1; or 0. */
+static unsigned choose(const char *flag, const char *value, const char *words, Error *err)
+{
+    unsigned place = 1;
+    for (const char *word = words; *word; place++) {
+        const size_t length = strcspn(word, "|");
+        if (length == strlen(value) && !strncmp(word, value, length))
+            return place;
+        word += length + (word[length] == '|');
+    }
+    return fail_as(err, ERROR_MISUSE, "--%s is %s; expected %s", flag, value, words);
+}
+
+static bool take_value(Invocation *call, int flag, const char *value, Error *err)
+{
+    switch (flag) {
+    case 'o':
+        return options_parse(call->options, value, OPTIONS_ALL, NULL, NULL, err);
+    case 'S':
+        return options_parse_size(value, &call->options->tenant.shard_bytes, err) || fail_in(err, "--shard-size");
+    case 'd':
+        return parse_dtype(value, call, err);
+    case 'n':
+        return (call->names = choose("names", value, "stored|checkpoint", err));
+    case 's':
+        return (call->sorting = choose("sort", value, "rmse|relative|max|name", err));
+    case 'b':
+        return (call->grouping = choose("by", value, "layer|role", err));
+    case 'O':
+        return list_push(&call->globs, call->arena, value, err);
+    case 'm':
+        return (call->html = value);
+    default:
+        return true;
+    }
+}
+
+/* Notes the flags that were given in `seen`, which is indexed by their letters. */
+static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR_MAX + 1], Error *err)
+{
+    for (int flag; (flag = getopt_long(argc, argv, ":o:hV", long_flags, NULL)) != -1;) {
+        seen[flag] = true;
+        if (flag == '?' || flag == ':')
+            return fail_as(err, ERROR_MISUSE, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
+        if (!take_value(call, flag, optarg, err))
+            return false;
+    }
+    seen['k'] = call->keeps_plain;
+    call->wants_json = seen['j'];
+    call->wants_hash = seen['H'];
+    call->wants_npy = seen['N'];
+    call->wants_single_file = seen['1'];
+    call->operands = argv + optind + 1;
+    call->operand_count = argc - optind - 1;
+    return !(seen['1'] && seen['S']) || fail_as(err, ERROR_MISUSE, "a --single-file has no --shard-size");
+}
+
+static bool check_usage(const Command *command, const char *name, const Invocation *call, const bool *seen, Error *err)
+{
+    if (!command)
+        return name ? fail_as(err, ERROR_MISUSE, "unknown command %s", name)
+                    : fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|verify|export|compress ...");
+    for (const char *flag = "jHdknNOsbmS1"; *flag; flag++) {
+        if (seen[(int)*flag] && !strchr(command->flags, *flag))
+            return fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
+    }
+    return (call->operand_count >= command->fewest_operands && call->operand_count <= command->most_operands) ||
+           fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
+}
+
+static int run(Invocation *call, int argc, char **argv)
+{
+    Error err;
+    bool seen[UCHAR_MAX + 1] = {0};
+    const bool is_parsed = parse_flags(call, argc, argv, seen, &err);
+    const Command *command = find_command(argv[optind]);
+    if (is_parsed && seen['V']) {
+        puts("qfs " QFS_VERSION);
+    } else if (is_parsed && seen['h']) {
+        print_help(command);
+    } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
+        log_line(LOG_ERR, "%s; see qfs --help", err.text);
+        return EXIT_USAGE;
+    } else if (!(call->runtime = runtime_create(&call->options->runtime, call->arena, &err)) ||
+               !command->run(call, &err)) {
+        log_line(LOG_ERR, "%s", err.text);
+        return EXIT_FAILURE;
+    }
+    if (fflush(stdout) || ferror(stdout)) {
+        log_line(LOG_ERR, "standard output: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    return call->has_findings ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int command_main(int argc, char **argv, const Storage *storage)
+{
+    process_prepare();
+    Options options = options_default();
+    Arena arena = {0};
+    const int status = run(&(Invocation){&arena, &options, storage, .dtype = TYPE_UNKNOWN}, argc, argv);
+    arena_free(&arena);
+    options_free(&options);
+    return status;
+}

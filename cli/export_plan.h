@@ -1,0 +1,22 @@
+/* What an export writes. */
+#pragma once
+
+#include "cli/command.h"
+#include "lib/shards.h"
+
+typedef struct {
+    const char *name; /* inside the folder */
+    File file;
+    bool is_shard;
+} Planned;
+
+typedef struct {
+    ShardFormat format;
+    List files; /* of Planned: the shards first, and what a loader starts from last */
+    uint64_t bytes;
+    size_t shards;
+    const char *identity; /* a line that only an export of the same bytes has */
+} Plan;
+
+/* Warns if the default dtype rounds what is stored unquantized. */
+bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Error *err);

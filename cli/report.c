@@ -1,0 +1,199 @@
+#include "cli/report.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "cli/progress.h"
+#include "cli/staging.h"
+#include "report_page.h"
+
+enum { HISTOGRAMS = 4, BINS = 41, REACH_IN_RMSES = 4 };
+
+static const char signature[] = "<!doctype html>\n<!-- qfs diff -->\n", data_slot[] = "REPORT_DATA";
+
+/* The outer bins also count what lies beyond them. */
+typedef struct {
+    ScanItem item;
+    const Row *row;
+    double reach;
+    uint64_t counts[BINS];
+} Histogram;
+
+static bool count_step(void *context, const ScanStep *step, Error *err)
+{
+    (void)context;
+    const Histogram *histogram = step->item;
+    const float *a = (const float *)row_decode(histogram->row, 0, step, err);
+    const float *b = a ? (const float *)row_decode(histogram->row, 1, step, err) : NULL;
+    for (size_t i = 0; b && i < step->count; i++) {
+        const double place = (((double)b[i] - a[i]) / histogram->reach + 1) * (BINS / 2.0);
+        if (isfinite(place))
+            ((uint64_t *)step->result)[place < 0 ? 0 : place >= BINS ? BINS - 1 : (size_t)place]++;
+    }
+    return b;
+}
+
+static bool add_step(void *context, const ScanStep *step, const Error *problem, Error *err)
+{
+    (void)context;
+    if (problem)
+        *err = *problem;
+    for (size_t i = 0; !problem && i < BINS; i++)
+        ((Histogram *)step->item)->counts[i] += ((const uint64_t *)step->result)[i];
+    progress_add(step->count);
+    return !problem;
+}
+
+static json_t *histograms_to_json(const Invocation *call, const Candidate *candidate, Error *err)
+{
+    Arena *arena = call->arena;
+    List rows = {0}, histograms = {0};
+    list_each (const Row, row, &candidate->rows) {
+        if (row_counts(row) && row->sums.squared_error > 0 && !list_push(&rows, arena, row, err))
+            return NULL;
+    }
+    rows_sort(&rows, SORT_RELATIVE);
+    rows.count = min_u64(rows.count, HISTOGRAMS);
+    list_each (const Row, row, &rows) {
+        const Histogram histogram = {{row->sides[0]}, row, REACH_IN_RMSES * sums_distance(&row->sums).rmse};
+        if (!list_push(&histograms, arena, arena_copy(arena, &histogram, sizeof histogram, err), err))
+            return NULL;
+    }
+    AUTO_JSON json_t *array = json_array();
+    bool is_whole =
+        progress_scan(call->runtime, &histograms,
+                      &(Scan){COMPARED_BYTES, BINS * sizeof(uint64_t), count_step, add_step}, "counting errors", err);
+    list_each (const Histogram, histogram, &histograms) {
+        json_t *item = is_whole
+                           ? json_pack("{ss sf s[]}", "name", histogram->row->name, "reach", histogram->reach, "counts")
+                           : NULL;
+        is_whole = is_whole && json_push(array, item, err);
+        for (size_t i = 0; is_whole && i < BINS; i++)
+            is_whole = json_push(json_object_get(item, "counts"), json_integer((json_int_t)histogram->counts[i]), err);
+    }
+    return is_whole ? json_incref(array) : NULL;
+}
+
+/* With no "<" in it, no text can end the script element that holds it. Takes the reference. */
+static bool write_json(FILE *out, json_t *value, const char *after, Error *err)
+{
+    AUTO_JSON json_t *owned = value;
+    AUTO_FREE char *text = json_write(owned, 0, err);
+    for (const char *at = text; at && *at; at += *at == '<') {
+        const size_t plain = strcspn(at, "<");
+        fwrite(at, 1, plain, out);
+        if (*(at += plain))
+            fputs("\\u003c", out);
+    }
+    fputs(after, out);
+    return text;
+}
+
+/* Row by row, so that no tree of them all is in memory. The page knows this order. */
+static bool write_row(FILE *out, const Row *row, Error *err)
+{
+    const Sums *sums = &row->sums;
+    fputc('[', out);
+    if (!write_json(out, json_pack("[ssss]", row->name, row->layer, row->role, row->encoding), "", err))
+        return false;
+    fprintf(out, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%.7g,%.7g,%.7g,%d]", row->weights, row->stored_bytes,
+            sums->finite, sums->squared_error, sums->squares[0], sums->max_error, row_counts(row));
+    return true;
+}
+
+static json_t *notes_to_json(const Invocation *call, const Candidate *candidate, Error *err)
+{
+    AUTO_JSON json_t *notes = json_array();
+    AUTO_ARENA Arena scratch = {0};
+    bool is_whole = true;
+    list_each (const Row, row, &candidate->rows) {
+        const char *problem = row->problem          ? row->problem
+                              : row->sums.nonfinite ? "elements that differ by NaN or infinity are left out"
+                                                    : NULL;
+        const char *note = problem && is_whole ? arena_printf(&scratch, err, "%s: %s", row->name, problem) : NULL;
+        is_whole = is_whole && (!problem || (note && json_push(notes, json_printable(note), err)));
+    }
+    for (int side = 0; side < 2; side++) {
+        list_each (const char, name, &candidate->only[side]) {
+            const char *note = is_whole ? arena_printf(&scratch, err, "only in %s: %s",
+                                                       side ? candidate->source : call->operands[0], name)
+                                        : NULL;
+            is_whole = note && json_push(notes, json_printable(note), err);
+        }
+    }
+    return is_whole ? json_incref(notes) : NULL;
+}
+
+static bool write_candidate(FILE *out, const Invocation *call, const Candidate *candidate, Error *err)
+{
+    AUTO_JSON json_t *histograms = histograms_to_json(call, candidate, err),
+                     *notes = histograms ? notes_to_json(call, candidate, err) : NULL;
+    fputs("{\"about\":", out);
+    if (!notes || !write_json(out,
+                              json_pack("{so sO sO}", "label", json_printable(candidate->label), "histograms",
+                                        histograms, "notes", notes),
+                              ",\"rows\":[", err))
+        return false;
+    const char *separator = "\n";
+    list_each (const Row, row, &candidate->rows) {
+        if (row->problem)
+            continue;
+        fputs(separator, out);
+        separator = ",\n";
+        if (!write_row(out, row, err))
+            return false;
+    }
+    fputs("]}", out);
+    return true;
+}
+
+static bool write_page(FILE *out, const Invocation *call, const List *candidates, Error *err)
+{
+    const char *slot = strstr(report_page, data_slot);
+    fprintf(out, "%.*s{\"original\":", (int)(slot - report_page), report_page);
+    bool is_written = write_json(out, json_pack("[o]", json_printable(call->operands[0])), ",\"candidates\":[", err);
+    list_each (const Candidate, candidate, candidates) {
+        fputs(candidate == candidates->items[0] ? "" : ",", out);
+        is_written = is_written && write_candidate(out, call, candidate, err);
+    }
+    fprintf(out, "]}%s", slot + strlen(data_slot));
+    return is_written && ((!fflush(out) && !ferror(out)) || fail_errno_in(err, errno, "%s", call->html));
+}
+
+bool report_check_path(const char *path, Error *err)
+{
+    char start[sizeof signature] = "";
+    AUTO_CLOSE const int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT || fail_errno_in(err, errno, "%s", path);
+    struct stat st;
+    return (!fstat(fd, &st) && S_ISREG(st.st_mode) &&
+            (!st.st_size || (read(fd, start, sizeof start - 1) > 0 && !strcmp(start, signature)))) ||
+           fail(err, "%s exists, and is no report; qfs overwrites nothing else", path);
+}
+
+bool report_write(const Invocation *call, const List *candidates, Error *err)
+{
+    char *folder = arena_printf(call->arena, err, "%s", call->html);
+    const bool has_room =
+        folder && report_check_path(call->html, err) && staging_make_folders(dirname(folder), call->arena, err);
+    if (has_room)
+        unlink(call->html);
+    AUTO_CLOSE int fd = has_room ? staging_create(call->html, call->arena, err) : -1;
+    FILE *out = fd >= 0 ? fdopen(fd, "w") : NULL;
+    if (out)
+        scope_take_fd(&fd);
+    bool is_written = out ? write_page(out, call, candidates, err) : fd >= 0 && fail_memory(err);
+    if (out && fclose(out) && is_written)
+        is_written = fail_errno_in(err, errno, "%s", call->html);
+    is_written = is_written && staging_commit(err);
+    staging_abandon();
+    return is_written;
+}

@@ -1,0 +1,14 @@
+/* Single values of f32 or of an integer type. */
+#pragma once
+
+#include "kernels/numbers.h"
+#include "tensor/array.h"
+
+/* A long double holds every integer and float exactly. */
+static inline long double value_at(ElementType type, const uint8_t *values, size_t index)
+{
+    const uint8_t *element = values + index * element_traits[type].bytes;
+    if (type == TYPE_F32)
+        return LOAD(float, element);
+    return type == TYPE_U64 ? (long double)LOAD(uint64_t, element) : (long double)element_as_integer(type, element);
+}

@@ -1,0 +1,43 @@
+#include "kernels/distances.h"
+#include "kernels/vec.h"
+
+/* A product of two floats is exact in double, so fusing it changes nothing. */
+static DistanceLanes compare(const float *a, const float *b, size_t count)
+{
+    F64x4 squared_errors = {0}, squares[2] = {{0}}, products = {0}, largest = {0};
+    I32x8 differing = {0};
+    for (size_t i = 0; i < count; i += 8) {
+        differing -= LOAD(F32x8, a + i) != LOAD(F32x8, b + i);
+#pragma GCC unroll 2
+        for (size_t half = i; half < i + 8; half += DISTANCE_LANES) {
+            const F64x4 x = vec_load_as_doubles(a + half), y = vec_load_as_doubles(b + half), error = x - y;
+            squared_errors = vec_fma_doubles(error, error, squared_errors);
+            squares[0] = vec_fma_doubles(x, x, squares[0]);
+            squares[1] = vec_fma_doubles(y, y, squares[1]);
+            products = vec_fma_doubles(x, y, products);
+            largest = vec_max_doubles((F64x4)((U64x4)error & INT64_MAX), largest);
+        }
+    }
+    DistanceLanes sums = {0};
+    VEC_STORE(sums.squared_errors, squared_errors);
+    VEC_STORE(sums.squares[0], squares[0]);
+    VEC_STORE(sums.squares[1], squares[1]);
+    VEC_STORE(sums.products, products);
+    VEC_STORE(sums.largest_errors, largest);
+    for (size_t lane = 0; lane < 8; lane++)
+        sums.differing += (uint32_t)differing[lane];
+    return sums;
+}
+
+static bool reaches(const float *values, size_t count, uint32_t bits)
+{
+    I32x8 found = {0};
+    const size_t whole = count / 8 * 8;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < whole; i += 8)
+        found |= (LOAD(I32x8, values + i) & INT32_MAX) > (int32_t)bits - 1;
+    const U64x4 any = (U64x4)found;
+    return any[0] | any[1] | any[2] | any[3] || distance_kernels_scalar.reaches(values + whole, count - whole, bits);
+}
+
+const DistanceKernels SIMD_VECTOR(distance_kernels) = {compare, reaches};

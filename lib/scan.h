@@ -1,0 +1,31 @@
+/* Going through whole tensors in steps. Threads take the steps in order and decode them side by side, so each file is
+ * read forwards; and they finish them in order, so no result depends on the threads. */
+#pragma once
+
+#include "tensor/tensor.h"
+
+/* The caller's own item begins with this. Without a tensor, or without elements, it has one empty step. */
+typedef struct {
+    const Tensor *tensor;
+} ScanItem;
+
+typedef struct {
+    void *item;
+    uint64_t first, count;
+    uint8_t *buffer; /* the thread's own: Scan.element_bytes for each element */
+    void *result;    /* Scan.result_bytes of zeros */
+} ScanStep;
+
+typedef struct {
+    size_t element_bytes, result_bytes;
+    /* Runs on many threads. After a failure, the rest of the item is left out. */
+    bool (*work)(void *context, const ScanStep *step, Error *err);
+    /* Runs for one step at a time, in order. `problem` is that of work(), or NULL. A failure ends the scan. */
+    bool (*finish)(void *context, const ScanStep *step, const Error *problem, Error *err);
+    void *context;
+    bool has_fixed_steps; /* even on slow storage, for a result that depends on them */
+} Scan;
+
+bool scan_run(const Runtime *runtime, const List *items, const Scan *scan, Error *err);
+/* Puts the items in the order of the files. */
+void scan_sort_as_stored(List *items);

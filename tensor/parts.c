@@ -1,0 +1,131 @@
+#include "tensor/parts.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "tensor/plain.h"
+
+bool parts_add_named(List *parts, const Array *array, const char *name, Arena *arena, Error *err)
+{
+    Array named = *array;
+    named.name = name;
+    return !array->span.source || list_push(parts, arena, arena_copy(arena, &named, sizeof named, err), err);
+}
+
+static Tensor *find_owner(const NameTable *owners, const char *name)
+{
+    char stem[LIMIT_NAME_BYTES + 1];
+    size_t length = strnlen(name, LIMIT_NAME_BYTES);
+    memcpy(stem, name, length);
+    for (; length; length--) {
+        if (name[length] && name[length] != '.' && name[length] != '_')
+            continue;
+        stem[length] = 0;
+        Tensor *owner = names_get(owners, stem);
+        if (owner || (owner = names_get_joined(owners, stem, ".weight")))
+            return owner;
+    }
+    return NULL;
+}
+
+bool parts_assign_by_name(const NameTable *by_name, const List *tensors, const Store *store, Arena *arena, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    NameTable owners = {0};
+    list_each (const Tensor, tensor, tensors) {
+        if (!tensor->parts.count && !names_put(&owners, &scratch, tensor->name, tensor, err))
+            return false;
+    }
+    list_each (const Array, array, &store->arrays) {
+        const bool is_shown = names_get(by_name, array->name) && !names_get(&owners, array->name);
+        Tensor *owner =
+            owners.count && array->is_taken && !array->is_made && !is_shown ? find_owner(&owners, array->name) : NULL;
+        if (owner && !list_push(&owner->parts, arena, array, err))
+            return false;
+    }
+    return true;
+}
+
+static Span largest_part(const Tensor *tensor)
+{
+    Span largest = {tensor->source};
+    list_each (const Array, part, &tensor->parts)
+        largest = part->span.bytes > largest.bytes ? part->span : largest;
+    return largest;
+}
+
+int parts_compare_places(const Tensor *a, const Tensor *b)
+{
+    const Span left = largest_part(a), right = largest_part(b);
+    const int order = text_compare_natural(left.source->path, right.source->path);
+    return order ? order : (span_place(left) > span_place(right)) - (span_place(left) < span_place(right));
+}
+
+static const char *last_word(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+/* The bytes of the words that all the names begin with. */
+static size_t common_words(const List *parts)
+{
+    const char *first = ((const Array *)parts->items[0])->name;
+    size_t length = strlen(first);
+    list_each (const Array, part, parts) {
+        while (length && (first[length - 1] != '.' || strncmp(first, part->name, length)))
+            length--;
+    }
+    return length;
+}
+
+static Array as_bytes(Array array)
+{
+    if (!array.shape.rank)
+        array.shape = SHAPE(1);
+    array.shape.dims[array.shape.rank - 1] = 1;
+    const uint64_t rows = shape_elements(&array.shape);
+    array.shape.dims[array.shape.rank - 1] = rows ? array.span.bytes / rows : 0;
+    if (shape_elements(&array.shape) != array.span.bytes)
+        array.shape = SHAPE(array.span.bytes);
+    array.type = TYPE_U8;
+    return array;
+}
+
+bool parts_show(const Tensor *tensor, List *shown, Arena *arena, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    NameTable owners = {0}, taken = {0};
+    list_each (const Array, part, &tensor->parts) {
+        const char *word = last_word(part->name);
+        if (!names_put(&owners, &scratch, word, names_get(&owners, word) ? (void *)tensor : (void *)part, err))
+            return false;
+    }
+    const size_t common = tensor->parts.count ? common_words(&tensor->parts) : 0;
+    list_each (const Array, part, &tensor->parts) {
+        const char *word = last_word(part->name);
+        /* "centroids.weight" is not the weight. */
+        const bool is_enough = names_get(&owners, word) == part && strcmp(word, "weight");
+        const ShownPart described = {part->ggml_type && !names_get(&taken, "blocks") ? "blocks"
+                                     : is_enough                                     ? word
+                                                                                     : part->name + common,
+                                     part->type == TYPE_UNKNOWN ? as_bytes(*part) : *part};
+        if (!names_get(&taken, described.name) &&
+            (!names_put(&taken, &scratch, described.name, part, err) ||
+             !list_push(shown, arena, arena_copy(arena, &described, sizeof described, err), err)))
+            return false;
+    }
+    return true;
+}
+
+const Tensor *parts_as_tensor(const ShownPart *part, Arena *arena, Error *err)
+{
+    Array *array = arena_copy(arena, &part->array, sizeof *array, err);
+    if (!array)
+        return NULL;
+    if (!element_traits[array->type].numpy_name)
+        array->type = element_traits[array->type].bytes == 2 ? TYPE_U16 : TYPE_U8;
+    Tensor tensor = tensor_from_array(array);
+    tensor.encoding = element_traits[part->array.type].encoding;
+    return tensor_keep(&tensor, arena, err);
+}
