@@ -8,14 +8,15 @@
 enum { COMPARED_BYTES = 255 };
 
 /* Levenshtein's, on the starts of long names, in any case. */
-static size_t edit_distance(const char *a, const char *b)
+static size_t edit_distance(const char *a, const char *b, bool skips_start)
 {
     const size_t length = strnlen(b, COMPARED_BYTES);
     size_t row[COMPARED_BYTES + 1];
     for (size_t j = 0; j <= length; j++)
         row[j] = j;
     for (size_t i = 0; a[i] && i < COMPARED_BYTES; i++) {
-        size_t diagonal = row[0]++;
+        size_t diagonal = row[0];
+        row[0] += !skips_start;
         for (size_t j = 1; j <= length; j++) {
             const size_t best = min_u64(min_u64(row[j], row[j - 1]) + 1,
                                         diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1])));
@@ -29,8 +30,8 @@ static size_t edit_distance(const char *a, const char *b)
 void nearest_offer(Nearest *nearest, const char *name)
 {
     /* A name that holds the text is nearer than any that is misspelled. */
-    const size_t distance =
-        edit_distance(name, nearest->wanted) + (strcasestr(name, nearest->wanted) ? 0 : COMPARED_BYTES);
+    const size_t distance = edit_distance(name, nearest->wanted, nearest->compares_endings) +
+                            (strcasestr(name, nearest->wanted) ? 0 : COMPARED_BYTES);
     for (size_t i = 0; i < NEAREST_COUNT && nearest->best[i].name; i++) {
         if (!strcmp(nearest->best[i].name, name))
             return;

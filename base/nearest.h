@@ -10,6 +10,7 @@ enum { NEAREST_COUNT = 3 };
 /* `Nearest nearest = {wanted};` */
 typedef struct {
     const char *wanted;
+    bool compares_endings; /* so that whatever a name has before the text costs nothing */
     struct {
         const char *name;
         size_t distance;

@@ -6,12 +6,12 @@
 #include "formats/adapters.h"
 
 extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
-    single_files_format, hugging_face_format, onnx_format;
+    single_files_format, hugging_face_format, onnx_format, ollama_format;
 
 /* Formats with a manifest of their own come first, since a converter may copy a config.json that no longer applies. */
 static const Format *const formats[] = {
-    &uqff_format,     &gguf_format,         &trellis_format,      &svdquant_format, &pipeline_format,
-    &cellpose_format, &single_files_format, &hugging_face_format, &onnx_format,
+    &ollama_format,   &uqff_format,     &gguf_format,         &trellis_format,      &svdquant_format,
+    &pipeline_format, &cellpose_format, &single_files_format, &hugging_face_format, &onnx_format,
 };
 
 enum { MAX_COMPONENT_DEPTH = 4 };

@@ -13,6 +13,11 @@ typedef struct {
     const void *context; /* the format's */
 } Variant;
 
+/* Files of the folder that belong with a variant, as if adapter= and mmproj= named them; or NULL. */
+typedef struct {
+    const char *adapter, *projector;
+} Companions;
+
 typedef enum { PROBE_NO, PROBE_YES, PROBE_FAILED } Probe;
 
 enum { MAX_ENDINGS = 2 };
@@ -28,6 +33,8 @@ typedef struct {
     /* Fails if the variant is not fully downloaded. Reads no more than headers, and keeps nothing. */
     bool (*check_variant)(Location *location, const Variant *variant, Error *err);
     const char *endings[MAX_ENDINGS]; /* of files that show a folder to hold such a model */
+    /* Optional. */
+    bool (*find_companions)(Location *location, const Variant *variant, Companions *found, Error *err);
 } Format;
 
 /* Going by names alone. */

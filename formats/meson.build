@@ -12,7 +12,7 @@ engine_sources += files(
   'containers/onnx_tensor.c', 'containers/pickle.c', 'containers/protobuf.c', 'containers/pytorch.c',
   'containers/safetensors.c', 'containers/zip.c',
   'exllama/exl2.c', 'exllama/exl3.c', 'exllama/exl3_decoders.c', 'exllama/originals.c',
-  'gguf/gguf.c', 'gguf/tensors.c', 'gguf/variants.c',
+  'gguf/gguf.c', 'gguf/ollama.c', 'gguf/tensors.c', 'gguf/variants.c',
   'inference/candidates.c', 'inference/evidence.c', 'inference/inference.c', 'inference/partner.c',
   'inference/reader.c', 'inference/sample.c',
   'mlx/mlx.c', 'mlx/sizes.c',

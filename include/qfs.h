@@ -62,6 +62,10 @@ QFS_API void qfs_close(qfs_model *model);
 /** The text of the mount's manifest.json. */
 QFS_API const char *qfs_manifest(qfs_model *model, qfs_error *error);
 
+/** 16 hex digits that differ if the checkpoint's files may: with the sources' sizes and times, the options that decide
+ * values, and the library's version. It tells whether two processes have opened the same model. */
+QFS_API const char *qfs_fingerprint(const qfs_model *model);
+
 /** What was inferred or is doubtful. The library prints nothing, so show these to the user. */
 QFS_API size_t qfs_warning_count(const qfs_model *model);
 /** A stable word, such as "inferred_layout"; NULL past the last. */
@@ -127,6 +131,23 @@ QFS_API uint64_t qfs_tensor_granule(const qfs_tensor *tensor);
 QFS_API bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
                       qfs_error *error);
 
+/* What is stored */
+
+typedef struct qfs_part qfs_part;
+
+/** An array of the `*count` arrays that the tensor is decoded from: its codes, scales and the like. */
+QFS_API const qfs_part *const *qfs_tensor_parts(const qfs_tensor *tensor, size_t *count, qfs_error *error);
+/** As under the mount's stored/, such as "scales" or "blocks". It comes from the model, so escape it for a terminal. */
+QFS_API const char *qfs_part_name(const qfs_part *part);
+/** The type of its elements, such as "u8", "bf16" or "f8_e4m3". */
+QFS_API const char *qfs_part_encoding(const qfs_part *part);
+QFS_API size_t qfs_part_rank(const qfs_part *part);
+QFS_API const uint64_t *qfs_part_shape(const qfs_part *part);
+/** The bytes of all its elements. */
+QFS_API uint64_t qfs_part_size(const qfs_part *part);
+/** Reads a range of those, little-endian and in C order. */
+QFS_API bool qfs_part_read(const qfs_part *part, uint64_t offset, size_t size, void *out, qfs_error *error);
+
 /* The checkpoint's files */
 
 typedef struct qfs_file qfs_file;
@@ -163,6 +184,10 @@ typedef struct qfs_storage {
     bool (*read)(void *user, void *file, uint64_t offset, size_t size, void *out, qfs_error *error);
     /** Called once for each file that opened. */
     void (*close)(void *user, void *file);
+    /** May be NULL. A number that differs between versions of an open file, for qfs_fingerprint(). */
+    uint64_t (*stamp)(void *user, void *file);
+    /** Whether it gets only the paths that have "://" in them, and leaves the others to the filesystem. */
+    bool is_for_urls;
 } qfs_storage;
 
 /** qfs_open(), with the source and the paths in its options in that storage. The struct is copied. */

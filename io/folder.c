@@ -140,7 +140,8 @@ static Source *open_stored(const Folder *folder, const char *stored_name, Conten
     Source *source = folder->directory->storage->open_file(folder->directory, &request, arena, err);
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
-    const uint64_t state[] = {source->size, (uint64_t)source->mtime.tv_sec, (uint64_t)source->mtime.tv_nsec};
+    const uint64_t state[] = {source->size, source->stamp, (uint64_t)source->mtime.tv_sec,
+                              (uint64_t)source->mtime.tv_nsec};
     folder->tenant->files_sum +=
         XXH3_64bits_withSeed(stored_name, strlen(stored_name), XXH3_64bits(state, sizeof state));
     return placeholder_refuse(source, err) ? source : NULL;

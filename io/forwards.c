@@ -1,134 +1,188 @@
 #include "io/forwards.h"
 
+#include <errno.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/scope.h"
 #include "io/linux.h"
 
 enum {
-    LANES = 8,
+    ROADS = 4,
+    LANES = 4,
+    IDLE_SECONDS = 1,
     SKIP_BYTES = 256 << 10,
+    NARROWEST_GAP = 8 << 20, /* such a daemon has fetched more than this ahead already */
     WIDEST_GAP = 32 << 20,   /* about what a jump throws away */
     RECENT_BYTES = 64 << 20, /* behind a run, and so still in the kernel's cache */
 };
 
 /* A run of reads. */
 typedef struct {
-    int file, own; /* descriptors: the caller's, and the lane's; -1 if unused */
     uint64_t start, reach, wanted_bytes, last_used;
     unsigned users;
     pthread_mutex_t *turn;
     _Atomic uint64_t position; /* read up to here */
 } Lane;
 
-struct Forwards {
-    pthread_mutex_t *lock; /* for the lanes, but for their positions */
-    uint64_t clock;
+/* The lanes of one file. An open drops the file's cached pages, so their descriptors are opened together. */
+typedef struct {
+    int file; /* the caller's descriptor, or -1 */
+    unsigned users;
+    double last_used;
     Lane lanes[LANES];
+    pthread_mutex_t *opening;
+    atomic_bool is_open;
+    int descriptors[LANES];
+} Road;
+
+struct Forwards {
+    pthread_mutex_t *lock; /* for all that is neither atomic nor a descriptor */
+    uint64_t clock;
+    Road roads[ROADS];
 };
 
 Forwards *forwards_create(Arena *arena, Error *err)
 {
     Forwards *forwards = arena_new(arena, Forwards, err);
-    if (!forwards || !(forwards->lock = fork_safe_mutex(arena, err)))
-        return NULL;
-    for (Lane *lane = forwards->lanes; lane < forwards->lanes + LANES; lane++) {
-        lane->file = lane->own = -1;
-        if (!(lane->turn = fork_safe_mutex(arena, err)))
-            return NULL;
+    bool is_made = forwards && (forwards->lock = fork_safe_mutex(arena, err));
+    for (size_t i = 0; is_made && i < ROADS; i++) {
+        Road *road = &forwards->roads[i];
+        road->file = -1;
+        is_made = (road->opening = fork_safe_mutex(arena, err));
+        for (size_t j = 0; is_made && j < LANES; j++) {
+            road->descriptors[j] = -1;
+            is_made = (road->lanes[j].turn = fork_safe_mutex(arena, err));
+        }
     }
-    return forwards;
+    return is_made ? forwards : NULL;
 }
 
-/* Long runs earn wide gaps, so random reads pay for none. */
-static Lane *find_run(Forwards *forwards, int fd, uint64_t offset)
+static void assign(Road *road, int fd)
 {
-    uint64_t gap = SKIP_BYTES;
-    for (const Lane *lane = forwards->lanes; lane < forwards->lanes + LANES; lane++)
-        gap = min_u64(max_u64(gap, 16 * lane->wanted_bytes - min_u64(16 * lane->wanted_bytes, MIB)), WIDEST_GAP);
-    Lane *found = NULL;
-    for (Lane *lane = forwards->lanes; lane < forwards->lanes + LANES; lane++) {
-        if (lane->file == fd && lane->start <= offset && offset <= lane->reach + gap &&
+    road->file = fd;
+    road->is_open = false;
+    for (Lane *lane = road->lanes; lane < road->lanes + LANES; lane++)
+        *lane = (Lane){.turn = lane->turn};
+}
+
+/* NULL while other files use them all, as when the headers of many shards are read. */
+static Road *find_road(Forwards *forwards, int fd)
+{
+    Road *stalest = NULL;
+    for (Road *road = forwards->roads; road < forwards->roads + ROADS; road++) {
+        if (road->file == fd)
+            return road;
+        if (!road->users && (!stalest || road->last_used < stalest->last_used))
+            stalest = road;
+    }
+    if (!stalest || (stalest->file >= 0 && stalest->last_used + IDLE_SECONDS > clock_seconds()))
+        return NULL;
+    assign(stalest, fd);
+    return stalest;
+}
+
+/* The run that the offset continues, or else the stalest, started afresh. Long runs earn wide gaps. */
+static Lane *find_lane(Road *road, uint64_t offset)
+{
+    uint64_t gap = NARROWEST_GAP;
+    Lane *found = NULL, *stalest = NULL;
+    for (const Lane *lane = road->lanes; lane < road->lanes + LANES; lane++)
+        gap = min_u64(max_u64(gap, 8 * lane->wanted_bytes), WIDEST_GAP);
+    for (Lane *lane = road->lanes; lane < road->lanes + LANES; lane++) {
+        if (lane->last_used && lane->start <= offset && offset <= lane->reach + gap &&
             lane->reach <= offset + RECENT_BYTES && (!found || lane->start > found->start))
             found = lane;
+        if (!lane->users && (!stalest || lane->last_used < stalest->last_used))
+            stalest = lane;
     }
-    return found;
+    /* Threads that set out together arrive in any order, so a run begins a little early. */
+    const uint64_t start = offset - min_u64(offset, 2 * SKIP_BYTES);
+    if (!found && stalest)
+        *stalest = (Lane){start, offset, .turn = stalest->turn, .position = start};
+    return found ? found : stalest;
 }
 
-static Lane *find_stalest(Forwards *forwards)
-{
-    Lane *found = NULL;
-    for (Lane *lane = forwards->lanes; lane < forwards->lanes + LANES; lane++) {
-        if (!lane->users && (!found || lane->last_used < found->last_used))
-            found = lane;
-    }
-    return found;
-}
-
-/* Sets `*unwanted` to a descriptor to close. NULL if every lane is busy. */
-static Lane *enter(Forwards *forwards, int fd, uint64_t offset, size_t bytes, int *unwanted)
+static Lane *enter(Forwards *forwards, int fd, uint64_t offset, size_t bytes, Road **road)
 {
     pthread_mutex_lock(forwards->lock);
-    Lane *lane = find_run(forwards, fd, offset);
-    if (!lane && (lane = find_stalest(forwards))) {
-        *unwanted = lane->file == fd ? -1 : scope_take_fd(&lane->own);
-        lane->file = fd;
-        lane->start = lane->reach = lane->position = offset;
-        lane->wanted_bytes = 0;
-    }
+    Lane *lane = (*road = find_road(forwards, fd)) ? find_lane(*road, offset) : NULL;
     if (lane) {
         lane->reach = max_u64(lane->reach, offset + bytes);
         lane->wanted_bytes += bytes;
         lane->last_used = ++forwards->clock;
         lane->users++;
+        (*road)->users++;
     }
     pthread_mutex_unlock(forwards->lock);
     return lane;
 }
 
-/* With the lane's turn. A failure in the gap is for whoever wants those bytes. */
-static ssize_t read_on(Lane *lane, int fd, void *out, size_t bytes, uint64_t offset)
+static void leave(Forwards *forwards, Road *road, Lane *lane)
 {
-    if (lane->own < 0)
-        lane->own = linux_open_for_reading(fd);
-    fd = lane->own < 0 ? fd : lane->own;
+    pthread_mutex_lock(forwards->lock);
+    road->last_used = clock_seconds();
+    road->users--;
+    lane->users--;
+    pthread_mutex_unlock(forwards->lock);
+}
+
+/* With an `fd` of -1 it only closes them. */
+static void reopen(Road *road, int fd)
+{
+    pthread_mutex_lock(road->opening);
+    for (int *own = road->descriptors; !road->is_open && own < road->descriptors + LANES; own++) {
+        AUTO_CLOSE const int old = scope_take_fd(own);
+        *own = fd < 0 ? -1 : linux_open_for_reading(fd);
+    }
+    road->is_open = road->is_open || fd >= 0;
+    pthread_mutex_unlock(road->opening);
+}
+
+/* A failure in the gap is for whoever wants those bytes. */
+static ssize_t read_in_turn(Lane *lane, int fd, void *out, size_t bytes, uint64_t offset)
+{
+    pthread_mutex_lock(lane->turn);
     AUTO_FREE void *skipped = lane->position < offset ? malloc(SKIP_BYTES) : NULL;
     for (ssize_t got = 1; skipped && got > 0 && lane->position<offset; lane->position += got> 0 ? (size_t)got : 0)
         got = pread(fd, skipped, min_u64(offset - lane->position, SKIP_BYTES), (off_t)lane->position);
     const ssize_t got = pread(fd, out, bytes, (off_t)offset);
     lane->position = max_u64(lane->position, offset + bytes);
+    pthread_mutex_unlock(lane->turn);
     return got;
 }
 
 ssize_t forwards_read(Forwards *forwards, int fd, void *out, size_t bytes, uint64_t offset)
 {
-    AUTO_CLOSE int unwanted = -1;
-    Lane *lane = enter(forwards, fd, offset, bytes, &unwanted);
+    Road *road;
+    Lane *lane = enter(forwards, fd, offset, bytes, &road);
     if (!lane)
         return pread(fd, out, bytes, (off_t)offset);
-    const bool is_behind = offset + bytes <= lane->position;
-    if (!is_behind)
-        pthread_mutex_lock(lane->turn);
-    const ssize_t got = is_behind ? pread(fd, out, bytes, (off_t)offset) : read_on(lane, fd, out, bytes, offset);
-    if (!is_behind)
-        pthread_mutex_unlock(lane->turn);
-    pthread_mutex_lock(forwards->lock);
-    lane->users--;
-    pthread_mutex_unlock(forwards->lock);
+    if (!road->is_open)
+        reopen(road, fd);
+    const int own = road->descriptors[lane - road->lanes];
+    const ssize_t got = own < 0 || offset + bytes <= lane->position ? pread(fd, out, bytes, (off_t)offset)
+                                                                    : read_in_turn(lane, own, out, bytes, offset);
+    const int cause = errno;
+    leave(forwards, road, lane);
+    errno = cause;
     return got;
 }
 
 void forwards_forget(Forwards *forwards, int fd)
 {
-    for (Lane *lane = forwards->lanes; lane < forwards->lanes + LANES; lane++) {
+    for (Road *road = forwards->roads; road < forwards->roads + ROADS; road++) {
         pthread_mutex_lock(forwards->lock);
-        AUTO_CLOSE const int own = lane->file == fd ? scope_take_fd(&lane->own) : -1;
-        if (lane->file == fd) {
-            lane->file = -1;
-            lane->wanted_bytes = lane->last_used = 0;
+        const bool is_its = road->file == fd;
+        if (is_its) {
+            assign(road, -1);
+            road->last_used = 0;
         }
         pthread_mutex_unlock(forwards->lock);
+        if (is_its)
+            reopen(road, -1);
     }
 }

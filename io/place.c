@@ -4,8 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "io/hub_cache.h"
 #include "io/local_storage.h"
+#include "io/ollama.h"
 
 /* The path stays unresolved: a cache's symlink has the name and the siblings, and its target has neither. */
 static bool find_file(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Place *place, Error *err)
@@ -28,6 +30,11 @@ static bool find_file(Tenant *tenant, const Storage *storage, const char *path, 
 bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena *arena, Place *place, Error *err)
 {
     *place = (Place){0};
+    if (storage->is_for_urls && !strstr(name, "://"))
+        storage = &local_storage;
+    if (storage == &local_storage && text_starts_with(name, OLLAMA_PREFIX) && lstat(name, &(struct stat){0}))
+        return (place->folder = ollama_find(tenant, name + strlen(OLLAMA_PREFIX), &place->file, arena, err)) &&
+               (place->source = folder_source(place->folder, place->file, CONTENT_PARSED, arena, err));
     const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
     if (!compressed_name)
         return false;
@@ -40,6 +47,11 @@ bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena 
             return find_file(tenant, storage, name, arena, place, err);
         if (err->number != ENOENT)
             return false;
+        /* The rest of it may be a token. */
+        if (strstr(name, "://"))
+            return fail_file(err, ERROR_MISUSE,
+                             "%.*s:// is a URL; read it with the Python package, or through `rclone mount`",
+                             (int)strcspn(name, ":"), name);
         const char *entry = hub_cache_entry(name, arena, err);
         folder = entry ? folder_open(tenant, storage, entry, arena, err) : as_null(fail_in_file(err, "%s", name));
     }

@@ -9,5 +9,6 @@ typedef struct {
     const Source *source; /* of that file */
 } Place;
 
-/* `name` is a folder, a file, an entry of a Hugging Face cache, or in local storage the name of such an entry. */
+/* `name` is a folder, a file, an entry of a Hugging Face cache, or in local storage the name of such an entry, or
+ * ollama:NAME, which gives the store and the manifest. */
 bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena *arena, Place *place, Error *err);

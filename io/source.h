@@ -17,6 +17,7 @@ typedef struct Source {
     uint64_t working_bytes;    /* the most that a read pins in the cache */
     const struct Source *file; /* if this is a view: bytes that are made from those of a file as they are read */
     uint64_t start_in_file;    /* of those */
+    uint64_t stamp;            /* tells its versions apart, where the storage has no times */
     bool is_remote;            /* a read may be a round trip, and a jump may drop a request */
 } Source;
 

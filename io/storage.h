@@ -34,4 +34,5 @@ struct Storage {
     bool (*list)(Directory *directory, VisitName *visit, void *context, Error *err);
     bool (*look_up)(Directory *directory, const char *name, Entry *entry, Error *err);
     Source *(*open_file)(Directory *directory, const FileRequest *request, Arena *arena, Error *err);
+    bool is_for_urls; /* any other name is local */
 };

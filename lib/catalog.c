@@ -1,9 +1,11 @@
 #include "lib/catalog.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/nearest.h"
 #include "base/text.h"
 #include "checkpoint/adapters/adapter.h"
 #include "checkpoint/plan.h"
@@ -42,13 +44,14 @@ static bool complete(Model *model, const Model *base, Error *err)
     return (!model->base || overlay_fill(model, err)) && warn_of_idle_options(model, err);
 }
 
-static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
+static Model *open_joined(const Catalog *catalog, Location *location, const Variant *variant, const Model *projector,
+                          const Model *adapter, Error *err)
 {
     Model *model = format_open(catalog->format, location, variant, location->arena, err);
     if (!model)
         return NULL;
-    model->projector = catalog->projector;
-    model->adapter = catalog->adapter;
+    model->projector = projector;
+    model->adapter = adapter;
     if (!(model->adapter ? adapter_merge_as_stored(model, err) : adapters_warn_of_neighbour(model, err)) ||
         !complete(model, catalog->base, err) || !adapter_merge_in_checkpoint(model, err))
         return NULL;
@@ -57,6 +60,40 @@ static Model *open_model(const Catalog *catalog, Location *location, const Varia
         return as_null(fail_file(err, ERROR_MISUSE, "%s: there is no checkpoint with this mmproj: %s",
                                  model->folder->path, model->checkpoint_error));
     return model;
+}
+
+static Location *locate_beside(const Location *location, const char *file, Error *err)
+{
+    const Location beside = {location->arena, location->folder, file,
+                             folder_source(location->folder, file, CONTENT_PARSED, location->arena, err)};
+    return beside.source ? arena_copy(location->arena, &beside, sizeof beside, err) : NULL;
+}
+
+static const Model *open_projector(const Catalog *catalog, Location *location, Error *err);
+
+/* Options win over a variant's own companions. Without its own projector it is still the language model. */
+static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
+{
+    Companions own = {0};
+    if (catalog->format->find_companions && !catalog->format->find_companions(location, variant, &own, err))
+        return NULL;
+    if (own.adapter && catalog->adapter)
+        return as_null(
+            fail_as(err, ERROR_UNSUPPORTED, "%s has an adapter of its own, and qfs merges only one", variant->name));
+    Location *beside = own.adapter ? locate_beside(location, own.adapter, err) : NULL;
+    const Model *adapter = beside ? adapter_open(beside, err) : catalog->adapter;
+    if (own.adapter && !adapter)
+        return fail_null_in(err, "adapter");
+    if (!own.projector || catalog->projector)
+        return open_joined(catalog, location, variant, catalog->projector, adapter, err);
+    Error problem;
+    const Model *projector = open_projector(catalog, locate_beside(location, own.projector, &problem), &problem);
+    Model *model = projector ? open_joined(catalog, location, variant, projector, adapter, &problem) : NULL;
+    if (model || !error_is_lasting(&problem, err) ||
+        !(model = open_joined(catalog, location, variant, NULL, adapter, err)))
+        return model;
+    return model_warn(model, err, "projector_left_out", "only the language model is shown: %s", problem.text) ? model
+                                                                                                              : NULL;
 }
 
 /* False for a problem that may pass, which says nothing about the variant. */
@@ -152,14 +189,34 @@ static bool list_entries(Catalog *catalog, Error *err)
     return true;
 }
 
-static CatalogEntry *find_named(const Catalog *catalog, const char *name)
+/* From the start of a word, so that F16 is not BF16. */
+static bool ends_with_words(const char *name, const char *ending)
 {
-    CatalogEntry *found = NULL;
+    const size_t length = strlen(name), start = length - min_u64(length, strlen(ending));
+    return start && !isalnum((unsigned char)name[start - 1]) && !strcasecmp(name + start, ending);
+}
+
+/* The whole name, in that case or any; or the ending of only one. */
+static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error *problem)
+{
+    CatalogEntry *found = NULL, *ending[2] = {0};
+    Nearest nearest = {name, .compares_endings = true};
     list_each (CatalogEntry, entry, &catalog->entries) {
-        if (!strcmp(entry->variant->name, name) || (!found && !strcasecmp(entry->variant->name, name)))
+        const Variant *variant = entry->variant;
+        if (!strcmp(variant->name, name) || (!found && !strcasecmp(variant->name, name)))
             found = entry;
+        if (!variant->is_auxiliary && ends_with_words(variant->name, name))
+            ending[ending[0] != NULL] = entry;
+        nearest_offer(&nearest, variant->name);
     }
-    return found;
+    if (found || (ending[0] && !ending[1]))
+        return found ? found : ending[0];
+    if (ending[1])
+        return as_null(fail_as(problem, ERROR_MISUSE, "both %s and %s end in %s", ending[0]->variant->name,
+                               ending[1]->variant->name, name));
+    nearest.best[1].name = NULL;
+    error_set(problem, ERROR_NOT_FOUND, "there is no variant %s", name);
+    return as_null(nearest_suggest(&nearest, problem));
 }
 
 static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
@@ -206,15 +263,14 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     if (!list_entries(catalog, err))
         return false;
     CatalogEntry *by_file = location->file ? find_holding(catalog, location->file) : NULL;
-    catalog->top_entry = wanted ? find_named(catalog, wanted) : by_file;
+    Error problem;
+    catalog->top_entry = wanted ? find_named(catalog, wanted, &problem) : by_file;
     if (!wanted && !by_file && !choose_only_complete(catalog, err))
         return false;
-    if (wanted && (!catalog->top_entry || (by_file && by_file != catalog->top_entry))) {
-        Error problem;
-        error_set(&problem, catalog->top_entry ? ERROR_MISUSE : ERROR_NOT_FOUND,
-                  catalog->top_entry ? "the file is not part of variant %s" : "there is no variant %s", wanted);
+    if (wanted && catalog->top_entry && by_file && by_file != catalog->top_entry)
+        catalog->top_entry = as_null(fail_as(&problem, ERROR_MISUSE, "the file is not part of variant %s", wanted));
+    if (wanted && !catalog->top_entry)
         return fail_with_choices(catalog, problem.kind, problem.text, err);
-    }
     return !catalog->top_entry || (catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err));
 }
 
@@ -240,14 +296,14 @@ static const Model *open_base(Tenant *tenant, const Storage *storage, const char
     return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
 }
 
-static const Model *open_projector(Catalog *catalog, const Storage *storage, const char *source, Error *err)
+/* A NULL location fails and leaves `err` alone. */
+static const Model *open_projector(const Catalog *catalog, Location *location, Error *err)
 {
-    Arena *arena = catalog->location->arena;
-    Catalog projector = {catalog->tenant, location_resolve(catalog->tenant, storage, source, arena, err)};
-    if (!projector.location)
+    Catalog projector = {catalog->tenant, location};
+    if (!location)
         return NULL;
-    if (!projector.location->file)
-        return as_null(fail_file(err, ERROR_MISUSE, "%s is a folder; expected a GGUF file", source));
+    if (!location->file)
+        return as_null(fail_file(err, ERROR_MISUSE, "%s is a folder; expected a GGUF file", location->folder->path));
     if (!(projector.format = format_find(projector.location, err)))
         return NULL;
     if (strcmp(projector.location->format_name, "gguf") || strcmp(catalog->location->format_name, "gguf"))
@@ -281,7 +337,8 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
         return NULL;
     if (options->base && !(catalog->base = open_base(tenant, storage, options->base, arena, err)))
         return fail_null_in(err, "base");
-    if (options->mmproj && !(catalog->projector = open_projector(catalog, storage, options->mmproj, err)))
+    if (options->mmproj && !(catalog->projector = open_projector(
+                                 catalog, location_resolve(tenant, storage, options->mmproj, arena, err), err)))
         return fail_null_in(err, "mmproj");
     if (options->adapter) {
         Location *adapter = location_resolve(tenant, storage, options->adapter, arena, err);

@@ -50,6 +50,7 @@ def test_the_tree(mount, tensors):
         "int",
         "npy",
         "checkpoint",
+        "stored",
     }
     assert sorted(os.listdir(mount / "int")) == ["mask", "positions"]
     assert os.listdir(mount / "bf16") == ["empty", "layer.2.weight", "layer.10.weight", "scalar"]
@@ -66,7 +67,7 @@ def test_the_manifest(mount):
     assert (manifest["schema"], manifest["format"], manifest["warnings"]) == (1, "safetensors", [])
     assert list(manifest["tensors"]) == ["empty", "layer.2.weight", "layer.10.weight", "mask", "positions", "scalar"]
     entry = {"path": "positions", "shape": [5], "encoding": "i64", "stored_bytes": 40, "dtype": "int64"}
-    assert manifest["tensors"]["positions"] == entry
+    assert manifest["tensors"]["positions"] == entry | {"checkpoint_names": ["positions"]}
 
 
 @pytest.mark.parametrize("view, dtype", [("fp16", np.float16), ("fp32", np.float32)])

@@ -42,7 +42,7 @@ def read_past_the_kernels_cache(path):
 def test_a_walk_over_all_keeps_only_a_few(heavy, tmp_path):
     with mounted(tmp_path) as mount:
         found = subprocess.check_output(["find", mount.root, "-name", heavy.name], text=True).splitlines()
-        assert len(found) == 3 * (COUNT + 1) and memory_of(mount.pid) < 200 * MIB
+        assert len(found) == 4 * (COUNT + 1) and memory_of(mount.pid) < 200 * MIB
     command = ["prlimit", f"--data={200 * MIB}", QFS, "info", "--json", tmp_path / "copy3.uqff"]
     variants = json.loads(subprocess.check_output(command))["variants"]
     assert len(variants) == COUNT + 1 and all(variant["tensors"] for variant in variants)

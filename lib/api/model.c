@@ -1,6 +1,8 @@
 /* The public functions for contexts and models. */
 #include "lib/api/model.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/fork.h"
@@ -65,6 +67,7 @@ static bool open_catalog(qfs_model *model, const qfs_storage *callers, const cha
         !(model->catalog = catalog_open(model->context->runtime, storage, source, &model->options, arena, err)) ||
         !catalog_require_top(model->catalog, "name one variant's file, or pass variant=NAME", err))
         return false;
+    snprintf(model->fingerprint, sizeof model->fingerprint, "%016" PRIx64, model->catalog->fingerprint);
     json_t *warnings = json_keep(arena, json_array(), err);
     model->warnings = warnings;
     return warnings && listing_warnings(model->catalog->top, warnings, err);
@@ -147,6 +150,11 @@ const char *qfs_manifest(qfs_model *model, qfs_error *error)
     const char *text = model_once(model, &model->parts[PART_MANIFEST], make_manifest, NULL, &call.err);
     call_end(&call, text, error);
     return text;
+}
+
+const char *qfs_fingerprint(const qfs_model *model)
+{
+    return model->fingerprint;
 }
 
 size_t qfs_warning_count(const qfs_model *model)

@@ -15,8 +15,17 @@ struct qfs_model {
     Arena arena;
     Catalog *catalog;
     const json_t *warnings;
+    char fingerprint[17];
     pthread_mutex_t *lock; /* around every use of the arena and the catalog, once the model is open */
     void *_Atomic parts[PARTS];
+};
+
+struct qfs_tensor {
+    qfs_model *model;
+    const Tensor *tensor;
+    const char *name;
+    size_t name_size;
+    void *_Atomic stored;
 };
 
 typedef void *MakePart(qfs_model *model, const void *recipe, Arena *arena, Error *err);

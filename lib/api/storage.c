@@ -132,13 +132,17 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     qfs_error error = {0};
     if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
         return as_null(call_take_error(&error, err));
+    file->source.stamp = callers->stamp ? callers->stamp(callers->user, file->handle) : 0;
     return arena_adopt(arena, file, close_file, err);
 }
 
 const Storage *storage_adapt(const qfs_storage *callers, Arena *arena, Error *err)
 {
-    if (callers->struct_size < sizeof *callers || !callers->list || !callers->open || !callers->read || !callers->close)
+    if (callers->struct_size < offsetof(qfs_storage, stamp) || !callers->list || !callers->open || !callers->read ||
+        !callers->close)
         return as_null(fail_as(err, ERROR_MISUSE, "the storage needs its struct_size and all four functions"));
-    const Adapter adapter = {{open_directory, list, look_up, open_file}, *callers};
+    Adapter adapter = {{open_directory, list, look_up, open_file}};
+    memcpy(&adapter.callers, callers, min_u64(callers->struct_size, sizeof *callers));
+    adapter.storage.is_for_urls = adapter.callers.is_for_urls;
     return arena_copy(arena, &adapter, sizeof adapter, err);
 }

@@ -7,12 +7,6 @@
 #include "lib/read.h"
 #include "tensor/plain.h"
 
-struct qfs_tensor {
-    const Tensor *tensor;
-    const char *name;
-    size_t name_size;
-};
-
 typedef struct {
     const qfs_tensor **handles;
     size_t count;
@@ -30,6 +24,7 @@ static void *make_index(qfs_model *model, const void *names, Arena *arena, Error
     if (!handle)
         return NULL;
     list_each (const Listed, listed, &listing) {
+        handle->model = model;
         handle->tensor = listed->tensor;
         handle->name = text_to_bytes(arena, listed->name, &handle->name_size, err);
         if (!handle->name || !names_put(&index.by_name, arena, listed->name, handle, err))

@@ -1,5 +1,6 @@
 """Reads a quantized model as dense tensors, with no mount. Start with `qfs.open()` or `qfs.from_pretrained()`."""
 
+from qfs import dask
 from qfs._model import Checkpoint, Model, open
 from qfs._native import version as __version__
 from qfs._options import Options
@@ -33,6 +34,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "__version__",
+    "dask",
     "from_pretrained",
     "open",
     "safe_open",

@@ -1,17 +1,48 @@
-"""The qfs command, which is a program in the package's folder."""
+"""The qfs command. It is a program in the package's folder, and runs in this process only to read URLs."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
+from qfs._native import run_command
+from qfs._remote import Storage, is_url
+from qfs.errors import Error
+
+_IN_OPTIONS = re.compile(r"((?:^|^-o|,)(?:base|adapter|mmproj)=)([\w+.:-]+://[^,]*)")
+
+
+def _run_here(words: list[str]) -> int:
+    storage = Storage(None)
+    storage.looks_ahead = not {"info", "ls"} & set(words) or "--hash" in words
+
+    def shown(word: str) -> str:
+        if is_url(word):
+            return storage.add(word).shown
+        return _IN_OPTIONS.sub(lambda found: found[1] + storage.add(found[2]).shown.replace(",", r"\,"), word)
+
+    try:
+        arguments = tuple(os.fsencode(shown(word)) for word in ["qfs", *words])
+    except Error as error:
+        print(f"qfs: {getattr(error, 'strerror', error)}", file=sys.stderr)
+        return 1
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    status = run_command(arguments, storage)
+    for _, message in storage.warnings:
+        print(f"qfs: warning: {message}", file=sys.stderr)
+    return status
+
 
 def main() -> NoReturn:
+    words = sys.argv[1:]
+    if any(is_url(word) or _IN_OPTIONS.search(word) for word in words):
+        sys.exit(_run_here(words))
     # Python ignores these, and the program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
-    os.execv(Path(__file__).with_name("qfs"), ["qfs", *sys.argv[1:]])
+    os.execv(Path(__file__).with_name("qfs"), ["qfs", *words])
 
 
 if __name__ == "__main__":

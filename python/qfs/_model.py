@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, Unpack
 
-from qfs import _dtypes
+from qfs import _display, _dtypes
 from qfs._opened import Names, Opened, Reference
 from qfs._options import Options, Source
 from qfs._tensor import Tensor
@@ -31,8 +31,10 @@ class _Tensors(Mapping[str, Tensor]):
         return len(self._opened.numbers(self._names))
 
     def __repr__(self) -> str:
-        state = " closed" if self._opened.is_closed else ""
-        return f"<qfs.{type(self).__name__} {self._opened.reference.source!r}{state}>"
+        return _display.model_text(self)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._opened.is_closed else _display.model_html(self)
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -41,12 +43,17 @@ class _Tensors(Mapping[str, Tensor]):
 class _SideFiles(Mapping[str, bytes]):
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
-        self._numbers = {name: i for i, (name, is_weights) in enumerate(opened.handle.files()) if not is_weights}
+        self._dtype = opened.handle.checkpoint_dtype()
+        files = opened.handle.files(self._dtype)
+        self._numbers = {name: number for number, (name, is_weights) in enumerate(files) if not is_weights}
 
     def __getitem__(self, name: str) -> bytes:
         if name not in self._numbers:
             raise MissingKeyError(name)
-        return self._opened.handle.read_file(self._numbers[name])
+        handle, number = self._opened.handle, self._numbers[name]
+        content = bytearray(handle.file_size(self._dtype, number))
+        handle.read_file(self._dtype, number, 0, content)
+        return bytes(content)
 
     def __contains__(self, name: object) -> bool:
         return name in self._numbers
@@ -131,5 +138,5 @@ def _reopen(reference: Reference) -> Model:
 
 
 def open(source: Source, **options: Unpack[Options]) -> Model:
-    """Opens what mount.qfs takes: a file, a folder, or a name in the Hugging Face cache. Nothing is decoded yet."""
+    """Opens what mount.qfs takes: a file, a folder, a cached model's name or ollama:NAME; or an fsspec URL."""
     return Model(Opened.now(source, options))

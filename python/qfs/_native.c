@@ -1,17 +1,15 @@
 /* The C library's calls as methods of one Python type. It uses only include/qfs.h and Python's stable ABI. */
-#define Py_LIMITED_API 0x030B0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "python/qfs/_command.h"
+#include "python/qfs/_storage.h"
 
 #include <stdio.h>
-
-#include "include/qfs.h"
 
 /* The GIL guards its fields. */
 typedef struct {
     PyObject base;
     qfs_model *model;
-    size_t calls; /* under way; the last one closes a model that was closed meanwhile */
+    PyObject *storage; /* for URLs, or None */
+    size_t calls;      /* under way; the last one closes a model that was closed meanwhile */
     bool is_closed;
 } Handle;
 
@@ -42,10 +40,13 @@ static PyObject *raise_misuse(const char *message)
     return raise_error(&error);
 }
 
-static qfs_model *open_alone(const char *source, const char *context_options, const char *options, qfs_error *error)
+static qfs_model *open_alone(PyObject *object, const char *source, const char *context_options, const char *options,
+                             qfs_error *error)
 {
     qfs_context *context = qfs_context_new(context_options, error);
-    qfs_model *model = context ? qfs_open(context, source, options, error) : NULL;
+    const qfs_storage storage = storage_of(object);
+    qfs_model *model =
+        context ? qfs_open_in(context, object == Py_None ? NULL : &storage, source, options, error) : NULL;
     qfs_context_free(context);
     return model;
 }
@@ -54,13 +55,15 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
     (void)keywords;
     const char *source, *context_options, *options;
-    if (!PyArg_ParseTuple(arguments, "yyy", &source, &context_options, &options))
+    PyObject *storage = Py_None;
+    if (!PyArg_ParseTuple(arguments, "yyy|O", &source, &context_options, &options, &storage))
         return NULL;
     Handle *handle = (Handle *)PyType_GenericAlloc(type, 0);
     if (!handle)
         return NULL;
     qfs_error error;
-    WITHOUT_GIL(handle->model = open_alone(source, context_options, options, &error));
+    handle->storage = Py_NewRef(storage);
+    WITHOUT_GIL(handle->model = open_alone(storage, source, context_options, options, &error));
     if (handle->model)
         return &handle->base;
     Py_DECREF(&handle->base);
@@ -71,6 +74,7 @@ static void handle_free(PyObject *self)
 {
     PyTypeObject *type = Py_TYPE(self);
     qfs_close(((Handle *)self)->model);
+    Py_XDECREF(((Handle *)self)->storage);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
 }
@@ -82,6 +86,7 @@ static void close_if_due(Handle *handle)
     qfs_model *model = handle->model;
     handle->model = NULL;
     WITHOUT_GIL(qfs_close(model));
+    Py_CLEAR(handle->storage);
 }
 
 static PyObject *handle_close(PyObject *self, PyObject *arguments)
@@ -131,6 +136,11 @@ METHOD(manifest)
     const char *text;
     WITHOUT_GIL(text = qfs_manifest(model, &error));
     return text ? PyUnicode_FromString(text) : raise_error(&error);
+}
+
+METHOD(fingerprint)
+{
+    return PyUnicode_FromString(qfs_fingerprint(model));
 }
 
 static PyObject *make_warning(const void *model, size_t index)
@@ -224,14 +234,54 @@ METHOD(checkpoint_dtype)
     return PyLong_FromLong(qfs_checkpoint_dtype(model));
 }
 
-static const qfs_file *const *files_of(qfs_model *model, size_t *count)
+static const qfs_part *const *parts_of(qfs_model *model, qfs_names names, size_t index, size_t *count, qfs_error *error)
 {
+    const qfs_tensor *tensor = tensor_at(model, names, index, error);
+    return tensor ? qfs_tensor_parts(tensor, count, error) : NULL;
+}
+
+static PyObject *make_part_entry(const void *parts, size_t index)
+{
+    const qfs_part *part = ((const qfs_part *const *)parts)[index];
+    return Py_BuildValue("ssN", qfs_part_name(part), qfs_part_encoding(part),
+                         tuple_of(qfs_part_rank(part), make_length, qfs_part_shape(part)));
+}
+
+METHOD(parts)
+{
+    int names;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(arguments, "in", &names, &index))
+        return NULL;
     qfs_error error;
-    const qfs_file *const *files;
-    WITHOUT_GIL(files = qfs_checkpoint_files(model, qfs_checkpoint_dtype(model), count, &error));
-    if (!files)
-        raise_error(&error);
-    return files;
+    size_t count;
+    const qfs_part *const *parts;
+    WITHOUT_GIL(parts = parts_of(model, names, (size_t)index, &count, &error));
+    return parts ? tuple_of(count, make_part_entry, parts) : raise_error(&error);
+}
+
+static bool has_number(const void *items, size_t count, Py_ssize_t number, qfs_error *error)
+{
+    if (items && (size_t)number >= count)
+        *error = (qfs_error){QFS_ERROR_MISUSE, .message = "nothing has that number"};
+    return items && (size_t)number < count;
+}
+
+METHOD(read_part)
+{
+    int names;
+    Py_ssize_t index, number;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(arguments, "innw*", &names, &index, &number, &out))
+        return NULL;
+    qfs_error error;
+    size_t count = 0;
+    bool is_read;
+    WITHOUT_GIL(const qfs_part *const *parts = parts_of(model, names, (size_t)index, &count, &error);
+                is_read = has_number(parts, count, number, &error) &&
+                          qfs_part_read(parts[number], 0, (size_t)out.len, out.buf, &error));
+    PyBuffer_Release(&out);
+    return is_read ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
 static PyObject *make_file_entry(const void *files, size_t index)
@@ -243,33 +293,51 @@ static PyObject *make_file_entry(const void *files, size_t index)
 
 METHOD(files)
 {
+    int dtype;
+    if (!PyArg_ParseTuple(arguments, "i", &dtype))
+        return NULL;
+    qfs_error error;
     size_t count;
-    const qfs_file *const *files = files_of(model, &count);
-    return files ? tuple_of(count, make_file_entry, files) : NULL;
+    const qfs_file *const *files;
+    WITHOUT_GIL(files = qfs_checkpoint_files(model, dtype, &count, &error));
+    return files ? tuple_of(count, make_file_entry, files) : raise_error(&error);
+}
+
+static const qfs_file *file_at(qfs_model *model, qfs_dtype dtype, Py_ssize_t number, qfs_error *error)
+{
+    size_t count;
+    const qfs_file *const *files = qfs_checkpoint_files(model, dtype, &count, error);
+    return has_number(files, count, number, error) ? files[number] : NULL;
+}
+
+METHOD(file_size)
+{
+    int dtype;
+    Py_ssize_t number;
+    if (!PyArg_ParseTuple(arguments, "in", &dtype, &number))
+        return NULL;
+    qfs_error error;
+    uint64_t size;
+    bool is_known;
+    WITHOUT_GIL(const qfs_file *file = file_at(model, dtype, number, &error);
+                is_known = file && qfs_file_size(file, &size, &error));
+    return is_known ? PyLong_FromUnsignedLongLong(size) : raise_error(&error);
 }
 
 METHOD(read_file)
 {
-    Py_ssize_t index;
-    size_t count;
-    const qfs_file *const *files = PyArg_ParseTuple(arguments, "n", &index) ? files_of(model, &count) : NULL;
-    if (!files)
+    int dtype;
+    Py_ssize_t number;
+    long long offset;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(arguments, "inLw*", &dtype, &number, &offset, &out))
         return NULL;
-    if ((size_t)index >= count)
-        return raise_misuse("no file has that number");
     qfs_error error;
-    uint64_t size;
-    bool is_done;
-    WITHOUT_GIL(is_done = qfs_file_size(files[index], &size, &error));
-    PyObject *bytes = is_done ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size) : raise_error(&error);
-    if (!bytes)
-        return NULL;
-    char *out = PyBytes_AsString(bytes);
-    WITHOUT_GIL(is_done = qfs_file_read(files[index], 0, size, out, &error));
-    if (is_done)
-        return bytes;
-    Py_DECREF(bytes);
-    return raise_error(&error);
+    bool is_read;
+    WITHOUT_GIL(const qfs_file *file = file_at(model, dtype, number, &error);
+                is_read = file && qfs_file_read(file, (uint64_t)offset, (size_t)out.len, out.buf, &error));
+    PyBuffer_Release(&out);
+    return is_read ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
 static PyMethodDef methods[] = {
@@ -280,7 +348,11 @@ static PyMethodDef methods[] = {
     {"describe", handle_describe, METH_VARARGS},
     {"read", handle_read, METH_VARARGS},
     {"checkpoint_dtype", handle_checkpoint_dtype, METH_NOARGS},
-    {"files", handle_files, METH_NOARGS},
+    {"fingerprint", handle_fingerprint, METH_NOARGS},
+    {"parts", handle_parts, METH_VARARGS},
+    {"read_part", handle_read_part, METH_VARARGS},
+    {"files", handle_files, METH_VARARGS},
+    {"file_size", handle_file_size, METH_VARARGS},
     {"read_file", handle_read_file, METH_VARARGS},
     {NULL},
 };
@@ -300,6 +372,7 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0}};
-    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "qfs._native", .m_slots = slots};
+    static PyMethodDef functions[] = {{"run_command", run_command, METH_VARARGS}, {NULL}};
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "qfs._native", .m_methods = functions, .m_slots = slots};
     return PyModuleDef_Init(&module);
 }

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
+import errno
 import inspect
 import os
 import warnings
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from qfs._native import Handle
-from qfs._options import Options, Source, anchored, library_arguments
-from qfs.errors import MisuseError, ModelWarning
+from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments
+from qfs._remote import Storage, is_url
+from qfs.errors import MisuseError, ModelWarning, StorageError
 
 
 class Names(enum.IntEnum):
@@ -21,22 +25,40 @@ class Names(enum.IntEnum):
     CHECKPOINT = 1
 
 
-class Reference(NamedTuple):
-    source: str
-    arguments: tuple[bytes, bytes, bytes]
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """What opens the same model anywhere. Its URLs and options may hold secrets, so only `shown` is."""
+
+    shown: str
     origin: bytes  # tells one qfs.open() from another, between which the files may have changed
+    fingerprint: str | None  # that the model must still have
+    source: str = dataclasses.field(compare=False, repr=False)
+    options: dict[str, Any] = dataclasses.field(compare=False, repr=False)
 
 
-def _open_and_warn(arguments: tuple[bytes, bytes, bytes]) -> Handle:
-    handle = Handle(*arguments)
+def _warn(found: Iterable[tuple[str, str]]) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1
-    for code, message in handle.warnings():
+    for code, message in found:
         warning = ModelWarning(message)
         warning.code = code
         warnings.warn(warning, stacklevel=level)
-    return handle
+
+
+def _open(source: Source, options: Mapping[str, Any]) -> tuple[Handle, Reference]:
+    paths = {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
+    urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
+    storage = Storage(options.get("storage_options")) if urls else None
+    backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
+    given = {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}
+    handle = Handle(*library_arguments(given.pop("source"), given), storage)
+    _warn([*(storage.warnings if storage else ()), *handle.warnings()])
+    if storage:
+        storage.looks_ahead = True
+    kept = {**options, **{name: backends[name].url if name in urls else anchored(paths[name]) for name in paths}}
+    shown = backends["source"].shown if "source" in urls else kept["source"]
+    return handle, Reference(shown, os.urandom(16), handle.fingerprint() if urls else None, kept.pop("source"), kept)
 
 
 class Opened:
@@ -52,13 +74,12 @@ class Opened:
 
     @classmethod
     def now(cls, source: Source, options: Options) -> Opened:
-        handle = _open_and_warn(library_arguments(source, options))
-        paths = {"base": options.get("base"), "adapter": options.get("adapter"), "mmproj": options.get("mmproj")}
-        source = anchored(source)
-        arguments = library_arguments(
-            source, {**options, **{name: anchored(path) for name, path in paths.items() if path}}
-        )
-        return cls(Reference(source, arguments, os.urandom(16)), handle)
+        handle, reference = _open(source, options)
+        return cls(reference, handle)
+
+    def strict_reference(self) -> Reference:
+        """For workers, whose results are put together: it opens only while the files are as they are now."""
+        return dataclasses.replace(self.reference, fingerprint=self.handle.fingerprint())
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -68,7 +89,12 @@ class Opened:
     def handle(self) -> Handle:
         self.check_open()
         if not self._handle:
-            self._handle = _open_and_warn(self.reference.arguments)
+            reference = self.reference
+            handle = _open(reference.source, reference.options)[0]
+            if reference.fingerprint not in (None, handle.fingerprint()):
+                message = f"{reference.shown}: its files, or the version of qfs, changed since it was first opened"
+                raise StorageError(errno.ESTALE, message)
+            self._handle = handle
         return self._handle
 
     def numbers(self, names: Names) -> dict[str, int]:

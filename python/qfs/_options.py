@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from qfs.errors import MisuseError
 
@@ -18,15 +18,18 @@ class Options(TypedDict, total=False):
     adapter: Source | None
     mmproj: Source | None
     cache_size: int | str | None
+    shard_size: int | str | None
     threads: int | None
     verify: bool | None
     layout: str | Sequence[str] | None
     simd: str | None
     follow_links: bool | None
     f8q8_divisor: int | None
+    storage_options: Mapping[str, Any] | None  # for fsspec
 
 
 OPTION_NAMES = tuple(Options.__annotations__)
+PATH_OPTIONS = ("base", "adapter", "mmproj")
 _OF_CONTEXT = ("cache_size", "threads")
 _FLAGS = ("verify", "follow_links")
 
@@ -39,7 +42,7 @@ def _encoded(value: object) -> bytes:
 
 
 def _spelled(name: str, value: object) -> list[bytes]:
-    if value is None or (value is False and name in _FLAGS):
+    if value is None or name == "storage_options" or (value is False and name in _FLAGS):
         return []
     if value is True:
         return [name.encode()]
@@ -60,7 +63,7 @@ def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[by
 
 
 def anchored(source: Source) -> str:
-    """The same source from any working directory. What is no path is a name in the Hugging Face cache."""
+    """The same source from any working directory. What is no path is a URL, or a name in a cache or a store."""
     name = os.fsdecode(source)
     is_path = os.path.lexists(name) or os.path.lexists(name + ".zst")
     # abspath() would fold "link/..", which leads elsewhere.

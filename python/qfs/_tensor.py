@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from qfs import _dtypes
+from qfs import _display, _dtypes
 from qfs._indexing import Slicer
 from qfs._opened import Names, Opened
+from qfs._stored import Stored
 from qfs.errors import DamagedError, MissingKeyError, MisuseError
 
 if TYPE_CHECKING:
@@ -99,6 +100,11 @@ class Tensor:
         """What it takes in the model's files, scales included."""
         return self._description.stored_bytes
 
+    @property
+    def stored(self) -> Stored:
+        """Its codes, scales, zero points and codebooks, by the names under the mount's stored/."""
+        return Stored(self._opened, self._names, self._find())
+
     def numpy(self, dtype: DTypeLike | None = None, *, out: Any = None) -> NDArray[Any]:
         """All values, in float32, float16 or bfloat16; integers keep their dtype.
 
@@ -116,6 +122,12 @@ class Tensor:
         from qfs._torch import to_torch
 
         return to_torch(self, ..., dtype, device)
+
+    def dask(self, dtype: DTypeLike | None = None, chunks: int | str = "auto") -> Any:
+        """A dask array in chunks of whole rows, or of `chunks` steps of the first axis. Workers reopen the model."""
+        from qfs._workers import to_dask
+
+        return to_dask(self, self._dtype_name(dtype), chunks)
 
     def __getitem__(self, key: Any) -> Any:
         """What `numpy()[key]` gives, but only the rows that it touches are decoded."""
@@ -140,6 +152,9 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"<qfs.Tensor {self.name!r} {list(self.shape)} {self.encoding}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self._opened.is_closed else _display.tensor_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self._opened, self._names, self._name, self._description)

@@ -14,6 +14,7 @@ from typing import Any
 from qfs import _dtypes
 from qfs._model import Checkpoint, open
 from qfs._options import OPTION_NAMES, Source
+from qfs._remote import without_secrets
 from qfs._safetensors import Slice
 from qfs._tensor import Tensor
 from qfs.errors import MisuseError, UnsupportedError
@@ -63,7 +64,7 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
     loaded = result[0] if isinstance(result, tuple) else result
     for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
         if part is not None and hasattr(part, "name_or_path"):
-            part.name_or_path = os.fsdecode(source)
+            part.name_or_path = without_secrets(os.fsdecode(source))
     return result
 
 

@@ -1,32 +1,39 @@
-"""The sequential results as bars."""
+"""What a user gets from qfs and from each peer, as pairs of bars."""
 
+import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
 from bench.measuring import Row
 
-SERIES = {
-    "read, nopush": "#1f5fa8",
-    "memmap, nopush": "#8fb8e6",
-    "read, push": "#c2571a",
-    "memmap, push": "#f2b48c",
+# The start of a row's measure, and the job that it stands for.
+JOBS = {
+    "Python to fp16, against gguf-py": "GGUF to fp16, in Python",
+    "Python to f32": "GGUF to f32, in Python",
+    "the mount to fp16": "GGUF to fp16, through the mount",
+    "from_pretrained": "GGUF into transformers",
+    "gptq4, against (?!Q4_K)": "GPTQ to bf16",
+    "awq4, against (?!Q4_K)": "AWQ to bf16",
+    "mlx-afq4, against (?!Q4_K)": "MLX to bf16",
+    "bnb-nf4, against (?!Q4_K)": "NF4 to bf16",
+    "fp8-block, against (?!Q4_K)": "FP8 to bf16",
+    "compressed-int4, against (?!Q4_K)": "compressed-tensors to bf16",
 }
 
 
 def draw(rows: list[Row], path: Path) -> None:
-    ratios = {row.measure: row.ratio for row in rows}
-    labels = list(dict.fromkeys(measure.split(",")[0] for measure in ratios))
+    found = {job: next((row for row in rows if re.match(start, row.measure)), None) for start, job in JOBS.items()}
+    shown = {job: row for job, row in found.items() if row}
     plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(10, 4), layout="constrained")
-    for offset, (series, colour) in enumerate(SERIES.items()):
-        bars = {i + (offset - 1.5) / 5: ratios.get(f"{label}, {series}") for i, label in enumerate(labels)}
-        shown = {place: ratio for place, ratio in bars.items() if ratio}
-        axes.bar(list(shown), list(shown.values()), 1 / 5, color=colour, label=series)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
-    axes.set_ylabel("times a daemon that does no work")
-    axes.set_title("Cold sequential fp16")
+    figure, axes = plt.subplots(figsize=(9, 5), layout="constrained")
+    for place, row in enumerate(shown.values()):
+        bars = axes.barh([place - 0.2, place + 0.2], [row.ours, row.peer], 0.38, color=["#0b62a4", "#b3b8bf"])
+        peer = row.measure.partition("against ")[2]
+        axes.bar_label(bars, [f"qfs: {row.ours:.2g}", f"{peer}: {row.peer:.2g}"], padding=4, fontsize=8)
+    axes.set_yticks(range(len(shown)), list(shown))
+    axes.invert_yaxis()
+    axes.margins(x=0.15, y=0.02)
+    axes.set_xlabel("billions of weights a second, on two cores")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, ncols=2)
     figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from models import all_builders, svdquant, vptq
 from support.mounting import BUILD, QFS, REPOSITORY
 
 UNIT = "G/s"
+ROWS, COLUMNS = 2048, 4096
+# ggml_kernels, numpy_formulas and the mount's rows have the others.
+QUANTIZED = "^(?!gguf|uqff|dense|lora|vptq|svdquant|cellpose|trellis|pytorch|onnx-f32)"
 MAIN_TYPES = ["q4_0", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
 FULLSIZE = Path(os.environ.get("QFS_SHARED", REPOSITORY.parent / "shared")) / "tools" / "fullsize.py"
 
@@ -42,20 +46,22 @@ def ggml_kernels(only: str) -> Iterator[Row]:
 
 
 def libraries(only: str) -> Iterator[Row]:
-    """Every encoding. One that no installed library decodes is compared with qfs's own scalar reference."""
-    from bench.libraries import COLUMNS, ROWS, library_decoders
+    """Every encoding. One that no installed library decodes is compared with the tests' numpy reference."""
+    from bench.libraries import library_decoders
 
     billions = ROWS * COLUMNS / 1e9
     with tempfile.TemporaryDirectory() as folder:
-        peers = {label: (name, call) for label, name, call in library_decoders(Path(folder), np.random.default_rng(0))}
-        for label in (label for label in all_builders() if only in label):
+        peers = {
+            label: (name, call)
+            for label, name, call in library_decoders(Path(folder), np.random.default_rng(0), ROWS, COLUMNS, only)
+        }
+        for label in filter(re.compile(only or QUANTIZED).search, all_builders()):
             with model(label, ROWS, COLUMNS) as built:
                 sample = partial(decode_seconds, built.source, built.name, *built.options)
-                name, call = peers.get(label, ("scalar", None))
-                ours, peer = medians(
-                    sample, partial(seconds, call) if call else partial(sample, "simd=scalar"), rounds=3
-                )
-            yield Row(f"{label}, against {name}", billions / ours, billions / peer, UNIT, 1 if call else None)
+                name, call = peers.get(label, ("numpy", built.expected))
+                with np.errstate(all="ignore"):
+                    ours, peer = medians(sample, partial(seconds, call), rounds=3)
+            yield Row(f"{label}, against {name}", billions / ours, billions / peer, UNIT, 2)
 
 
 def block_zero(folder: Path) -> dict[str, int]:
@@ -67,7 +73,7 @@ def block_zero(folder: Path) -> dict[str, int]:
 def numpy_formulas(only: str) -> Iterator[Row]:
     """Block 0 of the full-size models, for which it needs the conformance tools."""
     for name, module in (("vptq", vptq), ("svdquant", svdquant)):
-        if only not in name or not FULLSIZE.exists():
+        if not re.search(only, name) or not FULLSIZE.exists():
             continue
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, FULLSIZE, name, folder], check=True)

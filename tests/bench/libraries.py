@@ -1,5 +1,6 @@
 """Each encoding's own library, dequantizing one tensor on one CPU thread. Needs the peer suite's Python."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -10,9 +11,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from models.hf import LAYERS, MODULE
-
-ROWS, COLUMNS = 2048, 4096
+from models import hf, more_hf, vendors
+from models.hf import MODULE
 
 Parts = dict[str, torch.Tensor]
 Decoder = Callable[[], Any]
@@ -85,6 +85,56 @@ def transformers_mxfp4(parts: Parts, _settings: dict[str, Any]) -> Decoder:
     return partial(convert_moe_packed_tensors, parts["blocks"], parts["scales"])
 
 
+def aqlm(parts: Parts, _settings: dict[str, Any]) -> Decoder:
+    from aqlm.utils import _dequantize_weight, unpack_int_data
+
+    bits = parts["codebooks"].shape[1].bit_length() - 1
+    return lambda: _dequantize_weight(unpack_int_data(parts["codes"], bits), parts["codebooks"], parts["scales"])
+
+
+def hqq(parts: Parts, _settings: dict[str, Any]) -> Decoder:
+    from hqq.core.quantize import Quantizer
+
+    meta = {name: int(parts[name]) for name in ("nbits", "axis", "group_size")}
+    meta |= {"packing": bytes(parts["packing"].numpy()).decode(), "shape": parts["shape"].tolist()}
+    meta |= {"scale": parts["scale"], "zero": parts["zero"], "view_as_float": False, "compute_dtype": torch.float16}
+    return partial(Quantizer.dequantize, parts["W_q"], meta)
+
+
+def bitnet(parts: Parts, _settings: dict[str, Any]) -> Decoder:
+    from transformers.integrations.bitnet import unpack_weights
+
+    return lambda: unpack_weights(parts["weight"], torch.bfloat16) * parts["weight_scale"]
+
+
+def own_quantizers(rows: int, columns: int) -> Iterator[tuple[str, str, Decoder]]:
+    """These decode only tensors of their own classes."""
+    from optimum.quanto import AbsmaxOptimizer, MaxOptimizer, qtypes, quantize_weight
+    from torchao import quantization as ao
+    from torchao.prototype.mx_formats.mx_tensor import MXTensor
+    from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
+
+    weight = torch.randn(rows, columns, dtype=torch.bfloat16)
+    for encoding, config in (("int8", ao.Int8WeightOnlyConfig(version=2)), ("fp8", ao.Float8WeightOnlyConfig())):
+        linear = torch.nn.Linear(columns, rows, dtype=torch.bfloat16)
+        ao.quantize_(linear, config)
+        yield f"torchao-{encoding}", "torchao", linear.weight.dequantize
+    yield "torchao-nvfp4", "torchao", partial(NVFP4Tensor.to_nvfp4(weight).dequantize, torch.bfloat16)
+    for encoding, dtype in (("mxfp4", torch.float4_e2m1fn_x2), ("mxfp8", torch.float8_e4m3fn)):
+        yield f"torchao-{encoding}", "torchao", partial(MXTensor.to_mx(weight, dtype).dequantize, torch.bfloat16)
+    for encoding, name in (("int8", "qint8"), ("fp8", "qfloat8")):
+        scale = AbsmaxOptimizer()(weight, qtypes[name], 0)
+        yield f"quanto-{encoding}", "quanto", quantize_weight(weight, qtypes[name], 0, scale).dequantize
+    for encoding in "int2", "int4":
+        qtype = qtypes[f"q{encoding}"]
+        scale, shift = MaxOptimizer()(weight, qtype, 0, 128)
+        yield (
+            f"quanto-{encoding}",
+            "quanto",
+            quantize_weight(weight, qtype, 0, scale, shift, 128, optimized=False).dequantize,
+        )
+
+
 # By "quant_method": the library's name, the module that it needs, and what prepares its decoder.
 LIBRARIES = {
     "gptq": ("GPTQ's formula in torch", "torch", gptq_formula),
@@ -93,10 +143,13 @@ LIBRARIES = {
     "bitsandbytes": ("bitsandbytes", "bitsandbytes", bitsandbytes),
     "fp8": ("transformers", "transformers", transformers_fp8),
     "mxfp4": ("transformers", "transformers", transformers_mxfp4),
+    "aqlm": ("aqlm", "aqlm", aqlm),
+    "hqq": ("hqq", "hqq", hqq),
+    "bitnet": ("transformers", "transformers", bitnet),
 }
 
 
-def mlx_decoders(rng: np.random.Generator) -> Iterator[tuple[str, str, Decoder]]:
+def mlx_decoders(rng: np.random.Generator, rows: int, columns: int, only: str) -> Iterator[tuple[str, str, Decoder]]:
     """MLX computes on a thread of its own, so time it by the clock or by the whole process's CPU time."""
     import mlx.core as mx
 
@@ -105,20 +158,27 @@ def mlx_decoders(rng: np.random.Generator) -> Iterator[tuple[str, str, Decoder]]
         mx.eval(values)
         return values
 
-    weight = mx.array(rng.standard_normal((ROWS, COLUMNS), np.float32).astype(np.float16))
+    weight = mx.array(rng.standard_normal((rows, columns), np.float32).astype(np.float16))
     modes: dict[str, dict[str, Any]] = {f"afq{bits}": {"bits": bits, "group_size": 64} for bits in (2, 3, 4, 5, 6, 8)}
     modes |= {mode: {"mode": mode} for mode in ("mxfp4", "mxfp8", "nvfp4")}
     for encoding, settings in modes.items():
+        if not re.search(only, f"mlx-{encoding}"):
+            continue
         parts = mx.quantize(weight, **settings, stream=mx.cpu)
         mx.eval(parts)
         yield f"mlx-{encoding}", "mlx", partial(decode, parts, settings)
 
 
-def library_decoders(folder: Path, rng: np.random.Generator) -> Iterator[tuple[str, str, Decoder]]:
-    """Yields a label of all_builders(), the library's name, and a call that dequantizes ROWS x COLUMNS weights."""
+def library_decoders(
+    folder: Path, rng: np.random.Generator, rows: int, columns: int, only: str
+) -> Iterator[tuple[str, str, Decoder]]:
+    """Yields a label of all_builders(), the library's name, and a call that dequantizes a matrix of that size."""
     torch.set_num_threads(1)
-    for label, make_layer in LAYERS.items():
-        layer = make_layer(ROWS, COLUMNS, rng)
+    others = {label: make for label, make in more_hf.LAYERS.items() if label.startswith(("aqlm", "hqq", "bitnet"))}
+    for label, make_layer in (hf.LAYERS | others).items():
+        if not re.search(only, label):
+            continue
+        layer = make_layer(rows, columns, rng)
         library, module, prepare = LIBRARIES[layer.settings["quant_method"]]
         if not find_spec(module):
             continue
@@ -127,4 +187,6 @@ def library_decoders(folder: Path, rng: np.random.Generator) -> Iterator[tuple[s
         if decoder := prepare(parts, layer.settings):
             yield label, library, decoder
     if find_spec("mlx"):
-        yield from mlx_decoders(rng)
+        yield from mlx_decoders(rng, rows, columns, only)
+    if any(re.search(only, label) for label in vendors.LAYERS):
+        yield from own_quantizers(rows, columns)

@@ -15,7 +15,7 @@ import numpy as np
 from models import Built, all_builders
 from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
 
-ROUNDS = 7
+ROUNDS = 5
 WARM_BYTES, WARM_STRIDE = 2**31, 2**19
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs, timed from before the mount."""
+"""How long a model takes to open."""
 
 import json
 import tempfile
@@ -9,51 +9,10 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from bench.measuring import Row, medians, on_warm_memory, seconds, seconds_with_mount
+from bench.measuring import Row, medians, seconds, seconds_with_mount
 from support.containers import write_model
 from support.gguf_file import random_tensor, write_gguf
 from support.mounting import memory_of
-
-# Llama 3.2 1B as Q4_K_M, cut to eight blocks.
-WIDTH, HIDDEN, VOCABULARY, BLOCKS = 2048, 8192, 32000, 8
-BLOCK = {
-    "attn_q": ("q4_k", WIDTH, WIDTH),
-    "attn_k": ("q4_k", WIDTH // 4, WIDTH),
-    "attn_v": ("q6_k", WIDTH // 4, WIDTH),
-    "attn_output": ("q4_k", WIDTH, WIDTH),
-    "ffn_gate": ("q4_k", HIDDEN, WIDTH),
-    "ffn_up": ("q4_k", HIDDEN, WIDTH),
-    "ffn_down": ("q6_k", WIDTH, HIDDEN),
-}
-
-
-def whole_model(only: str) -> Iterator[Row]:
-    """Each tensor becomes an fp16 array with all its pages in memory, and is then dropped."""
-
-    def with_qfs(root: Path) -> None:
-        for entry in json.loads((root / "manifest.json").read_text())["tensors"].values():
-            np.memmap(root / "fp16" / entry["path"], np.uint16, "r", shape=tuple(entry["shape"])).max()
-
-    def copying(root: Path) -> None:
-        for path in (root / "fp16").iterdir():
-            np.fromfile(path, np.float16)
-
-    def with_gguf_py() -> None:
-        for tensor in gguf.GGUFReader(path).tensors:
-            gguf.dequantize(tensor.data, tensor.tensor_type).astype(np.float16)
-
-    rng = np.random.default_rng(0)
-    plan = {f"blk.{i}.{name}.weight": kind for i in range(BLOCKS) for name, kind in BLOCK.items()}
-    plan["token_embd.weight"] = ("q6_k", VOCABULARY, WIDTH)
-    with tempfile.TemporaryDirectory() as folder:
-        tensors = {name: random_tensor(kind, (rows, columns), rng)[0] for name, (kind, rows, columns) in plan.items()}
-        path = write_gguf(Path(folder) / "model.gguf", tensors)
-        samplers = [partial(seconds_with_mount, path, work) for work in (with_qfs, copying)]
-        samplers.append(partial(seconds, with_gguf_py))
-        mapped, copied, peer = medians(*(partial(on_warm_memory, sample) for sample in samplers), rounds=5)
-    billions = sum(rows * columns for _, rows, columns in plan.values()) / 1e9
-    yield Row("numpy.memmap", billions / mapped, billions / peer, "G/s", 8)
-    yield Row("numpy.fromfile", billions / copied, billions / peer, "G/s", 8)
 
 
 def first_row(only: str) -> Iterator[Row]:

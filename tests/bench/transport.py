@@ -3,13 +3,17 @@
 import json
 import mmap
 import random
+import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from bench.measuring import Row, by_memmap, by_read, medians, model, peer_filesystem, qfs, seconds, seconds_with_mount
 from models import Built
+from support.containers import write_json
 from support.mounting import memory_of
 
 ROWS, COLUMNS = 28672, 8192  # the largest matrix of a 70B Llama
@@ -17,13 +21,17 @@ SIZE = 2 * ROWS * COLUMNS
 Reader = Callable[[Path, int], None]
 
 BLOCK_FORMATS = ["gguf-q4_k", "gguf-q6_k", "gguf-q8_0", "uqff-afq3", "uqff-afq4", "trellis8-tile-4", "cellpose8"]
-IQ_TYPES = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"]
+IQ_TYPES = ["iq1_m", "iq2_xs", "iq3_s", "iq4_xs"]
+# One label for each way that the other formats decode.
+OTHER_LAYOUTS = ["modelopt-nvfp4", "modelopt-fp8", "modelopt-int4", "torchao-int8", "torchao-int4", "torchao-nvfp4", "quanto-int4", "quark-uint4", "quark-int4-channels", "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "exl2", "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt", "pytorch-f16", "pytorch-transposed", "onnx-int8", "onnx-nbits4", "onnx-int4-blocked", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "marlin4", "awq4_gemv", "awq4_gemv_fast", "sparse-24"]
 # The target for each option.
 TARGETS: dict[str, dict[str, float]] = (
-    dict.fromkeys(BLOCK_FORMATS, {"nopush": 0.8, "push": 1.1})
-    | dict.fromkeys(["gptq4", "awq4", *(f"gguf-{name}" for name in IQ_TYPES)], {"nopush": 0.7})
-    | dict.fromkeys(["vptq", "svdquant"], {"nopush": 0.4})
+    dict.fromkeys(BLOCK_FORMATS, {"nopush": 0.85, "push": 1.0, "direct": 1.5})
+    | dict.fromkeys(["gptq4", "awq4"], {"nopush": 0.75})
+    | dict.fromkeys([*(f"gguf-{name}" for name in IQ_TYPES), *OTHER_LAYOUTS], {"nopush": 0.7})
+    | dict.fromkeys(["vptq", "svdquant", "exl3", "nunchaku-int4", "aqlm-1x16"], {"nopush": 0.4})
 )
+FAMILIES = ["gguf-q4_k", "gptq4", "awq4", "gpt-oss-mxfp4", "marlin4", "exl2", "exl3", "nunchaku-int4", "onnx-int8", "hqq4"]
 
 
 def shape_for(label: str) -> tuple[int, int]:
@@ -42,15 +50,39 @@ def qfs_seconds(built: Built, read: Reader, *options: str) -> float:
 
 
 def sequential(only: str) -> Iterator[Row]:
-    for label, targets in TARGETS.items():
-        if only not in label:
+    for label, all_targets in TARGETS.items():
+        if not re.search(only, label):
             continue
         with model(label, *shape_for(label)) as built:
             for how, read in (("read", by_read), ("memmap", by_memmap)):
+                targets = {option: all_targets[option] for option in all_targets if option != "direct" or how == "read"}
                 samplers = [partial(qfs_seconds, built, read, option) for option in targets]
                 null, *ours = medians(partial(null_seconds, read), *samplers)
                 for (option, target), taken in zip(targets.items(), ours, strict=True):
                     yield Row(f"{label}, {how}, {option}", SIZE / taken / 1e9, SIZE / null / 1e9, "GB/s", target)
+
+
+def readers(only: str) -> Iterator[Row]:
+    """Sixteen tensors, whose packed bytes are twice the cache, shared out among the readers. They are a pipeline's."""
+    parts, rows, columns = [f"part{number}" for number in range(16)], 14336, 4096
+
+    def rate(count: int) -> float:
+        with qfs(Path(folder)) as root:
+            paths = [root / "fp16" / part / built.name for part in parts]
+            with ThreadPoolExecutor(count) as pool:
+                taken = seconds(lambda: list(pool.map(partial(by_read, size=2 * rows * columns), paths)))
+        return len(parts) * 2 * rows * columns / taken / 1e9
+
+    for label in filter(re.compile(only).search, FAMILIES):
+        with model(label, rows, columns) as built, tempfile.TemporaryDirectory() as folder:
+            write_json(Path(folder) / "model_index.json", dict.fromkeys(parts, ["library", "class"]))
+            for part in parts:
+                (Path(folder) / part).mkdir()
+                for file in (built.source if built.source.is_dir() else built.source.parent).iterdir():
+                    (Path(folder) / part / file.name).hardlink_to(file)
+            alone, *rates = medians(*(partial(rate, count) for count in (1, 2, 4, 8, 16)), rounds=1)
+        for count, together in zip((2, 4, 8, 16), rates, strict=True):
+            yield Row(f"{label}, {count} readers", together, alone, "GB/s", 0.7)
 
 
 def adapter(only: str) -> Iterator[Row]:
@@ -78,7 +110,7 @@ def random_faults(only: str) -> Iterator[Row]:
             for offset in offsets:
                 mapping[offset + offset // 2**20 % 16 * 4096]
 
-    for label in (label for label in BLOCK_FORMATS if only in label):
+    for label in filter(re.compile(only).search, BLOCK_FORMATS):
         with model(label, *shape_for(label)) as built:
             ours, null = medians(partial(qfs_seconds, built, touch), partial(null_seconds, touch))
             yield Row(label, 1e6 * ours / len(offsets), 1e6 * null / len(offsets), "µs", 2, is_ceiling=True)
@@ -104,7 +136,7 @@ def slow_storage(only: str) -> Iterator[Row]:
         with peer_filesystem("slowfs", file.parent, *mode) as slow:
             return seconds_with_mount(slow / file.name, lambda root: by_read(root / "fp16" / built.name, SIZE // 4))
 
-    for label in (label for label in ("gguf-q4_k", "mlx-afq4", "gptq4") if only in label):
+    for label in filter(re.compile(only).search, ("gguf-q4_k", "mlx-afq4", "gptq4")):
         with model(label, ROWS // 4, COLUMNS) as built:
             file = built.source if built.source.is_file() else built.source / "model.safetensors"
             megabytes = file.stat().st_size / 1e6

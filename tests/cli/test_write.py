@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support.containers import read_checkpoint, write_header_and_data, write_json, write_model
+from support.containers import files_of, read_checkpoint, write_header_and_data, write_json, write_model
 from support.mounting import QFS, mounted, run_qfs, wait_until
 from support.terminal import on_terminal
 from support.users import needs_root
@@ -27,10 +27,6 @@ def sparse_model(folder, size):
     os.truncate(path, path.stat().st_size + size)
     write_json(folder / "config.json", {})
     return path
-
-
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("flags, view", [([], "fp32"), (["--dtype", "bf16"], "bf16")])

@@ -101,7 +101,7 @@ def test_each_model_has_its_own_variant(tmp_path):
 def test_the_options_are_the_commands():
     lines = run_qfs("--help").stdout.split("options, as")[1].splitlines()
     names = {line.split()[0].split("=")[0] for line in lines if line.startswith("  ")}
-    assert set(qfs.Options.__annotations__) == names - {"push,"}
+    assert set(qfs.Options.__annotations__) == names - {"push,", "direct"} | {"storage_options"}
 
 
 @pytest.mark.parametrize(
@@ -202,3 +202,14 @@ def test_a_pickled_tensor_keeps_its_adapter(tmp_path, rng, monkeypatch):
         pickled = pickle.dumps(model["q.weight"])
     monkeypatch.chdir("/")
     assert_values(pickle.loads(pickled).numpy(), weight + 2 * product(b, a), TOLERANCE)
+
+
+def test_what_a_notebook_shows(model, tmp_path):
+    assert f"{len(model)} tensors" in repr(model) and "q4_0" in repr(model)
+    tensor = model["blk.0.attn_q.weight"]
+    assert tensor.encoding in model._repr_html_() and "<td" in tensor._repr_html_() and "blocks" in repr(tensor.stored)
+    with qfs.open(write_model(tmp_path, {"<img>": np.ones(2, np.float32)})) as hostile:
+        pages = hostile._repr_html_(), hostile["<img>"]._repr_html_()
+    assert all("&lt;img&gt;" in page and "<img>" not in page for page in pages)
+    with pytest.raises(KeyError):
+        tensor.stored["scales"]

@@ -1,5 +1,6 @@
 """Writers and readers of the files that most formats share."""
 
+import hashlib
 import json
 import math
 import struct
@@ -91,3 +92,9 @@ def read_checkpoint(folder):
     shards = sorted(folder.glob("*.safetensors"))
     assert shards, f"{folder} has no shards"
     return {name: tensor for shard in shards for name, tensor in read_safetensors(shard).items()}
+
+
+def files_of(folder):
+    """Hidden ones too, each as a hash."""
+    paths = filter(lambda path: path.is_file(), folder.rglob("*"))
+    return {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}

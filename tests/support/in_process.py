@@ -48,6 +48,10 @@ def assert_same_as_mount(model, mount):
         tensor = model[name]
         assert [list(tensor.shape), tensor.encoding] == [entry["shape"], entry["encoding"]]
         assert (tensor.stored_bytes, tensor.dtype) == (entry["stored_bytes"], entry.get("dtype", "float32"))
+        parts = {path.stem: np.load(path) for path in (mount / "stored" / entry["path"]).iterdir()}
+        assert parts and {key: (part.dtype, part.shape, part.tobytes()) for key, part in parts.items()} == {
+            key: (part.dtype, part.shape, part.tobytes()) for key, part in tensor.stored.items()
+        }
         for view in "fp16", "fp32", "bf16":
             path = mount / ("int" if "dtype" in entry else view) / entry["path"]
             assert bytes_of(tensor, view) == path.read_bytes(), (name, view)

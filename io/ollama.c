@@ -1,0 +1,105 @@
+#include "io/ollama.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/limits.h"
+#include "base/nearest.h"
+#include "base/text.h"
+#include "io/local_storage.h"
+
+enum { MANIFEST_DEPTH = 4 };
+
+bool ollama_is_store(const Folder *folder)
+{
+    return folder_has(folder, "manifests") && folder_has(folder, "blobs");
+}
+
+static const char *without_defaults(const char *name)
+{
+    static const char *const defaults[] = {"registry.ollama.ai/", "library/"};
+    for (size_t i = 0; i < COUNT_OF(defaults); i++)
+        name += strncasecmp(name, defaults[i], strlen(defaults[i])) ? 0 : strlen(defaults[i]);
+    return name;
+}
+
+static bool add_model(const char *manifest, List *models, Arena *arena, Error *err)
+{
+    const char *path = strchr(manifest, '/') + 1;
+    char *name = text_from_bytes(arena, path, strlen(path), err);
+    if (!name)
+        return false;
+    *strrchr(name, '/') = ':';
+    return list_push(models, arena,
+                     arena_copy(arena, &(OllamaModel){without_defaults(name), manifest}, sizeof(OllamaModel), err),
+                     err);
+}
+
+static bool add_below(const Folder *store, const char *path, unsigned depth, size_t *seen, List *models, Arena *arena,
+                      Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const Folder *folder = folder_enter(store, path, &scratch, err);
+    if (!folder)
+        return false;
+    if ((*seen += folder->names.count) > LIMIT_FOLDER_ENTRIES)
+        return fail_file(err, ERROR_LIMIT, "%s: its manifests are past the limit of %d entries", store->path,
+                         LIMIT_FOLDER_ENTRIES);
+    list_each (const char, name, &folder->names) {
+        const char *inner = text_join_path(arena, path, name, err);
+        Entry entry;
+        if (!inner || !folder_look_up(folder, name, &entry, err) ||
+            (depth < MANIFEST_DEPTH && entry.is_folder &&
+             !add_below(store, inner, depth + 1, seen, models, arena, err)) ||
+            (depth == MANIFEST_DEPTH && !entry.is_folder && !add_model(inner, models, arena, err)))
+            return false;
+    }
+    return true;
+}
+
+bool ollama_list(const Folder *store, List *models, Arena *arena, Error *err)
+{
+    return add_below(store, "manifests", 1, &(size_t){0}, models, arena, err);
+}
+
+Folder *ollama_find(Tenant *tenant, const char *name, const char **manifest, Arena *arena, Error *err)
+{
+    const char *chosen = getenv("OLLAMA_MODELS"), *home = getenv("HOME"), *slash = strrchr(name, '/');
+    const char *const places[] = {chosen && *chosen ? chosen
+                                                    : arena_printf(arena, err, "%s/.ollama/models", home ? home : ""),
+                                  "/usr/share/ollama/.ollama/models",
+                                  "/var/lib/ollama/.ollama/models",
+                                  "/var/lib/ollama/models",
+                                  "/var/lib/ollama",
+                                  "/var/snap/ollama/common/models"};
+    Nearest nearest = {
+        arena_printf(arena, err, "%s%s", without_defaults(name), strchr(slash ? slash : name, ':') ? "" : ":latest")};
+    const char *searched = NULL, *forbidden = NULL;
+    if (!places[0] || !nearest.wanted)
+        return NULL;
+    for (size_t i = 0; i < (places[0] == chosen ? 1 : COUNT_OF(places)); i++) {
+        Folder *store = folder_open(tenant, &local_storage, places[i], arena, err);
+        List models = {0};
+        forbidden = !store && err->number == EACCES ? places[i] : forbidden;
+        if (store ? ollama_is_store(store) && !ollama_list(store, &models, arena, err)
+                  : err->kind != ERROR_NOT_FOUND && err->number != EACCES)
+            return NULL;
+        searched = searched || !store || !ollama_is_store(store) ? searched : places[i];
+        list_each (const OllamaModel, model, &models) {
+            *manifest = model->manifest;
+            if (!strcasecmp(model->name, nearest.wanted))
+                return store;
+            nearest_offer(&nearest, model->name);
+        }
+    }
+    if (searched)
+        error_set_file(err, ERROR_NOT_FOUND, "Ollama's store at %s has no model %s", searched, nearest.wanted);
+    else
+        error_set_file(err, ERROR_NOT_FOUND, "there is no Ollama store at %s; set OLLAMA_MODELS to its folder",
+                       places[0]);
+    if (forbidden)
+        error_append(err, "; you may not read %s", forbidden);
+    return as_null(nearest_suggest(&nearest, err));
+}

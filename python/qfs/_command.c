@@ -1,0 +1,30 @@
+/* The one part of the package that looks past the public header. Like any program, the command takes over its process.
+ */
+#include "python/qfs/_command.h"
+
+#include "cli/command.h"
+#include "lib/api/storage.h"
+
+PyObject *run_command(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *words, *object;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &words, &object))
+        return NULL;
+    const int count = (int)PyTuple_Size(words);
+    AUTO_ARENA Arena arena = {0};
+    Error err;
+    const qfs_storage callers = storage_of(object);
+    const Storage *storage = storage_adapt(&callers, &arena, &err);
+    char **argv = storage ? arena_array(&arena, (size_t)count + 1, sizeof *argv, &err) : NULL;
+    if (!argv)
+        return PyErr_NoMemory();
+    for (int i = 0; i < count; i++) {
+        if (!(argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i))))
+            return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    const int status = command_main(count, argv, storage);
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(status);
+}

@@ -1,0 +1,83 @@
+"""How models and tensors show themselves. Nothing is decoded, and text from a model is escaped."""
+
+from __future__ import annotations
+
+import collections
+import html
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from qfs.errors import Error
+
+if TYPE_CHECKING:
+    from qfs._model import _Tensors
+    from qfs._tensor import Tensor
+
+_LISTED_TENSORS = 300
+
+
+def _scaled(number: float, units: Sequence[str]) -> str:
+    return f"{number:.3g}{units[0]}" if number < 999.5 or len(units) == 1 else _scaled(number / 1000, units[1:])
+
+
+def _size(stored_bytes: int) -> str:
+    return _scaled(stored_bytes, [" B", " kB", " MB", " GB", " TB"])
+
+
+def _totals(tensors: Sequence[Tensor]) -> list[str]:
+    weights, stored_bytes = sum(tensor.size for tensor in tensors), sum(tensor.stored_bytes for tensor in tensors)
+    bits = 8 * stored_bytes / max(weights, 1)
+    return [f"{len(tensors):,}", _scaled(weights, ["", "K", "M", "B", "T"]), _size(stored_bytes), f"{bits:.2f}"]
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(tag: str, cells: Sequence[object]) -> str:
+        return (
+            "<tr>"
+            + "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells)
+            + "</tr>"
+        )
+
+    return "<table>" + line("th", heading) + "".join(line("td", row) for row in rows) + "</table>"
+
+
+def model_text(model: _Tensors) -> str:
+    head = f"<qfs.{type(model).__name__} {model._opened.reference.shown!r}"
+    if model._opened.is_closed:
+        return f"{head} closed>"
+    try:
+        tensors = list(model.values())
+    except Error:
+        return f"{head} unreadable>"
+    count, weights, size, bits = _totals(tensors)
+    encodings = collections.Counter[str]()
+    for tensor in tensors:
+        encodings[tensor.encoding] += tensor.size
+    names = ", ".join(name for name, _ in encodings.most_common(4)) + "..." * (len(encodings) > 4)
+    return f"{head}: {count} tensors, {weights} weights in {size}, {bits} bits a weight ({names})>"
+
+
+def model_html(model: _Tensors) -> str:
+    tensors, by_encoding = list(model.values()), collections.defaultdict(list)
+    for tensor in tensors:
+        by_encoding[tensor.encoding].append(tensor)
+    shares = sorted(by_encoding.items(), key=lambda share: -sum(tensor.size for tensor in share[1]))
+    rows = [[encoding, *_totals(members)] for encoding, members in [*shares, ("all", tensors)]]
+    listed = [
+        [each.name, list(each.shape), each.encoding, _size(each.stored_bytes)] for each in tensors[:_LISTED_TENSORS]
+    ]
+    return (
+        f"<b>qfs.{type(model).__name__}</b> {html.escape(model._opened.reference.shown)}"
+        + _table(["encoding", "tensors", "weights", "stored", "bits"], rows)
+        + "".join(f"<p>Warning: {html.escape(message)}</p>" for _, message in model._opened.handle.warnings())
+        + f"<details><summary>{len(listed):,} of {len(tensors):,} tensors</summary>"
+        + _table(["name", "shape", "encoding", "stored"], listed)
+        + "</details>"
+    )
+
+
+def tensor_html(tensor: Tensor) -> str:
+    _, weights, size, bits = _totals([tensor])
+    about = f"{tensor.name} {list(tensor.shape)} {tensor.encoding}: {weights} weights in {size}, {bits} bits a weight"
+    parts = [[name, encoding, list(shape)] for name, encoding, shape in tensor.stored.descriptions]
+    return f"<b>qfs.Tensor</b> {html.escape(about)}" + _table(["stored part", "type", "shape"], parts)

@@ -1,0 +1,94 @@
+#include "python/qfs/_storage.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Takes the exception. Ctrl-C is raised again, as the signal that it was. */
+static void take_error(qfs_error *error)
+{
+    const bool is_interrupt = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+    const bool is_ours = PyErr_ExceptionMatches(PyExc_OSError);
+    error->error_number = is_interrupt ? EINTR : PyErr_ExceptionMatches(PyExc_MemoryError) ? ENOMEM : EIO;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *arguments = is_ours ? PyObject_GetAttrString(value, "args") : NULL;
+    const char *cause;
+    if (arguments && PyArg_ParseTuple(arguments, "is", &error->error_number, &cause))
+        snprintf(error->message, sizeof error->message, "%s", cause);
+    Py_XDECREF(arguments);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    PyErr_Clear();
+    if (is_interrupt)
+        PyErr_SetInterrupt();
+}
+
+static bool leave(PyGILState_STATE state, PyObject *result, bool has_succeeded, qfs_error *error)
+{
+    if (!has_succeeded)
+        take_error(error);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return has_succeeded;
+}
+
+static bool list(void *object, const char *path, qfs_add_entry *add, void *listing, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *entries = PyObject_CallMethod(object, "list", "y", path);
+    const Py_ssize_t count = entries ? PyList_Size(entries) : -1;
+    bool is_listed = count >= 0, goes_on = true;
+    for (Py_ssize_t i = 0; is_listed && goes_on && i < count; i++) {
+        const char *name;
+        int is_folder;
+        is_listed = PyArg_ParseTuple(PyList_GetItem(entries, i), "yp", &name, &is_folder);
+        goes_on = is_listed && add(listing, name, is_folder);
+    }
+    return leave(state, entries, is_listed, error);
+}
+
+/* The handle is the tuple of the file, its size and its stamp. */
+static bool open_file(void *object, const char *path, void **handle, uint64_t *size, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *opened = PyObject_CallMethod(object, "open", "y", path), *file;
+    unsigned long long bytes = 0, stamp;
+    const bool is_open = opened && PyArg_ParseTuple(opened, "OKK", &file, &bytes, &stamp);
+    *handle = opened;
+    *size = bytes;
+    return leave(state, is_open ? NULL : opened, is_open, error);
+}
+
+static uint64_t stamp_of(void *object, void *handle)
+{
+    (void)object;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const uint64_t stamp = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(handle, 2));
+    PyGILState_Release(state);
+    return stamp;
+}
+
+static bool read_file(void *object, void *handle, uint64_t offset, size_t size, void *out, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *bytes = PyObject_CallMethod(object, "read", "OKn", PyTuple_GetItem(handle, 0), (unsigned long long)offset,
+                                          (Py_ssize_t)size);
+    const bool is_whole = bytes && PyBytes_Size(bytes) == (Py_ssize_t)size;
+    if (is_whole)
+        memcpy(out, PyBytes_AsString(bytes), size);
+    return leave(state, bytes, is_whole, error);
+}
+
+static void close_file(void *object, void *handle)
+{
+    (void)object;
+    leave(PyGILState_Ensure(), handle, true, NULL);
+}
+
+qfs_storage storage_of(PyObject *object)
+{
+    return (qfs_storage){sizeof(qfs_storage), object, list, open_file, read_file, close_file, stamp_of, true};
+}

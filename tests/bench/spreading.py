@@ -1,0 +1,80 @@
+"""Remote storage and a cluster."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import qfs
+from bench.jobs import llama
+from bench.measuring import Row, medians, seconds
+from bench.opening import write_experts
+from support.clusters import cluster
+from support.containers import write_model
+from support.mounting import memory_of, run_qfs
+from support.servers import serving
+
+
+def remote_open(only: str) -> Iterator[Row]:
+    """Each header has 100 kB, as in a model of a trillion weights."""
+    names = (f"model.layers.{i // 1000}.mlp.experts.{i % 1000}.up_proj.weight" for i in range(140_000))
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(Path(folder) / "m", dict.fromkeys(names, np.ones((2, 32), np.float16)), {}, shards=160)
+        for protocol in "http", "s3":
+            with serving(Path(folder), protocol) as server:
+                server.latency = 0.05
+                opening = partial(qfs.open, f"{server.url}/m", storage_options=server.options)
+                (taken,) = medians(partial(seconds, opening), rounds=3)
+            yield Row(f"160 shards at 50 ms by {protocol}, against 3 s", taken, 3, "s", 1, is_ceiling=True)
+
+
+def workers(only: str) -> Iterator[Row]:
+    """Each worker decodes on one thread, so that the second has a core to itself."""
+
+    def export(count: int) -> tuple[float, int]:
+        def once() -> float:
+            taken = seconds(
+                partial(qfs.dask.export, path, out, shard_size="256M", threads=1, cache_size="64M", progress=False)
+            )
+            shutil.rmtree(out)
+            return taken
+
+        with cluster(count) as client:
+            return medians(once, rounds=3)[0], max(map(memory_of, client.run(os.getpid).values()))
+
+    with llama(16, 128256) as (path, billions), tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        out = Path(folder) / "dense"
+        (one, _), (two, peak) = export(1), export(2)
+    yield Row(
+        f"export of {billions:.2f} billion weights by two workers, against one",
+        billions / two,
+        billions / one,
+        "G/s",
+        None,
+    )
+    yield Row("a worker's peak, against its cache and 256 MiB", peak / 2**20, 64 + 256, "MiB", 1, is_ceiling=True)
+
+
+def scheduling(only: str) -> Iterator[Row]:
+    """140,000 tiny tensors, so that all the time is overhead."""
+    with tempfile.TemporaryDirectory() as folder, cluster(2) as client:
+        source = write_experts(Path(folder) / "m", "safetensors", 140_000)
+        jobs = {
+            "export in 138 shards": (
+                partial(qfs.dask.export, source, f"{folder}/a", shard_size="128K", progress=False),
+                partial(run_qfs, "export", source, f"{folder}/b", "--shard-size", "128K"),
+            ),
+            "diff": (partial(qfs.dask.diff, source, source, progress=False), partial(run_qfs, "diff", source, source)),
+        }
+        for name, (spread, local) in jobs.items():
+            # The scheduler has a thread of this process to itself.
+            before = client.run_on_scheduler(time.thread_time)
+            taken = seconds(spread)
+            scheduler = client.run_on_scheduler(time.thread_time) - before
+            yield Row(f"{name}, against the command", taken, seconds(local), "s", None)
+            yield Row(f"{name}: the scheduler's CPU, against the whole", scheduler, taken, "s", None)
