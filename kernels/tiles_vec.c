@@ -31,16 +31,41 @@ ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t po
     return bits == 2 ? low : low | LOAD(U32x8, at + sizeof(U32x8)) << 1 << (31 - shift);
 }
 
-/* A vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups.
+ALWAYS_INLINE bool are_in_one_group(const uint32_t *group_of)
+{
+    const U64x4 others = (U64x4)(LOAD(U32x8, group_of) ^ group_of[0]);
+    return !(others[0] | others[1] | others[2] | others[3]);
+}
+
+/* Eight columns of nibbles in one group come out as rows. Either layout has them in the same 32 bytes. */
+ALWAYS_INLINE void nibble_rows(TileLayout layout, const uint8_t *words, uint32_t signs,
+                               const unsigned shifts[TILE_ROWS], const TileGroup *group, F32x8 rows[TILE_ROWS])
+{
+#pragma GCC unroll 8
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        const U32x8 codes = layout == TILE_NIBBLES ? (LOAD(U32x8, words) ^ signs) >> ((U32x8){0} + shifts[row])
+                                                   : ((U32x8){0} + LOAD(uint32_t, words + 4 * row)) >>
+                                                         (U32x8){0, 4, 8, 12, 16, 20, 24, 28};
+        rows[row] = vec_to_float((I32x8)(codes & 15) - group->zeros[row]) * group->scales[row];
+    }
+}
+
+/* Otherwise a vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups.
  * Eight columns are then transposed into rows. */
 ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, uint32_t signs, Tile tile, size_t first,
                                  TileOutput out)
 {
     U32x8 nibble_shifts;
+    unsigned shifts[TILE_ROWS];
     for (unsigned row = 0; row < TILE_ROWS; row++)
-        nibble_shifts[row] = tile_nibble_shift(tile.layout, row);
+        nibble_shifts[row] = shifts[row] = tile_nibble_shift(tile.layout, row);
     for (size_t i = 0, column = first; i < out.count; i += 8, column += 8) {
         F32x8 block[8];
+        if (bits == 4 && are_in_one_group(tile.group_of + column)) {
+            nibble_rows(layout, tile.words + 4 * column, signs, shifts, &tile.groups[tile.group_of[column]], block);
+            store_block(&out, i, block);
+            continue;
+        }
         U32x8 window = {0};
 #pragma GCC unroll 8
         for (unsigned j = 0; j < 8; j++) {

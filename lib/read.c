@@ -1,11 +1,12 @@
 #include "lib/read.h"
 
+#include <math.h>
 #include <pthread.h>
 
 #include "base/clock.h"
 
 /* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
-enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21 };
+enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21, ROUND_BYTES = 128 << 20 };
 
 /* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
 static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
@@ -27,7 +28,7 @@ bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *er
     return true;
 }
 
-/* A range, which threads take in steps, in order. */
+/* A range, which threads decode in steps. */
 typedef struct {
     const Tensor *tensor;
     ElementType type;
@@ -38,7 +39,8 @@ typedef struct {
 
     pthread_mutex_t lock;
     uint64_t next;
-    uint64_t failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
+    _Atomic uint64_t
+        failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
 } Reading;
 
 /* Whole granules, so that no two steps decode the same one. */
@@ -50,13 +52,19 @@ static uint64_t step_elements(const Reading *reading)
     return round_up(is_slow ? min_u64(SLOW_STEP_ELEMENTS, affordable) : STEP_ELEMENTS, tensor->granule);
 }
 
-/* Gives a count of 0 when nothing is left to do. */
-static Output take_step(Reading *reading, uint64_t step)
+/* Threads that write side by side would fault in the same huge pages, and wait for the same strips of a view. So each
+ * takes a long stretch, unless the source must be read forwards. Gives a count of 0 when nothing is left to do. */
+static Output take_stretch(Reading *reading)
 {
+    const Tensor *tensor = reading->tensor;
+    const Tenant *tenant = tensor->source->tenant;
+    const bool keeps_order =
+        tensor->source->is_remote || tensor->source->is_compressed || tenant->microseconds_per_mib > SLOW_SOURCE;
     pthread_mutex_lock(&reading->lock);
-    const uint64_t first = reading->next;
+    const uint64_t first = reading->next, step = step_elements(reading);
+    const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, tenant->runtime->threads);
     if (reading->failed_at == reading->end)
-        reading->next = min_u64(first - first % reading->tensor->granule + step, reading->end);
+        reading->next = min_u64(first - first % tensor->granule + steps * step, reading->end);
     const uint64_t count = reading->next - first;
     pthread_mutex_unlock(&reading->lock);
     return (Output){reading->type, first, count, count};
@@ -75,11 +83,16 @@ static void note_failure(Reading *reading, uint64_t position, const Error *probl
 static void take_steps(void *context)
 {
     Reading *reading = context;
-    for (Output step; (step = take_step(reading, step_elements(reading))).count;) {
-        Error problem;
-        if (!tensor_read_here(reading->tensor, step.type, step.first, step.count,
-                              reading->out + (step.first - reading->first) * element_traits[step.type].bytes, &problem))
-            note_failure(reading, step.first, &problem);
+    const Tensor *tensor = reading->tensor;
+    for (Output stretch; (stretch = take_stretch(reading)).count;) {
+        const uint64_t end = stretch.first + stretch.count;
+        for (uint64_t at = stretch.first, next; at < min_u64(end, reading->failed_at); at = next) {
+            Error problem;
+            next = min_u64(at - at % tensor->granule + step_elements(reading), end);
+            if (!tensor_read_here(tensor, reading->type, at, next - at,
+                                  reading->out + (at - reading->first) * element_traits[reading->type].bytes, &problem))
+                note_failure(reading, at, &problem);
+        }
     }
 }
 
@@ -97,14 +110,49 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
     return is_decoded;
 }
 
+/* Has every thread while nothing else runs. */
+static void prepare(const Tensor *tensor, uint64_t first, uint64_t count)
+{
+    Cache *cache = tensor->source->tenant->runtime->cache;
+    const uint64_t reserved = tensor_reservation(tensor, 1);
+    cache_reserve(cache, reserved);
+    tensor->decoder->prepare(tensor, first, count);
+    cache_unreserve(cache, reserved);
+}
+
+/* So many that what they share fits in the cache. */
+static uint64_t round_elements(const Tensor *tensor)
+{
+    const double stored_bytes = (double)tensor->stored_bytes + 1;
+    const double room = (double)min_u64(cache_capacity(tensor->source->tenant->runtime->cache) / 2, ROUND_BYTES);
+    const double elements = fmin(room / stored_bytes, 1) * (double)shape_elements(&tensor->shape);
+    return tensor->decoder->prepare ? round_up((uint64_t)elements + 1, tensor->granule) : UINT64_MAX;
+}
+
 bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err)
 {
     if (!tensor_check_readable(tensor, err))
         return false;
     const Runtime *runtime = tensor->source->tenant->runtime;
-    Reading reading = {tensor, type,         first, first + count, out, err, runtime->cache, PTHREAD_MUTEX_INITIALIZER,
-                       first,  first + count};
-    const uint64_t steps = div_ceil(count, step_elements(&reading));
-    pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
-    return reading.failed_at == reading.end;
+    for (uint64_t done = 0, part; done < count; done += part) {
+        part = min_u64(count - done, round_elements(tensor));
+        const uint64_t start = first + done, end = start + part;
+        Reading reading = {tensor,
+                           type,
+                           start,
+                           end,
+                           (uint8_t *)out + done * element_traits[type].bytes,
+                           err,
+                           runtime->cache,
+                           PTHREAD_MUTEX_INITIALIZER,
+                           start,
+                           end};
+        const uint64_t steps = div_ceil(part, step_elements(&reading));
+        if (tensor->decoder->prepare && part >= SLOW_STEP_ELEMENTS)
+            prepare(tensor, start, part);
+        pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
+        if (reading.failed_at != end)
+            return false;
+    }
+    return true;
 }

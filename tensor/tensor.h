@@ -12,6 +12,9 @@ typedef struct {
     uint64_t (*working_bytes)(const Tensor *tensor, uint64_t count);
     /* Emits the elements of the decode's range, in any order. Runs on many threads at once. */
     bool (*decode)(Decode *decode);
+    /* Optional: does at once what the decodes of a long range share. The caller has the reservation for one of them. A
+     * failure is left for those to meet. */
+    void (*prepare)(const Tensor *tensor, uint64_t first, uint64_t count);
 } Decoder;
 
 struct Tensor {

@@ -68,9 +68,18 @@ static bool decode_tiles(Decode *decode)
     return true;
 }
 
+static void prepare_tiles(const Tensor *tensor, uint64_t first, uint64_t count)
+{
+    const Tiled *layout = tensor->layout;
+    const TilePart *codes = layout->parts;
+    const uint64_t start = first / layout->columns / codes->rows,
+                   end = div_ceil(div_ceil(first + count, layout->columns), codes->rows);
+    strided_prepare(codes->span, start * piece_bytes(codes), (end - start) * piece_bytes(codes));
+}
+
 const Tensor *tiled_create(const Tensor *tensor, const Tiled *given, Arena *arena, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_tiles};
+    static const Decoder decoder = {working_bytes, decode_tiles, prepare_tiles};
     Tiled *layout = arena_copy(arena, given, sizeof *given, err);
     Tensor *described = layout ? tensor_keep(tensor, arena, err) : NULL;
     if (!described)

@@ -12,6 +12,7 @@ enum {
     STRIP_BYTES = 256 << 10,
     LARGEST_STEP_BYTES = 4 << 20,
     WORTHWHILE_PIECE_BYTES = 2048,
+    SCAN_FILL_BYTES = 32 << 20, /* a reader that goes on from the strip before gets at least this, in longer pieces */
     REORDERING_BYTES = 2 << 20, /* the threads of one reader are no further apart, so what lies behind is spent */
     PAGES_IN_FLIGHT_BYTES = 8 << 20,
 };
@@ -89,7 +90,11 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
     const uint64_t rest = steps_in(view, strip, view->strips_in_axis) * view->step_bytes;
     if (view->lines == 1)
         return 0;
-    const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX : view->lines * WORTHWHILE_PIECE_BYTES;
+    const bool goes_on = strip && cache_has(runtime->cache, key_of(view, strip - 1));
+    const uint64_t usual = view->lines * WORTHWHILE_PIECE_BYTES;
+    const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX
+                                : goes_on ? max_u64(usual, min_u64(4 * usual, SCAN_FILL_BYTES))
+                                          : usual;
     /* Whole lines take a few large reads, and pieces of them one each. */
     return rest <= free / 6 * 5 && rest / 4 <= worthwhile ? rest : min_u64(share, worthwhile);
 }
@@ -149,11 +154,13 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t f
     return is_filled;
 }
 
-static bool fill(const View *view, uint64_t strip, Blob *claimed, Error *err)
+/* Without `wanted_bytes`, it judges how much to fill. */
+static bool fill(const View *view, uint64_t strip, uint64_t wanted_bytes, Blob *claimed, Error *err)
 {
     Cache *cache = view->source.tenant->runtime->cache;
     const uint64_t strip_bytes = view->strip_steps * view->step_bytes, cost = cache_cost(strip_bytes);
-    const uint64_t more = max_u64(div_ceil(bytes_to_fill(view, strip), strip_bytes), 1) - 1;
+    const uint64_t more =
+        max_u64(div_ceil(wanted_bytes ? wanted_bytes : bytes_to_fill(view, strip), strip_bytes), 1) - 1;
     const uint64_t spare = more ? cache_reserve_spare(cache, more * cost) : 0;
     uint64_t first;
     const uint64_t count = choose_run(view, strip, spare / cost + 1, &first);
@@ -163,7 +170,7 @@ static bool fill(const View *view, uint64_t strip, Blob *claimed, Error *err)
     return is_filled;
 }
 
-static Blob *pin_strip(const View *view, uint64_t strip, Error *err)
+static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
 {
     Runtime *runtime = view->source.tenant->runtime;
     for (bool must_fill = false; !must_fill;) {
@@ -172,7 +179,7 @@ static Blob *pin_strip(const View *view, uint64_t strip, Error *err)
         if (!blob)
             break;
         if (must_fill)
-            cache_publish(runtime->cache, blob, fill(view, strip, blob, err));
+            cache_publish(runtime->cache, blob, fill(view, strip, wanted_bytes, blob, err));
         if (cache_wait(runtime->cache, blob))
             return blob;
         cache_unpin(runtime->cache, blob);
@@ -192,17 +199,40 @@ static bool read_strips(const Source *source, uint64_t offset, void *out, size_t
         const uint64_t skipped = at % axis_bytes % strip_bytes,
                        rest = steps_in(view, strip, 1) * view->step_bytes - skipped;
         count = min_u64(rest, offset + bytes - at);
-        Blob *blob = pin_strip(view, strip, err);
+        Blob *blob = pin_strip(view, strip, 0, err);
         if (!blob)
             return false;
         memcpy((uint8_t *)out + (at - offset), (const uint8_t *)blob_data(blob) + skipped, count);
         cache_unpin(runtime->cache, blob);
-        if (count == rest && strip >= lag && source->size > cache_capacity(runtime->cache) / 16)
+        if (count == rest && strip >= lag &&
+            (!gather_reads_through(source) || source->size > cache_capacity(runtime->cache) / 16))
             cache_retire(runtime->cache, key_of(view, strip - lag));
         if (view->lines > 1)
             leads_touch(&runtime->leads, view->id, strip);
     }
     return true;
+}
+
+void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
+{
+    const View *view = (const View *)span.source;
+    if (span.source->read != read_strips || view->lines == 1 || gather_reads_through(span.source))
+        return;
+    Cache *cache = span.source->tenant->runtime->cache;
+    const uint64_t strip_bytes = view->strip_steps * view->step_bytes;
+    const uint64_t axis_bytes = view->strided.axes[view->axis].length * view->step_bytes;
+    for (uint64_t at = span.offset + offset, end = at + bytes, count; at < end; at += count) {
+        count = min_u64(end - at, axis_bytes - at % axis_bytes);
+        const uint64_t first = at % axis_bytes / strip_bytes, last = (at % axis_bytes + count - 1) / strip_bytes;
+        const uint64_t base = at / axis_bytes * view->strips_in_axis;
+        uint64_t strip = first;
+        while (strip < last && cache_has(cache, key_of(view, base + strip)))
+            strip++;
+        Blob *blob = pin_strip(view, base + strip, (last + 1 - strip) * strip_bytes, &(Error){""});
+        if (!blob)
+            return;
+        cache_unpin(cache, blob);
+    }
 }
 
 /* Drops the axes of length 1, and joins those that step as one, also with the unit. */

@@ -19,6 +19,8 @@ typedef struct {
 /* The units in row-major order. Those past the end of the span are zeros. No axis may be empty, and the caller has
  * checked that the sizes do not overflow. On failure the result has no source, as also if the span has none. */
 Span strided_view(const Strided *strided, Arena *arena, Error *err);
-/* The same, with strides that count units. */
+/* If the span is such a view, caches as much of the range as there is room for, in one pass over the source. */
+void strided_prepare(Span span, uint64_t offset, uint64_t bytes);
+/* strided_view(), with strides that count units. */
 Span strided_units(Span span, uint64_t unit_bytes, const Stride axes[STRIDED_AXES], Arena *arena, Error *err);
 #define AXES(...) ((const Stride[STRIDED_AXES]){__VA_ARGS__})

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 # Python sees a signal only between two calls. They grow while they are short, so that many threads have enough to do.
-_FIRST_CALL_ELEMENTS = 1 << 22
+_FIRST_CALL_ELEMENTS = 1 << 24
 _SHORT_CALL_SECONDS = 0.025
 
 
@@ -186,4 +186,4 @@ class Tensor:
             handle.read(self._names, number, _dtypes.CODES[dtype], first + done, flat[done:end])
             if end >= flat.size:
                 return
-            done, step = end, step * (2 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)
+            done, step = end, step * (4 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import qfs
-from bench.measuring import Row, medians, model, on_warm_memory, seconds, seconds_with_mount
+from bench.measuring import Row, medians, on_warm_memory, repeated, seconds, seconds_with_mount
 from support.llama import write_q4_k_m
 from support.mounting import QFS
 
@@ -92,35 +92,29 @@ def whole_model(only: str) -> Iterator[Row]:
 
 
 def schemes(only: str) -> Iterator[Row]:
-    """A matrix to bf16, from the open on. The libraries have every core too, and their weights in memory already."""
+    """Sixteen matrices to bf16, from the open on. The libraries have every core too, and their weights in memory."""
     import torch
 
     from bench.libraries import library_decoders
 
-    def ten_times(work: Callable[[], object]) -> None:
-        for _ in range(10):
-            work()
-
-    with tempfile.TemporaryDirectory() as folder, model("gguf-q4_k", HIDDEN, WIDTH) as blocks:
+    billions = HIDDEN * WIDTH / 1e9
+    with tempfile.TemporaryDirectory() as folder, repeated("gguf-q4_k", HIDDEN, WIDTH, 16) as (blocks, _):
         peers = library_decoders(Path(folder), np.random.default_rng(0), HIDDEN, WIDTH, "|".join(SCHEMES))
         libraries = {label: (name, call) for label, name, call in peers}
         torch.set_num_threads(len(os.sched_getaffinity(0)))
         for label in filter(re.compile(only).search, SCHEMES):
-            with model(label, HIDDEN, WIDTH) as built:
-                works = [partial(with_qfs, source, "bfloat16") for source in (built.source, blocks.source)]
-                ours, q4_k = (
-                    10 * HIDDEN * WIDTH / 1e9 / taken for taken in times(*(partial(ten_times, work) for work in works))
-                )
+            with repeated(label, HIDDEN, WIDTH, 16) as (source, _):
+                ours, q4_k = times(partial(with_qfs, source, "bfloat16"), partial(with_qfs, blocks, "bfloat16"))
             name, call = libraries[label]
-            yield Row(f"{label}, against Q4_K", ours, q4_k, UNIT, 0.5)
-            yield Row(
-                f"{label}, against {name}", ours, HIDDEN * WIDTH / 1e9 / min(seconds(call) for _ in range(5)), UNIT, 1
-            )
+            yield Row(f"{label}, against Q4_K", 16 * billions / ours, 16 * billions / q4_k, UNIT, 0.5)
+            yield Row(f"{label}, against {name}", 16 * billions / ours, billions / times(call, rounds=3)[0], UNIT, 1)
 
 
 def from_pretrained(only: str) -> Iterator[Row]:
     def load(how: str) -> list[float]:
-        return json.loads(on_warm_memory(lambda: subprocess.check_output([sys.executable, "-c", LOAD, how, path])))
+        return json.loads(
+            on_warm_memory(lambda: subprocess.check_output([sys.executable, "-c", LOAD, how, path]), 2**32)
+        )
 
     with llama(16) as (path, billions):
         ours, peer = load("qfs"), load("transformers")
@@ -140,7 +134,8 @@ def commands(only: str) -> Iterator[Row]:
 
     def writing(*command: str | Path) -> float:
         taken = on_warm_memory(
-            lambda: seconds(lambda: subprocess.run([*command, memory / "out"], stdout=subprocess.DEVNULL, check=True))
+            lambda: seconds(lambda: subprocess.run([*command, memory / "out"], stdout=subprocess.DEVNULL, check=True)),
+            2**31,
         )
         shutil.rmtree(memory / "out")
         return taken

@@ -8,15 +8,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from models import Built, all_builders
+from support.containers import write_json
 from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
 
 ROUNDS = 5
-WARM_BYTES, WARM_STRIDE = 2**31, 2**19
+WARM_STRIDE = 2**19
 
 
 class Row(NamedTuple):
@@ -36,12 +37,12 @@ class Row(NamedTuple):
         return self.target is None or (self.ratio <= self.target if self.is_ceiling else self.ratio >= self.target)
 
 
-def on_warm_memory(sample: Callable[[], float]) -> float:
+def on_warm_memory(sample: Callable[[], Any], size: int = 2**29) -> Any:
     """A virtual machine's host may take back large free blocks of memory within seconds. Getting them again costs more
     than what is measured, and would fall on whichever sample follows a slow one. So this touches memory and frees it,
     but for scattered pages that stop the rest from forming such blocks."""
-    with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) as mapping:
-        for start in range(0, WARM_BYTES, WARM_STRIDE):
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) as mapping:
+        for start in range(0, size, WARM_STRIDE):
             mapping.madvise(mmap.MADV_DONTNEED, start, WARM_STRIDE - mmap.PAGESIZE)
         return sample()
 
@@ -64,6 +65,19 @@ def model(label: str, rows: int, columns: int) -> Iterator[Built]:
         built = all_builders()[label](Path(folder), rows, columns, np.random.default_rng(0))
         subprocess.run(["sync", "-f", folder], check=True)
         yield built
+
+
+@contextlib.contextmanager
+def repeated(label: str, rows: int, columns: int, count: int) -> Iterator[tuple[Path, list[str]]]:
+    """A model of that many tensors, with their names: a pipeline whose components are links to one."""
+    parts = [f"part{number}" for number in range(count)]
+    with model(label, rows, columns) as built, tempfile.TemporaryDirectory() as folder:
+        write_json(Path(folder) / "model_index.json", dict.fromkeys(parts, ["library", "class"]))
+        for part in parts:
+            (Path(folder) / part).mkdir()
+            for file in (built.source if built.source.is_dir() else built.source.parent).iterdir():
+                (Path(folder) / part / file.name).hardlink_to(file)
+        yield Path(folder), [f"{part}/{built.name}" for part in parts]
 
 
 @contextlib.contextmanager

@@ -5,15 +5,24 @@ import mmap
 import random
 import re
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench.measuring import Row, by_memmap, by_read, medians, model, peer_filesystem, qfs, seconds, seconds_with_mount
+from bench.measuring import (
+    Row,
+    by_memmap,
+    by_read,
+    medians,
+    model,
+    peer_filesystem,
+    qfs,
+    repeated,
+    seconds,
+    seconds_with_mount,
+)
 from models import Built
-from support.containers import write_json
 from support.mounting import memory_of
 
 ROWS, COLUMNS = 28672, 8192  # the largest matrix of a 70B Llama
@@ -23,7 +32,12 @@ Reader = Callable[[Path, int], None]
 BLOCK_FORMATS = ["gguf-q4_k", "gguf-q6_k", "gguf-q8_0", "uqff-afq3", "uqff-afq4", "trellis8-tile-4", "cellpose8"]
 IQ_TYPES = ["iq1_m", "iq2_xs", "iq3_s", "iq4_xs"]
 # One label for each way that the other formats decode.
-OTHER_LAYOUTS = ["modelopt-nvfp4", "modelopt-fp8", "modelopt-int4", "torchao-int8", "torchao-int4", "torchao-nvfp4", "quanto-int4", "quark-uint4", "quark-int4-channels", "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "exl2", "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt", "pytorch-f16", "pytorch-transposed", "onnx-int8", "onnx-nbits4", "onnx-int4-blocked", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "marlin4", "awq4_gemv", "awq4_gemv_fast", "sparse-24"]
+OTHER_LAYOUTS = [
+    "modelopt-nvfp4", "modelopt-fp8", "modelopt-int4", "torchao-int8", "torchao-int4", "torchao-nvfp4", "quanto-int4",
+    "quark-uint4", "quark-int4-channels", "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "exl2",
+    "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt", "pytorch-f16", "pytorch-transposed", "onnx-int8", "onnx-nbits4",
+    "onnx-int4-blocked", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "marlin4", "awq4_gemv", "awq4_gemv_fast", "sparse-24",
+]  # fmt: skip
 # The target for each option.
 TARGETS: dict[str, dict[str, float]] = (
     dict.fromkeys(BLOCK_FORMATS, {"nopush": 0.85, "push": 1.0, "direct": 1.5})
@@ -31,7 +45,18 @@ TARGETS: dict[str, dict[str, float]] = (
     | dict.fromkeys([*(f"gguf-{name}" for name in IQ_TYPES), *OTHER_LAYOUTS], {"nopush": 0.7})
     | dict.fromkeys(["vptq", "svdquant", "exl3", "nunchaku-int4", "aqlm-1x16"], {"nopush": 0.4})
 )
-FAMILIES = ["gguf-q4_k", "gptq4", "awq4", "gpt-oss-mxfp4", "marlin4", "exl2", "exl3", "nunchaku-int4", "onnx-int8", "hqq4"]
+FAMILIES = [
+    "gguf-q4_k",
+    "gptq4",
+    "awq4",
+    "gpt-oss-mxfp4",
+    "marlin4",
+    "exl2",
+    "exl3",
+    "nunchaku-int4",
+    "onnx-int8",
+    "hqq4",
+]
 
 
 def shape_for(label: str) -> tuple[int, int]:
@@ -63,23 +88,17 @@ def sequential(only: str) -> Iterator[Row]:
 
 
 def readers(only: str) -> Iterator[Row]:
-    """Sixteen tensors, whose packed bytes are twice the cache, shared out among the readers. They are a pipeline's."""
-    parts, rows, columns = [f"part{number}" for number in range(16)], 14336, 4096
+    """Sixteen tensors, whose packed bytes are twice the cache, shared out among the readers."""
+    rows, columns = 14336, 4096
 
     def rate(count: int) -> float:
-        with qfs(Path(folder)) as root:
-            paths = [root / "fp16" / part / built.name for part in parts]
-            with ThreadPoolExecutor(count) as pool:
-                taken = seconds(lambda: list(pool.map(partial(by_read, size=2 * rows * columns), paths)))
-        return len(parts) * 2 * rows * columns / taken / 1e9
+        with qfs(source) as root, ThreadPoolExecutor(count) as pool:
+            paths = [root / "fp16" / name for name in names]
+            taken = seconds(lambda: list(pool.map(partial(by_read, size=2 * rows * columns), paths)))
+        return len(names) * 2 * rows * columns / taken / 1e9
 
     for label in filter(re.compile(only).search, FAMILIES):
-        with model(label, rows, columns) as built, tempfile.TemporaryDirectory() as folder:
-            write_json(Path(folder) / "model_index.json", dict.fromkeys(parts, ["library", "class"]))
-            for part in parts:
-                (Path(folder) / part).mkdir()
-                for file in (built.source if built.source.is_dir() else built.source.parent).iterdir():
-                    (Path(folder) / part / file.name).hardlink_to(file)
+        with repeated(label, rows, columns, 16) as (source, names):
             alone, *rates = medians(*(partial(rate, count) for count in (1, 2, 4, 8, 16)), rounds=1)
         for count, together in zip((2, 4, 8, 16), rates, strict=True):
             yield Row(f"{label}, {count} readers", together, alone, "GB/s", 0.7)

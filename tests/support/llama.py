@@ -39,6 +39,9 @@ def write_q4_k_m(path, width, hidden, vocabulary, blocks, seed=0):
         "attention.layer_norm_rms_epsilon": 1e-5, "rope.dimension_count": 64, "rope.freq_base": 1e4,
     }  # fmt: skip
     metadata = {"general.architecture": "llama", "general.name": "llama"}
+    words = {"model": "gpt2", "pre": "llama-bpe", "tokens": [f"{i:x}" for i in range(vocabulary)], "merges": ["1 0"]}
+    words |= {"token_type": np.ones(vocabulary, np.int32), "bos_token_id": 0, "eos_token_id": 1}
+    metadata |= {f"tokenizer.ggml.{key}": value for key, value in words.items()}
     write_gguf(path, sorted(tensors.items()), metadata | {f"llama.{key}": value for key, value in settings.items()})
     return sum(math.prod(shape) for _, shape in plan.values())
 

@@ -24,7 +24,7 @@ def test_ten_rows_cost_little(server, tmp_path):
     write_q4_k_m(tmp_path / "m.gguf", 2048, 2048, 32000, 1)
     rows = np.s_[1000:31000:3000]
     with open_remote(server, "m.gguf") as model, qfs.open(tmp_path / "m.gguf") as local:
-        assert sum(server.requests) <= MIB / 8
+        assert sum(server.requests) < 2 * MIB
         for key in rows, np.s_[20000:20010]:
             assert np.array_equal(model["token_embd.weight"][key], local["token_embd.weight"][key])
     assert sum(server.requests) < 8 * MIB
