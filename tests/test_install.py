@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from models import all_builders
-from support.containers import write_model
+from support.containers import write_json, write_model
 from support.mounting import BUILD, IS_SANITIZED, QFS, REPOSITORY, mounted, run_qfs
 
 
@@ -54,6 +54,12 @@ def test_the_manual_has_every_command_and_option(root):
     assert "cache_size" in names and all(name in manual(root, "mount.qfs.8") for name in names)
 
 
+def test_the_manual_and_the_completion_have_every_flag(root):
+    flags = set(re.findall(r"--[a-z-]+", run_qfs("--help").stdout))
+    completion, page = (REPOSITORY / "packaging/qfs.bash").read_text(), manual(root, "qfs.1")
+    assert len(flags) > 10 and [flag for flag in flags if flag not in page or flag not in completion] == []
+
+
 def test_the_manual_lists_every_encoding(root, tmp_path, rng):
     words = set(manual(root, "qfs.5").replace(",", " ").split())
     for label, build in all_builders().items():
@@ -68,11 +74,17 @@ def test_the_manual_lists_every_encoding(root, tmp_path, rng):
         (["cat", "model", "w", "--dtype", "fp"], ["fp16", "fp32"]),
         (["ls", "model", "-o", "verify,ca"], ["verify,cache_size="]),
         (["cat", "model", ""], [r"\$\(id\)", "w"]),
+        (["export", "model", "out", "--dtype", "k"], ["keep"]),
+        (["diff", "a", "b", "--by", ""], ["layer", "role"]),
+        (["info", "ollama:t"], ["tiny:1b"]),
+        (["info", "ollama:tiny:"], ["1b"]),
     ],
 )
 def test_completion(tmp_path, typed, offered):
     write_model(tmp_path / "model", dict.fromkeys(("w", "$(id)"), np.ones(1, np.float32)))
-    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _qfs; printf "%s\\n" "${COMPREPLY[@]}"'
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}; '
+    script += 'OLLAMA_MODELS=.; _qfs; printf "%s\\n" "${COMPREPLY[@]}"'
+    write_json(tmp_path / "manifests/registry.ollama.ai/library/tiny/1b", {})
     command = ["bash", "-c", script, REPOSITORY / "packaging/qfs.bash", QFS, *typed]
     assert subprocess.check_output(command, text=True, cwd=tmp_path).splitlines() == offered
 
