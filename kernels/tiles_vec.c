@@ -3,6 +3,8 @@
 #include "kernels/codes.h"
 #include "kernels/vec.h"
 
+enum { RUN_COLUMNS = 32 };
+
 ALWAYS_INLINE void store_block_as(FloatFormat format, const TileOutput *out, size_t column, const F32x8 rows[TILE_ROWS])
 {
 #pragma GCC unroll 8
@@ -33,20 +35,30 @@ ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t po
 
 ALWAYS_INLINE bool are_in_one_group(const uint32_t *group_of)
 {
-    const U64x4 others = (U64x4)(LOAD(U32x8, group_of) ^ group_of[0]);
+    U32x8 differences = {0};
+#pragma GCC unroll 4
+    for (size_t i = 0; i < RUN_COLUMNS; i += 8)
+        differences |= LOAD(U32x8, group_of + i) ^ group_of[0];
+    const U64x4 others = (U64x4)differences;
     return !(others[0] | others[1] | others[2] | others[3]);
 }
 
-/* Eight columns of nibbles in one group come out as rows. Either layout has them in the same 32 bytes. */
-ALWAYS_INLINE void nibble_rows(TileLayout layout, const uint8_t *words, uint32_t signs,
-                               const unsigned shifts[TILE_ROWS], const TileGroup *group, F32x8 rows[TILE_ROWS])
+/* A run of nibbles in one group goes row by row, in whole cache lines, since the rows may all share a set of the L1
+ * cache. Either layout has eight columns in the same 32 bytes. */
+ALWAYS_INLINE void nibble_run(TileLayout layout, FloatFormat format, const uint8_t *words, uint32_t signs,
+                              const unsigned shifts[TILE_ROWS], const TileGroup *group, TileOutput out, size_t first)
 {
-#pragma GCC unroll 8
     for (size_t row = 0; row < TILE_ROWS; row++) {
-        const U32x8 codes = layout == TILE_NIBBLES ? (LOAD(U32x8, words) ^ signs) >> ((U32x8){0} + shifts[row])
-                                                   : ((U32x8){0} + LOAD(uint32_t, words + 4 * row)) >>
-                                                         (U32x8){0, 4, 8, 12, 16, 20, 24, 28};
-        rows[row] = vec_to_float((I32x8)(codes & 15) - group->zeros[row]) * group->scales[row];
+        const I32x8 zero = (I32x8){0} + group->zeros[row];
+        const U32x8 shift = layout == TILE_NIBBLES ? (U32x8){0} + shifts[row] : (U32x8){0, 4, 8, 12, 16, 20, 24, 28};
+        const float scale = group->scales[row];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < RUN_COLUMNS; i += 8) {
+            const U32x8 packed = layout == TILE_NIBBLES ? LOAD(U32x8, words + 4 * i) ^ signs
+                                                        : (U32x8){0} + LOAD(uint32_t, words + 4 * (i + row));
+            vec_store_as(format, out.values, row * out.stride + first + i,
+                         vec_to_float((I32x8)(packed >> shift & 15) - zero) * scale);
+        }
     }
 }
 
@@ -61,9 +73,16 @@ ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, uint32_t sign
         nibble_shifts[row] = shifts[row] = tile_nibble_shift(tile.layout, row);
     for (size_t i = 0, column = first; i < out.count; i += 8, column += 8) {
         F32x8 block[8];
-        if (bits == 4 && are_in_one_group(tile.group_of + column)) {
-            nibble_rows(layout, tile.words + 4 * column, signs, shifts, &tile.groups[tile.group_of[column]], block);
-            store_block(&out, i, block);
+        if (bits == 4 && i + RUN_COLUMNS <= out.count && are_in_one_group(tile.group_of + column)) {
+            const TileGroup *group = &tile.groups[tile.group_of[column]];
+            if (out.format == FLOAT_F16)
+                nibble_run(layout, FLOAT_F16, tile.words + 4 * column, signs, shifts, group, out, i);
+            else if (out.format == FLOAT_F32)
+                nibble_run(layout, FLOAT_F32, tile.words + 4 * column, signs, shifts, group, out, i);
+            else
+                nibble_run(layout, FLOAT_BF16, tile.words + 4 * column, signs, shifts, group, out, i);
+            i += RUN_COLUMNS - 8;
+            column += RUN_COLUMNS - 8;
             continue;
         }
         U32x8 window = {0};

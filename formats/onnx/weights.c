@@ -2,6 +2,7 @@
 
 #include "formats/containers/onnx_tensor.h"
 #include "formats/matrix.h"
+#include "io/views/fields.h"
 #include "tensor/derived.h"
 #include "tensor/parts.h"
 
@@ -42,23 +43,43 @@ static bool require_zeros(const Array *zeros, Error *err)
     return true;
 }
 
-static bool set_zero_points(Matrix *matrix, const Recipe *recipe)
+static bool check_zero_points(const Recipe *recipe, Error *err)
 {
-    Error *err = matrix->quantized->err;
     const Array *zeros = recipe->zeros;
-    if (!zeros)
-        return true;
     if (!expect_elements(zeros, TYPE_BIT(recipe->codes->type), &recipe->scales->shape, err))
         return false;
     if (zeros->unknown_type != recipe->codes->unknown_type)
         return array_fail(zeros, err, "its dtype is %s; expected %s", zeros->unknown_type, recipe->codes->unknown_type);
-    if (element_traits[zeros->type].bytes == 4)
-        return require_zeros(zeros, err);
+    return element_traits[zeros->type].bytes != 4 || require_zeros(zeros, err);
+}
+
+/* A matrix that has that shape, transposed. Nibbles, of which each row must have whole bytes, get a byte each. */
+static Array transposed(const Matrix *matrix, const Array *array, Shape shape)
+{
+    Array stored = *array;
+    stored.shape = SHAPE(shape.dims[0], shape.dims[1] >> onnx_is_nibbles(array));
+    stored.type = onnx_is_nibbles(array) ? TYPE_U8 : array->type;
+    Array moved = matrix_view_by_row(matrix, &stored, shape.dims[0]);
+    if (moved.span.source && onnx_is_nibbles(array))
+        moved.span = fields_view(&(Fields){moved.span, 1, 4, 2, .slab = shape.dims[0]}, matrix_arena(matrix),
+                                 matrix->quantized->err);
+    moved.type = array->type;
+    moved.unknown_type = array->unknown_type;
+    moved.shape = SHAPE(shape.dims[1], shape.dims[0]);
+    return moved;
+}
+
+static bool set_zero_points(Matrix *matrix, const Recipe *recipe, bool moves)
+{
+    Error *err = matrix->quantized->err;
+    const Array zeros = moves ? transposed(matrix, recipe->zeros, recipe->scales->shape) : *recipe->zeros;
+    if (!zeros.span.source || element_traits[zeros.type].bytes == 4)
+        return zeros.span.source;
     matrix->layout.formula = FORMULA_ZERO;
-    return (matrix->layout.shift_values = onnx_is_nibbles(zeros)
-                                              ? matrix_values_of(matrix, zeros, 1, shape_elements(&zeros->shape),
-                                                                 (Grouped){.bits = 4, .table = table_of(zeros)})
-                                              : derived_floats(zeros, matrix_arena(matrix), err));
+    const Grouped nibbles = {.bits = moves ? 8 : 4, .table = table_of(&zeros)};
+    return (matrix->layout.shift_values =
+                onnx_is_nibbles(&zeros) ? matrix_values_of(matrix, &zeros, 1, shape_elements(&zeros.shape), nibbles)
+                                        : derived_floats(&zeros, matrix_arena(matrix), err));
 }
 
 /* Sees the tensor as [outer, length, inner] around the axis. */
@@ -97,13 +118,20 @@ static const Tensor *affine(Matrix *matrix, const Recipe *recipe, bool *transpos
     if (!codes->span.bytes || recipe->block < 0 || (!is_single && (uint64_t)recipe->axis >= codes->shape.rank))
         return as_null(array_fail(codes, err, "its shape %s has no blocks of %" PRId64 " on axis %" PRId64,
                                   shape_text(&codes->shape).text, recipe->block, recipe->axis));
-    const bool moves_codes = *transposes && !is_nibbles && !recipe->block;
-    const Array moved = moves_codes ? matrix_view_by_row(matrix, codes, codes->shape.dims[0]) : *codes;
-    *transposes &= !moves_codes;
     matrix->shape = codes->shape;
-    if (!(is_nibbles ? matrix_set_codes(matrix, codes->span, 4, table_of(codes))
+    if (!set_blocks(matrix, recipe, (unsigned)recipe->axis) || (recipe->zeros && !check_zero_points(recipe, err)))
+        return NULL;
+    const bool moves = *transposes && !(recipe->block && recipe->axis) && !(is_nibbles && codes->shape.dims[1] % 2);
+    const bool moves_blocks = moves && recipe->block && !is_single;
+    *transposes &= !moves;
+    const Array moved = moves ? transposed(matrix, codes, codes->shape) : *codes;
+    const Array scales = moves_blocks ? transposed(matrix, recipe->scales, recipe->scales->shape) : *recipe->scales;
+    matrix->shape = moved.shape;
+    if (!scales.span.source ||
+        !(is_nibbles ? matrix_set_codes(matrix, moved.span, moves ? 8 : 4, table_of(codes))
                      : matrix_set_numbers(matrix, &moved)) ||
-        !set_blocks(matrix, recipe, (unsigned)recipe->axis ^ moves_codes) || !set_zero_points(matrix, recipe))
+        !set_blocks(matrix, &(Recipe){.scales = &scales, .block = recipe->block}, (unsigned)recipe->axis ^ moves) ||
+        (recipe->zeros && !set_zero_points(matrix, recipe, moves_blocks)))
         return NULL;
     return matrix_tensor(matrix,
                          TYPES_FP8 & TYPE_BIT(codes->type) ? "fp8" : encodings[element_traits[codes->type].bytes]);

@@ -1,5 +1,7 @@
 """ONNX: where data may be, how names come back, and what is refused."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,8 @@ from support.checks import assert_tensors
 from support.containers import read_checkpoint, write_json
 from support.layers import assert_withheld
 from support.mounting import assert_refused, mounted
-from support.numbers import random_bytes
-from support.onnx_file import UINT4, external, graph, node, tensor, varint, write_onnx
+from support.numbers import pack_bits, random_bytes
+from support.onnx_file import INT4, UINT4, external, graph, node, tensor, varint, write_onnx
 
 VALUES = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 CODES = np.arange(12, dtype=np.uint8).reshape(3, 4)
@@ -69,6 +71,29 @@ def test_embeddings(tmp_path, rng):
     parts |= {"b_Q8": table, "s": np.float32([[1], [2], [3]])}
     path = write_onnx(tmp_path / "a.onnx", nodes, [tensor(*part) for part in parts.items()])
     assert_mounts(path, {"a": (np.float32(CODES) - 3) / 2, "b": (np.float32(table) - 128) * parts["s"]})
+
+
+@pytest.mark.parametrize(("data_type", "low", "high"), [(INT4, -8, 8), (UINT4, 0, 16), (None, -128, 128)])
+def test_each_way_to_divide_a_product_into_blocks(data_type, low, high, tmp_path, rng):
+    def stored(name, codes):
+        return tensor(name, pack_bits(codes.ravel(), 4) if data_type else np.int8(codes), data_type, codes.shape)
+
+    nodes, tensors, expected = [], [], {}
+    shapes = [(70, 38), (69, 2), (33, 7), (1, 4)]
+    for i, (shape, axis, block, has_zeros) in enumerate(itertools.product(shapes, (0, 1), (0, 16, 128), (0, 1))):
+        grid = [size if block else 1 for size in shape]
+        grid[axis] = -(-shape[axis] // (block or 1))
+        codes, zeros = rng.integers(low, high, shape), rng.integers(low, high, grid) * has_zeros
+        scales = rng.random(grid, np.float32) + 1
+        shown = (lambda part: part) if block else np.ravel
+        inputs = [f"onnx::MatMul_{i}_DQ_Q4", f"s{i}", f"z{i}"][: 2 + has_zeros]
+        tensors += [stored(inputs[0], codes), tensor(inputs[1], shown(scales))]
+        tensors += [stored(name, shown(zeros)) for name in inputs[2:]]
+        nodes.append(node("DequantizeLinear", inputs, f"w{i}", axis=axis, block_size=block))
+        nodes.append(node("MatMul", ["x", f"w{i}"], name=f"/layer{i}/MatMul"))
+        zeros, scales = (part.take(np.arange(shape[axis]) // (block or 1), axis) for part in (zeros, scales))
+        expected[f"layer{i}.weight"] = (np.float32(codes - zeros) * scales).T
+    assert_mounts(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
 
 
 def test_files_are_variants(tmp_path, rng):
