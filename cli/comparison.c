@@ -93,14 +93,16 @@ static bool match(Comparing *comparing, Candidate *candidate, bool formats_diffe
         !command_list(call, model, names_of(model, translates), &right, comparing->err))
         return false;
     for (size_t i = 0, j = 0; i < left->count || j < right.count;) {
-        const Listed *a = i < left->count ? left->items[i] : NULL, *b = j < right.count ? right.items[j] : NULL;
-        const int order = !a ? 1 : !b ? -1 : text_compare_natural(a->name, b->name);
-        const char *name = !a || (b && order > 0) ? b->name : a->name;
+        const int order = i >= left->count   ? 1
+                          : j >= right.count ? -1
+                                             : text_compare_natural(((const Listed *)left->items[i])->name,
+                                                                    ((const Listed *)right.items[j])->name);
+        const Listed *listed = order > 0 ? right.items[j] : left->items[i];
         i += order <= 0;
         j += order >= 0;
-        if (command_selects(call, name) &&
-            !(order ? list_push(&candidate->only[order > 0], call->arena, name, comparing->err)
-                    : add_row(comparing, candidate, names, a, b)))
+        if (command_selects(call, listed->name) &&
+            !(order ? list_push(&candidate->only[order > 0], call->arena, listed->name, comparing->err)
+                    : add_row(comparing, candidate, names, listed, right.items[j - 1])))
             return false;
     }
     return !call->globs.count || candidate->rows.count || candidate->only[0].count || candidate->only[1].count ||

@@ -92,7 +92,7 @@ bool matrix_take_scales(Matrix *matrix, const char *suffix, TypeSet types, uint6
 {
     Grouped *layout = &matrix->layout;
     layout->block_rows = rows ? min_u64(rows, layout->rows) : layout->rows;
-    layout->block_columns = columns ? columns : layout->columns;
+    layout->block_columns = columns ? columns : max_u64(layout->columns, 1);
     const Array *scales = take_grid(matrix, suffix, types);
     if (scales)
         layout->scales = quantized_scales(scales);

@@ -79,7 +79,7 @@ static Model *open_model(const Catalog *catalog, Location *location, const Varia
         return NULL;
     if (own.adapter && catalog->adapter)
         return as_null(
-            fail_as(err, ERROR_UNSUPPORTED, "%s has an adapter of its own, and qfs merges only one", variant->name));
+            fail_as(err, ERROR_UNSUPPORTED, "it has an adapter of its own, %s, and qfs merges only one", own.adapter));
     Location *beside = own.adapter ? locate_beside(location, own.adapter, err) : NULL;
     const Model *adapter = beside ? adapter_open(beside, err) : catalog->adapter;
     if (own.adapter && !adapter)

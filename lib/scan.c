@@ -105,10 +105,10 @@ static void take_steps(void *context)
 
 bool scan_run(const Runtime *runtime, const List *items, const Scan *scan, Error *err)
 {
-    uint64_t largest = 1;
+    uint64_t largest = 0;
     list_each (const ScanItem, item, items)
         largest = max_u64(largest, item->tensor ? step_for(item->tensor, STEP_ELEMENTS) : 0);
-    const uint64_t affordable = max_u64(BUFFER_BYTES / largest / scan->element_bytes, 2);
+    const uint64_t affordable = max_u64(BUFFER_BYTES / max_u64(size_mul(largest, scan->element_bytes), 1), 2);
     Scanner scanner = {scan,
                        items,
                        (unsigned)min_u64(runtime->threads, affordable),

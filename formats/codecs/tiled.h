@@ -45,4 +45,4 @@ struct Tiled {
 
 /* A tensor of that layout, which is copied. `tensor` gives the name, shape and encoding, and the stored_bytes of
  * anything besides the parts. The format has checked their sizes. */
-const Tensor *tiled_create(const Tensor *tensor, const Tiled *layout, Arena *arena, Error *err);
+const Tensor *tiled_create(const Tensor *tensor, const Tiled *given, Arena *arena, Error *err);

@@ -142,11 +142,10 @@ static bool is_same(const Recipe *a, const Recipe *b)
 static bool keep(Use *use, NameTable *recipes)
 {
     Recipe *recipe = &use->recipe;
-    const Array *const parts[] = {recipe->codes, recipe->scales, recipe->zeros};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        if (parts[i])
-            store_find(&use->graph->store, parts[i]->name, "")->is_taken = true;
-    }
+    store_find(&use->graph->store, recipe->codes->name, "")->is_taken = true;
+    store_find(&use->graph->store, recipe->scales->name, "")->is_taken = true;
+    if (recipe->zeros)
+        store_find(&use->graph->store, recipe->zeros->name, "")->is_taken = true;
     normalize(recipe);
     const Recipe *earlier = names_get(recipes, recipe->codes->name);
     if (earlier)

@@ -17,6 +17,11 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from qfs.errors import UnsupportedError
 
 _ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 408: errno.ETIMEDOUT, 429: errno.EAGAIN}
+_ERRNOS_OF_TYPES: dict[type, int] = {
+    FileNotFoundError: errno.ENOENT,
+    PermissionError: errno.EACCES,
+    NotADirectoryError: errno.ENOTDIR,
+}
 _LARGEST_WHOLE_REPLY = 16 << 20
 _SILENCE_SECONDS = 60
 
@@ -56,9 +61,8 @@ def failure_of(error: Exception) -> Failure:
             return Failure(errno.ETIMEDOUT, "the request timed out")
         if re.search("Payload|Incomplete|ContentLength", type(cause).__name__):
             return Failure(errno.EIO, "the reply was cut short")
-    usual = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES, NotADirectoryError: errno.ENOTDIR}
     for cause in _causes(error):
-        number = getattr(cause, "errno", None) or usual.get(type(cause))
+        number: int = getattr(cause, "errno", None) or _ERRNOS_OF_TYPES.get(type(cause), 0)
         if number in errno.errorcode:
             return Failure(number, os.strerror(number))
     return Failure(errno.EIO, f"the client raised {type(error).__name__}")
@@ -171,12 +175,11 @@ class Http(Backend):
 
         async def get() -> tuple[int, Mapping[str, str], bytes | None]:
             async with (await filesystem.set_session()).get(url, **settings) as reply:
-                chunks, size = [], 0
-                while reply.ok and max(size, reply.content_length or 0) <= most:
+                body = bytearray()
+                while reply.ok and max(len(body), reply.content_length or 0) <= most:
                     if not (chunk := await reply.content.readany()):
-                        return reply.status, reply.headers, b"".join(chunks)
-                    chunks.append(chunk)
-                    size += len(chunk)
+                        return reply.status, reply.headers, bytes(body)
+                    body += chunk
                 return reply.status, reply.headers, None
 
         status, reply_headers, body = sync(filesystem.loop, get)
