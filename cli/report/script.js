@@ -144,7 +144,8 @@ function drawMaps(candidates) {
   if (!roles.labels.length) return byId("maps").append("No compared weight differs.");
   const high = errors.at(-1) ?? 1, low = Math.min(Math.max(errors[0] ?? 1, high / 1000), high / 2);
   drawLegend(low, high);
-  const longest = (labels) => 6.3 * Math.max(...labels.map((label) => label.length));
+  const ruler = Object.assign(html("canvas", {}).getContext("2d"), { font: "11px system-ui, sans-serif" });
+  const longest = (labels) => Math.ceil(Math.max(...labels.map((label) => ruler.measureText(label).width)));
   const names = roles.labels.map((label) => cut(label, 28)), left = longest(names) + 8, line = 16;
   const cell = Math.min(Math.max(Math.floor(((candidates.length > 1 ? 570 : 1100) - left) / layers.labels.length), 6), 24);
   const slants = longest(layers.ticks) > 40, every = Math.ceil((slants ? 14 : 26) / cell), bottom = line * names.length;
@@ -158,7 +159,7 @@ function drawMaps(candidates) {
       const [x, y] = [left + cell * (i + 0.5), bottom + 12];
       return i % every ? [] : text(x, y, slants ? "end" : "middle", tick, slants ? { transform: `rotate(-60 ${x} ${y})` } : {});
     });
-    const area = { width: left + cell * layers.labels.length + 10, height: bottom + (slants ? longest(layers.ticks) + 12 : 30) };
+    const area = { width: left + cell * layers.labels.length + 14, height: bottom + (slants ? longest(layers.ticks) + 12 : 30) };
     byId("maps").append(html("figure", { class: "scrolls" }, html("figcaption", {}, label),
       svg("svg", { ...area, role: "img", "aria-label": "Relative error by layer and role" }, cells, ticks,
         names.map((name, i) => text(left - 6, line * i + 11, "end", name)),

@@ -170,7 +170,7 @@ static bool fill(const View *view, uint64_t strip, uint64_t wanted_bytes, Blob *
     return is_filled;
 }
 
-static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
+static Blob *claim_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
 {
     Runtime *runtime = view->source.tenant->runtime;
     for (bool must_fill = false; !must_fill;) {
@@ -185,6 +185,27 @@ static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, 
         cache_unpin(runtime->cache, blob);
     }
     return NULL;
+}
+
+/* Where a pass reads through the gaps, threads that miss neighbouring strips at once would each read every line. So
+ * they take turns. The turn is a blob that is never filled, since the cache knows how to wait and to fork. */
+static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
+{
+    Cache *cache = view->source.tenant->runtime->cache;
+    while (view->lines > 1 && gather_reads_through(&view->source) && !cache_has(cache, key_of(view, strip))) {
+        bool is_mine;
+        Blob *turn = cache_claim(cache, key_of(view, ~(strip / view->strips_in_axis)), 1, BLOB_AHEAD, &is_mine, err);
+        if (!turn)
+            return NULL;
+        Blob *blob = is_mine ? claim_strip(view, strip, wanted_bytes, err) : NULL;
+        if (is_mine)
+            cache_publish(cache, turn, false);
+        cache_wait(cache, turn);
+        cache_unpin(cache, turn);
+        if (is_mine)
+            return blob;
+    }
+    return claim_strip(view, strip, wanted_bytes, err);
 }
 
 static bool read_strips(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
@@ -216,7 +237,7 @@ static bool read_strips(const Source *source, uint64_t offset, void *out, size_t
 void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
 {
     const View *view = (const View *)span.source;
-    if (span.source->read != read_strips || view->lines == 1 || gather_reads_through(span.source))
+    if (span.source->read != read_strips || view->lines == 1)
         return;
     Cache *cache = span.source->tenant->runtime->cache;
     const uint64_t strip_bytes = view->strip_steps * view->step_bytes;
@@ -228,7 +249,9 @@ void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
         uint64_t strip = first;
         while (strip < last && cache_has(cache, key_of(view, base + strip)))
             strip++;
-        Blob *blob = pin_strip(view, base + strip, (last + 1 - strip) * strip_bytes, &(Error){""});
+        /* A pass that reads through the gaps costs the same for more than the range. */
+        const uint64_t wanted = gather_reads_through(span.source) ? 0 : (last + 1 - strip) * strip_bytes;
+        Blob *blob = pin_strip(view, base + strip, wanted, &(Error){""});
         if (!blob)
             return;
         cache_unpin(cache, blob);

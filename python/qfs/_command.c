@@ -2,6 +2,8 @@
  */
 #include "python/qfs/_command.h"
 
+#include <errno.h>
+
 #include "cli/command.h"
 #include "lib/api/storage.h"
 
@@ -23,6 +25,8 @@ PyObject *run_command(PyObject *module, PyObject *arguments)
         if (!(argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i))))
             return NULL;
     }
+    /* Messages begin with it. */
+    program_invocation_short_name = (char *)"qfs";
     PyThreadState *thread = PyEval_SaveThread();
     const int status = command_main(count, argv, storage);
     PyEval_RestoreThread(thread);

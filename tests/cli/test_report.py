@@ -77,6 +77,12 @@ def test_light_and_dark(browser, tmp_path, rng):
         assert sign * (int(re.search(r"\d+", paper)[0]) - int(re.search(r"\d+", ink)[0])) > 180
 
 
+def test_no_label_of_a_heat_map_is_cut_off(browser, tmp_path, rng):
+    show(browser, write_candidates(tmp_path, rng, ["model.embed_tokens.weight"])[0], tmp_path / "report.html")
+    starts = browser.execute_script("return [...document.querySelectorAll('#maps text')].map((t) => t.getBBox().x)")
+    assert "embedding" in texts(browser, "#maps text") and min(starts) >= 0
+
+
 def test_what_cannot_be_compared_is_listed(browser, tmp_path):
     a = write_model(tmp_path / "a", {"zero": np.zeros(2), "shape": np.ones(2), "nan": np.ones(2), "only": np.ones(1)})
     b = write_model(tmp_path / "b", {"zero": np.ones(2), "shape": np.ones(3), "nan": np.float32([np.nan, 1])})

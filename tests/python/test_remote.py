@@ -117,6 +117,7 @@ def test_the_command_takes_urls(server, demo, tmp_path):
     assert run_module("ls", url, "--hash").stdout == run_qfs("ls", demo, "--hash").stdout
     assert run_module("info", url).stdout == run_qfs("info", tmp_path / "m.gguf").stdout
     assert "0 different" in run_module("diff", demo, url).stdout
+    assert run_module("cat", url, "absent", status=1).stderr.startswith("qfs: ")
     run_module("export", url, tmp_path / "dense")
     run_qfs("export", demo, tmp_path / "local")
     assert files_of(tmp_path / "dense") == files_of(tmp_path / "local")

@@ -30,14 +30,14 @@ def test_ten_rows_cost_little(server, tmp_path):
     assert sum(server.requests) < 8 * MIB
 
 
-@pytest.mark.parametrize("name", ["m.gguf", "gptq"])
-def test_a_whole_read_takes_few_requests_and_little_more_than_the_files(name, server, tmp_path):
+@pytest.mark.parametrize(("name", "threads"), [("m.gguf", 2), ("gptq", 2), ("gptq", 8)])
+def test_a_whole_read_takes_few_requests_and_little_more_than_the_files(name, threads, server, tmp_path):
     if name == "gptq":
         write_layers(tmp_path / name, gptq, 1024, 4096, 12)
     else:
         write_q4_k_m(tmp_path / name, 1024, 4096, 8000, 12)
     size, server.latency = sum(path.stat().st_size for path in tmp_path.rglob("*")), 0.002
-    with open_remote(server, name, cache_size="32M") as model, qfs.open(tmp_path / name) as local:
+    with open_remote(server, name, cache_size="32M", threads=threads) as model, qfs.open(tmp_path / name) as local:
         for key, tensor in model.items():
             assert tensor.numpy("float16").tobytes() == local[key].numpy("float16").tobytes(), key
     assert size > 80 * MIB and sum(server.requests) < 1.2 * size and np.mean(server.requests) > MIB
