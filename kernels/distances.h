@@ -3,7 +3,7 @@
 
 #include "kernels/simd.h"
 
-enum { DISTANCE_LANES = 4 };
+enum { DISTANCE_LANES = 8 };
 
 /* In double. Element i goes to lane i % DISTANCE_LANES, so that every level adds in the same order. */
 typedef struct {

@@ -1,29 +1,34 @@
 #include "kernels/distances.h"
 #include "kernels/vec.h"
 
-/* A product of two floats is exact in double, so fusing it changes nothing. */
+/* A product of two floats is exact in double, so fusing it changes nothing. Each half of the lanes has its own sums,
+ * or every addition would wait for the one before. */
 static DistanceLanes compare(const float *a, const float *b, size_t count)
 {
-    F64x4 squared_errors = {0}, squares[2] = {{0}}, products = {0}, largest = {0};
+    F64x4 squared_errors[2] = {{0}}, squares[2][2] = {{{0}}}, products[2] = {{0}}, largest[2] = {{0}};
     I32x8 differing = {0};
-    for (size_t i = 0; i < count; i += 8) {
+    for (size_t i = 0; i < count; i += DISTANCE_LANES) {
         differing -= LOAD(F32x8, a + i) != LOAD(F32x8, b + i);
 #pragma GCC unroll 2
-        for (size_t half = i; half < i + 8; half += DISTANCE_LANES) {
-            const F64x4 x = vec_load_as_doubles(a + half), y = vec_load_as_doubles(b + half), error = x - y;
-            squared_errors = vec_fma_doubles(error, error, squared_errors);
-            squares[0] = vec_fma_doubles(x, x, squares[0]);
-            squares[1] = vec_fma_doubles(y, y, squares[1]);
-            products = vec_fma_doubles(x, y, products);
-            largest = vec_max_doubles((F64x4)((U64x4)error & INT64_MAX), largest);
+        for (size_t half = 0; half < 2; half++) {
+            const F64x4 x = vec_load_as_doubles(a + i + 4 * half), y = vec_load_as_doubles(b + i + 4 * half);
+            const F64x4 error = x - y;
+            squared_errors[half] = vec_fma_doubles(error, error, squared_errors[half]);
+            squares[0][half] = vec_fma_doubles(x, x, squares[0][half]);
+            squares[1][half] = vec_fma_doubles(y, y, squares[1][half]);
+            products[half] = vec_fma_doubles(x, y, products[half]);
+            largest[half] = vec_max_doubles((F64x4)((U64x4)error & INT64_MAX), largest[half]);
         }
     }
     DistanceLanes sums = {0};
-    VEC_STORE(sums.squared_errors, squared_errors);
-    VEC_STORE(sums.squares[0], squares[0]);
-    VEC_STORE(sums.squares[1], squares[1]);
-    VEC_STORE(sums.products, products);
-    VEC_STORE(sums.largest_errors, largest);
+#pragma GCC unroll 2
+    for (size_t half = 0; half < 2; half++) {
+        VEC_STORE(sums.squared_errors + 4 * half, squared_errors[half]);
+        VEC_STORE(sums.squares[0] + 4 * half, squares[0][half]);
+        VEC_STORE(sums.squares[1] + 4 * half, squares[1][half]);
+        VEC_STORE(sums.products + 4 * half, products[half]);
+        VEC_STORE(sums.largest_errors + 4 * half, largest[half]);
+    }
     for (size_t lane = 0; lane < 8; lane++)
         sums.differing += (uint32_t)differing[lane];
     return sums;

@@ -62,11 +62,11 @@ def whole_model(only: str) -> Iterator[Row]:
     import libgguf
 
     def with_gguf_py() -> None:
-        for tensor in gguf.GGUFReader(path).tensors:
+        for tensor in stored:
             gguf.dequantize(tensor.data, tensor.tensor_type).astype(np.float16)
 
     def with_libgguf() -> None:
-        for tensor in gguf.GGUFReader(path).tensors:
+        for tensor in stored:
             if tensor.data.dtype == np.uint8:
                 libgguf.dequantize_rows(tensor.data, tensor.tensor_type)
 
@@ -79,6 +79,7 @@ def whole_model(only: str) -> Iterator[Row]:
             np.fromfile(file, np.float16)
 
     with llama() as (path, billions):
+        stored = gguf.GGUFReader(path).tensors  # the peers' times leave out the header, which is slow in Python
         shapes = [tensor.shape for tensor in qfs.open(path).values()]
         halves, filled, floats, by_libgguf = times(
             partial(with_qfs, path, "float16"), fill, partial(with_qfs, path, "float32"), with_libgguf
