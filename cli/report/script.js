@@ -147,7 +147,8 @@ function drawMaps(candidates) {
   const ruler = Object.assign(html("canvas", {}).getContext("2d"), { font: "11px system-ui, sans-serif" });
   const longest = (labels) => Math.ceil(Math.max(...labels.map((label) => ruler.measureText(label).width)));
   const names = roles.labels.map((label) => cut(label, 28)), left = longest(names) + 8, line = 16;
-  const cell = Math.min(Math.max(Math.floor(((candidates.length > 1 ? 570 : 1100) - left) / layers.labels.length), 6), 24);
+  const room = 1200 / Math.min(candidates.length, 3) - 40 - left; // up to three abreast
+  const cell = Math.min(Math.max(Math.floor(room / layers.labels.length), 6), 24);
   const slants = longest(layers.ticks) > 40, every = Math.ceil((slants ? 14 : 26) / cell), bottom = line * names.length;
   candidates.forEach(({ label }, index) => {
     const cells = maps[index].map(({ place: [layer, role], sum, encodings }) => {

@@ -56,6 +56,19 @@ static uint64_t size_in_config(const Model *model, const char *module, Size size
     return sizes[size];
 }
 
+/* A size that is misspelt must not pass for one that is absent, which leaves the padding in. Some models have lists. */
+static bool check_sizes(const json_t *config, Error *err)
+{
+    static const char *const keys[] = {"hidden_size",       "num_attention_heads",   "num_key_value_heads", "head_dim",
+                                       "intermediate_size", "moe_intermediate_size", "vocab_size"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *size = json_member(config, keys[i]);
+        if (json_is_real(size) || json_is_string(size))
+            return json_unexpected(config, keys[i], "an integer", err);
+    }
+    return true;
+}
+
 /* Of the module that ends at `end`. The config's sizes are not those of a vision tower. */
 static const Projection *projection_of(const char *module, const char *end)
 {
@@ -242,6 +255,8 @@ static bool add_joined(Joining *joining)
 
 bool originals_add(Originals *originals, bool is_relaid)
 {
+    if (!check_sizes(language_config(originals->quantized->model), originals->quantized->err))
+        return false;
     Model *model = originals->quantized->model;
     Joining joining = {originals};
     const bool is_added = add_joined(&joining);

@@ -41,6 +41,12 @@ def test_padding_is_cut_only_where_the_config_fits(make_layer, tmp_path, rng):
             assert_tensors(mount, {"lm_head.weight": layer.expected()[:rows], "lm_head.bias": bias[:rows]}, 2e-6)
 
 
+@pytest.mark.parametrize("size", [100.0, "100"])
+def test_a_misspelt_size_does_not_leave_the_padding_in(size, tmp_path, rng):
+    exl3(128, 128, rng).write(tmp_path, module="lm_head", vocab_size=size, hidden_size=128)
+    assert_refused(tmp_path, "vocab_size", "an integer")
+
+
 def test_phi3_is_fused_again(tmp_path, rng):
     gate, up = exl3(128, 128, rng, 3), exl3(128, 128, rng, 5)
     config = EXL3 | {"model_type": "phi3", "intermediate_size": 100, "hidden_size": 128}
