@@ -29,6 +29,7 @@ BENCHMARKS = {
     "commands": ("jobs", "peer"),
     "remote_open": ("spreading", "limit"),
     "workers": ("spreading", "peer"),
+    "worker_memory": ("spreading", "its cache and 256 MiB"),
     "scheduling": ("spreading", "peer"),
     "first_row": ("opening", "gguf-py"),
     "many_tensors": ("opening", "10,000"),

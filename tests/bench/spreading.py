@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import qfs
+from bench.decoding import FULLSIZE
 from bench.jobs import llama
 from bench.measuring import Row, medians, seconds
 from bench.opening import write_experts
@@ -36,28 +39,33 @@ def remote_open(only: str) -> Iterator[Row]:
 def workers(only: str) -> Iterator[Row]:
     """Each worker decodes on one thread, so that the second has a core to itself."""
 
-    def export(count: int) -> tuple[float, int]:
-        def once() -> float:
-            taken = seconds(
-                partial(qfs.dask.export, path, out, shard_size="256M", threads=1, cache_size="64M", progress=False)
-            )
-            shutil.rmtree(out)
-            return taken
+    def once() -> float:
+        taken = seconds(partial(qfs.dask.export, path, out, shard_size="256M", threads=1, progress=False))
+        shutil.rmtree(out)
+        return taken
 
-        with cluster(count) as client:
-            return medians(once, rounds=3)[0], max(map(memory_of, client.run(os.getpid).values()))
+    def rate(count: int) -> float:
+        with cluster(count):
+            return billions / medians(once, rounds=3)[0]
 
     with llama(16, 128256) as (path, billions), tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         out = Path(folder) / "dense"
-        (one, _), (two, peak) = export(1), export(2)
-    yield Row(
-        f"export of {billions:.2f} billion weights by two workers, against one",
-        billions / two,
-        billions / one,
-        "G/s",
-        None,
-    )
-    yield Row("a worker's peak, against its cache and 256 MiB", peak / 2**20, 64 + 256, "MiB", 1, is_ceiling=True)
+        one, two = rate(1), rate(2)
+    yield Row(f"export of {billions:.2f} billion weights by two workers, against one", two, one, "G/s", None)
+
+
+def worker_memory(only: str) -> Iterator[Row]:
+    """The full-size UQFF model, for which it needs the conformance tools and 20 GB of disk."""
+    if not FULLSIZE.exists():
+        return
+    with tempfile.TemporaryDirectory() as folder, cluster(2) as client:
+        subprocess.run([sys.executable, FULLSIZE, "uqff", f"{folder}/m"], check=True)
+        with qfs.open(f"{folder}/m", variant="q4k", cache_size="64M") as model:
+            billions = sum(tensor.size for tensor in model.values()) / 1e9
+            qfs.dask.export(model, f"{folder}/dense", progress=False)
+            qfs.dask.diff(model, model, progress=False)
+        peak = max(map(memory_of, client.run(os.getpid).values())) / 2**20
+    yield Row(f"export and diff of {billions:.1f} billion weights", peak, 64 + 256, "MiB", 1, is_ceiling=True)
 
 
 def scheduling(only: str) -> Iterator[Row]:
