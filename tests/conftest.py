@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -14,6 +15,9 @@ from support.sized import SizedModel  # noqa: E402
 # The build's Python package, here and in child processes.
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
+
+# A shell's background job starts with SIGINT ignored, and would pass that on to the processes under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")

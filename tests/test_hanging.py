@@ -66,7 +66,7 @@ def test_readers_end_and_the_rest_answers(number, lower):
     with mounted(lower / "int/slow.gguf") as mount:
         with stopped(lower) as start:
             paths = [mount / "fp32" / name for name in list(VALUES)[1:-1] if name not in ("t11", "t12")]
-            readers = [start("env", "--default-signal", "dd", "iflag=direct", "bs=1M", f"if={path}") for path in paths]
+            readers = [start("dd", "iflag=direct", "bs=1M", f"if={path}") for path in paths]
             assert b"source_bytes_read" in promptly("cat", mount / "stats.json")
             assert b"t23" in promptly("ls", mount / "npy/fp16") and b"t23" in promptly("cat", mount / "manifest.json")
             for reader in readers:

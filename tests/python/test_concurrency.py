@@ -9,6 +9,7 @@ import pickle
 import shutil
 import signal
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -54,19 +55,24 @@ def running(work, threads):
         list(results)
 
 
+def open_files():
+    """By what they are, since the connections of earlier tests close at any time and free their numbers."""
+    return Counter(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+
+
 def test_a_thousand_opens_hold_nothing(banded):
     def open_and_count(times):
         for _ in range(times):
             with qfs.open(banded.source, threads=3) as model:
                 assert model[banded.name][:160].any() and model.manifest and model.checkpoint.config
         wait_until(lambda: len(os.listdir("/proc/self/task")) <= threads, "the threads have ended")
-        return os.listdir("/proc/self/fd"), memory_of("self", "VmRSS")
+        return open_files(), memory_of("self", "VmRSS")
 
     qfs.open(banded.source, threads=3)[banded.name].numpy()
     threads = len(os.listdir("/proc/self/task"))
     descriptors, memory = open_and_count(50)
     later_descriptors, later_memory = open_and_count(1000)
-    assert later_descriptors == descriptors and (IS_SANITIZED or later_memory < memory + 4 * 2**20)
+    assert later_descriptors <= descriptors and (IS_SANITIZED or later_memory < memory + 4 * 2**20)
 
 
 def test_many_threads_on_one_model(banded):
@@ -137,13 +143,11 @@ def test_ctrl_c_interrupts_a_decode_and_other_threads_run_during_it(tmp_path):
         wait_until(lambda: out[0] == 1, "it decodes")
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    usual_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with qfs.open(path) as model, ThreadPoolExecutor(1) as pool:
         with pytest.raises(KeyboardInterrupt):
             pool.submit(interrupt)
             model["w"].numpy("float16", out=out)
         assert out[-1] == 7 and model["w"][0] == 1
-    signal.signal(signal.SIGINT, usual_handler)
 
 
 def test_a_pickle_is_a_reference_that_holds_in_another_folder(model, demo, tmp_path, monkeypatch):
