@@ -9,7 +9,6 @@ import pickle
 import shutil
 import signal
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,7 +18,7 @@ import qfs
 from models import all_builders
 from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
-from support.in_process import keywords
+from support.in_process import keywords, open_files
 from support.mounting import IS_SANITIZED, memory_of, run_qfs, wait_until
 from support.sized import SizedModel
 
@@ -53,11 +52,6 @@ def running(work, threads):
         finally:
             stop.set()
         list(results)
-
-
-def open_files():
-    """By what they are, since the connections of earlier tests close at any time and free their numbers."""
-    return Counter(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
 
 
 def test_a_thousand_opens_hold_nothing(banded):

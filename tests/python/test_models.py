@@ -1,7 +1,6 @@
 """Opening, listing and closing."""
 
 import errno
-import gc
 import json
 import os
 import pickle
@@ -20,7 +19,7 @@ from support.checks import assert_values
 from support.containers import write_json, write_model, write_safetensors
 from support.gguf_file import Stored, write_gguf
 from support.hub import as_cache_entry
-from support.in_process import assert_same_as_mount, keywords
+from support.in_process import assert_same_as_mount, keywords, open_files
 from support.mounting import mounted, run_qfs
 
 ONE = {"w": np.ones(3, np.float32)}
@@ -169,12 +168,11 @@ def test_everything_of_a_closed_model_raises(model):
 
 
 def test_a_tensor_keeps_its_model_open_and_no_longer(tmp_path):
-    gc.collect()
-    before = os.listdir("/proc/self/fd")
+    before = open_files()
     tensor = qfs.open(write_model(tmp_path, ONE))["w"]
-    assert tensor.numpy().sum() == 3 and os.listdir("/proc/self/fd") != before
+    assert tensor.numpy().sum() == 3 and open_files() - before
     del tensor
-    assert os.listdir("/proc/self/fd") == before
+    assert open_files() <= before
 
 
 def test_the_package_imports_only_numpy_and_prints_nothing(tmp_path):

@@ -1,6 +1,8 @@
 """The Python package, held against a mount."""
 
+import os
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -15,6 +17,11 @@ def keywords(options):
         value = re.sub(r"\\([,\\])", r"\1", value) if has_value else True
         arguments[name] = [*arguments.get(name, []), value] if name == "layout" else value
     return arguments
+
+
+def open_files():
+    """By what they are, since the connections of earlier tests close at any time and free their numbers."""
+    return Counter(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
 
 
 def bytes_of(tensor, view):
