@@ -99,7 +99,7 @@ def readers(only: str) -> Iterator[Row]:
 
     for label in filter(re.compile(only).search, FAMILIES):
         with repeated(label, rows, columns, 16) as (source, names):
-            alone, *rates = medians(*(partial(rate, count) for count in (1, 2, 4, 8, 16)), rounds=1)
+            alone, *rates = medians(*(partial(rate, count) for count in (1, 2, 4, 8, 16)), rounds=3)
         for count, together in zip((2, 4, 8, 16), rates, strict=True):
             yield Row(f"{label}, {count} readers", together, alone, "GB/s", 0.7)
 
