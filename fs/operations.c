@@ -105,9 +105,10 @@ static double lifetime_of(const Node *node)
 
 static void on_init(void *filesystem, struct fuse_conn_info *connection)
 {
-    (void)filesystem;
-    /* libfuse takes the largest read from max_write. */
-    connection->max_write = LARGEST_REQUEST;
+    const Filesystem *fs = filesystem;
+    /* libfuse takes the largest read from max_write. Through the kernel's cache, halves let one be decoded while the
+     * other is copied; a direct reader would wait for each in turn. */
+    connection->max_write = fs->is_direct ? LARGEST_REQUEST : LARGEST_REQUEST / 2;
     connection->max_background = 64;
     connection->congestion_threshold = 48;
     /* No signal ends the wait for an O_DIRECT read that the kernel has made asynchronous. */

@@ -8,9 +8,7 @@
 #include "fs/stats.h"
 #include "lib/readahead.h"
 
-/* Half of what the kernel allows: a large read() then becomes two requests, and one is decoded while the other is
- * copied. */
-enum { LARGEST_REQUEST = 512 << 10 };
+enum { LARGEST_REQUEST = 1 << 20 }; /* that the kernel allows */
 
 /* The session's user data. */
 typedef struct {
