@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 
@@ -27,6 +28,7 @@ LOAD = """
 import os, pathlib, sys, time, torch, qfs
 from transformers import AutoModelForCausalLM, LlamaForCausalLM
 torch.set_num_threads(len(os.sched_getaffinity(0)))
+input("ready\\n")
 path, start = pathlib.Path(sys.argv[2]), time.perf_counter()
 if sys.argv[1] == "qfs":
     qfs.from_pretrained(path, AutoModelForCausalLM, dtype=torch.bfloat16)
@@ -46,7 +48,7 @@ def llama(blocks: int = 8, vocabulary: int = 32000, seed: int = 0) -> Iterator[t
         yield path, billions
 
 
-def times(*works: Callable[[], object], rounds: int = 5) -> list[float]:
+def times(*works: Callable[[], object], rounds: int = 9) -> list[float]:
     return medians(*(partial(on_warm_memory, partial(seconds, work)) for work in works), rounds=rounds)
 
 
@@ -85,7 +87,7 @@ def whole_model(only: str) -> Iterator[Row]:
             partial(with_qfs, path, "float16"), fill, partial(with_qfs, path, "float32"), with_libgguf
         )
         (by_gguf_py,) = times(with_gguf_py, rounds=1)
-        (mounted,) = medians(partial(on_warm_memory, partial(seconds_with_mount, path, through_mount)), rounds=3)
+        (mounted,) = medians(partial(on_warm_memory, partial(seconds_with_mount, path, through_mount), 2**31))
     yield Row("Python to fp16, against gguf-py and a cast", billions / halves, billions / by_gguf_py, UNIT, 50)
     yield Row("Python to fp16, against filling the arrays", billions / halves, billions / filled, UNIT, 0.75)
     yield Row("Python to f32, against libgguf", billions / floats, billions / by_libgguf, UNIT, 1.3)
@@ -113,12 +115,13 @@ def schemes(only: str) -> Iterator[Row]:
 
 def from_pretrained(only: str) -> Iterator[Row]:
     def load(how: str) -> list[float]:
-        return json.loads(
-            on_warm_memory(lambda: subprocess.check_output([sys.executable, "-c", LOAD, how, path]), 2**32)
-        )
+        with subprocess.Popen([sys.executable, "-c", LOAD, how, path], stdin=PIPE, stdout=PIPE) as child:
+            assert child.stdout
+            child.stdout.readline()
+            return json.loads(on_warm_memory(lambda: child.communicate(b"\n")[0], 2**32))
 
     with llama(16) as (path, billions):
-        ours, peer = load("qfs"), load("transformers")
+        ours, peer = np.median([[load("qfs"), load("transformers")] for _ in range(3)], axis=0)
     yield Row(
         f"from_pretrained on {billions:.2f} billion weights, against gguf_file=",
         billions / ours[0],
