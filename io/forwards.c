@@ -14,7 +14,8 @@ enum {
     ROADS = 4,
     LANES = 4,
     IDLE_SECONDS = 1,
-    SKIP_BYTES = 256 << 10,
+    SKIP_BYTES = 1 << 20, /* the most that the kernel asks of a daemon at once */
+    LEAD_BYTES = 512 << 10,
     NARROWEST_GAP = 8 << 20, /* such a daemon has fetched more than this ahead already */
     WIDEST_GAP = 32 << 20,   /* about what a jump throws away */
     RECENT_BYTES = 64 << 20, /* behind a run, and so still in the kernel's cache */
@@ -100,7 +101,7 @@ static Lane *find_lane(Road *road, uint64_t offset)
             stalest = lane;
     }
     /* Threads that set out together arrive in any order, so a run begins a little early. */
-    const uint64_t start = offset - min_u64(offset, 2 * SKIP_BYTES);
+    const uint64_t start = offset - min_u64(offset, LEAD_BYTES);
     if (!found && stalest)
         *stalest = (Lane){start, offset, .turn = stalest->turn, .position = start};
     return found ? found : stalest;
@@ -147,8 +148,12 @@ static ssize_t read_in_turn(Lane *lane, int fd, void *out, size_t bytes, uint64_
 {
     pthread_mutex_lock(lane->turn);
     AUTO_FREE void *skipped = lane->position < offset ? malloc(SKIP_BYTES) : NULL;
-    for (ssize_t got = 1; skipped && got > 0 && lane->position<offset; lane->position += got> 0 ? (size_t)got : 0)
-        got = pread(fd, skipped, min_u64(offset - lane->position, SKIP_BYTES), (off_t)lane->position);
+    while (skipped && lane->position < offset) {
+        const ssize_t got = pread(fd, skipped, min_u64(offset - lane->position, SKIP_BYTES), (off_t)lane->position);
+        if (got <= 0)
+            break;
+        lane->position += (size_t)got;
+    }
     const ssize_t got = pread(fd, out, bytes, (off_t)offset);
     lane->position = max_u64(lane->position, offset + bytes);
     pthread_mutex_unlock(lane->turn);
