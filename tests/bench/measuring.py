@@ -40,8 +40,8 @@ class Row(NamedTuple):
 def on_warm_memory(sample: Callable[[], Any], size: int = 2**29) -> Any:
     """A virtual machine's host may take back large free blocks of memory within seconds. Getting them again costs more
     than what is measured, and would fall on whichever sample follows a slow one. So this touches memory and frees it,
-    but for scattered pages that stop the rest from forming such blocks.
-    Huge pages cannot be kept so, and are touched last."""
+    but for scattered pages that stop the rest from forming such blocks. Huge pages cannot be kept so, and are touched
+    last."""
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE) as mapping:
         for start in range(0, size, WARM_STRIDE):
             mapping.madvise(mmap.MADV_DONTNEED, start, WARM_STRIDE - mmap.PAGESIZE)

@@ -15,7 +15,7 @@ import numpy as np
 import qfs
 from bench.decoding import FULLSIZE
 from bench.jobs import llama
-from bench.measuring import Row, medians, seconds
+from bench.measuring import Row, medians, on_warm_memory, seconds
 from bench.opening import write_experts
 from support.clusters import cluster
 from support.containers import write_model
@@ -40,7 +40,8 @@ def workers(only: str) -> Iterator[Row]:
     """Each worker decodes on one thread, so that the second has a core to itself."""
 
     def once() -> float:
-        taken = seconds(partial(qfs.dask.export, path, out, shard_size="256M", threads=1, progress=False))
+        export = partial(qfs.dask.export, path, out, shard_size="256M", threads=1, progress=False)
+        taken = on_warm_memory(partial(seconds, export), 2**32)
         shutil.rmtree(out)
         return taken
 
