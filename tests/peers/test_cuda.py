@@ -1,8 +1,5 @@
 """The Python package with a GPU. Skipped without one; it needs no mount and no download."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +7,7 @@ from transformers import AutoModelForCausalLM
 
 import qfs
 from support.llama import write_q4_k_m
+from support.mounting import run_qfs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -53,7 +51,7 @@ SPLIT = dict.fromkeys(ON_THE_GPU, 0) | {"model.layers.1": "cpu"}
 @pytest.mark.parametrize("places", ["cuda", "auto", SPLIT], ids=["cuda", "auto", "split"])
 @torch.no_grad()
 def test_a_model_loads_as_from_its_export(places, source, tmp_path):
-    subprocess.run([sys.executable, "-m", "qfs", "export", source, tmp_path / "dense"], check=True)
+    run_qfs("export", source, tmp_path / "dense")
     got = qfs.from_pretrained(source, AutoModelForCausalLM, device_map=places)
     want = AutoModelForCausalLM.from_pretrained(tmp_path / "dense", device_map=places)
     assert got.lm_head.weight.is_cuda
