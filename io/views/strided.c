@@ -90,6 +90,10 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
     const uint64_t rest = steps_in(view, strip, view->strips_in_axis) * view->step_bytes;
     if (view->lines == 1)
         return 0;
+    /* Threads that set out together arrive in any order, and the strips before this one would cost a second pass. */
+    const uint64_t whole = view->strided.axes[view->axis].length * view->step_bytes;
+    if (gather_reads_through(&view->source) && whole <= free / 6 * 5)
+        return whole;
     const bool goes_on = strip && cache_has(runtime->cache, key_of(view, strip - 1));
     const uint64_t usual = view->lines * WORTHWHILE_PIECE_BYTES;
     const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX
@@ -104,10 +108,11 @@ static uint64_t choose_run(const View *view, uint64_t strip, uint64_t most, uint
 {
     Cache *cache = view->source.tenant->runtime->cache;
     const uint64_t start = strip - strip % view->strips_in_axis, end = start + view->strips_in_axis;
+    const uint64_t most_before = most < view->strips_in_axis ? most / 2 : most;
     *first = strip;
-    while (*first > start && strip - *first < most / 2 && !cache_has(cache, key_of(view, *first - 1)))
+    while (*first > start && strip - *first < most_before && !cache_has(cache, key_of(view, *first - 1)))
         --*first;
-    if (strip - *first == most / 2)
+    if (strip - *first == most_before)
         *first = strip;
     uint64_t last = strip;
     while (last + 1 < min_u64(*first + most, end) && !cache_has(cache, key_of(view, last + 1)))
