@@ -205,11 +205,11 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 }
 
 /* Decodes one page far ahead, so that what its neighbours share, such as the strips of a transposed layout, is ready in
- * time. */
+ * time. On remote storage that would be a jump. */
 static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
-    if (position < limit_of(stream, file))
+    if (position < limit_of(stream, file) && !file_is_remote(&(File){stream->extents, position, 1}))
         offer(readahead, (Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
 
