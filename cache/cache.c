@@ -189,6 +189,26 @@ static void pin(Cache *cache, Blob *blob)
     TAILQ_INSERT_TAIL(&cache->pinned, blob, age);
 }
 
+static void pin_found(Cache *cache, Blob *blob)
+{
+    cache->stats.hits++;
+    if (!blob->pins++) {
+        dequeue(cache, blob);
+        pin(cache, blob);
+    }
+}
+
+Blob *cache_find(Cache *cache, BlobKey key)
+{
+    pthread_mutex_lock(&cache->lock);
+    Blob *blob = find_in(bucket_of(cache, key), key);
+    const bool is_filled = blob && !blob->is_filling;
+    if (is_filled)
+        pin_found(cache, blob);
+    pthread_mutex_unlock(&cache->lock);
+    return is_filled ? blob : NULL;
+}
+
 static void enqueue_unpinned(Cache *cache, Blob *blob)
 {
     TAILQ_REMOVE(&cache->pinned, blob, age);
@@ -314,11 +334,7 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     Blob *blob = find_in(bucket, key);
     *must_fill = !blob;
     if (blob) {
-        cache->stats.hits++;
-        if (!blob->pins++) {
-            dequeue(cache, blob);
-            pin(cache, blob);
-        }
+        pin_found(cache, blob);
     } else if ((blob = make_blob(cache, size, QUEUE_RECENT, &dropped))) {
         cache->stats.misses++;
         if (use == BLOB_REUSED && blob->bytes <= STOCK_BYTES / 4 && blob->bytes >= STOCK_BYTES / MAX_SPARES) {

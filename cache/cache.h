@@ -46,6 +46,8 @@ typedef bool BlobFill(void *context, void *data, Error *err);
 Blob *cache_get(Cache *cache, BlobKey key, size_t size, BlobFill *fill, void *context, Error *err);
 /* A pinned blob without a key. Its memory is reused after the unpin. */
 Blob *cache_scratch(Cache *cache, size_t size, Error *err);
+/* The blob, pinned, if it is there and filled. */
+Blob *cache_find(Cache *cache, BlobKey key);
 /* Whether it is there, or on its way, just now. */
 bool cache_has(Cache *cache, BlobKey key);
 void cache_unpin(Cache *cache, Blob *blob);

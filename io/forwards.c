@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -14,7 +15,7 @@ enum {
     ROADS = 4,
     LANES = 4,
     IDLE_SECONDS = 1,
-    SKIP_BYTES = 1 << 20, /* the most that the kernel asks of a daemon at once */
+    STRIDE_BYTES = 17 * STASH_BLOCK_BYTES, /* the kernel asks a daemon for 1 MiB at most */
     LEAD_BYTES = 512 << 10,
     NARROWEST_GAP = 8 << 20, /* such a daemon has fetched more than this ahead already */
     WIDEST_GAP = 32 << 20,   /* about what a jump throws away */
@@ -101,7 +102,7 @@ static Lane *find_lane(Road *road, uint64_t offset)
             stalest = lane;
     }
     /* Threads that set out together arrive in any order, so a run begins a little early. */
-    const uint64_t start = offset - min_u64(offset, LEAD_BYTES);
+    const uint64_t start = (offset - min_u64(offset, LEAD_BYTES)) / STASH_BLOCK_BYTES * STASH_BLOCK_BYTES;
     if (!found && stalest)
         *stalest = (Lane){start, offset, .turn = stalest->turn, .position = start};
     return found ? found : stalest;
@@ -120,6 +121,21 @@ static Lane *enter(Forwards *forwards, int fd, uint64_t offset, size_t bytes, Ro
     }
     pthread_mutex_unlock(forwards->lock);
     return lane;
+}
+
+/* What the stash gives counts for the run that put it there. */
+static void credit(Forwards *forwards, int fd, uint64_t offset, size_t bytes)
+{
+    pthread_mutex_lock(forwards->lock);
+    for (Road *road = forwards->roads; road < forwards->roads + ROADS; road++) {
+        for (Lane *lane = road->lanes; road->file == fd && lane < road->lanes + LANES; lane++) {
+            if (lane->start <= offset && offset < lane->reach) {
+                lane->wanted_bytes += bytes;
+                road->last_used = clock_seconds();
+            }
+        }
+    }
+    pthread_mutex_unlock(forwards->lock);
 }
 
 static void leave(Forwards *forwards, Road *road, Lane *lane)
@@ -143,25 +159,61 @@ static void reopen(Road *road, int fd)
     pthread_mutex_unlock(road->opening);
 }
 
-/* A failure in the gap is for whoever wants those bytes. */
-static ssize_t read_in_turn(Lane *lane, int fd, void *out, size_t bytes, uint64_t offset)
+/* Moves the lane on past the range, and returns how much of that it has copied. A failure stops it, and is for whoever
+ * wants those bytes. */
+static size_t advance(Lane *lane, int fd, const Stash *stash, ByteRange wanted, char *out)
 {
-    pthread_mutex_lock(lane->turn);
-    AUTO_FREE void *skipped = lane->position < offset ? malloc(SKIP_BYTES) : NULL;
-    while (skipped && lane->position < offset) {
-        const ssize_t got = pread(fd, skipped, min_u64(offset - lane->position, SKIP_BYTES), (off_t)lane->position);
+    const uint64_t goal = round_up(wanted.end, STASH_BLOCK_BYTES);
+    AUTO_FREE char *buffer = malloc(min_u64(goal - lane->position, STRIDE_BYTES));
+    size_t done = 0;
+    while (buffer && lane->position < wanted.end) {
+        const uint64_t start = lane->position, end = min_u64(start - start % STASH_BLOCK_BYTES + STRIDE_BYTES, goal);
+        const ssize_t got = pread(fd, buffer, end - start, (off_t)start);
         if (got <= 0)
             break;
-        lane->position += (size_t)got;
+        const ByteRange read = {start, start + (size_t)got};
+        stash_put(stash, read, buffer, wanted);
+        if (read.end > wanted.start) {
+            const size_t part = min_u64(read.end, wanted.end) - (wanted.start + done);
+            memcpy(out + done, buffer + (wanted.start + done - start), part);
+            done += part;
+        }
+        lane->position = read.end;
     }
-    const ssize_t got = pread(fd, out, bytes, (off_t)offset);
-    lane->position = max_u64(lane->position, offset + bytes);
-    pthread_mutex_unlock(lane->turn);
-    return got;
+    return done;
 }
 
-ssize_t forwards_read(Forwards *forwards, int fd, void *out, size_t bytes, uint64_t offset)
+static ssize_t read_behind(int fd, const Stash *stash, ByteRange wanted, char *out)
 {
+    const size_t taken = stash_take(stash, wanted, out);
+    return taken ? (ssize_t)taken : pread(fd, out, stash_next(stash, wanted) - wanted.start, (off_t)wanted.start);
+}
+
+static ssize_t read_in_lane(Lane *lane, int own, int fd, const Stash *stash, ByteRange wanted, char *out)
+{
+    if (lane->position <= wanted.start) {
+        pthread_mutex_lock(lane->turn);
+        const bool is_ahead = lane->position <= wanted.start;
+        ssize_t got = is_ahead ? (ssize_t)advance(lane, own, stash, wanted, out) : 0;
+        if (is_ahead && !got) {
+            got = pread(own, out, wanted.end - wanted.start, (off_t)wanted.start);
+            lane->position = wanted.start + (got > 0 ? (size_t)got : 0);
+        }
+        pthread_mutex_unlock(lane->turn);
+        if (is_ahead)
+            return got;
+    }
+    return read_behind(fd, stash, (ByteRange){wanted.start, min_u64(wanted.end, lane->position)}, out);
+}
+
+ssize_t forwards_read(Forwards *forwards, int fd, const Stash *stash, void *out, size_t bytes, uint64_t offset)
+{
+    const ByteRange wanted = {offset, offset + bytes};
+    const size_t taken = stash_take(stash, wanted, out);
+    if (taken) {
+        credit(forwards, fd, offset, taken);
+        return (ssize_t)taken;
+    }
     Road *road;
     Lane *lane = enter(forwards, fd, offset, bytes, &road);
     if (!lane)
@@ -169,8 +221,8 @@ ssize_t forwards_read(Forwards *forwards, int fd, void *out, size_t bytes, uint6
     if (!road->is_open)
         reopen(road, fd);
     const int own = road->descriptors[lane - road->lanes];
-    const ssize_t got = own < 0 || offset + bytes <= lane->position ? pread(fd, out, bytes, (off_t)offset)
-                                                                    : read_in_turn(lane, own, out, bytes, offset);
+    const ssize_t got =
+        own < 0 ? pread(fd, out, bytes, (off_t)offset) : read_in_lane(lane, own, fd, stash, wanted, out);
     const int cause = errno;
     leave(forwards, road, lane);
     errno = cause;

@@ -16,7 +16,8 @@ typedef struct {
     int fd;
     pthread_mutex_t *lock; /* for what follows */
     struct timespec ctime;
-    _Atomic uint64_t stamps; /* how often the ctime has moved */
+    _Atomic uint64_t stamps;  /* how often the ctime has moved */
+    _Atomic uint64_t version; /* the item of its stash; a new ctime gets a new one */
     Witness witness;
     bool has_changed;
 } FileSource;
@@ -47,11 +48,12 @@ static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Er
 {
     const FileSource *file = context;
     const Source *source = &file->source;
+    const Stash stash = {source->tenant->runtime->cache, source->tenant->id, file->version};
     for (size_t done = 0; done < bytes;) {
-        const ssize_t got =
-            source->is_remote
-                ? forwards_read(source->tenant->forwards, file->fd, (char *)out + done, bytes - done, offset + done)
-                : pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
+        char *rest = (char *)out + done;
+        const ssize_t got = source->is_remote ? forwards_read(source->tenant->forwards, file->fd, &stash, rest,
+                                                              bytes - done, offset + done)
+                                              : pread(file->fd, rest, bytes - done, (off_t)(offset + done));
         struct stat st;
         if (got < 0 && errno != EINTR)
             return fail_errno_in(err, errno, "%s: reading at byte %" PRIu64 "", source->path, offset + done);
@@ -75,6 +77,7 @@ static bool examine_new_ctime(FileSource *file, Error *err)
         return fail_errno_in(err, errno, "%s", file->source.path);
     if (is_same_time(st.st_ctim, file->ctime))
         return true;
+    file->version = cache_new_id();
     if (!witness_compare(&file->witness, read_all, file, &is_same, err))
         return false;
     file->has_changed |= !is_same || !has_same_size_and_mtime(file, &st);
@@ -144,6 +147,9 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
         .fd = scope_take_fd(&owned),
         .lock = lock,
         .ctime = st.st_ctim,
+        .version = cache_new_id(),
     };
+    if (file->source.is_remote)
+        source_set_working_bytes(&file->source, cache_cost(STASH_BLOB_BYTES));
     return arena_adopt(arena, file, close_file, err) && probe(&file->source, err) ? &file->source : NULL;
 }

@@ -40,7 +40,9 @@ Source *parts_join(const List *sources, const char *path, Arena *arena, Error *e
 {
     const Source *first = sources->items[0];
     Joined joined = {{path, 0, first->mtime, first->tenant, read_parts, .is_remote = first->is_remote}, *sources};
-    list_each (const Source, part, sources)
+    list_each (const Source, part, sources) {
         joined.source.size = size_add(joined.source.size, part->size);
+        joined.source.working_bytes = max_u64(joined.source.working_bytes, part->working_bytes);
+    }
     return arena_copy(arena, &joined, sizeof joined, err);
 }

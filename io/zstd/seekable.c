@@ -126,7 +126,7 @@ static void raise_working_bytes(Seekable *file)
     uint64_t needed = min_u64(BATCH_BYTES, file->compressed->size);
     for (size_t i = 0; i < file->table.count; i++)
         needed = max_u64(needed, (uint64_t)file->table.frames[i].bytes + file->table.frames[i].stored_bytes);
-    source_set_working_bytes(&file->source, needed);
+    source_set_working_bytes(&file->source, needed + file->compressed->working_bytes);
 }
 
 bool seekable_suits(const SeekTable *table)

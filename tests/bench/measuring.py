@@ -14,7 +14,7 @@ import numpy as np
 
 from models import Built, all_builders
 from support.containers import write_json
-from support.mounting import BUILD, is_running, mounted, mountpoint, wait_until
+from support.mounting import is_running, mounted, wait_until
 
 ROUNDS = 5
 WARM_STRIDE = 2**19
@@ -98,14 +98,6 @@ def seconds_with_mount(source: Path, work: Callable[[Path], object]) -> float:
     with qfs(source) as root:
         work(root)
         return time.perf_counter() - start
-
-
-@contextlib.contextmanager
-def peer_filesystem(program: str, *arguments: str | Path) -> Iterator[Path]:
-    with mountpoint() as point:
-        subprocess.run([BUILD / "tests" / program, point, *arguments], check=True)
-        point.stat()
-        yield point
 
 
 def by_read(path: Path, size: int) -> None:

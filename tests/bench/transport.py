@@ -16,14 +16,13 @@ from bench.measuring import (
     by_read,
     medians,
     model,
-    peer_filesystem,
     qfs,
     repeated,
     seconds,
     seconds_with_mount,
 )
 from models import Built
-from support.mounting import memory_of
+from support.mounting import memory_of, peer_filesystem
 
 ROWS, COLUMNS = 28672, 8192  # the largest matrix of a 70B Llama
 SIZE = 2 * ROWS * COLUMNS

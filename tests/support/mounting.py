@@ -103,6 +103,15 @@ def mountpoint():
 
 
 @contextlib.contextmanager
+def peer_filesystem(program, *arguments):
+    """Mounts one of the small daemons in tests/bench."""
+    with mountpoint() as point:
+        subprocess.run([BUILD / "tests" / program, point, *arguments], check=True)
+        point.stat()
+        yield point
+
+
+@contextlib.contextmanager
 def mounted(source, *options, **popen):
     """Mounts for the length of the block, and requires that the daemon outlives it."""
     with mountpoint() as point:

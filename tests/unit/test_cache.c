@@ -89,6 +89,23 @@ static void evicts_the_least_recently_used(void **state)
     assert_int_equal(stats.evictions, 2);
 }
 
+static void finds_only_what_is_filled(void **state)
+{
+    (void)state;
+    const BlobKey key = {1, 1, 0};
+    bool must_fill;
+    assert_null(cache_find(cache, key));
+    Blob *blob = cache_claim(cache, key, SIZE, BLOB_REUSED, &must_fill, &(Error){0});
+    assert_null(cache_find(cache, key));
+    cache_publish(cache, blob, true);
+    cache_unpin(cache, blob);
+    assert_ptr_equal(cache_find(cache, key), blob);
+    for (int i = 1; i <= ROOM; i++)
+        touch(i, BLOB_REUSED);
+    assert_true(cache_has(cache, key));
+    cache_unpin(cache, blob);
+}
+
 static void a_scan_leaves_the_rest(void **state)
 {
     (void)state;
@@ -221,7 +238,7 @@ int main(void)
         TEST(a_late_read_ahead_leaves_the_rest),    TEST(a_pinned_blob_stays),
         TEST(an_oversized_blob_is_freed_after_use), TEST(concurrent_misses_share_one_fill),
         TEST(a_failure_costs_only_its_own_thread),  TEST(fills_run_at_the_same_time),
-        TEST(oversized_reservations_run_alone),
+        TEST(oversized_reservations_run_alone),     TEST(finds_only_what_is_filled),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
