@@ -65,7 +65,7 @@ static size_t take_from_block(const Stash *stash, ByteRange wanted, char *out)
     Block *block = blob_data(blob);
     const size_t bytes = overlap(wanted, (ByteRange){0, block->end});
     memcpy(out, block->data + wanted.start % STASH_BLOCK_BYTES, bytes);
-    const bool is_spent = (block->unwanted_bytes -= (int64_t)bytes) <= 0;
+    const bool is_spent = atomic_fetch_sub(&block->unwanted_bytes, (int64_t)bytes) <= (int64_t)bytes;
     cache_unpin(stash->cache, blob);
     if (is_spent)
         cache_retire(stash->cache, key);
