@@ -3,16 +3,19 @@ foreach function : ['malloc', 'calloc', 'aligned_alloc', 'free', 'pthread_create
   wrapped += '-Wl,--wrap=' + function
 endforeach
 fork_safe_heap = static_library('fork-safe-heap', 'fork_safe_heap.c')
-executable('library-scenarios', 'scenarios.c', dependencies: engine,
+executable('library-scenarios', 'scenarios.c', 'fresh_stacks.c', dependencies: engine,
   kwargs: get_option('b_sanitize').contains('address') ? {'link_whole': fork_safe_heap, 'link_args': wrapped} : {})
 
 if get_option('python')
-  interpreter = executable('python', 'python.c', dependencies: python.dependency(embed: true).as_system())
+  interpreter = executable('python', 'python.c', 'fresh_stacks.c',
+    dependencies: python.dependency(embed: true).as_system())
   if get_option('b_sanitize') != 'none'
-    # Python frees little at exit. library-scenarios is what looks for leaks.
+    # Python frees little at exit. library-scenarios is what looks for leaks. A stack that glibc has unmapped could come
+    # back at the same address, which fresh_stacks.c is there to prevent.
     test('python', interpreter, args: ['-m', 'pytest', '-q', '-n', '2', 'tests/python'], timeout: 900,
       workdir: meson.project_source_root(), is_parallel: false,
       env: {'QFS_BUILD': meson.project_build_root(), 'PYTHONHOME': python.get_variable('prefix'),
-        'PYTHONMALLOC': 'malloc', 'LSAN_OPTIONS': 'detect_leaks=0', 'TSAN_OPTIONS': 'die_after_fork=0'})
+        'PYTHONMALLOC': 'malloc', 'LSAN_OPTIONS': 'detect_leaks=0', 'TSAN_OPTIONS': 'die_after_fork=0',
+        'GLIBC_TUNABLES': 'glibc.pthread.stack_cache_size=0x100000000'})
   endif
 endif

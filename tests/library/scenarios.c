@@ -185,21 +185,11 @@ static void *keep_reading(void *number)
 
 static atomic_bool is_gate_shut;
 
-/* ThreadSanitizer ends a child whose thread gets the stack, and so the id, of one that it still counts as alive. */
-static void avoid_inherited_stacks(void)
-{
-    pthread_attr_t attributes;
-    size_t size;
-    REQUIRE(!pthread_getattr_default_np(&attributes) && !pthread_attr_getstacksize(&attributes, &size));
-    REQUIRE(!pthread_attr_setstacksize(&attributes, 2 * size) && !pthread_setattr_default_np(&attributes));
-}
-
 static void fork_and_check(unsigned seed)
 {
     const pid_t child = fork();
     if (!child) {
         alarm(CHILD_SECONDS);
-        avoid_inherited_stacks();
         is_gate_shut = false;
         check_range(shared, &samples[0], seed);
         qfs_close(shared);
