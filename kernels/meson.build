@@ -10,12 +10,14 @@ vector_sources = files(
 
 # ASan and UBSan instrument each inlined copy of a helper, which triples the time to compile and slows every start.
 kernel_options = get_option('b_sanitize').contains('address') ? ['optimization=s'] : []
+# clang inlines them even for size.
+kernel_flags = get_option('fuzzer') ? ['-fno-inline-functions'] : []
 
 # Only this library gets the instruction set's flags, so the program starts on any CPU.
 vector_flags = host_machine.cpu_family() == 'x86_64' ? ['-mavx2', '-mf16c', '-mfma'] : []
-vector_kernels = static_library('vector_kernels', vector_sources, c_args: vector_flags, include_directories: root,
-  override_options: kernel_options)
+vector_kernels = static_library('vector_kernels', vector_sources, c_args: [vector_flags, kernel_flags],
+  include_directories: root, override_options: kernel_options)
 kernels = declare_dependency(
   link_with: static_library('kernels', scalar_sources, link_whole: vector_kernels, include_directories: root,
-    override_options: kernel_options),
+    c_args: kernel_flags, override_options: kernel_options),
   dependencies: cc.find_library('m'), include_directories: root)
