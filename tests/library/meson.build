@@ -10,16 +10,15 @@ if get_option('python')
   interpreter = executable('python', 'python.c', 'fresh_stacks.c',
     dependencies: python.dependency(embed: true).as_system())
   if get_option('b_sanitize') != 'none'
-    # Slicing is arithmetic in one thread, and the other tests decode each encoding on several.
-    selection = get_option('b_sanitize') == 'thread' ? ['--ignore=tests/python/test_slicing.py'] : []
-    # Below the threshold it clears an array's shadow in place, which spares the kernel mapping it afresh.
-    tsan_options = 'die_after_fork=0:clear_shadow_mmap_threshold=67108864'
+    # ThreadSanitizer has little to see in slicing, which is arithmetic in one thread, and needs only the remote scan
+    # with the most threads.
+    selection = get_option('b_sanitize') == 'thread' ? ['-k', 'not test_slicing and (gptq-8 or not whole_read)'] : []
     # Python frees little at exit. library-scenarios is what looks for leaks. A stack that glibc has unmapped could come
     # back at the same address, which fresh_stacks.c is there to prevent.
     test('python', interpreter, args: ['-m', 'pytest', '-q', '-n', '2', 'tests/python', selection], timeout: 900,
       workdir: meson.project_source_root(), is_parallel: false,
       env: {'QFS_BUILD': meson.project_build_root(), 'PYTHONHOME': python.get_variable('prefix'),
-        'PYTHONMALLOC': 'malloc', 'LSAN_OPTIONS': 'detect_leaks=0', 'TSAN_OPTIONS': tsan_options,
+        'PYTHONMALLOC': 'malloc', 'LSAN_OPTIONS': 'detect_leaks=0', 'TSAN_OPTIONS': 'die_after_fork=0',
         'GLIBC_TUNABLES': 'glibc.pthread.stack_cache_size=0x100000000'})
   endif
 endif
