@@ -12,16 +12,11 @@ import pytest
 from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
 from support.mounting import IS_SANITIZED, memory_of, mounted, wait_until
+from support.readers import read_only_these
 from support.sized import SizedModel
 
 KIB, MIB = 2**10, 2**20
 SPARE_CORES = "threads=4"  # with fewer, only a costly decode is done ahead
-
-
-def read_only_these(path, spans):
-    with open(path, "rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        return [os.pread(file.fileno(), size, offset) for offset, size in spans]
 
 
 def test_mounting_and_listing_decode_nothing(big):

@@ -13,6 +13,7 @@ import pytest
 from models import all_builders
 from support.containers import write_json, write_model
 from support.mounting import BUILD, REPOSITORY, in_foreground, mounted, mountpoint, run_mount
+from support.readers import read_only_these
 from support.seekable import Seekable
 
 FAULTY = BUILD / "tests" / "mount.qfs-faulty"
@@ -92,7 +93,8 @@ def changed_under_a_mount(tmp_path, change):
     path = write_model(tmp_path / "old", {"w": OLD}) / "model.safetensors"
     new = write_model(tmp_path / "new", {"w": NEW}) / "model.safetensors"
     with mounted(path.parent) as mount:
-        assert read_or_none(mount / "fp32/w", size=4096) == OLD[:1024].tobytes()
+        # A read-ahead could arrive in the middle of the change, and see an mtime that has yet to be put back.
+        assert read_only_these(mount / "fp32/w", [(0, 4096)]) == [OLD[:1024].tobytes()]
         change(path, new)
         yield mount
 
@@ -110,6 +112,19 @@ def test_a_source_whose_bytes_stay_is_still_served(change, tmp_path):
     with changed_under_a_mount(tmp_path, HARMLESS[change]) as mount:
         assert read_or_none(mount / "fp32/w") == OLD.tobytes()
         assert mount.stats["errors"] == []
+
+
+def test_a_write_that_a_read_has_seen_is_not_undone_by_putting_the_time_back(tmp_path):
+    """The write misses every range that was summed, so only its mtime gave it away."""
+    path = write_model(tmp_path, {"w": OLD}) / "model.safetensors"
+    before = path.stat()
+    with mounted(path) as mount:
+        with open(path, "r+b") as file:
+            file.seek(2**21)
+            file.write(NEW[:256].tobytes())
+        assert read_or_none(mount / "fp32/w", size=4096) is None
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert read_or_none(mount / "fp32/w", 2**20) is None
 
 
 def test_a_shard_that_is_overwritten_before_its_weights_are_read(tmp_path):

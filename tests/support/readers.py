@@ -1,4 +1,4 @@
-"""Processes that put a mount under load."""
+"""Ways to read a mount, and processes that put it under load."""
 
 import contextlib
 import errno
@@ -12,6 +12,13 @@ from support.mounting import wait_until
 
 FORK = multiprocessing.get_context("fork")
 LOST_THE_MOUNT = 3
+
+
+def read_only_these(path, spans):
+    """The kernel does not read ahead, so it has no request left in flight on return."""
+    with open(path, "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        return [os.pread(file.fileno(), size, offset) for offset, size in spans]
 
 
 def read_somewhere(path, want, shuffler):
