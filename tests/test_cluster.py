@@ -54,7 +54,7 @@ def test_an_export_equals_the_commands(client, source, exported, tmp_path, capsy
 
 
 def test_a_worker_is_killed_midway(client, source, exported, tmp_path):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     pids, seen = list(client.run(os.getpid).values()), []
 
     def kill():

@@ -15,6 +15,7 @@ from models import all_builders
 from support.checks import assert_identical, assert_tensors, assert_values
 from support.containers import write_safetensors
 from support.mounting import assert_refused, mounted, refusal
+from support.readers import read_only_these
 from support.seekable import FRAME, Seekable, zstd_frames
 
 BUILDERS = all_builders()
@@ -61,9 +62,7 @@ NO_TEMPORARY_FILES = with_tmpdir("/nonexistent")
 
 
 def pread(path, offset, size):
-    with open(path, "rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        return os.pread(file.fileno(), size, offset)
+    return read_only_these(path, [(offset, size)])[0]
 
 
 @pytest.mark.parametrize(
