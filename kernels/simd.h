@@ -31,7 +31,8 @@ SimdLevel simd_best(SimdLevel cap);
 #endif
 #define SIMD_PICK(family, level) ((level) == SIMD_SCALAR ? &family##_scalar : &SIMD_VECTOR(family))
 
-#ifdef __OPTIMIZE_SIZE__
+/* Under ASan the kernels are built for size. */
+#ifdef WITH_ASAN
 #define ALWAYS_INLINE static inline
 #else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
