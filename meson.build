@@ -12,8 +12,11 @@ if get_option('b_sanitize') != 'none'
   # Reports need only line numbers, and full debug information doubles the time to compile the kernels.
   add_project_arguments('-DCHECK_WORKING_SETS', '-fno-sanitize-recover=all', '-g1', language: 'c')
 endif
+program_link_args = []
 if get_option('b_sanitize').contains('address')
   add_project_arguments('-DWITH_ASAN', language: 'c')
+  # The sanitizers' tables would have to be relocated at each of the tests' thousands of starts.
+  program_link_args += '-no-pie'
 endif
 if get_option('fuzzer')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
@@ -47,7 +50,8 @@ if get_option('fuzzer')
 endif
 
 subdir('cli')
-command = executable('qfs', command_main, dependencies: commands, install: not get_option('wheel'))
+command = executable('qfs', command_main, dependencies: commands, link_args: program_link_args,
+  install: not get_option('wheel'))
 if get_option('python') or get_option('wheel')
   subdir('python/qfs')
 endif
@@ -64,7 +68,7 @@ import('pkgconfig').generate(name: 'qfs', description: 'Reads quantized models a
 
 subdir('fs')
 fuse = dependency('fuse3', version: '>=3.14')
-mount_qfs = executable('mount.qfs', fs_sources, dependencies: [programs, fuse],
+mount_qfs = executable('mount.qfs', fs_sources, dependencies: [programs, fuse], link_args: program_link_args,
   install: true, install_dir: get_option('sbindir'))
 
 subdir('packaging')

@@ -5,7 +5,7 @@ foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all_objects(recursive: false),
-  dependencies: [programs, fuse], link_args: wrapped)
+  dependencies: [programs, fuse], link_args: [program_link_args, wrapped])
 
 executable('nullfs', 'bench/nullfs.c', dependencies: fuse)
 executable('slowfs', 'bench/slowfs.c', dependencies: fuse)
