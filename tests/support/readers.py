@@ -94,11 +94,9 @@ def read_in_random_order(path, seed):
     """The whole file, in odd-sized pieces that bypass the kernel's cache."""
     size, shuffler = path.stat().st_size, random.Random(seed)
     cuts = sorted({0, size, *(shuffler.randrange(size) for _ in range(40))})
-    pieces = list(zip(cuts, cuts[1:], strict=False))
-    shuffler.shuffle(pieces)
+    spans = [(begin, end - begin) for begin, end in zip(cuts, cuts[1:], strict=False)]
+    shuffler.shuffle(spans)
     data = bytearray(size)
-    with open(path, "rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        for begin, end in pieces:
-            data[begin:end] = os.pread(file.fileno(), end - begin, begin)
+    for (begin, length), piece in zip(spans, read_only_these(path, spans), strict=True):
+        data[begin : begin + length] = piece
     return data
