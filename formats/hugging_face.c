@@ -53,18 +53,41 @@ static bool refuse_lone_codes(const Store *store, TypeSet code_types, Error *err
     return true;
 }
 
+static bool add_quantized(Model *model, Store *store, const Declaration *declared, Error *err)
+{
+    model->dialect = DIALECT_LINEAR;
+    return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
+           refuse_lone_codes(store, declared->scheme->code_types, err) &&
+           quantized_warn_of_stray_parts(model, store, err) && model_add_rest(model, store, err);
+}
+
+static bool add_dense(Model *model, const Location *location, Error *err)
+{
+    Store *store = location->store;
+    return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
+           model_add_rest(model, store, err);
+}
+
+/* mlx-lm renames and re-lays tensors even when it quantizes none, and then this mark is the only sign of it. */
+static bool was_saved_by_mlx(const Store *store)
+{
+    list_each (const json_t, metadata, &store->every_metadata) {
+        if (json_string_is(json_member(metadata, "format"), "mlx"))
+            return true;
+    }
+    return false;
+}
+
 static bool open_folder(Model *model, Location *location, const Variant *variant, Error *err)
 {
     (void)variant;
     const Declaration *declared = location->finding;
     Store *store = location->store;
-    if (!declared->scheme)
-        return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
-               model_add_rest(model, store, err);
-    model->dialect = DIALECT_LINEAR;
-    return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
-           refuse_lone_codes(store, declared->scheme->code_types, err) &&
-           quantized_warn_of_stray_parts(model, store, err) && model_add_rest(model, store, err);
+    if (!(declared->scheme ? add_quantized(model, store, declared, err) : add_dense(model, location, err)))
+        return false;
+    if (was_saved_by_mlx(store))
+        model->dialect = DIALECT_MLX;
+    return true;
 }
 
 const Format hugging_face_format = {
