@@ -44,20 +44,28 @@ bool command_selects(const Invocation *call, const char *name)
     return !call->globs.count;
 }
 
+const char *command_idle_glob(const Invocation *call, const List *listing)
+{
+    list_each (const char, glob, &call->globs) {
+        bool has_match = false;
+        list_each (const Listed, listed, listing)
+            has_match = has_match || matches(glob, listed->name);
+        if (!has_match)
+            return glob;
+    }
+    return NULL;
+}
+
 bool command_select(const Invocation *call, List *listing, Error *err)
 {
+    const char *glob = command_idle_glob(call, listing);
+    if (glob)
+        return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
     size_t kept = 0;
     list_each (Listed, listed, listing) {
         if (command_selects(call, listed->name))
             listing->items[kept++] = listed;
     }
     listing->count = kept;
-    list_each (const char, glob, &call->globs) {
-        size_t i = 0;
-        while (i < kept && !matches(glob, ((const Listed *)listing->items[i])->name))
-            i++;
-        if (i == kept)
-            return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", call->operands[0], glob);
-    }
     return true;
 }

@@ -41,6 +41,8 @@ Catalog *command_open_model(Invocation *call, const char *source, Error *err);
 bool command_list(const Invocation *call, const Model *model, Names names, List *listing, Error *err);
 /* Whether the name is one of --only's, as all are without it. */
 bool command_selects(const Invocation *call, const char *name);
+/* The first of those globs that matches nothing in a listing, or NULL. */
+const char *command_idle_glob(const Invocation *call, const List *listing);
 /* Keeps those of a listing, and fails if a glob matches none. */
 bool command_select(const Invocation *call, List *listing, Error *err);
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/output.h"
+#include "cli/pairing.h"
 #include "cli/progress.h"
 #include "cli/roles.h"
 #include "lib/read.h"
@@ -79,35 +80,67 @@ static Names names_of(const Model *model, bool translates)
     return translates && model->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
 }
 
-/* Two formats agree on names and row order only in the checkpoint's terms. Both listings are in natural order, so this
- * is a merge. */
+/* A dense folder of MLX has the format of the original, but not its names or its values. */
+static bool is_stored_alike(const Model *a, const Model *b)
+{
+    return !strcmp(a->format, b->format) && a->dialect == b->dialect;
+}
+
+/* A glob that selects nothing would make models that differ look identical. */
+static bool check_globs(const Comparing *comparing, const Candidate *candidate, const List *pairs, Names names)
+{
+    const Invocation *call = comparing->call;
+    List listing = {0};
+    list_each (const Pair, pair, pairs) {
+        for (int side = 0; side < 2; side++) {
+            if (pair->sides[side] && !list_push(&listing, call->arena, pair->sides[side], comparing->err))
+                return false;
+        }
+    }
+    const char *glob = command_idle_glob(call, &listing);
+    if (!glob)
+        return true;
+    error_set(comparing->err, ERROR_NOT_FOUND, "%s: no tensor matches %s", candidate->source, glob);
+    if (names == NAMES_CHECKPOINT && listing.count)
+        error_append(comparing->err, "; two formats are compared under their checkpoint names, such as %s",
+                     ((const Listed *)listing.items[0])->name);
+    return false;
+}
+
+static bool add_pair(Comparing *comparing, Candidate *candidate, Names names, const Pair *pair)
+{
+    const Invocation *call = comparing->call;
+    const Listed *a = pair->sides[0], *b = pair->sides[1];
+    const bool is_selected = (a && command_selects(call, a->name)) || (b && command_selects(call, b->name));
+    if (!is_selected)
+        return true;
+    if (a && b)
+        return add_row(comparing, candidate, names, a, b);
+    return list_push(&candidate->only[a ? 0 : 1], call->arena, a ? a->name : b->name, comparing->err);
+}
+
+/* Two formats agree on names and row order only in the checkpoint's terms. */
 static bool match(Comparing *comparing, Candidate *candidate, bool formats_differ)
 {
     const Invocation *call = comparing->call;
     const Model *original = comparing->original, *model = candidate->model;
     const bool translates =
-        strcmp(model->format, original->format) || (formats_differ && model->checkpoint && original->checkpoint);
+        !is_stored_alike(model, original) || (formats_differ && model->checkpoint && original->checkpoint);
     const Names names = names_of(original, translates);
-    List *left = &comparing->listings[names], right = {0};
-    if ((!left->count && !command_list(call, original, names, left, comparing->err)) ||
-        !command_list(call, model, names_of(model, translates), &right, comparing->err))
+    List *left = &comparing->listings[names], right = {0}, pairs = {0};
+    if (!left->count && !command_list(call, original, names, left, comparing->err))
         return false;
-    for (size_t i = 0, j = 0; i < left->count || j < right.count;) {
-        const int order = i >= left->count   ? 1
-                          : j >= right.count ? -1
-                                             : text_compare_natural(((const Listed *)left->items[i])->name,
-                                                                    ((const Listed *)right.items[j])->name);
-        const Listed *listed = order > 0 ? right.items[j] : left->items[i];
-        i += order <= 0;
-        j += order >= 0;
-        if (command_selects(call, listed->name) &&
-            !(order ? list_push(&candidate->only[order > 0], call->arena, listed->name, comparing->err)
-                    : add_row(comparing, candidate, names, listed, right.items[j - 1])))
+    if (!command_list(call, model, names_of(model, translates), &right, comparing->err))
+        return false;
+    if (!pair_tensors((const List *const[]){left, &right}, &pairs, call->arena, comparing->err))
+        return false;
+    if (call->globs.count && !check_globs(comparing, candidate, &pairs, names))
+        return false;
+    list_each (const Pair, pair, &pairs) {
+        if (!add_pair(comparing, candidate, names, pair))
             return false;
     }
-    return !call->globs.count || candidate->rows.count || candidate->only[0].count || candidate->only[1].count ||
-           fail_as(comparing->err, ERROR_NOT_FOUND, "%s: no tensor matches %s", candidate->source,
-                   (const char *)call->globs.items[0]);
+    return true;
 }
 
 const uint8_t *row_decode(const Row *row, int side, const ScanStep *step, Error *err)
@@ -253,16 +286,36 @@ static const char *last_name(const char *path)
     return name;
 }
 
-static bool open_candidates(Invocation *call, List *candidates, Error *err)
+/* All sides share the options, so a variant or a revision need only be that of one side. */
+static bool open_sides(Invocation *call, const Model **models, Error *err)
+{
+    Options *options = call->options;
+    options->are_shared = true;
+    bool has_variant = !options->variant, has_revision = !options->revision;
+    for (int i = 0; i < call->operand_count; i++) {
+        const Catalog *catalog = command_open_model(call, call->operands[i], err);
+        if (!catalog)
+            return false;
+        models[i] = catalog->top;
+        has_variant = has_variant || catalog_has_variant(catalog, options->variant);
+        has_revision = has_revision || catalog_has_revision(catalog, options->revision);
+    }
+    if (!has_variant)
+        return fail_as(err, ERROR_MISUSE, "variant=%s was asked for, but no side leaves that choice", options->variant);
+    if (!has_revision)
+        return fail_as(err, ERROR_MISUSE, "revision=%s was asked for, but no side is in the Hugging Face cache",
+                       options->revision);
+    return true;
+}
+
+static bool list_candidates(Invocation *call, const Model *const *models, List *candidates, Error *err)
 {
     for (int i = 1; i < call->operand_count; i++) {
         const char *source = call->operands[i], *label = last_name(source);
         for (int other = 1; other < call->operand_count; other++)
             label = other != i && !strcmp(last_name(call->operands[other]), last_name(source)) ? source : label;
-        const Catalog *catalog = command_open_model(call, source, err);
-        if (!catalog ||
-            !list_push(candidates, call->arena,
-                       arena_copy(call->arena, &(Candidate){source, label, catalog->top}, sizeof(Candidate), err), err))
+        const Candidate candidate = {.source = source, .label = label, .model = models[i]};
+        if (!list_push(candidates, call->arena, arena_copy(call->arena, &candidate, sizeof candidate, err), err))
             return false;
     }
     return true;
@@ -270,15 +323,14 @@ static bool open_candidates(Invocation *call, List *candidates, Error *err)
 
 bool comparison_run(Invocation *call, List *candidates, Error *err)
 {
-    /* All sides share the options. */
-    call->options->variant_is_optional = true;
-    const Catalog *original = command_open_model(call, call->operands[0], err);
-    if (!original || !open_candidates(call, candidates, err))
+    const Model **models = arena_array(call->arena, (uint64_t)call->operand_count, sizeof(Model *), err);
+    if (!models || !open_sides(call, models, err) || !list_candidates(call, models, candidates, err))
         return false;
-    Comparing comparing = {call, original->top, .err = err};
+    const Model *original = models[0];
+    Comparing comparing = {call, original, .err = err};
     bool formats_differ = false, is_done = true;
     list_each (const Candidate, candidate, candidates)
-        formats_differ |= strcmp(candidate->model->format, original->top->format) != 0;
+        formats_differ |= !is_stored_alike(candidate->model, original);
     list_each (Candidate, candidate, candidates)
         is_done = is_done && match(&comparing, candidate, formats_differ);
     const Scan scan = {COMPARED_BYTES,         candidates->count * sizeof(Outcome), measure_step, add_step, call->arena,

@@ -65,6 +65,9 @@ static bool compress_file(Tenant *tenant, const char *path, Arena *arena, Error 
 
 bool command_compress(Invocation *call, Error *err)
 {
+    const char *choice = options_first_choice(call->options);
+    if (choice)
+        return fail_as(err, ERROR_MISUSE, "compress copies files as they are, so it cannot apply %s=", choice);
     Tenant *tenant = tenant_create(call->runtime, &call->options->tenant, call->arena, err);
     bool is_done = tenant;
     for (int i = 0; is_done && i < call->operand_count; i++) {

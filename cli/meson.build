@@ -7,7 +7,7 @@ configure_file(input: 'report/report_page.h.in', output: 'report_page.h', config
 
 command_library = static_library('command', files(
   'arguments.c', 'cat.c', 'command.c', 'comparison.c', 'compress.c', 'copy.c', 'diff.c', 'distance.c', 'export.c',
-  'export_plan.c', 'info.c', 'ls.c', 'output.c', 'preview.c', 'progress.c', 'report.c', 'roles.c', 'staging.c',
+  'export_plan.c', 'info.c', 'ls.c', 'output.c', 'pairing.c', 'preview.c', 'progress.c', 'report.c', 'roles.c', 'staging.c',
   'verify.c',
 ), dependencies: programs)
 commands = declare_dependency(link_with: command_library, dependencies: programs)

@@ -2,12 +2,20 @@
 
 #include "io/place.h"
 
-Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err)
+Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, const char *revision,
+                           Arena *arena, Error *err)
 {
     Place place;
-    return place_find(tenant, storage, source, arena, &place, err)
-               ? arena_copy(arena, &(Location){arena, place.folder, place.file, place.source}, sizeof(Location), err)
-               : NULL;
+    if (!place_find(tenant, storage, source, revision, arena, &place, err))
+        return NULL;
+    const Location location = {
+        .arena = arena,
+        .folder = place.folder,
+        .file = place.file,
+        .source = place.source,
+        .has_revisions = place.has_revisions,
+    };
+    return arena_copy(arena, &location, sizeof location, err);
 }
 
 /* The checkpoint shows the config, so one that a symlink fetches from elsewhere must prove to be a model's. */

@@ -11,6 +11,7 @@ typedef struct {
     const Source *source; /* of that file */
     unsigned depth;       /* of components */
     const char *variant;  /* that the user asked for here, or NULL */
+    bool has_revisions;   /* as in Place */
     bool has_base;
     bool is_base; /* which takes its config and tokenizer from a folder whose weights are PyTorch's or ONNX */
     /* Kept by the functions below. */
@@ -25,8 +26,9 @@ typedef struct {
     bool has_no_model;   /* it failed because nothing here is weights */
 } Location;
 
-/* `source` is as for place_find(). */
-Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err);
+/* `source` and `revision` are as for place_find(). */
+Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, const char *revision,
+                           Arena *arena, Error *err);
 /* Sets `*config` to config.json, or to NULL if there is none. */
 bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors or PyTorch files, chosen as transformers would; or to NULL if there are

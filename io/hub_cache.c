@@ -1,51 +1,17 @@
 #include "io/hub_cache.h"
 
-#include <ctype.h>
 #include <errno.h>
-#include <pwd.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/arith.h"
+#include "io/expand.h"
 
-/* huggingface_hub does both to these variables, which often come from files that no shell reads. wordexp() would also
- * split and glob them, and is not thread-safe. */
-static const char *expand_home(const char *path, Arena *arena, Error *err)
+static const char *hub_cache_root(const char *cache_dir, Arena *arena, Error *err)
 {
-    const size_t length = strcspn(path, "/");
-    if (path[0] != '~')
-        return path;
-    char buffer[4096], user[256];
-    struct passwd entry, *found = NULL;
-    snprintf(user, sizeof user, "%.*s", (int)length - 1, path + 1);
-    if (user[0])
-        getpwnam_r(user, &entry, buffer, sizeof buffer, &found);
-    const char *home = found ? found->pw_dir : user[0] ? NULL : getenv("HOME");
-    return home ? arena_printf(arena, err, "%s%s", home, path + length) : path;
-}
-
-/* $NAME and ${NAME}; one that is not set stays as it is. */
-static const char *expand_variables(const char *path, Arena *arena, Error *err)
-{
-    for (size_t done = 0; path && path[done += strcspn(path + done, "$")];) {
-        const bool has_braces = path[done + 1] == '{';
-        const char *start = path + done + 1 + has_braces, *end = start;
-        while (isalnum((unsigned char)*end) || *end == '_')
-            end++;
-        char name[256];
-        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
-        const char *value = has_braces && *end != '}' ? NULL : getenv(name);
-        if (value)
-            path = arena_printf(arena, err, "%.*s%s%s", (int)done, path, value, end + has_braces);
-        done += value ? strlen(value) : 1;
-    }
-    return path;
-}
-
-static char *hub_cache_root(Arena *arena, Error *err)
-{
+    if (cache_dir)
+        return expand_home(cache_dir, arena, err);
     static const struct {
         const char *variable, *below;
     } roots[] = {
@@ -59,6 +25,7 @@ static char *hub_cache_root(Arena *arena, Error *err)
         const char *value = getenv(roots[i].variable);
         if (!value || !*value)
             continue;
+        /* huggingface_hub expands both in these variables. */
         const char *path = expand_home(value, arena, err);
         path = path ? expand_variables(path, arena, err) : NULL;
         return path ? arena_printf(arena, err, "%s%s", path, roots[i].below) : NULL;
@@ -67,12 +34,12 @@ static char *hub_cache_root(Arena *arena, Error *err)
         fail_as(err, ERROR_NOT_FOUND, "no such file or folder, and no Hugging Face cache to look in: set HF_HOME"));
 }
 
-char *hub_cache_entry(const char *repository, Arena *arena, Error *err)
+char *hub_cache_entry(const char *repository, const char *cache_dir, Arena *arena, Error *err)
 {
     const char *slash = strchr(repository, '/');
     if (strchr("./", repository[0]) || (slash && (strchr(slash + 1, '/') || !slash[1])))
         return as_null(fail_errno(err, ENOENT));
-    const char *root = hub_cache_root(arena, err);
+    const char *root = hub_cache_root(cache_dir, arena, err);
     if (!root)
         return NULL;
     char *entry = arena_printf(arena, err, "%s/models--%.*s%s%s", root, (int)strcspn(repository, "/"), repository,
@@ -85,36 +52,66 @@ char *hub_cache_entry(const char *repository, Arena *arena, Error *err)
     return entry;
 }
 
-/* The snapshot that refs/main names, or the only one. */
-static const char *current_snapshot(const Folder *entry, Arena *arena, Error *err)
+/* Sets `*commit` to the one that a branch or tag names, or to NULL if the cache has no such reference. */
+static bool read_reference(const Folder *entry, const char *revision, const char **commit, Arena *arena, Error *err)
 {
-    const Source *ref = folder_source(entry, "refs/main", CONTENT_OPAQUE, arena, err);
-    if (ref) {
-        char commit[128] = {0};
-        if (!source_read(ref, 0, commit, min_u64(ref->size, sizeof commit - 1), err))
-            return NULL;
-        commit[strcspn(commit, " \r\n")] = 0;
-        if (!commit[0] || strpbrk(commit, "/."))
-            return as_null(fail_file(err, ERROR_DAMAGED, "%s: expected a commit hash", ref->path));
-        return arena_printf(arena, err, "snapshots/%s", commit);
-    }
-    if (error_is_transient(err))
-        return NULL;
-    const Folder *snapshots = folder_enter(entry, "snapshots", arena, err);
-    if (snapshots && snapshots->names.count != 1)
-        return as_null(fail_file(err, ERROR_MISUSE, "%s: there are %zu snapshots and no refs/main; name one of them",
-                                 snapshots->path, snapshots->names.count));
-    return snapshots ? arena_printf(arena, err, "snapshots/%s", (char *)snapshots->names.items[0]) : NULL;
+    *commit = NULL;
+    const char *name = arena_printf(arena, err, "refs/%s", revision);
+    if (!name)
+        return false;
+    const Source *reference = folder_source(entry, name, CONTENT_OPAQUE, arena, err);
+    if (!reference)
+        return !error_is_transient(err);
+
+    char text[128] = {0};
+    if (!source_read(reference, 0, text, min_u64(reference->size, sizeof text - 1), err))
+        return false;
+    text[strcspn(text, " \r\n")] = 0;
+    if (!text[0] || strpbrk(text, "/."))
+        return fail_file(err, ERROR_DAMAGED, "%s: expected a commit hash", reference->path);
+    *commit = arena_printf(arena, err, "%s", text);
+    return *commit;
 }
 
-const Folder *hub_cache_snapshot(const Folder *folder, Arena *arena, Error *err)
+static const char *find_commit(const Folder *entry, const char *revision, Arena *arena, Error *err)
+{
+    const char *commit;
+    if (!read_reference(entry, revision ? revision : HUB_DEFAULT_REVISION, &commit, arena, err))
+        return NULL;
+    if (commit)
+        return commit;
+
+    const Folder *snapshots = folder_enter(entry, "snapshots", arena, err);
+    if (!snapshots)
+        return NULL;
+    if (revision && folder_has(snapshots, revision))
+        return revision;
+    if (revision)
+        return as_null(fail_file(err, ERROR_NOT_FOUND,
+                                 "%s: revision=%s is not in the cache; expected a branch, a tag or a whole commit hash "
+                                 "that has been downloaded",
+                                 entry->path, revision));
+    if (snapshots->names.count != 1)
+        return as_null(fail_file(err, ERROR_MISUSE,
+                                 "%s: there are %zu snapshots and no refs/main; name one of them, or pass revision=",
+                                 snapshots->path, snapshots->names.count));
+    return snapshots->names.items[0];
+}
+
+bool hub_cache_is_entry(const Folder *folder, bool *is_entry, Error *err)
 {
     Entry snapshots;
     if (!folder_look_up(folder, "snapshots", &snapshots, err))
+        return false;
+    *is_entry = snapshots.is_folder && (folder_has(folder, "blobs") || folder_has(folder, "refs"));
+    return true;
+}
+
+const Folder *hub_cache_snapshot(const Folder *entry, const char *revision, Arena *arena, Error *err)
+{
+    const char *commit = find_commit(entry, revision, arena, err);
+    if (!commit)
         return NULL;
-    if (!snapshots.is_folder || !(folder_has(folder, "blobs") || folder_has(folder, "refs")))
-        return folder;
-    const char *snapshot = current_snapshot(folder, arena, err);
-    const char *path = snapshot ? folder_path_of(folder, snapshot, arena, err) : NULL;
-    return path ? folder_open(folder->tenant, folder->directory->storage, path, arena, err) : NULL;
+    const char *path = arena_printf(arena, err, "%s/snapshots/%s", entry->path, commit);
+    return path ? folder_open(entry->tenant, entry->directory->storage, path, arena, err) : NULL;
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -45,10 +44,4 @@ bool linux_is_on_fuse(int fd)
 {
     struct statfs filesystem;
     return !fstatfs(fd, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC;
-}
-
-unsigned linux_available_cpus(void)
-{
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) ? 0 : (unsigned)CPU_COUNT(&cpus);
 }

@@ -1,4 +1,4 @@
-/* The calls for finding and opening files, and for counting CPUs, that only Linux has. */
+/* The calls for finding and opening files that only Linux has. */
 #pragma once
 
 #include <limits.h>
@@ -13,6 +13,3 @@ int linux_open_for_reading(int handle);
 bool linux_real_path(int fd, char path[PATH_MAX], Error *err);
 /* Whether a FUSE daemon serves the file. */
 bool linux_is_on_fuse(int fd);
-
-/* Those that this process may run on, or 0 if that cannot be told. */
-unsigned linux_available_cpus(void);

@@ -64,11 +64,27 @@ bool ollama_list(const Folder *store, List *models, Arena *arena, Error *err)
     return add_below(store, "manifests", 1, &(size_t){0}, models, arena, err);
 }
 
+/* Ollama trims spaces and then quotes, which Docker's environment files leave in a value. */
+static const char *store_in_environment(Arena *arena, Error *err)
+{
+    static const char *const trimmed[] = {" \t\r\n", "\"'"};
+    const char *value = getenv("OLLAMA_MODELS");
+    char *path = arena_printf(arena, err, "%s", value ? value : "");
+    for (size_t i = 0; path && i < COUNT_OF(trimmed); i++) {
+        path += strspn(path, trimmed[i]);
+        for (size_t length = strlen(path); length && strchr(trimmed[i], path[length - 1]); length--)
+            path[length - 1] = 0;
+    }
+    return path;
+}
+
 Folder *ollama_find(Tenant *tenant, const char *name, const char **manifest, Arena *arena, Error *err)
 {
-    const char *chosen = getenv("OLLAMA_MODELS"), *home = getenv("HOME"), *slash = strrchr(name, '/');
-    const char *const places[] = {chosen && *chosen ? chosen
-                                                    : arena_printf(arena, err, "%s/.ollama/models", home ? home : ""),
+    const char *chosen = store_in_environment(arena, err);
+    if (!chosen)
+        return NULL;
+    const char *home = getenv("HOME"), *slash = strrchr(name, '/');
+    const char *const places[] = {*chosen ? chosen : arena_printf(arena, err, "%s/.ollama/models", home ? home : ""),
                                   "/usr/share/ollama/.ollama/models",
                                   "/var/lib/ollama/.ollama/models",
                                   "/var/lib/ollama/models",

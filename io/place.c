@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "io/expand.h"
 #include "io/hub_cache.h"
 #include "io/local_storage.h"
 #include "io/ollama.h"
@@ -27,33 +28,68 @@ static bool find_file(Tenant *tenant, const Storage *storage, const char *path, 
     return place->source;
 }
 
-bool place_find(Tenant *tenant, const Storage *storage, const char *name, Arena *arena, Place *place, Error *err)
+static bool exists(const char *path)
+{
+    struct stat st;
+    return !lstat(path, &st);
+}
+
+static bool find_in_ollama(Tenant *tenant, const char *name, Arena *arena, Place *place, Error *err)
+{
+    place->folder = ollama_find(tenant, name, &place->file, arena, err);
+    if (!place->folder)
+        return false;
+    place->source = folder_source(place->folder, place->file, CONTENT_PARSED, arena, err);
+    return place->source;
+}
+
+/* A local name that is no path may be that of a repository. */
+static const Folder *find_in_hub_cache(Tenant *tenant, const char *name, Arena *arena, Error *err)
+{
+    /* The rest of a URL may be a token, so only its scheme is shown. */
+    if (strstr(name, "://"))
+        return as_null(fail_file(err, ERROR_MISUSE,
+                                 "%.*s:// is a URL; read it with the Python package, or through `rclone mount`",
+                                 (int)strcspn(name, ":"), name));
+    const char *entry = hub_cache_entry(name, tenant->options.cache_dir, arena, err);
+    if (!entry)
+        return as_null(fail_in_file(err, "%s", name));
+    return folder_open(tenant, &local_storage, entry, arena, err);
+}
+
+static bool take_folder(const Folder *folder, const char *revision, Arena *arena, Place *place, Error *err)
+{
+    if (!hub_cache_is_entry(folder, &place->has_revisions, err))
+        return false;
+    place->folder = place->has_revisions ? hub_cache_snapshot(folder, revision, arena, err) : folder;
+    return place->folder;
+}
+
+bool place_find(Tenant *tenant, const Storage *storage, const char *name, const char *revision, Arena *arena,
+                Place *place, Error *err)
 {
     *place = (Place){0};
     if (storage->is_for_urls && !strstr(name, "://"))
         storage = &local_storage;
-    if (storage == &local_storage && text_starts_with(name, OLLAMA_PREFIX) && lstat(name, &(struct stat){0}))
-        return (place->folder = ollama_find(tenant, name + strlen(OLLAMA_PREFIX), &place->file, arena, err)) &&
-               (place->source = folder_source(place->folder, place->file, CONTENT_PARSED, arena, err));
-    const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
+    const bool is_local = storage == &local_storage;
+    if (is_local && !exists(name)) {
+        if (text_starts_with(name, OLLAMA_PREFIX))
+            return find_in_ollama(tenant, name + strlen(OLLAMA_PREFIX), arena, place, err);
+        name = expand_home(name, arena, err);
+    }
+    const char *compressed_name = name ? arena_printf(arena, err, "%s.zst", name) : NULL;
     if (!compressed_name)
         return false;
+
     const Folder *folder = folder_open(tenant, storage, name, arena, err);
-    if (!folder && err->kind != ERROR_NOT_FOUND)
+    if (folder)
+        return take_folder(folder, revision, arena, place, err);
+    if (err->kind != ERROR_NOT_FOUND)
         return false;
-    if (!folder) {
-        struct stat st;
-        if (storage != &local_storage || !lstat(name, &st) || !lstat(compressed_name, &st))
-            return find_file(tenant, storage, name, arena, place, err);
-        if (err->number != ENOENT)
-            return false;
-        /* The rest of it may be a token. */
-        if (strstr(name, "://"))
-            return fail_file(err, ERROR_MISUSE,
-                             "%.*s:// is a URL; read it with the Python package, or through `rclone mount`",
-                             (int)strcspn(name, ":"), name);
-        const char *entry = hub_cache_entry(name, arena, err);
-        folder = entry ? folder_open(tenant, storage, entry, arena, err) : as_null(fail_in_file(err, "%s", name));
-    }
-    return folder && (place->folder = hub_cache_snapshot(folder, arena, err));
+    if (!is_local || exists(name) || exists(compressed_name))
+        return find_file(tenant, storage, name, arena, place, err);
+    if (err->number != ENOENT)
+        return false;
+    folder = find_in_hub_cache(tenant, name, arena, err);
+    return folder && take_folder(folder, revision, arena, place, err);
 }

@@ -12,7 +12,8 @@
 enum { SLOW_SOURCE = 1500 };
 
 typedef struct {
-    List layouts; /* the text of each layout= */
+    List layouts;          /* the text of each layout= */
+    const char *cache_dir; /* the Hugging Face cache, or NULL for the one that the environment names */
     SimdLevel simd;
     uint64_t shard_bytes; /* of a checkpoint */
     float f8q8_divisor;

@@ -10,6 +10,7 @@
 #include "checkpoint/adapters/adapter.h"
 #include "checkpoint/plan.h"
 #include "formats/adapters.h"
+#include "io/hub_cache.h"
 #include "lib/overlay.h"
 
 /* An option that did nothing must not pass for one that worked. */
@@ -196,7 +197,18 @@ static bool ends_with_words(const char *name, const char *ending)
     return start && !isalnum((unsigned char)name[start - 1]) && !strcasecmp(name + start, ending);
 }
 
-/* The whole name, in that case or any; or the ending of only one. */
+static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
+{
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        list_each (const char, own_file, &entry->variant->files) {
+            if (!strcmp(own_file, file))
+                return entry;
+        }
+    }
+    return NULL;
+}
+
+/* Finds a variant by its whole name, in that case or any; by one of its files; or by an ending that no other has. */
 static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error *problem)
 {
     CatalogEntry *found = NULL, *ending[2] = {0};
@@ -209,6 +221,7 @@ static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error 
             ending[ending[0] != NULL] = entry;
         nearest_offer(&nearest, variant->name);
     }
+    found = found ? found : find_holding(catalog, name);
     if (found || (ending[0] && !ending[1]))
         return found ? found : ending[0];
     if (ending[1])
@@ -217,17 +230,6 @@ static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error 
     nearest.best[1].name = NULL;
     error_set(problem, ERROR_NOT_FOUND, "there is no variant %s", name);
     return as_null(nearest_suggest(&nearest, problem));
-}
-
-static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
-{
-    list_each (CatalogEntry, entry, &catalog->entries) {
-        list_each (const char, own_file, &entry->variant->files) {
-            if (!strcmp(own_file, file))
-                return entry;
-        }
-    }
-    return NULL;
 }
 
 /* The only complete variant goes to the top. If none is complete, the first does, to fail with its reason. */
@@ -276,7 +278,7 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
 
 static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err)
 {
-    Catalog base = {tenant, location_resolve(tenant, storage, source, arena, err)};
+    Catalog base = {tenant, location_resolve(tenant, storage, source, NULL, arena, err)};
     if (!base.location)
         return NULL;
 
@@ -323,30 +325,63 @@ static uint64_t fingerprint_of(const Catalog *catalog)
     return XXH3_64bits_withSeed(variant, strlen(variant), sum);
 }
 
+static bool open_companions(Catalog *catalog, const Storage *storage, const Options *options, Error *err)
+{
+    Tenant *tenant = catalog->tenant;
+    Arena *arena = catalog->location->arena;
+    if (options->base) {
+        catalog->base = open_base(tenant, storage, options->base, arena, err);
+        if (!catalog->base)
+            return fail_in(err, "base");
+    }
+    if (options->mmproj) {
+        Location *location = location_resolve(tenant, storage, options->mmproj, NULL, arena, err);
+        catalog->projector = open_projector(catalog, location, err);
+        if (!catalog->projector)
+            return fail_in(err, "mmproj");
+    }
+    if (options->adapter) {
+        Location *location = location_resolve(tenant, storage, options->adapter, NULL, arena, err);
+        catalog->adapter = location ? adapter_open(location, err) : NULL;
+        if (!catalog->adapter)
+            return fail_in(err, "adapter");
+    }
+    return true;
+}
+
+/* Callers of transformers pass its default with any source, and that asks for nothing. */
+bool catalog_has_revision(const Catalog *catalog, const char *revision)
+{
+    return catalog->location->has_revisions || !strcmp(revision, HUB_DEFAULT_REVISION);
+}
+
+bool catalog_has_variant(const Catalog *catalog, const char *variant)
+{
+    Error ignored;
+    return catalog->top_entry && catalog->top_entry == find_named(catalog, variant, &ignored);
+}
+
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err)
 {
     Tenant *tenant = tenant_create(runtime, &options->tenant, arena, err);
-    Location *location = tenant ? location_resolve(tenant, storage, source, arena, err) : NULL;
+    Location *location = tenant ? location_resolve(tenant, storage, source, options->revision, arena, err) : NULL;
     Catalog *catalog = location ? arena_copy(arena, &(Catalog){tenant, location}, sizeof *catalog, err) : NULL;
     if (!catalog)
         return NULL;
+    if (options->revision && !options->are_shared && !catalog_has_revision(catalog, options->revision))
+        return as_null(fail_file(err, ERROR_MISUSE,
+                                 "%s: revision=%s was asked for, but only a model in the Hugging Face cache has "
+                                 "revisions; a URL names one as hf://ORG/NAME@REVISION",
+                                 location->folder->path, options->revision));
+
     location->variant = options->variant;
     location->has_base = options->base;
-    if (!(catalog->format = format_find(location, err)))
+    catalog->format = format_find(location, err);
+    if (!catalog->format || !open_companions(catalog, storage, options, err))
         return NULL;
-    if (options->base && !(catalog->base = open_base(tenant, storage, options->base, arena, err)))
-        return fail_null_in(err, "base");
-    if (options->mmproj && !(catalog->projector = open_projector(
-                                 catalog, location_resolve(tenant, storage, options->mmproj, arena, err), err)))
-        return fail_null_in(err, "mmproj");
-    if (options->adapter) {
-        Location *adapter = location_resolve(tenant, storage, options->adapter, arena, err);
-        if (!adapter || !(catalog->adapter = adapter_open(adapter, err)))
-            return fail_null_in(err, "adapter");
-    }
-    const bool has_choice = catalog->format->list_variants && !catalog->location->file;
-    if (!open_top(catalog, has_choice || !options->variant_is_optional ? options->variant : NULL, err))
+    const bool leaves_choice = catalog->format->list_variants && !location->file;
+    if (!open_top(catalog, leaves_choice || !options->are_shared ? options->variant : NULL, err))
         return NULL;
     catalog->fingerprint = fingerprint_of(catalog);
     return catalog;

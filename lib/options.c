@@ -5,19 +5,21 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "io/linux.h"
+#include "io/cpus.h"
 
 enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
 
 const char options_help[] =
     "  variant=NAME     one quantization of several\n"
+    "  revision=NAME    a branch, tag or commit of a model in the Hugging Face cache (default main)\n"
+    "  cache_dir=PATH   the Hugging Face cache in which names are looked up\n"
     "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
     "  adapter=PATH     a LoRA adapter of PEFT, mlx-lm or llama.cpp, to merge into the weights\n"
     "  mmproj=PATH      a GGUF model's vision file, to join into the checkpoint\n"
     "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
     "  shard_size=SIZE  the most that a shard of the checkpoint holds (default 5 GB)\n"
     "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
-    "  verify           check the manifests' SHA-256 sums first\n"
+    "  verify           check the model's checksums first\n"
     "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
     "  simd=LEVEL       use no more than scalar, neon or avx2\n"
     "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
@@ -27,7 +29,7 @@ const char options_help[] =
 
 Options options_default(void)
 {
-    const unsigned cpus = linux_available_cpus();
+    const unsigned cpus = cpus_available();
     return (Options){
         .runtime = {.cache_size = 256 * MIB,
                     .threads = cpus && cpus < MAX_DEFAULT_THREADS ? cpus : MAX_DEFAULT_THREADS},
@@ -38,30 +40,6 @@ Options options_default(void)
 void options_free(Options *options)
 {
     arena_free(&options->arena);
-}
-
-static bool set_variant(Options *options, const char *value, Error *err)
-{
-    (void)err;
-    return (options->variant = value);
-}
-
-static bool set_base(Options *options, const char *value, Error *err)
-{
-    (void)err;
-    return (options->base = value);
-}
-
-static bool set_adapter(Options *options, const char *value, Error *err)
-{
-    (void)err;
-    return (options->adapter = value);
-}
-
-static bool set_mmproj(Options *options, const char *value, Error *err)
-{
-    (void)err;
-    return (options->mmproj = value);
 }
 
 static bool add_layout(Options *options, const char *value, Error *err)
@@ -120,57 +98,101 @@ static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
     return !strcmp(value, "416") || !strcmp(value, "448") || fail_as(err, ERROR_MISUSE, "expected 416 or 448");
 }
 
-/* An option has a value, or else is a flag that sets a field. */
-static const struct {
+typedef enum {
+    TUNING,        /* changes no value, so the last one given counts */
+    CHOICE,        /* chooses data, so a second one must agree with the first */
+    SINGLE_CHOICE, /* a second one would mean more data, even if it is the same */
+    LIST_CHOICE,   /* each one given has its effect */
+} OptionKind;
+
+typedef struct {
     const char *name;
     OptionScope scope;
-    bool (*set)(Options *options, const char *value, Error *err);
+    OptionKind kind;
+    /* An option with a value either parses it, or keeps it in the field. A flag sets the field to `flag`. */
+    bool (*parse)(Options *options, const char *value, Error *err);
     size_t field;
-    bool flag;
-} known[] = {
-    {"variant", OPTIONS_MODEL, set_variant},
-    {"base", OPTIONS_MODEL, set_base},
-    {"adapter", OPTIONS_MODEL, set_adapter},
-    {"mmproj", OPTIONS_MODEL, set_mmproj},
-    {"layout", OPTIONS_MODEL, add_layout},
-    {"cache_size", OPTIONS_RUNTIME, set_cache_size},
-    {"shard_size", OPTIONS_MODEL, set_shard_size},
-    {"threads", OPTIONS_RUNTIME, set_threads},
-    {"simd", OPTIONS_MODEL, set_simd},
-    {"f8q8_divisor", OPTIONS_MODEL, set_f8q8_divisor},
-    {"verify", OPTIONS_MODEL, NULL, offsetof(Options, tenant.verify), true},
-    {"push", OPTIONS_MOUNT, NULL, offsetof(Options, push), true},
-    {"nopush", OPTIONS_MOUNT, NULL, offsetof(Options, push), false},
-    {"direct", OPTIONS_MOUNT, NULL, offsetof(Options, direct), true},
-    {"follow_links", OPTIONS_MODEL, NULL, offsetof(Options, tenant.follow_links), true},
+    bool is_flag, flag;
+} Option;
+
+#define TEXT(member) .field = offsetof(Options, member)
+#define FLAG(member, value) .field = offsetof(Options, member), .is_flag = true, .flag = value
+
+static const Option known[] = {
+    {"variant", OPTIONS_MODEL, CHOICE, TEXT(variant)},
+    {"revision", OPTIONS_MODEL, CHOICE, TEXT(revision)},
+    {"cache_dir", OPTIONS_MODEL, CHOICE, TEXT(tenant.cache_dir)},
+    {"base", OPTIONS_MODEL, CHOICE, TEXT(base)},
+    {"adapter", OPTIONS_MODEL, SINGLE_CHOICE, TEXT(adapter)},
+    {"mmproj", OPTIONS_MODEL, CHOICE, TEXT(mmproj)},
+    {"layout", OPTIONS_MODEL, LIST_CHOICE, .parse = add_layout},
+    {"f8q8_divisor", OPTIONS_MODEL, CHOICE, .parse = set_f8q8_divisor},
+    {"cache_size", OPTIONS_RUNTIME, TUNING, .parse = set_cache_size},
+    {"shard_size", OPTIONS_MODEL, TUNING, .parse = set_shard_size},
+    {"threads", OPTIONS_RUNTIME, TUNING, .parse = set_threads},
+    {"simd", OPTIONS_MODEL, TUNING, .parse = set_simd},
+    {"verify", OPTIONS_MODEL, TUNING, FLAG(tenant.verify, true)},
+    {"push", OPTIONS_MOUNT, TUNING, FLAG(push, true)},
+    {"nopush", OPTIONS_MOUNT, TUNING, FLAG(push, false)},
+    {"direct", OPTIONS_MOUNT, TUNING, FLAG(direct, true)},
+    {"follow_links", OPTIONS_MODEL, TUNING, FLAG(tenant.follow_links, true)},
 };
+
+const char *options_first_choice(const Options *options)
+{
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (names_get(&options->choices, known[i].name))
+            return known[i].name;
+    }
+    return NULL;
+}
 
 bool options_unknown(const char *option, OptionScope scope, Error *err)
 {
     error_set(err, ERROR_MISUSE, "unknown option \"%s\"; the options are", option);
     for (size_t i = 0, listed = 0; i < COUNT_OF(known); i++) {
         if (known[i].scope & scope)
-            error_append(err, "%s %s%s", listed++ ? "," : "", known[i].name, known[i].set ? "=" : "");
+            error_append(err, "%s %s%s", listed++ ? "," : "", known[i].name, known[i].is_flag ? "" : "=");
     }
     return fail_more(err, " (write a comma in a value as \\,)");
 }
 
-static bool apply(Options *options, const char *option, OptionScope scope, OtherOption *other, void *context,
-                  Error *err)
+/* Refuses a second choice that would push out the first. */
+static bool note_choice(Options *options, const Option *option, const char *value, Error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(known); i++) {
-        const size_t length = known[i].set ? strcspn(option, "=") : strlen(option);
-        if (!(known[i].scope & scope) || strlen(known[i].name) != length || strncmp(option, known[i].name, length))
+    const char *earlier = names_get(&options->choices, option->name);
+    if (!earlier)
+        return names_put(&options->choices, &options->arena, option->name, value, err);
+    if (option->kind == LIST_CHOICE || (option->kind == CHOICE && !strcmp(earlier, value)))
+        return true;
+    return fail_as(err, ERROR_MISUSE, "option %s is given twice, as %s and as %s; expected one", option->name, earlier,
+                   value);
+}
+
+static bool set_value(Options *options, const Option *option, const char *value, Error *err)
+{
+    if (!*value)
+        return fail_as(err, ERROR_MISUSE, "option %s needs a value", option->name);
+    if (option->kind != TUNING && !note_choice(options, option, value, err))
+        return false;
+    if (option->parse)
+        return option->parse(options, value, err) || fail_in(err, "option %s=%s", option->name, value);
+    *(const char **)((char *)options + option->field) = value;
+    return true;
+}
+
+static bool apply(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context, Error *err)
+{
+    for (const Option *option = known; option < known + COUNT_OF(known); option++) {
+        const size_t length = option->is_flag ? strlen(text) : strcspn(text, "=");
+        if (!(option->scope & scope) || strlen(option->name) != length || strncmp(text, option->name, length))
             continue;
-        if (!known[i].set) {
-            *((bool *)options + known[i].field) = known[i].flag;
-            return true;
-        }
-        if (!option[length] || !option[length + 1])
-            return fail_as(err, ERROR_MISUSE, "option %s needs a value", known[i].name);
-        return known[i].set(options, option + length + 1, err) || fail_in(err, "option %s", option);
+        if (!option->is_flag)
+            return set_value(options, option, text[length] ? text + length + 1 : "", err);
+        *((bool *)options + option->field) = option->flag;
+        return true;
     }
-    return other ? other(context, option, err) : options_unknown(option, scope, err);
+    return other ? other(context, text, err) : options_unknown(text, scope, err);
 }
 
 /* mount(8) keeps the commas of a value in double quotes, as SELinux's contexts need. 0 if the option has none. */

@@ -1,19 +1,26 @@
 /* The options that mount.qfs, qfs and the library share. */
 #pragma once
 
+#include "base/names.h"
 #include "io/tenant.h"
 
 typedef struct {
     Arena arena;
     RuntimeOptions runtime;
     TenantOptions tenant;
-    const char *variant, *base, *mmproj, *adapter; /* of the model that was named, and not of its base or components */
-    bool variant_is_optional;                      /* it applies only to a source that leaves a choice */
+    /* These are about the model that was named, and not about its base or its components. */
+    const char *variant, *revision, *base, *mmproj, *adapter;
+    NameTable choices; /* the first value of each option that chooses data */
+    /* Several sources have these options, so variant= and revision= apply only to those that leave such a choice. The
+     * caller makes sure that each applies to one. */
+    bool are_shared;
     bool push, direct;
 } Options;
 
 Options options_default(void);
 void options_free(Options *options);
+/* The name of an option that chooses data and was given, or NULL. */
+const char *options_first_choice(const Options *options);
 
 /* What an option is about. */
 typedef enum { OPTIONS_RUNTIME = 1, OPTIONS_MODEL = 2, OPTIONS_MOUNT = 4, OPTIONS_ALL = 7 } OptionScope;

@@ -7,8 +7,8 @@ _qfs_offer() {
 
 # Completes the last of a comma-separated list.
 _qfs_offer_options() {
-    local options="variant= base= adapter= mmproj= cache_size= threads= verify layout= simd= push nopush"
-    options+=" direct shard_size= follow_links f8q8_divisor= ${2:-}"
+    local options="variant= revision= cache_dir= base= adapter= mmproj= cache_size= threads= verify layout= simd="
+    options+=" push nopush direct shard_size= follow_links f8q8_divisor= ${2:-}"
     local last=${1##*,}
     _qfs_offer "$options" "$last" "${1%"$last"}"
     compopt -o nospace 2>/dev/null

@@ -1,0 +1,38 @@
+#include "io/expand.h"
+
+#include <ctype.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *expand_home(const char *path, Arena *arena, Error *err)
+{
+    const size_t length = strcspn(path, "/");
+    if (path[0] != '~')
+        return path;
+    char buffer[4096], user[256];
+    struct passwd entry, *found = NULL;
+    snprintf(user, sizeof user, "%.*s", (int)length - 1, path + 1);
+    if (user[0])
+        getpwnam_r(user, &entry, buffer, sizeof buffer, &found);
+    const char *home = found ? found->pw_dir : user[0] ? NULL : getenv("HOME");
+    return home ? arena_printf(arena, err, "%s%s", home, path + length) : path;
+}
+
+const char *expand_variables(const char *path, Arena *arena, Error *err)
+{
+    for (size_t done = 0; path && path[done += strcspn(path + done, "$")];) {
+        const bool has_braces = path[done + 1] == '{';
+        const char *start = path + done + 1 + has_braces, *end = start;
+        while (isalnum((unsigned char)*end) || *end == '_')
+            end++;
+        char name[256];
+        snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+        const char *value = has_braces && *end != '}' ? NULL : getenv(name);
+        if (value)
+            path = arena_printf(arena, err, "%.*s%s%s", (int)done, path, value, end + has_braces);
+        done += value ? strlen(value) : 1;
+    }
+    return path;
+}
