@@ -37,7 +37,7 @@ static const Command commands[] = {
     {"export",
      "MODEL DIR|FILE [--dtype fp16|fp32|bf16|keep] [--names stored|checkpoint] [--only GLOB] [--shard-size SIZE] "
      "[--single-file]",
-     "write the dense checkpoint to a new folder, by default in the config's dtype or bf16; or one file, - for "
+     "write the dense checkpoint to a new folder, by default rounding no plain tensor; or one file, - for "
      "standard output",
      "model.gguf dense/ --dtype bf16", command_export, 2, 2, "dknOS1"},
     {"compress", "FILE...", "write FILE.zst in zstd's seekable format, which qfs reads in place", "model/*.safetensors",

@@ -52,8 +52,12 @@ static bool write_bytes(const Invocation *call, const Tensor *tensor, ElementTyp
         return false;
     const File file = extents_since(&extents, 0);
     progress_begin("decoding", file.size);
-    const bool is_written = copy_file(call->runtime, &file, STDOUT_FILENO, "standard output", false, err);
+    Destination destination = {.fd = STDOUT_FILENO, .name = "standard output", .takes_overflows = true};
+    const bool is_written = copy_file(call->runtime, &file, &destination, err);
     progress_end();
+    if (destination.overflows)
+        log_line(LOG_WARNING, "tensor %s: %s of its finite values overflow %s, and were written as infinity",
+                 call->operands[1], figure_count(destination.overflows).text, float_views[type].folder);
     return is_written;
 }
 

@@ -147,8 +147,7 @@ const uint8_t *row_decode(const Row *row, int side, const ScanStep *step, Error 
 {
     uint8_t *out = step->buffer + (side ? step->count * sizeof(uint64_t) : 0);
     const Tensor *tensor = row->sides[side];
-    return tensor_read_here(tensor, tensor_type_in_view(tensor, TYPE_F32), step->first, step->count, out, err) ? out
-                                                                                                               : NULL;
+    return tensor_read_here(tensor, tensor_exact_type(tensor), step->first, step->count, out, err) ? out : NULL;
 }
 
 /* Of one row in one step. */
@@ -165,8 +164,7 @@ static bool measure_step(void *context, const ScanStep *step, Error *err)
     const uint8_t *values[2] = {row_decode(rows->items[0], 0, step, err)};
     for (size_t i = 0; values[0] && i < rows->count; i++) {
         const Row *row = rows->items[i];
-        const ElementType types[] = {tensor_type_in_view(row->sides[0], TYPE_F32),
-                                     tensor_type_in_view(row->sides[1], TYPE_F32)};
+        const ElementType types[] = {tensor_exact_type(row->sides[0]), tensor_exact_type(row->sides[1])};
         Outcome *outcome = (Outcome *)step->result + i;
         if (row->has_failed)
             continue;

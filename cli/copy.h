@@ -3,6 +3,13 @@
 
 #include "lib/file.h"
 
-/* Writes the whole file, and adds its bytes to the progress bar. `name` is for errors. If `is_new`, `fd` is an empty
- * file of ours, which may be written out of order. */
-bool copy_file(const Runtime *runtime, const File *file, int fd, const char *name, bool is_new, Error *err);
+typedef struct {
+    int fd;
+    const char *name;     /* for errors */
+    bool is_new;          /* it is an empty file of ours, which may be written out of order */
+    bool takes_overflows; /* they are only counted, and do not fail the copy with ERANGE */
+    uint64_t position, overflows;
+} Destination;
+
+/* Writes the whole file, and adds its bytes to the progress bar. */
+bool copy_file(const Runtime *runtime, const File *file, Destination *destination, Error *err);

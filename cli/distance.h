@@ -11,7 +11,7 @@ typedef struct {
     uint64_t nonfinite; /* of those, with NaN or infinity on a side */
 } Sums;
 
-/* Each side is f32 or integers. */
+/* Each side is f32, f64 or integers. */
 Sums sums_measure(SimdLevel simd, const ElementType types[2], const uint8_t *const values[2], size_t count);
 void sums_add(Sums *sums, const Sums *more);
 

@@ -26,7 +26,7 @@ typedef struct {
     const Plan *plan;
     const char *folder, *marker;
     NameTable subfolders; /* by path */
-    NameTable kept;       /* the paths of files that an earlier run finished */
+    NameTable kept;       /* the paths of files that this run or an earlier one finished */
     uint64_t kept_bytes;
     int marker_fd; /* locked; -1 until there is a marker */
     Error *err;
@@ -133,7 +133,8 @@ static bool check_room(const char *path, uint64_t bytes, Error *err)
 static bool stage_file(const Runtime *runtime, const File *file, const char *path, Arena *arena, Error *err)
 {
     AUTO_CLOSE int fd = staging_create(path, arena, err);
-    return fd >= 0 && copy_file(runtime, file, fd, path, true, err) && staging_close(scope_take_fd(&fd), path, err);
+    Destination destination = {.fd = fd, .name = path, .is_new = true};
+    return fd >= 0 && copy_file(runtime, file, &destination, err) && staging_close(scope_take_fd(&fd), path, err);
 }
 
 /* The marker is staged first, so it is there before any shard. */
@@ -149,7 +150,19 @@ static bool write_shard(Export *export, const File *file, const char *path)
     if (is_written && is_first)
         export->marker_fd = scope_take_fd(&marker);
     staging_abandon();
-    return is_written;
+    return is_written && names_put(&export->kept, export->arena, path, path, export->err);
+}
+
+/* An export whose values do not fit its dtype can never finish, and its shards would block one in another dtype. */
+static void remove_finished(const Export *export)
+{
+    list_each (const Planned, planned, &export->plan->files) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", export->folder, planned->name);
+        if (names_get(&export->kept, path))
+            unlink(path);
+    }
+    unlink(export->marker);
 }
 
 static bool write_files(Export *export)
@@ -179,7 +192,10 @@ static bool write_folder(const Invocation *call, const Plan *plan, const char *f
     progress_begin("exporting", plan->bytes - export.kept_bytes);
     const bool is_written = is_ready && write_files(&export);
     progress_end();
-    if (is_ready && !is_written && export.marker_fd >= 0)
+    const bool is_unfinished = is_ready && !is_written && export.marker_fd >= 0;
+    if (is_unfinished && err->number == ERANGE)
+        remove_finished(&export);
+    else if (is_unfinished)
         error_append(err, "; the finished shards stay, and the same command resumes");
     scope_close(&export.marker_fd);
     return is_written;
@@ -197,7 +213,8 @@ static bool write_single_file(const Invocation *call, const File *file, const ch
     if (folder)
         staging_sweep(folder);
     progress_begin("exporting", file->size);
-    const bool is_written = is_piped ? copy_file(call->runtime, file, STDOUT_FILENO, "standard output", false, err)
+    Destination output = {.fd = STDOUT_FILENO, .name = "standard output"};
+    const bool is_written = is_piped ? copy_file(call->runtime, file, &output, err)
                                      : stage_file(call->runtime, file, path, call->arena, err) && staging_commit(err);
     progress_end();
     return is_written;
@@ -219,6 +236,6 @@ bool command_export(Invocation *call, Error *err)
     if (is_done && !(call->wants_single_file && !strcmp(path, "-")))
         output_line("%s: %zu file%s, %s in %s%s", path, plan.files.count, plan.files.count == 1 ? "" : "s",
                     figure_bytes(plan.bytes).text, float_views[plan.format.type].folder,
-                    call->keeps_plain ? " where quantized" : "");
+                    plan.has_other_types ? ", with some plain tensors as stored" : "");
     return is_done;
 }

@@ -5,7 +5,17 @@
 
 #include "base/text.h"
 #include "lib/dense_folder.h"
-#include "program/log.h"
+#include "tensor/plain.h"
+
+static bool has_other_types(const File *shard, ElementType type)
+{
+    const List extents = file_extents(shard);
+    list_each (const Extent, extent, &extents) {
+        if (extent->tensor && extent->type != tensor_type_in_view(extent->tensor, type))
+            return true;
+    }
+    return false;
+}
 
 static bool add_files(Plan *plan, const List *files, const char *folder, Arena *arena, Error *err)
 {
@@ -17,6 +27,7 @@ static bool add_files(Plan *plan, const List *files, const char *folder, Arena *
             return false;
         plan->bytes += planned.file.size;
         plan->shards += planned.is_shard;
+        plan->has_other_types |= planned.is_shard && has_other_types(&planned.file, plan->format.type);
     }
     return true;
 }
@@ -49,23 +60,6 @@ static bool add_weights_alone(Plan *plan, const List *listing, Arena *arena, Err
            shards_add(&files, &checkpoint, &plan->format, arena, err) && add_files(plan, &files, ".", arena, err);
 }
 
-static void warn_of_rounding(const List *listing, ElementType type)
-{
-    static const ElementType plain[] = {TYPE_F64, TYPE_F32, TYPE_F16, TYPE_BF16};
-    for (size_t i = 0; type != TYPE_F32 && i < COUNT_OF(plain); i++) {
-        uint64_t all = 0, rounded = 0;
-        list_each (const Listed, listed, listing) {
-            const uint64_t elements = shape_elements(&listed->tensor->shape);
-            all += elements;
-            rounded += strcmp(listed->tensor->encoding, element_traits[plain[i]].encoding) ? 0 : elements;
-        }
-        if (plain[i] != type && rounded > all / 2)
-            log_line(LOG_WARNING,
-                     "the model is %s, which the default dtype rounds to %s; --dtype keep or --dtype fp32 would not",
-                     element_traits[plain[i]].encoding, float_views[type].folder);
-    }
-}
-
 static int rank_of(const Planned *planned)
 {
     const char *slash = strrchr(planned->name, '/'), *name = slash ? slash + 1 : planned->name;
@@ -81,26 +75,38 @@ static int compare_planned(const void *a, const void *b)
 /* qfs.dask.export writes the same for the same files, so either can finish what the other began. */
 static const char *identify(const Invocation *call, const Catalog *catalog, const Plan *plan, Error *err)
 {
+    static const char *const rules[] = {
+        [PLAIN_ROUNDED] = "", [PLAIN_LOSSLESS] = " lossless", [PLAIN_AS_STORED] = " keep"};
     const char *line = arena_printf(call->arena, err, "%016" PRIx64 " %s%s%s", catalog->fingerprint,
-                                    float_views[plan->format.type].torch_name, call->keeps_plain ? " keep" : "",
+                                    float_views[plan->format.type].torch_name, rules[plan->format.plain],
                                     call->names == NAMES_STORED ? " stored" : "");
     list_each (const char, glob, &call->globs)
         line = line ? arena_printf(call->arena, err, "%s only=%s", line, glob) : NULL;
     return line;
 }
 
+static ShardFormat choose_format(const Invocation *call, const Model *model)
+{
+    ShardFormat format = dense_folder_usual_format(model);
+    if (call->dtype != TYPE_UNKNOWN) {
+        format.type = call->dtype;
+        format.plain = PLAIN_ROUNDED;
+    }
+    if (call->keeps_plain)
+        format.plain = PLAIN_AS_STORED;
+    if (call->wants_single_file)
+        format.shard_bytes = SINGLE_FILE;
+    return format;
+}
+
 bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Error *err)
 {
     const Model *model = catalog->top;
-    const bool has_default_type = call->dtype == TYPE_UNKNOWN;
-    *plan = (Plan){{has_default_type ? dense_folder_usual_type(model) : call->dtype, call->keeps_plain,
-                    call->wants_single_file ? SINGLE_FILE : call->options->tenant.shard_bytes}};
+    *plan = (Plan){.format = choose_format(call, model)};
     List listing = {0};
     if (!command_list(call, model, call->names ? call->names : NAMES_CHECKPOINT, &listing, err) ||
         !command_select(call, &listing, err))
         return false;
-    if (has_default_type && !call->keeps_plain)
-        warn_of_rounding(&listing, plan->format.type);
     const bool is_model = call->names != NAMES_STORED && !call->globs.count && !call->wants_single_file;
     if (!(is_model ? add_checkpoint(plan, model->checkpoint, ".", call->arena, err)
                    : add_weights_alone(plan, &listing, call->arena, err)))

@@ -15,8 +15,8 @@ typedef struct {
     List files; /* of Planned: the shards first, and what a loader starts from last */
     uint64_t bytes;
     size_t shards;
+    bool has_other_types; /* some float tensors stay as they are stored */
     const char *identity; /* a line that only an export of the same bytes has */
 } Plan;
 
-/* Warns if the default dtype rounds what is stored unquantized. */
 bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Error *err);

@@ -21,7 +21,7 @@ static bool print_value(const Preview *preview, uint64_t position, Error *err)
         float value;
         uint8_t bytes[8];
     } element;
-    if (!tensor_read(preview->tensor, type, position, 1, &element, err))
+    if (!tensor_read(preview->tensor, type, position, 1, &element, NULL, err))
         return false;
     if (type == TYPE_F32) {
         uint8_t rounded[sizeof(float)];

@@ -12,7 +12,9 @@
 #include "base/text.h"
 #include "cli/progress.h"
 #include "cli/staging.h"
+#include "cli/values.h"
 #include "report_page.h"
+#include "tensor/plain.h"
 
 enum { HISTOGRAMS = 4, BINS = 41, REACH_IN_RMSES = 4 };
 
@@ -30,10 +32,13 @@ static bool count_step(void *context, const ScanStep *step, Error *err)
 {
     (void)context;
     const Histogram *histogram = step->item;
-    const float *a = (const float *)row_decode(histogram->row, 0, step, err);
-    const float *b = a ? (const float *)row_decode(histogram->row, 1, step, err) : NULL;
+    const Row *row = histogram->row;
+    const ElementType types[] = {tensor_exact_type(row->sides[0]), tensor_exact_type(row->sides[1])};
+    const uint8_t *a = row_decode(row, 0, step, err);
+    const uint8_t *b = a ? row_decode(row, 1, step, err) : NULL;
     for (size_t i = 0; b && i < step->count; i++) {
-        const double place = (((double)b[i] - a[i]) / histogram->reach + 1) * (BINS / 2.0);
+        const double error = (double)value_at(types[1], b, i) - (double)value_at(types[0], a, i);
+        const double place = (error / histogram->reach + 1) * (BINS / 2.0);
         if (isfinite(place))
             ((uint64_t *)step->result)[place < 0 ? 0 : place >= BINS ? BINS - 1 : (size_t)place]++;
     }

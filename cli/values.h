@@ -1,4 +1,4 @@
-/* Single values of f32 or of an integer type. */
+/* Single values of f32, f64 or an integer type. */
 #pragma once
 
 #include "kernels/numbers.h"
@@ -10,5 +10,7 @@ static inline long double value_at(ElementType type, const uint8_t *values, size
     const uint8_t *element = values + index * element_traits[type].bytes;
     if (type == TYPE_F32)
         return LOAD(float, element);
+    if (type == TYPE_F64)
+        return LOAD(double, element);
     return type == TYPE_U64 ? (long double)LOAD(uint64_t, element) : (long double)element_as_integer(type, element);
 }

@@ -62,9 +62,12 @@ QFS_API void qfs_close(qfs_model *model);
 /** The text of the mount's manifest.json. */
 QFS_API const char *qfs_manifest(qfs_model *model, qfs_error *error);
 
-/** 16 hex digits that differ if the checkpoint's files may: with the sources' sizes and times, the options that decide
- * values, and the library's version. It tells whether two processes have opened the same model. */
+/** 16 hex digits that differ if the checkpoint's files may: with the sources' sizes, times and a few of their bytes,
+ * the options that decide values, and the library's version. It tells whether two processes have opened the same
+ * model. */
 QFS_API const char *qfs_fingerprint(const qfs_model *model);
+/** The same for two processes on one machine. It also tells a file from another with the same size and time. */
+QFS_API const char *qfs_local_fingerprint(const qfs_model *model);
 
 /** What was inferred or is doubtful. The library prints nothing, so show these to the user. */
 QFS_API size_t qfs_warning_count(const qfs_model *model);
@@ -84,6 +87,7 @@ typedef enum qfs_names {
 } qfs_names;
 
 typedef enum qfs_dtype {
+    QFS_DTYPE_DEFAULT = 0, /**< only for qfs_checkpoint_files() */
     QFS_FLOAT32 = 1,
     QFS_FLOAT16 = 2,
     QFS_BFLOAT16 = 3,
@@ -96,6 +100,7 @@ typedef enum qfs_dtype {
     QFS_INT32 = 10,
     QFS_UINT64 = 11,
     QFS_INT64 = 12,
+    QFS_FLOAT64 = 13, /**< only for reading tensors */
 } qfs_dtype;
 
 /** The bytes of one element, or 0 if that is no dtype. */
@@ -127,9 +132,13 @@ QFS_API uint64_t qfs_tensor_granule(const qfs_tensor *tensor);
 
 /** Decodes `count` elements from the flat index `first`, in C order, on this thread and the context's. `out` has room
  * for them, and is aligned for `dtype`. Floats come in any float dtype, rounded once from their f32 value, and
- * integers only in their own. After a failure `out` holds nothing of use. */
+ * integers only in their own. QFS_FLOAT64 gives a tensor that is stored so exactly. After a failure `out` holds nothing
+ * of use. */
 QFS_API bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
                       qfs_error *error);
+/** The same, and sets `*overflows` to the number of finite values that were too large for `dtype`, and are infinite. */
+QFS_API bool qfs_read_checked(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
+                              uint64_t *overflows, qfs_error *error);
 
 /* What is stored */
 
@@ -152,9 +161,13 @@ QFS_API bool qfs_part_read(const qfs_part *part, uint64_t offset, size_t size, v
 
 typedef struct qfs_file qfs_file;
 
-/** The float dtype that the model's config names, or else QFS_BFLOAT16. */
+/** The float dtype that the model's config names. Without one it is QFS_BFLOAT16 for a quantized model, and for any
+ * other the dtype of most of its weights. */
 QFS_API qfs_dtype qfs_checkpoint_dtype(const qfs_model *model);
-/** An array of the `*count` files under the mount's checkpoint/DTYPE/: config, tokenizer, shards and their index. */
+/** Whether the config names it. */
+QFS_API bool qfs_checkpoint_names_dtype(const qfs_model *model);
+/** An array of the `*count` files under the mount's checkpoint/DTYPE/: config, tokenizer, shards and their index.
+ * QFS_DTYPE_DEFAULT gives those that `qfs export` writes by default, in which no plain tensor is rounded. */
 QFS_API const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, size_t *count, qfs_error *error);
 /** A relative path that stays inside the folder. */
 QFS_API const char *qfs_file_name(const qfs_file *file);

@@ -128,6 +128,16 @@ char *folder_path_of(const Folder *folder, const char *name, Arena *arena, Error
     return text_join_path(arena, folder->path, name, err);
 }
 
+/* Each hash seeds the next, so that a model and its base cannot trade places unnoticed. */
+static void add_to_fingerprint(const Source *source, const char *name)
+{
+    Tenant *tenant = source->tenant;
+    const uint64_t state[] = {XXH3_64bits(name, strlen(name)), source->size, source->stamp,
+                              (uint64_t)source->mtime.tv_sec, (uint64_t)source->mtime.tv_nsec};
+    tenant->files_sum = XXH3_64bits_withSeed(state, sizeof state, tenant->files_sum);
+    tenant->inodes_sum = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, tenant->inodes_sum);
+}
+
 static Source *open_stored(const Folder *folder, const char *stored_name, Content content, Arena *arena, Error *err)
 {
     const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
@@ -140,10 +150,7 @@ static Source *open_stored(const Folder *folder, const char *stored_name, Conten
     Source *source = folder->directory->storage->open_file(folder->directory, &request, arena, err);
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
-    const uint64_t state[] = {source->size, source->stamp, (uint64_t)source->mtime.tv_sec,
-                              (uint64_t)source->mtime.tv_nsec};
-    folder->tenant->files_sum +=
-        XXH3_64bits_withSeed(stored_name, strlen(stored_name), XXH3_64bits(state, sizeof state));
+    add_to_fingerprint(source, stored_name);
     return placeholder_refuse(source, err) ? source : NULL;
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include "base/arith.h"
 #include "base/fork.h"
@@ -112,15 +113,23 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
     }
 }
 
-/* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read.
- * On remote storage each such read would fetch megabytes. */
-static bool probe(const Source *source, Error *err)
+/* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read. So
+ * the end and the middle are read now, for the witness and for the stamp. On remote storage each such read would fetch
+ * megabytes. */
+static bool probe(Source *source, Error *err)
 {
+    if (source->is_remote)
+        return true;
     char bytes[PROBE_BYTES];
     const size_t size = min_u64(source->size, PROBE_BYTES);
-    return !size || source->is_remote ||
-           (read_file(source, source->size - size, bytes, size, err) &&
-            (source->size == size || read_file(source, (source->size - size) / 2, bytes, size, err)));
+    const uint64_t offsets[] = {source->size - size, (source->size - size) / 2};
+    const size_t samples = source->size > size ? COUNT_OF(offsets) : 1;
+    for (size_t i = 0; size && i < samples; i++) {
+        if (!read_file(source, offsets[i], bytes, size, err))
+            return false;
+        source->stamp = XXH3_64bits_withSeed(bytes, size, source->stamp);
+    }
+    return true;
 }
 
 static void close_file(void *context)
@@ -151,5 +160,7 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
     };
     if (file->source.is_remote)
         source_set_working_bytes(&file->source, cache_cost(STASH_BLOB_BYTES));
+    else
+        file->source.inode = st.st_ino;
     return arena_adopt(arena, file, close_file, err) && probe(&file->source, err) ? &file->source : NULL;
 }

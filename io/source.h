@@ -17,7 +17,8 @@ typedef struct Source {
     uint64_t working_bytes;    /* the most that a read pins in the cache */
     const struct Source *file; /* if this is a view: bytes that are made from those of a file as they are read */
     uint64_t start_in_file;    /* of those */
-    uint64_t stamp;            /* tells its versions apart, where the storage has no times */
+    uint64_t stamp;            /* tells apart versions that have the same size and time */
+    uint64_t inode;            /* 0 unless it is in a filesystem whose numbers last */
     bool is_remote;            /* a read may be a round trip, and a jump may drop a request */
 } Source;
 

@@ -28,7 +28,9 @@ typedef struct {
     uint64_t id; /* the owner of its blobs */
     TenantOptions options;
     Forwards *forwards;
-    _Atomic uint64_t files_sum; /* of the names, sizes and times of the files opened so far */
+    /* Hashes of the files opened so far, in that order: of their names, sizes, times and stamps, and of their inodes.
+     */
+    _Atomic uint64_t files_sum, inodes_sum;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
     /* That recent decodes took, source reads included: by the clock, and on a CPU. */

@@ -29,4 +29,13 @@ static bool reaches(const float *values, size_t count, uint32_t bits)
     return false;
 }
 
-const DistanceKernels distance_kernels_scalar = {compare, reaches};
+static bool halves_reach(const uint16_t *values, size_t count, uint16_t bits)
+{
+    for (size_t i = 0; i < count; i++) {
+        if ((values[i] & INT16_MAX) >= bits)
+            return true;
+    }
+    return false;
+}
+
+const DistanceKernels distance_kernels_scalar = {compare, reaches, halves_reach};

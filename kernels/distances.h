@@ -17,6 +17,8 @@ typedef struct {
     DistanceLanes (*compare)(const float *a, const float *b, size_t count);
     /* Whether any magnitude, as bits, is at least `bits`, which is positive as an int32_t. */
     bool (*reaches)(const float *values, size_t count, uint32_t bits);
+    /* The same for 16-bit floats, where `bits` is from 1 to 0x7fff. */
+    bool (*halves_reach)(const uint16_t *values, size_t count, uint16_t bits);
 } DistanceKernels;
 
 SIMD_DECLARE(DistanceKernels, distance_kernels);

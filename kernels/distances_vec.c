@@ -45,4 +45,18 @@ static bool reaches(const float *values, size_t count, uint32_t bits)
     return any[0] | any[1] | any[2] | any[3] || distance_kernels_scalar.reaches(values + whole, count - whole, bits);
 }
 
-const DistanceKernels SIMD_VECTOR(distance_kernels) = {compare, reaches};
+/* Adding the distance from `bits` to the sign bit carries into that bit just when a magnitude reaches `bits`. */
+static bool halves_reach(const uint16_t *values, size_t count, uint16_t bits)
+{
+    const uint16_t distance = (uint16_t)(0x8000 - bits);
+    const size_t whole = count / 16 * 16;
+    U16x16 sums = {0};
+#pragma GCC unroll 4
+    for (size_t i = 0; i < whole; i += 16)
+        sums |= (LOAD(U16x16, values + i) & INT16_MAX) + distance;
+    const U64x4 carries = (U64x4)(sums & 0x8000);
+    return carries[0] | carries[1] | carries[2] | carries[3] ||
+           distance_kernels_scalar.halves_reach(values + whole, count - whole, bits);
+}
+
+const DistanceKernels SIMD_VECTOR(distance_kernels) = {compare, reaches, halves_reach};

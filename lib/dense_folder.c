@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "lib/shards.h"
+#include "tensor/plain.h"
 
 static const char *const dtype_keys[] = {"torch_dtype", "dtype"};
 
@@ -31,10 +32,12 @@ static char *generate_config(const void *context, Error *err)
     const DenseFolder *folder = context;
     const char *dtype = float_views[folder->format.type].torch_name;
     AUTO_JSON json_t *config = json_deep_copy(folder->checkpoint->config);
-    /* transformers renamed the key. A config that has neither gets both. */
+    /* transformers renamed the key, so a config that has neither gets both. diffusers would pass a new key to the
+     * model's constructor, which rejects it. */
     const bool has_dtype = json_object_get(config, dtype_keys[0]) || json_object_get(config, dtype_keys[1]);
+    const bool gains_keys = !has_dtype && !json_member(config, "_class_name");
     for (size_t i = 0; i < COUNT_OF(dtype_keys); i++) {
-        if ((!has_dtype || json_object_get(config, dtype_keys[i])) &&
+        if ((gains_keys || json_object_get(config, dtype_keys[i])) &&
             !json_put(config, dtype_keys[i], json_string(dtype), err))
             return NULL;
     }
@@ -59,13 +62,55 @@ bool dense_folder_list(const DenseFolder *folder, List *files, Arena *arena, Err
     return checkpoint->components.count || shards_add(files, checkpoint, &folder->format, arena, err);
 }
 
-ElementType dense_folder_usual_type(const Model *model)
+static ElementType type_named_in(const json_t *config)
+{
+    for (int type = 0; type < FLOAT_OUTPUTS; type++) {
+        for (size_t i = 0; i < COUNT_OF(dtype_keys); i++) {
+            if (json_string_is(json_member(config, dtype_keys[i]), float_views[type].torch_name))
+                return type;
+        }
+    }
+    return TYPE_UNKNOWN;
+}
+
+ElementType dense_folder_named_type(const Model *model)
 {
     const json_t *config = model->checkpoint ? model->checkpoint->config : model->config;
-    for (int type = 0; type < FLOAT_OUTPUTS; type++) {
-        if (json_string_is(json_member(config, "dtype"), float_views[type].torch_name) ||
-            json_string_is(json_member(config, "torch_dtype"), float_views[type].torch_name))
-            return type;
+    const ElementType type = type_named_in(config);
+    return type != TYPE_UNKNOWN ? type : type_named_in(json_member(config, "text_config"));
+}
+
+/* Counts the float weights by their stored type. The quantized ones count under TYPE_UNKNOWN. */
+static void count_weights(const Model *model, uint64_t weights[TYPE_UNKNOWN + 1])
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!tensor_is_integer(tensor))
+            weights[tensor_stored_float_type(tensor)] += shape_elements(&tensor->shape);
     }
-    return TYPE_BF16;
+    list_each (const Model, component, &model->components)
+        count_weights(component, weights);
+}
+
+ElementType dense_folder_usual_type(const Model *model)
+{
+    const ElementType named = dense_folder_named_type(model);
+    if (named != TYPE_UNKNOWN)
+        return named;
+    uint64_t weights[TYPE_UNKNOWN + 1] = {0};
+    count_weights(model, weights);
+    if (weights[TYPE_UNKNOWN])
+        return TYPE_BF16;
+    const uint64_t wide = weights[TYPE_F32] + weights[TYPE_F64];
+    if (wide > weights[TYPE_F16] + weights[TYPE_BF16])
+        return TYPE_F32;
+    return weights[TYPE_F16] > weights[TYPE_BF16] ? TYPE_F16 : TYPE_BF16;
+}
+
+ShardFormat dense_folder_usual_format(const Model *model)
+{
+    return (ShardFormat){
+        .type = dense_folder_usual_type(model),
+        .plain = PLAIN_LOSSLESS,
+        .shard_bytes = model->tenant->options.shard_bytes,
+    };
 }

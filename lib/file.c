@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "lib/overflow.h"
 #include "lib/scan.h"
 #include "tensor/plain.h"
 
@@ -116,14 +117,14 @@ bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Err
         const uint64_t within = start - extent->start, width = element_traits[extent->type].bytes;
         part = min_u64(end - start, extent->bytes - within);
         if (!(extent->tensor && (within | part | (uintptr_t)at) % width == 0
-                  ? tensor_read(extent->tensor, extent->type, within / width, part / width, at, err)
+                  ? tensor_read(extent->tensor, extent->type, within / width, part / width, at, NULL, err)
                   : file_copy(file, start - file->start, part, BLOB_SPENT, at, err)))
             return false;
     }
     return true;
 }
 
-static List extents_of(const File *file)
+List file_extents(const File *file)
 {
     if (!file->size)
         return (List){0};
@@ -134,7 +135,7 @@ static List extents_of(const File *file)
 
 bool file_is_remote(const File *file)
 {
-    const List extents = extents_of(file);
+    const List extents = file_extents(file);
     list_each (const Extent, extent, &extents) {
         if (extent->tensor && extent->tensor->source->is_remote)
             return true;
@@ -148,33 +149,51 @@ typedef struct {
     void *context;
 } Streaming;
 
+/* The result is the number of overflows. */
 static bool decode_step(void *context, const ScanStep *step, Error *err)
 {
     (void)context;
     const Extent *extent = step->item;
-    return !extent->tensor ||
-           tensor_read_here(extent->tensor, extent->type, step->first, step->count, step->buffer, err);
+    if (!extent->tensor)
+        return true;
+    const DecodedRange range = {.tensor = extent->tensor,
+                                .type = extent->type,
+                                .first = step->first,
+                                .count = step->count,
+                                .values = step->buffer};
+    return tensor_read_here(range.tensor, range.type, range.first, range.count, step->buffer, err) &&
+           overflow_count(&range, step->result, err);
 }
 
 static bool deliver_step(void *context, const ScanStep *step, const Error *problem, Error *err)
 {
+    if (problem) {
+        *err = *problem;
+        return false;
+    }
     const Streaming *streaming = context;
     const Extent *extent = step->item;
-    const uint64_t start = extent->start - streaming->file->start, width = element_traits[extent->type].bytes;
-    if (problem)
-        *err = *problem;
-    return !problem &&
-           (extent->tensor ? streaming->sink(streaming->context, start + step->first * width, step->buffer,
-                                             step->count * width, err)
-                           : streaming->sink(streaming->context, start, extent->literal, extent->bytes, err));
+    const uint64_t width = element_traits[extent->type].bytes;
+    const Piece piece = {
+        .offset = extent->start - streaming->file->start + step->first * width,
+        .bytes = extent->tensor ? step->buffer : extent->literal,
+        .size = extent->tensor ? step->count * width : extent->bytes,
+        .extent = extent,
+        .overflows = *(const uint64_t *)step->result,
+    };
+    return streaming->sink(streaming->context, &piece, err);
 }
 
 bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    const List extents = extents_of(file);
+    const List extents = file_extents(file);
     List items = {0};
-    Scan scan = {1, 0, decode_step, deliver_step, &(Streaming){file, sink, context}};
+    Scan scan = {.element_bytes = 1,
+                 .result_bytes = sizeof(uint64_t),
+                 .work = decode_step,
+                 .finish = deliver_step,
+                 .context = &(Streaming){file, sink, context}};
     list_each (const Extent, extent, &extents) {
         scan.element_bytes = max_u64(scan.element_bytes, element_traits[extent->type].bytes);
         if (!list_push(&items, &scratch, extent, err))

@@ -43,10 +43,21 @@ bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, voi
 /* The same, on the runtime's threads and past the page cache. */
 bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Error *err);
 
-typedef bool Sink(void *context, uint64_t offset, const void *bytes, size_t size, Error *err);
+/* A piece of a file that is being streamed. */
+typedef struct {
+    uint64_t offset;
+    const void *bytes;
+    size_t size;
+    const Extent *extent; /* that it lies in */
+    uint64_t overflows;   /* its finite values that became infinite */
+} Piece;
+
+typedef bool Sink(void *context, const Piece *piece, Error *err);
 /* Gives all of it to `sink`, one piece at a time, while other threads decode what follows. The pieces come in the
  * file's order, or with `as_stored` in that of the sources. The sink must not read tensors itself. */
 bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err);
+/* The part of its list that the file shows. */
+List file_extents(const File *file);
 /* Whether any of it comes from remote storage. */
 bool file_is_remote(const File *file);
 

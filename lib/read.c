@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "lib/overflow.h"
 
 /* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
 enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21, ROUND_BYTES = 128 << 20 };
@@ -41,6 +42,8 @@ typedef struct {
     uint64_t next;
     _Atomic uint64_t
         failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
+    bool counts_overflows;
+    _Atomic uint64_t overflows;
 } Reading;
 
 /* Whole granules, so that no two steps decode the same one. */
@@ -80,6 +83,23 @@ static void note_failure(Reading *reading, uint64_t position, const Error *probl
     pthread_mutex_unlock(&reading->lock);
 }
 
+/* Overflows are counted here, while the values are still in the CPU's cache. */
+static bool read_step(Reading *reading, uint64_t first, uint64_t count, Error *err)
+{
+    void *out = reading->out + (first - reading->first) * element_traits[reading->type].bytes;
+    if (!tensor_read_here(reading->tensor, reading->type, first, count, out, err))
+        return false;
+    if (!reading->counts_overflows)
+        return true;
+    const DecodedRange range = {
+        .tensor = reading->tensor, .type = reading->type, .first = first, .count = count, .values = out};
+    uint64_t overflows;
+    if (!overflow_count(&range, &overflows, err))
+        return false;
+    reading->overflows += overflows;
+    return true;
+}
+
 static void take_steps(void *context)
 {
     Reading *reading = context;
@@ -89,8 +109,7 @@ static void take_steps(void *context)
         for (uint64_t at = stretch.first, next; at < min_u64(end, reading->failed_at); at = next) {
             Error problem;
             next = min_u64(at - at % tensor->granule + step_elements(reading), end);
-            if (!tensor_read_here(tensor, reading->type, at, next - at,
-                                  reading->out + (at - reading->first) * element_traits[reading->type].bytes, &problem))
+            if (!read_step(reading, at, next - at, &problem))
                 note_failure(reading, at, &problem);
         }
     }
@@ -129,30 +148,38 @@ static uint64_t round_elements(const Tensor *tensor)
     return tensor->decoder->prepare ? round_up((uint64_t)elements + 1, tensor->granule) : UINT64_MAX;
 }
 
-bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err)
+bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, uint64_t *overflows,
+                 Error *err)
 {
+    if (overflows)
+        *overflows = 0;
     if (!tensor_check_readable(tensor, err))
         return false;
     const Runtime *runtime = tensor->source->tenant->runtime;
     for (uint64_t done = 0, part; done < count; done += part) {
         part = min_u64(count - done, round_elements(tensor));
         const uint64_t start = first + done, end = start + part;
-        Reading reading = {tensor,
-                           type,
-                           start,
-                           end,
-                           (uint8_t *)out + done * element_traits[type].bytes,
-                           err,
-                           runtime->cache,
-                           PTHREAD_MUTEX_INITIALIZER,
-                           start,
-                           end};
+        Reading reading = {
+            .tensor = tensor,
+            .type = type,
+            .first = start,
+            .end = end,
+            .out = (uint8_t *)out + done * element_traits[type].bytes,
+            .err = err,
+            .cache = runtime->cache,
+            .lock = PTHREAD_MUTEX_INITIALIZER,
+            .next = start,
+            .failed_at = end,
+            .counts_overflows = overflows != NULL,
+        };
         const uint64_t steps = div_ceil(part, step_elements(&reading));
         if (tensor->decoder->prepare && part >= SLOW_STEP_ELEMENTS)
             prepare(tensor, start, part);
         pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
         if (reading.failed_at != end)
             return false;
+        if (overflows)
+            *overflows += reading.overflows;
     }
     return true;
 }

@@ -1,10 +1,13 @@
-/* Reading a tensor's values, for every front end. Thread-safe. `type` is as tensor_type_in_view() gives it. */
+/* Reading a tensor's values, for every front end. Thread-safe. `type` is as tensor_type_in_view() or
+ * tensor_exact_type() gives it. */
 #pragma once
 
 #include "tensor/decode.h"
 
-/* Decodes a range inside the tensor straight into `out`, on the runtime's threads, and caches none of the result. */
-bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);
+/* Decodes a range inside the tensor straight into `out`, on the runtime's threads, and caches none of the result.
+ * Unless `overflows` is NULL, it is set to the number of finite values that became infinite. */
+bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, uint64_t *overflows,
+                 Error *err);
 
 /* The same on this thread alone, in one decode. */
 bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);

@@ -24,15 +24,39 @@ typedef struct {
 } Writer;
 
 /* A tensor that was only moved still has its stored values, and one that was computed may need f32. */
+static ElementType type_as_stored(const Tensor *tensor, ElementType usual)
+{
+    if (tensor_array(tensor))
+        return tensor_array(tensor)->type;
+    const ElementType stored = tensor_stored_float_type(tensor);
+    if (stored == TYPE_UNKNOWN)
+        return usual;
+    return tensor->is_recomputed || stored == TYPE_F64 ? TYPE_F32 : stored;
+}
+
+static ElementType lossless_type(const Tensor *tensor, ElementType usual)
+{
+    const Array *array = tensor_array(tensor);
+    /* Of the 8-bit floats, only this one has values that a 16-bit one lacks. */
+    if (array && array->type == TYPE_E8M0 && usual == TYPE_F16)
+        return TYPE_BF16;
+    const ElementType stored = tensor_stored_float_type(tensor);
+    if (stored == TYPE_F64)
+        return tensor_exact_type(tensor);
+    return stored == TYPE_UNKNOWN || usual == TYPE_F32 ? usual : stored;
+}
+
 static ElementType type_of(const Writer *writer, const Tensor *tensor)
 {
-    if (writer->format->keeps_plain && tensor_array(tensor))
-        return tensor_array(tensor)->type;
-    for (ElementType type = 0; writer->format->keeps_plain && type < (ElementType)FLOAT_OUTPUTS; type++) {
-        if (!strcmp(tensor->encoding, element_traits[type].encoding))
-            return tensor->is_recomputed ? TYPE_F32 : type;
+    const ElementType usual = tensor_type_in_view(tensor, writer->format->type);
+    switch (writer->format->plain) {
+    case PLAIN_AS_STORED:
+        return type_as_stored(tensor, usual);
+    case PLAIN_LOSSLESS:
+        return lossless_type(tensor, usual);
+    default:
+        return usual;
     }
-    return tensor_type_in_view(tensor, writer->format->type);
 }
 
 static uint64_t dense_bytes(const Writer *writer, const Tensor *tensor)

@@ -4,11 +4,19 @@
 #include "checkpoint/checkpoint.h"
 #include "lib/file.h"
 
+/* What becomes of a float tensor that is not quantized. */
+typedef enum {
+    PLAIN_ROUNDED,  /* it has the type of the others */
+    PLAIN_LOSSLESS, /* it has that type if that holds every value of its own, and otherwise stays as it is */
+    PLAIN_AS_STORED,
+} PlainRule;
+
 typedef struct {
-    ElementType type;     /* of float tensors */
-    bool keeps_plain;     /* but for those that are not quantized, which stay as they are stored */
+    ElementType type; /* of float tensors */
+    PlainRule plain;
     uint64_t shard_bytes; /* SINGLE_FILE makes one file and no index */
 } ShardFormat;
+
 #define SINGLE_FILE UINT64_MAX
 
 /* Adds a NamedFile for each. */

@@ -1,6 +1,7 @@
 #include "tensor/plain.h"
 
 #include "tensor/decode.h"
+#include <string.h>
 
 static uint64_t plain_working_bytes(const Tensor *tensor, uint64_t count)
 {
@@ -66,4 +67,19 @@ bool tensor_check_floats(const Tensor *tensor, Error *err)
 ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted)
 {
     return tensor_is_integer(tensor) ? tensor_array(tensor)->type : wanted;
+}
+
+ElementType tensor_exact_type(const Tensor *tensor)
+{
+    const Array *array = tensor_array(tensor);
+    return array && array->type == TYPE_F64 ? TYPE_F64 : tensor_type_in_view(tensor, TYPE_F32);
+}
+
+ElementType tensor_stored_float_type(const Tensor *tensor)
+{
+    for (ElementType type = 0; type <= TYPE_F64; type++) {
+        if (!strcmp(tensor->encoding, element_traits[type].encoding))
+            return type;
+    }
+    return TYPE_UNKNOWN;
 }

@@ -18,6 +18,7 @@ static const qfs_dtype public_dtypes[TYPE_UNKNOWN] = {
     [TYPE_F32] = QFS_FLOAT32, [TYPE_F16] = QFS_FLOAT16, [TYPE_BF16] = QFS_BFLOAT16, [TYPE_BOOL] = QFS_BOOL,
     [TYPE_U8] = QFS_UINT8,    [TYPE_I8] = QFS_INT8,     [TYPE_U16] = QFS_UINT16,    [TYPE_I16] = QFS_INT16,
     [TYPE_U32] = QFS_UINT32,  [TYPE_I32] = QFS_INT32,   [TYPE_U64] = QFS_UINT64,    [TYPE_I64] = QFS_INT64,
+    [TYPE_F64] = QFS_FLOAT64,
 };
 
 void call_begin(Call *call)

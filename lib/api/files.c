@@ -37,15 +37,27 @@ static void *make_files(qfs_model *model, const void *folder, Arena *arena, Erro
     return handles && add_folder(model, folder, "", handles, arena, err) ? handles : NULL;
 }
 
-static const List *files_of(qfs_model *model, ElementType type, Error *err)
+static const List *files_of(qfs_model *model, qfs_dtype dtype, Error *err)
 {
-    if (type >= (ElementType)FLOAT_OUTPUTS)
-        return as_null(fail_as(err, ERROR_MISUSE, "a checkpoint has floats, not %s", element_traits[type].encoding));
-    const DenseFolder folder = {model->catalog->top->checkpoint,
-                                {type, .shard_bytes = model->options.tenant.shard_bytes}};
-    return model_require_checkpoint(model, err)
-               ? model_once(model, &model->parts[PART_FILES + type], make_files, &folder, err)
-               : NULL;
+    const Model *top = model->catalog->top;
+    DenseFolder folder = {.checkpoint = top->checkpoint, .format = dense_folder_usual_format(top)};
+    size_t part = PART_DEFAULT_FILES;
+    if (dtype != QFS_DTYPE_DEFAULT) {
+        const ElementType type = type_of_dtype(dtype);
+        if (type >= (ElementType)FLOAT_OUTPUTS)
+            return as_null(fail_as(err, ERROR_MISUSE, "a checkpoint has floats of 16 or 32 bits, not %s",
+                                   element_traits[type].encoding));
+        folder.format.type = type;
+        folder.format.plain = PLAIN_ROUNDED;
+        part = PART_FILES + type;
+    }
+    return model_require_checkpoint(model, err) ? model_once(model, &model->parts[part], make_files, &folder, err)
+                                                : NULL;
+}
+
+bool qfs_checkpoint_names_dtype(const qfs_model *model)
+{
+    return dense_folder_named_type(model->catalog->top) != TYPE_UNKNOWN;
 }
 
 qfs_dtype qfs_checkpoint_dtype(const qfs_model *model)
@@ -58,7 +70,7 @@ const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, s
 {
     Call call;
     call_begin(&call);
-    const List *handles = files_of(model, type_of_dtype(dtype), &call.err);
+    const List *handles = files_of(model, dtype, &call.err);
     *count = handles ? handles->count : 0;
     call_end(&call, handles, error);
     return handles ? (const qfs_file *const *)handles->items : NULL;

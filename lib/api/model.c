@@ -68,6 +68,8 @@ static bool open_catalog(qfs_model *model, const qfs_storage *callers, const cha
         !catalog_require_top(model->catalog, "name one variant's file, or pass variant=NAME", err))
         return false;
     snprintf(model->fingerprint, sizeof model->fingerprint, "%016" PRIx64, model->catalog->fingerprint);
+    snprintf(model->local_fingerprint, sizeof model->local_fingerprint, "%016" PRIx64,
+             model->catalog->fingerprint ^ model->catalog->tenant->inodes_sum);
     json_t *warnings = json_keep(arena, json_array(), err);
     model->warnings = warnings;
     return warnings && listing_warnings(model->catalog->top, warnings, err);
@@ -155,6 +157,11 @@ const char *qfs_manifest(qfs_model *model, qfs_error *error)
 const char *qfs_fingerprint(const qfs_model *model)
 {
     return model->fingerprint;
+}
+
+const char *qfs_local_fingerprint(const qfs_model *model)
+{
+    return model->local_fingerprint;
 }
 
 size_t qfs_warning_count(const qfs_model *model)

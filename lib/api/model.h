@@ -7,7 +7,14 @@
 #include "lib/catalog.h"
 
 /* What is made on first use. */
-typedef enum { PART_STORED, PART_CHECKPOINT, PART_MANIFEST, PART_FILES, PARTS = PART_FILES + FLOAT_OUTPUTS } Part;
+typedef enum {
+    PART_STORED,
+    PART_CHECKPOINT,
+    PART_MANIFEST,
+    PART_DEFAULT_FILES,
+    PART_FILES,
+    PARTS = PART_FILES + FLOAT_OUTPUTS,
+} Part;
 
 struct qfs_model {
     qfs_context *context;
@@ -15,7 +22,7 @@ struct qfs_model {
     Arena arena;
     Catalog *catalog;
     const json_t *warnings;
-    char fingerprint[17];
+    char fingerprint[17], local_fingerprint[17];
     pthread_mutex_t *lock; /* around every use of the arena and the catalog, once the model is open */
     void *_Atomic parts[PARTS];
 };

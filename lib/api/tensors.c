@@ -124,7 +124,7 @@ static bool check_read(const qfs_tensor *handle, ElementType type, uint64_t firs
 {
     const Tensor *tensor = handle->tensor;
     const uint64_t elements = shape_elements(&tensor->shape);
-    if (tensor_is_integer(tensor) ? type != tensor_array(tensor)->type : type >= (ElementType)FLOAT_OUTPUTS)
+    if (tensor_is_integer(tensor) ? type != tensor_array(tensor)->type : type > TYPE_F64)
         error_set(err, ERROR_MISUSE, "it is %s, and cannot be read as %s", tensor->encoding,
                   element_traits[type].encoding);
     else if (size_add(first, count) > elements)
@@ -137,12 +137,39 @@ static bool check_read(const qfs_tensor *handle, ElementType type, uint64_t firs
     return fail_in(err, "tensor %s", handle->name);
 }
 
-bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out, qfs_error *error)
+/* Goes backwards, since each double covers floats that come later. */
+static void widen_in_place(uint8_t *values, uint64_t count)
+{
+    for (uint64_t i = count; i--;) {
+        float narrow;
+        memcpy(&narrow, values + i * sizeof narrow, sizeof narrow);
+        const double wide = narrow;
+        memcpy(values + i * sizeof wide, &wide, sizeof wide);
+    }
+}
+
+static bool read_values(const qfs_tensor *handle, ElementType type, uint64_t first, uint64_t count, void *out,
+                        uint64_t *overflows, Error *err)
+{
+    if (!check_read(handle, type, first, count, out, err))
+        return false;
+    const ElementType decoded = type == TYPE_F64 ? tensor_exact_type(handle->tensor) : type;
+    if (!tensor_read(handle->tensor, decoded, first, count, out, overflows, err))
+        return false;
+    if (decoded != type)
+        widen_in_place(out, count);
+    return true;
+}
+
+bool qfs_read_checked(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
+                      uint64_t *overflows, qfs_error *error)
 {
     Call call;
     call_begin(&call);
-    const ElementType type = type_of_dtype(dtype);
-    const bool is_read = check_read(tensor, type, first, count, out, &call.err) &&
-                         tensor_read(tensor->tensor, type, first, count, out, &call.err);
-    return call_end(&call, is_read, error);
+    return call_end(&call, read_values(tensor, type_of_dtype(dtype), first, count, out, overflows, &call.err), error);
+}
+
+bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out, qfs_error *error)
+{
+    return qfs_read_checked(tensor, dtype, first, count, out, NULL, error);
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
 
@@ -17,7 +16,7 @@ from qfs._opened import Names, Reference
 from qfs._options import Options, Source
 from qfs._tensor import Tensor
 from qfs._workers import opened_here, reopened, run_tasks
-from qfs.errors import DamagedError, LimitError, ModelWarning, UnsupportedError
+from qfs.errors import DamagedError, LimitError, UnsupportedError, _warn
 
 _TASK_ELEMENTS, _TASK_TENSORS = 1 << 27, 2000
 _READ_ELEMENTS, _SUM_ELEMENTS = 1 << 21, 1 << 14
@@ -79,7 +78,7 @@ def _measure(left: NDArray[Any], right: NDArray[Any]) -> _Sums:
 def _measure_range(tensors: list[Tensor], part: _Range) -> _Sums:
     sums = _Sums()
     for first in range(part.first, part.end or 1, _READ_ELEMENTS):
-        a, b = (np.empty(min(_READ_ELEMENTS, part.end - first), tensor.dtype) for tensor in tensors)
+        a, b = (np.empty(min(_READ_ELEMENTS, part.end - first), tensor._exact_dtype) for tensor in tensors)
         for tensor, values in zip(tensors, (a, b), strict=True):
             tensor._read(values.dtype.name, first, values)
         for at in range(0, a.size, _SUM_ELEMENTS):
@@ -116,9 +115,7 @@ def _side(model: Model, translates: bool) -> tuple[Mapping[str, Tensor], Names]:
     try:
         return (model.checkpoint, Names.CHECKPOINT) if translates else (model, Names.STORED)
     except UnsupportedError as error:
-        warning = ModelWarning(f"{error}; it is compared under its stored names and order")
-        warning.code = "no_checkpoint"
-        warnings.warn(warning, stacklevel=4)
+        _warn("no_checkpoint", f"{error}; it is compared under its stored names and order")
         return model, Names.STORED
 
 
@@ -152,7 +149,7 @@ def diff(a: Source | Model, b: Source | Model, *, progress: bool = True, **optio
             shapes = list(left[name].shape), list(right[name].shape)
             found[name] = _Sums() if shapes[0] == shapes[1] else "the shapes differ: {} and {}".format(*shapes)
         batches = list(_batches(left[name] for name, sums in found.items() if not isinstance(sums, str)))
-        sides = [(original._opened.strict_reference(), left_names), (candidate._opened.strict_reference(), right_names)]
+        sides = [(original._opened.reference, left_names), (candidate._opened.reference, right_names)]
         work = functools.partial(_measure_all, sides)
         for batch, results in zip(batches, run_tasks(work, batches, "qfs-diff", progress), strict=True):
             for part, result in zip(batch, results, strict=True):

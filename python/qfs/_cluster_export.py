@@ -153,20 +153,22 @@ def export(
     """Writes what `qfs export` does, with a task for each shard. Run it again to resume.
 
     `folder` is one that the workers share, or a URL. That takes `target_options`, or else `storage_options`."""
-    url = os.fsdecode(folder).rstrip("/") if is_url(folder) else os.path.abspath(os.fsdecode(folder))
+    url = (
+        os.fsdecode(folder).rstrip("/") if is_url(folder) else os.path.abspath(os.path.expanduser(os.fsdecode(folder)))
+    )
     if target_options is None and is_url(url):
         target_options = options.get("storage_options")
     target = _Target(url, target_options or {})
     with opened_here(source, options) as model:
         name = _dtypes.decoded_as(dtype or model.checkpoint.dtype, "float32")
-        handle, code = model._opened.handle, _dtypes.CODES[name]
+        handle, code = model._opened.handle, _dtypes.CODES[name] if dtype else _dtypes.DEFAULT
         files = [
             _File(path, number, handle.file_size(code, number), is_weights and path.endswith(".safetensors"))
             for number, (path, is_weights) in enumerate(handle.files(code))
         ]
         with naming(url):
-            finished = _claim(target, f"{handle.fingerprint()} {name}".encode(), files)
-        work = functools.partial(_write_shard, model._opened.strict_reference(), code, target)
+            finished = _claim(target, f"{handle.fingerprint()} {name}{'' if dtype else ' lossless'}".encode(), files)
+        work = functools.partial(_write_shard, model._opened.reference, code, target)
         run_tasks(work, [file for file in files if file.is_shard and file.name not in finished], "qfs-export", progress)
         with naming(url):
             _finish(handle, code, target, files)

@@ -6,13 +6,21 @@ import numpy as np
 
 from qfs.errors import MisuseError
 
-FLOATS = ("float32", "float16", "bfloat16")
+FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 # qfs_dtype
-NAMES = dict(enumerate(FLOATS + _INTEGERS, 1))
+DEFAULT = 0
+NAMES = dict(enumerate(("float32", "float16", "bfloat16", *_INTEGERS, "float64"), 1))
 CODES = {name: code for code, name in NAMES.items()}
 # As encodings and the mount's folders spell them.
-SHORT_NAMES = {"fp32": "float32", "f32": "float32", "fp16": "float16", "f16": "float16", "bf16": "bfloat16"}
+SHORT_NAMES = {
+    "fp32": "float32",
+    "f32": "float32",
+    "fp16": "float16",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f64": "float64",
+}
 
 
 def name_of(dtype: Any) -> str:

@@ -72,7 +72,7 @@ class Checkpoint(_Tensors):
 
     @property
     def dtype(self) -> str:
-        """The float dtype that the model's config names, or else "bfloat16"."""
+        """The float dtype that the config names; or else "bfloat16" if quantized, or the dtype of most weights."""
         return _dtypes.NAMES[self._opened.handle.checkpoint_dtype()]
 
     @property

@@ -143,6 +143,11 @@ METHOD(fingerprint)
     return PyUnicode_FromString(qfs_fingerprint(model));
 }
 
+METHOD(local_fingerprint)
+{
+    return PyUnicode_FromString(qfs_local_fingerprint(model));
+}
+
 static PyObject *make_warning(const void *model, size_t index)
 {
     return Py_BuildValue("ss", qfs_warning_code(model, index), qfs_warning_message(model, index));
@@ -208,10 +213,12 @@ METHOD(describe)
                          qfs_tensor_dtype(tensor), (unsigned long long)qfs_tensor_granule(tensor));
 }
 
-static bool fill(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, const Py_buffer *out, qfs_error *error)
+static bool fill(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, const Py_buffer *out, uint64_t *overflows,
+                 qfs_error *error)
 {
     const size_t width = qfs_dtype_size(dtype);
-    return tensor && qfs_read(tensor, dtype, first, width ? (size_t)out->len / width : 0, out->buf, error);
+    return tensor &&
+           qfs_read_checked(tensor, dtype, first, width ? (size_t)out->len / width : 0, out->buf, overflows, error);
 }
 
 METHOD(read)
@@ -224,14 +231,21 @@ METHOD(read)
         return NULL;
     qfs_error error;
     bool is_read;
-    WITHOUT_GIL(is_read = fill(tensor_at(model, names, (size_t)index, &error), dtype, (uint64_t)first, &out, &error));
+    uint64_t overflows;
+    WITHOUT_GIL(is_read = fill(tensor_at(model, names, (size_t)index, &error), dtype, (uint64_t)first, &out, &overflows,
+                               &error));
     PyBuffer_Release(&out);
-    return is_read ? Py_NewRef(Py_None) : raise_error(&error);
+    return is_read ? PyLong_FromUnsignedLongLong(overflows) : raise_error(&error);
 }
 
 METHOD(checkpoint_dtype)
 {
     return PyLong_FromLong(qfs_checkpoint_dtype(model));
+}
+
+METHOD(names_dtype)
+{
+    return PyBool_FromLong(qfs_checkpoint_names_dtype(model));
 }
 
 static const qfs_part *const *parts_of(qfs_model *model, qfs_names names, size_t index, size_t *count, qfs_error *error)
@@ -348,7 +362,9 @@ static PyMethodDef methods[] = {
     {"describe", handle_describe, METH_VARARGS},
     {"read", handle_read, METH_VARARGS},
     {"checkpoint_dtype", handle_checkpoint_dtype, METH_NOARGS},
+    {"names_dtype", handle_names_dtype, METH_NOARGS},
     {"fingerprint", handle_fingerprint, METH_NOARGS},
+    {"local_fingerprint", handle_local_fingerprint, METH_NOARGS},
     {"parts", handle_parts, METH_VARARGS},
     {"read_part", handle_read_part, METH_VARARGS},
     {"files", handle_files, METH_VARARGS},

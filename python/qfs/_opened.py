@@ -5,17 +5,15 @@ from __future__ import annotations
 import dataclasses
 import enum
 import errno
-import inspect
 import os
-import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from qfs._native import Handle
-from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments
+from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, single_adapter
 from qfs._remote import Storage, is_url
-from qfs.errors import MisuseError, ModelWarning, StorageError
+from qfs.errors import MisuseError, StorageError, _warn
 
 
 class Names(enum.IntEnum):
@@ -31,34 +29,41 @@ class Reference:
 
     shown: str
     origin: bytes  # tells one qfs.open() from another, between which the files may have changed
-    fingerprint: str | None  # that the model must still have
+    fingerprint: str  # that the model must still have
     source: str = dataclasses.field(compare=False, repr=False)
     options: dict[str, Any] = dataclasses.field(compare=False, repr=False)
+    host: str | None = None
+    local_fingerprint: str | None = None  # that it must also have on that host
 
-
-def _warn(found: Iterable[tuple[str, str]]) -> None:
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    for code, message in found:
-        warning = ModelWarning(message)
-        warning.code = code
-        warnings.warn(warning, stacklevel=level)
+    def describes(self, handle: Handle) -> bool:
+        if self.host == os.uname().nodename:
+            return self.local_fingerprint == handle.local_fingerprint()
+        return self.fingerprint == handle.fingerprint()
 
 
 def _open(source: Source, options: Mapping[str, Any]) -> tuple[Handle, Reference]:
+    options = single_adapter(options)
     paths = {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     storage = Storage(options.get("storage_options")) if urls else None
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
     given = {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}
     handle = Handle(*library_arguments(given.pop("source"), given), storage)
-    _warn([*(storage.warnings if storage else ()), *handle.warnings()])
+    for code, message in *(storage.warnings if storage else ()), *handle.warnings():
+        _warn(code, message)
     if storage:
         storage.looks_ahead = True
     kept = {**options, **{name: backends[name].url if name in urls else anchored(paths[name]) for name in paths}}
     shown = backends["source"].shown if "source" in urls else kept["source"]
-    return handle, Reference(shown, os.urandom(16), handle.fingerprint() if urls else None, kept.pop("source"), kept)
+    return handle, Reference(
+        shown=shown,
+        origin=os.urandom(16),
+        fingerprint=handle.fingerprint(),
+        source=kept.pop("source"),
+        options=kept,
+        host=os.uname().nodename,
+        local_fingerprint=handle.local_fingerprint(),
+    )
 
 
 class Opened:
@@ -77,10 +82,6 @@ class Opened:
         handle, reference = _open(source, options)
         return cls(reference, handle)
 
-    def strict_reference(self) -> Reference:
-        """For workers, whose results are put together: it opens only while the files are as they are now."""
-        return dataclasses.replace(self.reference, fingerprint=self.handle.fingerprint())
-
     def check_open(self) -> None:
         if self.is_closed:
             raise MisuseError("the model is closed")
@@ -91,7 +92,7 @@ class Opened:
         if not self._handle:
             reference = self.reference
             handle = _open(reference.source, reference.options)[0]
-            if reference.fingerprint not in (None, handle.fingerprint()):
+            if not reference.describes(handle):
                 message = f"{reference.shown}: its files, or the version of qfs, changed since it was first opened"
                 raise StorageError(errno.ESTALE, message)
             self._handle = handle

@@ -14,6 +14,8 @@ class Options(TypedDict, total=False):
     """The mount's options that apply in a process. None leaves one at its default."""
 
     variant: str | None
+    revision: str | None
+    cache_dir: Source | None
     base: Source | None
     adapter: Source | None
     mmproj: Source | None
@@ -29,7 +31,7 @@ class Options(TypedDict, total=False):
 
 
 OPTION_NAMES = tuple(Options.__annotations__)
-PATH_OPTIONS = ("base", "adapter", "mmproj")
+PATH_OPTIONS = ("base", "adapter", "mmproj", "cache_dir")
 _OF_CONTEXT = ("cache_size", "threads")
 _FLAGS = ("verify", "follow_links")
 
@@ -50,6 +52,16 @@ def _spelled(name: str, value: object) -> list[bytes]:
     return [name.encode() + b"=" + re.sub(rb'[\\,]|^"', rb"\\\g<0>", _encoded(each)) for each in values]
 
 
+def single_adapter(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A list of adapters would otherwise be taken for the text of one path."""
+    adapters = options.get("adapter")
+    if not isinstance(adapters, list | tuple):
+        return options
+    if len(adapters) > 1 or not all(isinstance(each, str | bytes | os.PathLike) for each in adapters):
+        raise MisuseError(f"option adapter has {len(adapters)} items; expected one path")
+    return {**options, "adapter": adapters[0] if adapters else None}
+
+
 def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[bytes, bytes, bytes]:
     """The source, the context's options and the model's."""
     for name in options:
@@ -65,6 +77,8 @@ def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[by
 def anchored(source: Source) -> str:
     """The same source from any working directory. What is no path is a URL, or a name in a cache or a store."""
     name = os.fsdecode(source)
+    if not os.path.lexists(name):
+        name = os.path.expanduser(name)
     is_path = os.path.lexists(name) or os.path.lexists(name + ".zst")
     # abspath() would fold "link/..", which leads elsewhere.
     return os.path.join(os.getcwd(), name) if is_path and not os.path.isabs(name) else name

@@ -12,6 +12,7 @@ from qfs._tensor import Tensor
 from qfs.errors import MisuseError
 
 _TORCH, _NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
+_BACKENDS = ("mmap", "pread")
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,31 @@ class safe_open:
 
     def __init__(
         self,
-        source: Source,
+        filename: Source | None = None,
         framework: str = "pt",
         device: Any = "cpu",
         *,
+        source: Source | None = None,
+        backend: str = "mmap",
         dtype: Any = "float32",
         **options: Unpack[Options],
     ) -> None:
+        """`filename` is safetensors' word for the source. Its two backends give the same values, so either will do."""
+        sources = [each for each in (filename, source) if each is not None]
+        if len(sources) != 1:
+            raise MisuseError("expected one source, as the first argument, as filename= or as source=")
+        if backend not in _BACKENDS:
+            raise MisuseError(f"the backend is {backend!r}; expected one of {', '.join(_BACKENDS)}")
         if framework not in _TORCH + _NUMPY:
             raise MisuseError(f"the framework is {framework!r}; expected one of {', '.join(_TORCH + _NUMPY)}")
         self._for_torch, self._device, self._dtype = framework in _TORCH, device, _dtypes.decoded_as(dtype, "float32")
+        if self._for_torch and device not in ("cpu", None):
+            from qfs._torch import check_device
+
+            check_device(device)
         if not self._for_torch and (device not in ("cpu", None) or self._dtype == "bfloat16"):
             raise MisuseError(f"numpy cannot hold {self._dtype} on {device}")
-        self._model = open(source, **options)
+        self._model = open(sources[0], **options)
         self._checkpoint = self._model.checkpoint
 
     def keys(self) -> list[str]:

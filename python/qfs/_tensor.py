@@ -15,7 +15,7 @@ from qfs import _display, _dtypes
 from qfs._indexing import Slicer
 from qfs._opened import Names, Opened
 from qfs._stored import Stored
-from qfs.errors import DamagedError, MissingKeyError, MisuseError
+from qfs.errors import MissingKeyError, MisuseError, _warn
 
 if TYPE_CHECKING:
     import torch
@@ -66,7 +66,6 @@ class Tensor:
     def __init__(self, opened: Opened, names: Names, name: str, pickled: Description | None = None) -> None:
         self._opened, self._names, self._name = opened, names, name
         self._description = pickled or _describe(opened, names, name)
-        self._number: int | None = None
 
     @property
     def name(self) -> str:
@@ -106,7 +105,7 @@ class Tensor:
         return Stored(self._opened, self._names, self._find())
 
     def numpy(self, dtype: DTypeLike | None = None, *, out: Any = None) -> NDArray[Any]:
-        """All values, in float32, float16 or bfloat16; integers keep their dtype.
+        """All values, in float32, float16, bfloat16 or float64; integers keep their dtype.
 
         `out` is filled and returned. It is a C-contiguous array of that shape and dtype, or a buffer of as many bytes.
         bfloat16 needs `ml_dtypes` to be imported, or an `out` of uint16 for its bits."""
@@ -118,7 +117,7 @@ class Tensor:
         return array
 
     def torch(self, dtype: torch.dtype | str | None = None, device: torch.types.Device = None) -> torch.Tensor:
-        """All values, in float32, float16 or bfloat16; integers keep their dtype. They are decoded on the CPU."""
+        """The values of numpy(), which are decoded on the CPU."""
         from qfs._torch import to_torch
 
         return to_torch(self, ..., dtype, device)
@@ -138,6 +137,23 @@ class Tensor:
             raise MisuseError("a tensor is decoded, so it has no array to share")
         values = self.numpy(dtype if _dtypes.name_of(dtype) in _dtypes.FLOATS else None)
         return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __eq__(self, other: object) -> Any:
+        """Compares the elements, as an array does."""
+        return self._compare(np.equal, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare(np.not_equal, other)
+
+    # A tensor is a key by its identity, as torch's are.
+    __hash__ = object.__hash__
+
+    def _compare(self, operation: np.ufunc, other: object) -> Any:
+        if other is None or isinstance(other, str | bytes):
+            return NotImplemented
+        return operation(
+            self.numpy(self._exact_dtype), other.numpy(other._exact_dtype) if isinstance(other, Tensor) else other
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -168,22 +184,24 @@ class Tensor:
             self.shape, _dtypes.holder(dtype), self._description.granule, functools.partial(self._read, dtype)
         )
 
+    @property
+    def _exact_dtype(self) -> str:
+        """The dtype in which a read loses nothing."""
+        return self._dtype_name("float64" if self.encoding == "f64" else None)
+
     def _find(self) -> int:
-        """Its number in the library, after a check that a pickled tensor is still what it was."""
-        if self._number is None:
-            found = _describe(self._opened, self._names, self._name)
-            if found[:4] != self._description[:4]:
-                raise DamagedError(f"{self!r} has become {list(found.shape)} {found.encoding} since it was pickled")
-            self._number = self._opened.numbers(self._names)[self._name]
-        return self._number
+        """Its number in the library."""
+        return self._opened.numbers(self._names)[self._name]
 
     def _read(self, dtype: str, first: int, out: NDArray[Any]) -> None:
         handle, number, granule = self._opened.handle, self._find(), self._description.granule
         flat = np.asarray(out).reshape(-1).view(_dtypes.holder(dtype))
-        done, step = 0, -(-_FIRST_CALL_ELEMENTS // granule) * granule
+        done, overflows, step = 0, 0, -(-_FIRST_CALL_ELEMENTS // granule) * granule
         while True:
             start, end = time.monotonic(), done + step - (first + done) % granule
-            handle.read(self._names, number, _dtypes.CODES[dtype], first + done, flat[done:end])
+            overflows += handle.read(self._names, number, _dtypes.CODES[dtype], first + done, flat[done:end])
             if end >= flat.size:
-                return
+                break
             done, step = end, step * (4 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)
+        if overflows:
+            _warn("overflow", f"tensor {self.name!r} has finite values that overflow {dtype}, and are now infinite")

@@ -7,6 +7,17 @@ import torch
 from numpy.typing import NDArray
 
 from qfs._tensor import Tensor
+from qfs.errors import MisuseError
+
+
+def check_device(device: Any) -> None:
+    """A number is an accelerator's, which torch would look for at once."""
+    if isinstance(device, int):
+        return
+    try:
+        torch.device(device)
+    except (RuntimeError, TypeError):
+        raise MisuseError(f"the device is {device!r}; expected one of torch's, such as 'cpu' or 'cuda:0'") from None
 
 
 def from_numpy(values: NDArray[Any], dtype: str) -> torch.Tensor:

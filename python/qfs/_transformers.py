@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from qfs import _dtypes
-from qfs._model import Checkpoint, open
+from qfs._faithful import lossless_dtype, refuse_made_up_weights
+from qfs._model import Checkpoint, Model, open
 from qfs._options import OPTION_NAMES, Source
 from qfs._remote import without_secrets
 from qfs._safetensors import Slice
@@ -20,6 +21,15 @@ from qfs._tensor import Tensor
 from qfs.errors import MisuseError, UnsupportedError
 
 _SMALL_ELEMENTS = 1 << 24
+# Arguments with which transformers would take other weights than those that qfs hands it, and what to do instead.
+_REFUSED = {
+    "state_dict": "the source gives the weights",
+    "adapter_kwargs": "pass adapter=",
+    "adapter_name": "pass adapter=",
+    "force_download": "qfs never downloads; run `hf download` first",
+    "from_tf": "qfs does not read TensorFlow's files",
+    "from_flax": "qfs does not read Flax's files",
+}
 
 
 class _Weight(Slice):
@@ -48,24 +58,44 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
         raise UnsupportedError(f"transformers is {transformers.__version__}; expected 5 or later")
     if cls is not None and not any(base.__module__.startswith("transformers.") for base in getattr(cls, "__mro__", ())):
         raise MisuseError(f"{cls!r} is no class of transformers; give it the folder of a mount, or of `qfs export`")
-    options = {name: arguments.pop(name) for name in OPTION_NAMES if name in arguments}
-    subfolder = arguments.pop("subfolder", None)
-    prefix = f"{subfolder.rstrip('/')}/" if subfolder else ""
-
+    options, prefix = _take_choices(arguments)
+    shown = without_secrets(os.fsdecode(source))
     with open(source, **options) as model, tempfile.TemporaryDirectory(prefix="qfs-") as scratch:
+        _check_subfolder(model.checkpoint, prefix, shown)
         # transformers keeps a model's own code under the name of its folder.
         folder = Path(scratch, "qfs_" + hashlib.sha256(os.fsencode(source)).hexdigest()[:16])
         _write_side_files(model.checkpoint, prefix, folder)
         if cls is None or issubclass(cls, transformers.PreTrainedModel) or hasattr(cls, "_model_mapping"):
-            result = _load_model(model.checkpoint, prefix, folder, cls, arguments)
+            result = _load_model(model, prefix, folder, cls, arguments)
         else:
             result = cls.from_pretrained(folder, **arguments)
 
     loaded = result[0] if isinstance(result, tuple) else result
     for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
         if part is not None and hasattr(part, "name_or_path"):
-            part.name_or_path = without_secrets(os.fsdecode(source))
+            part.name_or_path = shown
     return result
+
+
+def _take_choices(arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Removes the arguments that choose weights. Gives qfs's options, and the prefix of the names to load."""
+    for name, advice in _REFUSED.items():
+        if arguments.pop(name, None):
+            raise MisuseError(f"qfs.from_pretrained cannot apply {name}=; {advice}")
+    options = {name: arguments.pop(name) for name in OPTION_NAMES if name in arguments}
+    subfolder = os.path.normpath(arguments.pop("subfolder", None) or ".")
+    prefix = "" if subfolder == "." else f"{subfolder}/"
+    gguf_file = arguments.pop("gguf_file", None)
+    if not gguf_file:
+        return options, prefix
+    if options.get("variant"):
+        raise MisuseError("gguf_file= and variant= both choose a file; pass one of them")
+    return options | {"variant": prefix + os.fsdecode(gguf_file)}, ""
+
+
+def _check_subfolder(checkpoint: Checkpoint, prefix: str, shown: str) -> None:
+    if prefix and not any(name.startswith(prefix) for name in [*checkpoint, *checkpoint.files]):
+        raise MisuseError(f"subfolder={prefix[:-1]} is no component of {shown}; name that folder as the source")
 
 
 def _write_side_files(checkpoint: Checkpoint, prefix: str, folder: Path) -> None:
@@ -78,15 +108,18 @@ def _write_side_files(checkpoint: Checkpoint, prefix: str, folder: Path) -> None
             path.write_bytes(files[name])
 
 
-def _load_model(checkpoint: Checkpoint, prefix: str, folder: Path, cls: Any, arguments: dict[str, Any]) -> Any:
+def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: dict[str, Any]) -> Any:
     import transformers
 
+    checkpoint = model.checkpoint
+    wants_report = arguments.pop("output_loading_info", False)
     # These two would be taken for settings of the config.
     dtype, old_dtype = arguments.pop("dtype", None), arguments.pop("torch_dtype", None)
     quantization = arguments.pop("quantization_config", None)
     trusts_code = arguments.pop("trust_remote_code", False)
 
     config = arguments.pop("config", None)
+    is_config_given = config is not None
     if config is None and not (folder / "config.json").exists():
         raise UnsupportedError(f"{checkpoint!r} has no {prefix}config.json; pass base=, config= or subfolder=")
     if not isinstance(config, transformers.PreTrainedConfig):
@@ -95,32 +128,38 @@ def _load_model(checkpoint: Checkpoint, prefix: str, folder: Path, cls: Any, arg
         config, arguments = config_class.from_pretrained(
             config or folder, return_unused_kwargs=True, **trust, **arguments
         )
-    dtype = dtype or old_dtype or "auto"
-    if dtype == "auto":
-        dtype = config.dtype or checkpoint.dtype
-    if isinstance(dtype, str):
-        dtype = _dtypes.SHORT_NAMES.get(dtype, dtype)
-
+    saved_classes = list(config.architectures or [])
+    named_dtype = config.dtype
     if cls is None:
         cls = _named_class(config)
     elif not issubclass(cls, transformers.PreTrainedModel):
         cls, config = _chosen_by(cls, config, trusts_code)
     if not arguments.get("generation_config"):
         arguments["generation_config"] = _generation_config(folder)
-    weights = {
-        name.removeprefix(prefix): _Weight(tensor, _handed_over_as(tensor, dtype), for_torch=True)
-        for name, tensor in checkpoint.items()
-        if name.startswith(prefix)
-    }
-    return cls.from_pretrained(
+    tensors = {name.removeprefix(prefix): tensor for name, tensor in checkpoint.items() if name.startswith(prefix)}
+
+    dtype = dtype or old_dtype or "auto"
+    if dtype == "auto":
+        # The checkpoint's config always names a dtype, even where the model's own does not.
+        is_named = is_config_given or model._opened.handle.names_dtype()
+        dtype = named_dtype if is_named and named_dtype else lossless_dtype(model, tensors, cls)
+    if isinstance(dtype, str):
+        dtype = _dtypes.SHORT_NAMES.get(dtype, dtype)
+
+    loaded, report = cls.from_pretrained(
         None,
         config=config,
-        state_dict=weights,
+        state_dict={
+            name: _Weight(tensor, _handed_over_as(tensor, dtype), for_torch=True) for name, tensor in tensors.items()
+        },
         dtype=dtype,
         quantization_config=quantization,
         trust_remote_code=trusts_code,
+        output_loading_info=True,
         **arguments,
     )
+    refuse_made_up_weights(loaded, report["missing_keys"], saved_classes, model._opened.reference.shown)
+    return (loaded, report) if wants_report else loaded
 
 
 def _named_class(config: Any) -> Any:
@@ -157,4 +196,4 @@ def _handed_over_as(tensor: Tensor, dtype: Any) -> str:
     that is, so those go unrounded and it rounds the others among them."""
     name, stored = _dtypes.name_of(dtype), _dtypes.SHORT_NAMES.get(tensor.encoding)
     may_stay_wide = stored not in (None, name) and tensor.size <= _SMALL_ELEMENTS
-    return tensor._dtype_name(None if may_stay_wide or name not in _dtypes.FLOATS else name)
+    return tensor._exact_dtype if may_stay_wide or name not in _dtypes.FLOATS else tensor._dtype_name(name)

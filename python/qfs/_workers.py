@@ -21,6 +21,7 @@ from qfs.errors import MisuseError, ModelWarning
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _RETRIES = 2
+_HARMLESS_BESIDE_A_MODEL = ("cache_size", "threads", "simd", "follow_links", "storage_options")
 _opening = threading.Lock()
 
 
@@ -43,8 +44,11 @@ def opened_here(source: Source | Model, options: Options) -> Iterator[Model]:
     if not isinstance(source, Model):
         with open(source, **options) as model:
             yield model
-    else:
-        yield source
+        return
+    for name, value in options.items():
+        if value is not None and name not in _HARMLESS_BESIDE_A_MODEL:
+            raise MisuseError(f"{name}= cannot change a model that is open already; pass it to qfs.open()")
+    yield source
 
 
 class _Call:
@@ -83,7 +87,7 @@ class _Rows:
 
     def __init__(self, tensor: Tensor, dtype: str) -> None:
         self.shape, self.ndim, self.dtype = tensor.shape, tensor.ndim, np.dtype(dtype)
-        self._place = tensor._opened.strict_reference(), tensor._names, tensor.name
+        self._place = tensor._opened.reference, tensor._names, tensor.name
 
     def __getitem__(self, key: Any) -> Any:
         reference, names, name = self._place

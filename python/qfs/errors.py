@@ -1,6 +1,8 @@
 """One exception for each kind of error. Where Python has a usual exception for a case, ours is also that."""
 
 import errno
+import inspect
+import warnings
 
 
 class Error(Exception):
@@ -48,9 +50,19 @@ class BadIndexError(MisuseError, IndexError, TypeError):
 
 
 class ModelWarning(UserWarning):
-    """Something about a model was inferred or is doubtful. `code` is as in the manifest."""
+    """Something about a model was inferred or is doubtful. `code` is as in the manifest, or "overflow"."""
 
     code: str
+
+
+def _warn(code: str, message: str) -> None:
+    """Issues a ModelWarning at the line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warning = ModelWarning(message)
+    warning.code = code
+    warnings.warn(warning, stacklevel=level)
 
 
 def _from_library(kind: int, number: int, message: str) -> Error:

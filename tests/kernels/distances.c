@@ -25,8 +25,17 @@ static void run_reaches(const KernelCase *self, SimdLevel level, const KernelInp
         ((uint8_t *)out)[i] = SIMD_PICK(distance_kernels, level)->reaches(in->extremes + i, i % 70, 0x7d000000);
 }
 
+static void run_halves_reach(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    (void)self;
+    const uint16_t *halves = (const uint16_t *)in->extremes;
+    for (size_t i = 0; i < count; i++)
+        ((uint8_t *)out)[i] = SIMD_PICK(distance_kernels, level)->halves_reach(halves + i, i % 70, 0x7c00);
+}
+
 KERNEL_FAMILY(distance_cases)
 {
     check_kernel(&(KernelCase){"distances", run_compare, RUN, OUTPUT_BYTES});
     check_kernel(&(KernelCase){"large magnitudes", run_reaches, 1, OUTPUT_BYTES});
+    check_kernel(&(KernelCase){"large 16-bit magnitudes", run_halves_reach, 1, OUTPUT_BYTES});
 }

@@ -1,0 +1,90 @@
+"""What keeps a model of transformers true to its files: it has one dtype, and fills any weight that it misses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from qfs import _dtypes
+from qfs._model import Model
+from qfs._tensor import Tensor
+from qfs.errors import DamagedError
+
+_COMPARED_AT_ONCE = 1 << 20
+# Writers drop BERT's pooler, which only a task head uses, and the vector that masks wav2vec 2.0's training data.
+_KNOWN_TO_BE_DROPPED = re.compile(r"(^|\.)(pooler\.|masked_spec_embed$)")
+
+
+def _holds(dtype: str, tensor: Tensor) -> bool:
+    """Whether a plain tensor has the same values in a 16-bit dtype, as it does if it was widened from that."""
+    if _dtypes.SHORT_NAMES[tensor.encoding] == dtype:
+        return True
+    for first in range(0, tensor.size, _COMPARED_AT_ONCE):
+        values = np.empty(min(_COMPARED_AT_ONCE, tensor.size - first), np.float32)
+        tensor._read("float32", first, values)
+        with np.errstate(over="ignore"):
+            cut = (
+                (values.view(np.uint32) & 0xFFFF0000).view(np.float32) if dtype == "bfloat16" else values.astype(dtype)
+            )
+        if not np.array_equal(cut, values, equal_nan=True):
+            return False
+    return True
+
+
+def lossless_dtype(model: Model, weights: Mapping[str, Tensor], cls: Any) -> str:
+    """The narrowest dtype that rounds none of the plain weights, for a model whose config names none."""
+    usual = model.checkpoint.dtype
+    if usual == "float32":
+        return usual
+    # These were computed on the way to the checkpoint, so their last bits were never stored.
+    recomputed = {
+        name
+        for entry in model.manifest["tensors"].values()
+        if entry.get("recomputed") or entry.get("adapter") == "merged"
+        for name in entry["checkpoint_names"]
+    }
+    kept_wide = getattr(cls, "_keep_in_fp32_modules_strict", None) or ()
+    plain = [
+        tensor
+        for name, tensor in weights.items()
+        if tensor.encoding in _dtypes.SHORT_NAMES
+        and tensor.name not in recomputed
+        and not any(part in name for part in kept_wide)
+    ]
+    # Small tensors come first, since any one of them can rule a dtype out.
+    plain.sort(key=lambda tensor: tensor.size)
+    for dtype in dict.fromkeys([usual, "bfloat16", "float16"]):
+        if all(_holds(dtype, tensor) for tensor in plain):
+            return dtype
+    return "float32"
+
+
+def _has_new_head(loaded: Any, saved_classes: list[str]) -> bool:
+    """Whether the caller asked for another task than the model was saved for."""
+    import transformers
+
+    if type(loaded).__name__ in saved_classes:
+        return False
+    if not loaded.can_generate():
+        return True
+    # Any class that generates text has the same head, so one that is missing was lost.
+    saved = [getattr(transformers, name, None) for name in saved_classes]
+    return bool(saved) and all(each and not each.can_generate() for each in saved)
+
+
+def refuse_made_up_weights(loaded: Any, missing: Iterable[str], saved_classes: list[str], source: str) -> None:
+    body = f"{loaded.base_model_prefix}." if loaded.base_model is not loaded else ""
+    has_new_head = _has_new_head(loaded, saved_classes)
+    made_up = sorted(
+        name
+        for name in missing
+        if not _KNOWN_TO_BE_DROPPED.search(name) and (name.startswith(body) or not has_new_head)
+    )
+    if made_up:
+        raise DamagedError(
+            f"{source} lacks {len(made_up)} of the weights of {type(loaded).__name__}, such as {made_up[0]!r}, which "
+            "transformers would fill at random; is it the right class and a whole model? base= supplies missing tensors"
+        )
