@@ -32,7 +32,7 @@ if get_option('kernels_only')
 endif
 
 libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
-  dependency('libcrypto'), dependency('threads')]
+  dependency('libcrypto'), dependency('zlib'), dependency('threads')]
 engine_sources = []
 foreach folder : ['base', 'cache', 'io', 'tensor', 'architectures', 'formats', 'checkpoint', 'lib', 'views', 'program']
   subdir(folder)

@@ -31,3 +31,12 @@ void list_sort(List *list, int (*compare)(const void *a, const void *b))
     if (list->count)
         qsort_r(list->items, list->count, sizeof *list->items, compare_slots, &compare);
 }
+
+bool list_extend(List *list, Arena *arena, const List *more, Error *err)
+{
+    for (size_t i = 0; i < more->count; i++) {
+        if (!list_push(list, arena, more->items[i], err))
+            return false;
+    }
+    return true;
+}

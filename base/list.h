@@ -10,6 +10,7 @@ typedef struct {
 
 /* A NULL item fails and leaves `err` alone, so the call that makes the item can be the argument. */
 bool list_push(List *list, Arena *arena, const void *item, Error *err);
+bool list_extend(List *list, Arena *arena, const List *more, Error *err);
 /* `compare` gets two items. */
 void list_sort(List *list, int (*compare)(const void *a, const void *b));
 

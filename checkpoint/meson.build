@@ -1,5 +1,5 @@
 engine_sources += files(
-  'checkpoint.c', 'experts.c', 'linear.c', 'mlx.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
+  'blocks.c', 'checkpoint.c', 'experts.c', 'linear.c', 'mlx.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
   'adapters/adapter.c', 'adapters/gguf_lora.c', 'adapters/install.c', 'adapters/merge.c', 'adapters/mlx_lora.c',
   'adapters/pattern.c', 'adapters/peft.c', 'adapters/peft_config.c', 'adapters/peft_experts.c',
   'gguf/config.c', 'gguf/formula.c', 'gguf/formula_settings.c', 'gguf/formula_tensors.c', 'gguf/gguf.c', 'gguf/rope.c',

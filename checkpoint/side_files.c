@@ -79,6 +79,14 @@ static bool add_file(const Collector *collector, const Folder *folder, const cha
     return checkpoint_add_file(checkpoint, &(CheckpointFile){.name = name, .source = source}, err);
 }
 
+/* A module of sentence-transformers, such as 2_Dense, has a config and small weights of its own. */
+static bool is_part_of_module(const Folder *folder, const char *name)
+{
+    if (!strcmp(name, "pytorch_model.bin"))
+        return !folder_has(folder, "model.safetensors");
+    return !strcmp(name, "config.json") || !strcmp(name, "model.safetensors");
+}
+
 static bool add_subfolder(const Collector *collector, const Folder *folder, const char *subfolder, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
@@ -86,7 +94,7 @@ static bool add_subfolder(const Collector *collector, const Folder *folder, cons
     if (!inner)
         return false;
     list_each (const char, name, &inner->names) {
-        if (!is_wanted(collector, kind_of(name)) && strcmp(name, "config.json") && strcmp(name, "model.safetensors"))
+        if (!is_wanted(collector, kind_of(name)) && !is_part_of_module(inner, name))
             continue;
         const char *path = arena_printf(collector->checkpoint->arena, err, "%s/%s", subfolder, name);
         if (!path || !add_file(collector, folder, path, err))

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "cli/progress.h"
+#include "lib/checksums.h"
 #include "program/log.h"
 
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err)
@@ -68,4 +70,12 @@ bool command_select(const Invocation *call, List *listing, Error *err)
     }
     listing->count = kept;
     return true;
+}
+
+bool command_check_sums(const List *checksums, Error *err)
+{
+    progress_begin("checking sums", checksums_bytes(checksums));
+    const bool do_match = checksums_verify(checksums, progress_add, err);
+    progress_end();
+    return do_match;
 }

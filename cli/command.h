@@ -46,5 +46,8 @@ const char *command_idle_glob(const Invocation *call, const List *listing);
 /* Keeps those of a listing, and fails if a glob matches none. */
 bool command_select(const Invocation *call, List *listing, Error *err);
 
+/* Verifies a list of Checksum, with a progress bar. */
+bool command_check_sums(const List *checksums, Error *err);
+
 /* The whole program. `storage` is where models are. */
 int command_main(int argc, char **argv, const Storage *storage);

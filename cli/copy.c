@@ -6,7 +6,7 @@
 #include "base/output_file.h"
 #include "cli/progress.h"
 #include "io/linux.h"
-#include "lib/overflow.h"
+#include "tensor/overflow.h"
 
 static bool fail_with_overflow(const Extent *extent, Error *err)
 {

@@ -189,10 +189,11 @@ static bool write_folder(const Invocation *call, const Plan *plan, const char *f
                           claim_folders(&export) && check_room(folder, plan->bytes - export.kept_bytes, err);
     if (is_ready && export.kept.count)
         log_line(LOG_INFO, "%s: resuming, with %zu of %zu files done", folder, export.kept.count, plan->files.count);
+    const bool is_sound = is_ready && command_check_sums(&plan->checksums, err);
     progress_begin("exporting", plan->bytes - export.kept_bytes);
-    const bool is_written = is_ready && write_files(&export);
+    const bool is_written = is_sound && write_files(&export);
     progress_end();
-    const bool is_unfinished = is_ready && !is_written && export.marker_fd >= 0;
+    const bool is_unfinished = is_sound && !is_written && export.marker_fd >= 0;
     if (is_unfinished && err->number == ERANGE)
         remove_finished(&export);
     else if (is_unfinished)
@@ -201,8 +202,9 @@ static bool write_folder(const Invocation *call, const Plan *plan, const char *f
     return is_written;
 }
 
-static bool write_single_file(const Invocation *call, const File *file, const char *path, Error *err)
+static bool write_single_file(const Invocation *call, const Plan *plan, const char *path, Error *err)
 {
+    const File *file = &((const Planned *)plan->files.items[0])->file;
     const bool is_piped = !strcmp(path, "-");
     if (is_piped && isatty(STDOUT_FILENO))
         return fail_as(err, ERROR_MISUSE, "standard output is a terminal; redirect it, or name a file");
@@ -212,6 +214,8 @@ static bool write_single_file(const Invocation *call, const File *file, const ch
         return false;
     if (folder)
         staging_sweep(folder);
+    if (!command_check_sums(&plan->checksums, err))
+        return false;
     progress_begin("exporting", file->size);
     Destination output = {.fd = STDOUT_FILENO, .name = "standard output"};
     const bool is_written = is_piped ? copy_file(call->runtime, file, &output, err)
@@ -229,9 +233,8 @@ bool command_export(Invocation *call, Error *err)
     Plan plan;
     if (!catalog || !plan_export(call, catalog, &plan, err))
         return false;
-    const bool is_done = call->wants_single_file
-                             ? write_single_file(call, &((const Planned *)plan.files.items[0])->file, path, err)
-                             : write_folder(call, &plan, path, err);
+    const bool is_done =
+        call->wants_single_file ? write_single_file(call, &plan, path, err) : write_folder(call, &plan, path, err);
     staging_abandon();
     if (is_done && !(call->wants_single_file && !strcmp(path, "-")))
         output_line("%s: %zu file%s, %s in %s%s", path, plan.files.count, plan.files.count == 1 ? "" : "s",

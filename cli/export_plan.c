@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "lib/checksums.h"
 #include "lib/dense_folder.h"
 #include "tensor/plain.h"
 
@@ -104,8 +105,15 @@ bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Err
     const Model *model = catalog->top;
     *plan = (Plan){.format = choose_format(call, model)};
     List listing = {0};
-    if (!command_list(call, model, call->names ? call->names : NAMES_CHECKPOINT, &listing, err) ||
-        !command_select(call, &listing, err))
+    if (!command_list(call, model, call->names ? call->names : NAMES_CHECKPOINT, &listing, err))
+        return false;
+    const size_t all_tensors = listing.count;
+    if (!command_select(call, &listing, err))
+        return false;
+    /* With -o verify, opening has checked them all. */
+    if (!call->options->tenant.verify && !checksums_of_model(model, &plan->checksums, call->arena, err))
+        return false;
+    if (listing.count < all_tensors && !checksums_keep_within(&plan->checksums, &listing, err))
         return false;
     const bool is_model = call->names != NAMES_STORED && !call->globs.count && !call->wants_single_file;
     if (!(is_model ? add_checkpoint(plan, model->checkpoint, ".", call->arena, err)

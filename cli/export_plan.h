@@ -16,6 +16,7 @@ typedef struct {
     uint64_t bytes;
     size_t shards;
     bool has_other_types; /* some float tensors stay as they are stored */
+    List checksums;       /* of Checksum: those whose bytes the export reads */
     const char *identity; /* a line that only an export of the same bytes has */
 } Plan;
 

@@ -6,6 +6,7 @@
 #include "cli/progress.h"
 #include "kernels/distances.h"
 #include "kernels/numbers.h"
+#include "lib/checksums.h"
 #include "lib/read.h"
 #include "tensor/plain.h"
 
@@ -138,20 +139,14 @@ static void print_finding(const json_t *finding)
     }
 }
 
-static bool has_checksums(const Model *model)
-{
-    bool found = model->is_verified;
-    list_each (const Model, component, &model->components)
-        found |= has_checksums(component);
-    return found;
-}
-
 bool command_verify(Invocation *call, Error *err)
 {
-    call->options->tenant.verify = call->options->tenant.expects_no_checksums = true;
+    call->options->tenant.verify = call->options->tenant.defers_checksums = true;
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
-    List listing = {0}, checks = {0};
-    if (!catalog || !listing_make(catalog->top, &listing, call->arena, err))
+    List listing = {0}, checks = {0}, sums = {0};
+    if (!catalog || !checksums_of_model(catalog->top, &sums, call->arena, err) || !command_check_sums(&sums, err))
+        return false;
+    if (!listing_make(catalog->top, &listing, call->arena, err))
         return false;
     list_each (const Listed, listed, &listing) {
         if (!list_push(&checks, call->arena,
@@ -167,7 +162,7 @@ bool command_verify(Invocation *call, Error *err)
         return false;
 
     call->has_findings = json_array_size(findings);
-    const char *checksums = has_checksums(catalog->top) ? "match" : "none";
+    const char *checksums = sums.count ? "match" : "none";
     AUTO_JSON json_t *report = json_pack("{sb ss sI sO}", "ok", !call->has_findings, "checksums", checksums, "tensors",
                                          (json_int_t)checks.count, "findings", findings);
     if (call->wants_json)

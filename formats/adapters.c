@@ -8,7 +8,7 @@
 /* In the names of the tensors of PEFT, mlx-lm, llama.cpp and the trainers of image models. */
 static const char *const markers[] = {"lora_", "lora.", "ia3_l", "hada_w", "lokr_w"};
 
-static bool is_adapter_file(const char *name)
+bool adapters_is_file_name(const char *name)
 {
     return !fnmatch("*adapter*.@(safetensors|bin|npz)?(.zst)", name, FNM_EXTMATCH);
 }
@@ -16,15 +16,19 @@ static bool is_adapter_file(const char *name)
 static bool is_from_adapter_file(const Tensor *tensor)
 {
     const char *slash = strrchr(tensor->source->path, '/');
-    return is_adapter_file(slash ? slash + 1 : tensor->source->path);
+    return adapters_is_file_name(slash ? slash + 1 : tensor->source->path);
 }
 
 bool adapters_warn_of_neighbour(Model *model, Error *err)
 {
+    if (model->needs_adapter)
+        return model_warn_and_withhold(model, err, "unapplied_adapter",
+                                       "the config names an adapter, which only -o adapter=PATH merges; these are the "
+                                       "weights without it");
     if (!model->tensors.count || is_from_adapter_file(model->tensors.items[0]))
         return true;
     list_each (const char, name, &model->folder->names) {
-        if (is_adapter_file(name))
+        if (adapters_is_file_name(name))
             return model_warn(
                 model, err, "unapplied_adapter",
                 "%s: %s is an adapter, which only -o adapter=PATH merges; these are the weights without it",

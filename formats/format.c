@@ -100,17 +100,11 @@ static bool review_sources(Model *model, Error *err)
                      model->folder->path, bytes, weights, LIMIT_WEIGHTS_PER_BYTE);
 }
 
-static bool warn_of_unused_files(Model *model, const Location *location, Error *err)
+static bool warn_of_stale_index(Model *model, const Location *location, Error *err)
 {
-    const char *name = location_unused_weights(location);
-    if (location->stale_index &&
-        !model_warn(model, err, "stale_index", "%s: %s does not describe the weights that are there, and is ignored",
-                    location->folder->path, location->stale_index))
-        return false;
-    return !name ||
-           model_warn(model, err, "unused_weights",
-                      "%s: %s is not among the files that were taken for the model; name it as the source to read it",
-                      location->folder->path, name);
+    return !location->stale_index ||
+           model_warn(model, err, "stale_index", "%s: %s does not describe the weights that are there, and is ignored",
+                      location->folder->path, location->stale_index);
 }
 
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
@@ -121,7 +115,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
     model->format = location->format_name;
     model->config = location->config;
     if (format->open(model, location, variant, err) && review_sources(model, err) &&
-        warn_of_unused_files(model, location, err))
+        warn_of_stale_index(model, location, err))
         return model;
     arena_free(&model->arena);
     if (!err->names_file)

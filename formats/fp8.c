@@ -3,6 +3,7 @@
  * Mistral's own layout, P.qscale_weight. With GPTQModel's "weight_scale_semantics" it divides. */
 #include "formats/fp8.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -18,7 +19,6 @@ typedef struct {
     bool divides;
     bool has_row_scales;
     bool blocks_vary; /* among modules; they then have no ragged edges */
-    unsigned sampled, implausible;
 } Settings;
 
 /* MiMo quantizes its fused qkv_proj in a piece for each key head, and the blocks start again in each. */
@@ -91,20 +91,40 @@ static bool size_fp4_blocks(Grouped *layout, const Shape *shape, const Array *co
 }
 
 /* The largest code of a block is 448, so a factor is far below 1, and a divisor far above. */
-static bool sample_scales(const Array *scales, Settings *settings, Error *err)
+static bool contradicts_config(const Array *scales, const Settings *settings, bool *contradicts, Error *err)
 {
-    if (!(TYPES_FLOAT & TYPE_BIT(scales->type)) || settings->sampled == SAMPLED_MODULES)
-        return true;
     float values[SAMPLED_SCALES];
     const uint64_t count = min_u64(shape_elements(&scales->shape), SAMPLED_SCALES);
     if (!array_read_float_range(scales, 0, count, values, err))
         return false;
-    bool is_implausible = true;
+    *contradicts = true;
     for (uint64_t i = 0; i < count; i++)
-        is_implausible &= settings->divides ? values[i] < 1.0F / 8 : values[i] > 8;
-    settings->sampled++;
-    settings->implausible += is_implausible;
+        *contradicts &= settings->divides ? values[i] < 1.0F / 8 : values[i] > 8;
     return true;
+}
+
+/* Scales either multiply or divide. Where the config's way gives weights in the thousands, it is the other. */
+static bool check_direction(const Quantized *quantized, Settings *settings)
+{
+    unsigned sampled = 0;
+    list_each (const Array, array, &quantized->store->arrays) {
+        const bool is_scales = !fnmatch("*@(.weight_scale|_scale_inv|.qscale_weight)", array->name, FNM_EXTMATCH);
+        if (!is_scales || array->is_taken || !(TYPES_FLOAT & TYPE_BIT(array->type)) || !array->span.bytes)
+            continue;
+        bool contradicts;
+        if (!contradicts_config(array, settings, &contradicts, quantized->err))
+            return false;
+        if (!contradicts)
+            return true;
+        if (++sampled == SAMPLED_MODULES)
+            break;
+    }
+    if (!sampled)
+        return true;
+    settings->divides = !settings->divides;
+    return model_warn(quantized->model, quantized->err, "mislabelled_scales",
+                      "by the config the scales would give weights in the thousands, so they are taken to %s",
+                      settings->divides ? "divide" : "multiply");
 }
 
 static bool add_scaled(const Quantized *quantized, const Array *codes, const Array *scales, Settings *settings)
@@ -129,7 +149,7 @@ static bool add_scaled(const Quantized *quantized, const Array *codes, const Arr
     };
     return (is_fp4 ? size_fp4_blocks(&layout, &tensor.shape, codes, err)
                    : size_fp8_blocks(&layout, &tensor.shape, pieces_of(quantized->model, &tensor), settings, err)) &&
-           sample_scales(scales, settings, err) && grouped_add(quantized->model, &tensor, &layout, err);
+           grouped_add(quantized->model, &tensor, &layout, err);
 }
 
 static bool add_module(const Quantized *quantized, const char *module, const Array *scales, void *settings)
@@ -192,17 +212,12 @@ bool fp8_take_modules(const Quantized *quantized)
     if (!parse_settings(quantized->settings, &settings, quantized->err))
         return quantized_blame_settings(quantized);
     quantized_omit_runtime_scales(quantized);
-    if (!quantized_each(quantized, ".weight_scale_inv", add_module, &settings) ||
-        !quantized_each(quantized, ".weight_scale", add_module, &settings) ||
-        !quantized_each(quantized, ".qscale_weight", add_mistral_module, &settings) ||
-        !quantized_each(quantized, "_scale_inv", add_stacked_experts, &settings) ||
-        !quantized_each(quantized, ".scale", add_if_scaled, &settings))
-        return false;
-    return !settings.sampled || settings.implausible < settings.sampled ||
-           model_warn(quantized->model, quantized->err, "doubtful_scales",
-                      "the scales %s, as the config says, but that gives weights in the thousands; if they are "
-                      "wrong, %s \"weight_scale_semantics\": \"inverse\"",
-                      settings.divides ? "divide" : "multiply", settings.divides ? "remove" : "add");
+    return check_direction(quantized, &settings) &&
+           quantized_each(quantized, ".weight_scale_inv", add_module, &settings) &&
+           quantized_each(quantized, ".weight_scale", add_module, &settings) &&
+           quantized_each(quantized, ".qscale_weight", add_mistral_module, &settings) &&
+           quantized_each(quantized, "_scale_inv", add_stacked_experts, &settings) &&
+           quantized_each(quantized, ".scale", add_if_scaled, &settings);
 }
 
 static bool is_mistral_scale(const Array *array)

@@ -6,6 +6,8 @@
 #include "formats/leftovers.h"
 #include "formats/quantized.h"
 #include "formats/schemes.h"
+#include "formats/unknown_parts.h"
+#include "tensor/plain.h"
 
 static Probe probe(Location *location, Error *err)
 {
@@ -57,8 +59,8 @@ static bool add_quantized(Model *model, Store *store, const Declaration *declare
 {
     model->dialect = DIALECT_LINEAR;
     return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
-           refuse_lone_codes(store, declared->scheme->code_types, err) &&
-           quantized_warn_of_stray_parts(model, store, err) && model_add_rest(model, store, err);
+           refuse_lone_codes(store, declared->scheme->code_types, err) && unknown_parts_review(model, store, err) &&
+           model_add_rest(model, store, err);
 }
 
 static bool add_dense(Model *model, const Location *location, Error *err)
@@ -66,6 +68,30 @@ static bool add_dense(Model *model, const Location *location, Error *err)
     Store *store = location->store;
     return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
            model_add_rest(model, store, err);
+}
+
+/* No dense layer has a weight of small integers, and a loader would cast them to floats as they are. */
+static bool check_integer_weights(Model *model, Error *err)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        const Array *array = tensor_array(tensor);
+        const bool is_codes = array && TYPES_INTEGER_CODES & TYPE_BIT(array->type) && array->shape.rank >= 2;
+        if (is_codes && text_ends_with(tensor->name, ".weight"))
+            return model_warn_and_withhold(
+                model, err, "unknown_codes",
+                "%s: tensor %s holds %s codes, which are shown as stored, since nothing says "
+                "how they become weights",
+                tensor->source->path, tensor->name, tensor->encoding);
+    }
+    return true;
+}
+
+static bool check_rotation(Model *model, Error *err)
+{
+    static const char manifest[] = "hadamard_packing.json";
+    return !folder_has(model->folder, manifest) ||
+           model_warn_and_withhold(model, err, "transformed_weights",
+                                   "%s says that the weights were rotated, and they are shown still rotated", manifest);
 }
 
 /* mlx-lm renames and re-lays tensors even when it quantizes none, and then this mark is the only sign of it. */
@@ -87,7 +113,7 @@ static bool open_folder(Model *model, Location *location, const Variant *variant
         return false;
     if (was_saved_by_mlx(store))
         model->dialect = DIALECT_MLX;
-    return true;
+    return check_integer_weights(model, err) && check_rotation(model, err);
 }
 
 const Format hugging_face_format = {

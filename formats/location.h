@@ -13,7 +13,8 @@ typedef struct {
     const char *variant;  /* that the user asked for here, or NULL */
     bool has_revisions;   /* as in Place */
     bool has_base;
-    bool is_base; /* which takes its config and tokenizer from a folder whose weights are PyTorch's or ONNX */
+    bool is_companion;     /* it is the base or the projector of another model */
+    bool wants_no_weights; /* so that PyTorch's files, which may be of a kind that qfs refuses, are not even opened */
     /* Kept by the functions below. */
     json_t *config;
     Store *store;
@@ -34,7 +35,5 @@ bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors or PyTorch files, chosen as transformers would; or to NULL if there are
  * none. */
 bool location_store(Location *location, Store **store, Error *err);
-/* A safetensors file that the store left out, though it is no known kind of second copy; or NULL. */
-const char *location_unused_weights(const Location *location);
 /* The safetensors files of a folder in which no index or usual name says which are the model. */
 bool location_loose_files(const Location *location, List *files, Arena *arena, Error *err);

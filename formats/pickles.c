@@ -1,6 +1,7 @@
 #include "formats/pickles.h"
 
 #include <fnmatch.h>
+#include <string.h>
 
 #include "base/arith.h"
 
@@ -16,12 +17,18 @@ bool pickles_is_index(const char *name)
     return !fnmatch("*.bin.index*.json", name, 0);
 }
 
+bool pickles_is_training_state(const char *name)
+{
+    return !fnmatch("@(training_args.bin|@(optimizer|scheduler|scaler)?(_+([0-9])).*|rng_state*|random_states_*|"
+                    "*_optim_states.pt|trainer_state*|dataloader*)",
+                    name, FNM_EXTMATCH);
+}
+
 bool pickles_choose(const Folder *folder, const char **chosen, Error *err)
 {
     /* The first pattern that any file matches decides. */
-    static const char *const preferred[] = {USUAL ".bin.index.json", USUAL ".bin", USUAL "-+([0-9])-of-+([0-9]).bin"};
-    static const char training_state[] =
-        "@(training_args.bin|optimizer.*|scheduler.*|scaler.*|rng_state*|adapter_model.bin)";
+    static const char *const preferred[] = {USUAL ".bin.index.json", USUAL ".bin",
+                                            USUAL "[-_]+([0-9])-of-+([0-9]).bin"};
     *chosen = NULL;
     for (size_t i = 0; i < COUNT_OF(preferred); i++) {
         list_each (const char, name, &folder->names) {
@@ -30,7 +37,7 @@ bool pickles_choose(const Folder *folder, const char **chosen, Error *err)
         }
     }
     list_each (const char, name, &folder->names) {
-        if (!pickles_is_name(name) || !fnmatch(training_state, name, FNM_EXTMATCH))
+        if (!pickles_is_name(name) || pickles_is_training_state(name) || !strcmp(name, "adapter_model.bin"))
             continue;
         if (*chosen)
             return fail_file(err, ERROR_MISUSE,

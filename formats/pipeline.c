@@ -23,7 +23,8 @@ static bool has_any(const Folder *folder, const char *const *suffixes)
 
 static bool leave_out(Model *model, const char *name, const char *reason, Error *err)
 {
-    return model_warn(model, err, "component_left_out", "%s: component %s %s", model->folder->path, name, reason) &&
+    return list_push(&model->left_out_components, &model->arena, name, err) &&
+           model_warn(model, err, "component_left_out", "%s: component %s %s", model->folder->path, name, reason) &&
            model_withhold_checkpoint(model, err, "component %s %s", name, reason);
 }
 
@@ -40,6 +41,7 @@ static bool try_component(Model *model, const Location *location, const char *na
 static bool add_component(Model *model, const Location *location, const char *name, Error *err)
 {
     static const char *const others[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
+    static const char *const settings[] = {".json", ".model", ".txt", NULL};
     Entry entry;
     if (!folder_look_up(location->folder, name, &entry, err))
         return false;
@@ -54,8 +56,11 @@ static bool add_component(Model *model, const Location *location, const char *na
         return format_open_component(model, location, name, err);
     if (has_any(folder, others))
         return try_component(model, location, name, err);
-    if (folder_has(folder, "config.json") && !strstr(name, "tokenizer") && !strstr(name, "processor"))
+    const bool needs_no_weights = strstr(name, "tokenizer") || strstr(name, "processor");
+    if (folder_has(folder, "config.json") && !needs_no_weights)
         return leave_out(model, name, "has a config but no weights; is the download complete?", err);
+    if (!has_any(folder, settings))
+        return leave_out(model, name, "has neither weights nor settings; is the download complete?", err);
     return list_push(&model->side_folders, &model->arena, name, err);
 }
 

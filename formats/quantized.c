@@ -4,9 +4,7 @@
 #include <strings.h>
 
 #include "architectures/registry.h"
-#include "base/scope.h"
 #include "base/text.h"
-#include "tensor/plain.h"
 
 /* Each list ends with NULL. */
 static const char *const activation_parts[] = {
@@ -109,23 +107,4 @@ void quantized_omit_runtime_scales(const Quantized *quantized)
     list_each (Array, array, &quantized->store->arrays)
         array->is_runtime_only =
             ends_with_any(array->name, kv_cache_parts) || ends_with_any(array->name, activation_parts);
-}
-
-bool quantized_warn_of_stray_parts(Model *model, const Store *store, Error *err)
-{
-    list_each (const Array, array, &store->arrays) {
-        const char *dot = strrchr(array->name, '.');
-        if (array->is_taken || !dot || text_ends_with(dot, "bias") || ends_with_any(dot, kv_cache_parts))
-            continue;
-        AUTO_FREE char *module = strndup(array->name, (size_t)(dot - array->name));
-        if (!module)
-            return fail_memory(err);
-        const Tensor *weight = names_get_joined(&model->by_name, module, ".weight");
-        if (weight && !tensor_array(weight) &&
-            !model_warn(model, err, "unknown_part",
-                        "%s is part of a quantized module, but qfs does not apply it; the weight may be wrong without",
-                        array->name))
-            return false;
-    }
-    return true;
 }

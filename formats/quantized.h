@@ -24,5 +24,3 @@ Array quantized_scales(const Array *scales);
 bool quantized_require_linear(const Quantized *quantized, const char *module);
 /* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
 void quantized_omit_runtime_scales(const Quantized *quantized);
-/* Once every scheme has taken its modules: warns of what they left in one, such as a factor for its input. */
-bool quantized_warn_of_stray_parts(Model *model, const Store *store, Error *err);

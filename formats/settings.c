@@ -54,8 +54,10 @@ static bool review(Model *model, const char *key, const json_t *value, const cha
                                        "the config has a %s: the weights were rotated before they were quantized, and "
                                        "are shown still rotated",
                                        key);
-    if (!strcmp(key, "adapter"))
-        return model_warn(model, err, "unapplied_adapter", "the config names an adapter, which qfs does not apply");
+    if (!strcmp(key, "adapter")) {
+        model->needs_adapter = true;
+        return true;
+    }
     return model_warn(model, err, "unknown_setting",
                       "qfs does not know the quantization setting \"%s\"; if that changes the weights, they are wrong",
                       key);

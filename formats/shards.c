@@ -10,6 +10,8 @@
 #include "formats/containers/safetensors.h"
 #include "formats/location.h"
 #include "formats/pickles.h"
+#include "formats/shard_names.h"
+#include "io/placeholder.h"
 
 #define TAG "@(fp16|bf16|fp32|ema|non_ema)"
 #define NUMBERED "-+([0-9])-of-+([0-9]).safetensors"
@@ -100,19 +102,15 @@ static bool add_indexed(Location *location, Store *store, json_t *map, const cha
             fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
 }
 
-/* One file, or without an index all that its name "X-00001-of-00003" counts. */
+/* Adds one file, or without an index all the shards that its name counts. */
 static bool add_with_siblings(Location *location, Store *store, const char *name, Error *err)
 {
-    if (fnmatch("*-+([0-9])-of-+([0-9]).@(safetensors|bin)", name, FNM_EXTMATCH) || names_get(&location->shards, name))
+    const ShardName shard = shard_name_parse(name);
+    if (!shard.count || names_get(&location->shards, name))
         return add_shard(location, store, name, err);
-    const char *ending = strrchr(name, '-') - strlen("-of"),
-               *digits = (char *)memrchr(name, '-', (size_t)(ending - name)) + 1;
-    const long count = strtol(ending + strlen("-of-"), NULL, 10);
     /* Some writers begin with a shard 0. */
-    for (long number = 0; number <= count; number++) {
-        const int width = digits[0] == '0' ? (int)(ending - digits) : 1;
-        const char *sibling =
-            arena_printf(location->arena, err, "%.*s%0*ld%s", (int)(digits - name), name, width, number, ending);
+    for (unsigned long number = 0; number <= shard.count; number++) {
+        const char *sibling = shard_name_sibling(&shard, number, location->arena, err);
         if (!sibling)
             return false;
         if ((number || folder_has(location->folder, sibling)) && !add_shard(location, store, sibling, err))
@@ -250,6 +248,16 @@ bool location_loose_files(const Location *location, List *files, Arena *arena, E
     return true;
 }
 
+/* Where every safetensors file is part of the model, so is one that is still to come. */
+static bool refuse_unfinished(const Folder *folder, Error *err)
+{
+    list_each (const char, name, &folder->names) {
+        if (!fnmatch("*.safetensors" UNFINISHED_ENDING, name, FNM_EXTMATCH))
+            return fail_file(err, ERROR_NOT_FOUND, "%s/%s: its download is unfinished", folder->path, name);
+    }
+    return true;
+}
+
 static bool add_from_folder(Location *location, Store *store, Error *err)
 {
     const Folder *folder = location->folder;
@@ -262,7 +270,7 @@ static bool add_from_folder(Location *location, Store *store, Error *err)
     if (preferred)
         return (is_index(preferred) ? add_indexed_unless_stale : add_with_siblings)(location, store, preferred, err);
     List files = {0};
-    if (!location_loose_files(location, &files, location->arena, err))
+    if (!refuse_unfinished(folder, err) || !location_loose_files(location, &files, location->arena, err))
         return false;
     list_each (const char, name, &files) {
         if (!add_with_siblings(location, store, name, err))
@@ -287,7 +295,7 @@ static bool find_pickles(const Location *location, bool names_weights, const cha
     if (names_weights && !is_named && !pytorch_sniff(location->source, &is_named, err))
         return false;
     *chosen = is_named ? location->file : NULL;
-    return is_named || names_weights || location->is_base || pickles_choose(location->folder, chosen, err);
+    return is_named || names_weights || location->wants_no_weights || pickles_choose(location->folder, chosen, err);
 }
 
 static bool has_weights(const Folder *folder)
@@ -324,16 +332,4 @@ bool location_store(Location *location, Store **store, Error *err)
                                  : (names_weights ? add_named : add_from_folder)(location, found, err))
         *store = location->store = found;
     return *store;
-}
-
-const char *location_unused_weights(const Location *location)
-{
-    if (!location->store || location->is_pickled || (location->file && strcmp(location->file, "config.json")))
-        return NULL;
-    list_each (const char, name, &location->folder->names) {
-        const bool is_known_copy = !fnmatch("@(consolidated*|adapter*|*." TAG "[-.]*)", name, FNM_EXTMATCH);
-        if (text_ends_with(name, ".safetensors") && !is_known_copy && !names_get(&location->shards, name))
-            return name;
-    }
-    return NULL;
 }

@@ -1,10 +1,10 @@
 /* A folder of safetensors files that are each a whole model, as ComfyUI's and Nunchaku's are. Each is a variant. */
-#include <fnmatch.h>
 
 #include "base/text.h"
 #include "formats/containers/safetensors.h"
 #include "formats/format.h"
 #include "formats/schemes.h"
+#include "formats/shard_names.h"
 
 extern const Format hugging_face_format;
 
@@ -46,8 +46,7 @@ static bool list_files(const Location *location, List *files, Error *err)
     if (!location_loose_files(location, &loose, location->arena, err))
         return false;
     list_each (const char, name, &loose) {
-        const bool is_later_shard = !fnmatch("*-+([0-9])-of-+([0-9]).safetensors", name, FNM_EXTMATCH) &&
-                                    fnmatch("*-*(0)1-of-+([0-9]).safetensors", name, FNM_EXTMATCH);
+        const bool is_later_shard = shard_name_parse(name).number > 1;
         if (!is_later_shard && !list_push(files, location->arena, name, err))
             return false;
     }

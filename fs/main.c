@@ -47,8 +47,7 @@ static bool run(const Arguments *arguments, Error *err)
     Tree *tree = catalog ? tree_create(catalog, log_warnings, &arena, err) : NULL;
     if (!tree)
         return false;
-    if (catalog->top)
-        log_warnings(catalog->top);
+    log_warnings(catalog->top ? catalog->top : catalog->folder_warnings);
     if (arguments->is_fake) {
         announce(arguments, catalog, mountpoint);
         return true;

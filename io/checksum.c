@@ -2,34 +2,98 @@
 
 #include <openssl/evp.h>
 #include <stdio.h>
-#include <strings.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
 
 #include "base/arith.h"
 #include "base/scope.h"
 
-static void free_digest(EVP_MD_CTX **digest)
+static bool add(List *checksums, const Checksum *checksum, Arena *arena, Error *err)
 {
-    EVP_MD_CTX_free(*digest);
+    return list_push(checksums, arena, arena_copy(arena, checksum, sizeof *checksum, err), err);
 }
 
-bool checksum_verify(const Source *source, const char *hex, Error *err)
+bool checksum_add_sha256(List *checksums, const Source *source, const char *hex, Arena *arena, Error *err)
 {
-    __attribute__((cleanup(free_digest))) EVP_MD_CTX *digest = EVP_MD_CTX_new();
-    AUTO_FREE uint8_t *buffer = malloc(MIB);
-    bool hashed = digest && buffer && EVP_DigestInit_ex(digest, EVP_sha256(), NULL);
-    for (uint64_t offset = 0; hashed && offset < source->size; offset += MIB) {
-        const size_t bytes = min_u64(MIB, source->size - offset);
-        if (!source_read(source, offset, buffer, bytes, err))
-            return false;
-        hashed = EVP_DigestUpdate(digest, buffer, bytes);
-    }
-    uint8_t sum[32];
-    if (!hashed || !EVP_DigestFinal_ex(digest, sum, NULL))
-        return fail_file(err, ERROR_DAMAGED, "%s: libcrypto could not compute the SHA-256", source->path);
+    Checksum checksum = {.kind = CHECKSUM_SHA256, .span = {.source = source, .bytes = source->size}};
+    snprintf(checksum.hex, sizeof checksum.hex, "%.*s", SHA256_DIGITS, hex);
+    return add(checksums, &checksum, arena, err);
+}
 
-    char found[2 * sizeof sum + 1];
+bool checksum_add_crc32(List *checksums, Span span, const char *entry, uint32_t crc, Arena *arena, Error *err)
+{
+    Checksum checksum = {.kind = CHECKSUM_CRC32, .span = span, .entry = arena_printf(arena, err, "%s", entry)};
+    snprintf(checksum.hex, sizeof checksum.hex, "%08" PRIx32, crc);
+    return checksum.entry && add(checksums, &checksum, arena, err);
+}
+
+/* A sum in the making: a SHA-256 if there is a digest, and otherwise a CRC-32. */
+typedef struct {
+    EVP_MD_CTX *digest;
+    uLong crc;
+} Hasher;
+
+static void hasher_free(Hasher *hasher)
+{
+    EVP_MD_CTX_free(hasher->digest);
+}
+
+static bool hasher_start(Hasher *hasher, const Checksum *checksum)
+{
+    if (checksum->kind == CHECKSUM_CRC32)
+        return true;
+    hasher->digest = EVP_MD_CTX_new();
+    return hasher->digest && EVP_DigestInit_ex(hasher->digest, EVP_sha256(), NULL);
+}
+
+static bool hasher_add(Hasher *hasher, const uint8_t *bytes, size_t size)
+{
+    if (hasher->digest)
+        return EVP_DigestUpdate(hasher->digest, bytes, size);
+    hasher->crc = crc32_z(hasher->crc, bytes, size);
+    return true;
+}
+
+static bool hasher_finish(Hasher *hasher, char hex[SHA256_DIGITS + 1])
+{
+    if (!hasher->digest) {
+        sprintf(hex, "%08lx", hasher->crc);
+        return true;
+    }
+    uint8_t sum[SHA256_DIGITS / 2];
+    if (!EVP_DigestFinal_ex(hasher->digest, sum, NULL))
+        return false;
     for (size_t i = 0; i < sizeof sum; i++)
-        sprintf(found + 2 * i, "%02x", sum[i]);
-    return !strcasecmp(found, hex) ||
-           fail_file(err, ERROR_DAMAGED, "%s: its SHA-256 checksum is %s; expected %s", source->path, found, hex);
+        sprintf(hex + 2 * i, "%02x", sum[i]);
+    return true;
+}
+
+bool checksum_verify(const Checksum *checksum, void (*progress)(uint64_t bytes), Error *err)
+{
+    const Span span = checksum->span;
+    __attribute__((cleanup(hasher_free))) Hasher hasher = {0};
+    AUTO_FREE uint8_t *buffer = malloc(min_u64(MIB, span.bytes) + 1);
+    if (!buffer || !hasher_start(&hasher, checksum))
+        return fail_memory(err);
+    for (uint64_t offset = 0; offset < span.bytes; offset += MIB) {
+        const size_t bytes = min_u64(MIB, span.bytes - offset);
+        if (!span_read(span, offset, buffer, bytes, err))
+            return false;
+        if (!hasher_add(&hasher, buffer, bytes))
+            return fail_memory(err);
+        if (progress)
+            progress(bytes);
+    }
+
+    char found[SHA256_DIGITS + 1];
+    if (!hasher_finish(&hasher, found))
+        return fail_memory(err);
+    if (!strcasecmp(found, checksum->hex))
+        return true;
+    if (checksum->entry)
+        return fail_file(err, ERROR_DAMAGED, "%s: zip entry %s: its CRC-32 checksum is %s; expected %s",
+                         span.source->path, checksum->entry, found, checksum->hex);
+    return fail_file(err, ERROR_DAMAGED, "%s: its SHA-256 checksum is %s; expected %s", span.source->path, found,
+                     checksum->hex);
 }

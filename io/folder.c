@@ -5,6 +5,8 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "io/checksum.h"
+#include "io/content_name.h"
 #include "io/parts.h"
 #include "io/placeholder.h"
 #include "io/zstd/zstd_source.h"
@@ -138,10 +140,36 @@ static void add_to_fingerprint(const Source *source, const char *name)
     tenant->inodes_sum = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, tenant->inodes_sum);
 }
 
+/* These downloaders give a file its name and size at once, and keep a control file beside it until it is whole. */
+static bool refuse_unfinished(const Folder *folder, const char *name, const char *path, Error *err)
+{
+    static const char *const control_endings[] = {".aria2", ".lftp-pget-status", ".st"};
+    AUTO_ARENA Arena scratch = {0};
+    for (size_t i = 0; i < COUNT_OF(control_endings); i++) {
+        const char *control_name = arena_printf(&scratch, err, "%s%s", name, control_endings[i]);
+        if (!control_name)
+            return false;
+        Entry control = {.exists = folder_has(folder, control_name)};
+        if (strchr(name, '/') && !look_up(folder, control_name, &control, err))
+            return fail_in_file(err, "%s", path);
+        if (control.exists)
+            return fail_file(err, ERROR_NOT_FOUND, "%s: its download is unfinished, since %s is still beside it", path,
+                             control_name);
+    }
+    return true;
+}
+
+/* The filesystem has looked at where symlinks lead, but other storage has only the path. */
+static bool find_checksum(Source *source, Arena *arena, Error *err)
+{
+    const char *hex = source->checksums.count ? NULL : content_name_sha256(source->path);
+    return !hex || checksum_add_sha256(&source->checksums, source, hex, arena, err);
+}
+
 static Source *open_stored(const Folder *folder, const char *stored_name, Content content, Arena *arena, Error *err)
 {
     const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
-    if (!path)
+    if (!path || !refuse_unfinished(folder, stored_name, path, err))
         return NULL;
     const TenantOptions *options = &folder->tenant->options;
     const bool is_chosen = folder->chosen && !strcmp(stored_name, folder->chosen);
@@ -151,7 +179,7 @@ static Source *open_stored(const Folder *folder, const char *stored_name, Conten
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
     add_to_fingerprint(source, stored_name);
-    return placeholder_refuse(source, err) ? source : NULL;
+    return placeholder_refuse(source, err) && find_checksum(source, arena, err) ? source : NULL;
 }
 
 /* Sets `*part` to what one of the file's parts is called, if those are what stands for it. */
@@ -207,7 +235,12 @@ static Source *open_source(const Folder *folder, const char *name, Content conte
     if (part)
         return open_parts(folder, name, parts_parse_name(part), content, arena, err);
     Source *source = open_stored(folder, stored_name, content, arena, err);
-    return source && stored_name != name ? zstd_source_open(source, arena, err) : source;
+    if (!source || stored_name == name)
+        return source;
+    Source *inflated = zstd_source_open(source, arena, err);
+    if (inflated)
+        inflated->checksums = source->checksums;
+    return inflated;
 }
 
 Source *folder_source(const Folder *folder, const char *name, Content content, Arena *arena, Error *err)

@@ -3,11 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "io/checksum.h"
+#include "io/content_name.h"
 #include "io/linux.h"
 #include "io/local_file.h"
 
@@ -129,6 +132,45 @@ static bool check_bounds(const LocalFolder *folder, int fd, Error *err)
                     "a symlink leads outside the model's folder; if you trust it, pass -o follow_links"));
 }
 
+/* Adds the file's checksum if `path`, which starts from the folder, is in a store that names files by their content. */
+static bool add_checksum_in(const LocalFolder *folder, const char *path, Source *source, Arena *arena, Error *err)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (!content_name_is_possible(name))
+        return true;
+    char parent[PATH_MAX], real_parent[PATH_MAX], real_path[2 * PATH_MAX];
+    snprintf(parent, sizeof parent, "%.*s.", (int)(name - path), path);
+    AUTO_CLOSE const int handle = linux_open_handle(folder->fd, parent, true);
+    if (handle < 0)
+        return fail_errno(err, errno);
+    if (!linux_real_path(handle, real_parent, err))
+        return false;
+    snprintf(real_path, sizeof real_path, "%s/%s", real_parent, name);
+    const char *hex = content_name_sha256(real_path);
+    return !hex || checksum_add_sha256(&source->checksums, source, hex, arena, err);
+}
+
+/* Looks at each link of a chain, since a blob of the Hugging Face cache may itself be a link to another name. */
+static bool find_checksum(const LocalFolder *folder, const char *name, Source *source, Arena *arena, Error *err)
+{
+    enum { MOST_LINKS = 8 };
+    AUTO_ARENA Arena scratch = {0};
+    const char *path = name;
+    for (int links = 0; links < MOST_LINKS; links++) {
+        if (!add_checksum_in(folder, path, source, arena, err))
+            return false;
+        char target[PATH_MAX] = {0};
+        if (source->checksums.count || readlinkat(folder->fd, path, target, sizeof target - 1) < 0)
+            return true;
+        const char *slash = strrchr(path, '/');
+        const int kept = slash && target[0] != '/' ? (int)(slash + 1 - path) : 0;
+        path = arena_printf(&scratch, err, "%.*s%s", kept, path, target);
+        if (!path)
+            return false;
+    }
+    return true;
+}
+
 static Source *open_file(Directory *directory, const FileRequest *request, Arena *arena, Error *err)
 {
     const LocalFolder *folder = (LocalFolder *)directory;
@@ -143,7 +185,10 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     if (request->must_stay_inside && !check_bounds(folder, handle, err))
         return NULL;
     const int fd = linux_open_for_reading(handle);
-    return fd >= 0 ? local_file_adopt(request->tenant, fd, request->path, arena, err) : as_null(fail_errno(err, errno));
+    if (fd < 0)
+        return as_null(fail_errno(err, errno));
+    Source *source = local_file_adopt(request->tenant, fd, request->path, arena, err);
+    return source && find_checksum(folder, request->name, source, arena, err) ? source : NULL;
 }
 
 const Storage local_storage = {open_directory, list, look_up, open_file};

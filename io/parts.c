@@ -43,6 +43,8 @@ Source *parts_join(const List *sources, const char *path, Arena *arena, Error *e
     list_each (const Source, part, sources) {
         joined.source.size = size_add(joined.source.size, part->size);
         joined.source.working_bytes = max_u64(joined.source.working_bytes, part->working_bytes);
+        if (!list_extend(&joined.source.checksums, arena, &part->checksums, err))
+            return NULL;
     }
     return arena_copy(arena, &joined, sizeof joined, err);
 }

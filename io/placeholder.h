@@ -3,5 +3,8 @@
 
 #include "io/source.h"
 
+/* An extended pattern for what browsers and torrent clients add to the name of a file that they are still writing. */
+#define UNFINISHED_ENDING ".@(part|partial|crdownload|download|incomplete|!qB)"
+
 /* Fails, saying what to do, if the file is such a thing. */
 bool placeholder_refuse(const Source *source, Error *err);

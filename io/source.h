@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include "base/list.h"
 #include "io/tenant.h"
 
 typedef struct Source {
@@ -20,6 +21,7 @@ typedef struct Source {
     uint64_t stamp;            /* tells apart versions that have the same size and time */
     uint64_t inode;            /* 0 unless it is in a filesystem whose numbers last */
     bool is_remote;            /* a read may be a round trip, and a jump may drop a request */
+    List checksums;            /* of Checksum: those that the names of its files are */
 } Source;
 
 static inline const Source *source_file(const Source *source)

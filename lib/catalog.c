@@ -8,23 +8,44 @@
 #include "base/nearest.h"
 #include "base/text.h"
 #include "checkpoint/adapters/adapter.h"
+#include "checkpoint/blocks.h"
 #include "checkpoint/plan.h"
 #include "formats/adapters.h"
+#include "formats/unused_files.h"
 #include "io/hub_cache.h"
+#include "lib/checksums.h"
 #include "lib/overlay.h"
 
+static bool has_layouts(const Model *model)
+{
+    list_each (const Model, component, &model->components) {
+        if (has_layouts(component))
+            return true;
+    }
+    return model->layouts || (model->base && has_layouts(model->base));
+}
+
 /* An option that did nothing must not pass for one that worked. */
-static bool warn_of_idle_options(Model *model, Error *err)
+static bool warn_of_idle_layouts(Model *model, Error *err)
+{
+    return !model->tenant->options.layouts.count || has_layouts(model) ||
+           model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
+                      model->folder->path);
+}
+
+static bool verify_if_asked(Model *model, Error *err)
 {
     const TenantOptions *options = &model->tenant->options;
-    if (model->components.count)
+    if (!options->verify || options->defers_checksums)
         return true;
-    return (!options->verify || model->is_verified || options->expects_no_checksums ||
-            model_warn(model, err, "nothing_to_verify", "%s has no checksums, so -o verify checked sizes only",
-                       model->folder->path)) &&
-           (!options->layouts.count || model->layouts || (model->base && model->base->layouts) ||
-            model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
-                       model->folder->path));
+    AUTO_ARENA Arena scratch = {0};
+    List checksums = {0};
+    if (!checksums_of_model(model, &checksums, &scratch, err))
+        return false;
+    if (checksums.count)
+        return checksums_verify(&checksums, NULL, err);
+    return model_warn(model, err, "nothing_to_verify", "%s has no checksums, so -o verify checked sizes only",
+                      model->folder->path);
 }
 
 /* Joins an opened model with its base, and plans its checkpoint. */
@@ -42,7 +63,7 @@ static bool complete(Model *model, const Model *base, Error *err)
     if (!model->checkpoint &&
         !(error_is_lasting(&reason, err) && model_withhold_checkpoint(model, err, "%s", reason.text)))
         return false;
-    return (!model->base || overlay_fill(model, err)) && warn_of_idle_options(model, err);
+    return !model->base || overlay_fill(model, err);
 }
 
 static Model *open_joined(const Catalog *catalog, Location *location, const Variant *variant, const Model *projector,
@@ -55,6 +76,10 @@ static Model *open_joined(const Catalog *catalog, Location *location, const Vari
     model->adapter = adapter;
     if (!(model->adapter ? adapter_merge_as_stored(model, err) : adapters_warn_of_neighbour(model, err)) ||
         !complete(model, catalog->base, err) || !adapter_merge_in_checkpoint(model, err))
+        return NULL;
+    /* A base need not be whole, and is verified as a part of the model that it serves. */
+    if (!location->is_companion &&
+        !(blocks_check(model, err) && verify_if_asked(model, err) && warn_of_idle_layouts(model, err)))
         return NULL;
     /* The checkpoint is all that mmproj= is for. */
     if (model->projector && !model->checkpoint)
@@ -276,13 +301,15 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     return !catalog->top_entry || (catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err));
 }
 
-static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, Arena *arena, Error *err)
+static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, bool takes_tensors,
+                              Arena *arena, Error *err)
 {
     Catalog base = {tenant, location_resolve(tenant, storage, source, NULL, arena, err)};
     if (!base.location)
         return NULL;
 
-    base.location->is_base = true;
+    base.location->is_companion = true;
+    base.location->wants_no_weights = !takes_tensors;
     base.format = format_find(base.location, err);
     if (base.format)
         return open_top(&base, NULL, err) && catalog_require_top(&base, "name one variant's file", err) ? base.top
@@ -304,6 +331,7 @@ static const Model *open_projector(const Catalog *catalog, Location *location, E
     Catalog projector = {catalog->tenant, location};
     if (!location)
         return NULL;
+    location->is_companion = true;
     if (!location->file)
         return as_null(fail_file(err, ERROR_MISUSE, "%s is a folder; expected a GGUF file", location->folder->path));
     if (!(projector.format = format_find(projector.location, err)))
@@ -330,7 +358,9 @@ static bool open_companions(Catalog *catalog, const Storage *storage, const Opti
     Tenant *tenant = catalog->tenant;
     Arena *arena = catalog->location->arena;
     if (options->base) {
-        catalog->base = open_base(tenant, storage, options->base, arena, err);
+        /* GGUF names never match a base's, so such a model takes only the config and the side files. */
+        const bool takes_tensors = strcmp(catalog->location->format_name, "gguf");
+        catalog->base = open_base(tenant, storage, options->base, takes_tensors, arena, err);
         if (!catalog->base)
             return fail_in(err, "base");
     }
@@ -347,6 +377,43 @@ static bool open_companions(Catalog *catalog, const Storage *storage, const Opti
             return fail_in(err, "adapter");
     }
     return true;
+}
+
+/* `offered` has the files of the folder's variants. */
+static bool warn_of_unused_in(Model *model, List *offered, Arena *arena, Error *err)
+{
+    const List *side_files = model->checkpoint ? &model->checkpoint->files : &(List){0};
+    list_each (const CheckpointFile, file, side_files) {
+        if (!list_push(offered, arena, file->name, err))
+            return false;
+    }
+    list_each (Model, component, &model->components) {
+        if (!warn_of_unused_in(component, &(List){0}, arena, err))
+            return false;
+    }
+    return unused_files_warn(model, offered, err);
+}
+
+/* Without a model at the top, an empty one holds the warnings about the folder. */
+static bool warn_of_unused_files(Catalog *catalog, Error *err)
+{
+    const Location *location = catalog->location;
+    if (location->file && !text_ends_with(location->file, ".json"))
+        return true;
+    AUTO_ARENA Arena scratch = {0};
+    List offered = {0};
+    list_each (const CatalogEntry, entry, &catalog->entries) {
+        if (!list_extend(&offered, &scratch, &entry->variant->files, err))
+            return false;
+    }
+    if (catalog->top)
+        return warn_of_unused_in(catalog->top, &offered, &scratch, err);
+    Model *holder = model_create(catalog->tenant, location->folder, location->arena, err);
+    if (!holder)
+        return false;
+    holder->format = location->format_name;
+    catalog->folder_warnings = holder;
+    return unused_files_warn(holder, &offered, err);
 }
 
 /* Callers of transformers pass its default with any source, and that asks for nothing. */
@@ -384,5 +451,5 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
     if (!open_top(catalog, leaves_choice || !options->are_shared ? options->variant : NULL, err))
         return NULL;
     catalog->fingerprint = fingerprint_of(catalog);
-    return catalog;
+    return warn_of_unused_files(catalog, err) ? catalog : NULL;
 }

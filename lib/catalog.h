@@ -15,9 +15,10 @@ typedef struct {
     Tenant *tenant;
     Location *location;
     const Format *format;
-    List entries;            /* in natural order; empty for a format without variants */
-    CatalogEntry *top_entry; /* the variant at the top, if any */
-    Model *top;              /* NULL if there are variants to choose from */
+    List entries;                 /* in natural order; empty for a format without variants */
+    CatalogEntry *top_entry;      /* the variant at the top, if any */
+    Model *top;                   /* NULL if there are variants to choose from */
+    const Model *folder_warnings; /* without `top`: a model that has only the warnings about the folder */
     const Model *base, *projector, *adapter;
     uint64_t fingerprint; /* of all that decides the top model's files: the sources, the options and qfs's version */
 } Catalog;

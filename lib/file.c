@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/scope.h"
-#include "lib/overflow.h"
 #include "lib/scan.h"
+#include "tensor/overflow.h"
 #include "tensor/plain.h"
 
 static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)

@@ -66,6 +66,8 @@ json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
         if (!json_put(head, "checkpoint", checkpoint, err) || !describe(head, model, err) ||
             !listing_warnings(model, json_object_get(head, "warnings"), err))
             return NULL;
+    } else if (!listing_warnings(catalog->folder_warnings, json_object_get(head, "warnings"), err)) {
+        return NULL;
     }
     return !catalog || !catalog->entries.count || put_variants(head, catalog, err) ? json_incref(head) : NULL;
 }

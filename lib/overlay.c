@@ -122,9 +122,7 @@ static bool take_warnings(Model *model, Error *err)
 {
     for (size_t i = 0; i < json_array_size(model->base->warnings); i++) {
         json_t *warning = json_array_get(model->base->warnings, i);
-        const json_t *code = json_object_get(warning, "code");
-        const bool is_about_tensors =
-            !json_string_is(code, "unused_layout") && !json_string_is(code, "side_file_left_out");
+        const bool is_about_tensors = !json_string_is(json_object_get(warning, "code"), "side_file_left_out");
         if (is_about_tensors && !json_push(model->warnings, json_incref(warning), err))
             return false;
     }

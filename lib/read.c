@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-#include "lib/overflow.h"
+#include "tensor/overflow.h"
 
 /* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
 enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21, ROUND_BYTES = 128 << 20 };

@@ -25,11 +25,13 @@ struct Model {
     const char *name; /* of a component: its subfolder */
     List tensors;
     NameTable by_name;
-    List components; /* of Model */
+    List components;          /* of Model */
+    List left_out_components; /* the names of those that a warning has named instead */
     json_t *warnings;
     json_t *metadata; /* an object, shown in the manifest */
     json_t *layouts;  /* an array of the byte layouts that were inferred or stated, shown in the manifest; or NULL */
-    bool is_verified; /* checksums were there, and checked for -o verify */
+    List checksums;   /* of Checksum: those that its tensors' sources do not carry themselves */
+    List files_without_tensors; /* of Source: those that may hold only a header or a graph, and have checksums too */
 
     /* For the checkpoint. */
     Checkpoint *checkpoint;       /* set by the catalog; NULL if there is a `checkpoint_error` */
@@ -39,6 +41,7 @@ struct Model {
     Dialect dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
     bool has_own_head;           /* that was quantized apart from the embedding, though the config may tie them */
+    bool needs_adapter;          /* its settings name one, which its own runtime would apply */
     bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
     const Model *projector;      /* a GGUF model's vision file, or NULL */
 

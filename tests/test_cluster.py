@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from support.clusters import cluster
-from support.containers import files_of, write_model
+from support.containers import files_of, read_checkpoint, write_model
 from support.llama import write_q4_k_m
 from support.mounting import IS_SANITIZED, QFS, run_qfs, wait_until
 from support.servers import serving
@@ -40,6 +40,15 @@ def source(tmp_path_factory):
 def exported(source):
     run_qfs("export", source, source.with_name("dense"), "--shard-size", "4M")
     return files_of(source.with_name("dense"))
+
+
+def test_an_export_keeps_plain_tensors_and_expands_a_tilde(client, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    source = write_model(tmp_path / "m", {"a": np.ones(9, np.float16), "b": np.float32([1.001])}, {})
+    qfs.dask.export(source, "~/out", progress=False)
+    assert read_checkpoint(tmp_path / "out")["b"] == np.float32(1.001)
+    with pytest.raises(qfs.MisuseError, match="adapter="):
+        qfs.dask.export(qfs.open(source), tmp_path / "other", adapter="lora")
 
 
 def shard_times(folder):

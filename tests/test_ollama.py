@@ -40,6 +40,12 @@ def store(tmp_path, monkeypatch):
     return tmp_path / "store"
 
 
+@pytest.mark.parametrize("spelling", ['"{}"', "'{}'", " {} ", ' "{}"\r'])
+def test_quotes_and_spaces_around_the_variable_are_trimmed(spelling, store, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", spelling.format(store))
+    assert run_qfs("ls", "ollama:tiny").stdout.startswith("w ")
+
+
 @pytest.mark.parametrize(
     ("name", "number"),
     [("tiny", 0), ("library/Tiny:latest", 0), ("tiny:1b-q8_0", 1), ("hf.co/some/One-GGUF:Q4_K_M", 2)],

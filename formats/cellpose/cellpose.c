@@ -101,7 +101,6 @@ static bool open_weights(Model *model, const json_t *manifest, const char *path,
     const Source *source = manifest_open_file(model, weights, path, CONTENT_PARSED, err);
     if (!source || !safetensors_add_file(store, source, &model->arena, err))
         return false;
-    model->is_verified = model->tenant->options.verify;
     return store->arrays.count == (uint64_t)count ||
            fail_file(err, ERROR_DAMAGED,
                      "%s: it has %zu tensors; expected %" PRId64 ", the manifest's \"tensor_count\"", source->path,

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "formats/format.h"
 #include "formats/gguf/variants.h"
-#include "io/checksum.h"
 
 extern const Format gguf_format;
 
@@ -38,7 +37,7 @@ static bool list_variants(Location *location, List *variants, Error *err)
 }
 
 /* Older stores have a colon in a blob's name. */
-static const char *find_blob(const Location *location, const json_t *layer, bool verifies, Error *err)
+static const char *find_blob(const Location *location, const json_t *layer, Error *err)
 {
     const char *digest = json_get_string(layer, "digest", err);
     if (!digest)
@@ -59,12 +58,12 @@ static const char *find_blob(const Location *location, const json_t *layer, bool
         return as_null(fail_file(err, ERROR_DAMAGED,
                                  "%s has %" PRIu64 " bytes; expected %" PRId64 ", so pull the model again", blob->path,
                                  blob->size, size));
-    return !verifies || checksum_verify(blob, hex, err) ? name : NULL;
+    return name;
 }
 
 /* Sets `*name` to the blob, or to NULL if there is no layer of that kind. */
-static bool find_layer(const Location *location, const Variant *variant, const char *kind, bool verifies,
-                       const char **name, Error *err)
+static bool find_layer(const Location *location, const Variant *variant, const char *kind, const char **name,
+                       Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(location->arena);
     const char *file = variant->files.items[0];
@@ -77,7 +76,7 @@ static bool find_layer(const Location *location, const Variant *variant, const c
         const char *type = json_string_value(json_member(layer, "mediaType"));
         if (type && text_starts_with(type, layer_prefix) && !strcmp(type + strlen(layer_prefix), kind))
             is_found = *name ? fail_as(err, ERROR_UNSUPPORTED, "it has several %s layers; expected one", kind)
-                             : (*name = find_blob(location, layer, verifies, err)) != NULL;
+                             : (*name = find_blob(location, layer, err)) != NULL;
     }
     if (is_found && !*name && !strcmp(kind, "model"))
         is_found = fail_as(err, ERROR_UNSUPPORTED,
@@ -90,23 +89,21 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     AUTO_ARENA Arena scratch = arena_within(location->arena);
     GgufFiles files = {0};
     Location own = {&scratch, location->folder};
-    return find_layer(&own, variant, "model", false, &files.first_seen, err) &&
+    return find_layer(&own, variant, "model", &files.first_seen, err) &&
            gguf_format.check_variant(&own, &(Variant){.context = &files}, err);
 }
 
 static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
 {
     GgufFiles files = {0};
-    model->is_verified = model->tenant->options.verify;
-    return find_layer(location, variant, "model", model->is_verified, &files.first_seen, err) &&
+    return find_layer(location, variant, "model", &files.first_seen, err) &&
            gguf_format.open(model, location, &(Variant){.context = &files}, err);
 }
 
 static bool find_companions(Location *location, const Variant *variant, Companions *found, Error *err)
 {
-    const bool verifies = location->folder->tenant->options.verify;
-    return find_layer(location, variant, "adapter", verifies, &found->adapter, err) &&
-           find_layer(location, variant, "projector", verifies, &found->projector, err);
+    return find_layer(location, variant, "adapter", &found->adapter, err) &&
+           find_layer(location, variant, "projector", &found->projector, err);
 }
 
 const Format ollama_format = {NULL,          probe,         open_variant,

@@ -43,7 +43,7 @@ static bool list_variants(Location *location, List *variants, Error *err)
 static Probe probe(Location *location, Error *err)
 {
     List variants = {0};
-    if (location->is_base && !location->file)
+    if (location->is_companion && !location->file)
         return PROBE_NO;
     return !list_variants(location, &variants, err) ? PROBE_FAILED : variants.count ? PROBE_YES : PROBE_NO;
 }

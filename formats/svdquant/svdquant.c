@@ -5,6 +5,7 @@
 #include "formats/containers/safetensors.h"
 #include "formats/format.h"
 #include "formats/svdquant/layer.h"
+#include "formats/unknown_parts.h"
 
 #define CONFIG_FILE "svdquant_config.json"
 #define WEIGHTS_FILE "transformer_svdquant.safetensors"
@@ -120,9 +121,10 @@ static bool check_extra(const Overlay *overlay, const Array *array, Error *err)
     if (!key)
         return false;
     const char *layer = names_get(&overlay->names_by_key, key);
-    return !layer || model_warn(overlay->model, err, "unknown_layer_part",
-                                "%s: tensor %s is not a part that qfs knows, so layer %s is decoded without it",
-                                array->span.source->path, array->name, layer);
+    if (!layer)
+        return true;
+    Tensor *weight = names_get_joined(&overlay->model->by_name, layer, ".weight");
+    return unknown_parts_reject(overlay->model, weight, array->name, err);
 }
 
 static bool add_tensors(Overlay *overlay, json_t *layers, Error *err)

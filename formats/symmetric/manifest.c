@@ -5,7 +5,7 @@
 #include "base/scope.h"
 #include "io/checksum.h"
 
-enum { HEAD_BYTES = 4096, SHA256_DIGITS = 64 };
+enum { HEAD_BYTES = 4096 };
 
 static bool mentions(const char *text, size_t size, const char *word)
 {
@@ -69,28 +69,32 @@ Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *n
     return hinted == PROBE_YES ? read_and_parse(search, source, manifest, err) : hinted;
 }
 
-static bool parse_file_entry(const json_t *entry, const char **name, int64_t *bytes, const char **sum, Error *err)
+static bool parse_file_entry(const json_t *entry, bool needs_sum, const char **name, int64_t *bytes, const char **sum,
+                             Error *err)
 {
     if (!(*name = json_get_string(entry, "file", err)) || !json_get_int(entry, "bytes", 0, INT64_MAX, bytes, err))
         return false;
     if (!**name || strchr(*name, '/') || !strcmp(*name, ".."))
         return json_unexpected(entry, "file", "a plain file name, which cannot lead outside the model's folder", err);
-    return !sum || ((*sum = json_get_string(entry, "sha256", err)) &&
-                    (strlen(*sum) == SHA256_DIGITS || json_unexpected(entry, "sha256", "64 hex digits", err)));
+    *sum = json_string_value(json_member(entry, "sha256"));
+    if (*sum && strlen(*sum) == SHA256_DIGITS)
+        return true;
+    *sum = NULL;
+    return !needs_sum || json_unexpected(entry, "sha256", "64 hex digits", err);
 }
 
 const Source *manifest_open_file(Model *model, const json_t *entry, const char *where, Content content, Error *err)
 {
     const char *name, *sum = NULL;
     int64_t bytes;
-    if (!parse_file_entry(entry, &name, &bytes, model->tenant->options.verify ? &sum : NULL, err))
+    if (!parse_file_entry(entry, model->tenant->options.verify, &name, &bytes, &sum, err))
         return as_null(fail_in_file(err, "%s", where));
     const Source *source = folder_source(model->folder, name, content, &model->arena, err);
     if (source && source->size != (uint64_t)bytes)
         return as_null(fail_file(
             err, ERROR_DAMAGED, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
             source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes));
-    return source && (!sum || checksum_verify(source, sum, err)) ? source : NULL;
+    return source && (!sum || checksum_add_sha256(&model->checksums, source, sum, &model->arena, err)) ? source : NULL;
 }
 
 bool manifest_keep_labels(Model *model, const json_t *manifest, const char *const *keys, Error *err)

@@ -134,7 +134,6 @@ static bool open_packs(Model *model, Location *location, const Variant *variant,
     AUTO_ARENA Arena scratch = {0};
     Manifest manifest = {&scratch};
     const Probe found = find_manifest(location, &manifest, err);
-    model->is_verified = model->tenant->options.verify;
     if (found != PROBE_YES)
         return found == PROBE_NO && open_components(model, location, err);
     const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);

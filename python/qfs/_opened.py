@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qfs._native import Handle
-from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, single_adapter
+from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, with_single_paths
 from qfs._remote import Storage, is_url
 from qfs.errors import MisuseError, StorageError, _warn
 
@@ -42,7 +42,7 @@ class Reference:
 
 
 def _open(source: Source, options: Mapping[str, Any]) -> tuple[Handle, Reference]:
-    options = single_adapter(options)
+    options = with_single_paths(options)
     paths = {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     storage = Storage(options.get("storage_options")) if urls else None

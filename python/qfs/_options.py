@@ -48,18 +48,21 @@ def _spelled(name: str, value: object) -> list[bytes]:
         return []
     if value is True:
         return [name.encode()]
-    values = value if name == "layout" and isinstance(value, list | tuple) else [value]
+    values = value if isinstance(value, list | tuple) else [value]
     return [name.encode() + b"=" + re.sub(rb'[\\,]|^"', rb"\\\g<0>", _encoded(each)) for each in values]
 
 
-def single_adapter(options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A list of adapters would otherwise be taken for the text of one path."""
-    adapters = options.get("adapter")
-    if not isinstance(adapters, list | tuple):
-        return options
-    if len(adapters) > 1 or not all(isinstance(each, str | bytes | os.PathLike) for each in adapters):
-        raise MisuseError(f"option adapter has {len(adapters)} items; expected one path")
-    return {**options, "adapter": adapters[0] if adapters else None}
+def with_single_paths(options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option for a path may be a list, but only of one."""
+    single = dict(options)
+    for name in PATH_OPTIONS:
+        paths = options.get(name)
+        if not isinstance(paths, list | tuple):
+            continue
+        if len(paths) > 1 or not all(isinstance(path, str | bytes | os.PathLike) for path in paths):
+            raise MisuseError(f"option {name} is a list of {len(paths)}; expected one path")
+        single[name] = paths[0] if paths else None
+    return single
 
 
 def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[bytes, bytes, bytes]:

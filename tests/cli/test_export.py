@@ -48,7 +48,7 @@ def test_keep_leaves_plain_tensors_as_stored(tmp_path, rng):
 
 def test_it_says_what_may_surprise(tmp_path):
     model = write_model(tmp_path / "m", {"w": np.ones(9, np.float32)}, {})
-    assert "rounds to bf16" in run_qfs("export", model, tmp_path / "default").stderr
+    assert run_qfs("export", model, tmp_path / "default").stderr == ""
     assert run_qfs("export", model, tmp_path / "asked", "--dtype", "bf16").stderr == ""
     assert "--single-file" in run_qfs("export", model, tmp_path / "out.safetensors", "--dtype", "keep").stderr
     assert (tmp_path / "out.safetensors/config.json").exists()

@@ -112,10 +112,11 @@ def test_gptqmodels_fp8_scale_divides(method, tmp_path, rng):
     assert_refused(layer.with_settings(weight_scale_semantics="log").write(tmp_path), "weight_scale_semantics")
 
 
-def test_fp8_scales_that_make_absurd_weights(tmp_path, rng):
+def test_fp8_scales_that_would_make_absurd_weights_go_the_other_way(tmp_path, rng):
     lost = gptqmodel_fp8(40, 96, rng, "block").with_settings(weight_scale_semantics=None, weight_scale_method=None)
     gained = fp8(256, 256, rng).with_settings(weight_scale_semantics="inverse")
-    assert [warnings_of(layer.write(tmp_path)) for layer in (lost, gained)] == [["doubtful_scales"]] * 2
+    for layer in lost, gained:
+        assert_decodes(layer.write(tmp_path), layer, warnings=["mislabelled_scales"])
 
 
 def test_fp8_blocks_are_128_unless_the_config_says(tmp_path, rng):

@@ -1,4 +1,4 @@
-"""A setting or a part that qfs does not know may change the weights, so it gets a warning."""
+"""A setting or a part that qfs does not know may change the weights, so neither passes in silence."""
 
 import json
 
@@ -72,5 +72,12 @@ def test_a_stray_part_of_a_quantized_module(label, tmp_path, rng):
     layer, ones = LAYERS[label](8, 128, rng), np.ones(128, np.float32)
     usual = {f"{MODULE}.{leaf}": ones for leaf in ("bias", "e_score_correction_bias", "k_scale", "norm.weight")}
     assert_decodes(layer.write(tmp_path, usual), layer, others=usual)
-    stray = {f"{MODULE}.pre_quant_scale": ones}
-    assert_decodes(layer.write(tmp_path, stray), layer, others=stray, warnings=["unknown_part"])
+    for leaf in "pre_quant_scale", "weight.twist", "weight_twist", "rotation.matrix", "lora_B.bias":
+        with mounted(layer.write(tmp_path, {f"{MODULE}.{leaf}": ones})) as mount:
+            manifest = mount.manifest
+            assert mount.warning_codes == ["unknown_part"]
+            assert f"{MODULE}.{leaf}" in manifest["tensors"][layer.name]["error"]
+            assert f"{MODULE}.{leaf}" in manifest["checkpoint"]["error"]
+            assert np.array_equal(mount.tensor(f"{MODULE}.{leaf}"), ones)
+            with pytest.raises(OSError):
+                mount.tensor(layer.name)

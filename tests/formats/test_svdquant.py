@@ -104,12 +104,18 @@ def test_another_file_in_the_folder_is_not_claimed(tmp_path, layer):
         assert mount.manifest["format"] == "safetensors"
 
 
-@pytest.mark.parametrize("name, warns", [("norm.weight", False), (f"{KEY}.zeros", True)])
-def test_extra_tensors_pass_through(tmp_path, layer, name, warns):
-    (entry, tensors), extra = layer, {name: np.ones(3, np.float32)}
+def test_extra_tensors_pass_through(tmp_path, layer):
+    (entry, tensors), extra = layer, {"norm.weight": np.ones(3, np.float32)}
     with mounted(write_layer(tmp_path, entry, tensors | extra)) as mount:
         assert_tensors(mount, dense(tmp_path, tensors) | extra, TOLERANCE)
-        assert ("unknown_layer_part" in mount.warning_codes) == warns
+        assert "unknown_part" not in mount.warning_codes
+
+
+def test_a_layer_with_an_unknown_part_is_undecodable(tmp_path, layer):
+    entry, tensors = layer
+    with mounted(write_layer(tmp_path, entry, tensors | {f"{KEY}.zeros": np.ones(3, np.float32)})) as mount:
+        assert f"{KEY}.zeros" in mount.manifest["tensors"][WEIGHT]["error"]
+        assert "unknown_part" in mount.warning_codes
 
 
 def test_factors_are_read_on_demand_and_once(tmp_path, rng):

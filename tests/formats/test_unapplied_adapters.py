@@ -50,3 +50,4 @@ def test_an_architectures_own_low_rank_weights_are_no_adapter(tmp_path):
 def test_an_adapter_in_the_settings(tmp_path, rng):
     layer = gptq(8, 128, rng).with_settings(adapter={"name": "lora", "path": "eora", "rank": 32})
     assert_decodes(layer.write(tmp_path), layer, warnings=["unapplied_adapter"])
+    assert "names an adapter" in run_qfs("export", tmp_path, tmp_path / "out", status=1).stderr

@@ -172,8 +172,25 @@ def test_a_pool_of_fresh_processes(model):
             assert_identical(got, tensor.numpy())
 
 
-def test_a_pickled_tensor_that_has_become_another_is_refused(tmp_path):
-    data = pickle.dumps(qfs.open(write_model(tmp_path, {"w": np.ones((2, 3), np.float32)}))["w"])
-    write_model(tmp_path, {"w": np.ones((3, 2), np.float32)})
-    with pytest.raises(qfs.DamagedError, match="since it was pickled"):
-        pickle.loads(data).numpy()
+@pytest.mark.parametrize("part", [lambda model: model, lambda model: model.checkpoint, lambda model: model["w"]])
+@pytest.mark.parametrize("change", ["shape", "values", "one value", "in place"])
+def test_a_pickle_never_reads_another_file(change, part, tmp_path):
+    """Each replacement has the size and the time of the first file."""
+    values, path = np.ones((64, 32), np.float32), tmp_path / "m/model.safetensors"
+    write_model(path.parent, {"w": values})
+    os.utime(path, (1, 1))
+    model = qfs.open(path.parent)
+    data = pickle.dumps(part(model))
+
+    def read():
+        copy = pickle.loads(data)
+        return (copy if isinstance(copy, qfs.Tensor) else copy["w"]).numpy()
+
+    assert_identical(read(), values)
+    later = {"shape": values.T.copy(), "values": values * 2, "one value": values.copy(), "in place": values * 2}[change]
+    later[0, 0] = 3
+    written = write_model(path.parent if change == "in place" else tmp_path / "later", {"w": later})
+    os.replace(written / path.name, path)
+    os.utime(path, (1, 1))
+    with pytest.raises(qfs.StorageError, match="changed since it was first opened"):
+        read()

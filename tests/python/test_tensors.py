@@ -24,7 +24,7 @@ def test_a_dtype_has_many_spellings(tensor, dtype):
     assert_identical(tensor.numpy(dtype), VALUES.astype(np.float16))
 
 
-@pytest.mark.parametrize("dtype", ["float64", float, "int32", ">f4", "nonsense", 7, [1], "bfloat16"], ids=str)
+@pytest.mark.parametrize("dtype", ["longdouble", complex, "int32", ">f4", "nonsense", 7, [1], "bfloat16"], ids=str)
 def test_a_wrong_dtype(tensor, dtype):
     with pytest.raises(qfs.MisuseError):
         tensor.numpy(dtype)

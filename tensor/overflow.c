@@ -1,4 +1,4 @@
-#include "lib/overflow.h"
+#include "tensor/overflow.h"
 
 #include <fnmatch.h>
 #include <math.h>
@@ -8,7 +8,7 @@
 #include "base/scope.h"
 #include "kernels/distances.h"
 #include "kernels/numbers.h"
-#include "lib/read.h"
+#include "tensor/decode.h"
 
 enum { RECHECKED_AT_ONCE = 1 << 18 };
 
@@ -39,6 +39,13 @@ static bool is_infinite(const DecodedRange *range, uint64_t index)
     return (((const uint16_t *)range->values)[index] & INT16_MAX) == infinity_bits[range->type];
 }
 
+static bool read_exactly(const Tensor *tensor, uint64_t first, uint64_t count, void *out, Error *err)
+{
+    if (tensor_exact_type(tensor) == TYPE_F64)
+        return span_read(tensor_array(tensor)->span, first * sizeof(double), out, count * sizeof(double), err);
+    return tensor_read_floats(tensor, first, count, out, err);
+}
+
 bool overflow_count(const DecodedRange *range, uint64_t *overflows, Error *err)
 {
     *overflows = 0;
@@ -51,7 +58,7 @@ bool overflow_count(const DecodedRange *range, uint64_t *overflows, Error *err)
 
     for (uint64_t done = 0; done < range->count; done += RECHECKED_AT_ONCE) {
         const uint64_t count = min_u64(RECHECKED_AT_ONCE, range->count - done);
-        if (!tensor_read_here(range->tensor, exact_type, range->first + done, count, exact, err))
+        if (!read_exactly(range->tensor, range->first + done, count, exact, err))
             return false;
         for (uint64_t i = 0; i < count; i++) {
             const double value = exact_type == TYPE_F64 ? ((const double *)exact)[i] : ((const float *)exact)[i];

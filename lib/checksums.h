@@ -1,0 +1,14 @@
+/* Which checksums a model has, over all of its files. */
+#pragma once
+
+#include "io/checksum.h"
+#include "tensor/model.h"
+
+/* Fills a list of Checksum with those of the model, its components, its side files, its adapter and its projector, and
+ * of its base if that supplies tensors. */
+bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err);
+/* Keeps those that cover just a stored part of one of the tensors, a list of Listed. */
+bool checksums_keep_within(List *checksums, const List *listing, Error *err);
+uint64_t checksums_bytes(const List *checksums);
+/* Stops at the first that does not match. `progress` is as for checksum_verify(). */
+bool checksums_verify(const List *checksums, void (*progress)(uint64_t bytes), Error *err);
