@@ -11,7 +11,7 @@ engine_sources += files(
   'compressed_tensors/scales.c',
   'containers/gguf.c', 'containers/gguf_metadata.c', 'containers/gguf_spacing.c', 'containers/onnx.c',
   'containers/onnx_tensor.c', 'containers/pickle.c', 'containers/protobuf.c', 'containers/pytorch.c',
-  'containers/safetensors.c', 'containers/zip.c',
+  'containers/pytorch_omissions.c', 'containers/safetensors.c', 'containers/state_dict.c', 'containers/zip.c',
   'exllama/exl2.c', 'exllama/exl3.c', 'exllama/exl3_decoders.c', 'exllama/originals.c',
   'gguf/gguf.c', 'gguf/ollama.c', 'gguf/tensors.c', 'gguf/variants.c',
   'inference/candidates.c', 'inference/evidence.c', 'inference/inference.c', 'inference/partner.c',

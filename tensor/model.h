@@ -61,7 +61,8 @@ Tensor *model_add(Model *model, const Tensor *tensor, Error *err);
 bool model_check_working_set(const Tensor *tensor, Error *err);
 /* Adds a plain tensor under any name, and marks the array as taken. */
 Tensor *model_add_array(Model *model, Array *array, const char *name, Error *err);
-/* Adds the arrays that are not taken, and the store's metadata. Those that are become their tensors' parts. */
+/* Adds the arrays that are not taken, and the store's metadata. Those that are become their tensors' parts. Warns
+ * of the store's omissions. */
 bool model_add_rest(Model *model, Store *store, Error *err);
 
 /* `code` is a stable snake_case word. A warning that the model has already is dropped. */

@@ -11,6 +11,7 @@ typedef struct {
     NameTable by_name;
     json_t *metadata;    /* the first __metadata__, or NULL */
     List every_metadata; /* of each file that has some */
+    List omissions;      /* sentences that each name weights which are in the files, and not among the arrays */
 } Store;
 
 /* A name that the store has already is an error. */

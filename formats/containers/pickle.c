@@ -1,4 +1,4 @@
-/* The instructions that torch.save writes, at protocols 2 to 5: a stack machine with a memo. */
+/* The instructions that Python 3 writes at protocols 2 to 5: a stack machine with a memo. */
 #include "formats/containers/pickle.h"
 
 #include <inttypes.h>
@@ -10,16 +10,25 @@
 
 enum {
     PROTO = 0x80,
+    NEWOBJ,
     TUPLE1 = 0x85,
     TUPLE2,
     TUPLE3,
     NEWTRUE,
     NEWFALSE,
     LONG1,
-    SHORT_BINUNICODE = 0x8c,
-    STACK_GLOBAL = 0x93,
+    LONG4,
+    SHORT_BINUNICODE,
+    BINUNICODE8,
+    BINBYTES8,
+    EMPTY_SET,
+    ADDITEMS,
+    FROZENSET,
+    NEWOBJ_EX,
+    STACK_GLOBAL,
     MEMOIZE,
     FRAME,
+    BYTEARRAY8,
     MAX_LINE_BYTES = 256,
 };
 
@@ -31,7 +40,7 @@ typedef struct {
     uint64_t steps;
 } Machine;
 
-/* On the stack, and never in a value. */
+/* The mark is on the stack, and never in a value. */
 static const PickleValue mark;
 
 static bool reject(Machine *machine, const char *problem)
@@ -40,6 +49,7 @@ static bool reject(Machine *machine, const char *problem)
                          machine->cursor->position, problem);
 }
 
+/* A NULL value fails, so the call that makes it can be the argument. */
 static bool append(Machine *machine, List *list, const PickleValue *value)
 {
     if (++machine->steps > LIMIT_PICKLE_STEPS)
@@ -48,11 +58,15 @@ static bool append(Machine *machine, List *list, const PickleValue *value)
     return !machine->cursor->failed && list_push(list, machine->arena, value, machine->cursor->err);
 }
 
-static bool push(Machine *machine, PickleValue value)
+static PickleValue *create(Machine *machine, PickleValue value)
 {
     machine->steps++;
-    return !machine->cursor->failed &&
-           append(machine, &machine->stack, arena_copy(machine->arena, &value, sizeof value, machine->cursor->err));
+    return machine->cursor->failed ? NULL : arena_copy(machine->arena, &value, sizeof value, machine->cursor->err);
+}
+
+static bool push(Machine *machine, PickleValue value)
+{
+    return append(machine, &machine->stack, create(machine, value));
 }
 
 static PickleValue *top(Machine *machine)
@@ -61,12 +75,20 @@ static PickleValue *top(Machine *machine)
     return value && value != &mark ? value : as_null(reject(machine, "an instruction has too few values"));
 }
 
-static PickleValue *pop(Machine *machine, PickleKind kind)
+static PickleValue *pop_any(Machine *machine)
 {
     PickleValue *value = top(machine);
-    machine->stack.count -= value != NULL;
-    return !value || value->kind == kind ? value
-                                         : as_null(reject(machine, "an instruction has a value of the wrong kind"));
+    if (value)
+        machine->stack.count--;
+    return value;
+}
+
+static PickleValue *pop(Machine *machine, PickleKind kind)
+{
+    PickleValue *value = pop_any(machine);
+    if (value && value->kind != kind)
+        return as_null(reject(machine, "an instruction has a value of the wrong kind"));
+    return value;
 }
 
 /* Takes `count` values, or with TO_MARK those after the mark, which goes too. They last until the next push. */
@@ -79,26 +101,54 @@ static bool take(Machine *machine, size_t count, List *taken)
         found++;
     if (count == TO_MARK ? found == stack->count : found < count)
         return reject(machine, "an instruction has too few values");
-    *taken = (List){found ? stack->items + stack->count - found : NULL, found};
+    *taken = (List){.items = found ? stack->items + stack->count - found : NULL, .count = found};
     stack->count -= found + (count == TO_MARK);
     return true;
 }
 
-static bool make_tuple(Machine *machine, size_t count)
+/* A pickler drops its first copy of a tuple that contains itself. */
+static bool discard(Machine *machine, size_t count)
+{
+    List dropped;
+    return take(machine, count, &dropped);
+}
+
+static bool make_collection(Machine *machine, PickleKind kind, size_t count)
 {
     List items;
-    return take(machine, count, &items) &&
-           (!items.count || (items.items = arena_copy(machine->arena, (void *)items.items,
-                                                      items.count * sizeof *items.items, machine->cursor->err))) &&
-           push(machine, (PickleValue){PICKLE_TUPLE, .items = items});
+    if (!take(machine, count, &items))
+        return false;
+    if (items.count) {
+        const size_t bytes = items.count * sizeof *items.items;
+        items.items = (void **)arena_copy(machine->arena, (void *)items.items, bytes, machine->cursor->err);
+        if (!items.items)
+            return false;
+    }
+    return push(machine, (PickleValue){.kind = kind, .items = items});
+}
+
+/* The container on top of the stack. An object, such as a deque, gets a new one among its extras. */
+static PickleValue *find_container(Machine *machine, PickleKind kind)
+{
+    PickleValue *owner = top(machine);
+    if (!owner || owner->kind == kind)
+        return owner;
+    if (owner->kind != PICKLE_OBJECT)
+        return as_null(reject(machine, "items are added to what cannot hold them"));
+    PickleValue *extra = create(machine, (PickleValue){.kind = kind});
+    return append(machine, &owner->items, extra) ? extra : NULL;
 }
 
 static bool extend(Machine *machine, PickleKind kind, size_t count)
 {
     List items;
-    PickleValue *container = take(machine, count, &items) ? top(machine) : NULL;
-    if (!container || container->kind != kind || (kind == PICKLE_DICT && items.count % 2))
-        return reject(machine, "items are added to what cannot hold them");
+    if (!take(machine, count, &items))
+        return false;
+    if (kind == PICKLE_DICT && items.count % 2)
+        return reject(machine, "a key has no value");
+    PickleValue *container = find_container(machine, kind);
+    if (!container)
+        return false;
     list_each (const PickleValue, item, &items) {
         if (!append(machine, &container->items, item))
             return false;
@@ -122,21 +172,23 @@ static bool remember(Machine *machine, uint64_t index)
 
 static bool recall(Machine *machine, uint64_t index)
 {
-    return index < machine->memo.count && machine->memo.items[index] != &mark
-               ? append(machine, &machine->stack, machine->memo.items[index])
-               : reject(machine, "a memo entry is missing");
+    if (index >= machine->memo.count || machine->memo.items[index] == &mark)
+        return reject(machine, "a memo entry is missing");
+    return append(machine, &machine->stack, machine->memo.items[index]);
 }
 
-static bool push_global(Machine *machine, const char *module, const char *name)
+static bool push_global(Machine *machine, const char *module, const char *member)
 {
-    for (const PickleGlobal *global = machine->globals; global->name; global++) {
-        if (!strcmp(global->module, module) && !strcmp(global->name, name))
-            return push(machine, (PickleValue){PICKLE_GLOBAL, .global = global});
-    }
-    return cursor_reject(
-        machine->cursor, ERROR_UNSUPPORTED,
-        "its pickle names %.200s.%.200s, and qfs runs no code; expected only plain tensors, as in a state dict", module,
-        name);
+    Error *err = machine->cursor->err;
+    const char *name = arena_printf(machine->arena, err, "%.*s.%.*s", MAX_LINE_BYTES, module, MAX_LINE_BYTES, member);
+    if (!name)
+        return false;
+    const PickleGlobal *global = machine->globals;
+    while (global->name && strcmp(global->name, name))
+        global++;
+    if (!global->name)
+        global = arena_copy(machine->arena, &(PickleGlobal){.name = name}, sizeof *global, err);
+    return global && push(machine, (PickleValue){.kind = PICKLE_GLOBAL, .global = global});
 }
 
 static const char *read_line(Machine *machine)
@@ -149,61 +201,96 @@ static const char *read_line(Machine *machine)
     return as_null(reject(machine, "a name has no end"));
 }
 
-static bool read_global(Machine *machine, bool is_on_stack)
+static bool read_global(Machine *machine)
 {
-    if (is_on_stack) {
-        const PickleValue *name = pop(machine, PICKLE_STRING), *module = name ? pop(machine, PICKLE_STRING) : NULL;
-        return module && push_global(machine, module->text, name->text);
-    }
-    const char *module = read_line(machine), *name = module ? read_line(machine) : NULL;
-    return name && push_global(machine, module, name);
+    const char *module = read_line(machine);
+    const char *member = module ? read_line(machine) : NULL;
+    return member && push_global(machine, module, member);
+}
+
+static bool pop_global(Machine *machine)
+{
+    const PickleValue *member = pop(machine, PICKLE_STRING);
+    const PickleValue *module = member ? pop(machine, PICKLE_STRING) : NULL;
+    return module && push_global(machine, module->text, member->text);
+}
+
+static bool makes_empty_dict(const PickleGlobal *global, const PickleValue *arguments)
+{
+    const size_t count = arguments->items.count;
+    const bool has_factory = pickle_item(arguments, 0, PICKLE_GLOBAL) || pickle_item(arguments, 0, PICKLE_NONE);
+    return global->call == CALL_GIVES_DICT && (count == 0 || (count == 1 && has_factory));
 }
 
 static bool call(Machine *machine)
 {
-    const PickleValue *arguments = pop(machine, PICKLE_TUPLE), *callee = arguments ? pop(machine, PICKLE_GLOBAL) : NULL;
+    static const PickleGlobal computed = {.name = "a callable that another call makes"};
+    const PickleValue *arguments = pop(machine, PICKLE_TUPLE);
+    const PickleValue *callee = arguments ? pop_any(machine) : NULL;
     if (!callee)
         return false;
-    const PickleGlobal *global = callee->global;
-    if (global->call == CALL_RECORDED)
-        return push(machine, (PickleValue){PICKLE_CALL, .global = global, .items = arguments->items});
-    if (global->call == CALL_GIVES_DICT && !arguments->items.count)
-        return push(machine, (PickleValue){PICKLE_DICT});
-    if (global->call == CALL_GIVES_FIRST && arguments->items.count)
+    const PickleGlobal *global = callee->kind == PICKLE_GLOBAL ? callee->global : &computed;
+    if (makes_empty_dict(global, arguments))
+        return push(machine, (PickleValue){.kind = PICKLE_DICT});
+    if (global->call == CALL_GIVES_ITSELF && arguments->items.count == 1)
         return append(machine, &machine->stack, arguments->items.items[0]);
-    return cursor_reject(machine->cursor, ERROR_UNSUPPORTED, "its pickle calls %s.%s in a way that no state dict does",
-                         global->module, global->name);
+    PickleValue *object = create(machine, (PickleValue){.kind = PICKLE_OBJECT, .global = global});
+    if (!append(machine, &machine->stack, object))
+        return false;
+    return append(machine, &object->items, callee) && append(machine, &object->items, arguments);
 }
 
-static bool push_integer(Machine *machine, size_t bytes, bool is_signed)
+/* Gives `extra` to the value on top of the stack. The attributes of a state dict are its _metadata. */
+static bool attach(Machine *machine, PickleValue *extra)
+{
+    PickleValue *owner = extra ? top(machine) : NULL;
+    if (!owner)
+        return false;
+    if (owner->kind == PICKLE_OBJECT)
+        return append(machine, &owner->items, extra);
+    if (owner->kind != PICKLE_DICT || owner->attributes)
+        return reject(machine, "a state is given to what cannot take one");
+    owner->attributes = extra;
+    return true;
+}
+
+static bool call_with_keywords(Machine *machine)
+{
+    PickleValue *keywords = pop(machine, PICKLE_DICT);
+    if (!keywords || !call(machine))
+        return false;
+    return attach(machine, keywords);
+}
+
+static bool push_skipped(Machine *machine, uint64_t bytes)
+{
+    return cursor_skip(machine->cursor, bytes) && push(machine, (PickleValue){.kind = PICKLE_SKIPPED});
+}
+
+static bool push_integer(Machine *machine, uint64_t bytes, bool is_signed)
 {
     uint8_t stored[sizeof(int64_t)] = {0};
     if (bytes > sizeof stored)
-        return cursor_reject(machine->cursor, ERROR_UNSUPPORTED,
-                             "its pickle has an integer of %zu bytes; expected at most 8", bytes);
+        return push_skipped(machine, bytes);
     cursor_read(machine->cursor, stored, bytes);
     int64_t value = is_signed && bytes && stored[bytes - 1] & 128 ? -1 : 0;
     memcpy(&value, stored, bytes);
-    return push(machine, (PickleValue){PICKLE_INTEGER, .integer = value});
+    return push(machine, (PickleValue){.kind = PICKLE_INTEGER, .integer = value});
 }
 
+/* Protocol 2 writes bytes as a string, so a string can be a whole numpy array. */
 static bool push_string(Machine *machine, uint64_t bytes)
 {
-    return push(machine, (PickleValue){PICKLE_STRING, .text = cursor_text(machine->cursor, bytes, machine->arena)});
+    if (bytes > LIMIT_NAME_BYTES)
+        return push_skipped(machine, bytes);
+    const char *text = cursor_text(machine->cursor, bytes, machine->arena);
+    return text && push(machine, (PickleValue){.kind = PICKLE_STRING, .text = text});
 }
 
 static bool make_persistent(Machine *machine)
 {
     const PickleValue *id = pop(machine, PICKLE_TUPLE);
-    return id && push(machine, (PickleValue){PICKLE_PERSISTENT, .items = id->items});
-}
-
-/* The state of a state dict is its _metadata. */
-static bool drop_state(Machine *machine)
-{
-    List state;
-    const PickleValue *owner = take(machine, 1, &state) ? top(machine) : NULL;
-    return (owner && owner->kind == PICKLE_DICT) || reject(machine, "what is not a dict is given a state");
+    return id && push(machine, (PickleValue){.kind = PICKLE_PERSISTENT, .items = id->items});
 }
 
 static bool check_protocol(Machine *machine, unsigned protocol)
@@ -220,56 +307,68 @@ static bool step(Machine *machine, uint8_t instruction)
     case PROTO: return check_protocol(machine, cursor_u8(cursor));
     case FRAME: return cursor_skip(cursor, sizeof(uint64_t));
     case '(': return append(machine, &machine->stack, &mark);
-    case 'N': return push(machine, (PickleValue){PICKLE_NONE});
-    case NEWTRUE: case NEWFALSE: return push(machine, (PickleValue){PICKLE_BOOL, .integer = instruction == NEWTRUE});
+    case '0': return discard(machine, 1);
+    case '1': return discard(machine, TO_MARK);
+    case 'N': return push(machine, (PickleValue){.kind = PICKLE_NONE});
+    case NEWTRUE: case NEWFALSE: return push_skipped(machine, 0);
     case 'K': return push_integer(machine, 1, false);
     case 'M': return push_integer(machine, 2, false);
     case 'J': return push_integer(machine, 4, true);
     case LONG1: return push_integer(machine, cursor_u8(cursor), true);
-    case 'G': return cursor_skip(cursor, sizeof(double)) && push(machine, (PickleValue){PICKLE_FLOAT});
-    case 'X': return push_string(machine, cursor_u32(cursor));
+    case LONG4: return push_integer(machine, cursor_u32(cursor), true);
+    case 'G': return push_skipped(machine, sizeof(double));
     case SHORT_BINUNICODE: return push_string(machine, cursor_u8(cursor));
-    case ')': return make_tuple(machine, 0);
-    case TUPLE1: case TUPLE2: case TUPLE3: return make_tuple(machine, instruction + 1U - TUPLE1);
-    case 't': return make_tuple(machine, TO_MARK);
-    case ']': return push(machine, (PickleValue){PICKLE_LIST});
-    case '}': return push(machine, (PickleValue){PICKLE_DICT});
+    case 'X': return push_string(machine, cursor_u32(cursor));
+    case BINUNICODE8: return push_string(machine, cursor_u64(cursor));
+    case 'C': return push_skipped(machine, cursor_u8(cursor));
+    case 'B': return push_skipped(machine, cursor_u32(cursor));
+    case BINBYTES8: case BYTEARRAY8: return push_skipped(machine, cursor_u64(cursor));
+    case ')': return make_collection(machine, PICKLE_TUPLE, 0);
+    case TUPLE1: case TUPLE2: case TUPLE3: return make_collection(machine, PICKLE_TUPLE, instruction + 1U - TUPLE1);
+    case 't': return make_collection(machine, PICKLE_TUPLE, TO_MARK);
+    case FROZENSET: return make_collection(machine, PICKLE_SET, TO_MARK);
+    case ']': return push(machine, (PickleValue){.kind = PICKLE_LIST});
+    case '}': return push(machine, (PickleValue){.kind = PICKLE_DICT});
+    case EMPTY_SET: return push(machine, (PickleValue){.kind = PICKLE_SET});
     case 'a': return extend(machine, PICKLE_LIST, 1);
     case 'e': return extend(machine, PICKLE_LIST, TO_MARK);
     case 's': return extend(machine, PICKLE_DICT, 2);
     case 'u': return extend(machine, PICKLE_DICT, TO_MARK);
+    case ADDITEMS: return extend(machine, PICKLE_SET, TO_MARK);
     case 'q': return remember(machine, cursor_u8(cursor));
     case 'r': return remember(machine, cursor_u32(cursor));
     case MEMOIZE: return remember(machine, machine->memo.count);
     case 'h': return recall(machine, cursor_u8(cursor));
     case 'j': return recall(machine, cursor_u32(cursor));
-    case 'c': case STACK_GLOBAL: return read_global(machine, instruction == STACK_GLOBAL);
+    case 'c': return read_global(machine);
+    case STACK_GLOBAL: return pop_global(machine);
     case 'Q': return make_persistent(machine);
-    case 'R': return call(machine);
-    case 'b': return drop_state(machine);
+    case 'R': case NEWOBJ: return call(machine);
+    case NEWOBJ_EX: return call_with_keywords(machine);
+    case 'b': return attach(machine, pop_any(machine));
     default:
         return cursor_reject(cursor, ERROR_UNSUPPORTED, "its pickle has the instruction 0x%02x; expected only those "
-                             "of a state dict", instruction);
+                             "that torch.save writes", instruction);
     }
     // clang-format on
 }
 
-const PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err)
+PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err)
 {
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
-    Machine machine = {&cursor, globals, arena};
+    Machine machine = {.cursor = &cursor, .globals = globals, .arena = arena};
     if (span.bytes > LIMIT_PICKLE_BYTES)
         return as_null(cursor_reject(&cursor, ERROR_LIMIT, "its pickle is past the limit of %" PRIu64 " bytes",
                                      LIMIT_PICKLE_BYTES));
-    for (uint8_t instruction; (instruction = cursor_u8(&cursor)) != '.';) {
+    for (uint8_t instruction = cursor_u8(&cursor); instruction != '.'; instruction = cursor_u8(&cursor)) {
         if (cursor.failed || !step(&machine, instruction))
             return NULL;
     }
     return machine.stack.count == 1 ? top(&machine) : as_null(reject(&machine, "it stops without one result"));
 }
 
-const PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind)
+PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind)
 {
-    const PickleValue *item = value && index < value->items.count ? value->items.items[index] : NULL;
+    PickleValue *item = value && index < value->items.count ? value->items.items[index] : NULL;
     return item && item->kind == kind ? item : NULL;
 }

@@ -1,48 +1,53 @@
-/* A Python pickle, parsed as data. Nothing is imported or called: a name that is not listed is an error, and a call
- * is only recorded. */
+/* A Python pickle, parsed as data. Nothing is imported or called: a name is only text, and a call is only recorded. */
 #pragma once
 
 #include "base/list.h"
 #include "io/span.h"
 
+/* A class or a function. */
 typedef struct {
-    const char *module, *name;
+    const char *name; /* with its module, as in "collections.OrderedDict" */
     enum {
-        CALL_REFUSED,
-        CALL_RECORDED,
-        CALL_GIVES_DICT,  /* an empty one, without arguments */
-        CALL_GIVES_FIRST, /* argument */
+        CALL_RECORDED,     /* a call gives a PICKLE_OBJECT */
+        CALL_GIVES_DICT,   /* an empty one, if it has no arguments but a default factory */
+        CALL_GIVES_ITSELF, /* its one argument */
     } call;
-    int meaning, detail; /* the caller's */
+    int meaning, detail; /* the caller's; 0 for a name that it did not list */
 } PickleGlobal;
 
 typedef enum {
     PICKLE_NONE,
-    PICKLE_BOOL,
     PICKLE_INTEGER,
-    PICKLE_FLOAT,
     PICKLE_STRING,
+    PICKLE_SKIPPED, /* a boolean, a float, bytes, an integer past 64 bits, or a string too long to be a name */
+    PICKLE_GLOBAL,
     PICKLE_TUPLE,
     PICKLE_LIST,
-    PICKLE_DICT,
-    PICKLE_GLOBAL,
-    PICKLE_PERSISTENT,
-    PICKLE_CALL
+    PICKLE_SET,
+    PICKLE_DICT,       /* its items are keys and values in turn, repeats included */
+    PICKLE_PERSISTENT, /* its items are those of its id */
+    PICKLE_OBJECT,
 } PickleKind;
 
+/* An object's items are all that it would be made from. After these come its keyword arguments, its state, and the
+ * lists and dicts of items that were added to it, as far as it has them. */
+enum { OBJECT_CALLEE, OBJECT_ARGUMENTS, OBJECT_EXTRAS };
+
 /* Values may be shared, and may contain themselves. */
-typedef struct {
+typedef struct PickleValue {
     PickleKind kind;
+    unsigned marks; /* the caller's, for its walks */
     union {
         int64_t integer;
         const char *text;
-        const PickleGlobal *global; /* also of a call */
+        const PickleGlobal *global;     /* also of an object */
+        struct PickleValue *attributes; /* of a dict, or NULL */
     };
-    List items; /* a call's arguments, or a persistent id's tuple; a dict's keys and values in turn, repeats included */
+    List items;
 } PickleValue;
 
 /* `globals` ends with an empty one. */
-const PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err);
+PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err);
 
-/* Item `index`, if there is one of that kind. */
-const PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind);
+/* Item `index`, if there is one of that kind. `value` may be NULL. */
+PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind);

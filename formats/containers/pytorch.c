@@ -5,24 +5,25 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/containers/pickle.h"
+#include "formats/containers/state_dict.h"
 #include "formats/containers/zip.h"
 #include "io/views/strided.h"
 
-enum { OTHER, TENSOR, TENSOR_WITH_DTYPE, STORAGE, DTYPE };
-enum { MAGIC_BYTES = 14, BYTES_PER_STEP = 16 };
+enum { MAGIC_BYTES = 14 };
 
 // clang-format off
-#define DTYPE_ONLY(name, type) {"torch", name, CALL_REFUSED, DTYPE, type}
-#define TYPE(storage, name, type) {"torch", storage "Storage", CALL_REFUSED, STORAGE, type}, DTYPE_ONLY(name, type)
+#define DTYPE_ONLY(dtype, type) {"torch." dtype, .meaning = GLOBAL_DTYPE, .detail = (type)}
+#define STORAGE_ONLY(storage, type) {"torch." storage "Storage", .meaning = GLOBAL_STORAGE, .detail = (type)}
+#define TYPE(storage, dtype, type) STORAGE_ONLY(storage, type), DTYPE_ONLY(dtype, type)
 static const PickleGlobal globals[] = {
-    {"collections", "OrderedDict", CALL_GIVES_DICT},
-    {"torch._utils", "_rebuild_tensor_v2", CALL_RECORDED, TENSOR},
-    {"torch._utils", "_rebuild_tensor_v3", CALL_RECORDED, TENSOR_WITH_DTYPE},
-    {"torch._utils", "_rebuild_parameter", CALL_GIVES_FIRST},
-    {"torch._utils", "_rebuild_parameter_with_state", CALL_GIVES_FIRST},
-    {"torch", "Size", CALL_GIVES_FIRST},
-    {"torch.storage", "UntypedStorage", CALL_REFUSED, STORAGE, TYPE_U8},
+    {"collections.OrderedDict", .call = CALL_GIVES_DICT},
+    {"collections.defaultdict", .call = CALL_GIVES_DICT},
+    {"torch.Size", .call = CALL_GIVES_ITSELF},
+    {"torch._utils._rebuild_tensor_v2", .meaning = GLOBAL_TENSOR},
+    {"torch._utils._rebuild_tensor_v3", .meaning = GLOBAL_TENSOR_WITH_DTYPE},
+    {"torch._utils._rebuild_parameter", .meaning = GLOBAL_PARAMETER},
+    {"torch._utils._rebuild_parameter_with_state", .meaning = GLOBAL_PARAMETER},
+    STORAGE_ONLY("storage.Untyped", TYPE_U8),
     TYPE("Double", "float64", TYPE_F64), TYPE("Float", "float32", TYPE_F32), TYPE("Half", "float16", TYPE_F16),
     TYPE("BFloat16", "bfloat16", TYPE_BF16), TYPE("Bool", "bool", TYPE_BOOL), TYPE("Long", "int64", TYPE_I64),
     TYPE("Int", "int32", TYPE_I32), TYPE("Short", "int16", TYPE_I16), TYPE("Char", "int8", TYPE_I8),
@@ -71,8 +72,6 @@ typedef struct {
     Zip zip;
     const char *root; /* with its slash */
     Arena *arena, *scratch;
-    uint64_t steps;
-    char name[LIMIT_NAME_BYTES + 1];
     Error *err;
 } Reader;
 
@@ -81,19 +80,24 @@ static ZipEntry *entry_of(const Reader *reader, const char *name)
     return names_get_joined(&reader->zip.by_name, reader->root, name);
 }
 
-static bool find_type(const PickleValue *global, int meaning, ElementType *type)
+static bool find_type(const PickleValue *global, int meaning, ElementType *type, Error *err)
 {
-    if (global && global->global->meaning == meaning)
-        *type = (ElementType)global->global->detail;
-    return global && global->global->meaning == meaning;
+    if (!global)
+        return fail(err, "its arguments are not a tensor's");
+    if (global->global->meaning != meaning)
+        return fail_as(err, ERROR_UNSUPPORTED, "qfs does not know its type, %s", global->global->name);
+    *type = (ElementType)global->global->detail;
+    return true;
 }
 
 /* ("storage", class, key, device, count) */
 static bool find_storage(Reader *reader, const PickleValue *id, ElementType *type, Span *span)
 {
     const PickleValue *key = pickle_item(id, 2, PICKLE_STRING), *count = pickle_item(id, 4, PICKLE_INTEGER);
-    if (!key || !count || !find_type(pickle_item(id, 1, PICKLE_GLOBAL), STORAGE, type))
+    if (!key || !count)
         return fail(reader->err, "its first argument is not a storage");
+    if (!find_type(pickle_item(id, 1, PICKLE_GLOBAL), GLOBAL_STORAGE, type, reader->err))
+        return false;
     char name[64];
     snprintf(name, sizeof name, "data/%.50s", key->text);
     ZipEntry *entry = entry_of(reader, name);
@@ -147,92 +151,55 @@ static bool place(Array *array, Span storage, uint64_t offset, const Shape *stri
 static bool describe(Reader *reader, const PickleValue *call, Array *array)
 {
     Error *err = reader->err;
-    const bool has_dtype = call->global->meaning == TENSOR_WITH_DTYPE;
-    const PickleValue *offset = pickle_item(call, 1, PICKLE_INTEGER),
-                      *flags = call->items.count > 6U + has_dtype ? call->items.items[6 + has_dtype] : NULL;
+    const PickleValue *arguments = pickle_item(call, OBJECT_ARGUMENTS, PICKLE_TUPLE);
     Span storage;
     Shape strides;
-    if (!find_storage(reader, pickle_item(call, 0, PICKLE_PERSISTENT), &array->type, &storage) ||
-        !read_sizes(pickle_item(call, 2, PICKLE_TUPLE), &array->shape, err) ||
-        !read_sizes(pickle_item(call, 3, PICKLE_TUPLE), &strides, err))
+    if (!find_storage(reader, pickle_item(arguments, 0, PICKLE_PERSISTENT), &array->type, &storage) ||
+        !read_sizes(pickle_item(arguments, 2, PICKLE_TUPLE), &array->shape, err) ||
+        !read_sizes(pickle_item(arguments, 3, PICKLE_TUPLE), &strides, err))
         return false;
-    if (!offset || offset->integer < 0 || strides.rank != array->shape.rank ||
-        (has_dtype && !find_type(pickle_item(call, 6, PICKLE_GLOBAL), DTYPE, &array->type)))
-        return fail(err, "its offset, strides or dtype are not a tensor's");
+    const PickleValue *offset = pickle_item(arguments, 1, PICKLE_INTEGER);
+    if (!offset || offset->integer < 0 || strides.rank != array->shape.rank)
+        return fail(err, "its offset or strides are not a tensor's");
+    const bool has_dtype = call->global->meaning == GLOBAL_TENSOR_WITH_DTYPE;
+    if (has_dtype && !find_type(pickle_item(arguments, 6, PICKLE_GLOBAL), GLOBAL_DTYPE, &array->type, err))
+        return false;
+    const size_t flags_at = has_dtype ? 7 : 6;
+    const PickleValue *flags = arguments->items.count > flags_at ? arguments->items.items[flags_at] : NULL;
     if (flags && flags->kind != PICKLE_NONE && (flags->kind != PICKLE_DICT || flags->items.count))
         return fail_as(err, ERROR_UNSUPPORTED, "it has flags, such as neg or conj, which change its values");
     return place(array, storage, (uint64_t)offset->integer, &strides, reader->arena, err);
 }
 
-static bool add_tensor(Reader *reader, const PickleValue *call)
+static bool add_tensor(Reader *reader, const StateEntry *entry)
 {
     Array *array = arena_new(reader->arena, Array, reader->err);
-    if (!array || !(array->name = arena_printf(reader->arena, reader->err, "%s", reader->name)))
+    if (!array)
         return false;
-    if (!describe(reader, call, array))
+    array->name = arena_printf(reader->arena, reader->err, "%s", entry->name);
+    if (!array->name)
+        return false;
+    if (!describe(reader, entry->value, array))
         return !reader->err->names_file && fail_in(reader->err, "tensor %s", array->name);
     return store_add(reader->store, array, reader->arena, reader->err);
 }
 
-/* Gives each key as text after a letter for its kind, and "" for one that cannot be part of a name. */
-static const char *key_of(Reader *reader, const PickleValue *key, Arena *arena)
+static bool add_pickle(Reader *reader, Span pickle)
 {
-    reader->steps += 1 + (key->kind == PICKLE_STRING ? strlen(key->text) / BYTES_PER_STEP : 0);
-    if (reader->steps > LIMIT_PICKLE_STEPS)
-        return as_null(fail_as(reader->err, ERROR_LIMIT, "its dicts are past the limit of %" PRIu64 " keys visited",
-                               LIMIT_PICKLE_STEPS));
-    return key->kind == PICKLE_STRING    ? arena_printf(arena, reader->err, "s%s", key->text)
-           : key->kind == PICKLE_INTEGER ? arena_printf(arena, reader->err, "i%" PRId64, key->integer)
-                                         : "";
-}
-
-/* Of repeated keys, the last counts. The name so far has `length` bytes. */
-static bool add_dict(Reader *reader, const PickleValue *dict, size_t length,
-                     unsigned depth) // NOLINT(misc-no-recursion)
-{
-    if (depth > LIMIT_NESTING)
-        return fail_as(reader->err, ERROR_LIMIT, "its dicts are past the limit of %d deep, or contain themselves",
-                       LIMIT_NESTING);
-    AUTO_ARENA Arena scratch = arena_within(reader->scratch);
-    NameTable latest = {0};
-    List keys = {0};
-    for (size_t i = 0; i < dict->items.count; i += 2) {
-        const char *key = key_of(reader, dict->items.items[i], &scratch);
-        if (!list_push(&keys, &scratch, key, reader->err) ||
-            !names_put(&latest, &scratch, key, (void *)&dict->items.items[i + 1], reader->err))
-            return false;
-    }
-    for (size_t i = 0; i < keys.count; i++) {
-        const char *key = keys.items[i];
-        const PickleValue *value = dict->items.items[2 * i + 1];
-        if (!*key && value->kind == PICKLE_CALL)
-            return fail(reader->err, "a tensor has a key that is neither a string nor an integer");
-        if (!*key || names_get(&latest, key) != &dict->items.items[2 * i + 1] ||
-            (value->kind != PICKLE_CALL && value->kind != PICKLE_DICT))
-            continue;
-        const size_t end = length + (size_t)snprintf(reader->name + length, sizeof reader->name - length, "%s%s",
-                                                     depth ? "." : "", key + 1);
-        if (end > LIMIT_NAME_BYTES)
-            return fail_as(reader->err, ERROR_LIMIT, "a name is past the limit of %d bytes", LIMIT_NAME_BYTES);
-        if (!(value->kind == PICKLE_CALL ? add_tensor(reader, value) : add_dict(reader, value, end, depth + 1)))
+    Error *err = reader->err;
+    StateDict state = {0};
+    PickleValue *root = pickle_parse(pickle, globals, reader->scratch, err);
+    if (!root || !state_dict_read(&state, root, reader->scratch, err))
+        return false;
+    if (!pytorch_find_omissions(&state, reader->zip.source->path, &reader->store->omissions, reader->arena, err))
+        return false;
+    if (!state.tensors.count)
+        return fail_as(err, ERROR_UNSUPPORTED, "its pickle is not a dict with tensors; expected a state dict");
+    list_each (const StateEntry, entry, &state.tensors) {
+        if (!add_tensor(reader, entry))
             return false;
     }
     return true;
-}
-
-/* A training checkpoint has it under one of these keys, beside the optimizer's state. */
-static const PickleValue *find_model(const PickleValue *root)
-{
-    static const char *const keys[] = {"state_dict", "model_state_dict", "model", "module"};
-    for (size_t k = 0; k < COUNT_OF(keys); k++) {
-        for (size_t i = root->items.count; i; i -= 2) {
-            const PickleValue *key = pickle_item(root, i - 2, PICKLE_STRING),
-                              *value = pickle_item(root, i - 1, PICKLE_DICT);
-            if (key && value && !strcmp(key->text, keys[k]))
-                return value;
-        }
-    }
-    return root;
 }
 
 static bool check_byte_order(const Reader *reader)
@@ -257,13 +224,9 @@ static bool add_archive(Reader *reader)
                        pickle                          ? "TorchScript, which is a program"
                        : text_ends_with(first, ".npy") ? "numpy's .npz"
                                                        : "a zip file without a data.pkl");
-    const PickleValue *root = check_byte_order(reader) && zip_locate(&reader->zip, pickle, err)
-                                  ? pickle_parse(pickle->span, globals, reader->scratch, err)
-                                  : NULL;
-    const size_t before = reader->store->arrays.count;
-    return root && (root->kind != PICKLE_DICT || add_dict(reader, find_model(root), 0, 0)) &&
-           (reader->store->arrays.count > before ||
-            fail_as(err, ERROR_UNSUPPORTED, "its pickle is not a dict with tensors; expected a state dict"));
+    if (!check_byte_order(reader) || !zip_locate(&reader->zip, pickle, err))
+        return false;
+    return add_pickle(reader, pickle->span);
 }
 
 bool pytorch_add_file(Store *store, const Source *source, Arena *arena, Error *err)

@@ -4,5 +4,6 @@
 
 /* Whether the file starts as torch.save's do, or as those of an older PyTorch. */
 bool pytorch_sniff(const Source *source, bool *is_pytorch, Error *err);
-/* Adds the tensors of the file's state dict. A name that the store has already is an error. */
+/* Adds the tensors of the file's state dict, and its other weights as omissions. A name that the store has already is
+ * an error. */
 bool pytorch_add_file(Store *store, const Source *source, Arena *arena, Error *err);

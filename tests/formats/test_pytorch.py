@@ -87,15 +87,8 @@ def test_no_code_runs(tmp_path):
     assert not marker.exists()
 
 
-def cycle():
-    outer = {}
-    outer["again"] = outer
-    return outer
-
-
-def doubling(depth):
-    inner = doubling(depth - 1) if depth else {}
-    return dict.fromkeys("abcdefgh", inner)
+def doubling(depth, leaf):
+    return dict.fromkeys("abcdefgh", doubling(depth - 1, leaf)) if depth else leaf
 
 
 @pytest.mark.parametrize(
@@ -111,9 +104,7 @@ def doubling(depth):
         ({"a": view(Storage(VALUES), 0, [1], [1], {"neg": True})}, ["neg"]),
         ({"a.b": VALUES, "a": {"b": VALUES}}, ["a.b", "duplicate"]),
         ({"a": Call(Global("torch._utils", "_rebuild_qtensor"), ())}, ["_rebuild_qtensor"]),
-        ({"a": 2**70}, ["integer of 9 bytes"]),
-        (cycle(), ["contain themselves"]),
-        (doubling(9), ["limit", "visited"]),
+        (doubling(9, {"a": VALUES, "padding": None, "x" * 16000: None}), ["limit", "visited"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) and isinstance(value[0], str) else "",
 )

@@ -25,6 +25,13 @@ class Global:
 class Call(NamedTuple):
     callee: Global
     arguments: tuple
+    state: object = None
+
+
+class Numpy(NamedTuple):
+    """An array that is pickled as numpy's, and not as a tensor."""
+
+    array: np.ndarray
 
 
 class Storage:
@@ -63,6 +70,8 @@ class Pickler(pickle._Pickler):
         value = contiguous(value) if isinstance(value, np.ndarray | Typed) else value
         if isinstance(value, Call):
             self.save_reduce(*value)
+        elif isinstance(value, Numpy):
+            super().save(value.array)
         elif isinstance(value, Global):
             self.write(f"c{value.module}\n{value.name}\n".encode())
         else:
