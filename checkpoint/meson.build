@@ -2,6 +2,7 @@ engine_sources += files(
   'blocks.c', 'checkpoint.c', 'experts.c', 'linear.c', 'mlx.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
   'adapters/adapter.c', 'adapters/gguf_lora.c', 'adapters/install.c', 'adapters/merge.c', 'adapters/mlx_lora.c',
   'adapters/pattern.c', 'adapters/peft.c', 'adapters/peft_config.c', 'adapters/peft_experts.c',
+  'adapters/peft_targets.c', 'adapters/python_regex.c', 'adapters/unsloth.c',
   'gguf/config.c', 'gguf/formula.c', 'gguf/formula_settings.c', 'gguf/formula_tensors.c', 'gguf/gguf.c', 'gguf/rope.c',
   'gguf/rules.c', 'gguf/settings.c', 'gguf/stored.c', 'gguf/translation.c',
   'gguf/tokenizer/pretokenizers.c', 'gguf/tokenizer/steps.c', 'gguf/tokenizer/stops.c', 'gguf/tokenizer/tokenizer.c',

@@ -30,6 +30,43 @@ static bool check_settings(const Merge *merge)
     return true;
 }
 
+/* The setting of PEFT's that gives some module another scale than lora_alpha / rank, or NULL. */
+static const char *find_other_scale(const json_t *config)
+{
+    if (json_is_true(json_member(config, "use_rslora")))
+        return "use_rslora";
+    const char *pattern;
+    const json_t *alpha;
+    json_object_foreach (json_member(config, "alpha_pattern"), pattern, alpha) {
+        if (json_number_value(alpha) != json_number_value(json_member(config, "lora_alpha")))
+            return "alpha_pattern";
+    }
+    return NULL;
+}
+
+/* llama.cpp's converter keeps only lora_alpha, and by default writes into PEFT's folder. A config there with the same
+ * alpha shows what was lost; another alpha means that the file is unrelated, or was corrected. */
+static bool check_lost_scale(const Merge *merge)
+{
+    const Folder *folder = merge->adapter->folder;
+    if (!folder_has(folder, "adapter_config.json"))
+        return true;
+    Error problem;
+    const json_t *config = folder_json(folder, "adapter_config.json", merge->scratch, &problem);
+    if (!config)
+        return error_is_lasting(&problem, merge->err);
+    const float original = (float)json_number_value(json_member(config, "lora_alpha"));
+    const float converted = (float)json_number_value(json_member(merge->adapter->metadata, "adapter.lora.alpha"));
+    const char *lost = original == converted ? find_other_scale(config) : NULL;
+    if (!lost)
+        return true;
+    return fail_as(
+        merge->err, ERROR_UNSUPPORTED,
+        "its scale is wrong: the adapter_config.json beside it has \"%s\", which llama.cpp's converter drops; "
+        "use the PEFT adapter instead",
+        lost);
+}
+
 static bool merge_tensor(Merge *merge, const char *name)
 {
     Update update = {.a = merge_require(merge, name, ".lora_a")};
@@ -50,12 +87,12 @@ static bool merge_tensor(Merge *merge, const char *name)
 
 bool gguf_lora_merge(Merge *merge)
 {
-    if (!check_settings(merge))
+    if (!check_settings(merge) || !check_lost_scale(merge))
         return false;
     list_each (const Tensor, tensor, &merge->adapter->tensors) {
-        if (text_ends_with(tensor->name, "_norm.weight") && merge_take(merge, tensor->name, "") &&
-            !model_warn(merge->model, merge->err, "unapplied_adapter",
-                        "the adapter's tensor %s is left out, as llama.cpp leaves out every norm", tensor->name))
+        /* The converter keeps a trained norm whole. llama.cpp skips it, and so runs another model than was trained. */
+        if (text_ends_with(tensor->name, "_norm.weight") &&
+            !merge_replace(merge, merge_target(merge, tensor->name), merge_take(merge, tensor->name, "")))
             return false;
         if (!text_ends_with(tensor->name, ".lora_a"))
             continue;

@@ -59,6 +59,27 @@ bool merge_is_used(const Merge *merge, const Tensor *tensor)
     return ((const Offered *)names_get(&merge->offered, tensor->name))->is_used;
 }
 
+const json_t *merge_config(const Merge *merge)
+{
+    return merge->checkpoint ? merge->checkpoint->config : merge->model->config;
+}
+
+bool merge_read_names(Merge *merge, const json_t *settings, const char *key, PatternSet *names)
+{
+    const json_t *list = json_member(settings, key);
+    if (list && !json_is_array(list))
+        return json_unexpected(settings, key, "a list of names", merge->err);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        if (!name)
+            return json_unexpected(settings, key, "a list of names", merge->err);
+        if (!pattern_set_add(names, name, PATTERN_NAME, name, merge->scratch, merge->err))
+            return false;
+    }
+    pattern_set_finish(names);
+    return true;
+}
+
 const char *merge_name(Merge *merge, const char *stem, const char *suffix)
 {
     return stem ? arena_printf(merge->scratch, merge->err, "%s%s", stem, suffix) : NULL;

@@ -1,6 +1,7 @@
 /* One adapter on its way into one model: the adapter's tensors that were used, and the new values so far. */
 #pragma once
 
+#include "checkpoint/adapters/pattern.h"
 #include "checkpoint/checkpoint.h"
 #include "tensor/substitute.h"
 
@@ -24,6 +25,10 @@ typedef struct {
 /* The caller has set the fields up to `err`. */
 bool merge_start(Merge *merge);
 bool merge_is_used(const Merge *merge, const Tensor *tensor);
+/* The model's config in the terms that are in force, or NULL. */
+const json_t *merge_config(const Merge *merge);
+/* Reads a list of modules' names from the adapter's settings. One that is absent leaves the set empty. */
+bool merge_read_names(Merge *merge, const json_t *settings, const char *key, PatternSet *names);
 
 /* In the scratch arena. A NULL stem gives NULL. */
 const char *merge_name(Merge *merge, const char *stem, const char *suffix);

@@ -3,6 +3,7 @@
  *     linear [R, C]        [C, n]      [n, R]
  *     embedding [R, C]     [R, n]      [n, C]
  *     experts [E, R, C]    [E, n, C]   [E, R, n] */
+#include <stdlib.h>
 #include <string.h>
 
 #include "architectures/registry.h"
@@ -47,24 +48,72 @@ static bool merge_module(Merge *merge, const char *module, double scale, bool ha
     return merge_update(merge, change, &update, module);
 }
 
+/* mlx-lm adapts the last "num_layers" blocks, or all if that is not positive. */
+static bool is_before_adapted_blocks(const Merge *merge, const char *module)
+{
+    static const char marker[] = "layers.";
+    const json_t *model = merge_config(merge), *text_config = json_member(model, "text_config");
+    const json_int_t blocks = json_integer_value(json_member(text_config ? text_config : model, "num_hidden_layers"));
+    const json_int_t adapted = json_integer_value(json_member(merge->adapter->metadata, "num_layers"));
+    const char *found = strstr(module, marker);
+    if (!found || adapted <= 0 || adapted >= blocks)
+        return false;
+    return strtoll(found + strlen(marker), NULL, 10) < blocks - adapted;
+}
+
+/* mlx-lm refuses tensors that its settings do not provide for, and "scale" may then be another run's too. */
+static bool check_settings(Merge *merge, const PatternSet *keys, const char *module)
+{
+    const json_t *parameters = json_member(merge->adapter->metadata, "lora_parameters");
+    const json_t *stated = json_member(parameters, "rank");
+    const uint64_t rank = merge_take(merge, module, ".lora_a")->shape.dims[1];
+    if (stated && json_number_value(stated) != (double)rank)
+        return fail(merge->err,
+                    "%s: its factors have rank %" PRIu64 "; expected %g, as \"rank\" in adapter_config.json says",
+                    module, rank, json_number_value(stated));
+    const char *key = pattern_set_find(keys, module);
+    if (!key && keys->patterns.count)
+        return fail(merge->err, "it has factors for %s, which \"keys\" in adapter_config.json leaves out", module);
+    /* A key that is a whole path counts in any block. */
+    const bool is_named_in_full = key && !strcmp(key, module);
+    if (!is_named_in_full && is_before_adapted_blocks(merge, module))
+        return fail(merge->err, "it has factors for %s, which \"num_layers\" in adapter_config.json leaves out",
+                    module);
+    return true;
+}
+
+static bool merge_factors(Merge *merge, bool has_magnitudes)
+{
+    const json_t *parameters = json_member(merge->adapter->metadata, "lora_parameters");
+    const json_t *scale = json_member(parameters, "scale");
+    if (!json_is_number(scale))
+        return json_unexpected(parameters, "scale", "a finite number", merge->err) ||
+               fail_in(merge->err, "lora_parameters");
+    PatternSet keys = {0};
+    if (!merge_read_names(merge, parameters, "keys", &keys))
+        return false;
+    list_each (const Tensor, tensor, &merge->adapter->tensors) {
+        if (!text_ends_with(tensor->name, ".lora_a"))
+            continue;
+        const char *module = text_without_suffix(merge->scratch, tensor->name, ".lora_a", merge->err);
+        if (!module || !merge_module(merge, module, json_number_value(scale), has_magnitudes))
+            return false;
+        if (!check_settings(merge, &keys, module))
+            return false;
+    }
+    return true;
+}
+
 bool mlx_lora_merge(Merge *merge)
 {
     const json_t *config = merge->adapter->metadata, *type = json_member(config, "fine_tune_type");
-    const json_t *parameters = json_member(config, "lora_parameters"), *scale = json_member(parameters, "scale");
-    const bool is_full = json_string_is(type, "full");
     if (!settings_expect_word(config, "fine_tune_type", (const char *const[]){"lora", "dora", "full", NULL},
                               merge->err))
         return false;
-    if (!is_full && !json_is_number(scale))
-        return json_unexpected(parameters, "scale", "a finite number", merge->err) ||
-               fail_in(merge->err, "lora_parameters");
+    if (!json_string_is(type, "full"))
+        return merge_factors(merge, json_string_is(type, "dora"));
     list_each (const Tensor, tensor, &merge->adapter->tensors) {
-        if (is_full && !merge_replace(merge, merge_target(merge, tensor->name), merge_take(merge, tensor->name, "")))
-            return false;
-        if (is_full || !text_ends_with(tensor->name, ".lora_a"))
-            continue;
-        const char *module = text_without_suffix(merge->scratch, tensor->name, ".lora_a", merge->err);
-        if (!module || !merge_module(merge, module, json_number_value(scale), json_string_is(type, "dora")))
+        if (!merge_replace(merge, merge_target(merge, tensor->name), merge_take(merge, tensor->name, "")))
             return false;
     }
     return true;

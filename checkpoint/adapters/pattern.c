@@ -1,127 +1,170 @@
+/* Most patterns end in plain text, their tail. The set is sorted by the tails, read backwards, so each letter from the
+ * end of a path narrows it by a binary search. Only a pattern whose tail fits is tried. */
 #include "checkpoint/adapters/pattern.h"
 
 #include <ctype.h>
-#include <regex.h>
-#include <stdio.h>
 #include <string.h>
 
-enum { MAX_PATTERN_BYTES = 256, MAX_REPEATED_GROUPS = 2, MAX_COUNTED_REPEATS = 4, MAX_GROWTH = 8 };
+#include "checkpoint/adapters/python_regex.h"
 
-struct Pattern {
-    const char *plain; /* names and dots, as most are: there may be one for every module */
-    regex_t regex;
-};
+enum { MAX_COMPILED = 16384 };
+/* A tail has this for the dot that matches any letter. It is no byte of valid UTF-8. */
+enum { WILDCARD = 0xff };
 
-/* regcomp() copies what a + or a count repeats, so those must not nest. */
 typedef struct {
-    const char *in;
-    char *out;
-    unsigned repeated_groups, counted_repeats;
-} Rewriting;
+    const unsigned char *tail;
+    size_t tail_length;
+    bool is_whole;            /* the tail must be the whole path */
+    const PythonRegex *regex; /* NULL if the tail is all of the pattern */
+    size_t order;
+    const void *value;
+} Pattern;
 
-static const char *class_members(char letter)
+/* Finds the plain text after the expression's last operator, and tells whether it has none. `tail` has room. */
+static bool read_tail(const char *text, unsigned char *tail, size_t *length)
 {
-    return letter == 'd' ? "0-9" : letter == 'w' ? "A-Za-z0-9_" : NULL;
-}
-
-/* From after the opening bracket. POSIX has no escapes there. */
-static bool rewrite_class(Rewriting *text)
-{
-    *text->out++ = '[';
-    while (*text->in != ']') {
-        const char c = *text->in++, escaped = (char)(c == '\\' ? *text->in++ : c);
-        if (!escaped || c == '[' || (c == '\\' && !class_members(escaped) && escaped != '.' && escaped != '_'))
-            return false;
-        if (c == '\\' && class_members(escaped))
-            text->out = stpcpy(text->out, class_members(escaped));
-        else
-            *text->out++ = escaped;
+    bool is_plain = true;
+    *length = 0;
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        if (*at == '$' && !at[1])
+            break;
+        if (*at == '\\' && ispunct(at[1])) {
+            at++;
+            tail[(*length)++] = *at;
+        } else if (strchr("^$\\[]()*+?{}|", *at)) {
+            at += *at == '\\' && at[1];
+            is_plain = false;
+            *length = 0;
+        } else {
+            tail[(*length)++] = *at == '.' ? WILDCARD : *at;
+        }
     }
-    *text->out++ = *text->in++;
-    return true;
+    return is_plain;
 }
 
-static bool rewrite_escape(Rewriting *text)
+static bool read_regex(PatternSet *set, Pattern *pattern, const char *text, Arena *arena, Error *err)
 {
-    const char c = *text->in++;
-    if (class_members(c))
-        text->out += sprintf(text->out, "[%s]", class_members(c));
-    else if (ispunct((unsigned char)c))
-        text->out += sprintf(text->out, strchr(".[]()*+?{}|^$\\", c) ? "\\%c" : "%c", c);
-    return class_members(c) || ispunct((unsigned char)c);
-}
-
-static bool rewrite_repeat(Rewriting *text, char c)
-{
-    const bool follows_group = text->out[-1] == ')';
-    *text->out++ = c;
-    if (c == '{') {
-        int length = 0;
-        sscanf(text->in, "%*1[0-9]}%n", &length);
-        sscanf(text->in, "%*1[0-9],%*1[0-9]}%n", &length);
-        if (!length || follows_group || ++text->counted_repeats > MAX_COUNTED_REPEATS)
-            return false;
-        text->out = mempcpy(text->out, text->in, length);
-        text->in += length;
-    }
-    text->in += *text->in == '?'; /* being lazy changes no answer */
-    return (!*text->in || !strchr("*+?{", *text->in)) &&
-           (!follows_group || c == '?' || ++text->repeated_groups <= MAX_REPEATED_GROUPS);
-}
-
-static bool rewrite(Rewriting *text)
-{
-    int depth = 0;
-    for (bool goes_on = true; *text->in;) {
-        const char c = *text->in++;
-        depth += (c == '(') - (c == ')');
-        if (c == '[' || c == '\\')
-            goes_on = c == '[' ? rewrite_class(text) : rewrite_escape(text);
-        else if (strchr("*+?{", c))
-            goes_on = text->out[-1] != '(' && rewrite_repeat(text, c);
-        else
-            *text->out++ = c;
-        if (!goes_on || depth < 0)
-            return false;
-    }
-    return true;
-}
-
-static void free_regex(void *regex)
-{
-    regfree(regex);
-}
-
-const Pattern *pattern_compile(const char *text, Arena *arena, Error *err)
-{
-    Pattern *pattern = arena_copy(arena, &(Pattern){text}, sizeof *pattern, err);
-    if (!pattern || !text[strcspn(text, "^$\\[]()*+?{}|")])
-        return pattern;
-    char posix[MAX_PATTERN_BYTES * MAX_GROWTH];
-    Rewriting rewriting = {text, stpcpy(posix, "^(.*\\.)?(")};
-    int status = REG_BADPAT;
-    if (strlen(text) <= MAX_PATTERN_BYTES && rewrite(&rewriting)) {
-        memcpy(rewriting.out, ")$", sizeof ")$");
-        status = regcomp(&pattern->regex, posix, REG_EXTENDED | REG_NOSUB);
-    }
-    if (status)
-        return as_null(status == REG_ESPACE
-                           ? fail_memory(err)
-                           : fail_as(err, ERROR_UNSUPPORTED, "qfs cannot match the pattern %.300s", text));
-    pattern->plain = NULL;
-    return arena_adopt(arena, &pattern->regex, free_regex, err) ? pattern : NULL;
-}
-
-bool pattern_matches(const Pattern *pattern, const char *path)
-{
-    if (!pattern->plain)
-        return !regexec(&pattern->regex, path, 0, NULL, 0);
-    const size_t length = strlen(pattern->plain), whole = strlen(path);
-    if (length > whole || (length < whole && path[whole - length - 1] != '.'))
+    if (strlen(text) > MAX_REGEX_BYTES)
+        return fail_as(err, ERROR_UNSUPPORTED, "qfs cannot match a pattern of more than %d bytes", MAX_REGEX_BYTES);
+    unsigned char *tail = arena_array(arena, strlen(text) + 1, 1, err);
+    if (!tail)
         return false;
-    for (size_t i = 0; i < length; i++) {
-        if (pattern->plain[i] != '.' && pattern->plain[i] != path[whole - length + i])
-            return false;
+    pattern->tail = tail;
+    const bool is_anchored = text[0] == '^';
+    if (read_tail(is_anchored ? text + 1 : text, tail, &pattern->tail_length)) {
+        pattern->is_whole |= is_anchored;
+        return true;
     }
-    return true;
+    if (++set->compiled > MAX_COMPILED)
+        return fail_as(err, ERROR_UNSUPPORTED, "qfs cannot match more than %d regular expressions", MAX_COMPILED);
+    pattern->regex = python_regex_compile(text, pattern->is_whole, arena, err);
+    if (pattern->regex && pattern->regex->has_alternatives)
+        pattern->tail_length = 0;
+    return pattern->regex;
+}
+
+bool pattern_set_add(PatternSet *set, const char *text, PatternKind kind, const void *value, Arena *arena, Error *err)
+{
+    Pattern pattern = {
+        .tail = (const unsigned char *)text,
+        .tail_length = strlen(text),
+        .is_whole = kind == PATTERN_WHOLE,
+        .order = set->patterns.count,
+        .value = value,
+    };
+    if (kind != PATTERN_NAME && !read_regex(set, &pattern, text, arena, err))
+        return false;
+    return list_push(&set->patterns, arena, arena_copy(arena, &pattern, sizeof pattern, err), err);
+}
+
+/* Counts from the end. A tail that has ended gives 0, and so sorts first. */
+static int letter_of(const Pattern *pattern, size_t depth)
+{
+    return depth < pattern->tail_length ? pattern->tail[pattern->tail_length - 1 - depth] : 0;
+}
+
+static int compare_tails(const void *a, const void *b)
+{
+    size_t depth = 0;
+    while (letter_of(a, depth) && letter_of(a, depth) == letter_of(b, depth))
+        depth++;
+    return letter_of(a, depth) - letter_of(b, depth);
+}
+
+void pattern_set_finish(PatternSet *set)
+{
+    list_sort(&set->patterns, compare_tails);
+}
+
+static size_t count_before(const List *patterns, size_t depth, int letter)
+{
+    size_t low = 0, high = patterns->count;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (letter_of(patterns->items[middle], depth) < letter)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Of patterns whose tails are alike up to `depth`, those that have this letter there. */
+static List narrow(const List *patterns, size_t depth, int letter)
+{
+    const size_t first = count_before(patterns, depth, letter);
+    const size_t end = count_before(patterns, depth, letter + 1);
+    return (List){.items = end > first ? patterns->items + first : NULL, .count = end - first};
+}
+
+typedef struct {
+    const char *path;
+    size_t length; /* a regular expression sees the path up to its NUL */
+    const Pattern *first;
+} Search;
+
+/* The pattern's tail is known to fit. */
+static bool matches(const Search *search, const Pattern *pattern)
+{
+    if (pattern->regex)
+        return !regexec(&pattern->regex->posix, search->path, 0, NULL, 0);
+    const size_t start = search->length - pattern->tail_length;
+    return !start || (!pattern->is_whole && search->path[start - 1] == '.');
+}
+
+/* It recurses once for each wildcard of a tail, so MAX_REGEX_BYTES bounds the depth. */
+static void search_from(Search *search, List patterns, size_t depth) // NOLINT(misc-no-recursion)
+{
+    for (; patterns.count; depth++) {
+        const List ended = narrow(&patterns, depth, 0);
+        list_each (const Pattern, pattern, &ended) {
+            if ((!search->first || pattern->order < search->first->order) && matches(search, pattern))
+                search->first = pattern;
+        }
+        if (depth == search->length)
+            return;
+        search_from(search, narrow(&patterns, depth, WILDCARD), depth + 1);
+        patterns = narrow(&patterns, depth, (unsigned char)search->path[search->length - 1 - depth]);
+    }
+}
+
+static const void *find(const PatternSet *set, const char *path, size_t length)
+{
+    Search search = {.path = path, .length = length};
+    search_from(&search, set->patterns, 0);
+    return search.first ? search.first->value : NULL;
+}
+
+const void *pattern_set_find(const PatternSet *set, const char *path)
+{
+    return find(set, path, strlen(path));
+}
+
+bool pattern_set_has_part_of(const PatternSet *set, const char *path)
+{
+    for (const char *dot = strchr(path, '.'); dot; dot = strchr(dot + 1, '.')) {
+        if (find(set, path, (size_t)(dot - path)))
+            return true;
+    }
+    return pattern_set_find(set, path);
 }

@@ -1,10 +1,26 @@
-/* The keys of PEFT's alpha_pattern: Python's regular expressions, which must match the last components of a path. */
+/* The ways in which an adapter's config picks modules by their paths. A config may have a pattern for every module, so
+ * a set of them is searched without trying each. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/list.h"
 
-typedef struct Pattern Pattern;
+typedef enum {
+    PATTERN_NAME,   /* the last components of a path, letter for letter */
+    PATTERN_ENDING, /* a regular expression of Python's for the last components */
+    PATTERN_WHOLE,  /* the same for the whole path */
+} PatternKind;
 
-/* Fails for what POSIX cannot express, or could take long to compile. */
-const Pattern *pattern_compile(const char *text, Arena *arena, Error *err);
-bool pattern_matches(const Pattern *pattern, const char *path);
+/* All zeros is an empty set. */
+typedef struct {
+    List patterns;
+    size_t compiled; /* how many of them needed regcomp() */
+} PatternSet;
+
+/* Fails with ERROR_UNSUPPORTED for what POSIX cannot express, or could take long to compile. `value` is not NULL. */
+bool pattern_set_add(PatternSet *set, const char *text, PatternKind kind, const void *value, Arena *arena, Error *err);
+/* Call this after the last addition. */
+void pattern_set_finish(PatternSet *set);
+/* The value of the first pattern added that matches, or NULL. */
+const void *pattern_set_find(const PatternSet *set, const char *path);
+/* Whether a PATTERN_NAME of the set matches the path or a module above it. */
+bool pattern_set_has_part_of(const PatternSet *set, const char *path);

@@ -27,7 +27,7 @@ static const char *path_of(const char *name)
 static bool ties_head(const Merge *merge)
 {
     const Checkpoint *checkpoint = merge->checkpoint;
-    const json_t *config = checkpoint ? checkpoint->config : merge->model->config;
+    const json_t *config = merge_config(merge);
     const char *class_name = json_string_value(json_array_get(json_member(config, "architectures"), 0));
     if (class_name && !strstr(class_name, "LM") && !strstr(class_name, "Generation"))
         return false;
@@ -118,11 +118,10 @@ static bool is_square_transposed(const Peft *peft, const Change *change, bool *i
     const char *leaf = memrchr(name, '.', strlen(name) - strlen(".weight"));
     const char *sibling = arena_printf(merge->scratch, merge->err, "%.*s.c_attn.weight", (int)(leaf - name), name);
     const Tensor *fused = sibling ? merge_find(merge, sibling) : NULL;
-    const json_t *config = merge->checkpoint ? merge->checkpoint->config : merge->model->config;
     if (fused && fused->shape.dims[0] != fused->shape.dims[1])
         *is_transposed = fused->shape.dims[0] < fused->shape.dims[1];
     else
-        *is_transposed |= !strcmp(model_type_of(config), "gpt2");
+        *is_transposed |= !strcmp(model_type_of(merge_config(merge)), "gpt2");
     return sibling;
 }
 
@@ -144,6 +143,8 @@ static bool flatten_kernels(Merge *merge, Update *update, const Shape *shape)
 /* It is a product of rank 1, with a factor of one. */
 static bool merge_bias(Merge *merge, const char *path, const Tensor *bias, double scale)
 {
+    if (json_is_false(json_member(merge->adapter->metadata, "lora_bias")))
+        return fail(merge->err, "tensor %s: PEFT would ignore it, since \"lora_bias\" is false", bias->name);
     Change *change = merge_target(merge, merge_name(merge, path, ".bias"));
     if (!change)
         return false;
@@ -173,7 +174,8 @@ static bool merge_module(const Peft *peft, const char *stem, bool is_embedding)
     if (!change)
         return false;
     const Shape *shape = &change->values.replacement->shape;
-    update.scale = peft_scale(&peft->config, path, update.a->shape.dims[0]);
+    const uint64_t rank = update.a->shape.dims[0];
+    update.scale = peft_scale(&peft->config, path, rank);
     if (shape->rank > 2 && !flatten_kernels(merge, &update, shape))
         return false;
     if (shape->rank == 2 && !is_embedding) {
@@ -181,8 +183,12 @@ static bool merge_module(const Peft *peft, const char *stem, bool is_embedding)
         if (shape->dims[0] == shape->dims[1] && !is_square_transposed(peft, change, &update.is_transposed))
             return false;
     }
+    if (!merge_update(merge, change, &update, path))
+        return false;
+    if (!peft_check_rank(merge, &peft->config, path, rank) || !peft_check_target(merge, &peft->config.targets, path))
+        return false;
     const Tensor *bias = merge_take(merge, stem, ".lora_B.bias");
-    return merge_update(merge, change, &update, path) && (!bias || merge_bias(merge, path, bias, update.scale));
+    return !bias || merge_bias(merge, path, bias, update.scale);
 }
 
 static bool take_replacement(const Peft *peft, const Tensor *tensor)

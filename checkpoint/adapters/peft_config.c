@@ -5,22 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "checkpoint/adapters/pattern.h"
-
-enum { MAX_PATTERNS = 16384 };
-
 #define REFUSED "@(alora_invocation_tokens|layer_replication|use_qalora|use_bdlora|!(eva)_config)"
 /* Those that are read, that the tensors show, or that only steer training. */
 #define KNOWN                                                                                                          \
     "@(peft_type|peft_version|lora_alpha|alpha_pattern|use_rslora|use_dora|fan_in_fan_out|init_lora_weights|"          \
     "target_parameters|trainable_token_indices|r|rank_pattern|target_modules|exclude_modules|modules_to_save|bias|"    \
     "lora_bias|layers_pattern|layers_to_transform|ensure_weight_tying|lora_dropout|inference_mode|task_type|revision|" \
-    "base_model_name_or_path|auto_mapping|eva_config|megatron_core|qalora_group_size|merge_weights)"
-
-typedef struct {
-    const Pattern *pattern;
-    double alpha;
-} Alpha;
+    "base_model_name_or_path|auto_mapping|eva_config|megatron_core|qalora_group_size|merge_weights|"                   \
+    "lora_B_layout|unsloth_fused_expert_lora)"
 
 static bool is_set(const json_t *value)
 {
@@ -58,21 +50,33 @@ static bool read_number(const json_t *object, const char *key, double *out, Erro
     return json_is_number(json_member(object, key)) || json_unexpected(object, key, "a finite number", err);
 }
 
-static bool read_alphas(Merge *merge, List *alphas)
+/* An object whose keys are patterns, and whose values are numbers. */
+static bool read_patterns(Merge *merge, const char *setting, PatternSet *set, Error *err)
 {
-    Error *err = merge->err;
-    json_t *patterns = json_member(merge->adapter->metadata, "alpha_pattern");
-    if (patterns && (!json_is_object(patterns) || json_object_size(patterns) > MAX_PATTERNS))
-        return json_unexpected(merge->adapter->metadata, "alpha_pattern", "an object of up to 16384 patterns", err);
+    json_t *patterns = json_member(merge->adapter->metadata, setting);
+    if (patterns && !json_is_object(patterns))
+        return json_unexpected(merge->adapter->metadata, setting, "an object", err);
     const char *key;
     const json_t *value;
     json_object_foreach (patterns, key, value) {
-        Alpha alpha = {pattern_compile(key, merge->scratch, err)};
-        if (!alpha.pattern || !read_number(patterns, key, &alpha.alpha, err) ||
-            !list_push(alphas, merge->scratch, arena_copy(merge->scratch, &alpha, sizeof alpha, err), err))
-            return fail_in(err, "alpha_pattern");
+        double number;
+        if (!read_number(patterns, key, &number, err) ||
+            !pattern_set_add(set, key, PATTERN_ENDING, value, merge->scratch, err))
+            return fail_in(err, "%s", setting);
     }
+    pattern_set_finish(set);
     return true;
+}
+
+/* The merge takes each rank from the tensors, so a pattern that qfs cannot match only stops the check. */
+static bool read_ranks(Merge *merge, PeftConfig *config)
+{
+    Error problem;
+    config->are_ranks_known = read_patterns(merge, "rank_pattern", &config->ranks, &problem);
+    if (config->are_ranks_known || problem.kind == ERROR_UNSUPPORTED)
+        return true;
+    *merge->err = problem;
+    return false;
 }
 
 static int64_t parse_version(const char *text)
@@ -96,22 +100,33 @@ bool peft_read_config(Merge *merge, PeftConfig *config)
     *config = (PeftConfig){.version = parse_version(version),
                            .target_parameters = json_member(keys, "target_parameters"),
                            .token_indices = json_member(keys, "trainable_token_indices")};
-    return read_number(keys, "lora_alpha", &config->alpha, err) && read_alphas(merge, &config->alphas) &&
-           json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err) &&
+    if (!read_number(keys, "lora_alpha", &config->alpha, err) ||
+        !read_patterns(merge, "alpha_pattern", &config->alphas, err))
+        return false;
+    if (!read_ranks(merge, config) || !peft_read_targets(merge, &config->targets))
+        return false;
+    return json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err) &&
            json_get_bool_or(keys, "use_dora", false, &config->has_magnitudes, err) &&
            json_get_bool_or(keys, "fan_in_fan_out", false, &config->is_fan_in_fan_out, err);
 }
 
-static double alpha_of(const PeftConfig *config, const char *path)
+bool peft_check_rank(const Merge *merge, const PeftConfig *config, const char *path, uint64_t rank)
 {
-    list_each (const Alpha, each, &config->alphas) {
-        if (pattern_matches(each->pattern, path))
-            return each->alpha;
-    }
-    return config->alpha;
+    if (!config->are_ranks_known)
+        return true;
+    const json_t *own = pattern_set_find(&config->ranks, path);
+    const json_t *stated = own ? own : json_member(merge->adapter->metadata, "r");
+    if (!stated || json_number_value(stated) == (double)rank)
+        return true;
+    return fail(merge->err,
+                "%s: its factors have rank %" PRIu64 "; expected %g, as \"%s\" in adapter_config.json says; is the "
+                "config of another run?",
+                path, rank, json_number_value(stated), own ? "rank_pattern" : "r");
 }
 
 double peft_scale(const PeftConfig *config, const char *path, uint64_t rank)
 {
-    return alpha_of(config, path) / (config->is_rank_stabilized ? sqrt((double)rank) : (double)rank);
+    const json_t *own = pattern_set_find(&config->alphas, path);
+    const double alpha = own ? json_number_value(own) : config->alpha;
+    return alpha / (config->is_rank_stabilized ? sqrt((double)rank) : (double)rank);
 }

@@ -1,5 +1,6 @@
 /* The tensors do not name their parameter: the last that is targeted has M.lora_A and M.lora_B, and one before it
- * M.base_layer.lora_A and so on. A is [E * n, C], expert by expert, and B is [R, n * E], with the experts innermost. */
+ * M.base_layer.lora_A and so on. A is [E * n, C], expert by expert, and B is [R, n * E], with the experts innermost
+ * unless Unsloth trained it. */
 #include "checkpoint/adapters/peft_experts.h"
 
 #include <fnmatch.h>
@@ -7,6 +8,7 @@
 
 #include "architectures/registry.h"
 #include "base/text.h"
+#include "checkpoint/adapters/unsloth.h"
 #include "tensor/derived.h"
 
 enum { VERSION_0_19 = 19000 };
@@ -43,10 +45,22 @@ static bool is_targeted(const PeftConfig *config, const char *parameter)
 /* PEFT changed its mind twice on which axis of a parameter is the input. */
 static bool transposes_squares(const Merge *merge, const PeftConfig *config)
 {
-    const json_t *model = merge->checkpoint ? merge->checkpoint->config : merge->model->config;
+    const json_t *model = merge_config(merge);
     const bool has_inputs_first =
         !fnmatch("@(gpt_oss|aria|aria_text|ergo|openai_privacy_filter)", model_type_of(model), FNM_EXTMATCH);
     return config->version < VERSION_0_19 || has_inputs_first == (config->version > VERSION_0_19);
+}
+
+/* Gives B as [E, R, n]. */
+static const Tensor *split_by_expert(Merge *merge, const Tensor *b, const char *path, uint64_t experts)
+{
+    const uint64_t rows = b->shape.dims[0], rank = b->shape.dims[1] / experts;
+    bool is_grouped = false;
+    /* With one column for each expert, the two orders are the same. */
+    if (rank > 1 && !unsloth_is_grouped(merge, strrchr(path, '.') + 1, experts, &is_grouped))
+        return NULL;
+    const Shape stored = is_grouped ? SHAPE(rows, experts, rank) : SHAPE(rows * rank, experts);
+    return derived_permute(b, &stored, 0, &SHAPE(experts, rows, rank), merge->arena, merge->err);
 }
 
 static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *stem, Change *change, const char *path)
@@ -61,15 +75,13 @@ static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *
         !shape_equal(&b->shape, &SHAPE(rows, a->shape.dims[0])))
         return fail_as(merge->err, ERROR_MISUSE, "%s: its factors, %s and %s, do not fit the model's experts, %s", path,
                        shape_text(&b->shape).text, shape_text(&a->shape).text, shape_text(shape).text);
-    Update update = {
-        derived_permute(b, &SHAPE(rows * rank, experts), 0, &SHAPE(experts, rows, rank), merge->arena, merge->err),
-        .scale = peft_scale(config, path, rank)};
+    Update update = {.b = split_by_expert(merge, b, path, experts), .scale = peft_scale(config, path, rank)};
     update.a = update.b ? derived_reshape(a, &SHAPE(experts, rank, a->shape.dims[1]), merge->arena, merge->err) : NULL;
     if (!update.a)
         return false;
     update.is_transposed =
         shape->dims[1] == shape->dims[2] ? transposes_squares(merge, config) : shape->dims[1] != rows;
-    return merge_update(merge, change, &update, path);
+    return merge_update(merge, change, &update, path) && peft_check_rank(merge, config, path, rank);
 }
 
 bool peft_merge_experts(Merge *merge, const PeftConfig *config, const char *stem, const char *path, bool *is_merged)

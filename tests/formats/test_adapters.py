@@ -90,6 +90,8 @@ def test_an_adapter_in_the_folder_of_its_base(llama):
         r"^model\.layers\.\d+\.self_attn\.q_proj", r"^layers.*", r".*?_proj", r"[kq]_proj", r"[^q]_proj",
         r"k_proj|q_proj",
         r"(mlp|self_attn)\.\w+", r"layers[\.][\d]{1,2}.self_attn.q_proj$", r"q_projx+?", r"q\_proj", r"(\w+\.)+q_proj",
+        f"^{re.escape(Q)}$", r"^self_attn\.q_proj", r"self_attn\.q.proj", r"self\.attn\.q_proj", r"(?:k|q)_proj",
+        r"q_proj|k_proj", r"q_proj|(k)_proj", r"[(]|q_proj|x", r"q_pro\w", r"q_projs?", r"q_proj\$", "......", "",
     ],
 )  # fmt: skip
 def test_alpha_pattern_matches_as_python_does(key, llama):
@@ -271,14 +273,31 @@ def write_gguf_lora(path, tensors, **changes):
     return write_gguf(path, tensors, keys)
 
 
-def test_llama_cpps_quantized_factors_and_skipped_norms(tmp_path, rng):
+def test_llama_cpps_quantized_factors_and_trained_norms(tmp_path, rng):
     write_llama(tmp_path / "model")
-    (a, a_values), b = random_tensor("q8_0", (3, 256), rng), noise(rng, 128, 3)
-    tensors = {"blk.0.attn_v.weight.lora_a": a, "blk.0.attn_v.weight.lora_b": b, "output_norm.weight": noise(rng, 256)}
+    (a, a_values), b, norm = random_tensor("q8_0", (3, 256), rng), noise(rng, 128, 3), noise(rng, 256)
+    tensors = {"blk.0.attn_v.weight.lora_a": a, "blk.0.attn_v.weight.lora_b": b, "output_norm.weight": norm}
     changes = {"model.layers.0.self_attn.v_proj.weight": plus(product(b, a_values()))}
-    assert_merged(
-        tmp_path / "model", write_gguf_lora(tmp_path / "a.gguf", tensors), changes, ["unapplied_adapter"], False
-    )
+    changes["model.norm.weight"] = lambda _: norm
+    assert_merged(tmp_path / "model", write_gguf_lora(tmp_path / "a.gguf", tensors), changes, is_stored_so=False)
+
+
+@pytest.mark.parametrize(
+    ("config", "lost"),
+    [({"use_rslora": True}, "use_rslora"), ({"alpha_pattern": {"v_proj": 2}}, "alpha_pattern"),
+     ({"alpha_pattern": {"v_proj": 8}}, None), ({"use_rslora": True, "lora_alpha": 4}, None)],
+)  # fmt: skip
+def test_a_scale_that_llama_cpps_converter_is_seen_to_have_lost(config, lost, tmp_path, rng):
+    write_llama(tmp_path / "model")
+    a, b = noise(rng, 4, 256), noise(rng, 128, 4)
+    write_json(tmp_path / "lora/adapter_config.json", {"lora_alpha": 8} | config)
+    tensors = {"blk.0.attn_v.weight.lora_a": a, "blk.0.attn_v.weight.lora_b": b}
+    adapter = write_gguf_lora(tmp_path / "lora/a.gguf", tensors, **{"adapter.lora.alpha": np.float32(8)})
+    if lost:
+        assert_refused(tmp_path / "model", lost, "scale is wrong", options=[f"adapter={adapter}"])
+    else:
+        changes = {"model.layers.0.self_attn.v_proj.weight": plus(2 * product(b, a))}
+        assert_merged(tmp_path / "model", adapter, changes, is_stored_so=False)
 
 
 def test_warnings(tmp_path, rng):

@@ -56,7 +56,7 @@ def build_dora(is_transposed, folder, rows, columns, rng):
         f"{MODULE}.lora_{name}": t for name, t in zip((*names, "magnitude_vector"), (a, b, lengths), strict=True)
     }
     adapter, turned = (
-        write_peft(folder / "adapter", tensors, use_dora=True),
+        write_peft(folder / "adapter", tensors, use_dora=True, r=5),
         np.transpose if is_transposed else np.array,
     )
 
