@@ -47,5 +47,10 @@ bool uqff_translate(Model *model, Checkpoint *checkpoint, Error *err)
         if (!add_tensor(model, tensor, checkpoint, err))
             return false;
     }
-    return true;
+    if (architecture_of(model->config)->uqff.is_compared)
+        return true;
+    return fail_as(err, ERROR_UNSUPPORTED,
+                   "mistral.rs drops, renames or splits tensors of some models, and model type \"%s\" was never "
+                   "compared with its original",
+                   model_type_of(model->config));
 }

@@ -22,8 +22,8 @@ engine_sources += files(
   'svdquant/layer.c', 'svdquant/svdquant.c',
   'symmetric/layout.c', 'symmetric/manifest.c', 'symmetric/matrix.c', 'symmetric/settle.c', 'symmetric/slab.c',
   'trellis/decoder.c', 'trellis/pack.c', 'trellis/trellis.c',
-  'uqff/doubts.c', 'uqff/f8q8.c', 'uqff/hqq.c', 'uqff/layer.c', 'uqff/legacy.c', 'uqff/legacy_names.c', 'uqff/named.c',
-  'uqff/scalars.c', 'uqff/uqff.c', 'uqff/variants.c',
+  'uqff/f8q8.c', 'uqff/gguf_order.c', 'uqff/hqq.c', 'uqff/layer.c', 'uqff/legacy.c', 'uqff/legacy_names.c',
+  'uqff/lost_shard.c', 'uqff/named.c', 'uqff/scalars.c', 'uqff/uqff.c', 'uqff/variants.c',
   'vendors/fbgemm.c', 'vendors/modelopt.c', 'vendors/quanto.c', 'vendors/quark.c', 'vendors/torchao.c',
   'vptq/config.c', 'vptq/decoder.c', 'vptq/tables.c', 'vptq/vptq.c',
 )

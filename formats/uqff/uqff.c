@@ -150,7 +150,10 @@ static bool open_uqff(Model *model, Location *location, const Variant *variant, 
     if (shards.store.metadata && json_object_update(model->metadata, shards.store.metadata))
         return fail_memory(err);
     model->dialect = DIALECT_UQFF;
-    return add_residual(model, &residual, err) && uqff_warn_of_doubts(model, err);
+    if (!add_residual(model, &residual, err) || !uqff_check_for_gguf_order(model, err))
+        return false;
+    const bool were_layers_counted = json_is_integer(json_member(variant->context, "layers"));
+    return were_layers_counted || uqff_check_for_lost_shard(model, err);
 }
 
 const Format uqff_format = {

@@ -28,5 +28,8 @@ bool legacy_add_layers(Model *model, Shards *shards, const Store *residual, Erro
  * Fails, with the reason, unless the model matches a known list exactly; some names may then have changed. */
 bool legacy_name_layers(Model *model, Layer *layers, size_t count, const Store *residual, Error *err);
 
-/* doubts.c. Warns of what is known to differ from the original. */
-bool uqff_warn_of_doubts(Model *model, Error *err);
+/* gguf_order.c. Warns and withholds the checkpoint if the model has rows in llama.cpp's order. */
+bool uqff_check_for_gguf_order(Model *model, Error *err);
+
+/* lost_shard.c. Withholds the checkpoint if the model lacks layers that its other tensors imply. */
+bool uqff_check_for_lost_shard(Model *model, Error *err);

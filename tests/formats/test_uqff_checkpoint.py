@@ -1,5 +1,7 @@
 """UQFF in the terms of the original checkpoint."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -97,9 +99,43 @@ def test_a_model_made_from_a_gguf_warns_and_is_withheld(config, tmp_path, rng):
         assert "gguf_order" in mount.warning_codes
 
 
-@pytest.mark.parametrize(("model_type", "warnings"), [("llama", []), ("unheard_of", ["unverified_architecture"])])
-def test_an_architecture_that_was_never_compared_warns(model_type, warnings, tmp_path, rng):
+@pytest.mark.parametrize("model_type", ["unheard_of", None])
+def test_a_model_type_that_was_never_compared_has_none(model_type, tmp_path, rng):
     write_uqff(tmp_path, named_tensors({"a": uqff.ggml(rng, (2, 32))}), model_type=model_type)
-    with mounted(tmp_path) as mount:
-        assert mount.warning_codes == warnings
-        assert (mount / "checkpoint").exists()
+    assert_withheld(tmp_path, "never compared")
+
+
+def write_hybrid(folder, rng, lost):
+    """Block 0 is dense. The others have experts, and routers in the residual. Layers that match `lost` are left out."""
+    shapes, residual = dict.fromkeys(["model.embed_tokens", "lm_head"], (2, 32)), {}
+    for number in range(3):
+        block = f"model.layers.{number}"
+        shapes |= {f"{block}.self_attn.{letter}_proj": (2, 32) for letter in "qkvo"}
+        residual[f"{block}.input_layernorm.weight"] = ONES[0]
+        if number:
+            shapes |= {f"{block}.mlp.experts.{name}": (2, 2, 32) for name in PROJECTIONS}
+            residual[f"{block}.mlp.gate.weight"] = ONES
+        else:
+            shapes |= {f"{block}.mlp.{name}": (2, 32) for name in PROJECTIONS}
+    layers = {name: uqff.ggml(rng, shape) for name, shape in shapes.items() if not re.search(lost, name)}
+    return write_uqff(folder, named_tensors(layers), residual, model_type="qwen3_moe", tie_word_embeddings=False)
+
+
+def test_blocks_of_different_kinds_are_whole(tmp_path, rng):
+    with mounted(write_hybrid(tmp_path, rng, "nothing")) as mount:
+        assert (mount / "checkpoint").exists() and not mount.warning_codes
+
+
+@pytest.mark.parametrize(
+    ("lost", "reason"),
+    [
+        (r"\.2\.", "lacks model.layers.2.self_attn.q_proj.weight"),
+        (r"\.2\..*down", "lacks model.layers.2.mlp.experts.down_proj.weight"),
+        (r"\.[12]\.", "model.layers.1.* has norms and only 1 matrices"),
+        ("lm_head", "lacks lm_head.weight"),
+        ("embed_tokens", "lacks embed_tokens.weight"),
+    ],
+)
+def test_a_lost_last_shard_withholds_it(lost, reason, tmp_path, rng):
+    assert_withheld(write_hybrid(tmp_path, rng, lost), reason)
+    assert_withheld(tmp_path, "last .uqff shard missing")

@@ -1,5 +1,4 @@
-/* What may keep a UQFF model from being the original. */
-#include "architectures/registry.h"
+/* mistral.rs can save a model that it loaded from a GGUF, with rows that are not in the original's order. */
 #include "formats/uqff/uqff.h"
 
 /* What a model made from a GGUF has in its config, where it keeps llama.cpp's order. */
@@ -10,7 +9,7 @@ static const struct {
     {"_mistralrs_gdn_v_head_layout", "tiled", "linear-attention value heads"},
 };
 
-static bool check_gguf_orders(Model *model, Error *err)
+bool uqff_check_for_gguf_order(Model *model, Error *err)
 {
     const json_t *text_config = json_member(model->config, "text_config");
     for (size_t i = 0; i < COUNT_OF(gguf_orders); i++) {
@@ -23,16 +22,4 @@ static bool check_gguf_orders(Model *model, Error *err)
             return false;
     }
     return true;
-}
-
-bool uqff_warn_of_doubts(Model *model, Error *err)
-{
-
-    if (!check_gguf_orders(model, err))
-        return false;
-    return architecture_of(model->config)->uqff.is_compared || !model->config || model->checkpoint_error ||
-           model_warn(model, err, "unverified_architecture",
-                      "mistral.rs may drop or rename tensors of model type \"%s\"; heed any missing keys when "
-                      "loading checkpoint/",
-                      model_type_of(model->config));
 }
