@@ -2,6 +2,7 @@
  * the original checkpoint's; the registry has the exceptions. */
 #include "checkpoint/uqff.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "architectures/registry.h"
@@ -33,12 +34,19 @@ static const char *original_name(const Model *model, const Tensor *tensor, Arena
     return tensor->name;
 }
 
+/* mistral.rs saves Pixtral's table of rotations, which transformers computes from the config. */
+static bool is_rope_table(const Tensor *tensor)
+{
+    return !fnmatch("*.patch_positional_embedding.@(cos|sin)", tensor->name, FNM_EXTMATCH);
+}
+
 static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *checkpoint, Error *err)
 {
     if (experts_is_stack(tensor))
         return experts_add(model, tensor, checkpoint, err);
-    return tied_head_embedding(model, tensor) ||
-           checkpoint_add(checkpoint, original_name(model, tensor, checkpoint->arena, err), tensor, err);
+    if (tied_head_embedding(model, tensor) || is_rope_table(tensor))
+        return true;
+    return checkpoint_add(checkpoint, original_name(model, tensor, checkpoint->arena, err), tensor, err);
 }
 
 bool uqff_translate(Model *model, Checkpoint *checkpoint, Error *err)

@@ -51,6 +51,11 @@ def test_the_quantized_copy_of_a_tied_head_is_left_out(config, is_tied, tmp_path
     assert_checkpoint(tmp_path, residual | ({} if is_tied else {"lm_head.weight": head.expected()}))
 
 
+def test_pixtrals_table_of_rotations_is_left_out(tmp_path, rng):
+    layer, table = uqff.ggml(rng, (2, 32)), {"vision_tower.patch_positional_embedding.cos": ONES}
+    assert_checkpoint(write_uqff(tmp_path, named_tensors({"a": layer}), table), {"a.weight": layer.expected()})
+
+
 def test_phi_gets_its_final_norm_back(tmp_path, rng):
     head, bias = uqff.ggml(rng, (2, 32)), np.ones(2, np.float32)
     residual = {"model.norm.weight": ONES, "model.norm.bias": -ONES}

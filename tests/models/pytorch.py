@@ -1,5 +1,7 @@
 """PyTorch's zip files: a tensor as it usually lies, one that is transposed, and a scheme's parts."""
 
+from argparse import Namespace
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from models import Built
 from models.hf import gptq
 from support.containers import write_json
-from support.torch_file import Storage, view, write_torch
+from support.torch_file import Numpy, Storage, view, write_torch
 
 NAME = "layer.weight"
 
@@ -15,7 +17,10 @@ NAME = "layer.weight"
 def build(is_transposed, folder, rows, columns, rng):
     values = rng.standard_normal((rows, columns), np.float32).astype(np.float16)
     tensor = view(Storage(values.T), 0, values.shape, (1, rows)) if is_transposed else values
-    path = write_torch(folder / "model.pt", {"state_dict": {NAME: tensor}, "epoch": 3}, 4 if is_transposed else 2)
+    # The fuzzer starts from these files, so they have the objects that training leaves beside the weights.
+    settings = Namespace(tags={"a"}, mean=Numpy(np.ones(2)), queue=deque([b"x", 1 << 70]))
+    saved = {"state_dict": {NAME: tensor, "notes": [settings]}, "epoch": 3, "trainer": {"optimizer": [np.ones(1)]}}
+    path = write_torch(folder / "model.pt", saved, 4 if is_transposed else 2)
     return Built(path, NAME, "f16", lambda: values.astype(np.float32))
 
 
