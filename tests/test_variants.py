@@ -20,7 +20,7 @@ MIB, COUNT = 2**20, 16
 def heavy(tmp_path, rng):
     """Variants that take over 30 MB each in memory, by their copies of the config."""
     built = all_builders()["uqff-q4_k"](tmp_path, 512, 1024, rng)
-    write_json(tmp_path / "config.json", {"note": [0] * 400_000})
+    write_json(tmp_path / "config.json", {"model_type": "llama", "note": [0] * 400_000})
     write_json(tmp_path / "chat_templates/tools.json", {})
     write_json(tmp_path / "chat_templates/chat_template.json", {})
     stored = next(tmp_path.glob("*.uqff"))

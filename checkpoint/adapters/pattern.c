@@ -114,7 +114,7 @@ static List narrow(const List *patterns, size_t depth, int letter)
 {
     const size_t first = count_before(patterns, depth, letter);
     const size_t end = count_before(patterns, depth, letter + 1);
-    return (List){.items = end > first ? patterns->items + first : NULL, .count = end - first};
+    return (List){.items = patterns->items + first, .count = end - first};
 }
 
 typedef struct {
