@@ -104,6 +104,8 @@ bool model_add_rest(Model *model, Store *store, Error *err)
         if (!array->is_taken && !model_add_array(model, array, array->name, err))
             return false;
     }
+    if (!list_extend(&model->checksums, &model->arena, &store->checksums, err))
+        return false;
     list_each (const char, omission, &store->omissions) {
         if (!model_warn(model, err, "unused_weights", "%s", omission))
             return false;

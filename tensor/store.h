@@ -12,6 +12,7 @@ typedef struct {
     json_t *metadata;    /* the first __metadata__, or NULL */
     List every_metadata; /* of each file that has some */
     List omissions;      /* sentences that each name weights which are in the files, and not among the arrays */
+    List checksums;      /* of Checksum: those that the files have for ranges of themselves */
 } Store;
 
 /* A name that the store has already is an error. */

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/scope.h"
+#include "io/checksum.h"
 #include "io/cursor.h"
 #include "kernels/numbers.h"
 
@@ -69,8 +70,14 @@ static bool read_entry(Cursor *cursor, Zip *zip, Arena *arena)
     if (memcmp(record, "PK\1\2", 4))
         return cursor_reject(cursor, ERROR_DAMAGED, "entry %zu of its zip directory has no signature",
                              zip->entries.count);
-    ZipEntry entry = {cursor_text(cursor, LOAD(uint16_t, record + 28), arena), LOAD(uint32_t, record + 42),
-                      LOAD(uint32_t, record + 24), LOAD(uint16_t, record + 8), LOAD(uint16_t, record + 10)};
+    ZipEntry entry = {
+        .name = cursor_text(cursor, LOAD(uint16_t, record + 28), arena),
+        .header = LOAD(uint32_t, record + 42),
+        .bytes = LOAD(uint32_t, record + 24),
+        .flags = LOAD(uint16_t, record + 8),
+        .method = LOAD(uint16_t, record + 10),
+        .crc = LOAD(uint32_t, record + 16),
+    };
     uint64_t stored_bytes = LOAD(uint32_t, record + 20);
     read_extras(cursor, LOAD(uint16_t, record + 30), (uint64_t *const[]){&entry.bytes, &stored_bytes, &entry.header});
     if (!cursor_skip(cursor, LOAD(uint16_t, record + 32)))
@@ -123,5 +130,19 @@ bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err)
                          "%s: the %" PRIu64 " bytes of zip entry %s are not where the directory says", source->path,
                          entry->bytes, entry->name);
     entry->span = (Span){source, start, entry->bytes};
+    return true;
+}
+
+bool zip_add_checksums(const Zip *zip, bool locates_all, List *checksums, Arena *arena, Error *err)
+{
+    list_each (ZipEntry, entry, &zip->entries) {
+        /* torch writes 0 when it is told not to compute sums. */
+        if (!entry->crc || entry->method || entry->flags & ENCRYPTED)
+            continue;
+        if (locates_all && !zip_locate(zip, entry, err))
+            return false;
+        if (entry->span.source && !checksum_add_crc32(checksums, entry->span, entry->name, entry->crc, arena, err))
+            return false;
+    }
     return true;
 }

@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     uint64_t header, bytes;
     unsigned flags, method;
+    uint32_t crc;
     Span span; /* once it has been located */
 } ZipEntry;
 
@@ -22,3 +23,5 @@ typedef struct {
 bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err);
 /* Sets its span. Fails if it is compressed or encrypted. */
 bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err);
+/* Adds a Checksum for each entry that has been located. With `locates_all`, that is first done for all that can be. */
+bool zip_add_checksums(const Zip *zip, bool locates_all, List *checksums, Arena *arena, Error *err);
