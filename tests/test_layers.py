@@ -42,3 +42,16 @@ def test_modules_have_no_cycle():
     for path, included in INCLUDES.items():
         modules.add(path[:-2], *{each[:-2] for each in included} - {path[:-2]})
     assert "base/error" in list(modules.static_order())
+
+
+def test_python_modules_have_no_cycle():
+    """Imports inside functions count too."""
+    modules = graphlib.TopologicalSorter()
+    for path in (REPOSITORY / "python/qfs").rglob("*.py"):
+        name = ".".join(path.relative_to(REPOSITORY / "python").with_suffix("").parts).removesuffix(".__init__")
+        text = path.read_text()
+        imported = re.findall(r"^\s*from (qfs\.[\w.]+) import", text, re.MULTILINE)
+        for names in re.findall(r"^\s*from qfs import (.*)", text, re.MULTILINE):
+            imported += [f"qfs.{each}" for each in names.split(", ")]
+        modules.add(name, *imported)
+    assert "qfs.errors" in list(modules.static_order())

@@ -4,9 +4,7 @@ from qfs import dask
 from qfs._model import Checkpoint, Model, open
 from qfs._native import version as __version__
 from qfs._options import Options
-from qfs._safetensors import safe_open
 from qfs._tensor import Tensor
-from qfs._transformers import from_pretrained
 from qfs.errors import (
     DamagedError,
     Error,
@@ -18,6 +16,8 @@ from qfs.errors import (
     StorageError,
     UnsupportedError,
 )
+from qfs.safetensors import safe_open
+from qfs.transformers import from_pretrained
 
 __all__ = [
     "Checkpoint",

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from qfs._native import run_command
-from qfs._remote import Storage, is_url
 from qfs.errors import Error
+from qfs.remote import Storage, is_url
 
 _IN_OPTIONS = re.compile(r"((?:^|^-o|,)(?:base|adapter|mmproj)=)([\w+.:-]+://[^,]*)")
 

@@ -5,13 +5,33 @@ from __future__ import annotations
 import collections
 import html
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from qfs._opened import Opened
+from qfs._stored import Stored
 from qfs.errors import Error
 
-if TYPE_CHECKING:
-    from qfs._model import _Tensors
-    from qfs._tensor import Tensor
+
+class Tensor(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def encoding(self) -> str: ...
+    @property
+    def stored_bytes(self) -> int: ...
+    @property
+    def stored(self) -> Stored: ...
+
+
+class Tensors(Protocol):
+    _opened: Opened
+
+    def values(self) -> Iterable[Tensor]: ...
+
 
 _LISTED_TENSORS = 300
 
@@ -41,7 +61,7 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "<table>" + line("th", heading) + "".join(line("td", row) for row in rows) + "</table>"
 
 
-def model_text(model: _Tensors) -> str:
+def model_text(model: Tensors) -> str:
     head = f"<qfs.{type(model).__name__} {model._opened.reference.shown!r}"
     if model._opened.is_closed:
         return f"{head} closed>"
@@ -57,7 +77,7 @@ def model_text(model: _Tensors) -> str:
     return f"{head}: {count} tensors, {weights} weights in {size}, {bits} bits a weight ({names})>"
 
 
-def model_html(model: _Tensors) -> str:
+def model_html(model: Tensors) -> str:
     tensors, by_encoding = list(model.values()), collections.defaultdict(list)
     for tensor in tensors:
         by_encoding[tensor.encoding].append(tensor)

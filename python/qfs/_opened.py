@@ -5,15 +5,18 @@ from __future__ import annotations
 import dataclasses
 import enum
 import errno
+import functools
 import os
+import threading
+import warnings
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from qfs._native import Handle
 from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, with_single_paths
-from qfs._remote import Storage, is_url
-from qfs.errors import MisuseError, StorageError, _warn
+from qfs.errors import MisuseError, ModelWarning, StorageError, _warn
+from qfs.remote import Storage, is_url
 
 
 class Names(enum.IntEnum):
@@ -121,3 +124,21 @@ _unpickled: weakref.WeakValueDictionary[Reference, Opened] = weakref.WeakValueDi
 def _shared(reference: Reference) -> Opened:
     """One for all the tensors that came from one model. Nobody can close it, and it ends with the last of them."""
     return _unpickled.setdefault(reference, Opened(reference))
+
+
+_opening = threading.Lock()
+
+
+@functools.lru_cache(2)  # a diff has two
+def _kept(reference: Reference) -> Opened:
+    opened = Opened(reference)
+    # The client has shown them.
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):
+        assert opened.handle
+    return opened
+
+
+def reopened(reference: Reference) -> Opened:
+    """For a worker of a cluster, which keeps the model for the tasks that follow."""
+    with _opening:
+        return _kept(reference)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from qfs import _display, _dtypes
 from qfs._indexing import Slicer
-from qfs._opened import Names, Opened
+from qfs._opened import Names, Opened, reopened
 from qfs._stored import Stored
 from qfs.errors import MissingKeyError, MisuseError, _warn
 
@@ -118,15 +118,25 @@ class Tensor:
 
     def torch(self, dtype: torch.dtype | str | None = None, device: torch.types.Device = None) -> torch.Tensor:
         """The values of numpy(), which are decoded on the CPU."""
-        from qfs._torch import to_torch
-
-        return to_torch(self, ..., dtype, device)
+        values: torch.Tensor = self._to_torch(..., dtype, device)
+        return values
 
     def dask(self, dtype: DTypeLike | None = None, chunks: int | str = "auto") -> Any:
         """A dask array in chunks of whole rows, or of `chunks` steps of the first axis. Workers reopen the model."""
-        from qfs._workers import to_dask
+        import dask.array
+        import dask.base
 
-        return to_dask(self, self._dtype_name(dtype), chunks)
+        name = self._dtype_name(dtype)
+        if name == "bfloat16" and name not in np.sctypeDict:
+            raise MisuseError("numpy has no bfloat16: import ml_dtypes, or use float32")
+        origin = self._opened.reference.origin
+        return dask.array.from_array(
+            _Rows(self, name),
+            chunks=(chunks, *[-1] * self.ndim)[: self.ndim] if self.size else -1,
+            name="qfs-" + dask.base.tokenize(origin, int(self._names), self._name, name, chunks),
+            meta=np.empty((0,) * self.ndim, name),
+            inline_array=True,
+        )
 
     def __getitem__(self, key: Any) -> Any:
         """What `numpy()[key]` gives, but only the rows that it touches are decoded."""
@@ -178,6 +188,12 @@ class Tensor:
     def _dtype_name(self, asked: Any) -> str:
         return _dtypes.decoded_as(asked, _dtypes.NAMES[self._description.dtype_code])
 
+    def _to_torch(self, key: Any, dtype: Any, device: Any) -> Any:
+        from qfs.torch import from_numpy
+
+        name = self._dtype_name(dtype)
+        return from_numpy(np.asarray(self._slicer(name)[key]), name).to(device)
+
     def _slicer(self, dtype: str) -> Slicer:
         self._opened.check_open()
         return Slicer(
@@ -205,3 +221,15 @@ class Tensor:
             done, step = end, step * (4 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)
         if overflows:
             _warn("overflow", f"tensor {self.name!r} has finite values that overflow {dtype}, and are now infinite")
+
+
+class _Rows:
+    """A tensor in one dtype, as dask.array wants it."""
+
+    def __init__(self, tensor: Tensor, dtype: str) -> None:
+        self.shape, self.ndim, self.dtype = tensor.shape, tensor.ndim, np.dtype(dtype)
+        self._place = tensor._opened.reference, tensor._names, tensor.name
+
+    def __getitem__(self, key: Any) -> Any:
+        reference, names, name = self._place
+        return np.asarray(Tensor(reopened(reference), names, name)._slicer(self.dtype.name)[key]).view(self.dtype)

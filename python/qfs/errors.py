@@ -58,7 +58,7 @@ class ModelWarning(UserWarning):
 def _warn(code: str, message: str) -> None:
     """Issues a ModelWarning at the line that called into this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warning = ModelWarning(message)
     warning.code = code

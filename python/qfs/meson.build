@@ -8,9 +8,10 @@ shared_module('_native', '_command.c', '_native.c', '_storage.c', name_prefix: '
 executable('qfs', command_main, dependencies: commands,
   install: get_option('wheel'), install_dir: package_folder)
 
-foreach file : ['__init__.py', '__main__.py', '_backends.py', '_cluster_diff.py', '_cluster_export.py', '_display.py',
-  '_dtypes.py', '_faithful.py', '_indexing.py', '_model.py', '_native.pyi', '_opened.py', '_options.py', '_pieces.py',
-  '_remote.py', '_safetensors.py', '_stored.py', '_tensor.py', '_torch.py', '_transformers.py', '_workers.py', 'dask.py',
-  'errors.py', 'py.typed']
+foreach file : ['__init__.py', '__main__.py', '_display.py', '_dtypes.py', '_indexing.py', '_model.py', '_native.pyi',
+  '_opened.py', '_options.py', '_stored.py', '_tensor.py', 'errors.py', 'py.typed', 'safetensors.py', 'torch.py']
   configure_file(input: file, output: file, copy: true, install: get_option('wheel'), install_dir: package_folder)
 endforeach
+subdir('dask')
+subdir('remote')
+subdir('transformers')

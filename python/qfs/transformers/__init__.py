@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from qfs import _dtypes
-from qfs._faithful import lossless_dtype, refuse_made_up_weights
 from qfs._model import Checkpoint, Model, open
 from qfs._options import OPTION_NAMES, Source
-from qfs._remote import without_secrets
-from qfs._safetensors import Slice
 from qfs._tensor import Tensor
 from qfs.errors import MisuseError, UnsupportedError
+from qfs.remote import without_secrets
+from qfs.safetensors import Slice
+from qfs.transformers._faithful import lossless_dtype, refuse_made_up_weights
 
 _SMALL_ELEMENTS = 1 << 24
 # Arguments with which transformers would take other weights than those that qfs hands it, and what to do instead.
@@ -37,7 +37,7 @@ class _Weight(Slice):
     So each weight has a mapping of its own."""
 
     def __getitem__(self, key: Any) -> Any:
-        from qfs._torch import from_numpy
+        from qfs.torch import from_numpy
 
         if key is not Ellipsis or not self.tensor.size:
             return super().__getitem__(key)

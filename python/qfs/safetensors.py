@@ -34,9 +34,7 @@ class Slice:
     def __getitem__(self, key: Any) -> Any:
         if not self.for_torch:
             return self.tensor._slicer(self.dtype)[key]
-        from qfs._torch import to_torch
-
-        return to_torch(self.tensor, key, self.dtype, self.device)
+        return self.tensor._to_torch(key, self.dtype, self.device)
 
 
 class safe_open:
@@ -63,7 +61,7 @@ class safe_open:
             raise MisuseError(f"the framework is {framework!r}; expected one of {', '.join(_TORCH + _NUMPY)}")
         self._for_torch, self._device, self._dtype = framework in _TORCH, device, _dtypes.decoded_as(dtype, "float32")
         if self._for_torch and device not in ("cpu", None):
-            from qfs._torch import check_device
+            from qfs.torch import check_device
 
             check_device(device)
         if not self._for_torch and (device not in ("cpu", None) or self._dtype == "bfloat16"):

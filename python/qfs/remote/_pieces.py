@@ -13,7 +13,7 @@ import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from qfs._backends import Backend, Failure, failure_of
+from qfs.remote._backends import Backend, Failure, failure_of
 
 BLOCK = 64 << 10
 _FIRST_CREDIT, _CREDIT_SHARE = 4 << 20, 8

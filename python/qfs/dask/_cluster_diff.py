@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qfs._model import Model
-from qfs._opened import Names, Reference
+from qfs._opened import Names, Reference, reopened
 from qfs._options import Options, Source
 from qfs._tensor import Tensor
-from qfs._workers import opened_here, reopened, run_tasks
+from qfs.dask._workers import opened_here, run_tasks
 from qfs.errors import DamagedError, LimitError, UnsupportedError, _warn
 
 _TASK_ELEMENTS, _TASK_TENSORS = 1 << 27, 2000

@@ -13,9 +13,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from qfs._backends import Backend, Failure, backend_for, failure_of
-from qfs._pieces import BLOCK, REQUESTS_IN_FLIGHT, File, Pieces
 from qfs.errors import Error, MissingFileError, StorageError
+from qfs.remote._backends import Backend, Failure, backend_for, failure_of
+from qfs.remote._pieces import BLOCK, REQUESTS_IN_FLIGHT, File, Pieces
 
 _INDEX = "model.safetensors.index.json"
 # What to ask for where a folder cannot be listed.

@@ -16,11 +16,11 @@ from typing import Any, BinaryIO, NamedTuple, Unpack
 from qfs import _dtypes
 from qfs._model import Model
 from qfs._native import Handle
-from qfs._opened import Reference
+from qfs._opened import Reference, reopened
 from qfs._options import Options, Source
-from qfs._remote import is_url, naming, without_secrets
-from qfs._workers import opened_here, reopened, run_tasks
+from qfs.dask._workers import opened_here, run_tasks
 from qfs.errors import MisuseError, StorageError
+from qfs.remote import is_url, naming, without_secrets
 
 _MARKER, _PARTIAL = ".qfs-export", ".qfs-partial-"
 _STEP = 16 << 20

@@ -1,12 +1,10 @@
-"""Tensors for torch."""
+"""Decoded arrays as tensors of torch."""
 
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from qfs._tensor import Tensor
 from qfs.errors import MisuseError
 
 
@@ -25,8 +23,3 @@ def from_numpy(values: NDArray[Any], dtype: str) -> torch.Tensor:
     # torch takes no negative strides, which numpy may leave on an axis of length 1.
     flat = values.reshape(-1) if values.size > 1 else values.flatten()
     return torch.from_numpy(flat.reshape(values.shape)).view(getattr(torch, dtype))
-
-
-def to_torch(tensor: Tensor, key: Any, dtype: Any, device: torch.types.Device) -> torch.Tensor:
-    name = tensor._dtype_name(dtype)
-    return from_numpy(np.asarray(tensor._slicer(name)[key]), name).to(device)

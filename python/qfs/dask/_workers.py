@@ -1,42 +1,20 @@
-"""What dask's workers share: a model that they reopen by reference, and keep for the tasks that follow."""
+"""Running tasks on the current client."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import threading
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from qfs._model import Model, open
-from qfs._opened import Opened, Reference
 from qfs._options import Options, Source
-from qfs._tensor import Tensor
-from qfs.errors import MisuseError, ModelWarning
+from qfs.errors import MisuseError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _RETRIES = 2
 _HARMLESS_BESIDE_A_MODEL = ("cache_size", "threads", "simd", "follow_links", "storage_options")
-_opening = threading.Lock()
-
-
-@functools.lru_cache(2)  # a diff has two
-def _kept(reference: Reference) -> Opened:
-    opened = Opened(reference)
-    # The client has shown them.
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):
-        assert opened.handle
-    return opened
-
-
-def reopened(reference: Reference) -> Opened:
-    with _opening:
-        return _kept(reference)
 
 
 @contextlib.contextmanager
@@ -80,32 +58,3 @@ def run_tasks(work: Callable[[Task], Result], tasks: Sequence[Task], name: str, 
         return list(client.gather(futures))
     finally:
         client.cancel(futures)
-
-
-class _Rows:
-    """A tensor in one dtype, as dask.array wants it."""
-
-    def __init__(self, tensor: Tensor, dtype: str) -> None:
-        self.shape, self.ndim, self.dtype = tensor.shape, tensor.ndim, np.dtype(dtype)
-        self._place = tensor._opened.reference, tensor._names, tensor.name
-
-    def __getitem__(self, key: Any) -> Any:
-        reference, names, name = self._place
-        return np.asarray(Tensor(reopened(reference), names, name)._slicer(self.dtype.name)[key]).view(self.dtype)
-
-
-def to_dask(tensor: Tensor, dtype: str, chunks: int | str) -> Any:
-    import dask.array
-    import dask.base
-
-    if dtype == "bfloat16" and dtype not in np.sctypeDict:
-        raise MisuseError("numpy has no bfloat16: import ml_dtypes, or use float32")
-    rows = _Rows(tensor, dtype)
-    reference, names, name = rows._place
-    return dask.array.from_array(
-        rows,
-        chunks=(chunks, *[-1] * tensor.ndim)[: tensor.ndim] if tensor.size else -1,
-        name="qfs-" + dask.base.tokenize(reference.origin, int(names), name, dtype, chunks),
-        meta=np.empty((0,) * tensor.ndim, dtype),
-        inline_array=True,
-    )
