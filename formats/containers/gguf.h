@@ -7,8 +7,8 @@
 typedef struct {
     const Source *source;
     GgufMetadata metadata;
-    List arrays;        /* one of an unknown ggml type has an empty span */
-    const Array *roomy; /* the first whose blocks could all be larger than its type says, or NULL */
+    List arrays;        /* an unknown id has an empty span, and a misused one an `unknown_type` */
+    const Array *roomy; /* the first that is followed by data which nothing explains, or NULL */
 } GgufHeader;
 
 /* Whether the file starts like GGUF. */

@@ -1,8 +1,16 @@
 #include "formats/containers/gguf_spacing.h"
 
+#include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
 #include "formats/codecs/wide_blocks.h"
+#include "io/cursor.h"
 #include "kernels/ggml.h"
+
+enum {
+    WEIGHTS_PER_SCALE = 32,     /* in the forks that add scales to a type of one byte */
+    MAX_WEIGHT_BYTES = 8,       /* of any type */
+    MAX_PADDING_BYTES = 1 << 21 /* a huge page */
+};
 
 static int compare_places(const void *a, const void *b)
 {
@@ -39,11 +47,59 @@ static bool has_wide_blocks(const List *sorted, uint64_t alignment)
     return is_cramped;
 }
 
-bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **roomy, Error *err)
+/* How many blocks a fork could have made larger. */
+static uint64_t block_count(const Array *array)
+{
+    const uint64_t elements = shape_elements(&array->shape);
+    if (array->type != TYPE_UNKNOWN)
+        return element_traits[array->type].bytes == 1 ? div_ceil(elements, WEIGHTS_PER_SCALE) : elements;
+    const IkType *fork = ik_type(array->ggml_type);
+    return elements / (fork ? fork->weights : ggml_block_types[array->ggml_type].weights);
+}
+
+/* A writer that aligns its tensors to pages fills the gaps with zeros. */
+static bool check_padding(Span gap, bool *is_padding, Error *err)
+{
+    AUTO_CURSOR Cursor cursor = {.span = gap, .err = err};
+    *is_padding = gap.bytes <= MAX_PADDING_BYTES;
+    for (uint64_t i = 0; i < gap.bytes && *is_padding && !cursor.failed; i++)
+        *is_padding = !cursor_u8(&cursor);
+    return !cursor.failed;
+}
+
+static bool check_room(GgufHeader *header, Array *array, uint64_t room, uint64_t alignment, Error *err)
+{
+    /* An unknown type has no size, and too little room is reported as an overlap. */
+    if (!array->span.bytes || room < array->span.bytes)
+        return true;
+    const Span gap = {array->span.source, array->span.offset + array->span.bytes, room - array->span.bytes};
+    const uint64_t blocks = block_count(array);
+    const bool could_be_larger_blocks =
+        gap.bytes >= max_u64(alignment, blocks) && room < shape_elements(&array->shape) * MAX_WEIGHT_BYTES + alignment;
+    if (!could_be_larger_blocks)
+        return true;
+    bool is_padding;
+    if (!check_padding(gap, &is_padding, err))
+        return false;
+    if (is_padding)
+        return true;
+    const bool fits_larger_blocks = gap.bytes % blocks < alignment;
+    if (!fits_larger_blocks) {
+        header->roomy = header->roomy ? header->roomy : array;
+        return true;
+    }
+    array->ggml_type = ggml_type_of(array);
+    array->type = TYPE_UNKNOWN;
+    array->unknown_type = "larger blocks";
+    array->span.bytes = room;
+    return true;
+}
+
+bool gguf_check_spacing(GgufHeader *header, uint64_t alignment, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     List sorted = {0};
-    list_each (Array, array, arrays) {
+    list_each (Array, array, &header->arrays) {
         if (shape_elements(&array->shape) && !list_push(&sorted, &scratch, array, err))
             return false;
     }
@@ -52,14 +108,10 @@ bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **ro
     for (size_t i = 0; i < sorted.count; i++) {
         Array *array = sorted.items[i];
         array->has_wide_blocks = is_wide && array->ggml_type == GGML_Q2_0;
-        array->span.bytes = array->has_wide_blocks ? wide_bytes(array) : array->span.bytes;
-        const IkType *fork = ik_type(array->ggml_type);
-        const unsigned weights = array->ggml_type < GGML_TYPE_IDS ? ggml_block_types[array->ggml_type].weights
-                                 : fork                           ? fork->weights
-                                                                  : 0;
-        const uint64_t spare = room_of(&sorted, i) - min_u64(array->span.bytes, room_of(&sorted, i));
-        if (weights && !*roomy && spare >= max_u64(alignment, shape_elements(&array->shape) / weights))
-            *roomy = array;
+        if (array->has_wide_blocks)
+            array->span.bytes = wide_bytes(array);
+        if (!check_room(header, array, room_of(&sorted, i), alignment, err))
+            return false;
     }
     return true;
 }

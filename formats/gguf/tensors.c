@@ -12,7 +12,7 @@ enum { GGML_NVFP4 = 40, FIRST_INTERLEAVED = 202, LAST_INTERLEAVED = 399 };
 /* Whether X.scale is part of X.weight's value. */
 static bool has_outer_scale(const Array *weight)
 {
-    return weight->ggml_type == GGML_NVFP4 || weight->type == TYPE_E4M3;
+    return !weight->unknown_type && (weight->ggml_type == GGML_NVFP4 || weight->type == TYPE_E4M3);
 }
 
 /* One factor for the tensor, or one for each of its stacked experts. */
@@ -59,9 +59,31 @@ static bool find_partner(const Store *store, const Array *array, const char *fro
     return stem;
 }
 
+/* A NULL reason fails and leaves `err` alone. */
+static bool describe_undecodable(const Array *stored, const char *reason, Arena *arena, Tensor *tensor, Error *err)
+{
+    if (!reason)
+        return false;
+    *tensor = (Tensor){
+        .name = stored->name,
+        .shape = stored->shape,
+        .encoding = arena_printf(arena, err, "ggml%" PRIu32, stored->ggml_type),
+        .source = stored->span.source,
+        .error = reason,
+    };
+    return tensor->encoding;
+}
+
 static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *err)
 {
     const uint32_t type = stored->ggml_type;
+    if (stored->unknown_type) {
+        const char *reason = arena_printf(arena, err,
+                                          "its %" PRIu64 " bytes are %s than those of ggml type %" PRIu32
+                                          ", so a fork of ggml wrote another type under that id",
+                                          stored->span.bytes, stored->unknown_type, type);
+        return describe_undecodable(stored, reason, arena, tensor, err);
+    }
     if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks || ik_type(type)) {
         *tensor = (stored->has_wide_blocks ? wide_blocks_tensor
                    : ik_type(type)         ? ik_tensor
@@ -71,19 +93,26 @@ static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *e
     if (ggml_type_is_known(type))
         return ggml_tensor(stored->name, type, &stored->shape, stored->span, arena, tensor, err);
     const bool is_interleaved = type >= FIRST_INTERLEAVED && type <= LAST_INTERLEAVED;
-    *tensor = (Tensor){.name = stored->name, .shape = stored->shape, .source = stored->span.source};
-    return (tensor->encoding = arena_printf(arena, err, "ggml%" PRIu32, type)) &&
-           (tensor->error = arena_printf(arena, err, "qfs cannot decode its ggml type, %" PRIu32 "%s", type,
-                                         is_interleaved ? ", in which ik_llama.cpp interleaves rows" : ""));
+    const char *reason = arena_printf(arena, err, "qfs cannot decode its ggml type, %" PRIu32 "%s", type,
+                                      is_interleaved ? ", in which ik_llama.cpp interleaves rows" : "");
+    return describe_undecodable(stored, reason, arena, tensor, err);
+}
+
+/* Gemma 4's router has a factor for each expert, which the converter names as if it were the experts' scale. */
+static bool is_model_parameter(const Model *model, const Array *scale)
+{
+    return json_string_is(json_member(model->metadata, "general.architecture"), "gemma4") &&
+           text_ends_with(scale->name, ".ffn_down_exps.scale");
 }
 
 static bool apply_scale(Model *model, const Array *stored, const Array *scale, Tensor *tensor, Error *err)
 {
     if (has_outer_scale(stored))
         return fold_scale(tensor, scale, &model->arena, err);
+    if (tensor->error || !scale_fits(scale, &stored->shape) || is_model_parameter(model, scale))
+        return true;
     /* What such a scale means beside another type depends on the architecture. */
-    return !scale_fits(scale, &stored->shape) ||
-           model_warn(model, err, "unapplied_scale", "%s: tensor %s is shown as stored, not multiplied by %s",
+    return model_warn(model, err, "unapplied_scale", "%s: tensor %s is shown as stored, not multiplied by %s",
                       stored->span.source->path, stored->name, scale->name);
 }
 

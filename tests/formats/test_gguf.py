@@ -11,7 +11,7 @@ from support.checks import assert_tensors
 from support.containers import write_model
 from support.gguf_file import ARRAY, STRING, Raw, Stored, pack_string, random_tensor, write_gguf, write_split
 from support.mounting import assert_refused, mounted
-from support.numbers import E4M3
+from support.numbers import E4M3, random_bytes
 
 ONES = np.ones(8, np.float32)
 W = {"w": ONES}
@@ -77,6 +77,14 @@ def test_scale_beside_another_type_stays_and_warns(tmp_path):
     with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
         assert_tensors(mount, tensors)
         assert mount.warning_codes == ["unapplied_scale"]
+
+
+@pytest.mark.parametrize(("architecture", "warnings"), [("gemma4", []), ("llama", ["unapplied_scale"])])
+def test_gemma4s_factor_for_each_expert_is_no_scale(architecture, warnings, tmp_path):
+    tensors = {"blk.0.ffn_down_exps.weight": ONES.reshape(2, 2, 2), "blk.0.ffn_down_exps.scale": np.float32([2, 3])}
+    with mounted(write_gguf(tmp_path / "m.gguf", tensors, {"general.architecture": architecture})) as mount:
+        assert_tensors(mount, tensors)
+        assert mount.warning_codes == warnings
 
 
 def test_comfy_shape(tmp_path, rng):
@@ -234,8 +242,32 @@ def test_the_room_that_a_tensor_has_checks_its_type(tmp_path, rng):
         assert mount.warning_codes == ["mislabelled_type"]
     narrow = random_tensor("q2_0", (40, 256), rng)[0]
     assert_refused(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": narrow}), "overlap")
-    with mounted(write_gguf(tmp_path / "m.gguf", {"a": Stored(41, (40, 256), bytes(80 * 24))} | W)) as mount:
-        assert mount.warning_codes == ["doubtful_type"]
+
+
+@pytest.mark.parametrize(
+    ("type_id", "size"),
+    [(43, 40 * 8 * 33), (41, 80 * 24), (40, 160 * 38), (1, 40 * 256 * 4)],
+    ids=["mxfp8-as-e4m3", "wider-q1_0", "wider-nvfp4", "f32-as-f16"],
+)
+@pytest.mark.parametrize("is_last", [False, True])
+def test_larger_blocks_under_a_known_id_are_undecodable(type_id, size, is_last, tmp_path, rng):
+    tensors = [("a.weight", Stored(type_id, (40, 256), random_bytes(rng, size))), ("a.scale", ONES[:1]), ("w", ONES)]
+    with mounted(write_gguf(tmp_path / "m.gguf", tensors[::-1] if is_last else tensors)) as mount:
+        assert f"{size} bytes are larger blocks" in mount.manifest["tensors"]["a.weight"]["error"]
+        assert mount.warning_codes == ["undecodable_tensor"]
+        assert (mount.tensor("w") == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("gap", "warnings"),
+    [(bytes(320), []), (bytes(6144), []), (b"?" * 64, []), (b"?" * 480, ["doubtful_type"]), (b"?" * 2**17, [])],
+    ids=["zeros-that-fit-blocks", "zeros-to-a-page", "too-short", "unexplained", "too-long"],
+)
+def test_a_gap_that_is_not_larger_blocks_stays_readable(gap, warnings, tmp_path, rng):
+    codes = random_bytes(rng, 40, 256) % 127
+    with mounted(write_gguf(tmp_path / "m.gguf", {"a": Stored(43, codes.shape, codes.tobytes() + gap)} | W)) as mount:
+        assert_tensors(mount, {"a": E4M3[codes]} | W)
+        assert mount.warning_codes == warnings
 
 
 def cut_into_parts(path, cuts, pattern="{}.part{}of{}"):
