@@ -34,9 +34,10 @@ def test_warns_without_a_tokenizer(tmp_path, vocabulary):
         assert not list((mount / "checkpoint/fp32").glob("tokenizer*"))
 
 
-def write_vocabulary(folder, model, tokens, types=None, **keys):
+def write_vocabulary(folder, model, tokens, types=None, architecture="llama", template="", **keys):
     vocabulary = NO_KEYS | {"model": model, "tokens": tokens, "token_type": np.int32(types or [1] * len(tokens))}
-    write_llama(folder, changes={"token_embd.weight": (len(tokens), 256)}, vocabulary=vocabulary | keys)
+    changes = {"token_embd.weight": (len(tokens), 256)}
+    write_llama(folder, architecture, changes=changes, vocabulary=vocabulary | keys, template=template)
     return view(folder)[1]
 
 
@@ -75,6 +76,41 @@ def test_equal_scores_are_doubted(tmp_path):
         assert mount.warning_codes == ["doubtful_tokenizer"]
 
 
+def test_markers_that_the_converter_made_ordinary_are_added_tokens(tmp_path):
+    markers = ["<start_of_turn>", "<end_of_turn>", "<start_of_image>", "<tool>"]
+    tokens = [*markers, "<", ">", "<>", "<b>", "tool", "<0x0A>"]
+    keys = {"scores": -np.arange(10, dtype="f4"), "template": "{{ '<tool>' if a <> b else '<0x0A>' }}"}
+    added = write_vocabulary(tmp_path, "llama", tokens, [1] * 9 + [6], **keys)["tokenizer"]["added_tokens"]
+    assert [(token["content"], token["special"]) for token in added] == [(marker, True) for marker in markers]
+
+
+def test_gemma_adds_no_space(tmp_path):
+    files = write_vocabulary(tmp_path, "llama", list("abc"), architecture="gemma", scores=np.float32([0, -1, -2]))
+    assert files["tokenizer"]["normalizer"]["type"] == "Replace"
+
+
+def test_ollamas_gemma4_has_its_own_merges(tmp_path):
+    keys = {"pre": "gemma4", "scores": np.arange(4, dtype="f4"), "merges": ["a b", "b a"], "bos_token_id": 0}
+    tokenizer = write_vocabulary(tmp_path, "llama", ["a", "b", "ab", "ba"], **keys)["tokenizer"]
+    assert tokenizer["model"]["merges"] == keys["merges"] and tokenizer["normalizer"]["type"] == "Replace"
+
+
+@pytest.mark.parametrize(
+    ("bos", "is_ollamas", "adds"),
+    [("<|begin_of_text|>", True, True), ("<bos>", True, True), ("<|endoftext|>", True, False), ("<bos>", False, False)],
+)
+def test_ollamas_unstated_bos(tmp_path, bos, is_ollamas, adds):
+    keys = {"pre": "llama-bpe", "merges": ["a a"], "bos_token_id": 0, "add_bos_token": False}
+    keys["add_padding_token"] = False if is_ollamas else None
+    tokenizer = write_vocabulary(tmp_path, "gpt2", [bos, "a", "aa"], [3, 1, 1], **keys)["tokenizer"]
+    assert pieces(tokenizer["post_processor"]["single"]) == [bos] * adds + ["A"]
+
+
+def test_ollamas_list_of_stops(tmp_path):
+    files = write_vocabulary(tmp_path, "none", list("abc"), eos_token_id=0, eos_token_ids=np.int32([0, 2, 200002]))
+    assert files["config"]["eos_token_id"] == [0, 2]
+
+
 def test_unigram_gets_t5s_sentinels_back(tmp_path):
     tokens, types = [f"t{i}" for i in range(32128)], [3, 3, 2] + [1] * 31997 + [5] * 128
     keys = {"scores": -np.arange(32128, dtype="f4"), "precompiled_charsmap": np.int8([1, -2, 3, -4])}
@@ -108,7 +144,9 @@ def test_wordpiece(tmp_path, word, key, lowers):
 
 
 @pytest.mark.parametrize(
-    ("pre", "key", "composes"), [("qwen2", None, True), ("qwen2", False, False), ("olmo", True, True)]
+    ("pre", "key", "composes"),
+    [(pre, None, True) for pre in ("qwen2", "qwen35", "command-r", "mpt", "olmo")]
+    + [("qwen2", False, False), ("gpt-2", None, False), ("starcoder", None, False), ("gpt-2", True, True)],
 )
 def test_composing(tmp_path, pre, key, composes):
     write_llama(tmp_path, vocabulary={"pre": pre, "normalizer.nfc": key})

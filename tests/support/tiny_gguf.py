@@ -23,12 +23,12 @@ VOCABULARY = {
 }  # fmt: skip
 
 
-def write_llama(folder, architecture="llama", settings=None, changes=None, vocabulary=None):
+def write_llama(folder, architecture="llama", settings=None, changes=None, vocabulary=None, template="{{ messages }}"):
     """A tensor in `changes` is a shape or an array. None removes a tensor or a setting."""
     rng = np.random.default_rng(0)
     tensors = {f"{name}.weight": shape for name, shape in SHAPES.items()} | (changes or {})
     tensors = {name: rng.random(t, "f4") if type(t) is tuple else t for name, t in tensors.items() if t is not None}
-    metadata = {"general.architecture": architecture, "tokenizer.chat_template": "{{ messages }}"}
+    metadata = {"general.architecture": architecture, "tokenizer.chat_template": template}
     for prefix, keys in (
         (architecture, SETTINGS | (settings or {})),
         ("tokenizer.ggml", VOCABULARY | (vocabulary or {})),

@@ -21,9 +21,11 @@
 #define DEEPSEEK_SCRIPTS "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 
 static const Pretokenizer pretokenizers[] = {
-    {" gpt-2 mpt olmo phi-2 exaone4 "},
+    {" gpt-2 phi-2 exaone4 "},
+    {" mpt olmo ", .composes = true},
     {" roberta-bpe ", .adds_bos = true, .adds_eos = true},
-    {" smollm starcoder refact command-r exaone ", .splits_digits = true},
+    {" smollm starcoder refact exaone ", .splits_digits = true},
+    {" command-r ", .splits_digits = true, .composes = true},
     {" llama-bpe llama3 llama-v3 lfm2 falcon3 falcon-h1 ",
      {WORDS(THREE_DIGITS)},
      .ignores_merges = true,
@@ -31,7 +33,9 @@ static const Pretokenizer pretokenizers[] = {
     {" glm4 glm5 ", {WORDS(THREE_DIGITS)}, .ignores_merges = true},
     {" dbrx smaug-bpe chatglm-bpe ", {WORDS(THREE_DIGITS)}},
     {" qwen2 deepseek-r1-qwen ", {WORDS(ONE_DIGIT)}, .composes = true},
-    {" qwen35 ", {CONTRACTION "|" LEADER "[\\p{L}\\p{M}]+|" ONE_DIGIT "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES}},
+    {" qwen35 ",
+     {CONTRACTION "|" LEADER "[\\p{L}\\p{M}]+|" ONE_DIGIT "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES},
+     .composes = true},
     {" tekken pixtral ", {CASED_WORDS("", ONE_DIGIT)}, .ignores_merges = true, .adds_bos = true},
     {" gpt-4o llama4 minimax-m2 ", {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},
     {" tiny_aya ", {"\\d{1,3}(?=(?:\\d{3})*\\b)", CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},

@@ -1,6 +1,8 @@
 /* The converter records one EOS, and llama.cpp knows the rest by their text. */
 #include "checkpoint/gguf/tokenizer/stops.h"
 
+#include <string.h>
+
 #include "base/arith.h"
 #include "checkpoint/gguf/tokenizer/vocabulary.h"
 
@@ -24,6 +26,15 @@ static const char *const texts[] = {
 };
 // clang-format on
 
+bool gguf_is_stop_text(const char *text)
+{
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        if (!strcmp(text, texts[i]))
+            return true;
+    }
+    return false;
+}
+
 static bool add_stop(json_t *stops, int64_t id, int64_t limit, Error *err)
 {
     for (size_t i = 0; i < json_array_size(stops); i++) {
@@ -33,12 +44,26 @@ static bool add_stop(json_t *stops, int64_t id, int64_t limit, Error *err)
     return id < 0 || id >= limit || json_push(stops, json_integer(id), err);
 }
 
+/* Ollama's converter keeps the list of the original's generation config. */
+static bool add_listed_stops(json_t *stops, const GgufMetadata *metadata, int64_t limit, Error *err)
+{
+    const json_t *listed = json_member(metadata->shown, "tokenizer.ggml.eos_token_ids");
+    for (size_t i = 0; i < json_array_size(listed); i++) {
+        const json_t *id = json_array_get(listed, i);
+        if (json_is_integer(id) && !add_stop(stops, json_integer_value(id), limit, err))
+            return false;
+    }
+    return true;
+}
+
 json_t *gguf_stop_token_ids(const GgufMetadata *metadata, int64_t limit, Error *err)
 {
     AUTO_JSON json_t *stops = json_array();
     int64_t ids[COUNT_OF(texts)];
     if (!vocabulary_find(metadata, texts, COUNT_OF(texts), ids, err) ||
         !add_stop(stops, vocabulary_role_id(metadata, ROLE_EOS), limit, err))
+        return NULL;
+    if (!add_listed_stops(stops, metadata, limit, err))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const json_t *id = json_member(metadata->shown, keys[i]);

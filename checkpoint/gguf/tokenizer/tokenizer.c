@@ -1,12 +1,6 @@
 #include "checkpoint/gguf/tokenizer/tokenizer.h"
 
-#include <string.h>
-
-#include "base/text.h"
 #include "checkpoint/gguf/tokenizer/writer.h"
-
-#define TEMPLATE_KEY "tokenizer.chat_template"
-enum { MAX_TEMPLATE_BYTES = 1 << 20, MAX_TEMPLATES = 64 };
 
 static char *generate_tokenizer(const void *context, Error *err)
 {
@@ -18,23 +12,9 @@ static char *generate_tokenizer(const void *context, Error *err)
 /* One template is a string, and several are a list with names. */
 static bool put_chat_templates(json_t *config, const GgufMetadata *metadata, Error *err)
 {
-    AUTO_JSON json_t *templates = json_array();
-    const char *key;
-    const json_t *shown;
-    json_object_foreach (metadata->shown, key, shown) {
-        const bool is_default = !strcmp(key, TEMPLATE_KEY);
-        const GgufValue *value = names_get(&metadata->values, key);
-        if ((!is_default && !text_starts_with(key, TEMPLATE_KEY ".")) || !value || value->type != GGUF_STRING)
-            continue;
-        if (json_array_size(templates) == MAX_TEMPLATES)
-            return fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %d chat templates", MAX_TEMPLATES);
-        AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
-        AUTO_ARENA Arena scratch = {0};
-        const char *text = tokens_read_text(&cursor, MAX_TEMPLATE_BYTES, &scratch);
-        const char *name = is_default ? "default" : key + strlen(TEMPLATE_KEY ".");
-        if (!text || !json_push(templates, json_pack("{ss ss}", "name", name, "template", text), err))
-            return false;
-    }
+    AUTO_JSON json_t *templates = tokens_read_chat_templates(metadata, err);
+    if (!templates)
+        return false;
     json_t *only = json_array_size(templates) == 1 ? json_object_get(json_array_get(templates, 0), "template") : NULL;
     return !json_array_size(templates) || json_put(config, "chat_template", json_incref(only ? only : templates), err);
 }

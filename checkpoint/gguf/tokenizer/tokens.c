@@ -5,6 +5,10 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "checkpoint/gguf/tokenizer/stops.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
+enum { MAX_TEMPLATE_BYTES = 1 << 20, MAX_TEMPLATES = 64 };
 
 const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena)
 {
@@ -12,6 +16,31 @@ const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena)
     if (text && !text_is_valid(text))
         cursor_mark_failed(cursor, ERROR_DAMAGED, "the tokenizer's string \"%.80s\" is not valid UTF-8", text);
     return cursor->failed ? NULL : text;
+}
+
+json_t *tokens_read_chat_templates(const GgufMetadata *metadata, Error *err)
+{
+    AUTO_JSON json_t *templates = json_array();
+    if (!templates)
+        return as_null(fail_memory(err));
+    const char *key;
+    const json_t *shown;
+    json_object_foreach (metadata->shown, key, shown) {
+        const bool is_default = !strcmp(key, TEMPLATE_KEY);
+        const GgufValue *value = names_get(&metadata->values, key);
+        if ((!is_default && !text_starts_with(key, TEMPLATE_KEY ".")) || !value || value->type != GGUF_STRING)
+            continue;
+        if (json_array_size(templates) == MAX_TEMPLATES)
+            return as_null(
+                fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %d chat templates", MAX_TEMPLATES));
+        AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
+        AUTO_ARENA Arena scratch = {0};
+        const char *text = tokens_read_text(&cursor, MAX_TEMPLATE_BYTES, &scratch);
+        const char *name = is_default ? "default" : key + strlen(TEMPLATE_KEY ".");
+        if (!text || !json_push(templates, json_pack("{ss ss}", "name", name, "template", text), err))
+            return NULL;
+    }
+    return json_incref(templates);
 }
 
 bool token_is_added(const Token *token)
@@ -80,6 +109,39 @@ static bool restore_placeholders(Tokens *tokens, Arena *arena, Error *err)
     return true;
 }
 
+/* Collects each <WORD> of a template as a key. */
+static bool collect_tags(const char *template, json_t *tags, Error *err)
+{
+    for (const char *start = strchr(template, '<'); start; start = strchr(start + 1, '<')) {
+        const size_t inside = strcspn(start + 1, "<>");
+        const bool is_tag = inside && start[1 + inside] == '>';
+        if (is_tag && json_object_setn(tags, start, inside + 2, json_true()))
+            return fail_memory(err);
+    }
+    return true;
+}
+
+/* The converter makes SentencePiece's user-defined pieces ordinary tokens, unless tokenizer_config.json lists them. No
+ * merge leads to them, so a chat's markers would be spelled out. */
+static bool restore_markers(Tokens *tokens, Error *err)
+{
+    static const char gemmas_markers[] = "<start_of_turn> <start_of_image> <end_of_image>";
+    AUTO_JSON json_t *templates = tokens_read_chat_templates(tokens->vocabulary->metadata, err);
+    AUTO_JSON json_t *tags = json_object();
+    if (!templates || !collect_tags(gemmas_markers, tags, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const json_t *template = json_object_get(json_array_get(templates, i), "template");
+        if (!collect_tags(json_string_value(template), tags, err))
+            return false;
+    }
+    for (Token *token = tokens->items; token < tokens->items + tokens->count; token++) {
+        if (token->type == TOKEN_NORMAL && (json_object_get(tags, token->text) || gguf_is_stop_text(token->text)))
+            token->type = TOKEN_CONTROL;
+    }
+    return true;
+}
+
 /* The converter records the ids that the original's tokenizer_config.json has, which may be none. */
 static void find_roles(Tokens *tokens)
 {
@@ -104,6 +166,8 @@ bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Err
     if (!tokens->items || !read_tokens(tokens, arena, err))
         return false;
     find_roles(tokens);
+    if (kind == VOCABULARY_SENTENCEPIECE)
+        return restore_markers(tokens, err);
     if (kind != VOCABULARY_UNIGRAM && kind != VOCABULARY_WORDPIECE)
         return true;
     if (!(kind == VOCABULARY_UNIGRAM ? restore_placeholders : restore_word_pieces)(tokens, arena, err))

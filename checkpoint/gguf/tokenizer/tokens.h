@@ -27,3 +27,5 @@ bool token_is_added(const Token *token);
 bool token_is_bracketed(const Token *token);
 /* The string at the cursor, which must be valid UTF-8. */
 const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena);
+/* A new list of objects, each with a "name" and a "template"; or NULL. */
+json_t *tokens_read_chat_templates(const GgufMetadata *metadata, Error *err);

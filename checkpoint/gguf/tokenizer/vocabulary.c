@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 
 #define KEY(name) "tokenizer.ggml." name
 enum { ARRAY_HEAD_BYTES = 12, SHORT_TEXT_BYTES = 64, MAX_TOKENS = 1 << 24, MAX_CHARACTER_MAP_BYTES = 1 << 24 };
@@ -33,6 +34,10 @@ static const char *const role_keys[ROLE_COUNT][2] = {
 
 static VocabularyKind kind_of(const GgufMetadata *metadata)
 {
+    /* Ollama labels Gemma 4's vocabulary "llama", but its scores are only the ids. */
+    if (json_string_is(json_member(metadata->shown, KEY("pre")), "gemma4") &&
+        json_member(metadata->shown, KEY("merges")))
+        return VOCABULARY_GEMMA4;
     VocabularyKind kind = 0;
     while (kind < VOCABULARY_UNKNOWN && !json_string_is(json_member(metadata->shown, KEY("model")), kinds[kind].name))
         kind++;
@@ -130,6 +135,30 @@ static bool find_roles(Vocabulary *vocabulary, Error *err)
     return true;
 }
 
+/* Ollama's converter and llama.cpp's early one leave add_space_prefix out, and no Gemma adds a space. */
+static bool adds_space_by_default(const Vocabulary *vocabulary)
+{
+    const char *architecture = json_string_value(json_member(vocabulary->metadata->shown, "general.architecture"));
+    return kinds[vocabulary->kind].adds_space && !(architecture && text_starts_with(architecture, "gemma"));
+}
+
+/* Ollama's converter, which alone writes add_padding_token and add_unknown_token, makes add_bos_token false where
+ * tokenizer_config.json is silent. Llama 3 and Gemma add their BOS all the same, in tokenizer.json. */
+static bool restore_ollamas_bos(Vocabulary *vocabulary, Error *err)
+{
+    static const char *const texts[] = {"<|begin_of_text|>", "<bos>"};
+    const json_t *keys = vocabulary->metadata->shown;
+    const bool is_ollamas = json_member(keys, KEY("add_padding_token")) || json_member(keys, KEY("add_unknown_token"));
+    if (!is_ollamas || vocabulary->adds_bos || vocabulary->ids[ROLE_BOS] < 0)
+        return true;
+    int64_t ids[COUNT_OF(texts)];
+    if (!vocabulary_find(vocabulary->metadata, texts, COUNT_OF(texts), ids, err))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        vocabulary->adds_bos |= ids[i] == vocabulary->ids[ROLE_BOS];
+    return true;
+}
+
 static bool find_flags(Vocabulary *vocabulary, Error *err)
 {
     const json_t *keys = vocabulary->metadata->shown;
@@ -143,7 +172,8 @@ static bool find_flags(Vocabulary *vocabulary, Error *err)
              json_get_bool_or(keys, KEY("add_eos_token"), vocabulary->adds_eos, &vocabulary->adds_eos, err))) &&
            json_get_bool_or(keys, KEY("normalizer.nfc"), pretokenizer && pretokenizer->composes, &vocabulary->composes,
                             err) &&
-           json_get_bool_or(keys, KEY("add_space_prefix"), kinds[kind].adds_space, &vocabulary->adds_space, err) &&
+           json_get_bool_or(keys, KEY("add_space_prefix"), adds_space_by_default(vocabulary), &vocabulary->adds_space,
+                            err) &&
            json_get_bool_or(keys, KEY("remove_extra_whitespaces"), false, &vocabulary->drops_extra_spaces, err);
 }
 
@@ -155,7 +185,8 @@ bool vocabulary_describe(const GgufMetadata *metadata, Vocabulary *vocabulary, E
     const char *name = json_string_value(json_member(metadata->shown, KEY("pre")));
     if (vocabulary->kind == VOCABULARY_BYTE_LEVEL && (!name || !(vocabulary->pretokenizer = pretokenizer_named(name))))
         return json_unexpected(metadata->shown, KEY("pre"), "a pre-tokenizer that qfs knows", err);
-    return find_lists(vocabulary, err) && find_flags(vocabulary, err) && find_roles(vocabulary, err);
+    return find_lists(vocabulary, err) && find_flags(vocabulary, err) && find_roles(vocabulary, err) &&
+           restore_ollamas_bos(vocabulary, err);
 }
 
 bool vocabulary_is_roberta(const Vocabulary *vocabulary)
