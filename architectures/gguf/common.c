@@ -23,6 +23,7 @@ const Setting gguf_definitions[] = {
     {"rotates", "item(attention.rope_pattern, (layer + 1) % 4 != 0)"},
 
     {"rope_head", "head"},
+    {"usual_theta", "10000.0"},
     {"yarn_truncates", "none"},
     {"yarn_mscale_all_dim", "none"},
     {"yarn_mscale", "none"},

@@ -7,6 +7,8 @@ static const Setting routing_definitions[] = {
     {"experts", "whole(expert_count, 0)"},
     {"shared_mlp", "n_shared_experts * expert_mlp"},
     {"is_sparse", "layer >= dense_layers"},
+    {"usual_groups", "1"},
+    {"usual_groups_used", "1"},
     {0},
 };
 
@@ -16,8 +18,8 @@ static const Setting routing_settings[] = {
     {"moe_intermediate_size", "expert_mlp"},
     {"n_shared_experts", "whole(expert_shared_count, 0)"},
     {"first_k_dense_replace", "dense_layers"},
-    {"n_group", "whole(expert_group_count, 0) || base(n_group, 1)"},
-    {"topk_group", "whole(expert_group_used_count, 0) || base(topk_group, 1)"},
+    {"n_group", "whole(expert_group_count, 0) || base(n_group, usual_groups)"},
+    {"topk_group", "whole(expert_group_used_count, 0) || base(topk_group, usual_groups_used)"},
     {"routed_scaling_factor", "number(expert_weights_scale, 0.0) || 1.0"},
     {"norm_topk_prob", "flag(expert_weights_norm, false)"},
     {0},
@@ -72,12 +74,21 @@ static const TensorRule latent_rules[] = {
     {0},
 };
 
+/* Ollama's converter and llama.cpp's early one drop the groups of experts. The full-size DeepSeek has them, and its
+ * number of experts tells it from the smaller models and from other makers'. */
+#define USUAL_GROUPS(full_size, used) SETTINGS({"usual_groups", "experts == " #full_size " ? 8 : 1"}, \
+                                               {"usual_groups_used", "experts == " #full_size " ? " #used " : 1"})
+#define DOUBT_GROUPS(condition) \
+    {"", "doubt(!has_base && !whole(expert_group_count, 0) && " condition ", 'the groups of experts are lost, and are" \
+         " taken to be those of the published models with as many experts; -o base=PATH supplies them')"}
+
 #define LATENT_CACHE "attention.head_count_kv attention.key_length attention.value_length"
 
 const GgufMapping deepseek_v2_in_gguf = {
     "deepseek2", "DeepseekV2ForCausalLM",
-    .definitions = {routing_definitions, latent_definitions},
+    .definitions = {routing_definitions, latent_definitions, USUAL_GROUPS(160, 3)},
     .settings = {latent_settings, llama_settings, routing_settings, SETTINGS(
+        DOUBT_GROUPS("n_group > 1"),
         {"topk_method", "n_group > 1 ? 'group_limited_greedy' : 'greedy'"},
         NEED("gates <= 1", "1, the softmax, in a model without exp_probs_b"))},
     .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED},
@@ -86,8 +97,9 @@ const GgufMapping deepseek_v2_in_gguf = {
 
 const GgufMapping deepseek_v3_in_gguf = {
     "deepseek2", "DeepseekV3ForCausalLM", "any(has(exp_probs_b.bias)) || base(model_type, none) == 'deepseek_v3'", 1,
-    .definitions = {routing_definitions, latent_definitions},
-    .settings = {latent_settings, llama_settings, routing_settings, SETTINGS(SIGMOID, {"rope_interleave", "true"})},
+    .definitions = {routing_definitions, latent_definitions, USUAL_GROUPS(256, 4)},
+    .settings = {latent_settings, llama_settings, routing_settings,
+                 SETTINGS(SIGMOID, DOUBT_GROUPS("experts"), {"rope_interleave", "true"})},
     .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED, ROUTER_BIAS},
     .ignored = LATENT_CACHE,
     .lost = "rope_interleave"};

@@ -101,9 +101,11 @@ static const Setting t5_settings[] = {
     {"relative_attention_max_distance", "128"},
     {"feed_forward_proj", "is_gated ? 'gated-gelu' : 'relu'"},
     {"decoder_start_token_id", "whole(decoder_start_token_id, 0)"},
-    {"tie_word_embeddings", "!has(output.weight)"},
-    {"", "doubt(!has_base && !is_gated && has(output.weight), 'the head is taken to be untied, so that the decoder is"
-         " not scaled, though the first T5 tied it')"},
+    /* Only the first T5 has no gate. It ties its head, though a file may hold a copy. transformers 4 scales the
+     * decoder if the head is tied, where version 5 has a key for that. */
+    {"tie_word_embeddings", "base(scale_decoder_outputs, base(tie_word_embeddings, !has(output.weight) || !is_gated))"},
+    {"", "doubt(!has_base && !is_gated && has(output.weight), 'the head is taken to be tied, and so the decoder to be"
+         " scaled, as in the first T5; -o base=PATH supplies the true setting')"},
     {0},
 };
 
@@ -142,6 +144,8 @@ static const TensorRule t5_outer_rules[] = {
     {"shared", "token_embd[vocabulary, hidden]"},
     {"encoder.final_layer_norm", "enc.output_norm[hidden]"},
     {"decoder.final_layer_norm", "has_decoder ? dec.output_norm[hidden] : none"},
+    {"lm_head", "has(output.weight) ? output[vocabulary, hidden]"
+                " : has_decoder && !tie_word_embeddings ? token_embd[vocabulary, hidden] : none"},
     {0},
 };
 
@@ -149,12 +153,12 @@ static const Scope in_encoder = {"enc.blk.", "encoder.block.", "layers"};
 static const Scope in_decoder = {"dec.blk.", "decoder.block.", "decoder_layers"};
 
 #define T5 .definitions = {t5_definitions}, .settings = {t5_settings}, \
-    .sections = {{&at_top, "", t5_outer_rules}, HEAD, \
+    .sections = {{&at_top, "", t5_outer_rules}, \
                  {&in_encoder, "layer.0.", self_attention_rules}, {&in_encoder, "layer.1.", t5_mlp_rules}, \
                  {&in_decoder, "layer.0.", self_attention_rules}, {&in_decoder, "layer.1.", cross_attention_rules}, \
                  {&in_decoder, "layer.2.", t5_mlp_rules}}, \
     .ignored = "attention.layer_norm_epsilon decoder_block_count", \
-    .lost = "feed_forward_proj relative_attention_max_distance tie_word_embeddings scale_decoder_outputs", \
+    .lost = "feed_forward_proj relative_attention_max_distance scale_decoder_outputs", \
     .rope = ROPE_NONE
 #define IS_UMT5 "has(enc.blk.1.attn_rel_b.weight)", 1
 

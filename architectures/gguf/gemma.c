@@ -51,6 +51,7 @@ static const Setting gemma3_settings[] = {
 
 const GgufMapping gemma3_text_in_gguf = {
     "gemma3", "Gemma3ForCausalLM",
+    .definitions = {SETTINGS({"usual_theta", "1000000.0"})},
     .settings = {decoder_settings, gemma_settings, gemma3_settings},
     .sections = {DECODER, ATTENTION, GEMMA_NORMS, MLP, HEAD_NORMS},
     .lost = LOST_LAYOUT,

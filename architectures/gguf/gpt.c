@@ -36,7 +36,10 @@ const GgufMapping gpt2_in_gguf = {
 
 const GgufMapping falcon_in_gguf = {
     "falcon", "FalconForCausalLM",
-    .definitions = {gpt_definitions, SETTINGS({"has_two_norms", "num_ln_in_parallel_attn == 2"})},
+    .definitions = {gpt_definitions, SETTINGS(
+        {"has_two_norms", "num_ln_in_parallel_attn == 2"},
+        /* Falcon 2 has the layers of Falcon 40B, but one norm in each. */
+        {"usual_theta", "layers == 60 && !any(has(attn_norm_2.weight)) ? 500042.0 : 10000.0"})},
     .settings = {SETTINGS(
         {"num_hidden_layers", "layers"},
         {"max_position_embeddings", "context"},
@@ -95,7 +98,8 @@ const GgufMapping starcoder2_in_gguf = {
         {"norm_epsilon", EPSILON},
         {"hidden_act", "'gelu_pytorch_tanh'"},
         {"use_bias", "any(has(attn_q.bias))"},
-        {"sliding_window", "null"})},
+        /* The converter drops the window, which is the same in every size. */
+        {"sliding_window", "context > 4096 ? 4096 : null"})},
     .sections = {DECODER, ATTENTION, NORMS, {&in_layers, "mlp.", RULES(
         {"c_fc", "ffn_up[mlp, hidden]", "use_bias"},
         {"c_proj", "ffn_down[hidden, mlp]", "use_bias"})}},

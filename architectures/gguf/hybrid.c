@@ -183,7 +183,7 @@ const GgufMapping granitemoehybrid_in_gguf = {
         {"num_experts_per_tok", "whole(expert_used_count, 0)"},
         {"shared_intermediate_size", "shared_mlp"},
         {"position_embedding_type", "flag(rope.scaling.finetuned, true) ? 'rope' : 'nope'"},
-        {"layer_types", "each(is_mamba ? 'linear_attention' : 'full_attention')"},
+        {"layer_types", "each(is_mamba ? 'mamba' : 'attention')"},
         WHOLE_HEADS,
         WHOLE_EXPANSION,
         {"mamba_n_heads", "ssm_heads"},

@@ -1,6 +1,6 @@
 /* Rotary embeddings. GGUF keeps some kinds of scaling as settings, and others as tensors of one divisor for each
- * frequency. The config uses the keys of transformers 4, which version 5 reads too, except where only those of
- * version 5 can tell the kinds of layers apart. */
+ * frequency. The config uses the keys of transformers 4, which version 5 reads too. It also has those of
+ * version 5 where only they can tell the kinds of layers apart. */
 #include "checkpoint/gguf/rope.h"
 
 #include <math.h>
@@ -231,7 +231,7 @@ static bool configure_scaling(Translation *translation, int64_t rotated)
 
 bool gguf_configure_rope(Translation *translation)
 {
-    static const Setting theta[] = {{"rope_theta", "real(rope.freq_base, base_rope(rope_theta, 10000.0))"}, {0}};
+    static const Setting theta[] = {{"rope_theta", "real(rope.freq_base, base_rope(rope_theta, usual_theta))"}, {0}};
     int64_t rotated;
     return translation->mapping->rope == ROPE_NONE ||
            (gguf_apply_settings(translation, theta, translation->config) && take_rotated_width(translation, &rotated) &&
@@ -253,7 +253,11 @@ bool gguf_finish_rope(Translation *translation)
     if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL)
         return !scaling || json_member(scaling, "rope_type") || json_member(scaling, "type") ||
                json_put(scaling, "rope_type", json_string("default"), translation->err);
-    const bool is_applied = gguf_apply_settings(translation, by_layer_type, config);
+    /* The settings add to the object itself. */
+    AUTO_JSON json_t *older_scaling = json_deep_copy(scaling);
+    if (!gguf_apply_settings(translation, by_layer_type, config))
+        return false;
     json_object_del(config, "rope_scaling");
-    return is_applied;
+    /* transformers 4 passes over rope_parameters, and would run unscaled. It has no proportional kind. */
+    return !scaling || kind == ROPE_PROPORTIONAL || put_scaling(translation, json_incref(older_scaling));
 }

@@ -156,6 +156,109 @@ def test_base_supplies_what_the_converter_lost(tmp_path):
         assert mount.warning_codes == ["unrelated_base"]
 
 
+def in_each_layer(layers, shapes):
+    """The changes that give the tiny Llama these tensors in each layer, and none of its own."""
+    changes = {f"{name}.weight": None for name in SHAPES if name.startswith("blk.")}
+    return changes | {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in shapes.items()}
+
+
+def with_suffixes(shapes, *suffixes):
+    return {
+        f"{name}.{suffix}": shape[:1] if suffix == "bias" else shape
+        for name, shape in shapes.items()
+        for suffix in suffixes
+    }
+
+
+def config_and_warnings(folder, *options):
+    with mounted(folder, *options) as mount:
+        assert "error" not in mount.manifest["checkpoint"], mount.manifest["checkpoint"]
+        return json.loads((mount / "checkpoint/fp32/config.json").read_text()), mount.warning_codes
+
+
+def write_deepseek(folder, experts, is_v3, settings=None):
+    shapes = dict.fromkeys(["attn_norm", "ffn_norm"], (256,)) | {"attn_kv_a_norm": (2,), "attn_kv_b": (16, 2)}
+    shapes |= {"attn_q": (16, 256), "attn_kv_a_mqa": (4, 256), "attn_output": (256, 8), "ffn_gate_inp": (experts, 256)}
+    for name, shape in ("gate", (1, 256)), ("up", (1, 256)), ("down", (256, 1)):
+        shapes |= {f"ffn_{name}_exps": (experts, *shape), f"ffn_{name}_shexp": shape}
+    tensors = with_suffixes(shapes, "weight") | {"exp_probs_b.bias": (experts,) if is_v3 else None}
+    keys = {"attention.key_length": 4, "attention.value_length": 2, "attention.kv_lora_rank": 2}
+    keys |= {"rope.dimension_count": 2, "expert_count": experts, "expert_used_count": 2, "expert_shared_count": 1}
+    write_llama(folder, "deepseek2", keys | (settings or {}), in_each_layer(1, tensors))
+
+
+@pytest.mark.parametrize(
+    ("experts", "is_v3", "groups", "is_doubted"),
+    [(256, True, (8, 4), True), (4, True, (1, 1), True), (160, False, (8, 3), True), (64, False, (1, 1), False)],
+)
+def test_deepseeks_lost_groups(tmp_path, experts, is_v3, groups, is_doubted):
+    write_deepseek(tmp_path / "lost", experts, is_v3)
+    config, warnings = config_and_warnings(tmp_path / "lost")
+    assert (config["n_group"], config["topk_group"]) == groups
+    assert warnings == ["doubtful_config"] * is_doubted
+
+    base = write_json(tmp_path / "base/config.json", {"n_group": 2, "topk_group": 1}).parent
+    write_deepseek(tmp_path / "stated", experts, is_v3, {"expert_group_count": 2, "expert_group_used_count": 1})
+    for arguments in (tmp_path / "lost", f"base={base}"), (tmp_path / "stated",):
+        config, warnings = config_and_warnings(*arguments)
+        assert (config["n_group"], config["topk_group"], warnings) == (2, 1, [])
+
+
+ATTENTION = {"attn_q": (256, 256), "attn_k": (128, 256), "attn_v": (128, 256), "attn_output": (256, 256)}
+PLAIN_MLP = {"ffn_up": (6, 256), "ffn_down": (256, 6)}
+LAYER_NORM = {"attention.layer_norm_rms_epsilon": None, "attention.layer_norm_epsilon": 1e-5}
+
+
+def test_olmo3s_scaling_is_there_for_both_versions_of_transformers(tmp_path):
+    shapes = ATTENTION | PLAIN_MLP | {"ffn_gate": (6, 256), "attn_k_norm": (128,)}
+    shapes |= dict.fromkeys(["attn_q_norm", "post_attention_norm", "post_ffw_norm"], (256,))
+    settings = {"attention.sliding_window": 4, "rope.scaling.type": "linear", "rope.scaling.factor": 4.0}
+    write_llama(tmp_path, "olmo2", settings, in_each_layer(1, with_suffixes(shapes, "weight")))
+    config = view(tmp_path)[1]["config"]
+    assert config["rope_scaling"] == {"rope_type": "linear", "factor": 4}
+    assert config["rope_parameters"]["full_attention"] == config["rope_scaling"] | {"rope_theta": 10000}
+
+
+@pytest.mark.parametrize(("context", "window"), [(16384, 4096), (4096, None)])
+def test_starcoder2s_lost_window(tmp_path, context, window):
+    tensors = with_suffixes(ATTENTION | PLAIN_MLP, "weight")
+    tensors |= with_suffixes({"attn_norm": (256,), "ffn_norm": (256,)}, "weight", "bias")
+    changes = in_each_layer(1, tensors) | {"output_norm.bias": (256,)}
+    write_llama(tmp_path, "starcoder2", LAYER_NORM | {"context_length": context}, changes)
+    assert view(tmp_path)[1]["config"]["sliding_window"] == window
+
+
+@pytest.mark.parametrize(("norms", "theta"), [(["attn_norm"], 500042), (["attn_norm", "attn_norm_2"], 10000)])
+def test_falcon2s_lost_theta(tmp_path, norms, theta):
+    shapes = {"attn_qkv": (16, 8), "attn_output": (8, 8), "ffn_up": (6, 8), "ffn_down": (8, 6)}
+    tensors = with_suffixes(shapes, "weight") | with_suffixes(dict.fromkeys(norms, (8,)), "weight", "bias")
+    changes = in_each_layer(60, tensors) | with_suffixes({"output_norm": (8,)}, "weight", "bias")
+    settings = LAYER_NORM | {"block_count": 60, "embedding_length": 8}
+    write_llama(tmp_path, "falcon", settings, changes | {"token_embd.weight": (5, 8)})
+    assert view(tmp_path)[1]["config"]["rope_theta"] == theta
+
+
+def test_gemma3_has_its_own_default_theta(tmp_path):
+    write_llama(tmp_path, "gemma3", changes=GEMMA | {f"blk.0.attn_{letter}_norm.weight": (64,) for letter in "qk"})
+    assert view(tmp_path)[1]["config"]["rope_theta"] == 1e6
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_the_first_t5_is_tied_though_its_file_has_a_head(tmp_path, is_gated):
+    shapes = {f"attn_{letter}": (256, 256) for letter in "qkvo"} | {"attn_rel_b": (2, 4), "attn_norm": (256,)}
+    shapes |= PLAIN_MLP | {"ffn_norm": (256,)} | ({"ffn_gate": (6, 256)} if is_gated else {})
+    tensors = {f"{stack}.blk.0.{name}": shape for stack in ("enc", "dec") for name, shape in shapes.items()}
+    tensors |= {f"dec.blk.0.cross_{name}": shape for name, shape in shapes.items() if name.startswith("attn_")}
+    tensors |= {"enc.output_norm": (256,), "dec.output_norm": (256,), "output": (5, 256), "output_norm": None}
+    settings = {"attention.head_count_kv": None, "attention.relative_buckets_count": 2}
+    write_llama(tmp_path, "t5", settings, in_each_layer(0, {}) | with_suffixes(tensors, "weight"))
+    config, warnings = config_and_warnings(tmp_path)
+    assert (config["tie_word_embeddings"], warnings) == ((False, []) if is_gated else (True, ["doubtful_config"]))
+    base = write_json(tmp_path / "base/config.json", {"tie_word_embeddings": True, "scale_decoder_outputs": False})
+    config, warnings = config_and_warnings(tmp_path / "m.gguf", f"base={base.parent}")
+    assert (config["tie_word_embeddings"], warnings) == (False, [])
+
+
 def test_fused_qkv_and_prediction_layers(tmp_path):
     stored = write_llama(tmp_path / "apart")
     names = [f"blk.0.attn_{letter}.weight" for letter in "qkv"]
