@@ -127,6 +127,8 @@ static bool add_module(const Quantized *quantized, const char *module, const Arr
 static bool take(const Quantized *quantized)
 {
     Originals originals = {quantized, EXL3_BLOCK, EXL3_BLOCK};
+    /* This setting announces experts in slices, which the checkpoint no longer has. */
+    json_object_del(quantized->model->config, "hybrid_tr3_tail");
     return quantized_each(quantized, ".trellis", add_module, &originals) &&
            originals_add(&originals, originals_facts(quantized->model)->is_relaid_by_exl3);
 }

@@ -1,5 +1,6 @@
 #include "formats/exllama/originals.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -13,14 +14,33 @@ typedef struct {
 } Projection;
 
 static const Projection projections[] = {
-    {"q_proj", QUERIES, HIDDEN},       {"k_proj", KEYS, HIDDEN},
-    {"v_proj", KEYS, HIDDEN},          {"o_proj", HIDDEN, QUERIES},
-    {"gate_proj", INNER, HIDDEN},      {"up_proj", INNER, HIDDEN},
-    {"down_proj", HIDDEN, INNER},      {"lm_head", VOCABULARY, HIDDEN},
-    {"embed_tokens", UNKNOWN, HIDDEN}, {""},
+    {"q_proj", QUERIES, HIDDEN},
+    {"k_proj", KEYS, HIDDEN},
+    {"v_proj", KEYS, HIDDEN},
+    {"o_proj", HIDDEN, QUERIES},
+    {"gate_proj", INNER, HIDDEN},
+    {"up_proj", INNER, HIDDEN},
+    {"down_proj", HIDDEN, INNER},
+    {"lm_head", VOCABULARY, HIDDEN},
+    {"w1", INNER, HIDDEN},
+    {"w3", INNER, HIDDEN},
+    {"w2", HIDDEN, INNER},
+    {"embed_tokens", UNKNOWN, HIDDEN},
+    {""},
 };
 
-static const char slice_marker[] = ".slice.";
+/* The marker in the name of a slice, which its number follows; or NULL. EXL3 cuts a wide layer into MODULE.slice.N, and
+ * a fork cuts experts into MODULE.rankN, one for each tensor-parallel rank. */
+static const char *find_slice_marker(const char *name)
+{
+    static const char *const markers[] = {".slice.", ".rank"};
+    for (size_t i = 0; i < COUNT_OF(markers); i++) {
+        const char *marker = strstr(name, markers[i]);
+        if (marker && isdigit((unsigned char)marker[strlen(markers[i])]))
+            return marker;
+    }
+    return NULL;
+}
 
 static const json_t *language_config(const Model *model)
 {
@@ -89,7 +109,7 @@ static uint64_t unpadded(const Originals *originals, const char *module, Size si
 
 Shape originals_shape(const Originals *originals, const char *module, uint64_t stored_rows, uint64_t stored_columns)
 {
-    const char *slice = strstr(module, slice_marker);
+    const char *slice = find_slice_marker(module);
     const Projection *projection = projection_of(module, slice ? slice : module + strlen(module));
     return SHAPE(unpadded(originals, module, slice && projection->rows == INNER ? UNKNOWN : projection->rows,
                           stored_rows, originals->row_step),
@@ -172,16 +192,15 @@ static bool join_slices(Joining *joining, const char *first)
     const Originals *originals = joining->originals;
     Arena *arena = &originals->quantized->model->arena;
     Error *err = originals->quantized->err;
-    const char *marker = strstr(first, ".slice.0.");
-    if (!marker)
+    const char *marker = find_slice_marker(first);
+    const char *number = marker ? strpbrk(marker, "0123456789") : NULL;
+    if (!number || !text_starts_with(number, "0."))
         return true;
-    const char *suffix = marker + strlen(".slice.0");
+    const char *suffix = number + 1;
     List parts = {0};
     for (size_t i = 0; i == parts.count; i++) {
-        if (!claim(originals,
-                   arena_printf(&joining->scratch, err, "%.*s%s%zu%s", (int)(marker - first), first, slice_marker, i,
-                                suffix),
-                   &parts, &joining->scratch))
+        const char *name = arena_printf(&joining->scratch, err, "%.*s%zu%s", (int)(number - first), first, i, suffix);
+        if (!claim(originals, name, &parts, &joining->scratch))
             return false;
     }
     const Projection *projection = projection_of(first, marker);
@@ -224,6 +243,19 @@ static bool fuse(Joining *joining, const char *first, const char *const *names)
                    arena_printf(&model->arena, err, "%.*s%s%s", parent, first, names[0], suffix));
 }
 
+static bool add_piece(Model *model, const Tensor *piece, Error *err)
+{
+    if (!model_add(model, piece, err))
+        return false;
+    if (find_slice_marker(piece->name))
+        return model_warn_and_withhold(model, err, "transformed_weights",
+                                       "%s is a slice of a layer that qfs cannot join, and is shown as stored",
+                                       piece->name);
+    const bool is_tower = strstr(piece->name, "vision") || strstr(piece->name, "visual");
+    return !is_tower ||
+           model_withhold_checkpoint(model, err, "%s may be a piece of a layer that ExLlama split", piece->name);
+}
+
 static bool add_joined(Joining *joining)
 {
     static const char *const qkv[] = {"qkv_proj", "q_proj", "k_proj", "v_proj", NULL};
@@ -243,11 +275,7 @@ static bool add_joined(Joining *joining)
             return false;
     }
     list_each (const Tensor, piece, pieces) {
-        const bool is_tower = strstr(piece->name, "vision") || strstr(piece->name, "visual");
-        if (!names_get(&joining->used, piece->name) &&
-            (!model_add(model, piece, err) ||
-             ((is_tower || strstr(piece->name, slice_marker)) &&
-              !model_withhold_checkpoint(model, err, "%s may be a piece of a layer that ExLlama split", piece->name))))
+        if (!names_get(&joining->used, piece->name) && !add_piece(model, piece, err))
             return false;
     }
     return true;

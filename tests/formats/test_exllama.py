@@ -65,6 +65,26 @@ def test_slices_are_joined(tmp_path, rng):
     assert_refused(write_model(tmp_path, tensors, EXL3 | {"intermediate_size": 300}), "256", "300")
 
 
+@pytest.mark.parametrize(
+    ("projection", "axis"), [("gate_proj", 0), ("up_proj", 0), ("down_proj", 1), ("w1", 0), ("w2", 1), ("w3", 0)]
+)
+def test_the_ranks_of_an_expert_are_joined(projection, axis, tmp_path, rng):
+    module, slices = f"mlp.experts.0.{projection}", [exl3(128, 128, rng) for _ in range(2)]
+    tensors = slices[0].tensors(f"{module}.rank0") | slices[1].tensors(f"{module}.rank1")
+    config = EXL3 | {"moe_intermediate_size": 256, "hybrid_tr3_tail": {"tp": 2}}
+    with mounted(write_model(tmp_path, tensors, config)) as mount:
+        assert_tensors(mount, {f"{module}.weight": np.concatenate([part.expected() for part in slices], axis)}, 2e-6)
+        assert "hybrid_tr3_tail" not in (mount / "checkpoint/fp32/config.json").read_text()
+    assert_refused(write_model(tmp_path, slices[0].tensors(f"{module}.rank0"), config), "128", "256")
+
+
+@pytest.mark.parametrize("module", ["self_attn.q_proj.rank0", "mlp.experts.0.up_proj.rank1"])
+def test_a_slice_that_cannot_be_joined_is_no_weight(module, tmp_path, rng):
+    with mounted(write_model(tmp_path, exl3(128, 128, rng).tensors(module), EXL3)) as mount:
+        assert mount.warning_codes == ["transformed_weights"]
+        assert_withheld(mount, module)
+
+
 def test_an_architecture_that_exl2_lays_out_anew_has_no_checkpoint(tmp_path, rng):
     with mounted(exl2(32, 64, rng).write(tmp_path, model_type="gpt2")) as mount:
         assert mount.warning_codes == ["transformed_weights"]
