@@ -18,7 +18,7 @@ engine_sources += files(
   'inference/reader.c', 'inference/sample.c',
   'mlx/mlx.c', 'mlx/sizes.c',
   'nunchaku/bias.c', 'nunchaku/classes.c', 'nunchaku/layers.c', 'nunchaku/nunchaku.c',
-  'onnx/names.c', 'onnx/onnx.c', 'onnx/operators.c', 'onnx/weights.c',
+  'onnx/constants.c', 'onnx/names.c', 'onnx/onnx.c', 'onnx/operators.c', 'onnx/stray_codes.c', 'onnx/weights.c',
   'svdquant/layer.c', 'svdquant/svdquant.c',
   'symmetric/layout.c', 'symmetric/manifest.c', 'symmetric/matrix.c', 'symmetric/settle.c', 'symmetric/slab.c',
   'trellis/decoder.c', 'trellis/pack.c', 'trellis/trellis.c',

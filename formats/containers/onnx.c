@@ -5,15 +5,51 @@
 #include "formats/containers/onnx_tensor.h"
 
 /* Field numbers. */
-enum { MODEL_GRAPH = 7 };
+enum { MODEL_GRAPH = 7, MODEL_FUNCTION = 25 };
+enum { FUNCTION_NODE = 7 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
 enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OPERATOR, NODE_ATTRIBUTE, NODE_DOMAIN = 7 };
-enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_INTEGER = 3, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_GRAPHS = 11 };
+enum {
+    ATTRIBUTE_NAME = 1,
+    ATTRIBUTE_INTEGER = 3,
+    ATTRIBUTE_STRING,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_GRAPH,
+    ATTRIBUTE_FLOATS,
+    ATTRIBUTE_TENSORS = 10,
+    ATTRIBUTE_GRAPHS,
+    ATTRIBUTE_SPARSE_TENSOR = 22,
+    ATTRIBUTE_SPARSE_TENSORS,
+};
 
 typedef struct {
     OnnxFile file;
     OnnxGraph *graph;
+    bool is_in_function;
 } Reader;
+
+static bool read_constant(Reader *reader, Field field, OnnxNode *node)
+{
+    Arena *arena = reader->file.arena;
+    Error *err = reader->file.cursor->err;
+    if (reader->graph->constants.count == LIMIT_GRAPH_NODES)
+        return cursor_reject(reader->file.cursor, ERROR_LIMIT, "its graph is past the limit of %" PRIu64 " constants",
+                             LIMIT_GRAPH_NODES);
+    const OnnxConstant constant = {
+        .array = onnx_read_tensor(&reader->file, field),
+        .node = node,
+        .is_graph_value = !reader->is_in_function,
+    };
+    if (!constant.array)
+        return false;
+    return list_push(&reader->graph->constants, arena, arena_copy(arena, &constant, sizeof constant, err), err);
+}
+
+static bool is_unread_data(const Field *field)
+{
+    return field->number == ATTRIBUTE_STRING || field->number == ATTRIBUTE_FLOATS ||
+           field->number == ATTRIBUTE_SPARSE_TENSOR || field->number == ATTRIBUTE_SPARSE_TENSORS;
+}
 
 // NOLINTBEGIN(misc-no-recursion): graphs nest, to a limit
 static bool read_graph(Reader *reader, Field field, unsigned depth);
@@ -23,15 +59,21 @@ static bool read_attribute(Reader *reader, Field field, OnnxNode *node, unsigned
     Cursor *cursor = reader->file.cursor;
     Arena *arena = reader->file.arena;
     OnnxAttribute attribute = {""};
-    while (protobuf_next(cursor, &field)) {
+    for (uint64_t start = field.next; protobuf_next(cursor, &field); start = field.next) {
         if (protobuf_is(cursor, &field, ATTRIBUTE_NAME, WIRE_BYTES)) {
             attribute.name = protobuf_text(cursor, &field, arena);
         } else if (protobuf_is(cursor, &field, ATTRIBUTE_INTEGER, WIRE_VARINT)) {
             attribute.value = (int64_t)field.value;
-        } else if ((protobuf_is(cursor, &field, ATTRIBUTE_GRAPH, WIRE_BYTES) ||
-                    protobuf_is(cursor, &field, ATTRIBUTE_GRAPHS, WIRE_BYTES)) &&
-                   !read_graph(reader, protobuf_inside(&field), depth + 1)) {
-            return false;
+        } else if (is_unread_data(&field)) {
+            node->unread_bytes += field.next - start;
+        } else if (protobuf_is(cursor, &field, ATTRIBUTE_TENSOR, WIRE_BYTES) ||
+                   protobuf_is(cursor, &field, ATTRIBUTE_TENSORS, WIRE_BYTES)) {
+            if (!read_constant(reader, protobuf_inside(&field), node))
+                return false;
+        } else if (protobuf_is(cursor, &field, ATTRIBUTE_GRAPH, WIRE_BYTES) ||
+                   protobuf_is(cursor, &field, ATTRIBUTE_GRAPHS, WIRE_BYTES)) {
+            if (!read_graph(reader, protobuf_inside(&field), depth + 1))
+                return false;
         }
     }
     return !cursor->failed && list_push(&node->attributes, arena,
@@ -42,11 +84,12 @@ static bool read_node(Reader *reader, Field field, unsigned depth)
 {
     Cursor *cursor = reader->file.cursor;
     Arena *arena = reader->file.arena;
-    if (reader->graph->nodes.count == LIMIT_GRAPH_NODES)
+    List *nodes = reader->is_in_function ? &reader->graph->function_nodes : &reader->graph->nodes;
+    if (nodes->count == LIMIT_GRAPH_NODES)
         return cursor_reject(cursor, ERROR_LIMIT, "its graph is past the limit of %" PRIu64 " nodes",
                              LIMIT_GRAPH_NODES);
     OnnxNode *node = arena_copy(arena, &(OnnxNode){"", "", "", ""}, sizeof *node, cursor->err);
-    if (!list_push(&reader->graph->nodes, arena, node, cursor->err))
+    if (!list_push(nodes, arena, node, cursor->err))
         return false;
     const char **const texts[] = {[NODE_OUTPUT] = &node->output,
                                   [NODE_NAME] = &node->name,
@@ -85,6 +128,59 @@ static bool read_graph(Reader *reader, Field field, unsigned depth)
 }
 // NOLINTEND(misc-no-recursion)
 
+static bool read_function(Reader *reader, Field field)
+{
+    Cursor *cursor = reader->file.cursor;
+    reader->is_in_function = true;
+    while (protobuf_next(cursor, &field)) {
+        if (protobuf_is(cursor, &field, FUNCTION_NODE, WIRE_BYTES) && !read_node(reader, protobuf_inside(&field), 0))
+            return false;
+    }
+    reader->is_in_function = false;
+    return !cursor->failed;
+}
+
+static bool store_constant(OnnxGraph *graph, OnnxConstant *constant, Arena *arena, Error *err)
+{
+    OnnxNode *node = constant->node;
+    constant->is_graph_value &= !strcmp(node->op_type, "Constant");
+    const char *name = constant->is_graph_value ? node->output : arena_printf(arena, err, "%s.attribute", node->output);
+    if (name && store_find(&graph->store, name, ""))
+        name = arena_printf(arena, err, "%s#%zu", name, graph->store.arrays.count);
+    if (!name)
+        return false;
+    constant->array->name = name;
+    node->value = constant->is_graph_value ? constant->array : NULL;
+    return store_add(&graph->store, constant->array, arena, err);
+}
+
+/* The two branches of an If may use one name for different constants. Nodes are in the order of their execution, so
+ * an input means the last constant of that name. */
+static bool link_constants(const OnnxGraph *graph, Arena *arena, Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(arena);
+    NameTable latest = {0};
+    list_each (OnnxNode, node, &graph->nodes) {
+        for (size_t i = 0; i < node->inputs.count; i++) {
+            char *name = names_get(&latest, node->inputs.items[i]);
+            if (name)
+                node->inputs.items[i] = name;
+        }
+        if (node->value && !names_put(&latest, &scratch, node->output, node->value->name, err))
+            return false;
+    }
+    return true;
+}
+
+static bool add_constants(OnnxGraph *graph, Arena *arena, Error *err)
+{
+    list_each (OnnxConstant, constant, &graph->constants) {
+        if (!store_constant(graph, constant, arena, err))
+            return false;
+    }
+    return link_constants(graph, arena, err);
+}
+
 bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *arena, Error *err)
 {
     const Source *source = folder_source(folder, file, CONTENT_PARSED, arena, err);
@@ -102,10 +198,16 @@ bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *
         const bool is_graph = protobuf_is(&cursor, &field, MODEL_GRAPH, WIRE_BYTES);
         if (is_graph && !read_graph(&reader, protobuf_inside(&field), 0))
             return false;
+        if (protobuf_is(&cursor, &field, MODEL_FUNCTION, WIRE_BYTES) &&
+            !read_function(&reader, protobuf_inside(&field)))
+            return false;
         has_graph |= is_graph;
     }
-    return !cursor.failed &&
-           (has_graph || cursor_reject(&cursor, ERROR_DAMAGED, "truncated, or not an ONNX file: it has no graph"));
+    if (cursor.failed)
+        return false;
+    if (!has_graph)
+        return cursor_reject(&cursor, ERROR_DAMAGED, "truncated, or not an ONNX file: it has no graph");
+    return add_constants(graph, arena, err);
 }
 
 bool onnx_has_input(const OnnxNode *node, size_t index)

@@ -129,6 +129,12 @@ static bool settle_names(Naming *naming)
     return true;
 }
 
+/* A module's parameter has a dotted path. Optimizers give what they fuse names such as Attention_0_qkv_weight. */
+static bool is_generated_name(const char *stem)
+{
+    return !strchr(stem, '.') || !fnmatch("@(onnx::*|val_*|_v_*|/*|[0-9]*|*.attribute|*#*)", stem, FNM_EXTMATCH);
+}
+
 /* Keeps the graph's own constants out of the checkpoint, and withholds that if a weight has lost its name. */
 static bool review(const Naming *naming, const Shown *shown)
 {
@@ -147,7 +153,7 @@ static bool review(const Naming *naming, const Shown *shown)
                           shown->stem);
     const bool is_integer = !shown->recipe && type_is_integer(array->type);
     const bool is_codes = is_integer && element_traits[array->type].bytes == 1 && text_ends_with(array->name, "weight");
-    const bool is_generated = !fnmatch("@(onnx::|val_|_v_|/|[0-9])*", shown->stem, FNM_EXTMATCH);
+    const bool is_generated = is_generated_name(shown->stem);
     array->is_runtime_only =
         !shown->recipe && !is_codes &&
         (is_integer || shown->stem[0] == '/' || (is_generated && shape_elements(&array->shape) <= 1));
@@ -157,17 +163,27 @@ static bool review(const Naming *naming, const Shown *shown)
                                      shown->stem);
 }
 
-bool onnx_add_tensors(Model *model, OnnxGraph *graph, const NameTable *recipes, Error *err)
+static bool add_shown(const Naming *naming, const Shown *shown, const char *stray_reason)
+{
+    Model *model = naming->model;
+    if (stray_reason)
+        return onnx_add_undecodable(model, shown->array, stray_reason, naming->err);
+    if (!review(naming, shown))
+        return false;
+    const char *name = shown->original ? shown->original : shown->stem;
+    if (shown->recipe)
+        return onnx_add_weight(model, &naming->graph->store, shown->recipe, name, shown->original, naming->err);
+    return onnx_add_plain(model, shown->array, name, shown->original, naming->err);
+}
+
+bool onnx_add_tensors(Model *model, OnnxGraph *graph, const NameTable *recipes, const NameTable *strays, Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
     Naming naming = {model, graph, &scratch, .err = err};
     if (!list_shown(&naming, recipes) || !find_users(&naming) || !settle_names(&naming))
         return false;
     list_each (const Shown, shown, &naming.shown) {
-        const char *name = shown->original ? shown->original : shown->stem;
-        if (!review(&naming, shown) ||
-            !(shown->recipe ? onnx_add_weight(model, &graph->store, shown->recipe, name, shown->original, err)
-                            : onnx_add_plain(model, shown->array, name, shown->original, err)))
+        if (!add_shown(&naming, shown, names_get(strays, shown->array->name)))
             return false;
     }
     return true;

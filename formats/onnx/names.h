@@ -4,5 +4,5 @@
 
 #include "formats/onnx/operators.h"
 
-/* Adds every initializer that holds codes or is not taken. */
-bool onnx_add_tensors(Model *model, OnnxGraph *graph, const NameTable *recipes, Error *err);
+/* Adds every array that holds codes or is not taken. `strays` is from onnx_find_stray_codes(). */
+bool onnx_add_tensors(Model *model, OnnxGraph *graph, const NameTable *recipes, const NameTable *strays, Error *err);

@@ -3,7 +3,9 @@
 
 #include "base/text.h"
 #include "formats/format.h"
+#include "formats/onnx/constants.h"
 #include "formats/onnx/names.h"
+#include "formats/onnx/stray_codes.h"
 
 static const char ending[] = ".onnx", subfolder[] = "onnx";
 
@@ -59,9 +61,16 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
     OnnxGraph graph;
-    NameTable recipes = {0};
-    return onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err) &&
-           onnx_find_recipes(&graph, &recipes, &scratch, err) && onnx_add_tensors(model, &graph, &recipes, err);
+    NameTable recipes = {0}, strays = {0};
+    if (!onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err))
+        return false;
+    if (!onnx_review_constants(model, &graph, err))
+        return false;
+    if (!onnx_find_recipes(&graph, &recipes, &scratch, err))
+        return false;
+    if (!onnx_find_stray_codes(&graph, &strays, &scratch, err))
+        return false;
+    return onnx_add_tensors(model, &graph, &recipes, &strays, err);
 }
 
 const Format onnx_format = {"onnx", probe, open_variant, list_variants, check_variant};

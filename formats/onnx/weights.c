@@ -242,3 +242,18 @@ bool onnx_add_plain(Model *model, Array *array, const char *name, bool transpose
         added->parts = parts;
     return added;
 }
+
+bool onnx_add_undecodable(Model *model, const Array *codes, const char *reason, Error *err)
+{
+    Tensor tensor = {
+        .name = codes->name,
+        .shape = codes->shape,
+        .encoding = element_traits[codes->type].encoding,
+        .stored_bytes = codes->span.bytes,
+        .source = codes->span.source,
+        .error = arena_printf(&model->arena, err, "%s", reason),
+    };
+    if (!tensor.error || !parts_add_named(&tensor.parts, codes, "codes", &model->arena, err))
+        return false;
+    return model_add(model, &tensor, err);
+}

@@ -9,3 +9,5 @@ unsigned onnx_rank_of(const Recipe *recipe);
 bool onnx_add_weight(Model *model, Store *store, const Recipe *recipe, const char *name, bool transposes, Error *err);
 /* The same for an initializer that is not quantized. */
 bool onnx_add_plain(Model *model, Array *array, const char *name, bool transposes, Error *err);
+/* Lists codes that have no Recipe, with why. */
+bool onnx_add_undecodable(Model *model, const Array *codes, const char *reason, Error *err);

@@ -11,7 +11,25 @@ from support.containers import read_checkpoint, write_json
 from support.layers import assert_withheld
 from support.mounting import assert_refused, mounted
 from support.numbers import pack_bits, random_bytes
-from support.onnx_file import INT4, UINT4, external, graph, node, tensor, varint, write_onnx
+from support.onnx_file import (
+    BOOL,
+    E4M3,
+    FLOAT,
+    FLOATS,
+    INT4,
+    SPARSE_TENSOR,
+    STRING,
+    TENSOR,
+    UINT4,
+    Attribute,
+    constant,
+    external,
+    graph,
+    node,
+    tensor,
+    varint,
+    write_onnx,
+)
 
 VALUES = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 CODES = np.arange(12, dtype=np.uint8).reshape(3, 4)
@@ -63,6 +81,14 @@ def test_a_name_that_is_lost(tmp_path):
         assert_withheld(mount, "val_1")
 
 
+def test_weights_that_an_optimizer_fused_are_not_the_originals(tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    nodes = [node("Attention", ["x", "Attention_0_qkv_weight"], domain="com.microsoft")]
+    write_onnx(tmp_path / "model.onnx", nodes, [tensor("Attention_0_qkv_weight", VALUES)])
+    with mounted(tmp_path) as mount:
+        assert "Attention_0_qkv_weight" in mount.manifest["checkpoint"]["error"]
+
+
 def test_embeddings(tmp_path, rng):
     scale, zero, table = np.array(0.5, np.float32), np.array(3, np.uint8), random_bytes(rng, 3, 16)
     nodes = [node("Gather", ["a_quantized", "ids"]), node("QuantizeLinear", ["x", "x_scale"])]
@@ -94,6 +120,84 @@ def test_each_way_to_divide_a_product_into_blocks(data_type, low, high, tmp_path
         zeros, scales = (part.take(np.arange(shape[axis]) // (block or 1), axis) for part in (zeros, scales))
         expected[f"layer{i}.weight"] = (np.float32(codes - zeros) * scales).T
     assert_mounts(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
+
+
+SCALE = np.array(0.5, np.float32)
+CAST = [node("Cast", ["w"], "f", to=FLOAT), node("Mul", ["f", "s"])]
+
+
+def dequantized_after(operator):
+    return [node(operator, ["w"], "moved"), node("DequantizeLinear", ["moved", "s"])]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "codes", "reader"),
+    [
+        (dequantized_after("Transpose"), tensor("w", CODES), "DequantizeLinear"),
+        (dequantized_after("Gather"), tensor("w", np.int8(CODES)), "DequantizeLinear"),
+        (dequantized_after("Identity"), tensor("w", np.int32(CODES).ravel()), "DequantizeLinear"),
+        (CAST, tensor("w", np.int16(CODES)), "Cast"),
+        (CAST, tensor("w", CODES, E4M3), "Cast"),
+        ([node("Reshape", ["flat"], "w"), *CAST], tensor("flat", CODES.ravel()), "Cast"),
+        ([node("Cast", ["w"], "mask", to=BOOL), *CAST], tensor("w", CODES), "Cast"),
+        ([node("Own", ["x", "w", "s"], domain="local")], tensor("w", CODES), "Own"),
+        ([node("Own", ["x", "w", "s"], domain="local")], tensor("w", np.int32(CODES)), "Own"),
+        ([node("BitShift", ["w", "n"])], tensor("w", np.int32(CODES)), "BitShift"),
+        ([], tensor("w", CODES, E4M3), "no operator"),
+    ],
+)
+def test_codes_that_reach_no_known_operator_are_undecodable(nodes, codes, reader, tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    write_onnx(tmp_path / "a.onnx", nodes, [codes, tensor("s", SCALE)])
+    with mounted(tmp_path) as mount:
+        assert reader in mount.manifest["tensors"][dict(codes)[8]]["error"]
+        assert mount.tensor("s") == SCALE
+        assert mount.warning_codes == ["undecodable_tensor"]
+        assert_withheld(mount)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "array"),
+    [
+        ([node("Cast", ["w"], to=BOOL)], CODES),
+        ([node("Slice", ["w"], "part"), node("Cast", ["part"], to=BOOL), node("Shape", ["w"])], CODES),
+        ([node("Equal", ["w", "zero"])], CODES),
+        ([node("Gather", ["table", "w"]), *CAST], np.int32(CODES)),
+        (CAST, CODES.ravel()),
+    ],
+)
+def test_masks_and_indices_are_no_codes(nodes, array, tmp_path):
+    assert_mounts(write_onnx(tmp_path / "a.onnx", nodes, [tensor("w", array)]), {"w": array})
+
+
+def test_constants_are_shown_unless_they_are_the_graphs_own(tmp_path):
+    nodes = [constant("shape", np.int64([3, 4])), constant("half", SCALE), constant("onnx::MatMul_1", VALUES)]
+    nodes += [node("MatMul", ["x", "onnx::MatMul_1"], name="/fc/MatMul")]
+    nodes += [node("Own", ["x"], "own", domain="local", table=Attribute(TENSOR, tensor("", VALUES)))]
+    path = write_onnx(tmp_path / "a.onnx", nodes, [], function_nodes=[constant("inner", VALUES)])
+    assert_mounts(path, {"fc.weight": VALUES.T, "own.attribute": VALUES, "inner.attribute": VALUES})
+
+
+def test_each_branch_has_its_own_constants(tmp_path):
+    def branch(name, scale):
+        return graph([constant("s", scale), constant(name, CODES), node("DequantizeLinear", [name, "s"])], [])
+
+    nodes = [node("If", ["c"], then_branch=branch("a", SCALE), else_branch=branch("b", np.array(2, np.float32)))]
+    assert_mounts(write_onnx(tmp_path / "a.onnx", nodes, []), {"a": np.float32(CODES) / 2, "b": np.float32(CODES) * 2})
+
+
+def test_codes_inside_a_function_are_undecodable(tmp_path):
+    with mounted(write_onnx(tmp_path / "a.onnx", [], [tensor("a", VALUES)], [constant("w", CODES), *CAST])) as mount:
+        assert "codes" in mount.manifest["tensors"]["w.attribute"]["error"]
+
+
+@pytest.mark.parametrize("field", [STRING, FLOATS, SPARSE_TENSOR])
+@pytest.mark.parametrize(("size", "warnings"), [(16, []), (400, ["unread_attribute"])])
+def test_other_data_in_an_attribute_is_named(field, size, warnings, tmp_path):
+    nodes = [node("Own", ["x"], "scores", coefficients=Attribute(field, bytes(size)))]
+    with mounted(write_onnx(tmp_path / "a.onnx", nodes, [tensor("a", VALUES)])) as mount:
+        assert mount.warning_codes == warnings
+        assert ("scores" in mount.stderr) == bool(warnings)
 
 
 def test_files_are_variants(tmp_path, rng):
