@@ -108,7 +108,7 @@ static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
         if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
             return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
     }
-    if (!gguf_check_spacing(header, alignment, err))
+    if (!gguf_check_spacing(&header->arrays, alignment, &header->roomy, err))
         return false;
     AUTO_FREE NamedSpan *spans = malloc((header->arrays.count + 1) * sizeof *spans);
     if (!spans)

@@ -67,7 +67,7 @@ static bool check_padding(Span gap, bool *is_padding, Error *err)
     return !cursor.failed;
 }
 
-static bool check_room(GgufHeader *header, Array *array, uint64_t room, uint64_t alignment, Error *err)
+static bool check_room(Array *array, uint64_t room, uint64_t alignment, const Array **roomy, Error *err)
 {
     /* An unknown type has no size, and too little room is reported as an overlap. */
     if (!array->span.bytes || room < array->span.bytes)
@@ -85,7 +85,7 @@ static bool check_room(GgufHeader *header, Array *array, uint64_t room, uint64_t
         return true;
     const bool fits_larger_blocks = gap.bytes % blocks < alignment;
     if (!fits_larger_blocks) {
-        header->roomy = header->roomy ? header->roomy : array;
+        *roomy = *roomy ? *roomy : array;
         return true;
     }
     array->ggml_type = ggml_type_of(array);
@@ -95,11 +95,11 @@ static bool check_room(GgufHeader *header, Array *array, uint64_t room, uint64_t
     return true;
 }
 
-bool gguf_check_spacing(GgufHeader *header, uint64_t alignment, Error *err)
+bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **roomy, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     List sorted = {0};
-    list_each (Array, array, &header->arrays) {
+    list_each (Array, array, arrays) {
         if (shape_elements(&array->shape) && !list_push(&sorted, &scratch, array, err))
             return false;
     }
@@ -110,7 +110,7 @@ bool gguf_check_spacing(GgufHeader *header, uint64_t alignment, Error *err)
         array->has_wide_blocks = is_wide && array->ggml_type == GGML_Q2_0;
         if (array->has_wide_blocks)
             array->span.bytes = wide_bytes(array);
-        if (!check_room(header, array, room_of(&sorted, i), alignment, err))
+        if (!check_room(array, room_of(&sorted, i), alignment, roomy, err))
             return false;
     }
     return true;

@@ -2,8 +2,9 @@
  * the same ids to other blocks. */
 #pragma once
 
-#include "formats/containers/gguf.h"
+#include "base/list.h"
+#include "tensor/array.h"
 
-/* For a header whose arrays have their places and sizes. Corrects those of wide Q2_0, gives an `unknown_type` to those
- * that are not of their type, and sets `roomy`. */
-bool gguf_check_spacing(GgufHeader *header, uint64_t alignment, Error *err);
+/* For a file's arrays, with their places and sizes. Corrects those of wide Q2_0, gives an `unknown_type` to those that
+ * are not of their type, and sets `*roomy` as in GgufHeader. */
+bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **roomy, Error *err);
