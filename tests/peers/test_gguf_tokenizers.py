@@ -42,9 +42,9 @@ def recorded_texts(llama_cpp, name):
     return texts.removesuffix(separator).split(separator)
 
 
-def with_vocabulary(source, path, architecture="llama"):
+def with_vocabulary(source, path, architecture="llama", stated=None):
     """The least model that has the vocabulary of a GGUF file."""
-    keys = {key: value for key, value in read_metadata(source).items() if key.startswith("tokenizer.")}
+    keys = {key: value for key, value in read_metadata(source).items() if key.startswith("tokenizer.")} | (stated or {})
     sizes = {"block_count": 1, "context_length": 512, "embedding_length": 2, "feed_forward_length": 2}
     sizes |= {"attention.head_count": 1, "attention.layer_norm_rms_epsilon": 1e-5}
     shapes = {"attn_qkv": (6, 2), "attn_output": (2, 2), "ffn_down": (2, 2), "attn_norm": 2, "ffn_norm": 2}
@@ -63,7 +63,9 @@ def load(path):
 
 def load_recorded(llama_cpp, name, folder):
     source = llama_cpp / f"models/ggml-vocab-{name}.gguf"
-    return load(with_vocabulary(source, folder / "m.gguf", "phi3" if name == "phi-3" else "llama"))
+    # These ids were recorded for a combining accent without NFC, which the original and transformers apply.
+    stated = {"tokenizer.ggml.normalizer.nfc": False} if name == "qwen35" else None
+    return load(with_vocabulary(source, folder / "m.gguf", "phi3" if name == "phi-3" else "llama", stated))
 
 
 @pytest.mark.parametrize("name", RECORDED)
