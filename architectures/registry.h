@@ -65,6 +65,7 @@ typedef struct {
     MlxFacts mlx;
     UqffFacts uqff;
     ExllamaFacts exllama;
+    bool is_compared_in_onnx; /* the peer suite exports one model with torch.onnx, and compares its outputs */
     const GgufMapping *gguf[MAX_GGUF_MAPPINGS];
 } Architecture;
 

@@ -1,6 +1,7 @@
 /* ONNX files, in a folder or in its onnx/ subfolder. Each is a variant. */
 #include <string.h>
 
+#include "architectures/registry.h"
 #include "base/text.h"
 #include "formats/format.h"
 #include "formats/onnx/constants.h"
@@ -57,6 +58,23 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     return onnx_read(&graph, location->folder, variant->files.items[0], &scratch, err);
 }
 
+/* Exporters fold, rename and drop weights without a trace, in ways that depend on the model's code. */
+static bool require_evidence(Model *model, Error *err)
+{
+    if (architecture_of(model->config)->is_compared_in_onnx)
+        return true;
+    const char *model_type = model_type_of(model->config);
+    if (!*model_type)
+        return model_withhold_checkpoint(model, err,
+                                         "no config.json gives its model type, so nothing shows that the exporter kept "
+                                         "the original's weights; open the folder that has one, and choose the file "
+                                         "with -o variant=");
+    return model_withhold_checkpoint(model, err,
+                                     "exporters fold and drop weights, and no ONNX model of type \"%.64s\" was "
+                                     "compared with its original",
+                                     model_type);
+}
+
 static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
@@ -70,7 +88,7 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
         return false;
     if (!onnx_find_stray_codes(&graph, &strays, &scratch, err))
         return false;
-    return onnx_add_tensors(model, &graph, &recipes, &strays, err);
+    return onnx_add_tensors(model, &graph, &recipes, &strays, err) && require_evidence(model, err);
 }
 
 const Format onnx_format = {"onnx", probe, open_variant, list_variants, check_variant};

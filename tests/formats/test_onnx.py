@@ -73,6 +73,16 @@ def test_a_product_gives_back_the_name_and_the_orientation(stem, path, name, tmp
         assert list(read_checkpoint(mount / "checkpoint/fp32")) == [name]
 
 
+@pytest.mark.parametrize(("config", "reason"), [({"model_type": "resnet"}, '"resnet"'), (None, "config.json")])
+def test_a_checkpoint_needs_a_model_type_that_was_compared(config, reason, tmp_path):
+    if config:
+        write_json(tmp_path / "config.json", config)
+    write_onnx(tmp_path / "model.onnx", [], [tensor("conv.weight", VALUES)])
+    assert_mounts(tmp_path, {"conv.weight": VALUES})
+    with mounted(tmp_path) as mount:
+        assert reason in mount.manifest["checkpoint"]["error"]
+
+
 def test_a_name_that_is_lost(tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     write_onnx(tmp_path / "model.onnx", [node("MatMul", ["x", "val_1"], name="node_1")], [tensor("val_1", VALUES)])
