@@ -4,6 +4,7 @@
 
 #include "architectures/gguf/mappings.h"
 #include "base/arith.h"
+#include "base/text.h"
 
 static const char *const llama_projections[EXPERT_PROJECTIONS] = {"gate_proj", "up_proj", "down_proj"};
 static const char *const mixtral_projections[EXPERT_PROJECTIONS] = {"w1", "w3", "w2"};
@@ -21,6 +22,8 @@ static const char *const qwen3_next_norms[] = {
 #define FUSED_OTHERWISE .experts = EXPERTS_FUSED_OTHERWISE
 #define RELAID_BY(format) .exllama.is_relaid_by_##format = true
 #define DIVIDED_UP(layer) .exllama.divided_modules = "*." layer ".experts.*.up_proj"
+#define CONV1D .gpt2_layers = GPT2_LAYERS_CONV1D
+#define NO_CONV1D .gpt2_layers = GPT2_LAYERS_LINEAR
 #define MLX_AS_IS {.is_known = true}
 #define QKV {"self_attn.q_proj", READS_HIDDEN}, {"self_attn.k_proj", READS_HIDDEN}, {"self_attn.v_proj", READS_HIDDEN}
 #define OUT {"self_attn.o_proj", WRITES_HIDDEN}
@@ -49,11 +52,13 @@ const Architecture architectures[] = {
     {"bert", .gguf = {&bert_in_gguf}, .is_compared_in_onnx = true},
     {"bloom", .is_compared_in_onnx = true},
     {"camembert", .is_compared_in_onnx = true},
+    {"clvp", CONV1D},
     {"cohere", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere_in_gguf}},
     {"cohere2", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere2_in_gguf}},
     {"cohere2_moe", JOINED(LLAMA)},
     {"dbrx", FUSED_OTHERWISE, RELAID_BY(exl2)},
     {"deberta-v2", .is_compared_in_onnx = true},
+    {"decision_transformer", CONV1D},
     {"deepseek_ocr2", JOINED(LLAMA)},
     {"deepseek_v2", STACKED(LLAMA), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}, .gguf = {&deepseek_v2_in_gguf}},
     {"deepseek_v3", STACKED(LLAMA),
@@ -73,7 +78,7 @@ const Architecture architectures[] = {
     {"ernie4_5", .mlx = MLX_AS_IS},
     {"ernie4_5_moe", JOINED(LLAMA)},
     {"ernie4_5_vl_moe", JOINED(LLAMA)},
-    {"exaone", .has_no_conv1d = true},
+    {"exaone", NO_CONV1D, .mlx = MLX_AS_IS},
     {"exaone4", .mlx = MLX_AS_IS},
     {"exaone_moe", JOINED(LLAMA)},
     {"falcon", .gguf = {&falcon_in_gguf}},
@@ -83,12 +88,14 @@ const Architecture architectures[] = {
      .gguf = {&gemma_in_gguf}, .is_compared_in_onnx = true},
     {"gemma2", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block},
      .gguf = {&gemma2_in_gguf}, .is_compared_in_onnx = true},
-    {"gemma3", .ties_head_by_default = true, .uqff = {.numbered = llama_block}, .gguf = {&gemma3_in_gguf}},
-    {"gemma3_text", .ties_head_by_default = true, .mlx = MLX_AS_IS, .uqff = {.numbered = llama_block},
+    {"gemma3", .ties_head_by_default = true, .uqff = {.is_compared = true, .numbered = llama_block},
+     .gguf = {&gemma3_in_gguf}},
+    {"gemma3_text", .ties_head_by_default = true, .mlx = MLX_AS_IS,
+     .uqff = {.is_compared = true, .numbered = llama_block},
      .gguf = {&gemma3_text_in_gguf, &gemma3_text_in_gguf_for_embeddings}, .is_compared_in_onnx = true},
     {"gemma3n_text", .gguf = {&gemma3n_text_in_gguf}},
     {"gemma4", FUSED},
-    {"gemma4_text", FUSED, .gguf = {&gemma4_text_in_gguf}},
+    {"gemma4_text", FUSED, .mlx = MLX_AS_IS, .gguf = {&gemma4_text_in_gguf}},
     {"glm", .mlx = MLX_AS_IS},
     {"glm4", .mlx = MLX_AS_IS, .uqff = {.slips = {{SLIP_RELAID, ".mlp.gate_proj.weight"}}}, .gguf = {&glm4_in_gguf},
      .exllama.splits_gate_up = true},
@@ -99,29 +106,34 @@ const Architecture architectures[] = {
     {"glm5_next", JOINED(LLAMA)},
     {"glm5_next_text", JOINED(LLAMA)},
     {"glm_moe_dsa", JOINED(LLAMA)},
-    {"gpt2", RELAID_BY(exl2), .gguf = {&gpt2_in_gguf}, .is_compared_in_onnx = true},
-    {"gpt_bigcode", .has_no_conv1d = true, RELAID_BY(exl2)},
-    {"gpt_neo", .has_no_conv1d = true},
+    {"gpt2", CONV1D, RELAID_BY(exl2), .gguf = {&gpt2_in_gguf}, .is_compared_in_onnx = true},
+    {"gpt_bigcode", NO_CONV1D, .mlx = MLX_AS_IS, RELAID_BY(exl2)},
+    {"gpt_neo", NO_CONV1D},
     {"gpt_neox", .is_compared_in_onnx = true},
     {"gpt_oss", FUSED_OTHERWISE, .gguf = {&gpt_oss_in_gguf}},
     {"granite", .mlx = MLX_AS_IS, .gguf = {&granite_in_gguf}, .is_compared_in_onnx = true},
     {"granitemoe", FUSED, .gguf = {&granitemoe_in_gguf}},
     {"granitemoe_swa", FUSED},
-    {"granitemoehybrid", FUSED, .gguf = {&granitemoehybrid_in_gguf}},
+    {"granitemoehybrid", FUSED, .gguf = {&granitemoehybrid_in_gguf}, .uqff = {.is_compared = true}},
     {"granitemoeshared", FUSED, .gguf = {&granitemoeshared_in_gguf}},
     {"helium", .mlx = MLX_AS_IS},
+    {"hunyuan_v1_dense", .mlx = MLX_AS_IS, .uqff = {.is_compared = true}},
     {"hunyuan_v1_moe", JOINED(LLAMA)},
     {"hy_v3", JOINED(LLAMA)},
     {"hy_v4", FUSED},
     {"hy_v4_vl", FUSED},
     {"hy_v4_vl_text", FUSED},
-    {"inkling2", FUSED_OTHERWISE},
-    {"inkling2_loop", FUSED_OTHERWISE},
+    {"idefics3", .uqff = {.is_compared = true}},
+    {"imagegpt", CONV1D},
+    {"inkling2", NO_CONV1D, FUSED_OTHERWISE},
+    {"inkling2_loop", NO_CONV1D, FUSED_OTHERWISE},
     {"inkling2_loop_text", FUSED_OTHERWISE},
     {"inkling2_text", FUSED_OTHERWISE},
     {"inkling_mm_model", FUSED_OTHERWISE},
     {"inkling_text", FUSED_OTHERWISE},
     {"internlm2", RELAID_BY(exl2)},
+    {"internlm3", .mlx = MLX_AS_IS},
+    {"iquestcoder", .mlx = MLX_AS_IS},
     {"jamba", JOINED(LLAMA)},
     {"jetmoe", FUSED_OTHERWISE},
     {"kimi_linear", JOINED(MIXTRAL)},
@@ -129,26 +141,28 @@ const Architecture architectures[] = {
     {"kolibri1_1", JOINED(LLAMA)},
     {"laguna", JOINED(LLAMA), DIVIDED_UP("*")},
     {"lara_mini", FUSED},
-    {"lfm2", .mlx = {true, ".conv.weight"}, .gguf = {&lfm2_in_gguf}},
-    {"lfm2_moe", JOINED(MIXTRAL), .gguf = {&lfm2_moe_in_gguf}},
+    {"lfm2", .mlx = {true, ".conv.weight"}, .gguf = {&lfm2_in_gguf}, .uqff = {.is_compared = true}},
+    {"lfm2_moe", STACKED(MIXTRAL), .gguf = {&lfm2_moe_in_gguf}, .uqff = {.is_compared = true}},
     {"llama", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&llama_in_gguf},
      .is_compared_in_onnx = true},
     {"llama4", FUSED_OTHERWISE},
-    {"llama4_text", FUSED_OTHERWISE, .gguf = {&llama4_text_in_gguf}},
+    {"llama4_text", FUSED_OTHERWISE, .mlx = MLX_AS_IS, .gguf = {&llama4_text_in_gguf}},
     {"longcat_flash", JOINED(LLAMA)},
     {"mamba", .mlx = {true, ".conv1d.weight"}},
     {"mamba2", .mlx = {true, ".conv1d.weight"}, .gguf = {&mamba2_in_gguf}},
     {"mellum", JOINED(LLAMA)},
     {"mimo_v2", RELAID_BY(exl3), DIVIDED_UP("47.*")},
     {"mimo_v2_flash", JOINED(LLAMA)},
+    {"minicpm3", .mlx = MLX_AS_IS},
     {"minicpm5_moe", JOINED(LLAMA)},
     {"minimax", JOINED(MIXTRAL)},
     {"minimax_m2", STACKED(MIXTRAL), .mlx = MLX_AS_IS, .gguf = {&minimax_m2_in_gguf}},
     {"minimax_m3_vl", JOINED(MIXTRAL)},
     {"minimax_m3_vl_text", FUSED},
-    {"ministral3", .gguf = {&ministral3_in_gguf}},
+    {"ministral3", .mlx = MLX_AS_IS, .gguf = {&ministral3_in_gguf}},
     {"mistral", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&mistral_in_gguf},
      .is_compared_in_onnx = true},
+    {"mistral3", .uqff = {.is_compared = true}},
     {"mistral4", FUSED, DIVIDED_UP("*")},
     {"mistral_large4", JOINED(MIXTRAL)},
     {"mistral_large4_text", JOINED(MIXTRAL)},
@@ -160,6 +174,7 @@ const Architecture architectures[] = {
     {"mpnet", .is_compared_in_onnx = true},
     {"muse_spark", FUSED},
     {"muse_spark_text", FUSED},
+    {"nemotron", .mlx = MLX_AS_IS},
     {"nemotron_h", JOINED(LLAMA), .gguf = {&nemotron_h_in_gguf}},
     {"nllb-moe", .experts = EXPERTS_SEPARATE},
     {"nomic_bert", .gguf = {&nomic_bert_in_gguf}, .is_compared_in_onnx = true},
@@ -167,6 +182,7 @@ const Architecture architectures[] = {
     {"olmo3", .mlx = MLX_AS_IS, .gguf = {&olmo3_in_gguf}},
     {"olmo_hybrid", RELAID_BY(exl3)},
     {"olmoe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&olmoe_in_gguf}},
+    {"openai-gpt", CONV1D},
     {"openai_privacy_filter", FUSED_OTHERWISE},
     {"opt", .is_compared_in_onnx = true},
     {"phi", .mlx = MLX_AS_IS,
@@ -177,13 +193,13 @@ const Architecture architectures[] = {
      .is_compared_in_onnx = true},
     {"phi3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = phi3_block}, .gguf = {&phi3_in_gguf},
      .exllama = {.splits_qkv = true, .splits_gate_up = true}, .is_compared_in_onnx = true},
-    {"phimoe", STACKED(MIXTRAL), .mlx = MLX_AS_IS},
-    {"qwen", .has_no_conv1d = true},
+    {"phimoe", STACKED(MIXTRAL), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}},
+    {"qwen", NO_CONV1D},
     {"qwen2", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen2_in_gguf},
      .is_compared_in_onnx = true},
-    {"qwen2_5_vl", .gguf = {&qwen2_5_vl_in_gguf}},
+    {"qwen2_5_vl", .gguf = {&qwen2_5_vl_in_gguf}, .uqff = {.is_compared = true}},
     {"qwen2_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&qwen2_moe_in_gguf}},
-    {"qwen2_vl", .gguf = {&qwen2_vl_in_gguf}},
+    {"qwen2_vl", .gguf = {&qwen2_vl_in_gguf}, .uqff = {.is_compared = true}},
     {"qwen3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen3_in_gguf},
      .is_compared_in_onnx = true},
     {"qwen3_5",
@@ -198,7 +214,7 @@ const Architecture architectures[] = {
     {"qwen3_omni_moe", JOINED(LLAMA)},
     {"qwen3_omni_moe_text", JOINED(LLAMA)},
     {"qwen3_omni_moe_thinker", JOINED(LLAMA)},
-    {"qwen3_vl", .gguf = {&qwen3_vl_in_gguf}},
+    {"qwen3_vl", .gguf = {&qwen3_vl_in_gguf}, .uqff = {.is_compared = true}},
     {"qwen3_vl_moe", FUSED_OTHERWISE, .gguf = {&qwen3_vl_moe_in_gguf}},
     {"qwen3_vl_moe_text", FUSED_OTHERWISE},
     {"qwen4_exp", JOINED(LLAMA)},
@@ -211,7 +227,7 @@ const Architecture architectures[] = {
      .gguf = {&smollm3_in_gguf}, .is_compared_in_onnx = true},
     {"solar_open", JOINED(LLAMA)},
     {"stablelm", .mlx = MLX_AS_IS, .is_compared_in_onnx = true},
-    {"starcoder2", .ties_head_by_default = true, .has_no_conv1d = true, .mlx = MLX_AS_IS,
+    {"starcoder2", .ties_head_by_default = true, NO_CONV1D, .mlx = MLX_AS_IS,
      .uqff = {.is_compared = true, .numbered = starcoder2_block}, .gguf = {&starcoder2_in_gguf},
      .is_compared_in_onnx = true},
     {"step3p5", FUSED_OTHERWISE},
@@ -243,6 +259,17 @@ const Architecture *architecture_of(const json_t *config)
             return &architectures[i];
     }
     return &unknown;
+}
+
+bool has_own_model_code(const json_t *config)
+{
+    const char *auto_class;
+    json_t *own_class;
+    json_object_foreach (json_member(config, "auto_map"), auto_class, own_class) {
+        if (text_starts_with(auto_class, "AutoModel"))
+            return true;
+    }
+    return false;
 }
 
 ExpertForm expert_form_of(const json_t *config)

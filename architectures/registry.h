@@ -16,9 +16,16 @@ typedef enum {
     EXPERTS_FUSED_OTHERWISE,   /* transposed, interleaved or under other names */
 } ExpertForm;
 
+/* What a model's layers are if they have GPT-2's names, such as c_attn and c_proj. */
+typedef enum {
+    GPT2_LAYERS_UNKNOWN,
+    GPT2_LAYERS_CONV1D, /* their weights are [in, out] */
+    GPT2_LAYERS_LINEAR,
+} Gpt2Layers;
+
 /* What mlx-lm changes, stacked experts aside. */
 typedef struct {
-    bool is_known;                    /* to change nothing else; the peer suite converts one model of each */
+    bool is_known;                    /* to change nothing else; the sweep compares the logits of each */
     const char *convolution;          /* the suffix of depthwise kernels, which MLX holds as [channels, width, 1] */
     const char *const *shifted_norms; /* the suffixes of norms that MLX holds plus one, up to a NULL */
 } MlxFacts;
@@ -59,7 +66,7 @@ typedef struct {
 typedef struct {
     const char *model_type;
     bool ties_head_by_default;
-    bool has_no_conv1d; /* though it uses the names of GPT-2's Conv1D layers */
+    Gpt2Layers gpt2_layers;
     ExpertForm experts;
     bool has_known_stacks; /* MLX and mistral.rs stack its experts under the original's names */
     MlxFacts mlx;
@@ -76,6 +83,8 @@ extern const size_t architecture_count;
 const char *model_type_of(const json_t *config);
 /* For a model type that is unknown or not given, a row that knows nothing. */
 const Architecture *architecture_of(const json_t *config);
+/* Whether a config names a model class that comes with the model, and not from transformers. */
+bool has_own_model_code(const json_t *config);
 /* Of the model, or else of its language model. */
 ExpertForm expert_form_of(const json_t *config);
 /* The EXPERT_PROJECTIONS names that transformers joins, or NULL. */

@@ -82,6 +82,15 @@ static bool fuse(const Model *model, const char *parent, Checkpoint *checkpoint,
                           derived_concatenate(&downs, &last, arena, err), err);
 }
 
+static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *checkpoint, Error *err)
+{
+    if (!checkpoint_wants(tensor))
+        return true;
+    if (names_get(&model->transposed, tensor->name))
+        return checkpoint_add(checkpoint, tensor->name, derived_transpose(tensor, checkpoint->arena, err), err);
+    return checkpoint_add(checkpoint, tensor->name, tensor, err);
+}
+
 static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
@@ -89,7 +98,7 @@ static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
     size_t split = 0, fused = 0;
     list_each (const Tensor, tensor, &model->tensors) {
         if (!is_of_one_expert(tensor)) {
-            if (checkpoint_wants(tensor) && !checkpoint_add(checkpoint, tensor->name, tensor, err))
+            if (!add_tensor(model, tensor, checkpoint, err))
                 return false;
             continue;
         }
@@ -105,6 +114,24 @@ static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
     return fused == split || fail(err, "some experts are missing or incomplete, so the others cannot be fused");
 }
 
+static bool add_unfused(const Model *model, Checkpoint *checkpoint, Error *err)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!add_tensor(model, tensor, checkpoint, err))
+            return false;
+    }
+    return true;
+}
+
+/* Such a type has code of its own, which keeps the experts as they were quantized, or is newer than the registry. */
+static bool warn_of_unknown_type(Model *model, const Tensor *example, const json_t *config, Error *err)
+{
+    return model_warn(model, err, "unverified_experts",
+                      "checkpoint/ has a tensor for each expert, such as %s, and qfs does not know whether model type "
+                      "\"%s\" loads those; if the loader reports missing weights, the model is wrong",
+                      example->name, model_type_of(config));
+}
+
 bool linear_translate(Model *model, Checkpoint *checkpoint, Error *err)
 {
     const Tensor *example = find_other(model, NULL);
@@ -112,17 +139,17 @@ bool linear_translate(Model *model, Checkpoint *checkpoint, Error *err)
     const ExpertForm form = expert_form_of(config);
     const char *const *joined = expert_projections(form);
     if (!example || !config || form == EXPERTS_SEPARATE || (joined && !find_other(model, joined)))
-        return checkpoint_add_as_stored(model, checkpoint, err);
-    /* A model's own code may well keep them apart. */
-    const bool is_known = form != EXPERTS_UNKNOWN && !json_member(config, "auto_map");
-    if (is_known && form != EXPERTS_FUSED_OTHERWISE && !find_other(model, expert_projections(EXPERTS_JOINED_AS_LLAMA)))
-        return add_fused(model, checkpoint, err);
-    if (is_known || form == EXPERTS_FUSED_OTHERWISE)
+        return add_unfused(model, checkpoint, err);
+    if (form == EXPERTS_UNKNOWN)
+        return warn_of_unknown_type(model, example, config, err) && add_unfused(model, checkpoint, err);
+    if (form == EXPERTS_FUSED_OTHERWISE || find_other(model, expert_projections(EXPERTS_JOINED_AS_LLAMA)))
         return fail(err, "tensor %s belongs to one expert, but model type \"%s\" holds them fused", example->name,
                     model_type_of(config));
-    return checkpoint_add_as_stored(model, checkpoint, err) &&
-           model_warn(model, err, "unverified_experts",
-                      "checkpoint/ has a tensor for each expert, such as %s, and qfs does not know whether model type "
-                      "\"%s\" loads those; if the loader reports missing weights, the model is wrong",
-                      example->name, model_type_of(config));
+    /* In either form, one of the two classes could fill the experts at random. */
+    if (has_own_model_code(config))
+        return fail(err,
+                    "tensor %s belongs to one expert; transformers holds those of model type \"%s\" fused, but the "
+                    "class in the config's \"auto_map\" may not",
+                    example->name, model_type_of(config));
+    return add_fused(model, checkpoint, err);
 }

@@ -6,7 +6,9 @@
  * With double quantization absmax holds codes too, and block k has the scale
  *   nested_quant_map[absmax[k]] * nested_absmax[k / nested_blocksize] + nested_offset
  *
- * LLM.int8: W[r, c] = weight[r, c] * SCB[r] * (1 / 127) */
+ * LLM.int8: W[r, c] = weight[r, c] * SCB[r] * (1 / 127)
+ *
+ * The library cannot save a quantized embedding, so a module that is named like one is a linear layer. */
 #include <string.h>
 
 #include "base/scope.h"
@@ -168,7 +170,7 @@ static bool add_4bit(const Quantized *quantized, const char *name, const Array *
         state->span.bytes + maps->quant_map.bytes + maps->nested_quant_map.bytes + maps->nested_absmax.span.bytes;
     const char *module =
         text_ends_with(name, ".weight") ? text_without_suffix(&model->arena, name, ".weight", err) : name;
-    return module && grouped_add(model, &tensor, &layout, err) && quantized_require_linear(quantized, module);
+    return module && grouped_add(model, &tensor, &layout, err) && quantized_settle_conv1d(quantized, module);
 }
 
 static bool add_int8(const Quantized *quantized, const char *module, const Array *scales, void *context)
@@ -196,7 +198,7 @@ static bool add_int8(const Quantized *quantized, const char *module, const Array
         .final_factor = 1.0F / 127,
     };
     return grouped_add(quantized->model, &(Tensor){codes->name, codes->shape, "llm_int8"}, &layout, err) &&
-           quantized_require_linear(quantized, module);
+           quantized_settle_conv1d(quantized, module);
 }
 
 static bool is_state(const Array *array)

@@ -3,6 +3,7 @@ engine_sources += files(
   'gemv.c', 'gptq.c', 'hqq.c', 'hugging_face.c', 'leftovers.c', 'location.c', 'marlin.c', 'matrix.c', 'mxfp4.c',
   'pickles.c', 'pipeline.c', 'quantized.c', 'schemes.c', 'settings.c', 'shards.c', 'single_files.c',
   'shard_names.c', 'unknown_parts.c', 'unused_files.c',
+  'linear_layers.c',
   'cellpose/cellpose.c', 'cellpose/decoder.c', 'cellpose/layers.c',
   'codecs/ggml.c', 'codecs/group_index.c', 'codecs/grouped.c', 'codecs/ik.c', 'codecs/packed_rows.c',
   'codecs/qweight.c', 'codecs/tiled.c', 'codecs/wide_blocks.c', 'codecs/zero_points.c',

@@ -1,9 +1,7 @@
 #include "formats/quantized.h"
 
 #include <string.h>
-#include <strings.h>
 
-#include "architectures/registry.h"
 #include "base/text.h"
 
 /* Each list ends with NULL. */
@@ -16,24 +14,12 @@ static const char *const kv_cache_parts[] = {
     ".q_scale",      ".k_scale",      ".v_scale",      ".kv_scale", ".prob_scale",
     ".q_zero_point", ".k_zero_point", ".v_zero_point", NULL,
 };
-static const char *const embedding_names[] = {
-    "embed_tokens", "embed_positions", "embed_in", "embedding", "embeddings", "wte", "wpe", "shared", NULL,
-};
-/* GPT-2's names for its Conv1D layers. */
-static const char *const conv1d_names[] = {"c_attn", "q_attn", "c_proj", "c_fc", "c_fc2", NULL};
 
 static bool ends_with_any(const char *text, const char *const *endings)
 {
     while (*endings && !text_ends_with(text, *endings))
         endings++;
     return *endings;
-}
-
-static bool is_any(const char *text, const char *const *words)
-{
-    while (text && *words && strcasecmp(text, *words))
-        words++;
-    return text && *words;
 }
 
 bool quantized_review(const Quantized *quantized, const json_t *settings)
@@ -87,19 +73,6 @@ Array quantized_scales(const Array *scales)
     Array copy = *scales;
     copy.type = copy.type == TYPE_U8 ? TYPE_E8M0 : copy.type;
     return copy;
-}
-
-bool quantized_require_linear(const Quantized *quantized, const char *module)
-{
-    const char *dot = strrchr(module, '.'), *leaf = dot ? dot + 1 : module;
-    const bool is_conv1d = is_any(leaf, conv1d_names) && !architecture_of(quantized->model->config)->has_no_conv1d;
-    /* One that is a convolution is never quantized so, and SigLIP 2's is a linear layer. */
-    if (!is_conv1d && (!ends_with_any(leaf, embedding_names) || strstr(leaf, "patch_embed")))
-        return true;
-    return model_withhold_checkpoint(
-        quantized->model, quantized->err,
-        "%s looks like %s, which was quantized as a linear layer: its weight may be the transpose of the original's",
-        module, is_conv1d ? "a Conv1D layer" : "an embedding");
 }
 
 void quantized_omit_runtime_scales(const Quantized *quantized)

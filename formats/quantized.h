@@ -20,7 +20,11 @@ bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Err
 /* A copy of the array, with U8 read as the E8M0 that it holds. */
 Array quantized_scales(const Array *scales);
 
-/* For quantizers that store every layer as a linear one: withholds the checkpoint if the module may be another kind. */
+/* For quantizers that store a Conv1D layer as a linear one, once the module's weight is added. A Conv1D layer is marked
+ * for the checkpoint to transpose back. If the model type does not say whether it is one, the checkpoint is withheld.
+ */
+bool quantized_settle_conv1d(const Quantized *quantized, const char *module);
+/* The same, for those that store embeddings so too. It also withholds the checkpoint if the module may be one. */
 bool quantized_require_linear(const Quantized *quantized, const char *module);
 /* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
 void quantized_omit_runtime_scales(const Quantized *quantized);

@@ -11,7 +11,7 @@ typedef struct Model Model;
 /* Whose names and values a model's tensors have. checkpoint/ translates each into the original's. */
 typedef enum {
     DIALECT_ORIGINAL,
-    DIALECT_LINEAR, /* the original's, but for experts that a quantizer of linear layers split */
+    DIALECT_LINEAR, /* the original's, but for what a quantizer of linear layers split or transposed */
     DIALECT_GGUF,
     DIALECT_MLX,
     DIALECT_UQFF,
@@ -40,6 +40,7 @@ struct Model {
     const char *checkpoint_error; /* why it would be a wrong model */
     Dialect dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
+    NameTable transposed;        /* names of Conv1D weights, which a quantizer of linear layers stored as [out, in] */
     bool has_own_head;           /* that was quantized apart from the embedding, though the config may tie them */
     bool needs_adapter;          /* its settings name one, which its own runtime would apply */
     bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */

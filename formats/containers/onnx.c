@@ -188,7 +188,7 @@ bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *
         return false;
     AUTO_CURSOR Cursor cursor = {.span = {source, 0, source->size}, .err = err};
     Reader reader = {{&cursor, folder, file, arena}, graph};
-    *graph = (OnnxGraph){0};
+    *graph = (OnnxGraph){.source = source};
     const uint8_t first = source->size ? cursor_u8(&cursor) : 0;
     if (first != 8)
         return cursor_reject(&cursor, ERROR_DAMAGED, "not an ONNX file: it starts with the byte %02x; expected 08",

@@ -114,6 +114,8 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
         if (!header || !gguf_add_arrays(&store, header, &scratch, err) ||
             !warn_of_spare_room(model, header->roomy, err))
             return false;
+        if (!header->arrays.count && !list_push(&model->files_without_tensors, arena, header->source, err))
+            return false;
         first = first ? first : header;
     }
     model->metadata = first->metadata.shown;

@@ -82,6 +82,8 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
     NameTable recipes = {0}, strays = {0};
     if (!onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err))
         return false;
+    if (!list_push(&model->files_without_tensors, &model->arena, graph.source, err))
+        return false;
     if (!onnx_review_constants(model, &graph, err))
         return false;
     if (!onnx_find_recipes(&graph, &recipes, &scratch, err))

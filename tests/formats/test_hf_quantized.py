@@ -47,10 +47,11 @@ def test_runtime_scales_stay_out_of_the_checkpoint(label, tmp_path, rng):
         assert set(read_checkpoint(mount / "checkpoint/fp16")) == {layer.name, "logit_scale"}
 
 
-@pytest.mark.parametrize("label", LINEAR_ONLY)
 @pytest.mark.parametrize(
-    ("module", "model_type", "kind"),
-    [("h.0.attn.c_proj", "gpt2", "Conv1D"), ("h.0.mlp.c_fc", "jais", "Conv1D"), ("embed_tokens", "llama", "embedding")],
+    ("label", "module", "model_type", "kind"),
+    [(label, "h.0.attn.c_attn", "gpt2", "Conv1D") for label in LINEAR_ONLY]  # a square one contradicts the model type
+    + [(label, "h.0.mlp.c_fc", "jais", "Conv1D") for label in LINEAR_ONLY]
+    + [(label, "embed_tokens", "llama", "embedding") for label in ("gptq4", "awq4")],
 )
 def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_type, kind, tmp_path, rng):
     layer = LAYERS[label](128, 128, rng)
@@ -66,6 +67,13 @@ def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_t
 def test_linear_layers_with_such_names_do(module, model_type, tmp_path, rng):
     with mounted(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
         assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
+
+
+@pytest.mark.parametrize("label", ["bnb-nf4", "bnb-llm_int8"])
+def test_in_bitsandbytes_a_layer_named_like_an_embedding_is_linear(label, tmp_path, rng):
+    layer = LAYERS[label](8, 128, rng)
+    with mounted(layer.write(tmp_path, module="vision_embed_tokens", model_type="fuyu")) as mount:
+        assert_identical(read_checkpoint(mount / "checkpoint/fp32")["vision_embed_tokens.weight"], layer.expected())
 
 
 @pytest.mark.parametrize("name", ["h.0.mlp.act.scales", "h.0.mlp.gelu_impl.scales"])

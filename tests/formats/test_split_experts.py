@@ -11,6 +11,7 @@ from support.mounting import mounted
 
 PARENT, LLAMA, MIXTRAL = "model.layers.0.experts", ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
 NORM = {"model.norm.weight": np.ones(2, np.float32)}
+OWN_CODE = {"auto_map": {"AutoModelForCausalLM": "own.Model"}}
 
 
 def write_experts(folder, rng, config, names=LLAMA, label="compressed-fp8", experts=range(11), shapes=None):
@@ -30,7 +31,7 @@ def write_experts(folder, rng, config, names=LLAMA, label="compressed-fp8", expe
 @pytest.mark.parametrize(
     "config",
     [{"model_type": "gemma4"}, {"model_type": "mistral3", "text_config": {"model_type": "mistral4"}},
-     {"model_type": "mixtral"}],
+     {"model_type": "mixtral"}, {"model_type": "zaya", "auto_map": {"AutoProcessor": "own.Processor"}}],
     ids=lambda config: config["model_type"],
 )  # fmt: skip
 def test_they_are_fused_where_transformers_would_not(config, label, tmp_path, rng):
@@ -52,7 +53,7 @@ def test_they_are_fused_where_transformers_would_not(config, label, tmp_path, rn
         ({"model_type": "qwen3_5_moe"}, LLAMA, []),
         ({"model_type": "mixtral"}, MIXTRAL, []),
         ({"model_type": "novel_moe"}, LLAMA, ["unverified_experts"]),
-        ({"model_type": "gemma4", "auto_map": {"AutoModel": "own.Model"}}, LLAMA, ["unverified_experts"]),
+        ({"model_type": "deepseek_v3"} | OWN_CODE, LLAMA, []),
     ],
 )
 def test_otherwise_they_stay(config, names, warnings, tmp_path, rng):
@@ -78,6 +79,13 @@ def test_what_cannot_be_fused_is_withheld(model_type, arguments, reason, tmp_pat
     write_experts(tmp_path, rng, {"model_type": model_type}, **{"experts": range(2)} | arguments)
     with mounted(tmp_path) as mount:
         assert_withheld(mount, reason)
+
+
+def test_own_code_for_a_type_that_transformers_holds_fused_is_withheld(tmp_path, rng):
+    """from_pretrained takes transformers' class by default, and that would fill split experts at random."""
+    write_experts(tmp_path, rng, {"model_type": "gemma4"} | OWN_CODE, experts=range(2))
+    with mounted(tmp_path) as mount:
+        assert_withheld(mount, "auto_map")
 
 
 @pytest.mark.parametrize(("model_type", "is_offered"), [("qwen2_moe", True), ("gemma4", False)])

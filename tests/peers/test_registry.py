@@ -127,6 +127,16 @@ def test_transformers_loads_what_qfs_has_fused(model_type, tmp_path):
     torch.testing.assert_close(got.state_dict(), want.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "model_type",
+    ["clvp", "decision_transformer", "gpt2", "gpt_bigcode", "gpt_neo", "imagegpt", "openai-gpt", "starcoder2"],
+)
+def test_a_layer_is_transposed_just_where_transformers_has_a_conv1d(model_type, tmp_path, rng):
+    is_conv1d = "self.c_fc = Conv1D(" in source_of(model_type)
+    with qfs.open(LAYERS["bnb-nf4"](8, 128, rng).write(tmp_path, module="mlp.c_fc", model_type=model_type)) as model:
+        assert model.checkpoint["mlp.c_fc.weight"].shape == ((128, 8) if is_conv1d else (8, 128))
+
+
 def compressed_settings():
     config = QuantizationConfig(
         config_groups={"group_0": preset_name_to_scheme("W4A16", ["Linear"])}, format="pack-quantized"

@@ -7,10 +7,6 @@ import sys
 import traceback
 from pathlib import Path
 
-source, jobs = sys.argv[1:]
-sys.path[:0] = [source, f"{source}/gguf-py"]
-import convert_hf_to_gguf as converter  # noqa: E402
-
 
 def describe_vocabulary(model):
     """Only its kind, which tells RoBERTa from BERT."""
@@ -19,16 +15,29 @@ def describe_vocabulary(model):
     model.vocab_size = model.hparams["vocab_size"]
 
 
-def get_model_class(*arguments, choose=converter.get_model_class, **options):
-    chosen = choose(*arguments, **options)
-    chosen.set_vocab = describe_vocabulary
-    return chosen
+def import_converter(source):
+    """The converter's module, changed so that it writes no vocabulary. It brings its own `gguf` package."""
+    sys.path[:0] = [str(source), f"{source}/gguf-py"]
+    import convert_hf_to_gguf as converter
+
+    def get_model_class(*arguments, choose=converter.get_model_class, **options):
+        chosen = choose(*arguments, **options)
+        chosen.set_vocab = describe_vocabulary
+        return chosen
+
+    converter.get_model_class = get_model_class
+    return converter
 
 
-converter.get_model_class = get_model_class
-for arguments in json.loads(Path(jobs).read_text()):
-    sys.argv[1:] = arguments
-    try:
-        converter.main()
-    except (Exception, SystemExit):
-        Path(arguments[0], "error.txt").write_text(traceback.format_exc())
+def main(source, jobs):
+    converter = import_converter(source)
+    for arguments in json.loads(Path(jobs).read_text()):
+        sys.argv[1:] = arguments
+        try:
+            converter.main()
+        except (Exception, SystemExit):
+            Path(arguments[0], "error.txt").write_text(traceback.format_exc())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
