@@ -34,7 +34,7 @@ endif
 libraries = [dependency('jansson', version: '>=2.13'), dependency('libxxhash'), dependency('libzstd'),
   dependency('libcrypto'), dependency('zlib'), dependency('threads')]
 engine_sources = []
-foreach folder : ['base', 'cache', 'io', 'tensor', 'architectures', 'formats', 'checkpoint', 'lib', 'views', 'program']
+foreach folder : ['base', 'cache', 'io', 'tensor', 'architectures', 'formats', 'checkpoint', 'lib', 'program']
   subdir(folder)
 endforeach
 engine_library = static_library('engine', engine_sources, dependencies: [libraries, kernels])
@@ -42,7 +42,8 @@ engine = declare_dependency(link_with: engine_library, dependencies: [libraries,
   include_directories: 'include')
 # What the two programs share.
 programs = declare_dependency(
-  link_with: static_library('programs', view_sources, program_sources, dependencies: engine), dependencies: engine)
+  link_with: static_library('programs', program_sources, dependencies: engine), dependencies: engine)
+subdir('fs/tree')
 
 if get_option('fuzzer')
   subdir('tests/fuzz')
@@ -68,7 +69,7 @@ import('pkgconfig').generate(name: 'qfs', description: 'Reads quantized models a
 
 subdir('fs')
 fuse = dependency('fuse3', version: '>=3.14')
-mount_qfs = executable('mount.qfs', fs_sources, dependencies: [programs, fuse], link_args: program_link_args,
+mount_qfs = executable('mount.qfs', fs_sources, tree_sources, dependencies: [programs, fuse], link_args: program_link_args,
   install: true, install_dir: get_option('sbindir'))
 
 subdir('packaging')

@@ -7,8 +7,8 @@
 #include "cli/output.h"
 #include "cli/preview.h"
 #include "cli/progress.h"
+#include "lib/npy.h"
 #include "tensor/plain.h"
-#include "views/npy.h"
 
 static const Listed *find_in(const List *listing, const char *wanted)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/adapters.h"
+#include "formats/discovery/adapters.h"
 
 extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
     single_files_format, hugging_face_format, onnx_format, ollama_format;

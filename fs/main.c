@@ -7,10 +7,10 @@
 #include "fs/daemon.h"
 #include "fs/service.h"
 #include "fs/session.h"
+#include "fs/tree/tree.h"
 #include "io/local_storage.h"
 #include "program/log.h"
 #include "program/process.h"
-#include "views/tree.h"
 
 static void announce(const Arguments *arguments, const Catalog *catalog, const char *mountpoint)
 {

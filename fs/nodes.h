@@ -3,7 +3,7 @@
 
 #include <linux/fuse.h>
 
-#include "views/tree.h"
+#include "fs/tree/tree.h"
 
 /* A node, and the branch that must stay open while it is used. */
 typedef struct {

@@ -16,7 +16,6 @@ LAYERS = [
     "formats",
     "checkpoint",
     "lib",
-    "views",
     "program",
     "fs",
     "cli",

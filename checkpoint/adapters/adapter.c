@@ -7,7 +7,7 @@
 #include "checkpoint/adapters/kinds.h"
 #include "formats/containers/pytorch.h"
 #include "formats/containers/safetensors.h"
-#include "formats/gguf/tensors.h"
+#include "formats/layouts/gguf/tensors.h"
 
 #define CONFIG "adapter_config.json"
 

@@ -9,7 +9,7 @@
 #include "architectures/registry.h"
 #include "base/text.h"
 #include "checkpoint/adapters/kinds.h"
-#include "formats/settings.h"
+#include "formats/schemes/common/settings.h"
 #include "tensor/derived.h"
 
 static const char stack_marker[] = ".switch_mlp.";

@@ -3,7 +3,7 @@
 
 #include "formats/codecs/group_index.h"
 #include "formats/codecs/zero_points.h"
-#include "formats/quantized.h"
+#include "formats/schemes/common/quantized.h"
 #include "kernels/tiles.h"
 
 typedef struct {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fs/tree/tree.h"
 #include "io/local_storage.h"
 #include "tests/fuzz/bundle.h"
-#include "views/tree.h"
 
 enum { READ_BYTES = 1000, MAX_FILES = 200 };
 

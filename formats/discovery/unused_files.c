@@ -1,0 +1,221 @@
+#include "formats/discovery/unused_files.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/text.h"
+#include "formats/discovery/adapters.h"
+#include "formats/discovery/pickles.h"
+#include "io/placeholder.h"
+
+enum { MOST_LEVELS = 3, MOST_FOLDERS = 256 };
+
+#define PICKLE "@(bin|pt|pth|ckpt)"
+
+static const char weights_files[] = "*.@(safetensors|uqff|onnx|npz|" PICKLE ")";
+static const char other_binaries[] = "*@(tokenizer|vocab|imatrix)*.@(bin|npz)";
+
+/* Files for other runtimes, such as TensorFlow's, are copies too, and are not even among the `weights_files`. */
+static const char *const harmless_files[] = {
+    /* The same weights in another layout, precision or container. */
+    "consolidated*",
+    "*.@(fp16|bf16|fp32|ema|non_ema)[-.]*",
+    "?(*pytorch_|encoder_|decoder_*)model?([-_.]*).@(onnx|npz|" PICKLE ")",
+};
+
+static const char *const harmless_folders[] = {
+    /* The publisher's own layout, and exports for other runtimes. */
+    "@(original|onnx|vae_decoder|vae_encoder|openvino|coreml|metal|tflite|gguf|*.mlpackage|*.mlmodelc)",
+    /* What a trainer leaves beside its result. */
+    "@(checkpoint[-_]+([0-9])|last-checkpoint|global_step+([0-9])|runs|logs|wandb)",
+};
+
+typedef struct {
+    Model *model;
+    Arena scratch;
+    NameTable used; /* paths inside the model's folder, of files and of components */
+    unsigned folders_listed;
+    Error *err;
+} Audit;
+
+static bool matches(const char *pattern, const char *name)
+{
+    return !fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD);
+}
+
+static bool matches_any(const char *const *patterns, size_t count, const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (matches(patterns[i], name))
+            return true;
+    }
+    return false;
+}
+
+static bool note_path(Audit *audit, const char *path)
+{
+    return path && names_put(&audit->used, &audit->scratch, path, path, audit->err);
+}
+
+/* A NULL source is in no file. */
+static bool note_source(Audit *audit, const Source *source)
+{
+    const char *folder = audit->model->folder->path;
+    if (!source)
+        return true;
+    const char *path = source->path;
+    if (strcmp(folder, ".") && !text_starts_with(path, folder))
+        return true;
+    path += strcmp(folder, ".") ? strlen(folder) : 0;
+    path += strspn(path, "/");
+    return names_get(&audit->used, path) || note_path(audit, folder_listed_name(path, &audit->scratch, audit->err));
+}
+
+/* A NULL model has none. */
+static bool note_files_of(Audit *audit, const Model *model)
+{
+    if (!model)
+        return true;
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (!note_source(audit, tensor->source))
+            return false;
+        list_each (const Array, part, &tensor->parts) {
+            if (!note_source(audit, part->span.source))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool note_used(Audit *audit, const List *offered)
+{
+    const Model *model = audit->model;
+    list_each (const char, path, offered) {
+        if (!note_path(audit, path))
+            return false;
+    }
+    list_each (const Model, component, &model->components) {
+        if (!note_path(audit, component->name))
+            return false;
+    }
+    list_each (const char, name, &model->left_out_components) {
+        if (!note_path(audit, name))
+            return false;
+    }
+    return note_files_of(audit, model) && note_files_of(audit, model->base) && note_files_of(audit, model->adapter);
+}
+
+/* Whether it is X.bin or pytorch_X.bin beside X.safetensors, or another such twin of a file that is used. */
+static bool has_used_twin(const Audit *audit, const char *path, const char *name)
+{
+    const char *bare_name = name + (text_starts_with(name, "pytorch_") ? strlen("pytorch_") : 0);
+    char stem[LIMIT_NAME_BYTES];
+    snprintf(stem, sizeof stem, "%.*s%.*s", (int)(strlen(path) - strlen(name)), path,
+             (int)(strrchr(bare_name, '.') - bare_name), bare_name);
+    return names_get_joined(&audit->used, stem, ".safetensors") || names_get_joined(&audit->used, stem, ".gguf");
+}
+
+/* Where the model is a conversion, as GGUF and UQFF are, the folder may also hold the original. */
+static bool is_original_beside_conversion(const Audit *audit, const char *name)
+{
+    if (!strcmp(audit->model->format, "uqff") && !strcmp(name, "residual.safetensors"))
+        return true;
+    return matches("@(gguf|uqff|onnx)", audit->model->format) &&
+           matches("model?(-+([0-9])-of-+([0-9])).safetensors", name);
+}
+
+static bool is_unused_weights(const Audit *audit, const char *path, const char *name)
+{
+    return matches(weights_files, name) && !matches(other_binaries, name) && !names_get(&audit->used, path) &&
+           !has_used_twin(audit, path, name) && !pickles_is_training_state(name);
+}
+
+static bool is_copy(const Audit *audit, const char *name)
+{
+    /* Beside a pipeline's index, a file of weights is the same model for other programs. */
+    if (folder_has(audit->model->folder, "model_index.json"))
+        return true;
+    return matches_any(harmless_files, COUNT_OF(harmless_files), name) || is_original_beside_conversion(audit, name);
+}
+
+static bool review_file(Audit *audit, const char *name)
+{
+    Model *model = audit->model;
+    const char *ending = strrchr(name, '.');
+    const bool is_unfinished = ending && matches(UNFINISHED_ENDING, ending);
+    const char *final_name = is_unfinished ? text_without_suffix(&audit->scratch, name, ending, audit->err) : name;
+    if (!final_name)
+        return false;
+    /* An adapter here has a warning of its own. */
+    if (!is_unused_weights(audit, final_name, final_name) || is_copy(audit, final_name) || adapters_is_file_name(name))
+        return true;
+    if (is_unfinished)
+        return model_warn(model, audit->err, "unused_weights", "%s: %s is an unfinished download, and is left out",
+                          model->folder->path, name);
+    return model_warn(model, audit->err, "unused_weights",
+                      "%s: %s is not among the files that were taken for the model; name it as the source to read it",
+                      model->folder->path, name);
+}
+
+/* Sets `*has_weights` if the subfolder has unused ones, in it or below. A link is listed but not searched. */
+static bool search(Audit *audit, const char *path, unsigned levels, bool *has_weights)
+{
+    const char *slash = strrchr(path, '/');
+    if (matches_any(harmless_folders, COUNT_OF(harmless_folders), slash ? slash + 1 : path) ||
+        names_get(&audit->used, path) || ++audit->folders_listed > MOST_FOLDERS)
+        return true;
+    AUTO_ARENA Arena scratch = {0};
+    Error problem;
+    const Folder *folder = folder_enter(audit->model->folder, path, &scratch, &problem);
+    if (!folder)
+        return error_is_lasting(&problem, audit->err);
+
+    list_each (const char, name, &folder->names) {
+        const char *inner = text_join_path(&scratch, path, name, audit->err);
+        if (!inner)
+            return false;
+        const bool is_merged = audit->model->adapter && adapters_is_file_name(name);
+        *has_weights |= is_unused_weights(audit, inner, name) && !is_merged;
+        if (*has_weights)
+            return true;
+        /* Data sets have many thousands of files, and a name with an ending is hardly ever a folder. */
+        Entry entry = {0};
+        if (levels > 1 && !matches("*.+([a-z])", name) && !folder_look_up(folder, name, &entry, audit->err))
+            return false;
+        if (entry.is_folder && !search(audit, inner, entry.is_link ? 1 : levels - 1, has_weights))
+            return false;
+    }
+    return true;
+}
+
+static bool review_entry(Audit *audit, const char *name)
+{
+    Model *model = audit->model;
+    Entry entry;
+    if (names_get(&audit->used, name))
+        return true;
+    if (!folder_look_up(model->folder, name, &entry, audit->err))
+        return false;
+    if (!entry.is_folder)
+        return review_file(audit, name);
+    bool has_weights = false;
+    if (!search(audit, name, entry.is_link ? 1 : MOST_LEVELS, &has_weights))
+        return false;
+    return !has_weights ||
+           model_warn(model, audit->err, "unused_weights",
+                      "%s: the subfolder %s has weights that are no part of this model; name it as the source to read "
+                      "them",
+                      model->folder->path, name);
+}
+
+bool unused_files_warn(Model *model, const List *offered, Error *err)
+{
+    Audit audit = {.model = model, .err = err};
+    bool is_done = note_used(&audit, offered);
+    list_each (const char, name, &model->folder->names)
+        is_done = is_done && review_entry(&audit, name);
+    arena_free(&audit.scratch);
+    return is_done;
+}

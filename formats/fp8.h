@@ -1,6 +1,0 @@
-/* FP8's modules, which AutoRound writes too. */
-#pragma once
-
-#include "formats/scheme.h"
-
-bool fp8_take_modules(const Quantized *quantized);

@@ -1,0 +1,110 @@
+/* The GGUF models of an Ollama store. Each is a variant, with the adapter and the projector that its manifest lists. */
+#include "io/ollama.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "formats/format.h"
+#include "formats/layouts/gguf/variants.h"
+
+extern const Format gguf_format;
+
+static const char layer_prefix[] = "application/vnd.ollama.image.", digest_prefix[] = "sha256:";
+
+static Probe probe(Location *location, Error *err)
+{
+    (void)err;
+    location->format_name = gguf_format.name;
+    return ollama_is_store(location->folder) && (!location->file || text_starts_with(location->file, "manifests/"))
+               ? PROBE_YES
+               : PROBE_NO;
+}
+
+static bool list_variants(Location *location, List *variants, Error *err)
+{
+    List models = {0};
+    if (!ollama_list(location->folder, &models, location->arena, err))
+        return false;
+    list_each (const OllamaModel, model, &models) {
+        Variant variant = {model->name};
+        if ((!location->file || !strcmp(location->file, model->manifest)) &&
+            !(list_push(&variant.files, location->arena, model->manifest, err) &&
+              list_push(variants, location->arena, arena_copy(location->arena, &variant, sizeof variant, err), err)))
+            return false;
+    }
+    return true;
+}
+
+/* Older stores have a colon in a blob's name. */
+static const char *find_blob(const Location *location, const json_t *layer, Error *err)
+{
+    const char *digest = json_get_string(layer, "digest", err);
+    if (!digest)
+        return NULL;
+    const char *hex = digest + (text_starts_with(digest, digest_prefix) ? strlen(digest_prefix) : 0);
+    if (hex == digest || strlen(hex) != 64 || hex[strspn(hex, "0123456789abcdef")])
+        return as_null(json_unexpected(layer, "digest", "sha256: and 64 hex digits", err));
+    AUTO_ARENA Arena scratch = {0};
+    const Folder *blobs = folder_enter(location->folder, "blobs", &scratch, err);
+    const char *name =
+        blobs ? arena_printf(location->arena, err, "blobs/sha256%c%s", folder_has(blobs, digest) ? ':' : '-', hex)
+              : NULL;
+    const Source *blob = name ? folder_source(location->folder, name, CONTENT_PARSED, &scratch, err) : NULL;
+    int64_t size;
+    if (!blob || !json_get_int_or(layer, "size", 0, INT64_MAX, (int64_t)blob->size, &size, err))
+        return NULL;
+    if (blob->size != (uint64_t)size)
+        return as_null(fail_file(err, ERROR_DAMAGED,
+                                 "%s has %" PRIu64 " bytes; expected %" PRId64 ", so pull the model again", blob->path,
+                                 blob->size, size));
+    return name;
+}
+
+/* Sets `*name` to the blob, or to NULL if there is no layer of that kind. */
+static bool find_layer(const Location *location, const Variant *variant, const char *kind, const char **name,
+                       Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(location->arena);
+    const char *file = variant->files.items[0];
+    const json_t *manifest = folder_json(location->folder, file, &scratch, err),
+                 *layers = json_member(manifest, "layers");
+    bool is_found = manifest;
+    *name = NULL;
+    for (size_t i = 0; is_found && i < json_array_size(layers); i++) {
+        const json_t *layer = json_array_get(layers, i);
+        const char *type = json_string_value(json_member(layer, "mediaType"));
+        if (type && text_starts_with(type, layer_prefix) && !strcmp(type + strlen(layer_prefix), kind))
+            is_found = *name ? fail_as(err, ERROR_UNSUPPORTED, "it has several %s layers; expected one", kind)
+                             : (*name = find_blob(location, layer, err)) != NULL;
+    }
+    if (is_found && !*name && !strcmp(kind, "model"))
+        is_found = fail_as(err, ERROR_UNSUPPORTED,
+                           "it has no GGUF model layer, as a cloud model or one in separate tensors has none");
+    return is_found || (!err->names_file && fail_in_file(err, "%s/%s", location->folder->path, file));
+}
+
+static bool check_variant(Location *location, const Variant *variant, Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(location->arena);
+    GgufFiles files = {0};
+    Location own = {&scratch, location->folder};
+    return find_layer(&own, variant, "model", &files.first_seen, err) &&
+           gguf_format.check_variant(&own, &(Variant){.context = &files}, err);
+}
+
+static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    GgufFiles files = {0};
+    return find_layer(location, variant, "model", &files.first_seen, err) &&
+           gguf_format.open(model, location, &(Variant){.context = &files}, err);
+}
+
+static bool find_companions(Location *location, const Variant *variant, Companions *found, Error *err)
+{
+    return find_layer(location, variant, "adapter", &found->adapter, err) &&
+           find_layer(location, variant, "projector", &found->projector, err);
+}
+
+const Format ollama_format = {NULL,          probe,         open_variant,
+                              list_variants, check_variant, .find_companions = find_companions};

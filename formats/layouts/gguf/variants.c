@@ -1,0 +1,165 @@
+#include "formats/layouts/gguf/variants.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static const char SPLIT_PATTERN[] = "-#####-of-#####.gguf";
+enum { SPLIT_BYTES = sizeof SPLIT_PATTERN - 1, SPLIT_NUMBER_AT = 1, SPLIT_COUNT_AT = 10 };
+
+typedef struct {
+    Arena *arena;
+    List *variants;
+    NameTable by_first_part;
+    size_t entries_seen;
+} Listing;
+
+static const char *base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* The number of parts that a name announces, or 0. */
+static unsigned parts_in_name(const char *name)
+{
+    const size_t length = strlen(name);
+    if (length <= SPLIT_BYTES)
+        return 0;
+    const char *tail = name + length - SPLIT_BYTES;
+    for (size_t i = 0; i < SPLIT_BYTES; i++) {
+        if (SPLIT_PATTERN[i] == '#' ? !isdigit((unsigned char)tail[i]) : tail[i] != SPLIT_PATTERN[i])
+            return 0;
+    }
+    const unsigned long number = strtoul(tail + SPLIT_NUMBER_AT, NULL, 10);
+    const unsigned long count = strtoul(tail + SPLIT_COUNT_AT, NULL, 10);
+    return number >= 1 && number <= count ? (unsigned)count : 0;
+}
+
+const char *gguf_part_name(const GgufFiles *files, unsigned index, Arena *arena, Error *err)
+{
+    if (!files->part_count)
+        return files->first_seen;
+    return arena_printf(arena, err, "%s-%05u-of-%05u.gguf", files->stem, index + 1, files->part_count);
+}
+
+/* "model-Q4_K_M-imatrix" is a model that was made with an importance matrix, and "model-imatrix" is the matrix. */
+static bool is_auxiliary(const char *name)
+{
+    bool names_a_quantization = false;
+    for (const char *at = name; (at = strpbrk(at, "Qq")); at++)
+        names_a_quantization |= isdigit((unsigned char)at[1]) && at[2] == '_';
+    return strcasestr(name, "mmproj") || (strcasestr(name, "imatrix") && !names_a_quantization);
+}
+
+static Variant *add_variant(Listing *listing, const GgufFiles *files, const char *first_part, Error *err)
+{
+    if (listing->variants->count == LIMIT_VARIANTS)
+        return as_null(
+            fail_as(err, ERROR_LIMIT, "%s: the folder is past the limit of %d variants", first_part, LIMIT_VARIANTS));
+    Arena *arena = listing->arena;
+    const char *name = base_name(files->stem);
+    Variant *variant = arena_new(arena, Variant, err);
+    if (!variant)
+        return NULL;
+    variant->is_auxiliary = is_auxiliary(name);
+    return (variant->name = text_from_bytes(arena, name, strlen(name), err)) &&
+                   (variant->context = arena_copy(arena, files, sizeof *files, err)) &&
+                   names_put(&listing->by_first_part, arena, first_part, variant, err) &&
+                   list_push(listing->variants, arena, variant, err)
+               ? variant
+               : NULL;
+}
+
+/* A NULL path fails and leaves `err` alone. */
+static bool add_file(Listing *listing, const char *path, Error *err)
+{
+    if (!path)
+        return false;
+    GgufFiles files = {.first_seen = path, .part_count = parts_in_name(base_name(path))};
+    const bool has_extension = text_ends_with(base_name(path) + 1, ".gguf");
+    const char *suffix = files.part_count ? SPLIT_PATTERN : has_extension ? ".gguf" : "";
+    files.stem = text_without_suffix(listing->arena, path, suffix, err);
+    const char *first_part = files.stem ? gguf_part_name(&files, 0, listing->arena, err) : NULL;
+    if (!first_part)
+        return false;
+    Variant *variant = names_get(&listing->by_first_part, first_part);
+    if (!variant)
+        variant = add_variant(listing, &files, first_part, err);
+    return variant && list_push(&variant->files, listing->arena, path, err);
+}
+
+static bool add_subfolder(Listing *listing, const Folder *folder, const char *subfolder, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const Folder *inner = folder_enter(folder, subfolder, &scratch, err);
+    if (!inner)
+        return err->number == EACCES; /* such as lost+found */
+    listing->entries_seen += inner->names.count;
+    if (listing->entries_seen > LIMIT_FOLDER_ENTRIES)
+        return fail_file(err, ERROR_LIMIT,
+                         "%s: the subfolders are past the limit of %d entries; name a model's file or its own folder",
+                         folder->path, LIMIT_FOLDER_ENTRIES);
+    list_each (const char, name, &inner->names) {
+        if (text_ends_with(name, ".gguf") &&
+            !add_file(listing, arena_printf(listing->arena, err, "%s/%s", subfolder, name), err))
+            return false;
+    }
+    return true;
+}
+
+static bool add_files(Listing *listing, const Location *location, Error *err)
+{
+    const Folder *folder = location->folder;
+    list_each (const char, name, &folder->names) {
+        Entry entry;
+        if (!folder_look_up(folder, name, &entry, err))
+            return false;
+        if (entry.is_folder) {
+            if (!location->file && !add_subfolder(listing, folder, name, err))
+                return false;
+        } else if (text_ends_with(name, ".gguf") && !add_file(listing, name, err)) {
+            return false;
+        }
+    }
+    const char *named = location->file;
+    return !named || (folder_has(folder, named) && text_ends_with(named, ".gguf")) || add_file(listing, named, err);
+}
+
+/* The name with its subfolder and its number of parts. */
+static const char *longer_name(const GgufFiles *files, Arena *arena, Error *err)
+{
+    char *name = text_from_bytes(arena, files->stem, strlen(files->stem), err);
+    for (char *slash = name; slash && (slash = strchr(slash, '/'));)
+        *slash = '-';
+    return name && files->part_count ? arena_printf(arena, err, "%s-of-%05u", name, files->part_count) : name;
+}
+
+/* All that share a name get a longer one: were one to keep it, a later download could change what it means. */
+static bool make_names_unique(const List *variants, Arena *arena, Error *err)
+{
+    NameTable seen = {0}, shared = {0}, given = {0};
+    list_each (Variant, variant, variants) {
+        if (!names_put(names_get(&seen, variant->name) ? &shared : &seen, arena, variant->name, variant, err))
+            return false;
+    }
+    list_each (Variant, variant, variants) {
+        const char *name =
+            names_get(&shared, variant->name) ? longer_name(variant->context, arena, err) : variant->name;
+        while (name && names_get(&given, name))
+            name = arena_printf(arena, err, "%s~%zu", name, given.count);
+        if (!name || !names_put(&given, arena, name, variant, err))
+            return false;
+        variant->name = name;
+    }
+    return true;
+}
+
+bool gguf_list_variants(Location *location, List *variants, Error *err)
+{
+    Listing listing = {.arena = location->arena, .variants = variants};
+    return add_files(&listing, location, err) && make_names_unique(variants, location->arena, err);
+}

@@ -1,0 +1,96 @@
+/* ONNX files, in a folder or in its onnx/ subfolder. Each is a variant. */
+#include <string.h>
+
+#include "architectures/registry.h"
+#include "base/text.h"
+#include "formats/format.h"
+#include "formats/layouts/onnx/constants.h"
+#include "formats/layouts/onnx/names.h"
+#include "formats/layouts/onnx/stray_codes.h"
+
+static const char ending[] = ".onnx", subfolder[] = "onnx";
+
+static bool add_variant(Arena *arena, const char *file, const char *name, List *variants, Error *err)
+{
+    Variant variant = {file ? text_without_suffix(arena, name, ending, err) : NULL};
+    return variant.name && list_push(&variant.files, arena, file, err) &&
+           list_push(variants, arena, arena_copy(arena, &variant, sizeof variant, err), err);
+}
+
+static bool list_variants(Location *location, List *variants, Error *err)
+{
+    Arena *arena = location->arena;
+    const Folder *folder = location->folder;
+    if (location->file)
+        return !text_ends_with(location->file, ending) ||
+               add_variant(arena, location->file, location->file, variants, err);
+    list_each (const char, name, &folder->names) {
+        if (text_ends_with(name, ending) && !add_variant(arena, name, name, variants, err))
+            return false;
+    }
+    Entry entry;
+    if (!folder_look_up(folder, subfolder, &entry, err))
+        return false;
+    const Folder *inner = entry.is_folder ? folder_enter(folder, subfolder, arena, err) : &(Folder){0};
+    if (!inner)
+        return false;
+    list_each (const char, name, &inner->names) {
+        const char *path = text_join_path(arena, subfolder, name, err);
+        if (!path || (text_ends_with(name, ending) &&
+                      !add_variant(arena, path, folder_has(folder, name) ? path : name, variants, err)))
+            return false;
+    }
+    return true;
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    List variants = {0};
+    if (location->is_companion && !location->file)
+        return PROBE_NO;
+    return !list_variants(location, &variants, err) ? PROBE_FAILED : variants.count ? PROBE_YES : PROBE_NO;
+}
+
+static bool check_variant(Location *location, const Variant *variant, Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(location->arena);
+    OnnxGraph graph;
+    return onnx_read(&graph, location->folder, variant->files.items[0], &scratch, err);
+}
+
+/* Exporters fold, rename and drop weights without a trace, in ways that depend on the model's code. */
+static bool require_evidence(Model *model, Error *err)
+{
+    if (architecture_of(model->config)->is_compared_in_onnx)
+        return true;
+    const char *model_type = model_type_of(model->config);
+    if (!*model_type)
+        return model_withhold_checkpoint(model, err,
+                                         "no config.json gives its model type, so nothing shows that the exporter kept "
+                                         "the original's weights; open the folder that has one, and choose the file "
+                                         "with -o variant=");
+    return model_withhold_checkpoint(model, err,
+                                     "exporters fold and drop weights, and no ONNX model of type \"%.64s\" was "
+                                     "compared with its original",
+                                     model_type);
+}
+
+static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(&model->arena);
+    OnnxGraph graph;
+    NameTable recipes = {0}, strays = {0};
+    if (!onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err))
+        return false;
+    if (!list_push(&model->files_without_tensors, &model->arena, graph.source, err))
+        return false;
+    if (!onnx_review_constants(model, &graph, err))
+        return false;
+    if (!onnx_find_recipes(&graph, &recipes, &scratch, err))
+        return false;
+    if (!onnx_find_stray_codes(&graph, &strays, &scratch, err))
+        return false;
+    return onnx_add_tensors(model, &graph, &recipes, &strays, err) && require_evidence(model, err);
+}
+
+const Format onnx_format = {"onnx", probe, open_variant, list_variants, check_variant};

@@ -1,0 +1,100 @@
+/* A folder of safetensors files that are each a whole model, as ComfyUI's and Nunchaku's are. Each is a variant. */
+
+#include "base/text.h"
+#include "formats/containers/safetensors.h"
+#include "formats/discovery/shard_names.h"
+#include "formats/format.h"
+#include "formats/schemes/schemes.h"
+
+extern const Format hugging_face_format;
+
+typedef struct {
+    Arena arena;
+    NameTable names;
+    bool has_repeats, has_marker;
+} Survey;
+
+/* A file that cannot be read says nothing. */
+static bool survey_file(const Location *location, const char *file, Survey *survey, Error *err)
+{
+    Error problem;
+    Store store = {0};
+    const Source *source = folder_source(location->folder, file, CONTENT_PARSED, &survey->arena, &problem);
+    if (!source || !safetensors_add_file(&store, source, &survey->arena, &problem))
+        return error_is_lasting(&problem, err);
+    for (const Scheme *const *scheme = schemes; *scheme; scheme++)
+        survey->has_marker |= (*scheme)->has_single_files && ((*scheme)->is_declared(location->folder, NULL, &store) ||
+                                                              scheme_shows_itself(*scheme, &store));
+    list_each (const Array, array, &store.arrays) {
+        survey->has_repeats |= names_get(&survey->names, array->name) != NULL;
+        if (!names_put(&survey->names, &survey->arena, array->name, array, err))
+            return false;
+    }
+    return true;
+}
+
+/* Any two of these show it: no config.json, a tensor in two files, and a scheme that has single files. */
+static bool is_evident(const Location *location, const Survey *survey)
+{
+    return !folder_has(location->folder, "config.json") + survey->has_repeats + survey->has_marker >= 2;
+}
+
+/* One shard stands for all. */
+static bool list_files(const Location *location, List *files, Error *err)
+{
+    List loose = {0};
+    if (!location_loose_files(location, &loose, location->arena, err))
+        return false;
+    list_each (const char, name, &loose) {
+        const bool is_later_shard = shard_name_parse(name).number > 1;
+        if (!is_later_shard && !list_push(files, location->arena, name, err))
+            return false;
+    }
+    return true;
+}
+
+static Probe probe(Location *location, Error *err)
+{
+    List files = {0};
+    if (!location->file && !list_files(location, &files, err))
+        return PROBE_FAILED;
+    Survey survey = {arena_within(location->arena)};
+    bool is_surveyed = true;
+    for (size_t i = 0; files.count > 1 && i < files.count && is_surveyed && !is_evident(location, &survey); i++)
+        is_surveyed = survey_file(location, files.items[i], &survey, err);
+    arena_free(&survey.arena);
+    return !is_surveyed ? PROBE_FAILED : is_evident(location, &survey) ? PROBE_YES : PROBE_NO;
+}
+
+static bool list_variants(Location *location, List *variants, Error *err)
+{
+    List files = {0};
+    if (!list_files(location, &files, err))
+        return false;
+    list_each (const char, file, &files) {
+        Variant variant = {text_without_suffix(location->arena, file, ".safetensors", err)};
+        if (!variant.name || !list_push(&variant.files, location->arena, file, err) ||
+            !list_push(variants, location->arena, arena_copy(location->arena, &variant, sizeof variant, err), err))
+            return false;
+    }
+    return true;
+}
+
+static bool check_variant(Location *location, const Variant *variant, Error *err)
+{
+    AUTO_ARENA Arena scratch = arena_within(location->arena);
+    Store *store;
+    return location_store(&(Location){&scratch, location->folder, variant->files.items[0]}, &store, err);
+}
+
+static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
+{
+    Location own = {&model->arena, location->folder, variant->files.items[0]};
+    if (hugging_face_format.probe(&own, err) != PROBE_YES)
+        return false;
+    model->format = own.format_name;
+    model->config = own.config;
+    return hugging_face_format.open(model, &own, NULL, err);
+}
+
+const Format single_files_format = {"safetensors", probe, open_variant, list_variants, check_variant};

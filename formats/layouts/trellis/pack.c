@@ -1,0 +1,198 @@
+/* The manifest of one pack: {schema, version, shards: [{file, bytes, sha256}], tensors: {name: entry}}. */
+#include <stdio.h>
+#include <string.h>
+
+#include "formats/layouts/symmetric/manifest.h"
+#include "formats/layouts/symmetric/settle.h"
+#include "formats/layouts/trellis/trellis.h"
+
+typedef struct {
+    Model *model;
+    const char *path;
+    List shards;      /* of Source */
+    NamedSpan *spans; /* room for two for each tensor */
+    size_t span_count;
+    List arrays, matrices;
+} Pack;
+
+static bool open_shards(Pack *pack, const json_t *shards, Error *err)
+{
+    Arena *arena = &pack->model->arena;
+    NameTable seen = {0};
+    if (json_array_size(shards) > LIMIT_SHARDS)
+        return fail_file(err, ERROR_LIMIT, "%s: %zu shards are past the limit of %d", pack->path,
+                         json_array_size(shards), LIMIT_SHARDS);
+    for (size_t i = 0; i < json_array_size(shards); i++) {
+        const char *where = arena_printf(arena, err, "%s: shard %zu", pack->path, i);
+        const Source *source =
+            where ? manifest_open_file(pack->model, json_array_get(shards, i), where, CONTENT_OPAQUE, err) : NULL;
+        if (!source)
+            return false;
+        if (names_get(&seen, source->path))
+            return fail_file(err, ERROR_DAMAGED, "%s is a duplicate: %s is listed twice", where, source->path);
+        if (!list_push(&pack->shards, arena, source, err) || !names_put(&seen, arena, source->path, source, err))
+            return false;
+    }
+    return true;
+}
+
+/* An unknown key could announce another layout. `known` ends with NULL. */
+static bool refuse_unknown_keys(json_t *object, const char *const *known, Error *err)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach (object, key, value) {
+        const char *const *match = known;
+        while (*match && strcmp(*match, key))
+            match++;
+        if (!*match)
+            return fail_as(err, ERROR_UNSUPPORTED, "the key \"%.80s\" is unknown, and could change what the bytes mean",
+                           key);
+    }
+    return true;
+}
+
+static bool parse_range(Pack *pack, const json_t *entry, const char *key, uint64_t bytes, NamedSpan *out, Error *err)
+{
+    static const char *const keys[] = {"shard", "offset", "bytes", NULL};
+    json_t *range = json_get_object(entry, key, err);
+    int64_t shard, offset;
+    if (!range)
+        return false;
+    if (!pack->shards.count)
+        return fail(err, "%s: the pack has no shards", key);
+    if (!refuse_unknown_keys(range, keys, err) ||
+        !json_get_int(range, "shard", 0, (int64_t)pack->shards.count - 1, &shard, err) ||
+        !json_get_int(range, "offset", 0, INT64_MAX, &offset, err) || !matrix_expect_member(range, "bytes", bytes, err))
+        return fail_in(err, "%s", key);
+    out->span = (Span){pack->shards.items[shard], (uint64_t)offset, bytes};
+    pack->spans[pack->span_count++] = *out;
+    return true;
+}
+
+static bool parse_raw(Pack *pack, const char *name, json_t *entry, Error *err)
+{
+    static const char *const keys[] = {"shape", "encoding", "dtype", "data", NULL};
+    Array *array = arena_new(&pack->model->arena, Array, err);
+    if (!array || !refuse_unknown_keys(entry, keys, err) || !shape_from_json(entry, "shape", &array->shape, err))
+        return false;
+    while (!json_string_is(json_object_get(entry, "dtype"), element_traits[array->type].encoding)) {
+        if (!(TYPES_FLOAT & TYPE_BIT(++array->type)))
+            return json_unexpected(entry, "dtype", "f16, f32 or bf16", err);
+    }
+    NamedSpan data = {name};
+    const uint64_t bytes = size_mul(shape_elements(&array->shape), element_traits[array->type].bytes);
+    if (!parse_range(pack, entry, "data", bytes, &data, err))
+        return false;
+    array->name = name;
+    array->span = data.span;
+    return list_push(&pack->arrays, &pack->model->arena, array, err);
+}
+
+/* Reads the step of one axis, and its padded size. */
+static bool parse_padding(const json_t *entry, const char *step_key, const char *padded_key, uint64_t size,
+                          uint64_t *step, uint64_t *padded, Error *err)
+{
+    char expected[64];
+    if (!json_get_int(entry, step_key, 1, LIMIT_ELEMENTS, (int64_t *)step, err) ||
+        !json_get_int(entry, padded_key, (int64_t)size, LIMIT_ELEMENTS, (int64_t *)padded, err))
+        return false;
+    if (*padded % *step == 0)
+        return true;
+    snprintf(expected, sizeof expected, "a multiple of \"%s\", %" PRIu64, step_key, *step);
+    return json_unexpected(entry, padded_key, expected, err);
+}
+
+static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
+{
+    const json_int_t bits = json_integer_value(json_object_get(entry, "bits"));
+    uint64_t padded_columns;
+    if (bits != 8 && bits != 4)
+        return json_unexpected(entry, "bits", "8 or 4", err);
+    if (!matrix_parse_shape(matrix, entry, "shape", err) || !matrix_expect_member(entry, "rows", matrix->rows, err) ||
+        !matrix_expect_member(entry, "columns", matrix->columns, err) ||
+        !parse_padding(entry, "output_tile", "padded_rows", matrix->rows, &matrix->tile, &matrix->padded_rows, err) ||
+        !parse_padding(entry, "group_size", "padded_columns", matrix->columns, &matrix->group_size, &padded_columns,
+                       err))
+        return false;
+    matrix->bits = (unsigned)bits;
+    matrix->groups = padded_columns / matrix->group_size;
+    const uint64_t codes = matrix_stored_codes(matrix);
+    if (codes > LIMIT_ELEMENTS)
+        return fail_as(err, ERROR_LIMIT, "with its padding it is past the limit of %" PRIu64 " elements",
+                       LIMIT_ELEMENTS);
+    return codes * matrix->bits % 8 == 0 || fail(err, "its %" PRIu64 " codes of 4 bits are not whole bytes", codes);
+}
+
+static bool parse_quantized(Pack *pack, const char *name, json_t *entry, Error *err)
+{
+    static const char *const keys[] = {"shape",   "encoding",    "bits",           "group_size", "output_tile", "rows",
+                                       "columns", "padded_rows", "padded_columns", "data",       "scales",      NULL};
+    Matrix *matrix = arena_new(&pack->model->arena, Matrix, err);
+    if (!matrix || !refuse_unknown_keys(entry, keys, err) || !parse_geometry(matrix, entry, err))
+        return false;
+    NamedSpan data = {name}, scales = {name};
+    if (!parse_range(pack, entry, "data", matrix_stored_codes(matrix) * matrix->bits / 8, &data, err) ||
+        !parse_range(pack, entry, "scales", 2 * matrix->padded_rows * matrix->groups, &scales, err))
+        return false;
+    matrix->name = name;
+    matrix->codes = data.span;
+    matrix->scales = (Array){name, TYPE_F16, SHAPE(matrix->padded_rows, matrix->groups), scales.span};
+    return list_push(&pack->matrices, &pack->model->arena, matrix, err);
+}
+
+static bool parse_tensor(Pack *pack, const char *key, json_t *entry, Error *err)
+{
+    const char *name = arena_copy(&pack->model->arena, key, strlen(key) + 1, err);
+    const json_t *encoding = json_object_get(entry, "encoding");
+    if (!name)
+        return false;
+    if (json_string_is(encoding, "raw"))
+        return parse_raw(pack, name, entry, err);
+    if (json_string_is(encoding, "symmetric-quantized"))
+        return parse_quantized(pack, name, entry, err);
+    return json_unsupported(entry, "encoding", "raw or symmetric-quantized", err);
+}
+
+static bool parse_tensors(Pack *pack, json_t *tensors, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    const char *name;
+    json_t *entry;
+    if (!(pack->spans = arena_array(&scratch, 2 * json_object_size(tensors), sizeof *pack->spans, err)))
+        return false;
+    json_object_foreach (tensors, name, entry) {
+        if (!parse_tensor(pack, name, entry, err))
+            return fail_in_file(err, "%s: tensor %s", pack->path, name);
+    }
+    return spans_check(pack->spans, pack->span_count, err);
+}
+
+static bool check_schema(const json_t *manifest, Error *err)
+{
+    if (!json_string_is(json_object_get(manifest, "schema"), TRELLIS_SCHEMA))
+        return json_unsupported(manifest, "schema", TRELLIS_SCHEMA, err);
+    return matrix_expect_member(manifest, "version", 1, err) && json_get_array(manifest, "shards", err) &&
+           json_get_object(manifest, "tensors", err);
+}
+
+bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, Error *err)
+{
+    static const char *const labels[] = {"stage", "upstreamRevision", NULL};
+    Pack pack = {.model = model, .path = path};
+    if (!check_schema(manifest, err))
+        return fail_in_file(err, "%s", path);
+    if (!open_shards(&pack, json_object_get(manifest, "shards"), err) ||
+        !parse_tensors(&pack, json_object_get(manifest, "tensors"), err) ||
+        !settle_layouts(model, FAMILY_TILED, &pack.matrices, err))
+        return false;
+    list_each (Array, array, &pack.arrays) {
+        if (!model_add_array(model, array, array->name, err))
+            return false;
+    }
+    list_each (const Matrix, matrix, &pack.matrices) {
+        if (!trellis_add_matrix(model, matrix, err))
+            return false;
+    }
+    return manifest_keep_labels(model, manifest, labels, err);
+}

@@ -1,7 +1,0 @@
-/* Marlin's layout, which GPTQ and AWQ both write. */
-#pragma once
-
-#include "formats/scheme.h"
-
-/* The arguments are the suffixes of those parts. */
-bool marlin_take_modules(const Quantized *quantized, const char *codes, const char *scales);

@@ -1,0 +1,261 @@
+/* ComfyUI's single files. A module's settings are in the header's _quantization_metadata, or else in a tensor of JSON
+ * text, P.comfy_quant. The oldest have only FP8, with the scale P.scale_weight. */
+#include <math.h>
+#include <string.h>
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "formats/discovery/declaration.h"
+#include "formats/schemes/comfyui/convrot.h"
+#include "formats/schemes/common/matrix.h"
+#include "tensor/derived.h"
+
+enum { MAX_MARKER_BYTES = 1 << 16, DEFAULT_RUN = 256, MAX_RUN = 65536, DEFAULT_GROUP = 16 };
+
+static const char header_key[] = "_quantization_metadata";
+
+/* Some keys may be inside "params". */
+static const json_t *holder_of(const json_t *settings, const char *key)
+{
+    return json_member(settings, key) ? settings : json_member(settings, "params");
+}
+
+static const Tensor *take_fp8(Matrix *matrix, const char *scale)
+{
+    return matrix_set_numbers(matrix, matrix_take(matrix, ".weight", TYPES_FP8, NULL)) &&
+                   matrix_take_scales(matrix, scale, TYPES_FLOAT, 0, 0)
+               ? matrix_tensor(matrix, "fp8")
+               : NULL;
+}
+
+static const Tensor *fp8(Matrix *matrix, const json_t *settings)
+{
+    (void)settings;
+    return take_fp8(matrix, ".weight_scale");
+}
+
+/* The writer pads rows to a multiple of the block, and only a bias shows that. */
+static const Tensor *unpadded(Matrix *matrix, const char *encoding)
+{
+    const Array *bias = matrix_part(matrix, ".bias");
+    const uint64_t rows = bias ? shape_elements(&bias->shape) : 0;
+    if (rows && rows < matrix->layout.rows && matrix->layout.rows - rows < matrix->layout.block_columns)
+        matrix->shape.dims[0] = matrix->layout.rows = rows;
+    return matrix_tensor(matrix, encoding);
+}
+
+static const Tensor *mxfp8(Matrix *matrix, const json_t *settings)
+{
+    (void)settings;
+    return matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_E4M3)) &&
+                   matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E8M0, 32)
+               ? unpadded(matrix, "mxfp8")
+               : NULL;
+}
+
+static const Tensor *nvfp4(Matrix *matrix, const json_t *settings)
+{
+    (void)settings;
+    if (json_member(matrix->quantized->store->metadata, "quantization_config"))
+        return as_null(
+            fail_as(matrix->quantized->err, ERROR_UNSUPPORTED,
+                    "it is ModelOpt's NVFP4 for diffusion models, which does not record whether its scales are tiled"));
+    matrix->layout.packing = PACK_HIGH_FIRST;
+    return matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_U8), e2m1_table) &&
+                   matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E4M3, 16) &&
+                   matrix_take_outer_scale(matrix, ".weight_scale_2")
+               ? unpadded(matrix, "nvfp4")
+               : NULL;
+}
+
+/* The matrix so far is the integers. */
+static const Tensor *rotated(Matrix *matrix, const json_t *settings, const char *scales, bool rounds,
+                             const char *encoding)
+{
+    static const char key[] = "convrot_groupsize";
+    Arena *arena = matrix_arena(matrix);
+    Error *err = matrix->quantized->err;
+    const uint64_t rows = matrix->layout.rows, columns = matrix->layout.columns;
+    int64_t size;
+    if (!json_get_int_or(holder_of(settings, key), key, 4, MAX_RUN, DEFAULT_RUN, &size, err))
+        return NULL;
+    const uint64_t run = (uint64_t)size;
+    if (!is_power_of_two(run) || run % 3 != 1 || columns % run)
+        return fail_null(err, "\"%s\" is %" PRIu64 "; expected a power of 4 that divides %" PRIu64 " inputs", key, run,
+                         columns);
+    matrix->layout =
+        (Grouped){rows, columns, .values = convrot_create(matrix_tensor(matrix, encoding), run, rounds, arena, err)};
+    return matrix->layout.values && matrix_take_row_scales(matrix, scales) &&
+                   (matrix->layout.scale_values = derived_times(derived_floats(&matrix->layout.scales, arena, err),
+                                                                1 / sqrtf((float)run), arena, err))
+               ? matrix_tensor(matrix, encoding)
+               : NULL;
+}
+
+static const Tensor *int8(Matrix *matrix, const json_t *settings)
+{
+    bool is_rotated;
+    if (!json_get_bool_or(holder_of(settings, "convrot"), "convrot", false, &is_rotated, matrix->quantized->err) ||
+        !matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_I8)))
+        return NULL;
+    if (is_rotated)
+        return rotated(matrix, settings, ".weight_scale", false, "convrot_int8");
+    return matrix_take_row_scales(matrix, ".weight_scale") ? matrix_tensor(matrix, "int8") : NULL;
+}
+
+static const Tensor *w4a4(Matrix *matrix, const json_t *settings)
+{
+    return matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I8), int4_table)
+               ? rotated(matrix, settings, ".weight_scale", false, "convrot_int4")
+               : NULL;
+}
+
+static const float *take_codebook(Matrix *matrix)
+{
+    static const float centred[16] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
+    if (!matrix_part(matrix, ".weight_codebook"))
+        return centred;
+    const Array *codebook = matrix_take(matrix, ".weight_codebook", TYPES_FLOAT, NULL);
+    float *table = codebook ? arena_array(matrix_arena(matrix), 16, sizeof *table, matrix->quantized->err) : NULL;
+    return table && array_read_floats(codebook, 16, table, matrix->quantized->err) ? table : NULL;
+}
+
+/* Each group's scale takes its codes to signed bytes. */
+static const Tensor *w4a8(Matrix *matrix, const json_t *settings)
+{
+    const float *table = take_codebook(matrix);
+    int64_t group;
+    if (!table ||
+        !json_get_int_or(holder_of(settings, "group_size"), "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &group,
+                         matrix->quantized->err) ||
+        !matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I8), table) ||
+        !matrix_take_scales(matrix, ".weight_s_rel", TYPES_FLOAT | TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_U8), 1,
+                            (uint64_t)group))
+        return NULL;
+    if (matrix->layout.scales.type == TYPE_E8M0)
+        matrix->layout.scales.type = TYPE_E4M3;
+    return rotated(matrix, settings, ".weight_s_channel", true, "convrot_w4a8");
+}
+
+static const struct {
+    const char *name;
+    const Tensor *(*describe)(Matrix *matrix, const json_t *settings);
+    bool may_rotate;
+} forms[] = {
+    {"float8_e4m3fn", fp8},
+    {"float8_e5m2", fp8},
+    {"mxfp8", mxfp8},
+    {"nvfp4", nvfp4},
+    {"int8_tensorwise", int8, true},
+    {"convrot_w4a4", w4a4, true},
+    {"asym_w4a8_int8", w4a8, true},
+};
+
+static const Tensor *describe(Matrix *matrix, const json_t *settings)
+{
+    static const char known[] =
+        "format params convrot convrot_groupsize group_size full_precision_matrix_mult linear_dtype num_experts";
+    Model *model = matrix->quantized->model;
+    Error *err = matrix->quantized->err;
+    if (!settings_review(model, settings, known, err) ||
+        !settings_review(model, json_member(settings, "params"), known, err))
+        return NULL;
+    const json_t *rotation = holder_of(settings, "convrot");
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        if (!json_string_is(json_member(settings, "format"), forms[i].name))
+            continue;
+        if (!forms[i].may_rotate && json_is_true(json_member(rotation, "convrot")))
+            return as_null(json_unsupported(rotation, "convrot", "false, but for integers", err));
+        return forms[i].describe(matrix, settings);
+    }
+    return as_null(json_unsupported(
+        settings, "format", "float8_e4m3fn, float8_e5m2, mxfp8, nvfp4, int8_tensorwise, convrot_w4a4 or asym_w4a8_int8",
+        err));
+}
+
+/* Without settings it is of the oldest kind. */
+static bool add_module(const Quantized *quantized, const char *module, const json_t *settings)
+{
+    static const char *const hidden[] = {".comfy_quant", ".input_scale", ".scale_input"};
+    Matrix matrix = {quantized, module};
+    for (size_t i = 0; i < COUNT_OF(hidden); i++)
+        store_take_optional(quantized->store, module, hidden[i]);
+    const Tensor *weight = settings ? describe(&matrix, settings) : take_fp8(&matrix, ".scale_weight");
+    if (matrix_add(&matrix, matrix_with_input_factors(&matrix, weight, ".pre_quant_scale")))
+        return true;
+    return !quantized->err->names_file && fail_in(quantized->err, "ComfyUI module %s", module);
+}
+
+static bool add_marked(const Quantized *quantized, const char *module, const Array *marker, void *context)
+{
+    (void)context;
+    Error *err = quantized->err;
+    if (!quantized_expect_rank(marker, TYPE_BIT(TYPE_U8), 1, err))
+        return false;
+    if (marker->span.bytes > MAX_MARKER_BYTES)
+        return array_fail_as(marker, err, ERROR_LIMIT, "it is past the limit of %d bytes", MAX_MARKER_BYTES);
+    AUTO_FREE char *text = malloc(marker->span.bytes);
+    if (!(text ? span_read(marker->span, 0, text, marker->span.bytes, err) : fail_memory(err)))
+        return false;
+    AUTO_JSON json_t *settings = json_parse(text, marker->span.bytes, JSON_LAST_KEY_WINS, err);
+    if (!json_is_object(settings))
+        return settings ? array_fail(marker, err, "it is not a JSON object") : array_blame(marker, err);
+    return add_module(quantized, module, settings);
+}
+
+static bool add_oldest(const Quantized *quantized, const char *module, const Array *scale, void *context)
+{
+    (void)scale, (void)context;
+    return add_module(quantized, module, NULL);
+}
+
+static bool add_listed(const Quantized *quantized, const char *text)
+{
+    Error *err = quantized->err;
+    AUTO_JSON json_t *header = json_parse(text, strlen(text), JSON_LAST_KEY_WINS, err);
+    json_t *layers = header ? json_get_object(header, "layers", err) : NULL, *settings;
+    const char *key;
+    if (!layers)
+        return fail_in(err, "ComfyUI's safetensors metadata %s", header_key);
+    json_object_foreach (layers, key, settings) {
+        const char *prefix = store_find(quantized->store, key, ".weight") ? "" : "model.diffusion_model.";
+        const char *module = arena_printf(&quantized->model->arena, err, "%s%s", prefix, key);
+        if (module && !store_find(quantized->store, module, ".weight"))
+            return fail(err, "tensor %s.weight is missing, though %s lists it", key, header_key);
+        if (!module || !add_module(quantized, module, settings))
+            return false;
+    }
+    return true;
+}
+
+static bool take(const Quantized *quantized)
+{
+    list_each (Array, array, &quantized->store->arrays)
+        array->is_taken |= !strcmp(array->name, "scaled_fp8") || text_ends_with(array->name, ".scaled_fp8");
+    const char *listed = json_string_value(json_member(quantized->store->metadata, header_key));
+    return quantized_refuse_ending(quantized, ".weight_correction", "qfs does not apply ComfyUI's corrections") &&
+           (!listed || add_listed(quantized, listed)) && quantized_each(quantized, ".comfy_quant", add_marked, NULL) &&
+           quantized_each(quantized, ".scale_weight", add_oldest, NULL);
+}
+
+static bool is_declared(const Folder *folder, const json_t *config, const Store *store)
+{
+    (void)folder;
+    return json_member(store->metadata, header_key) && !declaration_in_config(config);
+}
+
+static bool is_marker(const Array *array)
+{
+    return text_ends_with(array->name, ".comfy_quant") || text_ends_with(array->name, ".scale_weight");
+}
+
+const Scheme comfyui_scheme = {
+    .name = "comfyui",
+    .title = "ComfyUI",
+    .signs = {{"scale_weight", TYPES_ANY, "weight"}, {"comfy_quant", TYPES_ANY}},
+    .header_key = header_key,
+    .take = take,
+    .is_declared = is_declared,
+    .describes_itself = is_marker,
+    .has_single_files = true,
+};

@@ -1,0 +1,30 @@
+/* What schemes have in common. */
+#pragma once
+
+#include "formats/schemes/common/scheme.h"
+#include "formats/schemes/common/settings.h"
+
+/* settings_review() with the scheme's lists. Quantized.settings have been through it. */
+bool quantized_review(const Quantized *quantized, const json_t *settings);
+/* Fails, with the settings' file before the error. */
+bool quantized_blame_settings(const Quantized *quantized);
+
+/* Calls `add` for each array that is not taken and is named `stem` then `suffix`, which it marks as taken. Hides
+ * the activation scales that go with the stem. */
+typedef bool AddWeight(const Quantized *quantized, const char *stem, const Array *found, void *context);
+bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context);
+/* Fails, for that reason, if an array that ends so has not been taken. */
+bool quantized_refuse_ending(const Quantized *quantized, const char *ending, const char *reason);
+/* Requires a dtype, a rank, and no empty axis. */
+bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Error *err);
+/* A copy of the array, with U8 read as the E8M0 that it holds. */
+Array quantized_scales(const Array *scales);
+
+/* For quantizers that store a Conv1D layer as a linear one, once the module's weight is added. A Conv1D layer is marked
+ * for the checkpoint to transpose back. If the model type does not say whether it is one, the checkpoint is withheld.
+ */
+bool quantized_settle_conv1d(const Quantized *quantized, const char *module);
+/* The same, for those that store embeddings so too. It also withholds the checkpoint if the module may be one. */
+bool quantized_require_linear(const Quantized *quantized, const char *module);
+/* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
+void quantized_omit_runtime_scales(const Quantized *quantized);

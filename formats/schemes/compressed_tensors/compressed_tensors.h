@@ -1,0 +1,7 @@
+/* The modules of compressed-tensors, which AutoRound writes too. */
+#pragma once
+
+#include "formats/schemes/common/scheme.h"
+#include "formats/schemes/compressed_tensors/config.h"
+
+bool compressed_take_modules(const Quantized *quantized, const CompressedConfig *config);

@@ -1,0 +1,22 @@
+/* From ExLlama's modules, which are padded and may be pieces, back to the original's tensors. */
+#pragma once
+
+#include "architectures/registry.h"
+#include "formats/schemes/common/matrix.h"
+
+/* `Originals originals = {quantized, row_step, column_step};` The steps are what the format pads to. */
+typedef struct {
+    const Quantized *quantized;
+    uint64_t row_step, column_step;
+    List pieces;
+    NameTable by_name;
+} Originals;
+
+/* Of the model, or else of its language model. */
+const ExllamaFacts *originals_facts(const Model *model);
+/* What the config gives for the module, where that rounds up to the stored size; and otherwise that size. */
+Shape originals_shape(const Originals *originals, const char *module, uint64_t stored_rows, uint64_t stored_columns);
+/* Keeps the weight, and takes the bias. A NULL weight fails and leaves the error alone. */
+bool originals_keep(Originals *originals, const Matrix *matrix, const Tensor *weight, uint64_t stored_rows);
+/* Joins the pieces, and adds all to the model. */
+bool originals_add(Originals *originals, bool is_relaid);

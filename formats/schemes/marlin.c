@@ -1,0 +1,48 @@
+/* W = (q - 8) * scale, in the order of a GPU's lanes. The codes are I32 [C / 16, 2 * R], and a run of 128 words of a
+ * line holds 64 rows by 16 columns:
+ *
+ *   word    | r % 8 (3 bits) | c % 8 / 2 (2) | r % 64 / 16 (2) |
+ *   nibble  | c % 2 | r % 16 / 8 | c % 16 / 8 |
+ *
+ * The scales are [G, R], shuffled within 64 rows, or in another way within 32 if there is one group. */
+#include "formats/schemes/marlin.h"
+
+#include "formats/schemes/common/matrix.h"
+
+typedef struct {
+    const char *codes, *scales;
+} Names;
+
+static bool add_weight(const Quantized *quantized, const char *module, const Array *found, void *context)
+{
+    (void)found;
+    const Names *names = context;
+    Error *err = quantized->err;
+    Matrix matrix = {quantized, module,
+                     .layout = {.packing = PACK_HALVES, .formula = FORMULA_ZERO, .constant_shift = 8}};
+    const Array *scales = matrix_take_rank(&matrix, names->scales, TYPES_FLOAT, 2);
+    const Array *codes = scales ? matrix_take_rank(&matrix, names->codes, TYPE_BIT(TYPE_I32), 2) : NULL;
+    if (!codes)
+        return false;
+    const uint64_t lines = codes->shape.dims[0], groups = scales->shape.dims[0], rows = scales->shape.dims[1];
+    if (codes->shape.dims[1] != 2 * rows || rows % 64 || 16 * lines % groups)
+        return array_fail(codes, err,
+                          "its shape is %s, with scales of %s; expected Marlin's [C / 16, 2 * R] and [G, R], where 64 "
+                          "divides R and G divides C",
+                          shape_text(&codes->shape).text, shape_text(&scales->shape).text);
+    store_take_optional(quantized->store, module, ".workspace");
+    matrix_set_shape(&matrix, rows, 16 * lines);
+    matrix.layout.block_columns = 16 * lines / groups;
+    matrix.layout.scales = matrix_view(&matrix, scales, SHAPE(rows, groups),
+                                       groups > 1 ? AXES({rows / 64, 64}, {8, 1}, {8, 8}, {groups, rows})
+                                                  : AXES({rows / 32, 32}, {4, 2}, {4, 8}, {2, 1}));
+    const Stride *bytes = AXES({rows / 64, 512}, {4, 4}, {2, 1}, {8, 64}, {lines, 8 * rows}, {4, 16}, {2, 2});
+    return matrix.layout.scales.span.source &&
+           matrix_set_codes(&matrix, strided_units(codes->span, 1, bytes, matrix_arena(&matrix), err), 4, NULL) &&
+           matrix_add(&matrix, matrix_tensor(&matrix, "marlin4")) && quantized_require_linear(quantized, module);
+}
+
+bool marlin_take_modules(const Quantized *quantized, const char *codes, const char *scales)
+{
+    return quantized_each(quantized, codes, add_weight, &(Names){codes, scales});
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "formats/schemes/common/scheme.h"
+
+/* Ends with NULL. Where a config declares several, the first is the model's. */
+extern const Scheme *const schemes[];
+
+/* Whether an array that is not taken describes itself as the scheme's. */
+bool scheme_shows_itself(const Scheme *scheme, const Store *store);

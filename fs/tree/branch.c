@@ -1,0 +1,114 @@
+#include "fs/tree/branch.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "checkpoint/checkpoint.h"
+#include "fs/tree/model_view.h"
+
+/* A reader may go back and forth between a few, however large, and between any number of small ones. */
+enum { ALWAYS_KEPT = 2, KEPT_BYTES = 64 << 20 };
+
+static void close_branch(void *branch)
+{
+    arena_free(&((Branch *)branch)->arena);
+}
+
+bool branches_add(Branches *branches, CatalogEntry *entry, Node *anchor, Arena *arena, Error *err)
+{
+    const Branch description = {branches, entry, anchor, .opening = PTHREAD_MUTEX_INITIALIZER,
+                                .arena = arena_within(arena)};
+    Branch *branch = arena_copy(arena, &description, sizeof description, err);
+    anchor->id = ID_OF_BRANCH(branches->all.count);
+    return branch && arena_adopt(arena, branch, close_branch, err) && list_push(&branches->all, arena, branch, err);
+}
+
+/* Takes the memory of the stalest idle branch, if the idle ones have too much. Nothing changes a branch without users.
+ */
+static bool detach_one(Branches *branches, Arena *detached)
+{
+    Branch *stalest = NULL;
+    uint64_t idle = 0, bytes = 0;
+    pthread_mutex_lock(&branches->lock);
+    list_each (Branch, branch, &branches->all) {
+        if (branch->users || !branch->top)
+            continue;
+        idle++;
+        bytes += branch->arena.bytes + branch->model->arena.bytes;
+        stalest = !stalest || branch->last_used < stalest->last_used ? branch : stalest;
+    }
+    const bool is_due = stalest && idle > ALWAYS_KEPT && bytes > KEPT_BYTES;
+    if (is_due) {
+        *detached = stalest->arena;
+        stalest->arena = arena_within(detached);
+        stalest->top = NULL;
+    }
+    pthread_mutex_unlock(&branches->lock);
+    return is_due;
+}
+
+static void make_room(Branches *branches)
+{
+    for (Arena detached; detach_one(branches, &detached);) {
+        arena_free(&detached);
+        malloc_trim(0);
+    }
+}
+
+/* It comes from files and texts that were kept. Which side files there are is all that can have changed. */
+static uint64_t fingerprint_of(const Model *model)
+{
+    uint64_t sum = 0;
+    if (!model->checkpoint)
+        return 1;
+    list_each (const CheckpointFile, file, &model->checkpoint->files)
+        sum = XXH3_64bits_withSeed(file->name, strlen(file->name), sum);
+    return sum | 2;
+}
+
+static Node *open_branch(Branch *branch, Error *err)
+{
+    Arena *arena = &branch->arena;
+    const Model *model = branch->model = catalog_load(branch->branches->catalog, branch->entry, arena, err);
+    if (!model)
+        return NULL;
+    const uint64_t fingerprint = fingerprint_of(model);
+    if (branch->fingerprint && branch->fingerprint != fingerprint)
+        return as_null(fail_errno_in(err, ESTALE, "%s: the side files of variant %s have changed; mount it again",
+                                     model->folder->path, branch->entry->variant->name));
+    if (!branch->fingerprint && branch->branches->on_first_open)
+        branch->branches->on_first_open(model);
+    branch->fingerprint = fingerprint;
+    Node *top = arena_copy(arena, branch->anchor, sizeof *top, err);
+    if (!top || !(top->owner = node_owner_create(arena, err)))
+        return NULL;
+    return model_view_add(top, NULL, model, top->owner, err) ? top : NULL;
+}
+
+Node *branch_enter(Branch *branch, Error *err)
+{
+    Branches *branches = branch->branches;
+    pthread_mutex_lock(&branches->lock);
+    branch->users++;
+    branch->last_used = ++branches->clock;
+    pthread_mutex_unlock(&branches->lock);
+
+    pthread_mutex_lock(&branch->opening);
+    if (!branch->top) {
+        make_room(branches);
+        if (!(branch->top = open_branch(branch, err)))
+            arena_free(&branch->arena);
+    }
+    Node *top = branch->top;
+    pthread_mutex_unlock(&branch->opening);
+    if (!top)
+        branch_leave(branch);
+    return top;
+}
+
+void branch_leave(Branch *branch)
+{
+    branch->users--;
+}

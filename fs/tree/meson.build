@@ -1,0 +1,1 @@
+tree_sources = files('branch.c', 'checkpoint_view.c', 'model_view.c', 'node.c', 'tree.c')

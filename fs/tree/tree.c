@@ -1,0 +1,50 @@
+#include "fs/tree/tree.h"
+
+#include "fs/tree/model_view.h"
+#include "lib/manifest.h"
+
+static bool add_variant(Tree *tree, CatalogEntry *entry, Arena *arena, Error *err)
+{
+    const char *path = manifest_variant_path(entry->variant, arena, err);
+    if (entry == tree->branches.catalog->top_entry)
+        return node_add(tree->root, &(Node){path, NODE_LINK, .link_target = ".."}, err);
+    Node *anchor = node_add(tree->root, &(Node){path, NODE_FOLDER}, err);
+    return anchor && branches_add(&tree->branches, entry, anchor, arena, err);
+}
+
+static struct timespec newest_mtime(const Model *model, struct timespec newest)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        const struct timespec mtime = tensor->source->mtime;
+        if (mtime.tv_sec > newest.tv_sec || (mtime.tv_sec == newest.tv_sec && mtime.tv_nsec > newest.tv_nsec))
+            newest = mtime;
+    }
+    list_each (const Model, component, &model->components)
+        newest = newest_mtime(component, newest);
+    return newest;
+}
+
+static struct timespec source_mtime(const Catalog *catalog)
+{
+    return catalog->top ? newest_mtime(catalog->top, (struct timespec){0})
+                        : catalog->location->folder->directory->mtime;
+}
+
+Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err)
+{
+    NodeOwner *owner = node_owner_create(arena, err), *manifest_owner = node_owner_create(arena_child(arena, err), err);
+    const Node top = {"", NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
+    const Tree description = {catalog->tenant,
+                              arena_copy(arena, &top, sizeof top, err),
+                              {catalog, on_variant_opened, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    Tree *tree = arena_copy(arena, &description, sizeof description, err);
+    if (!owner || !manifest_owner || !tree || !tree->root ||
+        !node_add(tree->root, &(Node){"stats.json", NODE_STATS}, err) ||
+        !model_view_add(tree->root, catalog, catalog->top, manifest_owner, err))
+        return NULL;
+    list_each (CatalogEntry, entry, &catalog->entries) {
+        if (!add_variant(tree, entry, arena, err))
+            return NULL;
+    }
+    return tree;
+}

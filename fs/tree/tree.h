@@ -1,0 +1,13 @@
+/* The mounted tree of a catalog; docs/layout.md describes it. */
+#pragma once
+
+#include "fs/tree/branch.h"
+
+typedef struct {
+    Tenant *tenant;
+    Node *root;
+    Branches branches;
+} Tree;
+
+/* Lives as long as the arena, which no other thread may use while its nodes are prepared. */
+Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err);
