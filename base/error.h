@@ -16,6 +16,7 @@ typedef enum {
     ERROR_IO,
     ERROR_MEMORY,
     ERROR_MISUSE,
+    ERROR_CANCELLED,
 } ErrorKind;
 
 typedef struct {

@@ -1,12 +1,12 @@
 /* The commands, their flags and their help. */
 #include <errno.h>
-#include <fnmatch.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "cli/command.h"
+#include "cli/interrupt.h"
 #include "program/log.h"
 #include "program/process.h"
 
@@ -81,76 +81,41 @@ static const Command *find_command(const char *name)
     return NULL;
 }
 
-static bool parse_dtype(const char *name, Invocation *call, Error *err)
+/* A flag is the setting of that name, with underscores for its hyphens. `value` may be NULL. */
+static bool take_setting(Invocation *call, const char *flag, const char *value, List *settings, Error *err)
 {
-    static const char *const spellings[FLOAT_OUTPUTS] = {
-        [TYPE_F16] = "?(torch.)@(@(f|fp|float)16|half)",
-        [TYPE_F32] = "?(torch.)@(@(f|fp|float)32|float)",
-        [TYPE_BF16] = "?(torch.)@(bf|bfloat)16",
-    };
-    call->keeps_plain = !strcmp(name, "keep");
-    call->dtype = TYPE_UNKNOWN;
-    for (int type = 0; type < FLOAT_OUTPUTS; type++)
-        call->dtype = fnmatch(spellings[type], name, FNM_EXTMATCH | FNM_CASEFOLD) ? call->dtype : (ElementType)type;
-    return call->keeps_plain || call->dtype != TYPE_UNKNOWN ||
-           fail_as(err, ERROR_MISUSE, "--dtype is %s; expected fp16, fp32 or bf16", name);
-}
-
-/* Gives the value's place among words that bars separate, from 1; or 0. */
-static unsigned choose(const char *flag, const char *value, const char *words, Error *err)
-{
-    unsigned place = 1;
-    for (const char *word = words; *word; place++) {
-        const size_t length = strcspn(word, "|");
-        if (length == strlen(value) && !strncmp(word, value, length))
-            return place;
-        word += length + (word[length] == '|');
-    }
-    return fail_as(err, ERROR_MISUSE, "--%s is %s; expected %s", flag, value, words);
-}
-
-static bool take_value(Invocation *call, int flag, const char *value, Error *err)
-{
-    switch (flag) {
-    case 'o':
-        return options_parse(call->options, value, OPTIONS_ALL, NULL, NULL, err);
-    case 'S':
-        return options_parse_size(value, &call->options->tenant.shard_bytes, err) || fail_in(err, "--shard-size");
-    case 'd':
-        return parse_dtype(value, call, err);
-    case 'n':
-        return (call->names = choose("names", value, "stored|checkpoint", err));
-    case 's':
-        return (call->sorting = choose("sort", value, "rmse|relative|max|name", err));
-    case 'b':
-        return (call->grouping = choose("by", value, "layer|role", err));
-    case 'O':
-        return list_push(&call->globs, call->arena, value, err);
-    case 'm':
-        return (call->html = value);
-    default:
-        return true;
-    }
+    char *name = arena_printf(call->arena, err, "%s", flag);
+    if (!name)
+        return false;
+    for (char *hyphen = strchr(name, '-'); hyphen; hyphen = strchr(hyphen, '-'))
+        *hyphen = '_';
+    if (!job_settings_set(&call->settings, name, value, err))
+        return fail_in(err, "--%s", flag);
+    return list_push(settings, call->arena, value ? arena_printf(call->arena, err, "%s=%s", name, value) : name, err);
 }
 
 /* Notes the flags that were given in `seen`, which is indexed by their letters. */
 static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR_MAX + 1], Error *err)
 {
-    for (int flag; (flag = getopt_long(argc, argv, ":o:hV", long_flags, NULL)) != -1;) {
+    static const char setting_letters[] = "dnOsbmS1";
+    List settings = {0};
+    for (int flag, index = 0; (flag = getopt_long(argc, argv, ":o:hV", long_flags, &index)) != -1;) {
         seen[flag] = true;
         if (flag == '?' || flag == ':')
             return fail_as(err, ERROR_MISUSE, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
-        if (!take_value(call, flag, optarg, err))
+        if (flag == 'o' && !options_parse(call->options, optarg, OPTIONS_ALL, NULL, NULL, err))
+            return false;
+        if (strchr(setting_letters, flag) && !take_setting(call, long_flags[index].name, optarg, &settings, err))
             return false;
     }
-    seen['k'] = call->keeps_plain;
+    seen['k'] = call->settings.keeps_plain;
     call->wants_json = seen['j'];
     call->wants_hash = seen['H'];
     call->wants_npy = seen['N'];
-    call->wants_single_file = seen['1'];
     call->operands = argv + optind + 1;
     call->operand_count = argc - optind - 1;
-    return !(seen['1'] && seen['S']) || fail_as(err, ERROR_MISUSE, "a --single-file has no --shard-size");
+    call->settings_text = options_join(&settings, call->arena, err);
+    return call->settings_text;
 }
 
 static bool check_usage(const Command *command, const char *name, const Invocation *call, const bool *seen, Error *err)
@@ -179,9 +144,9 @@ static int run(Invocation *call, int argc, char **argv)
     } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
         log_line(LOG_ERR, "%s; see qfs --help", err.text);
         return EXIT_USAGE;
-    } else if (!(call->runtime = runtime_create(&call->options->runtime, call->arena, &err)) ||
-               !command->run(call, &err)) {
-        log_line(LOG_ERR, "%s", err.text);
+    } else if (!command->run(call, &err)) {
+        if (!interrupt_has_come())
+            log_line(LOG_ERR, "%s", err.text);
         return EXIT_FAILURE;
     }
     if (fflush(stdout) || ferror(stdout)) {
@@ -191,13 +156,16 @@ static int run(Invocation *call, int argc, char **argv)
     return call->has_findings ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int command_main(int argc, char **argv, const Storage *storage)
+int command_main(int argc, char **argv, const qfs_storage *storage)
 {
     process_prepare();
     Options options = options_default();
     Arena arena = {0};
-    const int status = run(&(Invocation){&arena, &options, storage, .dtype = TYPE_UNKNOWN}, argc, argv);
+    Invocation call = {
+        .arena = &arena, .options = &options, .storage = storage, .settings = job_settings_default(&arena)};
+    const int status = run(&call, argc, argv);
     arena_free(&arena);
     options_free(&options);
+    interrupt_deliver();
     return status;
 }

@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include "base/nearest.h"
+#include "base/output_file.h"
 #include "cli/command.h"
-#include "cli/copy.h"
 #include "cli/output.h"
 #include "cli/preview.h"
-#include "cli/progress.h"
+#include "cli/progress_bar.h"
 #include "lib/npy.h"
 #include "tensor/plain.h"
 
@@ -27,9 +27,9 @@ static const Listed *find_tensor(const Invocation *call, const Model *model, con
 {
     List listings[NAMES_CHECKPOINT + 1] = {0};
     for (Names names = NAMES_STORED; names <= NAMES_CHECKPOINT; names++) {
-        if (call->names ? names != call->names : names == NAMES_CHECKPOINT && !model->checkpoint)
+        if (call->settings.names ? names != call->settings.names : names == NAMES_CHECKPOINT && !model->checkpoint)
             continue;
-        if (!command_list(call, model, names, &listings[names], err))
+        if (!selection_list(model, call->operands[0], names, &listings[names], call->arena, err))
             return NULL;
         const Listed *found = find_in(&listings[names], wanted);
         if (found)
@@ -44,6 +44,20 @@ static const Listed *find_tensor(const Invocation *call, const Model *model, con
     return as_null(nearest_suggest(&nearest, err));
 }
 
+typedef struct {
+    Progress progress;
+    uint64_t overflows;
+} Written;
+
+static bool write_piece(void *context, const Piece *piece, Error *err)
+{
+    Written *written = context;
+    if (!output_write(STDOUT_FILENO, piece->bytes, piece->size, err))
+        return fail_in_file(err, "standard output");
+    written->overflows += piece->overflows;
+    return progress_add(&written->progress, piece->size, err);
+}
+
 static bool write_bytes(const Invocation *call, const Tensor *tensor, ElementType type, Error *err)
 {
     Extents extents = {0};
@@ -51,19 +65,19 @@ static bool write_bytes(const Invocation *call, const Tensor *tensor, ElementTyp
         !extents_add_tensor(&extents, tensor, type, call->arena, err))
         return false;
     const File file = extents_since(&extents, 0);
-    progress_begin("decoding", file.size);
-    Destination destination = {.fd = STDOUT_FILENO, .name = "standard output", .takes_overflows = true};
-    const bool is_written = copy_file(call->runtime, &file, &destination, err);
-    progress_end();
-    if (destination.overflows)
+    ProgressBar bar = {0};
+    Written written = {.progress = progress_bar_begin(&bar, "decoding", file.size)};
+    const bool is_written = file_stream(tensor->source->tenant->runtime, &file, false, write_piece, &written, err);
+    progress_bar_erase(&bar);
+    if (written.overflows)
         log_line(LOG_WARNING, "tensor %s: %s of its finite values overflow %s, and were written as infinity",
-                 call->operands[1], figure_count(destination.overflows).text, float_views[type].folder);
+                 call->operands[1], figure_count(written.overflows).text, float_views[type].folder);
     return is_written;
 }
 
 bool command_cat(Invocation *call, Error *err)
 {
-    if (call->wants_npy && call->dtype == TYPE_BF16)
+    if (call->wants_npy && call->settings.dtype == TYPE_BF16)
         return fail_as(err, ERROR_MISUSE, "numpy has no bf16; use --dtype fp32, which holds every bf16 value");
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
     const Listed *listed = catalog ? find_tensor(call, catalog->top, call->operands[1], err) : NULL;
@@ -72,11 +86,12 @@ bool command_cat(Invocation *call, Error *err)
     const Tensor *tensor = listed->tensor;
     if (tensor->error)
         return fail_as(err, ERROR_UNSUPPORTED, "tensor %s: %s", listed->name, tensor->error);
-    if (tensor_is_integer(tensor) && call->dtype != TYPE_UNKNOWN)
+    if (tensor_is_integer(tensor) && call->settings.dtype != TYPE_UNKNOWN)
         return fail(err, "tensor %s holds %s integers, which come only as stored; leave out --dtype", listed->name,
                     tensor->encoding);
 
-    const ElementType type = tensor_type_in_view(tensor, call->dtype == TYPE_UNKNOWN ? TYPE_F32 : call->dtype);
+    const ElementType type =
+        tensor_type_in_view(tensor, call->settings.dtype == TYPE_UNKNOWN ? TYPE_F32 : call->settings.dtype);
     if (!isatty(STDOUT_FILENO))
         return write_bytes(call, tensor, type, err);
     output_line("%s: %s, %s as %s", listed->name, shape_text(&tensor->shape).text, tensor->encoding,

@@ -1,4 +1,3 @@
-#include <fnmatch.h>
 #include <string.h>
 #define XXH_STATIC_LINKING_ONLY
 #include <inttypes.h>
@@ -6,9 +5,10 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
-#include "cli/progress.h"
+#include "cli/progress_bar.h"
 #include "lib/manifest.h"
 #include "lib/read.h"
+#include "lib/scan.h"
 #include "tensor/parts.h"
 #include "tensor/plain.h"
 
@@ -30,9 +30,15 @@ static bool decode_step(void *context, const ScanStep *step, Error *err)
     return tensor_read_here(row->item.tensor, hashed_type(row), step->first, step->count, step->buffer, err);
 }
 
-static bool hash_step(void *state, const ScanStep *step, const Error *problem, Error *err)
+typedef struct {
+    XXH3_state_t state;
+    Progress progress;
+} Hashing;
+
+static bool hash_step(void *context, const ScanStep *step, const Error *problem, Error *err)
 {
-    (void)err;
+    Hashing *hashing = context;
+    XXH3_state_t *state = &hashing->state;
     Row *row = step->item;
     if (problem) {
         log_line(LOG_ERR, "%s", problem->text);
@@ -43,8 +49,22 @@ static bool hash_step(void *state, const ScanStep *step, const Error *problem, E
     XXH3_64bits_update(state, step->buffer, step->count * element_traits[hashed_type(row)].bytes);
     if (step->first + step->count == shape_elements(&row->item.tensor->shape))
         row->hash = figure_printf("%016" PRIx64, (uint64_t)XXH3_64bits_digest(state));
-    progress_add(step->count);
-    return true;
+    return progress_add(&hashing->progress, step->count, err);
+}
+
+static bool hash_rows(const Runtime *runtime, const List *rows, Arena *arena, Error *err)
+{
+    List ordered = {0};
+    if (!list_extend(&ordered, arena, rows, err))
+        return false;
+    scan_sort_as_stored(&ordered);
+    ProgressBar bar = {0};
+    Hashing hashing = {.progress = progress_bar_begin(&bar, "hashing", scan_elements(rows))};
+    const Scan scan = {
+        .element_bytes = sizeof(uint64_t), .work = decode_step, .finish = hash_step, .context = &hashing};
+    const bool is_hashed = scan_run(runtime, &ordered, &scan, err);
+    progress_bar_erase(&bar);
+    return is_hashed;
 }
 
 static bool put_storage(json_t *item, const Tensor *tensor, Error *err)
@@ -101,19 +121,20 @@ static bool print_table(const Invocation *call, const List *rows, Error *err)
 
 bool command_ls(Invocation *call, Error *err)
 {
-    const Catalog *catalog = command_open_model(call, call->operands[0], err);
-    List listing = {0}, rows = {0};
-    if (!catalog || (call->operand_count > 1 && !list_push(&call->globs, call->arena, call->operands[1], err)) ||
-        !command_list(call, catalog->top, call->names, &listing, err) || !command_select(call, &listing, err))
+    const char *source = call->operands[0];
+    const Catalog *catalog = command_open_model(call, source, err);
+    List globs = {0}, listing = {0}, rows = {0};
+    if (!catalog || (call->operand_count > 1 && !list_push(&globs, call->arena, call->operands[1], err)))
+        return false;
+    if (!selection_list(catalog->top, source, call->settings.names, &listing, call->arena, err) ||
+        !selection_apply(&globs, source, &listing, err))
         return false;
     list_each (const Listed, listed, &listing) {
         if (!list_push(&rows, call->arena,
                        arena_copy(call->arena, &(Row){{listed->tensor}, listed, {"-"}}, sizeof(Row), err), err))
             return false;
     }
-    XXH3_state_t state;
-    const Scan scan = {sizeof(uint64_t), 0, decode_step, hash_step, &state};
-    if (call->wants_hash && !progress_scan(call->runtime, &rows, &scan, "hashing", err))
+    if (call->wants_hash && !hash_rows(catalog->tenant->runtime, &rows, call->arena, err))
         return false;
     list_each (const Row, row, &rows)
         call->has_findings |= call->wants_hash && !has_hash(row);

@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "cli/values.h"
 #include "lib/read.h"
 #include "tensor/plain.h"
+#include "tensor/values.h"
 
 enum { WHOLE_UP_TO = 200, VALUES_PER_LINE = 8 };
 

@@ -30,7 +30,8 @@ typedef enum qfs_error_kind {
     QFS_ERROR_LIMIT = 4,       /**< it is past one of the limits on what a model may ask */
     QFS_ERROR_IO = 5,          /**< the storage failed, or a file changed (ESTALE); a retry may succeed */
     QFS_ERROR_MEMORY = 6,
-    QFS_ERROR_MISUSE = 7, /**< an argument or an option is wrong */
+    QFS_ERROR_MISUSE = 7,    /**< an argument or an option is wrong */
+    QFS_ERROR_CANCELLED = 8, /**< the caller stopped a job */
 } qfs_error_kind;
 
 typedef struct qfs_error {
@@ -206,6 +207,100 @@ typedef struct qfs_storage {
 /** qfs_open(), with the source and the paths in its options in that storage. The struct is copied. */
 QFS_API qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source,
                                const char *options, qfs_error *error);
+
+/** The same for one side of a diff whose sides share their options: variant= and revision= apply only if this source
+ * leaves such a choice. qfs_diff_plan() then requires that each applies to some side. `storage` may be NULL. */
+QFS_API qfs_model *qfs_open_side(qfs_context *context, const qfs_storage *storage, const char *source,
+                                 const char *options, qfs_error *error);
+
+/* Jobs: what `qfs export`, `qfs diff` and `qfs verify` do. Plan one, run it, read its report, and free it. */
+
+/** Its models must stay open until it is freed. Only the calls on different parts may overlap. */
+typedef struct qfs_job qfs_job;
+
+/** Is told how much of a stage, such as "exporting", is done, and returns false to cancel the job. It runs on any
+ * thread, one call at a time for each running call, and may not call this library. */
+typedef bool qfs_progress(void *user, const char *stage, uint64_t done, uint64_t total);
+
+/** Takes a file of a target. If it returns false, stop the listing. */
+typedef bool qfs_add_file(void *listing, const char *name);
+
+/** A folder outside the filesystem, for an export. Names are relative to it, and may have slashes. Functions fail as
+ * those of a qfs_storage do. For a single file, only `create`, `write` and `close` are required. */
+typedef struct qfs_target {
+    size_t struct_size; /**< sizeof(qfs_target), which lets later releases add members */
+    void *user;         /**< the first argument of each function; it must outlive the job */
+    /** Sets `*file` to anything. The file must not appear under its name until it is kept. */
+    bool (*create)(void *user, const char *name, void **file, qfs_error *error);
+    /** Appends. It runs on any thread. */
+    bool (*write)(void *user, void *file, const void *bytes, size_t size, qfs_error *error);
+    /** Keeps or discards the file. It is called once for each that was created. */
+    bool (*close)(void *user, void *file, bool keeps, qfs_error *error);
+    /** Calls `add` for each file, also for those in subfolders. A folder that is not there has none. */
+    bool (*list)(void *user, qfs_add_file *add, void *listing, qfs_error *error);
+    /** Sets `*size` to the file's bytes, or to UINT64_MAX if there is no such file. */
+    bool (*size)(void *user, const char *name, uint64_t *size, qfs_error *error);
+    /** Reads a whole small file. */
+    bool (*read)(void *user, const char *name, void *out, size_t size, qfs_error *error);
+    bool (*remove)(void *user, const char *name, qfs_error *error);
+} qfs_target;
+
+/** `settings` is NULL, or a list like the options: dtype=, names=, only= (repeated), shard_size= and single_file, as
+ * the command's flags. With a `target`, which is copied, the destination is its name in messages; for a single file,
+ * the target is the folder, and the destination ends in the file's name. Otherwise `target` is NULL. */
+QFS_API qfs_job *qfs_export_plan(qfs_model *model, const char *destination, const qfs_target *target,
+                                 const char *settings, qfs_error *error);
+/** `models` has the original and then the candidates. The settings are only=, sort=, by= and html=. */
+QFS_API qfs_job *qfs_diff_plan(qfs_model *const *models, size_t count, const char *settings, qfs_error *error);
+QFS_API qfs_job *qfs_verify_plan(qfs_model *model, qfs_error *error);
+/** An export that has only begun is left so that the same plan resumes it. Takes NULL too. */
+QFS_API void qfs_job_free(qfs_job *job);
+
+/** Begins the job if need be, runs each part that is not done, and finishes. `progress` may be NULL. After a failure
+ * the job can only be freed. An export then keeps its finished shards, and the same plan resumes it. */
+QFS_API bool qfs_job_run(qfs_job *job, qfs_progress *progress, void *user, qfs_error *error);
+/** Of a finished job: the JSON that the command prints for --json, or an export's files, bytes and dtype. */
+QFS_API const char *qfs_job_report(qfs_job *job, qfs_error *error);
+/** Of a finished job: whether the models differ, or the model has problems. */
+QFS_API bool qfs_job_has_findings(const qfs_job *job);
+/** As for a model. Planning and beginning add them. */
+QFS_API size_t qfs_job_warning_count(const qfs_job *job);
+QFS_API const char *qfs_job_warning_code(const qfs_job *job, size_t index);
+QFS_API const char *qfs_job_warning_message(const qfs_job *job, size_t index);
+
+/* To spread a job, each process plans it alike. One begins it. The others run parts, and it adds their results and then
+ * calls qfs_job_run(). */
+
+/** Claims an export's folder, and finds the parts that an earlier run has done. */
+QFS_API bool qfs_job_begin(qfs_job *job, qfs_error *error);
+QFS_API size_t qfs_job_part_count(const qfs_job *job);
+QFS_API bool qfs_job_part_is_done(const qfs_job *job, size_t part);
+/** Gives the part's result as text, which lives as long as the job. A part that has failed may run again. */
+QFS_API const char *qfs_job_run_part(qfs_job *job, size_t part, qfs_progress *progress, void *user, qfs_error *error);
+QFS_API bool qfs_job_add_result(qfs_job *job, size_t part, const char *result, qfs_error *error);
+
+/* The figures of a finished diff, for a caller that would not parse its report. */
+
+/** A tensor, or the sum of several. Its texts are safe to print. Later releases may add members. */
+typedef struct qfs_diff_row {
+    const char *name, *encoding;
+    const char *error; /**< why it has no figures, or NULL */
+    double rmse, relative_rmse, max_error, cosine, bits;
+    uint64_t differing, nonfinite, tensors, stored_bytes;
+    uint64_t rank; /**< its place, from 0, when the tensors or the groups of all candidates are sorted together */
+} qfs_diff_row;
+
+typedef enum qfs_diff_table {
+    QFS_DIFF_TENSORS = 0,
+    QFS_DIFF_GROUPS = 1,           /**< with by= */
+    QFS_DIFF_OVERALL = 2,          /**< one row, whose name is a short label for the candidate */
+    QFS_DIFF_ONLY_IN_ORIGINAL = 3, /**< these two have only names */
+    QFS_DIFF_ONLY_IN_CANDIDATE = 4,
+} qfs_diff_table;
+
+/** An array of the `*count` rows of one candidate, from 0, in the report's order. It lives as long as the job. */
+QFS_API const qfs_diff_row *const *qfs_diff_rows(qfs_job *job, size_t candidate, qfs_diff_table table, size_t *count,
+                                                 qfs_error *error);
 
 #ifdef __cplusplus
 }

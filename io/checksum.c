@@ -21,11 +21,12 @@ bool checksum_add_sha256(List *checksums, const Source *source, const char *hex,
     return add(checksums, &checksum, arena, err);
 }
 
-bool checksum_add_crc32(List *checksums, Span span, const char *entry, uint32_t crc, Arena *arena, Error *err)
+bool checksum_add_crc32(List *checksums, Checksum description, uint32_t crc, Arena *arena, Error *err)
 {
-    Checksum checksum = {.kind = CHECKSUM_CRC32, .span = span, .entry = arena_printf(arena, err, "%s", entry)};
-    snprintf(checksum.hex, sizeof checksum.hex, "%08" PRIx32, crc);
-    return checksum.entry && add(checksums, &checksum, arena, err);
+    description.kind = CHECKSUM_CRC32;
+    description.entry = arena_printf(arena, err, "%s", description.entry);
+    snprintf(description.hex, sizeof description.hex, "%08" PRIx32, crc);
+    return description.entry && add(checksums, &description, arena, err);
 }
 
 /* A sum in the making: a SHA-256 if there is a digest, and otherwise a CRC-32. */
@@ -69,9 +70,11 @@ static bool hasher_finish(Hasher *hasher, char hex[SHA256_DIGITS + 1])
     return true;
 }
 
-bool checksum_verify(const Checksum *checksum, void (*progress)(uint64_t bytes), Error *err)
+bool checksum_verify(const Checksum *checksum, Progress *progress, Error *err)
 {
-    const Span span = checksum->span;
+    Span span = checksum->span;
+    if (checksum->locate && !checksum->locate(&span, checksum->entry, err))
+        return false;
     __attribute__((cleanup(hasher_free))) Hasher hasher = {0};
     AUTO_FREE uint8_t *buffer = malloc(min_u64(MIB, span.bytes) + 1);
     if (!buffer || !hasher_start(&hasher, checksum))
@@ -82,8 +85,8 @@ bool checksum_verify(const Checksum *checksum, void (*progress)(uint64_t bytes),
             return false;
         if (!hasher_add(&hasher, buffer, bytes))
             return fail_memory(err);
-        if (progress)
-            progress(bytes);
+        if (!progress_add(progress, bytes, err))
+            return false;
     }
 
     char found[SHA256_DIGITS + 1];

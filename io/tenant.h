@@ -18,9 +18,8 @@ typedef struct {
     uint64_t shard_bytes; /* of a checkpoint */
     float f8q8_divisor;
     bool verify;
-    bool defers_checksums; /* with `verify`: the caller checks them, and opening only finds them all */
-    bool follow_links;     /* trust symlinks that leave the model */
-    bool is_shared;        /* other users will see the model */
+    bool follow_links; /* trust symlinks that leave the model */
+    bool is_shared;    /* other users will see the model */
 } TenantOptions;
 
 typedef struct {

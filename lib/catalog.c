@@ -35,8 +35,7 @@ static bool warn_of_idle_layouts(Model *model, Error *err)
 
 static bool verify_if_asked(Model *model, Error *err)
 {
-    const TenantOptions *options = &model->tenant->options;
-    if (!options->verify || options->defers_checksums)
+    if (!model->tenant->options.verify)
         return true;
     AUTO_ARENA Arena scratch = {0};
     List checksums = {0};
@@ -345,7 +344,7 @@ static const Model *open_projector(const Catalog *catalog, Location *location, E
 static uint64_t fingerprint_of(const Catalog *catalog)
 {
     const TenantOptions *options = &catalog->tenant->options;
-    const uint64_t numbers[] = {catalog->tenant->files_sum, options->shard_bytes, (uint64_t)options->f8q8_divisor};
+    const uint64_t numbers[] = {catalog->tenant->files_sum, (uint64_t)options->f8q8_divisor};
     const char *variant = catalog->top_entry ? catalog->top_entry->variant->name : "";
     uint64_t sum = XXH3_64bits_withSeed(numbers, sizeof numbers, XXH3_64bits(QFS_VERSION, strlen(QFS_VERSION)));
     list_each (const char, layout, &options->layouts)

@@ -20,7 +20,7 @@ typedef struct {
     Model *top;                   /* NULL if there are variants to choose from */
     const Model *folder_warnings; /* without `top`: a model that has only the warnings about the folder */
     const Model *base, *projector, *adapter;
-    uint64_t fingerprint; /* of all that decides the top model's files: the sources, the options and qfs's version */
+    uint64_t fingerprint; /* of all that decides the top model's values: the sources, the options and qfs's version */
 } Catalog;
 
 /* Lives as long as the arena, which the runtime, the storage and the options must outlive. */

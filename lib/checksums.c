@@ -100,15 +100,17 @@ bool checksums_keep_within(List *checksums, const List *listing, Error *err)
     return true;
 }
 
-uint64_t checksums_bytes(const List *checksums)
+void checksums_keep_used(List *checksums)
 {
-    uint64_t bytes = 0;
-    list_each (const Checksum, checksum, checksums)
-        bytes += checksum->span.bytes;
-    return bytes;
+    size_t kept = 0;
+    list_each (Checksum, checksum, checksums) {
+        if (!checksum->locate)
+            checksums->items[kept++] = checksum;
+    }
+    checksums->count = kept;
 }
 
-bool checksums_verify(const List *checksums, void (*progress)(uint64_t bytes), Error *err)
+bool checksums_verify(const List *checksums, Progress *progress, Error *err)
 {
     list_each (const Checksum, checksum, checksums) {
         if (!checksum_verify(checksum, progress, err))

@@ -9,6 +9,7 @@
 bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err);
 /* Keeps those that cover just a stored part of one of the tensors, a list of Listed. */
 bool checksums_keep_within(List *checksums, const List *listing, Error *err);
-uint64_t checksums_bytes(const List *checksums);
-/* Stops at the first that does not match. `progress` is as for checksum_verify(). */
-bool checksums_verify(const List *checksums, void (*progress)(uint64_t bytes), Error *err);
+/* Drops those of zip entries that hold no part of the model. */
+void checksums_keep_used(List *checksums);
+/* Stops at the first that does not match. `progress` may be NULL. */
+bool checksums_verify(const List *checksums, Progress *progress, Error *err);

@@ -187,6 +187,9 @@ static bool apply(Options *options, const char *text, OptionScope scope, OtherOp
         const size_t length = option->is_flag ? strlen(text) : strcspn(text, "=");
         if (!(option->scope & scope) || strlen(option->name) != length || strncmp(text, option->name, length))
             continue;
+        List *given = option->scope == OPTIONS_RUNTIME ? &options->of_runtime : &options->of_model;
+        if (option->scope != OPTIONS_MOUNT && !list_push(given, &options->arena, text, err))
+            return false;
         if (!option->is_flag)
             return set_value(options, option, text[length] ? text + length + 1 : "", err);
         *((bool *)options + option->field) = option->flag;
@@ -214,9 +217,9 @@ static const char *copy_quoted(const char *text, size_t length, char **out)
     return text + length;
 }
 
-bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context, Error *err)
+bool options_split(const char *text, List *items, Arena *arena, Error *err)
 {
-    char *out = arena_array(&options->arena, strlen(text) + 1, 1, err);
+    char *out = arena_array(arena, strlen(text) + 1, 1, err);
     if (!out)
         return false;
     while (*text) {
@@ -230,7 +233,39 @@ bool options_parse(Options *options, const char *text, OptionScope scope, OtherO
         }
         out++;
         text += *text == ',';
-        if (*option && !apply(options, option, scope, other, context, err))
+        if (*option && !list_push(items, arena, option, err))
+            return false;
+    }
+    return true;
+}
+
+const char *options_join(const List *items, Arena *arena, Error *err)
+{
+    size_t size = 1;
+    list_each (const char, item, items)
+        size += 2 * strlen(item) + 1;
+    char *text = arena_array(arena, size, 1, err), *out = text;
+    if (!text)
+        return NULL;
+    list_each (const char, item, items) {
+        for (const char *at = item; *at; at++) {
+            const bool starts_value = at > item && at[-1] == '=';
+            if (*at == ',' || *at == '\\' || (*at == '"' && starts_value))
+                *out++ = '\\';
+            *out++ = *at;
+        }
+        *out++ = ',';
+    }
+    return text;
+}
+
+bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context, Error *err)
+{
+    List items = {0};
+    if (!options_split(text, &items, &options->arena, err))
+        return false;
+    list_each (const char, item, &items) {
+        if (!apply(options, item, scope, other, context, err))
             return false;
     }
     return true;

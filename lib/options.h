@@ -11,10 +11,11 @@ typedef struct {
     /* These are about the model that was named, and not about its base or its components. */
     const char *variant, *revision, *base, *mmproj, *adapter;
     NameTable choices; /* the first value of each option that chooses data */
-    /* Several sources have these options, so variant= and revision= apply only to those that leave such a choice. The
-     * caller makes sure that each applies to one. */
+    /* Several sources have these options, so variant= and revision= apply only to those that leave such a choice. A
+     * diff makes sure that each applies to one. */
     bool are_shared;
     bool push, direct;
+    List of_runtime, of_model; /* the text of each that was given, for a program that passes them on */
 } Options;
 
 Options options_default(void);
@@ -30,6 +31,10 @@ typedef bool OtherOption(void *context, const char *option, Error *err);
 /* Applies a comma-separated list, in which `\,` is a comma. Without `other`, an unknown option fails. */
 bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context,
                    Error *err);
+/* Fills a list with the items of such a text, without their escapes. */
+bool options_split(const char *text, List *items, Arena *arena, Error *err);
+/* The reverse. */
+const char *options_join(const List *items, Arena *arena, Error *err);
 /* Such as 64M or 2GB, in powers of 1024. */
 bool options_parse_size(const char *value, uint64_t *size, Error *err);
 /* Fails with a message that lists the options in the scope. */

@@ -129,3 +129,11 @@ void scan_sort_as_stored(List *items)
 {
     list_sort(items, compare_places);
 }
+
+uint64_t scan_elements(const List *items)
+{
+    uint64_t elements = 0;
+    list_each (const ScanItem, item, items)
+        elements += shape_elements(&item->tensor->shape);
+    return elements;
+}

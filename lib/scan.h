@@ -27,5 +27,7 @@ typedef struct {
 } Scan;
 
 bool scan_run(const Runtime *runtime, const List *items, const Scan *scan, Error *err);
+/* The elements of all the items, which must have tensors. */
+uint64_t scan_elements(const List *items);
 /* Puts the items in the order of the files. */
 void scan_sort_as_stored(List *items);

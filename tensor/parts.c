@@ -61,6 +61,11 @@ int parts_compare_places(const Tensor *a, const Tensor *b)
     return order ? order : (span_place(left) > span_place(right)) - (span_place(left) < span_place(right));
 }
 
+const char *parts_main_file(const Tensor *tensor)
+{
+    return largest_part(tensor).source->path;
+}
+
 static const char *last_word(const char *name)
 {
     const char *dot = strrchr(name, '.');

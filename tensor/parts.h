@@ -11,6 +11,8 @@ bool parts_add_named(List *parts, const Array *array, const char *name, Arena *a
 bool parts_assign_by_name(const NameTable *by_name, const List *tensors, const Store *store, Arena *arena, Error *err);
 /* Orders tensors as their largest parts lie in the files. */
 int parts_compare_places(const Tensor *a, const Tensor *b);
+/* The path of the file that has its largest part. */
+const char *parts_main_file(const Tensor *tensor);
 
 /* A part as users see it: blocks are rows of bytes, and the name is no longer than it must be. */
 typedef struct {

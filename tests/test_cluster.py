@@ -112,14 +112,7 @@ def test_a_cluster_finishes_what_the_command_began(client, source, exported, tmp
 
 def assert_same_diff(a, b):
     got, want = qfs.dask.diff(a, b, progress=False), json.loads(run_qfs("diff", a, b, "--json", status=1).stdout)
-    assert [got[key] for key in ("identical", "only_in_a", "only_in_b")] == [
-        False,
-        want["only_in_a"],
-        want["only_in_b"],
-    ]
-    for row, wanted in zip([got["overall"], *got["tensors"]], [want["overall"], *want["tensors"]], strict=True):
-        assert row == pytest.approx({key: wanted[key] for key in row}, rel=1e-9)
-        assert wanted.keys() - row.keys() <= {"layer", "role", "name", "encoding", "tensors"}
+    assert got == want and not got["identical"]
 
 
 def test_diff_agrees_with_the_command(client, source, exported, tmp_path):

@@ -226,11 +226,8 @@ static bool add_archive(Reader *reader)
                                                        : "a zip file without a data.pkl");
     if (!check_byte_order(reader) || !zip_locate(&reader->zip, pickle, err))
         return false;
-    /* Locating an entry costs a read, so those that hold no tensor of the model are left alone unless it is verified.
-     */
-    const bool is_verified = reader->zip.source->tenant->options.verify;
     return add_pickle(reader, pickle->span) &&
-           zip_add_checksums(&reader->zip, is_verified, &reader->store->checksums, reader->arena, err);
+           zip_add_checksums(&reader->zip, &reader->store->checksums, reader->arena, err);
 }
 
 bool pytorch_add_file(Store *store, const Source *source, Arena *arena, Error *err)

@@ -112,36 +112,52 @@ bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err
     return true;
 }
 
-/* Only the local header has the length of its own extras, which are padding. */
+/* Moves a span from an entry's local header to its bytes. Only that header has the length of its own extras. */
+static bool step_over_header(Span *span, const char *name, Error *err)
+{
+    const Source *source = span->source;
+    uint8_t record[LOCAL_BYTES];
+    if (!source_read(source, span->offset, record, sizeof record, err))
+        return false;
+    span->offset += LOCAL_BYTES + LOAD(uint16_t, record + 26) + LOAD(uint16_t, record + 28);
+    if (memcmp(record, "PK\3\4", 4) || size_add(span->offset, span->bytes) > source->size)
+        return fail_file(err, ERROR_DAMAGED,
+                         "%s: the %" PRIu64 " bytes of zip entry %s are not where the directory says", source->path,
+                         span->bytes, name);
+    return true;
+}
+
+static Span from_header(const Zip *zip, const ZipEntry *entry)
+{
+    return (Span){.source = zip->source, .offset = entry->header, .bytes = entry->bytes};
+}
+
 bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err)
 {
-    const Source *source = zip->source;
-    uint8_t record[LOCAL_BYTES];
     if (entry->span.source)
         return true;
     if (entry->method || entry->flags & ENCRYPTED)
         return fail_file(err, ERROR_UNSUPPORTED, "%s: zip entry %s is %s; expected it to be stored as it is",
-                         source->path, entry->name, entry->flags & ENCRYPTED ? "encrypted" : "compressed");
-    if (!source_read(source, entry->header, record, sizeof record, err))
+                         zip->source->path, entry->name, entry->flags & ENCRYPTED ? "encrypted" : "compressed");
+    Span span = from_header(zip, entry);
+    if (!step_over_header(&span, entry->name, err))
         return false;
-    const uint64_t start = entry->header + LOCAL_BYTES + LOAD(uint16_t, record + 26) + LOAD(uint16_t, record + 28);
-    if (memcmp(record, "PK\3\4", 4) || size_add(start, entry->bytes) > source->size)
-        return fail_file(err, ERROR_DAMAGED,
-                         "%s: the %" PRIu64 " bytes of zip entry %s are not where the directory says", source->path,
-                         entry->bytes, entry->name);
-    entry->span = (Span){source, start, entry->bytes};
+    entry->span = span;
     return true;
 }
 
-bool zip_add_checksums(const Zip *zip, bool locates_all, List *checksums, Arena *arena, Error *err)
+bool zip_add_checksums(const Zip *zip, List *checksums, Arena *arena, Error *err)
 {
-    list_each (ZipEntry, entry, &zip->entries) {
+    list_each (const ZipEntry, entry, &zip->entries) {
         /* torch writes 0 when it is told not to compute sums. */
         if (!entry->crc || entry->method || entry->flags & ENCRYPTED)
             continue;
-        if (locates_all && !zip_locate(zip, entry, err))
-            return false;
-        if (entry->span.source && !checksum_add_crc32(checksums, entry->span, entry->name, entry->crc, arena, err))
+        Checksum checksum = {.span = entry->span, .entry = entry->name};
+        if (!entry->span.source) {
+            checksum.span = from_header(zip, entry);
+            checksum.locate = step_over_header;
+        }
+        if (!checksum_add_crc32(checksums, checksum, entry->crc, arena, err))
             return false;
     }
     return true;

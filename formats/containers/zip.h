@@ -23,5 +23,5 @@ typedef struct {
 bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err);
 /* Sets its span. Fails if it is compressed or encrypted. */
 bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err);
-/* Adds a Checksum for each entry that has been located. With `locates_all`, that is first done for all that can be. */
-bool zip_add_checksums(const Zip *zip, bool locates_all, List *checksums, Arena *arena, Error *err);
+/* Adds a Checksum for each entry. Locating one costs a read, so that is left for when it is verified. */
+bool zip_add_checksums(const Zip *zip, List *checksums, Arena *arena, Error *err);

@@ -44,8 +44,7 @@ static void free_context(void *context)
     ZSTD_freeCCtx(context);
 }
 
-bool zstd_write_seekable(const Source *in, int fd, void (*progress)(void *context, uint64_t bytes), void *context,
-                         Error *err)
+bool zstd_write_seekable(const Source *in, int fd, Progress *progress, Error *err)
 {
     const uint64_t count = max_u64(div_ceil(in->size, FRAME_BYTES), 1);
     if (count > LIMIT_ZSTD_FRAMES)
@@ -62,10 +61,8 @@ bool zstd_write_seekable(const Source *in, int fd, void (*progress)(void *contex
     ZSTD_CCtx_setParameter(writer->context, ZSTD_c_checksumFlag, 1);
 
     for (uint64_t i = 0; i < count; i++) {
-        if (!write_frame(writer, i * FRAME_BYTES, &frames[i], err))
+        if (!write_frame(writer, i * FRAME_BYTES, &frames[i], err) || !progress_add(progress, frames[i].bytes, err))
             return false;
-        if (progress)
-            progress(context, frames[i].bytes);
     }
     size_t table_bytes;
     const uint8_t *table = seek_table_encode(frames, count, &arena, &table_bytes, err);

@@ -12,6 +12,7 @@ static const qfs_error_kind public_kinds[] = {
     [ERROR_IO] = QFS_ERROR_IO,
     [ERROR_MEMORY] = QFS_ERROR_MEMORY,
     [ERROR_MISUSE] = QFS_ERROR_MISUSE,
+    [ERROR_CANCELLED] = QFS_ERROR_CANCELLED,
 };
 
 static const qfs_dtype public_dtypes[TYPE_UNKNOWN] = {

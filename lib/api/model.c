@@ -65,24 +65,31 @@ static bool open_catalog(qfs_model *model, const qfs_storage *callers, const cha
     if (!storage || !options_parse(&model->options, options ? options : "", OPTIONS_MODEL, NULL, NULL, err) ||
         !(model->lock = fork_safe_mutex(arena, err)) ||
         !(model->catalog = catalog_open(model->context->runtime, storage, source, &model->options, arena, err)) ||
-        !catalog_require_top(model->catalog, "name one variant's file, or pass variant=NAME", err))
+        !catalog_require_top(model->catalog, "name one variant's file, or pass the option variant=NAME", err))
         return false;
-    snprintf(model->fingerprint, sizeof model->fingerprint, "%016" PRIx64, model->catalog->fingerprint);
+    model->source = arena_printf(arena, err, "%s", source);
+    if (!model->source)
+        return false;
+    /* The size of the shards changes the files, though no value. */
+    const uint64_t fingerprint = model->catalog->fingerprint + model->options.tenant.shard_bytes;
+    snprintf(model->fingerprint, sizeof model->fingerprint, "%016" PRIx64, fingerprint);
     snprintf(model->local_fingerprint, sizeof model->local_fingerprint, "%016" PRIx64,
-             model->catalog->fingerprint ^ model->catalog->tenant->inodes_sum);
+             fingerprint ^ model->catalog->tenant->inodes_sum);
     json_t *warnings = json_keep(arena, json_array(), err);
     model->warnings = warnings;
     return warnings && listing_warnings(model->catalog->top, warnings, err);
 }
 
-qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
-                       qfs_error *error)
+static qfs_model *open_model(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                             bool is_side, qfs_error *error)
 {
     Call call;
     call_begin(&call);
     qfs_model *model = malloc(sizeof *model);
-    if (model)
-        *model = (qfs_model){context, options_default()};
+    if (model) {
+        *model = (qfs_model){.context = context, .options = options_default()};
+        model->options.are_shared = is_side;
+    }
     if (model && context)
         context->users++;
     if (call_end(&call, model ? open_catalog(model, storage, source, options, &call.err) : fail_memory(&call.err),
@@ -90,6 +97,18 @@ qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const c
         return model;
     qfs_close(model);
     return NULL;
+}
+
+qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                       qfs_error *error)
+{
+    return open_model(context, storage, source, options, false, error);
+}
+
+qfs_model *qfs_open_side(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                         qfs_error *error)
+{
+    return open_model(context, storage, source, options, true, error);
 }
 
 qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error)

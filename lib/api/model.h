@@ -14,12 +14,13 @@ typedef enum {
     PART_DEFAULT_FILES,
     PART_FILES,
     PARTS = PART_FILES + FLOAT_OUTPUTS,
-} Part;
+} ModelPart;
 
 struct qfs_model {
     qfs_context *context;
     Options options;
     Arena arena;
+    const char *source;
     Catalog *catalog;
     const json_t *warnings;
     char fingerprint[17], local_fingerprint[17];

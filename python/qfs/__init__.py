@@ -1,6 +1,7 @@
 """Reads a quantized model as dense tensors, with no mount. Start with `qfs.open()` or `qfs.from_pretrained()`."""
 
 from qfs import dask
+from qfs._jobs import diff, export, verify
 from qfs._model import Checkpoint, Model, open
 from qfs._native import version as __version__
 from qfs._options import Options
@@ -35,7 +36,10 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "dask",
+    "diff",
+    "export",
     "from_pretrained",
     "open",
     "safe_open",
+    "verify",
 ]

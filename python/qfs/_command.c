@@ -5,7 +5,6 @@
 #include <errno.h>
 
 #include "cli/command.h"
-#include "lib/api/storage.h"
 
 PyObject *run_command(PyObject *module, PyObject *arguments)
 {
@@ -16,9 +15,8 @@ PyObject *run_command(PyObject *module, PyObject *arguments)
     const int count = (int)PyTuple_Size(words);
     AUTO_ARENA Arena arena = {0};
     Error err;
-    const qfs_storage callers = storage_of(object);
-    const Storage *storage = storage_adapt(&callers, &arena, &err);
-    char **argv = storage ? arena_array(&arena, (size_t)count + 1, sizeof *argv, &err) : NULL;
+    const qfs_storage storage = storage_of(object);
+    char **argv = arena_array(&arena, (size_t)count + 1, sizeof *argv, &err);
     if (!argv)
         return PyErr_NoMemory();
     for (int i = 0; i < count; i++) {
@@ -28,7 +26,7 @@ PyObject *run_command(PyObject *module, PyObject *arguments)
     /* Messages begin with it. */
     program_invocation_short_name = (char *)"qfs";
     PyThreadState *thread = PyEval_SaveThread();
-    const int status = command_main(count, argv, storage);
+    const int status = command_main(count, argv, &storage);
     PyEval_RestoreThread(thread);
     return PyLong_FromLong(status);
 }

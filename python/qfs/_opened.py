@@ -76,6 +76,7 @@ class Opened:
 
     def __init__(self, reference: Reference, handle: Handle | None = None) -> None:
         self.reference = reference
+        self.storage: Storage | None = None
         self.is_closed = False
         self._handle = handle
         self._numbers: dict[Names, dict[str, int]] = {}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from qfs.errors import MisuseError
@@ -32,8 +32,9 @@ class Options(TypedDict, total=False):
 
 OPTION_NAMES = tuple(Options.__annotations__)
 PATH_OPTIONS = ("base", "adapter", "mmproj", "cache_dir")
+SIDE = "is a side of a diff"  # set among the options of such a model, so that it is reopened alike
 _OF_CONTEXT = ("cache_size", "threads")
-_FLAGS = ("verify", "follow_links")
+_FLAGS = ("verify", "follow_links", "single_file")
 
 
 def _encoded(value: object) -> bytes:
@@ -65,16 +66,20 @@ def with_single_paths(options: Mapping[str, Any]) -> dict[str, Any]:
     return single
 
 
-def library_arguments(source: Source, options: Mapping[str, object]) -> tuple[bytes, bytes, bytes]:
-    """The source, the context's options and the model's."""
+def as_list(values: Mapping[str, object]) -> bytes:
+    """Options or a job's settings, as the library takes them."""
+    return b",".join(item for name, value in values.items() for item in _spelled(name, value))
+
+
+def library_arguments(source: Source, given: Mapping[str, object]) -> tuple[bytes, bytes, bytes, bool]:
+    """The source, the context's options, the model's, and whether it is a side of a diff."""
+    options = dict(given)
+    is_side = options.pop(SIDE, None) is not None
     for name in options:
         if name not in OPTION_NAMES:
             raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
-
-    def joined(names: Iterable[str]) -> bytes:
-        return b",".join(option for name in names for option in _spelled(name, options.get(name)))
-
-    return _encoded(os.fspath(source)), joined(_OF_CONTEXT), joined(name for name in options if name not in _OF_CONTEXT)
+    of_context = {name: options.pop(name, None) for name in _OF_CONTEXT}
+    return _encoded(os.fspath(source)), as_list(of_context), as_list(options), is_side
 
 
 def anchored(source: Source) -> str:

@@ -92,3 +92,75 @@ qfs_storage storage_of(PyObject *object)
 {
     return (qfs_storage){sizeof(qfs_storage), object, list, open_file, read_file, close_file, stamp_of, true};
 }
+
+static bool create_in_target(void *object, const char *name, void **file, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    *file = PyObject_CallMethod(object, "create", "y", name);
+    return leave(state, NULL, *file, error);
+}
+
+static bool write_to_target(void *object, void *file, const void *bytes, size_t size, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(object, "write", "Oy#", file, bytes, (Py_ssize_t)size);
+    return leave(state, result, result, error);
+}
+
+static bool close_in_target(void *object, void *file, bool keeps, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(object, keeps ? "keep" : "discard", "(N)", file);
+    return leave(state, result, result, error);
+}
+
+static bool list_target(void *object, qfs_add_file *add, void *listing, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *names = PyObject_CallMethod(object, "names", NULL);
+    for (Py_ssize_t i = 0; names && i < PyList_Size(names); i++) {
+        if (!add(listing, PyBytes_AsString(PyList_GetItem(names, i))))
+            break;
+    }
+    return leave(state, names, names, error);
+}
+
+static bool size_in_target(void *object, const char *name, uint64_t *size, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(object, "size", "y", name);
+    if (result)
+        *size = result == Py_None ? UINT64_MAX : PyLong_AsUnsignedLongLong(result);
+    return leave(state, result, result && !PyErr_Occurred(), error);
+}
+
+static bool read_from_target(void *object, const char *name, void *out, size_t size, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *bytes = PyObject_CallMethod(object, "read", "y", name);
+    if (bytes && PyBytes_Size(bytes) == (Py_ssize_t)size)
+        memcpy(out, PyBytes_AsString(bytes), size);
+    return leave(state, bytes, bytes && !PyErr_Occurred(), error);
+}
+
+static bool remove_from_target(void *object, const char *name, qfs_error *error)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(object, "remove", "y", name);
+    return leave(state, result, result, error);
+}
+
+qfs_target target_of(PyObject *object)
+{
+    return (qfs_target){
+        .struct_size = sizeof(qfs_target),
+        .user = object,
+        .create = create_in_target,
+        .write = write_to_target,
+        .close = close_in_target,
+        .list = list_target,
+        .size = size_in_target,
+        .read = read_from_target,
+        .remove = remove_from_target,
+    };
+}

@@ -71,4 +71,6 @@ def _from_library(kind: int, number: int, message: str) -> Error:
         return MissingFileError(number or errno.ENOENT, message)
     if kind == 5:
         return StorageError(number, message)
+    if kind == 8:  # Only Ctrl-C cancels a job, and that is what the caller sees.
+        return Error(message)
     return {2: DamagedError, 3: UnsupportedError, 4: LimitError, 6: OutOfMemoryError, 7: MisuseError}[kind](message)

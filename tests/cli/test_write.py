@@ -94,7 +94,7 @@ def test_an_interrupt_leaves_nothing_that_looks_complete(tmp_path, number):
         process.send_signal(number)
     assert process.returncode == -number
     if number == signal.SIGKILL:
-        assert all(name.startswith(".qfs-partial-") for name in os.listdir(dense))
+        assert all(name.startswith(".qfs-partial-") for name in set(os.listdir(dense)) - {".qfs-export"})
     else:
         assert not dense.exists()
 

@@ -1,4 +1,4 @@
-#include "cli/roles.h"
+#include "lib/jobs/roles.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

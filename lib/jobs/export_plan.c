@@ -1,4 +1,4 @@
-#include "cli/export_plan.h"
+#include "lib/jobs/export_plan.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -73,52 +73,65 @@ static int compare_planned(const void *a, const void *b)
     return order ? order : strcmp(((const Planned *)a)->name, ((const Planned *)b)->name);
 }
 
-/* qfs.dask.export writes the same for the same files, so either can finish what the other began. */
-static const char *identify(const Invocation *call, const Catalog *catalog, const Plan *plan, Error *err)
+static const char *identify(const Catalog *catalog, const JobSettings *settings, const Plan *plan, Error *err)
 {
     static const char *const rules[] = {
         [PLAIN_ROUNDED] = "", [PLAIN_LOSSLESS] = " lossless", [PLAIN_AS_STORED] = " keep"};
-    const char *line = arena_printf(call->arena, err, "%016" PRIx64 " %s%s%s", catalog->fingerprint,
-                                    float_views[plan->format.type].torch_name, rules[plan->format.plain],
-                                    call->names == NAMES_STORED ? " stored" : "");
-    list_each (const char, glob, &call->globs)
-        line = line ? arena_printf(call->arena, err, "%s only=%s", line, glob) : NULL;
+    const char *line =
+        arena_printf(settings->arena, err, "%016" PRIx64 " %s%s%s shard_size=%" PRIu64, catalog->fingerprint,
+                     float_views[plan->format.type].torch_name, rules[plan->format.plain],
+                     settings->names == NAMES_STORED ? " stored" : "", plan->format.shard_bytes);
+    list_each (const char, glob, &settings->globs)
+        line = line ? arena_printf(settings->arena, err, "%s only=%s", line, glob) : NULL;
     return line;
 }
 
-static ShardFormat choose_format(const Invocation *call, const Model *model)
+static ShardFormat choose_format(const JobSettings *settings, const Model *model)
 {
     ShardFormat format = dense_folder_usual_format(model);
-    if (call->dtype != TYPE_UNKNOWN) {
-        format.type = call->dtype;
+    if (settings->dtype != TYPE_UNKNOWN) {
+        format.type = settings->dtype;
         format.plain = PLAIN_ROUNDED;
     }
-    if (call->keeps_plain)
+    if (settings->keeps_plain)
         format.plain = PLAIN_AS_STORED;
-    if (call->wants_single_file)
+    if (settings->has_shard_bytes)
+        format.shard_bytes = settings->shard_bytes;
+    if (settings->is_single_file)
         format.shard_bytes = SINGLE_FILE;
     return format;
 }
 
-bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Error *err)
+static bool find_checksums(Plan *plan, const Model *model, const List *listing, bool is_whole, Arena *arena, Error *err)
 {
-    const Model *model = catalog->top;
-    *plan = (Plan){.format = choose_format(call, model)};
+    /* With the option verify, opening has checked them all. */
+    if (model->tenant->options.verify)
+        return true;
+    if (!checksums_of_model(model, &plan->checksums, arena, err))
+        return false;
+    checksums_keep_used(&plan->checksums);
+    return is_whole || checksums_keep_within(&plan->checksums, listing, err);
+}
+
+bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan, Error *err)
+{
+    const Model *top = model->catalog->top;
+    Arena *arena = settings->arena;
+    *plan = (Plan){.format = choose_format(settings, top)};
     List listing = {0};
-    if (!command_list(call, model, call->names ? call->names : NAMES_CHECKPOINT, &listing, err))
+    if (!selection_list(top, model->source, settings->names ? settings->names : NAMES_CHECKPOINT, &listing, arena, err))
         return false;
     const size_t all_tensors = listing.count;
-    if (!command_select(call, &listing, err))
+    if (!selection_apply(&settings->globs, model->source, &listing, err))
         return false;
-    /* With -o verify, opening has checked them all. */
-    if (!call->options->tenant.verify && !checksums_of_model(model, &plan->checksums, call->arena, err))
+    if (!find_checksums(plan, top, &listing, listing.count == all_tensors, arena, err))
         return false;
-    if (listing.count < all_tensors && !checksums_keep_within(&plan->checksums, &listing, err))
-        return false;
-    const bool is_model = call->names != NAMES_STORED && !call->globs.count && !call->wants_single_file;
-    if (!(is_model ? add_checkpoint(plan, model->checkpoint, ".", call->arena, err)
-                   : add_weights_alone(plan, &listing, call->arena, err)))
+
+    const bool is_model = settings->names != NAMES_STORED && !settings->globs.count && !settings->is_single_file;
+    if (!(is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
+                   : add_weights_alone(plan, &listing, arena, err)))
         return false;
     list_sort(&plan->files, compare_planned);
-    return (plan->identity = identify(call, catalog, plan, err));
+    plan->identity = identify(model->catalog, settings, plan, err);
+    return plan->identity;
 }

@@ -1,9 +1,9 @@
-#include "cli/distance.h"
+#include "lib/jobs/distance.h"
 
 #include <math.h>
 
-#include "cli/values.h"
 #include "kernels/distances.h"
+#include "tensor/values.h"
 
 /* `error` comes separately because two large integers can differ and still be the same double. */
 static inline void add_pair(Sums *sums, double a, double b, double error)

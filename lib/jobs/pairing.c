@@ -1,4 +1,4 @@
-#include "cli/pairing.h"
+#include "lib/jobs/pairing.h"
 
 #include <string.h>
 

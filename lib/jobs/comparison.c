@@ -1,28 +1,21 @@
-#include "cli/comparison.h"
+#include "lib/jobs/comparison.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "cli/output.h"
-#include "cli/pairing.h"
-#include "cli/progress.h"
-#include "cli/roles.h"
+#include "lib/jobs/pairing.h"
+#include "lib/jobs/roles.h"
 #include "lib/read.h"
 #include "tensor/plain.h"
 
-/* A tensor of the original, and each row that has it. */
 typedef struct {
-    ScanItem item;
-    List rows;
-} Subject;
-
-typedef struct {
-    Invocation *call;
+    Comparison *comparison;
+    Arena *arena;
+    const List *globs;
     const Model *original;
     List listings[NAMES_CHECKPOINT + 1]; /* of the original */
     NameTable subjects_by_name[NAMES_CHECKPOINT + 1];
-    List subjects;
     NameTable roles; /* by what follows the layer, since finding one is slow */
     Error *err;
 } Comparing;
@@ -39,7 +32,7 @@ double row_bits(const Row *row)
 
 static bool classify(Comparing *comparing, Row *row)
 {
-    Arena *arena = comparing->call->arena;
+    Arena *arena = comparing->arena;
     if (!(row->layer = layer_of(row->name, arena, comparing->err)))
         return false;
     const char *rest = row->name + (text_starts_with(row->name, row->layer) ? strlen(row->layer) : 0);
@@ -50,7 +43,7 @@ static bool classify(Comparing *comparing, Row *row)
 
 static bool add_row(Comparing *comparing, Candidate *candidate, Names names, const Listed *a, const Listed *b)
 {
-    Arena *arena = comparing->call->arena;
+    Arena *arena = comparing->arena;
     Error *err = comparing->err;
     const Shape *shapes[] = {&a->tensor->shape, &b->tensor->shape};
     Row *row = arena_copy(arena,
@@ -65,19 +58,23 @@ static bool add_row(Comparing *comparing, Candidate *candidate, Names names, con
     Subject *subject = names_get(&comparing->subjects_by_name[names], a->name);
     if (!subject) {
         subject = arena_copy(arena, &(Subject){{a->tensor}}, sizeof *subject, err);
-        if (!list_push(&comparing->subjects, arena, subject, err) ||
+        if (!list_push(&comparing->comparison->subjects, arena, subject, err) ||
             !names_put(&comparing->subjects_by_name[names], arena, a->name, subject, err))
             return false;
     }
     return list_push(&subject->rows, arena, row, err);
 }
 
-static Names names_of(const Model *model, bool translates)
+/* Lists a side under its checkpoint's names if it is to be translated and can be, and otherwise as it is stored. */
+static bool list_side(Comparing *comparing, const Model *model, const char *source, bool translates, List *listing)
 {
-    if (translates && !model->checkpoint)
-        log_line(LOG_WARNING, "%s is compared under its stored names and order, since it has no checkpoint: %s",
-                 model->folder->path, model->checkpoint_error);
-    return translates && model->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
+    if (translates && !model->checkpoint &&
+        !job_warn(&comparing->comparison->job, comparing->err, "no_checkpoint",
+                  "%s is compared under its stored names and order, since it has no checkpoint: %s",
+                  model->folder->path, model->checkpoint_error))
+        return false;
+    const Names names = translates && model->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
+    return listing->count || selection_list(model, source, names, listing, comparing->arena, comparing->err);
 }
 
 /* A dense folder of MLX has the format of the original, but not its names or its values. */
@@ -89,18 +86,15 @@ static bool is_stored_alike(const Model *a, const Model *b)
 /* A glob that selects nothing would make models that differ look identical. */
 static bool check_globs(const Comparing *comparing, const Candidate *candidate, const List *pairs, Names names)
 {
-    const Invocation *call = comparing->call;
     List listing = {0};
     list_each (const Pair, pair, pairs) {
         for (int side = 0; side < 2; side++) {
-            if (pair->sides[side] && !list_push(&listing, call->arena, pair->sides[side], comparing->err))
+            if (pair->sides[side] && !list_push(&listing, comparing->arena, pair->sides[side], comparing->err))
                 return false;
         }
     }
-    const char *glob = command_idle_glob(call, &listing);
-    if (!glob)
+    if (selection_check(comparing->globs, candidate->source, &listing, comparing->err))
         return true;
-    error_set(comparing->err, ERROR_NOT_FOUND, "%s: no tensor matches %s", candidate->source, glob);
     if (names == NAMES_CHECKPOINT && listing.count)
         error_append(comparing->err, "; two formats are compared under their checkpoint names, such as %s",
                      ((const Listed *)listing.items[0])->name);
@@ -109,32 +103,31 @@ static bool check_globs(const Comparing *comparing, const Candidate *candidate, 
 
 static bool add_pair(Comparing *comparing, Candidate *candidate, Names names, const Pair *pair)
 {
-    const Invocation *call = comparing->call;
     const Listed *a = pair->sides[0], *b = pair->sides[1];
-    const bool is_selected = (a && command_selects(call, a->name)) || (b && command_selects(call, b->name));
+    const bool is_selected =
+        (a && selection_has(comparing->globs, a->name)) || (b && selection_has(comparing->globs, b->name));
     if (!is_selected)
         return true;
     if (a && b)
         return add_row(comparing, candidate, names, a, b);
-    return list_push(&candidate->only[a ? 0 : 1], call->arena, a ? a->name : b->name, comparing->err);
+    return list_push(&candidate->only[a ? 0 : 1], comparing->arena, a ? a->name : b->name, comparing->err);
 }
 
 /* Two formats agree on names and row order only in the checkpoint's terms. */
 static bool match(Comparing *comparing, Candidate *candidate, bool formats_differ)
 {
-    const Invocation *call = comparing->call;
     const Model *original = comparing->original, *model = candidate->model;
     const bool translates =
         !is_stored_alike(model, original) || (formats_differ && model->checkpoint && original->checkpoint);
-    const Names names = names_of(original, translates);
+    const Names names = translates && original->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
     List *left = &comparing->listings[names], right = {0}, pairs = {0};
-    if (!left->count && !command_list(call, original, names, left, comparing->err))
+    if (!list_side(comparing, original, comparing->comparison->original, translates, left))
         return false;
-    if (!command_list(call, model, names_of(model, translates), &right, comparing->err))
+    if (!list_side(comparing, model, candidate->source, translates, &right))
         return false;
-    if (!pair_tensors((const List *const[]){left, &right}, &pairs, call->arena, comparing->err))
+    if (!pair_tensors((const List *const[]){left, &right}, &pairs, comparing->arena, comparing->err))
         return false;
-    if (call->globs.count && !check_globs(comparing, candidate, &pairs, names))
+    if (comparing->globs->count && !check_globs(comparing, candidate, &pairs, names))
         return false;
     list_each (const Pair, pair, &pairs) {
         if (!add_pair(comparing, candidate, names, pair))
@@ -154,7 +147,7 @@ const uint8_t *row_decode(const Row *row, int side, const ScanStep *step, Error 
 typedef struct {
     Sums sums;
     bool has_failed;
-    char problem[1024];
+    Error problem;
 } Outcome;
 
 static bool measure_step(void *context, const ScanStep *step, Error *err)
@@ -168,28 +161,59 @@ static bool measure_step(void *context, const ScanStep *step, Error *err)
         Outcome *outcome = (Outcome *)step->result + i;
         if (row->has_failed)
             continue;
-        if ((values[1] = row_decode(row, 1, step, err)))
+        values[1] = row_decode(row, 1, step, &outcome->problem);
+        outcome->has_failed = !values[1];
+        if (values[1])
             outcome->sums = sums_measure(row->sides[0]->source->tenant->options.simd, types, values, step->count);
-        else
-            outcome->has_failed = snprintf(outcome->problem, sizeof outcome->problem, "%.1000s", err->text);
     }
     return values[0];
 }
 
-static bool add_step(void *arena, const ScanStep *step, const Error *problem, Error *err)
+typedef struct {
+    Arena *arena;
+    Progress *progress;
+} Measuring;
+
+/* A tensor that cannot be decoded costs only itself, but a failure of the storage says nothing about the model. */
+static bool note_problem(Row *row, const Error *problem, Arena *arena, Error *err)
 {
+    if (!error_is_lasting(problem, err))
+        return false;
+    if (atomic_exchange(&row->has_failed, true))
+        return true;
+    row->problem = arena_printf(arena, err, "%s", problem->text);
+    return row->problem;
+}
+
+static bool add_step(void *context, const ScanStep *step, const Error *problem, Error *err)
+{
+    const Measuring *measuring = context;
     const List *rows = &((const Subject *)step->item)->rows;
-    progress_add(step->count);
     for (size_t i = 0; i < rows->count; i++) {
         Row *row = rows->items[i];
         const Outcome *outcome = problem ? NULL : (const Outcome *)step->result + i;
+        /* A part that failed may run again. */
+        if (!step->first)
+            row->sums = (Sums){0};
         if (outcome && !outcome->has_failed)
             sums_add(&row->sums, &outcome->sums);
-        else if (!atomic_exchange(&row->has_failed, true) &&
-                 !(row->problem = arena_printf(arena, err, "%s", outcome ? outcome->problem : problem->text)))
+        else if (!note_problem(row, outcome ? &outcome->problem : problem, measuring->arena, err))
             return false;
     }
-    return true;
+    return progress_add(measuring->progress, step->count, err);
+}
+
+bool comparison_measure(Job *job, Part *part, Progress *progress, Error *err)
+{
+    const Scan scan = {
+        .element_bytes = COMPARED_BYTES,
+        .result_bytes = ((const Comparison *)job)->candidates.count * sizeof(Outcome),
+        .work = measure_step,
+        .finish = add_step,
+        .context = &(Measuring){.arena = part->arena, .progress = progress},
+        .has_fixed_steps = true,
+    };
+    return scan_run(job->runtime, &part->items, &scan, err);
 }
 
 static bool lists_word(const char *words, const char *word)
@@ -211,13 +235,13 @@ static bool add_to_sum(Row *sum, const Row *row, Arena *arena, Error *err)
                 sum->tensors > 1 ? arena_printf(arena, err, "%s+%s", sum->encoding, row->encoding) : row->encoding);
 }
 
-Sorting comparison_sorting(const Invocation *call)
+static Sorting sorting_of_groups(const JobSettings *settings)
 {
     static const Sorting usual[] = {[BY_TENSOR] = SORT_RMSE, [BY_LAYER] = SORT_NAME, [BY_ROLE] = SORT_RELATIVE};
-    return call->sorting ? call->sorting : usual[call->grouping];
+    return settings->sorting ? settings->sorting : usual[settings->grouping];
 }
 
-static bool summarise(const Invocation *call, Candidate *candidate, Error *err)
+static bool summarise(const JobSettings *settings, Candidate *candidate, Error *err)
 {
     NameTable groups = {0};
     candidate->overall = (Row){"overall", ""};
@@ -225,20 +249,20 @@ static bool summarise(const Invocation *call, Candidate *candidate, Error *err)
         candidate->differing += row->problem || row->sums.differing;
         if (!row_counts(row))
             continue;
-        const char *name = call->grouping == BY_LAYER ? row->layer : row->role;
+        const char *name = settings->grouping == BY_LAYER ? row->layer : row->role;
         Row *group = names_get(&groups, name);
-        if (call->grouping && !group) {
-            group = arena_copy(call->arena, &(Row){name}, sizeof *group, err);
-            if (!list_push(&candidate->groups, call->arena, group, err) ||
-                !names_put(&groups, call->arena, name, group, err))
+        if (settings->grouping && !group) {
+            group = arena_copy(settings->arena, &(Row){name}, sizeof *group, err);
+            if (!list_push(&candidate->groups, settings->arena, group, err) ||
+                !names_put(&groups, settings->arena, name, group, err))
                 return false;
         }
-        if (!add_to_sum(&candidate->overall, row, call->arena, err) ||
-            (group && !add_to_sum(group, row, call->arena, err)))
+        if (!add_to_sum(&candidate->overall, row, settings->arena, err) ||
+            (group && !add_to_sum(group, row, settings->arena, err)))
             return false;
     }
-    rows_sort(&candidate->rows, call->sorting);
-    rows_sort(&candidate->groups, comparison_sorting(call));
+    rows_sort(&candidate->rows, settings->sorting);
+    rows_sort(&candidate->groups, sorting_of_groups(settings));
     return true;
 }
 
@@ -284,57 +308,70 @@ static const char *last_name(const char *path)
     return name;
 }
 
-/* All sides share the options, so a variant or a revision need only be that of one side. */
-static bool open_sides(Invocation *call, const Model **models, Error *err)
+/* A model's label is its last name, unless another candidate has the same. */
+static const char *label_of(const JobModel *models, size_t count, size_t index)
 {
-    Options *options = call->options;
-    options->are_shared = true;
-    bool has_variant = !options->variant, has_revision = !options->revision;
-    for (int i = 0; i < call->operand_count; i++) {
-        const Catalog *catalog = command_open_model(call, call->operands[i], err);
-        if (!catalog)
-            return false;
-        models[i] = catalog->top;
-        has_variant = has_variant || catalog_has_variant(catalog, options->variant);
-        has_revision = has_revision || catalog_has_revision(catalog, options->revision);
+    const char *label = last_name(models[index].source);
+    for (size_t other = 1; other < count; other++) {
+        if (other != index && !strcmp(last_name(models[other].source), label))
+            return models[index].source;
     }
-    if (!has_variant)
-        return fail_as(err, ERROR_MISUSE, "variant=%s was asked for, but no side leaves that choice", options->variant);
-    if (!has_revision)
-        return fail_as(err, ERROR_MISUSE, "revision=%s was asked for, but no side is in the Hugging Face cache",
-                       options->revision);
+    return label;
+}
+
+bool comparison_match(Comparison *comparison, const JobModel *models, size_t count, Error *err)
+{
+    Arena *arena = comparison->job.arena;
+    const Model *original = models[0].catalog->top;
+    bool formats_differ = false;
+    comparison->original = models[0].source;
+    for (size_t i = 1; i < count; i++) {
+        const Candidate candidate = {
+            .source = models[i].source, .label = label_of(models, count, i), .model = models[i].catalog->top};
+        formats_differ |= !is_stored_alike(candidate.model, original);
+        if (!list_push(&comparison->candidates, arena, arena_copy(arena, &candidate, sizeof candidate, err), err))
+            return false;
+    }
+    Comparing comparing = {.comparison = comparison,
+                           .arena = arena,
+                           .globs = &comparison->job.settings.globs,
+                           .original = original,
+                           .err = err};
+    list_each (Candidate, candidate, &comparison->candidates) {
+        if (!match(&comparing, candidate, formats_differ))
+            return false;
+    }
     return true;
 }
 
-static bool list_candidates(Invocation *call, const Model *const *models, List *candidates, Error *err)
+bool candidate_is_identical(const Candidate *candidate)
 {
-    for (int i = 1; i < call->operand_count; i++) {
-        const char *source = call->operands[i], *label = last_name(source);
-        for (int other = 1; other < call->operand_count; other++)
-            label = other != i && !strcmp(last_name(call->operands[other]), last_name(source)) ? source : label;
-        const Candidate candidate = {.source = source, .label = label, .model = models[i]};
-        if (!list_push(candidates, call->arena, arena_copy(call->arena, &candidate, sizeof candidate, err), err))
+    return !candidate->differing && !candidate->only[0].count && !candidate->only[1].count;
+}
+
+static bool rank_rows(const List *candidates, bool of_groups, Sorting sorting, Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    List all = {0};
+    list_each (const Candidate, candidate, candidates) {
+        if (!list_extend(&all, &scratch, of_groups ? &candidate->groups : &candidate->rows, err))
             return false;
     }
+    rows_sort(&all, sorting);
+    uint64_t rank = 0;
+    list_each (Row, row, &all)
+        row->rank = rank++;
     return true;
 }
 
-bool comparison_run(Invocation *call, List *candidates, Error *err)
+bool comparison_summarise(Comparison *comparison, Error *err)
 {
-    const Model **models = arena_array(call->arena, (uint64_t)call->operand_count, sizeof(Model *), err);
-    if (!models || !open_sides(call, models, err) || !list_candidates(call, models, candidates, err))
-        return false;
-    const Model *original = models[0];
-    Comparing comparing = {call, original, .err = err};
-    bool formats_differ = false, is_done = true;
-    list_each (const Candidate, candidate, candidates)
-        formats_differ |= !is_stored_alike(candidate->model, original);
-    list_each (Candidate, candidate, candidates)
-        is_done = is_done && match(&comparing, candidate, formats_differ);
-    const Scan scan = {COMPARED_BYTES,         candidates->count * sizeof(Outcome), measure_step, add_step, call->arena,
-                       .has_fixed_steps = true};
-    is_done = is_done && progress_scan(call->runtime, &comparing.subjects, &scan, "comparing", err);
-    list_each (Candidate, candidate, candidates)
-        is_done = is_done && summarise(call, candidate, err);
-    return is_done;
+    const JobSettings *settings = &comparison->job.settings;
+    list_each (Candidate, candidate, &comparison->candidates) {
+        if (!summarise(settings, candidate, err))
+            return false;
+        comparison->job.has_findings |= !candidate_is_identical(candidate);
+    }
+    return rank_rows(&comparison->candidates, false, settings->sorting, err) &&
+           rank_rows(&comparison->candidates, true, sorting_of_groups(settings), err);
 }

@@ -1,20 +1,18 @@
-#include "cli/report.h"
+#include "lib/jobs/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/scope.h"
 #include "base/text.h"
-#include "cli/progress.h"
-#include "cli/staging.h"
-#include "cli/values.h"
-#include "report_page.h"
+#include "lib/jobs/report_page.h"
+#include "lib/jobs/staging.h"
 #include "tensor/plain.h"
+#include "tensor/values.h"
 
 enum { HISTOGRAMS = 4, BINS = 41, REACH_IN_RMSES = 4 };
 
@@ -45,20 +43,18 @@ static bool count_step(void *context, const ScanStep *step, Error *err)
     return b;
 }
 
-static bool add_step(void *context, const ScanStep *step, const Error *problem, Error *err)
+static bool add_step(void *progress, const ScanStep *step, const Error *problem, Error *err)
 {
-    (void)context;
     if (problem)
         *err = *problem;
     for (size_t i = 0; !problem && i < BINS; i++)
         ((Histogram *)step->item)->counts[i] += ((const uint64_t *)step->result)[i];
-    progress_add(step->count);
-    return !problem;
+    return !problem && progress_add(progress, step->count, err);
 }
 
-static json_t *histograms_to_json(const Invocation *call, const Candidate *candidate, Error *err)
+static json_t *histograms_to_json(const Job *job, const Candidate *candidate, Progress *progress, Error *err)
 {
-    Arena *arena = call->arena;
+    Arena *arena = job->arena;
     List rows = {0}, histograms = {0};
     list_each (const Row, row, &candidate->rows) {
         if (row_counts(row) && row->sums.squared_error > 0 && !list_push(&rows, arena, row, err))
@@ -72,9 +68,17 @@ static json_t *histograms_to_json(const Invocation *call, const Candidate *candi
             return NULL;
     }
     AUTO_JSON json_t *array = json_array();
-    bool is_whole =
-        progress_scan(call->runtime, &histograms,
-                      &(Scan){COMPARED_BYTES, BINS * sizeof(uint64_t), count_step, add_step}, "counting errors", err);
+    List ordered = {0};
+    if (!list_extend(&ordered, arena, &histograms, err))
+        return NULL;
+    scan_sort_as_stored(&ordered);
+    progress_begin(progress, "counting errors", scan_elements(&ordered));
+    const Scan scan = {.element_bytes = COMPARED_BYTES,
+                       .result_bytes = BINS * sizeof(uint64_t),
+                       .work = count_step,
+                       .finish = add_step,
+                       .context = progress};
+    bool is_whole = scan_run(job->runtime, &ordered, &scan, err);
     list_each (const Histogram, histogram, &histograms) {
         json_t *item = is_whole
                            ? json_pack("{ss sf s[]}", "name", histogram->row->name, "reach", histogram->reach, "counts")
@@ -113,7 +117,7 @@ static bool write_row(FILE *out, const Row *row, Error *err)
     return true;
 }
 
-static json_t *notes_to_json(const Invocation *call, const Candidate *candidate, Error *err)
+static json_t *notes_to_json(const Comparison *comparison, const Candidate *candidate, Error *err)
 {
     AUTO_JSON json_t *notes = json_array();
     AUTO_ARENA Arena scratch = {0};
@@ -128,7 +132,7 @@ static json_t *notes_to_json(const Invocation *call, const Candidate *candidate,
     for (int side = 0; side < 2; side++) {
         list_each (const char, name, &candidate->only[side]) {
             const char *note = is_whole ? arena_printf(&scratch, err, "only in %s: %s",
-                                                       side ? candidate->source : call->operands[0], name)
+                                                       side ? candidate->source : comparison->original, name)
                                         : NULL;
             is_whole = note && json_push(notes, json_printable(note), err);
         }
@@ -136,10 +140,11 @@ static json_t *notes_to_json(const Invocation *call, const Candidate *candidate,
     return is_whole ? json_incref(notes) : NULL;
 }
 
-static bool write_candidate(FILE *out, const Invocation *call, const Candidate *candidate, Error *err)
+static bool write_candidate(FILE *out, const Comparison *comparison, const Candidate *candidate, Progress *progress,
+                            Error *err)
 {
-    AUTO_JSON json_t *histograms = histograms_to_json(call, candidate, err),
-                     *notes = histograms ? notes_to_json(call, candidate, err) : NULL;
+    AUTO_JSON json_t *histograms = histograms_to_json(&comparison->job, candidate, progress, err),
+                     *notes = histograms ? notes_to_json(comparison, candidate, err) : NULL;
     fputs("{\"about\":", out);
     if (!notes || !write_json(out,
                               json_pack("{so sO sO}", "label", json_printable(candidate->label), "histograms",
@@ -159,17 +164,19 @@ static bool write_candidate(FILE *out, const Invocation *call, const Candidate *
     return true;
 }
 
-static bool write_page(FILE *out, const Invocation *call, const List *candidates, Error *err)
+static bool write_page(FILE *out, const Comparison *comparison, Progress *progress, Error *err)
 {
+    const List *candidates = &comparison->candidates;
     const char *slot = strstr(report_page, data_slot);
     fprintf(out, "%.*s{\"original\":", (int)(slot - report_page), report_page);
-    bool is_written = write_json(out, json_pack("[o]", json_printable(call->operands[0])), ",\"candidates\":[", err);
+    bool is_written = write_json(out, json_pack("[o]", json_printable(comparison->original)), ",\"candidates\":[", err);
     list_each (const Candidate, candidate, candidates) {
         fputs(candidate == candidates->items[0] ? "" : ",", out);
-        is_written = is_written && write_candidate(out, call, candidate, err);
+        is_written = is_written && write_candidate(out, comparison, candidate, progress, err);
     }
     fprintf(out, "]}%s", slot + strlen(data_slot));
-    return is_written && ((!fflush(out) && !ferror(out)) || fail_errno_in(err, errno, "%s", call->html));
+    return is_written &&
+           ((!fflush(out) && !ferror(out)) || fail_errno_in(err, errno, "%s", comparison->job.settings.html));
 }
 
 bool report_check_path(const char *path, Error *err)
@@ -181,24 +188,36 @@ bool report_check_path(const char *path, Error *err)
     struct stat st;
     return (!fstat(fd, &st) && S_ISREG(st.st_mode) &&
             (!st.st_size || (read(fd, start, sizeof start - 1) > 0 && !strcmp(start, signature)))) ||
-           fail(err, "%s exists, and is no report; qfs overwrites nothing else", path);
+           fail_as(err, ERROR_MISUSE, "%s exists, and is no report; qfs overwrites nothing else", path);
 }
 
-bool report_write(const Invocation *call, const List *candidates, Error *err)
+static bool write_file(const Comparison *comparison, Progress *progress, Error *err)
 {
-    char *folder = arena_printf(call->arena, err, "%s", call->html);
-    const bool has_room =
-        folder && report_check_path(call->html, err) && staging_make_folders(dirname(folder), call->arena, err);
-    if (has_room)
-        unlink(call->html);
-    AUTO_CLOSE int fd = has_room ? staging_create(call->html, call->arena, err) : -1;
+    AUTO_ARENA Arena scratch = {0};
+    const char *path = comparison->job.settings.html;
+    if (!report_check_path(path, err))
+        return false;
+    unlink(path);
+    Staged *staged = staging_create(path, &scratch, err);
+    if (!staged)
+        return false;
+    AUTO_CLOSE int fd = fcntl(staged->fd, F_DUPFD_CLOEXEC, 0);
     FILE *out = fd >= 0 ? fdopen(fd, "w") : NULL;
-    if (out)
-        scope_take_fd(&fd);
-    bool is_written = out ? write_page(out, call, candidates, err) : fd >= 0 && fail_memory(err);
-    if (out && fclose(out) && is_written)
-        is_written = fail_errno_in(err, errno, "%s", call->html);
-    is_written = is_written && staging_commit(err);
-    staging_abandon();
+    if (!out)
+        return fail_errno_in(err, errno, "%s", path);
+    scope_take_fd(&fd);
+    const bool is_written = write_page(out, comparison, progress, err);
+    fclose(out);
+    return is_written && staging_commit(staged, err);
+}
+
+bool report_write(const Comparison *comparison, Progress *progress, Error *err)
+{
+    Arena *arena = comparison->job.arena;
+    const char *folder = staging_folder_of(comparison->job.settings.html, arena, err);
+    List made = {0};
+    const bool is_written =
+        folder && staging_make_folders(folder, &made, arena, err) && write_file(comparison, progress, err);
+    staging_remove_folders(&made);
     return is_written;
 }

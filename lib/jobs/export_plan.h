@@ -1,13 +1,14 @@
 /* What an export writes. */
 #pragma once
 
-#include "cli/command.h"
+#include "lib/jobs/job.h"
 #include "lib/shards.h"
 
 typedef struct {
     const char *name; /* inside the folder */
     File file;
     bool is_shard;
+    bool is_written; /* by this job, or by an earlier one that it resumes */
 } Planned;
 
 typedef struct {
@@ -20,4 +21,4 @@ typedef struct {
     const char *identity; /* a line that only an export of the same bytes has */
 } Plan;
 
-bool plan_export(const Invocation *call, const Catalog *catalog, Plan *plan, Error *err);
+bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan, Error *err);

@@ -1,0 +1,17 @@
+#include "base/progress.h"
+
+void progress_begin(Progress *progress, const char *stage, uint64_t total)
+{
+    progress->stage = stage;
+    progress->done = 0;
+    progress->total = total;
+}
+
+bool progress_add(Progress *progress, uint64_t amount, Error *err)
+{
+    if (!progress || !progress->report)
+        return true;
+    progress->done += amount;
+    return progress->report(progress->user, progress->stage, progress->done, progress->total) ||
+           fail_file(err, ERROR_CANCELLED, "%s was cancelled", progress->stage);
+}

@@ -1,0 +1,13 @@
+/* Running the library's jobs, through its public header. The invocation's arena frees the models and the job. */
+#pragma once
+
+#include "cli/command.h"
+
+/* Opens the first `count` operands, and prints their warnings. Several are the sides of a diff. */
+qfs_model **jobs_open_models(Invocation *call, size_t count, Error *err);
+/* Runs a job under a progress bar, and notes its findings. `job` is NULL if planning failed with `error`. */
+bool jobs_run(Invocation *call, qfs_job *job, qfs_error *error, Error *err);
+bool jobs_print_report(qfs_job *job, Error *err);
+const json_t *jobs_parse_report(const Invocation *call, qfs_job *job, Error *err);
+/* Always false. */
+bool jobs_fail(const qfs_error *error, Error *err);

@@ -1,0 +1,220 @@
+#include "lib/jobs/verify.h"
+
+#include <string.h>
+
+#include "kernels/distances.h"
+#include "kernels/numbers.h"
+#include "lib/checksums.h"
+#include "lib/read.h"
+#include "lib/scan.h"
+#include "tensor/plain.h"
+
+enum { MAX_EXPERTS = 4096 };
+
+/* Magnitudes, as f32 bits: 65520 is the least that rounds to infinity in fp16. */
+enum { FP16_OVERFLOW_BITS = 0x477ff000, INFINITY_BITS = 0x7f800000 };
+
+typedef struct {
+    uint64_t nan, infinity, fp16_overflow;
+} Tally;
+
+typedef struct {
+    ScanItem item;
+    const char *name;
+    json_t *finding; /* NULL if the tensor is clean */
+} Check;
+
+/* The tensor that is being finished. */
+typedef struct {
+    Tally total, expert;
+    json_t *experts;
+    Progress *progress;
+} Counting;
+
+typedef struct {
+    Job job;
+    List checks; /* in natural order */
+    bool has_checksums;
+} Verification;
+
+static bool is_empty(Tally tally)
+{
+    return !tally.nan && !tally.infinity && !tally.fp16_overflow;
+}
+
+static void count_values(const uint8_t *values, size_t count, Tally *total, Tally *part)
+{
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t magnitude = LOAD(uint32_t, values + 4 * i) & 0x7fffffff;
+        if (__builtin_expect(magnitude < FP16_OVERFLOW_BITS, true))
+            continue;
+        for (Tally *const *tally = (Tally *const[]){total, part, NULL}; *tally; tally++)
+            ++*(magnitude > INFINITY_BITS    ? &(*tally)->nan
+                : magnitude == INFINITY_BITS ? &(*tally)->infinity
+                                             : &(*tally)->fp16_overflow);
+    }
+}
+
+static json_t *tally_to_json(const char *key, json_t *value, Tally tally)
+{
+    return json_pack("{so sI sI sI}", key, value, "nan", (json_int_t)tally.nan, "infinity", (json_int_t)tally.infinity,
+                     "fp16_overflow", (json_int_t)tally.fp16_overflow);
+}
+
+static uint64_t count_experts(const Tensor *tensor)
+{
+    return tensor->shape.rank == 3 && tensor->shape.dims[0] <= MAX_EXPERTS && !strstr(tensor->name, "conv")
+               ? tensor->shape.dims[0]
+               : 0;
+}
+
+/* The result is whether any value needs counting. */
+static bool look_at_step(void *context, const ScanStep *step, Error *err)
+{
+    (void)context;
+    const Tensor *tensor = ((const Check *)step->item)->item.tensor;
+    if (tensor->error)
+        return fail_as(err, ERROR_UNSUPPORTED, "%s", tensor->error);
+    if (!tensor_read_here(tensor, tensor_type_in_view(tensor, TYPE_F32), step->first, step->count, step->buffer, err))
+        return false;
+    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, tensor->source->tenant->options.simd);
+    *(bool *)step->result =
+        !tensor_is_integer(tensor) && kernels->reaches((const float *)step->buffer, step->count, FP16_OVERFLOW_BITS);
+    return true;
+}
+
+static bool count_step(Counting *counting, const ScanStep *step, const Tensor *tensor, Error *err)
+{
+    const uint64_t stacked = count_experts(tensor), length = shape_elements(&tensor->shape) / max_u64(stacked, 1);
+    for (uint64_t at = step->first, end = at + step->count, count; at < end; at += count) {
+        count = min_u64(end - at, length - at % length);
+        if (*(const bool *)step->result)
+            count_values(step->buffer + (at - step->first) * sizeof(float), count, &counting->total, &counting->expert);
+        if ((at + count) % length)
+            continue;
+        if (stacked && !is_empty(counting->expert) &&
+            !json_push(counting->experts,
+                       tally_to_json("expert", json_integer((json_int_t)(at / length)), counting->expert), err))
+            return false;
+        counting->expert = (Tally){0};
+    }
+    return true;
+}
+
+static bool finish_step(void *context, const ScanStep *step, const Error *problem, Error *err)
+{
+    Counting *counting = context;
+    Check *check = step->item;
+    if (!step->first) {
+        json_array_clear(counting->experts);
+        counting->total = counting->expert = (Tally){0};
+        json_decref(check->finding);
+        check->finding = NULL;
+    }
+    if (!progress_add(counting->progress, step->count, err))
+        return false;
+    /* A tensor that cannot be decoded is a finding, but a failure of the storage says nothing about the model. */
+    if (problem && !error_is_lasting(problem, err))
+        return false;
+    if (problem) {
+        check->finding = json_pack("{ss so}", "name", check->name, "error", json_printable(problem->text));
+        return check->finding || fail_memory(err);
+    }
+    if (!count_step(counting, step, check->item.tensor, err))
+        return false;
+    if (step->first + step->count < shape_elements(&check->item.tensor->shape) || is_empty(counting->total))
+        return true;
+    check->finding = tally_to_json("name", json_string(check->name), counting->total);
+    if (json_array_size(counting->experts))
+        return json_put(check->finding, "experts", json_copy(counting->experts), err);
+    return check->finding || fail_memory(err);
+}
+
+static bool run_part(Job *job, Part *part, Progress *progress, Error *err)
+{
+    AUTO_JSON json_t *experts = json_array();
+    const Scan scan = {
+        .element_bytes = sizeof(uint64_t),
+        .result_bytes = sizeof(bool),
+        .work = look_at_step,
+        .finish = finish_step,
+        .context = &(Counting){.experts = experts, .progress = progress},
+    };
+    return scan_run(job->runtime, &part->items, &scan, err);
+}
+
+static json_t *save_check(const void *item)
+{
+    const Check *check = item;
+    return check->finding ? json_incref(check->finding) : json_null();
+}
+
+static bool load_check(void *item, json_t *result, Arena *arena, Error *err)
+{
+    (void)arena, (void)err;
+    Check *check = item;
+    json_decref(check->finding);
+    check->finding = json_is_null(result) ? NULL : json_incref(result);
+    return true;
+}
+
+static bool finish(Job *job, Progress *progress, Error *err)
+{
+    (void)progress, (void)err;
+    list_each (const Check, check, &((Verification *)job)->checks)
+        job->has_findings |= check->finding != NULL;
+    return true;
+}
+
+static json_t *report(const Job *job, Error *err)
+{
+    const Verification *verification = (const Verification *)job;
+    AUTO_JSON json_t *findings = json_array();
+    list_each (const Check, check, &verification->checks) {
+        if (check->finding && !json_push(findings, json_incref(check->finding), err))
+            return NULL;
+    }
+    json_t *summary = json_pack("{sb ss sI sO}", "ok", !job->has_findings, "checksums",
+                                verification->has_checksums ? "match" : "none", "tensors",
+                                (json_int_t)verification->checks.count, "findings", findings);
+    return summary ? summary : as_null(fail_memory(err));
+}
+
+static void free_findings(void *context)
+{
+    list_each (Check, check, &((Verification *)context)->checks)
+        json_decref(check->finding);
+}
+
+static bool add_checks(Verification *verification, const Model *model, Error *err)
+{
+    Arena *arena = verification->job.arena;
+    List listing = {0};
+    if (!listing_make(model, &listing, arena, err))
+        return false;
+    list_each (const Listed, listed, &listing) {
+        const Check check = {.item.tensor = listed->tensor, .name = listed->name};
+        if (!list_push(&verification->checks, arena, arena_copy(arena, &check, sizeof check, err), err))
+            return false;
+    }
+    return arena_adopt(arena, verification, free_findings, err) &&
+           job_add_scans(&verification->job, "verifying", &verification->checks, err);
+}
+
+Job *verify_plan(const JobModel *model, Arena *arena, Error *err)
+{
+    static const JobKind kind = {
+        .run = run_part, .save = save_check, .load = load_check, .finish = finish, .report = report};
+    Verification *verification = arena_new(arena, Verification, err);
+    if (!verification || !job_start(&verification->job, &kind, model, NULL, "", arena, err))
+        return NULL;
+    const Model *top = model->catalog->top;
+    List checksums = {0};
+    if (!checksums_of_model(top, &checksums, arena, err))
+        return NULL;
+    verification->has_checksums = checksums.count;
+    /* With the option verify, opening has checked them. */
+    if (!top->tenant->options.verify && !job_add_checksums(&verification->job, &checksums, err))
+        return NULL;
+    return add_checks(verification, top, err) ? &verification->job : NULL;
+}

@@ -1,0 +1,123 @@
+"""A job as data, from which this process or a worker of a cluster plans it with the library."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, cast
+
+from qfs import _dtypes
+from qfs._model import Model, open
+from qfs._native import Job
+from qfs._opened import Opened
+from qfs._options import OPTION_NAMES, SIDE, Options, Source, as_list
+from qfs.errors import MisuseError, _warn
+from qfs.remote import Target, is_url
+
+Globs: TypeAlias = str | Sequence[str] | None
+_HARMLESS_BESIDE_A_MODEL = ("cache_size", "threads", "simd", "follow_links", "storage_options")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)  # The destination and its options may hold secrets.
+class Plan:
+    kind: Literal["export", "diff", "verify"]
+    settings: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    destination: str = ""
+    target_options: Mapping[str, Any] | None = None
+
+    def _target(self) -> tuple[str, Target | None]:
+        """The destination as the library names it, and what writes there unless the library does."""
+        if not is_url(self.destination):
+            return self.destination, None
+        is_file = bool(self.settings.get("single_file"))
+        target = Target(self.destination, self.target_options or {}, is_file)
+        if target.local_path:
+            return target.local_path, None
+        return posixpath.join(target.shown, target.file_name) if is_file else target.shown, target
+
+    @contextlib.contextmanager
+    def job(self, models: Sequence[Opened]) -> Iterator[Job]:
+        handles = tuple(model.handle for model in models)
+        destination, target = self._target()
+        with contextlib.ExitStack() as stack:
+            for model in models:
+                if model.storage:
+                    stack.enter_context(model.storage.patiently())
+            job = Job(self.kind, handles, as_list(self.settings), os.fsencode(destination), target)
+            stack.callback(job.close)
+            yield job
+
+
+def begin(job: Job) -> None:
+    job.begin()
+    for code, message in job.warnings():
+        if code != "resuming":
+            _warn(code, message)
+
+
+def _globs(only: Globs) -> list[str] | None:
+    if only is None:
+        return None
+    globs = [only] if isinstance(only, str) else list(only)
+    if not globs:
+        raise MisuseError("only= is empty, and would select no tensor")
+    return globs
+
+
+def _local(path: Source) -> str:
+    """The same path on a worker, whose working directory and home may be others."""
+    name = os.path.expanduser(os.fsdecode(path))
+    if not name:
+        raise MisuseError("the path to write is empty")
+    return os.path.join(os.getcwd(), name)
+
+
+def export_plan(
+    destination: Source,
+    dtype: Any,
+    names: str | None,
+    only: Globs,
+    single_file: bool,
+    target_options: Mapping[str, Any] | None,
+    options: Options,
+) -> Plan:
+    """Takes `shard_size` out of the options, since it applies to an open model too."""
+    is_named = dtype is None or (isinstance(dtype, str) and dtype == "keep")
+    settings = {
+        "dtype": dtype if is_named else _dtypes.decoded_as(dtype, "float32"),
+        "names": names,
+        "only": _globs(only),
+        "shard_size": options.pop("shard_size", None),
+        "single_file": bool(single_file),
+    }
+    if not is_url(destination):
+        return Plan("export", settings, _local(destination))
+    if target_options is None:
+        target_options = options.get("storage_options")
+    return Plan("export", settings, os.fsdecode(destination), target_options)
+
+
+def diff_plan(only: Globs, sort: str | None, by: str | None, html: Source | None) -> Plan:
+    return Plan("diff", {"only": _globs(only), "sort": sort, "by": by, "html": None if html is None else _local(html)})
+
+
+def _refuse_beside_a_model(options: Options) -> None:
+    for name, value in options.items():
+        if name not in OPTION_NAMES:
+            raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
+        if value is not None and name not in _HARMLESS_BESIDE_A_MODEL:
+            raise MisuseError(f"{name}= cannot change a model that is open already; pass it to qfs.open()")
+
+
+@contextlib.contextmanager
+def opened_models(sources: Sequence[Source | Model], options: Options) -> Iterator[list[Opened]]:
+    """Opens those that are not open yet, and closes them again. Several are the sides of a diff."""
+    if any(isinstance(source, Model) for source in sources):
+        _refuse_beside_a_model(options)
+    shared = cast(Options, {**options, SIDE: True}) if len(sources) > 1 else options
+    with contextlib.ExitStack() as stack:
+        models = [each if isinstance(each, Model) else stack.enter_context(open(each, **shared)) for each in sources]
+        yield [model._opened for model in models]
