@@ -1,4 +1,5 @@
 test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [programs, dependency('cmocka')]))
+test('formula', executable('test-formula', 'unit/test_formula.c', dependencies: [engine, dependency('cmocka')]))
 
 wrapped = []
 foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']

@@ -1,4 +1,4 @@
-/* How llama.cpp holds a model type, as data. Every value here is a formula: see checkpoint/gguf/formula.h. */
+/* How llama.cpp holds a model type, as data. docs/architecture.md describes the language of the formulas. */
 #pragma once
 
 #include <stdbool.h>

@@ -6,7 +6,7 @@
 
 #include "architectures/registry.h"
 #include "base/text.h"
-#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/evaluator.h"
 #include "checkpoint/gguf/rope.h"
 #include "checkpoint/gguf/settings.h"
 #include "checkpoint/gguf/tokenizer/stops.h"

@@ -1,275 +1,283 @@
 #include "checkpoint/gguf/formula.h"
 
-#include <assert.h>
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_."
+
 typedef struct {
-    Translation *translation;
-    const char *at;
-    bool is_skipping; /* an operand whose value does not count */
+    const char *text, *at;
+    const Function *const *tables;
+    Arena *arena;
+    Error *err;
 } Parser;
 
-static bool parse_choice(Parser *parser, Value *out);
+static FormulaNode *parse_choice(Parser *parser);
 
-bool value_is_true(const Value *value)
+static bool fail_at(const Parser *parser, const char *at, const char *problem)
 {
-    return value->kind == VALUE_JSON ? !json_is_null(value->json) : value->number != 0 || value->tensor;
+    return fail(parser->err, "column %d of the formula \"%s\": %s", (int)(at - parser->text) + 1, parser->text,
+                problem);
 }
 
-Value value_from_json(json_t *json)
+static const char *skip_spaces(const char *at)
 {
-    if (json_is_number(json))
-        return (Value){json_is_integer(json) ? VALUE_INTEGER : VALUE_REAL, json_number_value(json)};
-    if (json_is_boolean(json))
-        return (Value){VALUE_BOOLEAN, json_is_true(json)};
-    return (Value){json ? VALUE_JSON : VALUE_NONE, .json = json};
-}
-
-json_t *value_to_json(const Value *value)
-{
-    const bool is_float = isfinite((float)value->number);
-    return value->kind == VALUE_BOOLEAN   ? json_boolean(value->number != 0)
-           : value->kind == VALUE_INTEGER ? json_integer((json_int_t)value->number)
-           : value->kind == VALUE_REAL
-               ? json_real(is_float ? gguf_shortest_decimal((float)value->number) : value->number)
-           : value->kind == VALUE_JSON ? json_incref(value->json)
-                                       : json_null();
-}
-
-static bool accept(Parser *parser, const char *token)
-{
-    parser->at += *parser->at == ' ';
-    if (*parser->at != *token || !text_starts_with(parser->at, token))
-        return false;
-    parser->at += strlen(token);
-    return true;
-}
-
-/* Past the argument that starts here. */
-static const char *skip_argument(const char *at)
-{
-    for (int depth = 0; *at && (depth || !strchr(",)]", *at)); at++) {
-        if (*at == '\'')
-            at = strchr(at + 1, '\'');
-        depth += (*at == '(' || *at == '[') - (*at == ')' || *at == ']');
-    }
+    while (*at == ' ')
+        at++;
     return at;
 }
 
-Word call_word(const Call *call, unsigned index)
+/* Moves past the token if it comes next. */
+static bool accept(Parser *parser, const char *token)
 {
-    Word word;
-    const char *text = call->arguments[index];
-    snprintf(word.text, sizeof word.text, "%.*s", (int)strcspn(text, ",)"), text);
-    return word;
+    const char *next = skip_spaces(parser->at);
+    if (*next != *token || !text_starts_with(next, token))
+        return false;
+    parser->at = next + strlen(token);
+    return true;
 }
 
-static const Function *find_function(const Function *function, const char *name)
+static bool expect(Parser *parser, const char *token, const char *problem)
 {
-    while (function->name && strcmp(function->name, name))
-        function++;
-    return function->name ? function : NULL;
+    return accept(parser, token) || fail_at(parser, skip_spaces(parser->at), problem);
 }
 
-static bool parse_call(Parser *parser, const char *name, Value *out)
+static FormulaNode *new_node(const Parser *parser, FormulaKind kind, const char *start)
 {
-    Call call = {parser->translation, name};
-    const bool is_tensor = *parser->at == '[';
-    do {
-        assert(call.count < MAX_ARGUMENTS);
-        call.arguments[call.count++] = parser->at + 1 + (parser->at[1] == ' ');
-        parser->at = skip_argument(parser->at + 1);
-    } while (*parser->at == ',');
-    assert(*parser->at == (is_tensor ? ']' : ')'));
-    parser->at++;
-    if (parser->is_skipping || is_tensor)
-        return parser->is_skipping || formula_take_tensor(&call, out);
-    const Function *function = find_function(formula_setting_functions, name);
-    function = function ? function : find_function(formula_tensor_functions, name);
-    assert(function);
-    return function->run(&call, out);
+    const FormulaNode node = {.kind = kind, .text = start};
+    return arena_copy(parser->arena, &node, sizeof node, parser->err);
 }
 
-static bool look_up(Translation *translation, const char *name, Value *out)
+/* Takes the result of a parse, which may have failed. The node's text grows to cover the operand. */
+static bool add_operand(const Parser *parser, FormulaNode *node, const FormulaNode *operand)
 {
-    static const struct {
-        const char *name;
-        Value value;
-    } constants[] = {{"none", {VALUE_NONE}}, {"true", {VALUE_BOOLEAN, 1}}, {"false", {VALUE_BOOLEAN, 0}}};
-    for (size_t i = 0; i < COUNT_OF(constants); i++) {
-        if (!strcmp(name, constants[i].name))
-            return *out = constants[i].value, true;
-    }
-    if (!strcmp(name, "layer"))
-        return *out = (Value){VALUE_INTEGER, (double)translation->position.layer}, true;
-    json_t *known = !strcmp(name, "null") ? json_null() : json_object_get(translation->config, name);
-    known = known ? known : json_object_get(translation->facts, name);
-    if (known)
-        return *out = value_from_json(known), true;
-    const Setting *definition = names_get(&translation->definitions, name);
-    return definition ? formula_evaluate(translation, definition->formula, out)
-                      : fail(translation->err, "the metadata does not give %s", name);
+    if (!operand)
+        return false;
+    if (node->count == MAX_ARGUMENTS)
+        return fail_at(parser, operand->text, "too many arguments");
+    node->operands[node->count++] = operand;
+    node->length = (int)(parser->at - node->text);
+    return true;
 }
 
-static bool parse_atom(Parser *parser, Value *out)
+/* Appends the digits that come next to the number, and returns how many there were. */
+static int read_digits(Parser *parser, double *number)
 {
-    *out = (Value){VALUE_NONE};
-    if (accept(parser, "!")) {
-        const bool is_parsed = parse_atom(parser, out);
-        *out = (Value){VALUE_BOOLEAN, !value_is_true(out)};
-        return is_parsed;
-    }
-    if (accept(parser, "("))
-        return parse_choice(parser, out) && accept(parser, ")");
-    const char *start = parser->at;
-    if (*start == '\'') {
-        parser->at = strchr(start + 1, '\'') + 1;
-        *out = (Value){VALUE_JSON};
-        return parser->is_skipping ||
-               (out->json = json_keep(parser->translation->scratch, json_stringn(start + 1, parser->at - start - 2),
-                                      parser->translation->err));
-    }
-    while (isalnum((unsigned char)*parser->at) || *parser->at == '_' || *parser->at == '.')
+    const int count = (int)strspn(parser->at, DIGITS);
+    for (int i = 0; i < count; i++)
+        *number = *number * 10 + (*parser->at++ - '0');
+    return count;
+}
+
+/* As in C, a point or an exponent makes a real. strtod() would follow the locale of the program that uses qfs. */
+static bool parse_number(Parser *parser, FormulaNode *node)
+{
+    double digits = 0, exponent = 0;
+    const int whole_digits = read_digits(parser, &digits);
+    int decimals = 0;
+    if (*parser->at == '.') {
         parser->at++;
-    char name[WORD_BYTES] = {0};
-    assert(parser->at > start && parser->at - start < WORD_BYTES);
-    memcpy(name, start, parser->at - start);
-    if (isdigit((unsigned char)*name)) {
-        /* Not strtod(), which follows the caller's locale. */
-        const char *dot = strchr(name, '.');
-        const double fraction = dot ? (double)strtol(dot + 1, NULL, 10) / pow(10, (double)strlen(dot + 1)) : 0;
-        *out = (Value){dot ? VALUE_REAL : VALUE_INTEGER, (double)strtol(name, NULL, 10) + fraction};
-        return true;
+        decimals = read_digits(parser, &digits);
+        if (!decimals)
+            return fail_at(parser, node->text, "malformed number");
     }
-    if (*parser->at == '(' || *parser->at == '[')
-        return parse_call(parser, name, out);
-    return parser->is_skipping || look_up(parser->translation, name, out);
+    if (*parser->at == 'e') {
+        const char sign = parser->at[1];
+        parser->at += sign == '-' || sign == '+' ? 2 : 1;
+        if (!read_digits(parser, &exponent))
+            return fail_at(parser, node->text, "malformed number");
+        exponent = sign == '-' ? -exponent : exponent;
+    }
+    exponent -= decimals;
+    const double number = exponent < 0 ? digits / pow(10, -exponent) : digits * pow(10, exponent);
+    if (strspn(parser->at, NAME_CHARACTERS) || digits >= 0x1p53 || !isfinite(number))
+        return fail_at(parser, node->text, "malformed number");
+    const bool is_integer = parser->at == node->text + whole_digits;
+    node->constant = (Value){.kind = is_integer ? VALUE_INTEGER : VALUE_REAL, .number = number};
+    return true;
 }
 
-static bool is_number(const Value *value)
+static bool parse_text(Parser *parser, FormulaNode *node)
 {
-    return value->kind >= VALUE_BOOLEAN && value->kind <= VALUE_REAL;
+    const char *start = parser->at + 1, *end = strchr(start, '\'');
+    if (!end)
+        return fail_at(parser, parser->at, "text without a closing quote");
+    parser->at = end + 1;
+    json_t *text = json_keep(parser->arena, json_stringn(start, end - start), parser->err);
+    node->constant = (Value){.kind = VALUE_JSON, .json = text};
+    return text;
 }
 
-static bool calculate(const char *sign, const Value *right, Value *left)
+/* A key may start with a slash, which anywhere else divides. */
+static bool read_name(Parser *parser, bool is_key, FormulaNode *node)
 {
-    const double a = left->number, b = right->number;
-    if (*sign == '=' || *sign == '!') {
-        const bool is_equal = is_number(left) ? is_number(right) && a == b : json_equal(left->json, right->json);
-        *left = (Value){VALUE_BOOLEAN, is_equal == (*sign == '=')};
-        return true;
+    const char *start = skip_spaces(parser->at);
+    const size_t slashes = is_key && *start == '/', length = slashes + strspn(start + slashes, NAME_CHARACTERS);
+    if (length == slashes || start[slashes] == '.')
+        return fail_at(parser, start, is_key ? "expected a key" : "expected a value");
+    if (length > MAX_FORMULA_NAME)
+        return fail_at(parser, start, "the name is too long");
+    memcpy(node->name, start, length);
+    node->name[length] = '\0';
+    parser->at = start + length;
+    return true;
+}
+
+static bool parse_operands(Parser *parser, FormulaNode *node)
+{
+    do {
+        if (!add_operand(parser, node, parse_choice(parser)))
+            return false;
+    } while (accept(parser, ","));
+    return true;
+}
+
+static const Function *find_function(const Parser *parser, const char *name)
+{
+    for (const Function *const *table = parser->tables; *table; table++) {
+        for (const Function *function = *table; function->name; function++) {
+            if (!strcmp(function->name, name))
+                return function;
+        }
     }
-    if (!is_number(left) || !is_number(right))
+    return NULL;
+}
+
+static bool parse_call(Parser *parser, FormulaNode *node)
+{
+    const Function *function = find_function(parser, node->name);
+    if (!function)
+        return fail_at(parser, node->text, "unknown function");
+    node->kind = FORMULA_CALL;
+    node->function = function;
+    if (function->takes_key && !read_name(parser, true, node))
         return false;
-    if (*sign == '<' || *sign == '>') {
-        *left = (Value){VALUE_BOOLEAN, a == b ? sign[1] == '=' : (a < b) == (*sign == '<')};
-        return true;
-    }
-    const double result = *sign == '+'   ? a + b
-                          : *sign == '-' ? a - b
-                          : *sign == '*' ? a * b
-                          : *sign == '/' ? a / b
-                                         : fmod(a, b);
-    const bool is_real = left->kind == VALUE_REAL || right->kind == VALUE_REAL || result != floor(result);
-    *left = (Value){is_real ? VALUE_REAL : VALUE_INTEGER, result};
-    return fabs(result) < 0x1p53;
+    const bool has_operands = !function->takes_key || accept(parser, ",");
+    if (has_operands && !parse_operands(parser, node))
+        return false;
+    if (!expect(parser, ")", "expected , or )"))
+        return false;
+
+    const unsigned count = function->takes_key + node->count;
+    if (count < function->min_arguments)
+        return fail_at(parser, node->text, "too few arguments");
+    if (count > function->max_arguments)
+        return fail_at(parser, node->text, "too many arguments");
+    if (function->ends_with_text && !json_is_string(node->operands[node->count - 1]->constant.json))
+        return fail_at(parser, node->operands[node->count - 1]->text, "expected text in quotes");
+    if (function->has_fallback && count == function->max_arguments)
+        node->fallback = node->operands[--node->count];
+    return true;
 }
 
-/* From the loosest to the tightest. */
-static const char *const signs[][7] = {{"||"}, {"&&"}, {"==", "!=", "<=", ">=", "<", ">"}, {"+", "-"}, {"*", "/", "%"}};
-enum { LEVEL_OR, LEVEL_AND };
-
-static bool parse_level(Parser *parser, size_t level, Value *out)
+/* Parses what starts with a name: a call, a tensor, a constant such as `true`, or just that name. */
+static bool parse_named(Parser *parser, FormulaNode *node)
 {
-    if (level == COUNT_OF(signs))
-        return parse_atom(parser, out);
-    const char *start = parser->at;
-    const bool was_skipping = parser->is_skipping;
-    if (!parse_level(parser, level + 1, out))
+    if (!read_name(parser, false, node))
         return false;
-    for (;;) {
-        const char *const *sign = signs[level];
+    if (accept(parser, "("))
+        return parse_call(parser, node);
+    if (accept(parser, "[")) {
+        node->kind = FORMULA_TENSOR;
+        return parse_operands(parser, node) && expect(parser, "]", "expected , or ]");
+    }
+    if (!strcmp(node->name, "true") || !strcmp(node->name, "false"))
+        node->constant = (Value){.kind = VALUE_BOOLEAN, .number = node->name[0] == 't'};
+    else if (!strcmp(node->name, "null"))
+        node->constant = (Value){.kind = VALUE_JSON, .json = json_null()};
+    else if (strcmp(node->name, "none") != 0)
+        node->kind = FORMULA_NAME;
+    return true;
+}
+
+static FormulaNode *parse_atom(Parser *parser)
+{
+    if (accept(parser, "(")) {
+        FormulaNode *inner = parse_choice(parser);
+        return inner && expect(parser, ")", "expected )") ? inner : NULL;
+    }
+    parser->at = skip_spaces(parser->at);
+    FormulaNode *node = new_node(parser, FORMULA_CONSTANT, parser->at);
+    if (!node)
+        return NULL;
+    bool is_parsed;
+    if (accept(parser, "!")) {
+        node->kind = FORMULA_NOT;
+        is_parsed = add_operand(parser, node, parse_atom(parser));
+    } else if (*parser->at == '\'') {
+        is_parsed = parse_text(parser, node);
+    } else if (strspn(parser->at, DIGITS)) {
+        is_parsed = parse_number(parser, node);
+    } else {
+        is_parsed = parse_named(parser, node);
+    }
+    node->length = (int)(parser->at - node->text);
+    return is_parsed ? node : NULL;
+}
+
+/* The binary operators, from the loosest to the tightest. Each groups to the left. */
+static const struct {
+    FormulaKind kind;
+    const char *signs[7];
+} levels[] = {
+    {.kind = FORMULA_OR, .signs = {"||"}},
+    {.kind = FORMULA_AND, .signs = {"&&"}},
+    {.kind = FORMULA_COMPARISON, .signs = {"==", "!=", "<=", ">=", "<", ">"}},
+    {.kind = FORMULA_ARITHMETIC, .signs = {"+", "-"}},
+    {.kind = FORMULA_ARITHMETIC, .signs = {"*", "/", "%"}},
+};
+
+static FormulaNode *parse_level(Parser *parser, size_t level)
+{
+    if (level == COUNT_OF(levels))
+        return parse_atom(parser);
+    const char *start = skip_spaces(parser->at);
+    FormulaNode *left = parse_level(parser, level + 1);
+    while (left) {
+        const char *const *sign = levels[level].signs;
         while (*sign && !accept(parser, *sign))
             sign++;
         if (!*sign)
-            return true;
-        parser->is_skipping |= level <= LEVEL_AND && value_is_true(out) == (level == LEVEL_OR);
-        Value right;
-        if (!parse_level(parser, level + 1, &right))
-            return false;
-        if (!parser->is_skipping && level <= LEVEL_AND)
-            *out = right;
-        else if (!parser->is_skipping && !calculate(*sign, &right, out))
-            return fail(parser->translation->err, "the metadata gives no number for %.*s", (int)(parser->at - start),
-                        start);
-        parser->is_skipping = was_skipping;
+            return left;
+        FormulaNode *node = new_node(parser, levels[level].kind, start);
+        if (!node)
+            return NULL;
+        snprintf(node->name, sizeof node->name, "%s", *sign);
+        add_operand(parser, node, left);
+        if (!add_operand(parser, node, parse_level(parser, level + 1)))
+            return NULL;
+        left = node;
     }
+    return NULL;
 }
 
-static bool parse_choice(Parser *parser, Value *out)
+static FormulaNode *parse_choice(Parser *parser)
 {
-    if (!parse_level(parser, 0, out))
-        return false;
-    if (!accept(parser, "?"))
-        return true;
-    const bool was_skipping = parser->is_skipping, is_first = value_is_true(out);
-    Value first, second;
-    parser->is_skipping = was_skipping || !is_first;
-    if (!parse_choice(parser, &first) || !accept(parser, ":"))
-        return false;
-    parser->is_skipping = was_skipping || is_first;
-    if (!parse_choice(parser, &second))
-        return false;
-    parser->is_skipping = was_skipping;
-    *out = is_first ? first : second;
-    return true;
+    const char *start = skip_spaces(parser->at);
+    FormulaNode *condition = parse_level(parser, 0);
+    if (!condition || !accept(parser, "?"))
+        return condition;
+    FormulaNode *node = new_node(parser, FORMULA_CHOICE, start);
+    if (!node)
+        return NULL;
+    add_operand(parser, node, condition);
+    if (!add_operand(parser, node, parse_choice(parser)))
+        return NULL;
+    if (!expect(parser, ":", "expected :"))
+        return NULL;
+    return add_operand(parser, node, parse_choice(parser)) ? node : NULL;
 }
 
-bool formula_evaluate(Translation *translation, const char *formula, Value *out)
+const FormulaNode *formula_parse(const char *text, const Function *const *tables, Arena *arena, Error *err)
 {
-    Parser parser = {translation, formula};
-    const bool is_evaluated = parse_choice(&parser, out);
-    assert(!is_evaluated || strchr(",)]", *parser.at));
-    return is_evaluated;
-}
-
-bool formula_integer(Translation *translation, const char *formula, int64_t low, int64_t high, int64_t *out)
-{
-    Value value;
-    if (!formula_evaluate(translation, formula, &value))
-        return false;
-    if (value.kind != VALUE_INTEGER || value.number < (double)low || value.number > (double)high)
-        return fail(translation->err,
-                    "the metadata gives %.15g for %.*s; expected an integer from %" PRId64 " to %" PRId64, value.number,
-                    (int)(skip_argument(formula) - formula), formula, low, high);
-    *out = (int64_t)value.number;
-    return true;
-}
-
-bool formula_condition(Translation *translation, const char *formula, bool *out)
-{
-    Value value = {VALUE_BOOLEAN, 1};
-    const bool is_evaluated = !formula || formula_evaluate(translation, formula, &value);
-    *out = is_evaluated && value_is_true(&value);
-    return is_evaluated;
-}
-
-bool formula_enter_layer(Translation *translation, int64_t layer)
-{
-    Position *position = &translation->position;
-    if (!translation->layer_prefixes[layer]) {
-        Value prefix;
-        if (!formula_evaluate(translation, "layer_prefix", &prefix))
-            return false;
-        translation->layer_prefixes[layer] = arena_printf(translation->scratch, translation->err, "%s%" PRId64 ".",
-                                                          json_string_value(prefix.json), layer);
-    }
-    position->layer = layer;
-    return (position->stored_prefix = translation->layer_prefixes[layer]);
+    Parser parser = {.text = text, .at = text, .tables = tables, .arena = arena, .err = err};
+    const FormulaNode *formula = parse_choice(&parser);
+    const char *rest = skip_spaces(parser.at);
+    if (formula && *rest)
+        return as_null(fail_at(&parser, rest, "expected an operator or the end"));
+    return formula;
 }

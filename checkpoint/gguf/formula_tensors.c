@@ -1,10 +1,9 @@
-/* The functions of formulas that take tensors, and undo what the converter did to them. */
+#include "checkpoint/gguf/formula_tensors.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "base/scope.h"
 #include "base/text.h"
-#include "checkpoint/gguf/formula.h"
 #include "checkpoint/gguf/stored.h"
 #include "tensor/decode.h"
 #include "tensor/derived.h"
@@ -12,25 +11,28 @@
 
 #define ARENA_AND_ERROR(call) (call)->translation->checkpoint->arena, (call)->translation->err
 
+/* Makes the tensor the result. NULL is a failure that has been reported. */
 static bool give(const Tensor *tensor, Value *out)
 {
-    *out = (Value){VALUE_TENSOR, .tensor = tensor};
+    *out = (Value){.kind = VALUE_TENSOR, .tensor = tensor};
     return tensor;
 }
 
 static const Tensor *tensor_argument(const Call *call, unsigned index)
 {
-    Value value;
-    return formula_evaluate(call->translation, call->arguments[index], &value) ? value.tensor : NULL;
+    const FormulaNode *operand = call->formula->operands[index];
+    if (!call->arguments[index].tensor)
+        return fail_null(call->translation->err, "%.*s is not a tensor", operand->length, operand->text);
+    return call->arguments[index].tensor;
 }
 
-/* The arguments from `first` up to `end`, as sizes. */
+/* Gives the arguments from `first` up to `end` as sizes. */
 static bool size_arguments(const Call *call, unsigned first, unsigned end, Shape *sizes)
 {
     *sizes = (Shape){0};
     for (unsigned i = first; i < end; i++) {
         int64_t size;
-        if (!formula_integer(call->translation, call->arguments[i], 0, LIMIT_ELEMENTS, &size))
+        if (!call_integer(call, i, LIMIT_ELEMENTS, &size))
             return false;
         sizes->dims[sizes->rank++] = (uint64_t)size;
     }
@@ -44,47 +46,49 @@ static const Tensor *swapped(const Call *call, const Tensor *tensor, uint64_t ou
     return derived_permute(tensor, &SHAPE(outer, rows, columns, rest), 1, &tensor->shape, ARENA_AND_ERROR(call));
 }
 
-bool formula_take_tensor(const Call *call, Value *out)
+bool formula_take_tensor(const Call *call, Value *out, bool *is_interleaved)
 {
     Translation *translation = call->translation;
     const GgufMapping *mapping = translation->mapping;
     char name[WORD_BYTES];
-    snprintf(name, sizeof name, "%s%s", call->name, translation->position.suffix);
+    snprintf(name, sizeof name, "%s%s", call->formula->name, translation->position.suffix);
+    *is_interleaved =
+        mapping->has_interleaved_heads && (text_starts_with(name, "attn_q.") || text_starts_with(name, "attn_k."));
+    const bool is_bias = !strcmp(translation->position.suffix, ".bias");
     Shape shape;
-    if (!size_arguments(call, 0, strcmp(translation->position.suffix, ".bias") ? call->count : 1, &shape))
+    if (!size_arguments(call, 0, is_bias ? 1 : call->formula->count, &shape))
         return false;
     const Tensor *tensor = gguf_take_tensor(translation, name, &shape);
     /* Linear attention has the one norm that does not add 1 itself. */
     if (mapping->has_norms_plus_one && text_ends_with(name, "norm.weight") && strcmp(name, "ssm_norm.weight"))
         return give(derived_sum(tensor, -1, ARENA_AND_ERROR(call)), out);
-    if (!tensor || !mapping->has_interleaved_heads ||
-        !(text_starts_with(name, "attn_q.") || text_starts_with(name, "attn_k.")))
-        return give(tensor, out);
-    int64_t half;
-    return formula_integer(translation, "head / 2", 1, MAX_HEAD_WIDTH, &half) &&
-           give(swapped(call, tensor, shape.dims[0] / 2 / half, half, 2), out);
+    return give(tensor, out);
 }
 
-/* has(whole name) */
+bool formula_deinterleave(const Call *call, const Tensor *tensor, int64_t half_head, Value *out)
+{
+    return give(swapped(call, tensor, tensor->shape.dims[0] / 2 / half_head, half_head, 2), out);
+}
+
+/* has(whole name) tells whether the file has that tensor. */
 static bool has(const Call *call, Value *out)
 {
-    *out = (Value){VALUE_BOOLEAN, gguf_has_tensor(call->translation, call_word(call, 0).text)};
+    *out = value_boolean(gguf_has_tensor(call->translation, call->formula->name));
     return true;
 }
 
-/* dim(whole name, axis) */
+/* dim(whole name, axis) gives the length of an axis. */
 static bool dim(const Call *call, Value *out)
 {
-    const Word name = call_word(call, 0);
-    const Tensor *tensor = gguf_find_tensor(call->translation, name.text);
-    int64_t axis;
+    const char *name = call->formula->name;
+    const Tensor *tensor = gguf_find_tensor(call->translation, name);
     if (!tensor)
         return fail(call->translation->err, "tensor %s%s is missing",
-                    *name.text == '/' ? "" : call->translation->position.stored_prefix,
-                    name.text + (*name.text == '/'));
-    if (!formula_integer(call->translation, call->arguments[1], 0, LIMIT_RANK - 1, &axis))
+                    *name == '/' ? "" : call->translation->position.stored_prefix, name + (*name == '/'));
+    int64_t axis;
+    if (!call_integer(call, 0, LIMIT_RANK - 1, &axis))
         return false;
-    *out = (Value){VALUE_INTEGER, axis < tensor->shape.rank ? (double)tensor->shape.dims[axis] : 1};
+    *out = (Value){.kind = VALUE_INTEGER, .number = axis < tensor->shape.rank ? (double)tensor->shape.dims[axis] : 1};
     return true;
 }
 
@@ -99,24 +103,28 @@ static bool transpose(const Call *call, Value *out)
 static bool reshape(const Call *call, Value *out)
 {
     Shape shape;
-    return size_arguments(call, 1, call->count, &shape) &&
-           give(derived_reshape(tensor_argument(call, 0), &shape, ARENA_AND_ERROR(call)), out);
+    if (!size_arguments(call, 1, call->formula->count, &shape))
+        return false;
+    return give(derived_reshape(tensor_argument(call, 0), &shape, ARENA_AND_ERROR(call)), out);
 }
 
 /* swap(t, outer, rows, columns) */
 static bool swap(const Call *call, Value *out)
 {
     Shape sizes;
-    const Tensor *tensor = size_arguments(call, 1, 4, &sizes) ? tensor_argument(call, 0) : NULL;
-    return tensor && give(swapped(call, tensor, sizes.dims[0], sizes.dims[1], sizes.dims[2]), out);
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor || !size_arguments(call, 1, 4, &sizes))
+        return false;
+    return give(swapped(call, tensor, sizes.dims[0], sizes.dims[1], sizes.dims[2]), out);
 }
 
 /* rows(t, first, count) */
 static bool rows(const Call *call, Value *out)
 {
     Shape range;
-    return size_arguments(call, 1, 3, &range) &&
-           give(derived_narrow(tensor_argument(call, 0), 0, range.dims[0], range.dims[1], ARENA_AND_ERROR(call)), out);
+    if (!size_arguments(call, 1, 3, &range))
+        return false;
+    return give(derived_narrow(tensor_argument(call, 0), 0, range.dims[0], range.dims[1], ARENA_AND_ERROR(call)), out);
 }
 
 /* pad(t, count) puts rows of zeros first. */
@@ -125,7 +133,7 @@ static bool pad(const Call *call, Value *out)
     enum { MAX_PADDING = 1 << 16 };
     int64_t count;
     const Tensor *tensor = tensor_argument(call, 0);
-    if (!tensor || !formula_integer(call->translation, call->arguments[1], 0, MAX_PADDING, &count))
+    if (!tensor || !call_integer(call, 1, MAX_PADDING, &count))
         return false;
     Shape shape = tensor->shape;
     shape.dims[0] += (uint64_t)count;
@@ -137,15 +145,17 @@ static bool pad(const Call *call, Value *out)
 /* join(axis, t...) puts tensors end to end on an axis; weave(axis, pieces, t...) takes a piece of each in turn. */
 static bool join(const Call *call, Value *out)
 {
-    const unsigned first = strcmp(call->name, "join") ? 2 : 1;
+    const bool is_woven = call_is(call, "weave");
+    const unsigned first = is_woven ? 2 : 1, count = call->formula->count - first;
     const Tensor *parts[MAX_ARGUMENTS];
     Shape sizes, shape = {0};
     if (!size_arguments(call, 0, first, &sizes))
         return false;
     const uint64_t axis = sizes.dims[0];
-    uint64_t length = 0, turns = first == 2 ? sizes.dims[1] : 1;
-    for (unsigned i = first; i < call->count; i++) {
-        if (!(parts[i] = tensor_argument(call, i)))
+    uint64_t length = 0, turns = is_woven ? sizes.dims[1] : 1;
+    for (unsigned i = 0; i < count; i++) {
+        parts[i] = tensor_argument(call, first + i);
+        if (!parts[i])
             return false;
         shape = parts[i]->shape;
         length += shape.dims[axis];
@@ -153,14 +163,13 @@ static bool join(const Call *call, Value *out)
     shape.dims[axis] = length;
     for (unsigned i = 0; i < axis; i++)
         turns *= shape.dims[i];
-    return give(derived_join(parts + first, call->count - first, turns, &shape, ARENA_AND_ERROR(call)), out);
+    return give(derived_join(parts, count, turns, &shape, ARENA_AND_ERROR(call)), out);
 }
 
 /* add(t, x) */
 static bool add(const Call *call, Value *out)
 {
-    return formula_evaluate(call->translation, call->arguments[1], out) &&
-           give(derived_sum(tensor_argument(call, 0), (float)out->number, ARENA_AND_ERROR(call)), out);
+    return give(derived_sum(tensor_argument(call, 0), (float)call->arguments[1].number, ARENA_AND_ERROR(call)), out);
 }
 
 /* log_of_negative(t). A converter that left the logarithms alone would give NaN, so a few values are looked at. */
@@ -182,16 +191,16 @@ static bool log_of_negative(const Call *call, Value *out)
 }
 
 const Function formula_tensor_functions[] = {
-    {"has", has},
-    {"dim", dim},
-    {"transpose", transpose},
-    {"reshape", reshape},
-    {"swap", swap},
-    {"rows", rows},
-    {"pad", pad},
-    {"join", join},
-    {"weave", join},
-    {"add", add},
-    {"log_of_negative", log_of_negative},
+    {"has", has, ARGUMENTS(1, 1), .takes_key = true},
+    {"dim", dim, ARGUMENTS(2, 2), .takes_key = true},
+    {"transpose", transpose, ARGUMENTS(1, 1)},
+    {"reshape", reshape, ARGUMENTS(2, MAX_ARGUMENTS)},
+    {"swap", swap, ARGUMENTS(4, 4)},
+    {"rows", rows, ARGUMENTS(3, 3)},
+    {"pad", pad, ARGUMENTS(2, 2)},
+    {"join", join, ARGUMENTS(3, MAX_ARGUMENTS)},
+    {"weave", join, ARGUMENTS(4, MAX_ARGUMENTS)},
+    {"add", add, ARGUMENTS(2, 2)},
+    {"log_of_negative", log_of_negative, ARGUMENTS(1, 1)},
     {0},
 };

@@ -2,7 +2,7 @@
 #include "checkpoint/gguf/gguf.h"
 
 #include "checkpoint/gguf/config.h"
-#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/evaluator.h"
 #include "checkpoint/gguf/rope.h"
 #include "checkpoint/gguf/rules.h"
 #include "checkpoint/gguf/settings.h"
@@ -19,8 +19,16 @@ static bool start_language(Translation *language, const json_t *base)
 
 static bool finish(Translation *translation, const LanguagePart *part)
 {
-    return gguf_apply_rules(translation, part->old_prefix, part->prefix) && gguf_check_settings_taken(translation) &&
-           gguf_check_tensors_taken(translation);
+    if (!gguf_apply_rules(translation, part->old_prefix, part->prefix))
+        return false;
+    if (!gguf_check_settings_taken(translation))
+        return false;
+    int64_t layers, predicting;
+    if (!formula_integer(translation, "layers", 1, MAX_LAYERS, &layers))
+        return false;
+    if (!formula_integer(translation, "whole(nextn_predict_layers, 0)", 0, MAX_LAYERS, &predicting))
+        return false;
+    return gguf_check_tensors_taken(translation, layers, predicting);
 }
 
 static char *write_json(const void *context, Error *err)

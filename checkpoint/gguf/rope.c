@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/evaluator.h"
 #include "checkpoint/gguf/settings.h"
 #include "checkpoint/gguf/stored.h"
 #include "tensor/plain.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/evaluator.h"
 #include "tensor/derived.h"
 
 typedef struct {

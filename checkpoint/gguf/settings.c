@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "checkpoint/gguf/formula.h"
+#include "checkpoint/gguf/evaluator.h"
 
 /* Takes the reference. */
 static bool put_at(json_t *object, const char *path, json_t *value, Error *err)

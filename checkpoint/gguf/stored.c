@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/gguf/formula.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
@@ -165,12 +164,8 @@ const Tensor *gguf_take_tensor(Translation *translation, const char *text, const
     return (has_lone_experts ? take_lone_experts : take_stored)(translation, name, shape);
 }
 
-bool gguf_check_tensors_taken(Translation *translation)
+bool gguf_check_tensors_taken(const Translation *translation, int64_t layers, int64_t predicting)
 {
-    int64_t layers, predicting;
-    if (!formula_integer(translation, "layers", 1, MAX_LAYERS, &layers) ||
-        !formula_integer(translation, "whole(nextn_predict_layers, 0)", 0, MAX_LAYERS, &predicting))
-        return false;
     list_each (const Tensor, tensor, &translation->file->tensors) {
         /* The layers that predict further tokens are not the model's, and an input scale is for activations. */
         const int64_t layer = text_starts_with(tensor->name, "blk.") ? strtoll(tensor->name + 4, NULL, 10) : -1;

@@ -11,5 +11,5 @@ const Tensor *gguf_find_tensor(const Translation *translation, const char *name)
 bool gguf_has_tensor(const Translation *translation, const char *name);
 /* Takes a float tensor that must exist and have the shape, but for axes of length 1. */
 const Tensor *gguf_take_tensor(Translation *translation, const char *text, const Shape *shape);
-/* Fails if a tensor is left over. */
-bool gguf_check_tensors_taken(Translation *translation);
+/* Fails if a tensor is left over, but for those of the `predicting` layers that follow the model's own. */
+bool gguf_check_tensors_taken(const Translation *translation, int64_t layers, int64_t predicting);

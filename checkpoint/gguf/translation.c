@@ -61,8 +61,8 @@ json_t *gguf_take_setting(Translation *translation, const char *key)
     json_t *value =
         json_member(text_starts_with(key, "tokenizer.") ? translation->file->metadata : translation->settings, key);
     json_object_del(translation->untaken, key);
-    if (value && translation->witnesses)
-        json_object_set(translation->witnesses, key, value); /* a failure only shortens a message */
+    if (value && translation->settings_read)
+        json_object_set(translation->settings_read, key, value); /* a failure only shortens a message */
     return value;
 }
 

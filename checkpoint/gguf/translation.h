@@ -22,14 +22,15 @@ typedef struct {
     const char *gguf_name, *model_type;
     const GgufMapping *mapping;
 
-    json_t *settings;   /* the keys under the architecture's name, without it */
-    json_t *untaken;    /* those of them that no step has read */
-    json_t *witnesses;  /* if set, collects those that are read, for a message */
-    json_t *facts;      /* names that formulas can use besides the definitions and the config */
-    const json_t *base; /* the original's config, or NULL */
+    json_t *settings;      /* the keys under the architecture's name, without it */
+    json_t *untaken;       /* those of them that no step has read */
+    json_t *settings_read; /* if set, collects those that are read, for a message */
+    json_t *facts;         /* names that formulas can use besides the definitions and the config */
+    const json_t *base;    /* the original's config, or NULL */
     json_t *config;
 
     NameTable definitions; /* of Setting */
+    NameTable formulas;    /* of FormulaNode, by text: those parsed so far */
     Position position;
     const char *layer_prefixes[MAX_LAYERS]; /* those that have been needed */
     NameTable taken;                        /* tensors: the stored ones, and the parts cut from fused ones */
