@@ -13,20 +13,26 @@
 
 static Arena arena;
 static Error err;
-static unsigned formulas_parsed, formulas_rejected;
+static unsigned formulas_rejected;
+static List trees;
+static NameTable defined_names;
 
 static int tear_down(void **state)
 {
     (void)state;
     arena_free(&arena);
+    formulas_rejected = 0;
+    trees = (List){0};
+    defined_names = (NameTable){0};
     return 0;
 }
 
 /* Prints a bad formula and goes on, so that one run shows them all. */
 static void parse(const char *owner, const char *text)
 {
-    if (formula_parse(text, formula_functions, &arena, &err)) {
-        formulas_parsed++;
+    const FormulaNode *tree = formula_parse(text, formula_functions, &arena, &err);
+    if (tree) {
+        assert_true(list_push(&trees, &arena, tree, &err));
         return;
     }
     print_error("%s: %s\n", owner, err.text);
@@ -39,10 +45,17 @@ static void parse_optional(const char *owner, const char *text)
         parse(owner, text);
 }
 
+static void define(const char *name)
+{
+    assert_true(names_put(&defined_names, &arena, name, name, &err));
+}
+
 static void parse_settings(const char *owner, const Setting *settings)
 {
-    for (const Setting *setting = settings; setting && setting->name; setting++)
+    for (const Setting *setting = settings; setting && setting->name; setting++) {
+        define(setting->name);
         parse(owner, setting->formula);
+    }
 }
 
 static void parse_section(const char *owner, const Section *section)
@@ -69,18 +82,45 @@ static void parse_mapping(const char *owner, const GgufMapping *mapping)
     parse_settings(owner, mapping->language.preprocessor);
 }
 
-static void every_mapping_parses(void **state)
+static void parse_registry(void)
 {
-    (void)state;
     parse_settings("common definitions", gguf_definitions);
     parse_settings("YaRN", gguf_yarn_settings);
     for (size_t row = 0; row < architecture_count; row++) {
         for (size_t i = 0; i < MAX_GGUF_MAPPINGS && architectures[row].gguf[i]; i++)
             parse_mapping(architectures[row].model_type, architectures[row].gguf[i]);
     }
-    print_message("%u formulas parsed\n", formulas_parsed);
+}
+
+static void every_mapping_parses(void **state)
+{
+    (void)state;
+    parse_registry();
     assert_int_equal(formulas_rejected, 0);
-    assert_true(formulas_parsed > 2000);
+    assert_true(trees.count > 3000);
+}
+
+static void assert_names_defined(const FormulaNode *node)
+{
+    if (node->kind == FORMULA_NAME && !names_get(&defined_names, node->name))
+        fail_msg("no mapping defines %s", node->name);
+    for (unsigned i = 0; i < node->count; i++)
+        assert_names_defined(node->operands[i]);
+    if (node->fallback)
+        assert_names_defined(node->fallback);
+}
+
+/* The parser cannot see a misspelled name. Mappings share lists of formulas, so a definition in any of them counts. */
+static void every_name_is_defined(void **state)
+{
+    (void)state;
+    const char *const set_by_code[] = {"layer",         "gguf_name",       "has_base",   "has_vision",
+                                       "language_name", "language_hidden", "rope_theta", "model_type"};
+    for (size_t i = 0; i < COUNT_OF(set_by_code); i++)
+        define(set_by_code[i]);
+    parse_registry();
+    list_each (const FormulaNode, tree, &trees)
+        assert_names_defined(tree);
 }
 
 static void assert_rejected(const char *text, int column, const char *problem)
@@ -198,13 +238,10 @@ static void a_formula_is_parsed_once(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(every_mapping_parses),
-        TEST(bad_syntax_is_rejected),
-        TEST(bad_calls_are_rejected),
-        TEST(bad_numbers_are_rejected),
-        TEST(numbers_read_as_in_c),
-        TEST(operators_group_as_in_c),
-        TEST(unneeded_operands_are_not_evaluated),
+        TEST(every_mapping_parses),     TEST(every_name_is_defined),
+        TEST(bad_syntax_is_rejected),   TEST(bad_calls_are_rejected),
+        TEST(bad_numbers_are_rejected), TEST(numbers_read_as_in_c),
+        TEST(operators_group_as_in_c),  TEST(unneeded_operands_are_not_evaluated),
         TEST(a_formula_is_parsed_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
