@@ -68,7 +68,8 @@ typedef struct {
     bool ties_head_by_default;
     Gpt2Layers gpt2_layers;
     ExpertForm experts;
-    bool has_known_stacks; /* MLX and mistral.rs stack its experts under the original's names */
+    bool has_experts_with_inputs_first; /* its fused experts are [experts, in, out] */
+    bool has_known_stacks;              /* MLX and mistral.rs stack its experts under the original's names */
     MlxFacts mlx;
     UqffFacts uqff;
     ExllamaFacts exllama;

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "architectures/registry.h"
 #include "base/text.h"
 #include "tensor/derived.h"
@@ -35,8 +36,7 @@ static const struct {
 
 bool names_embedding(const char *name)
 {
-    return !fnmatch("?(*.)@(embed_tokens|wte|embed_in|word_embeddings|embeddings|tok_embeddings|shared).weight", name,
-                    FNM_EXTMATCH);
+    return !fnmatch("?(*.)@(" TOKEN_EMBEDDING_NAMES ").weight", name, FNM_EXTMATCH);
 }
 
 bool names_head(const char *name)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "architectures/registry.h"
 #include "base/text.h"
 #include "checkpoint/adapters/kinds.h"
@@ -38,9 +39,8 @@ static bool merge_module(Merge *merge, const char *module, double scale, bool ha
     if (a->shape.rank != 2 || b->shape.rank != 2)
         return merge_update(merge, change, &(Update){b, a, scale, .magnitude = magnitude}, module);
     const Shape *shape = &change->values.tensor->shape;
-    const char *dot = strrchr(module, '.'), *leaf = dot ? dot + 1 : module;
     Update update = {a, b, scale, .magnitude = magnitude};
-    const bool is_embedding = strstr(leaf, "embed") || !strcmp(leaf, "wte");
+    const bool is_embedding = module_has_embedding_name(module);
     if (!update_fits(&update, shape) || (shape->dims[0] == shape->dims[1] && !is_embedding)) {
         update.b = derived_transpose(b, merge->arena, merge->err);
         update.a = update.b ? derived_transpose(a, merge->arena, merge->err) : NULL;

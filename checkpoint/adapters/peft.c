@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "architectures/registry.h"
 #include "base/scope.h"
 #include "base/text.h"
@@ -113,7 +114,7 @@ static bool is_square_transposed(const Peft *peft, const Change *change, bool *i
     Merge *merge = peft->merge;
     const char *name = change->name;
     *is_transposed = peft->config.is_fan_in_fan_out;
-    if (fnmatch("*.@(c_proj|c_fc|q_attn|c_attn).weight", name, FNM_EXTMATCH))
+    if (fnmatch("*.@(" GPT2_LAYER_NAMES ").weight", name, FNM_EXTMATCH))
         return true;
     const char *leaf = memrchr(name, '.', strlen(name) - strlen(".weight"));
     const char *sibling = arena_printf(merge->scratch, merge->err, "%.*s.c_attn.weight", (int)(leaf - name), name);
@@ -121,7 +122,7 @@ static bool is_square_transposed(const Peft *peft, const Change *change, bool *i
     if (fused && fused->shape.dims[0] != fused->shape.dims[1])
         *is_transposed = fused->shape.dims[0] < fused->shape.dims[1];
     else
-        *is_transposed |= !strcmp(model_type_of(merge_config(merge)), "gpt2");
+        *is_transposed |= architecture_of(merge_config(merge))->gpt2_layers == GPT2_LAYERS_CONV1D;
     return sibling;
 }
 

@@ -45,9 +45,7 @@ static bool is_targeted(const PeftConfig *config, const char *parameter)
 /* PEFT changed its mind twice on which axis of a parameter is the input. */
 static bool transposes_squares(const Merge *merge, const PeftConfig *config)
 {
-    const json_t *model = merge_config(merge);
-    const bool has_inputs_first =
-        !fnmatch("@(gpt_oss|aria|aria_text|ergo|openai_privacy_filter)", model_type_of(model), FNM_EXTMATCH);
+    const bool has_inputs_first = architecture_of(merge_config(merge))->has_experts_with_inputs_first;
     return config->version < VERSION_0_19 || has_inputs_first == (config->version > VERSION_0_19);
 }
 

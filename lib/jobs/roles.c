@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "base/arith.h"
 #include "base/text.h"
 
@@ -16,7 +17,7 @@ static const struct {
     {"router", "ffn_gate_inp*|router*|mlp.gate|block_sparse_moe.gate|shared_expert_gate"},
     {"shared experts", "*_shexp|shared_expert?(s).*"},
     {"experts", "*_exps|experts.*"},
-    {"embedding", "token_embd|embed_tokens|tok_embeddings|word_embeddings|wte|shared"},
+    {"embedding", "token_embd|" TOKEN_EMBEDDING_NAMES},
     {"head", "lm_head|embed_out"},
     {"qkv", "qkv?(_proj)|attn_qkv|c_attn|query_key_value|wqkv|to_qkv"},
     {"q", "q?(_[ab])?(_proj)|attn_q?(_[ab])|query|to_q|wq"},

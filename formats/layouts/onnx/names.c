@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "base/text.h"
 #include "formats/layouts/onnx/weights.h"
 
@@ -94,7 +95,7 @@ static const char *weight_at(const Naming *naming, const char *path)
 static bool is_conv1d(const char *stem)
 {
     const char *last = strrchr(stem, '.'), *dot = last ? memrchr(stem, '.', (size_t)(last - stem)) : NULL;
-    return !fnmatch("@(c_attn|c_proj|c_fc|q_attn).weight", dot ? dot + 1 : stem, FNM_EXTMATCH);
+    return !fnmatch("@(" GPT2_LAYER_NAMES ").weight", dot ? dot + 1 : stem, FNM_EXTMATCH);
 }
 
 static bool find_original(const Naming *naming, Shown *shown)
