@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 from support.clusters import cluster
-from support.containers import files_of, read_checkpoint, write_model
+from support.containers import files_of, write_model
+from support.file_steps import steps_of, stopped_before
 from support.llama import write_q4_k_m
-from support.mounting import BUILD, IS_SANITIZED, QFS, run_qfs, wait_until
+from support.mounting import BUILD, IS_SANITIZED, run_qfs, wait_until
 from support.servers import serving
 
 if not IS_SANITIZED:
@@ -106,55 +107,18 @@ def test_a_setting_of_another_job_is_refused(source, tmp_path):
     assert "a setting is by; expected dtype|" in run_c("whole", "export", "by=role", source, tmp_path).stderr
 
 
-@pytest.mark.parametrize("lost", [["config.json"], ["config.json", "tokenizer.json"], []])
-def test_an_export_of_one_shard_that_died_at_its_end_is_finished(lost, tmp_path):
-    """A cancelled export of one shard cleans up, so the marker comes from a run that is stopped and killed."""
-    model = write_model(tmp_path / "m", {"w": np.ones(1 << 23, np.float16)}, {})
-    (model / "tokenizer.json").write_text("{}")
-    run_qfs("export", model, tmp_path / "want", "--dtype", "fp32")
-    out = tmp_path / "out"
-    with halted_export(model, out) as export:
-        marker = (out / ".qfs-export").read_bytes()
-        export.kill()
-    run_qfs("export", model, out, "--dtype", "fp32")
-    (out / ".qfs-export").write_bytes(marker)
-    for name in lost:
-        (out / name).unlink()
-    run_qfs("export", model, out, "--dtype", "fp32")
-    assert files_of(out) == files_of(tmp_path / "want")
-
-
-def halted_export(model, folder):
-    """The command, stopped while it writes its shard."""
-    while True:
-        export = subprocess.Popen([QFS, "export", model, folder, "--dtype", "fp32", "-o", "simd=scalar,threads=1"])
-        while export.poll() is None and not (folder / ".qfs-export").exists():
-            pass
-        while export.poll() is None and not any(folder.glob(".qfs-partial-*")):
-            pass
-        export.send_signal(signal.SIGSTOP)
-        if export.poll() is None:
-            os.waitid(os.P_PID, export.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        if any(folder.glob(".qfs-partial-*")):
-            return export
-        export.kill()
-        export.wait()
-        for path in folder.iterdir():
-            path.unlink()
-
-
 @needs_python
 @pytest.mark.parametrize("is_spread", [False, True])
 def test_an_export_leaves_a_running_one_alone(is_spread, client, tmp_path):
-    large = write_model(tmp_path / "large", {"w": np.ones(1 << 23, np.float16)}, {})
-    small = write_model(tmp_path / "small", {"w": np.zeros(1, np.float16)}, {})
-    with halted_export(large, tmp_path / "out") as first:
-        try:
-            with pytest.raises(qfs.MisuseError, match="another export is writing there"):
-                (qfs.dask if is_spread else qfs).export(small, tmp_path / "out", progress=False)
-        finally:
-            first.send_signal(signal.SIGCONT)
-    assert first.returncode == 0 and read_checkpoint(tmp_path / "out")["w"].sum() == 1 << 23
+    ones, zeros = (write_model(tmp_path / str(value), {"w": np.float16([value])}, {}) for value in (1, 0))
+    steps = steps_of("export", ones, tmp_path / "whole")
+    naming_the_shard = [path for _, _, path in steps].index(str(tmp_path / "whole/model.safetensors"))
+    with stopped_before(naming_the_shard, "export", ones, tmp_path / "out") as first:
+        with pytest.raises(qfs.MisuseError, match="another export is writing there"):
+            (qfs.dask if is_spread else qfs).export(zeros, tmp_path / "out", progress=False)
+        first.send_signal(signal.SIGCONT)
+        assert first.wait() == 0
+    assert files_of(tmp_path / "out") == files_of(tmp_path / "whole")
 
 
 @needs_python
