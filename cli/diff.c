@@ -37,15 +37,18 @@ static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, size_t n
 {
     Candidate *candidate = arena_new(call->arena, Candidate, err);
     const qfs_diff_table shown = call->settings.grouping ? QFS_DIFF_GROUPS : QFS_DIFF_TENSORS;
-    List overall = {0};
     if (!candidate || !fetch_rows(call, job, number, QFS_DIFF_TENSORS, &candidate->tensors, err) ||
         !fetch_rows(call, job, number, shown, &candidate->shown, err) ||
         !fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_ORIGINAL, &candidate->only[0], err) ||
-        !fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_CANDIDATE, &candidate->only[1], err) ||
-        !fetch_rows(call, job, number, QFS_DIFF_OVERALL, &overall, err))
+        !fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_CANDIDATE, &candidate->only[1], err))
         return NULL;
+    qfs_error error;
+    size_t count;
+    Row *const *overall = qfs_diff_rows(job, number, QFS_DIFF_OVERALL, &count, &error);
+    if (!overall)
+        return as_null(jobs_fail(&error, err));
     candidate->source = call->operands[number + 1];
-    candidate->overall = overall.items[0];
+    candidate->overall = overall[0];
     list_each (Row, row, &candidate->tensors)
         candidate->differing += row->error || row->differing;
     return candidate;

@@ -75,9 +75,11 @@ int main(int argc, char **argv)
     process_prepare();
     Arguments arguments;
     Error err;
-    const int status = !arguments_parse(&arguments, argc, argv, &err) ? EXIT_USAGE
-                       : arguments.is_done || run(&arguments, &err)   ? 0
-                                                                      : EXIT_MOUNT_FAILED;
+    int status = 0;
+    if (!arguments_parse(&arguments, argc, argv, &err))
+        status = err.kind == ERROR_MEMORY ? EXIT_MOUNT_FAILED : EXIT_USAGE;
+    else if (!arguments.is_done && !run(&arguments, &err))
+        status = EXIT_MOUNT_FAILED;
     if (status)
         log_line(LOG_ERR, "%s", err.text);
     options_free(&arguments.options);
