@@ -14,8 +14,12 @@ from qfs._tensor import Tensor
 from qfs.errors import DamagedError
 
 _COMPARED_AT_ONCE = 1 << 20
-# Writers drop BERT's pooler, which only a task head uses, and the vector that masks wav2vec 2.0's training data.
-_KNOWN_TO_BE_DROPPED = re.compile(r"(^|\.)(pooler\.|masked_spec_embed$)")
+# Writers drop the vector that masks wav2vec 2.0's training data.
+_KNOWN_TO_BE_DROPPED = re.compile(r"(^|\.)masked_spec_embed$")
+# They drop BERT's pooler too, which only the heads that judge a whole input use.
+_POOLER = re.compile(r"(^|\.)pooler\.")
+_TASK_CLASS = re.compile(r"For[A-Z]")
+_TASK_WITHOUT_POOLER = re.compile(r"For(MaskedLM|TokenClassification)")
 
 
 def _holds(dtype: str, tensor: Tensor) -> bool:
@@ -75,14 +79,39 @@ def _has_new_head(loaded: Any, saved_classes: list[str]) -> bool:
     return bool(saved) and all(each and not each.can_generate() for each in saved)
 
 
+def _new_head(loaded: Any, missing: set[str]) -> set[str]:
+    """The missing weights that belong to the task, for a class that the model was not saved as."""
+    import torch
+    import transformers
+
+    # Masked image modelling adds this one weight to the body.
+    head = {name for name in missing if name.endswith(".mask_token")}
+    if loaded.base_model is not loaded:
+        return head | {name for name in missing if not name.startswith(f"{loaded.base_model_prefix}.")}
+    if not _TASK_CLASS.search(type(loaded).__name__):
+        return head
+    # Some classes keep the body's parts at the top. Their head is what the source has nothing of, unless that is an
+    # embedding or has blocks.
+    found = {name.partition(".")[0] for name in loaded.state_dict() if name not in missing}
+    body_kinds = transformers.PreTrainedModel, torch.nn.ModuleList, torch.nn.Embedding
+    found |= {name.partition(".")[0] for name, part in loaded.named_modules() if name and isinstance(part, body_kinds)}
+    return head | {name for name in missing if name.partition(".")[0] not in found}
+
+
+def _uses_pooler(loaded: Any) -> bool:
+    name = type(loaded).__name__
+    return bool(_TASK_CLASS.search(name)) and not _TASK_WITHOUT_POOLER.search(name) and not loaded.can_generate()
+
+
 def refuse_made_up_weights(loaded: Any, missing: Iterable[str], saved_classes: list[str], source: str) -> None:
-    body = f"{loaded.base_model_prefix}." if loaded.base_model is not loaded else ""
-    has_new_head = _has_new_head(loaded, saved_classes)
-    made_up = sorted(
-        name
-        for name in missing
-        if not _KNOWN_TO_BE_DROPPED.search(name) and (name.startswith(body) or not has_new_head)
-    )
+    lacking = {name for name in missing if not _KNOWN_TO_BE_DROPPED.search(name)}
+    pooler = {name for name in lacking if _POOLER.search(name)}
+    lacking -= pooler
+    head = _new_head(loaded, lacking) if _has_new_head(loaded, saved_classes) else set()
+    # A new head is trained together with its pooler, but a saved one needs the pooler that it was trained with.
+    if _uses_pooler(loaded) and not head:
+        lacking |= pooler
+    made_up = sorted(lacking - head)
     if made_up:
         raise DamagedError(
             f"{source} lacks {len(made_up)} of the weights of {type(loaded).__name__}, such as {made_up[0]!r}, which "
