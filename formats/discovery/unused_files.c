@@ -8,34 +8,47 @@
 #include "base/text.h"
 #include "formats/discovery/adapters.h"
 #include "formats/discovery/pickles.h"
+#include "formats/discovery/shard_names.h"
 #include "io/placeholder.h"
 
 enum { MOST_LEVELS = 3, MOST_FOLDERS = 256 };
 
 #define PICKLE "@(bin|pt|pth|ckpt)"
+#define VARIANT "@(fp16|bf16|fp32|ema|non_ema)"
 
-static const char weights_files[] = "*.@(safetensors|uqff|onnx|npz|" PICKLE ")";
-static const char other_binaries[] = "*@(tokenizer|vocab|imatrix)*.@(bin|npz)";
+/* Files for other runtimes, such as TensorFlow's, are copies, and are not even among these. A .pkl can hold anything,
+ * so only its name can say that it has weights. */
+static const char weights_files[] = "@(*.@(safetensors|uqff|onnx|npz|" PICKLE ")|*@(head|weight|classifier|proj)*.pkl)";
+/* A tokenizer of speech or images is a model, so it is not among these. */
+static const char other_binaries[] = "@(?(openvino_|text_)?(de)tokenizer*|*vocab*|*imatrix*).@(bin|npz)";
 
-/* Files for other runtimes, such as TensorFlow's, are copies too, and are not even among the `weights_files`. */
+/* The same weights in the publisher's own layout, or converted for ggml, OpenVINO or ONNX. */
 static const char *const harmless_files[] = {
-    /* The same weights in another layout, precision or container. */
     "consolidated*",
-    "*.@(fp16|bf16|fp32|ema|non_ema)[-.]*",
-    "?(*pytorch_|encoder_|decoder_*)model?([-_.]*).@(onnx|npz|" PICKLE ")",
+    "@(ggml-|openvino_)*.bin",
+    "@(encoder|decoder|decoder_with_past)_model*.onnx",
 };
+
+/* The words of a file's name that say how its weights are stored, and not which weights they are. */
+static const char storage_word[] = "@(model|pytorch|diffusion|onnx|ggml|?(b)f?(p)@(16|32)|?(q)?(u)int[48]|q[2-8]?(f16)|"
+                                   "bnb4|quant?(ized)|opt?(imized)|o[1-4]|avx2|avx512|vnni|arm64)";
 
 static const char *const harmless_folders[] = {
     /* The publisher's own layout, and exports for other runtimes. */
-    "@(original|onnx|vae_decoder|vae_encoder|openvino|coreml|metal|tflite|gguf|*.mlpackage|*.mlmodelc)",
+    "@(original|vae_decoder|vae_encoder|metal|*.mlpackage|*.mlmodelc)",
+    "?(*[-_])@(onnx|openvino|coreml|tflite|gguf)?([-_]*)",
     /* What a trainer leaves beside its result. */
     "@(checkpoint[-_]+([0-9])|last-checkpoint|global_step+([0-9])|runs|logs|wandb)",
 };
 
+/* Beside a pipeline's index, any other file of weights is the same model for other programs, under any name. */
+static const char pipeline_additions[] = "*@(lora|lycoris|embed|inversion|adapter|controlnet)*";
+
 typedef struct {
     Model *model;
     Arena scratch;
-    NameTable used; /* paths inside the model's folder, of files and of components */
+    NameTable used;     /* paths inside the model's folder, of files and of components */
+    NameTable subjects; /* of the used files at the top; see subject_of() */
     unsigned folders_listed;
     Error *err;
 } Audit;
@@ -54,9 +67,36 @@ static bool matches_any(const char *const *patterns, size_t count, const char *n
     return false;
 }
 
+/* Reduces a file's name to the words that say which weights it has. That gives "vae." for vae.fp16.safetensors and
+ * vae-00001-of-00002.bin, and "" for pytorch_model.bin. */
+static const char *subject_of(const char *name, char subject[LIMIT_NAME_BYTES])
+{
+    const ShardName shard = shard_name_parse(name);
+    const char *ending = strrchr(name, '.');
+    size_t length = 0;
+    subject[0] = 0;
+    for (const char *at = name; ending && at < ending && length < LIMIT_NAME_BYTES;) {
+        const bool is_variant = at > name && at[-1] == '.' && matches(VARIANT "[-.]*", at);
+        const char *separators = is_variant ? "-." : "-_.";
+        const size_t word_length = strcspn(at, at == shard.digits ? "." : separators);
+        char word[LIMIT_NAME_BYTES];
+        snprintf(word, sizeof word, "%.*s", (int)word_length, at);
+        if (!is_variant && at != shard.digits && !matches(storage_word, word))
+            length += (size_t)snprintf(subject + length, LIMIT_NAME_BYTES - length, "%s.", word);
+        at += word_length + 1;
+    }
+    return subject;
+}
+
 static bool note_path(Audit *audit, const char *path)
 {
-    return path && names_put(&audit->used, &audit->scratch, path, path, audit->err);
+    if (!path || !names_put(&audit->used, &audit->scratch, path, path, audit->err))
+        return false;
+    if (strchr(path, '/') || !(matches(weights_files, path) || text_ends_with(path, ".gguf")))
+        return true;
+    char subject[LIMIT_NAME_BYTES];
+    const char *copy = arena_printf(&audit->scratch, audit->err, "%s", subject_of(path, subject));
+    return copy && names_put(&audit->subjects, &audit->scratch, copy, copy, audit->err);
 }
 
 /* A NULL source is in no file. */
@@ -128,16 +168,28 @@ static bool is_original_beside_conversion(const Audit *audit, const char *name)
 
 static bool is_unused_weights(const Audit *audit, const char *path, const char *name)
 {
-    return matches(weights_files, name) && !matches(other_binaries, name) && !names_get(&audit->used, path) &&
-           !has_used_twin(audit, path, name) && !pickles_is_training_state(name);
+    return unused_files_is_weights(name) && !names_get(&audit->used, path) && !has_used_twin(audit, path, name) &&
+           !pickles_is_training_state(name);
+}
+
+/* Whether the name differs from that of a used file, or from a model's usual name, only in how the weights are stored.
+ */
+static bool is_stored_otherwise(const Audit *audit, const char *name)
+{
+    /* Other safetensors of the same name are stray shards or another quantization, and the user may have meant them. */
+    if (matches("*.@(safetensors|uqff)", name) && !matches("*." VARIANT "[-.]*", name))
+        return false;
+    char subject[LIMIT_NAME_BYTES];
+    subject_of(name, subject);
+    return !subject[0] || names_get(&audit->subjects, subject);
 }
 
 static bool is_copy(const Audit *audit, const char *name)
 {
-    /* Beside a pipeline's index, a file of weights is the same model for other programs. */
     if (folder_has(audit->model->folder, "model_index.json"))
-        return true;
-    return matches_any(harmless_files, COUNT_OF(harmless_files), name) || is_original_beside_conversion(audit, name);
+        return !matches(pipeline_additions, name);
+    return matches_any(harmless_files, COUNT_OF(harmless_files), name) || is_stored_otherwise(audit, name) ||
+           is_original_beside_conversion(audit, name);
 }
 
 static bool review_file(Audit *audit, const char *name)
@@ -208,6 +260,11 @@ static bool review_entry(Audit *audit, const char *name)
                       "%s: the subfolder %s has weights that are no part of this model; name it as the source to read "
                       "them",
                       model->folder->path, name);
+}
+
+bool unused_files_is_weights(const char *name)
+{
+    return matches(weights_files, name) && !matches(other_binaries, name);
 }
 
 bool unused_files_warn(Model *model, const List *offered, Error *err)

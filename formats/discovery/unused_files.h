@@ -7,3 +7,5 @@
  * state. `offered` has the paths in the folder that are shown otherwise than as tensors: as variants, or as side files.
  */
 bool unused_files_warn(Model *model, const List *offered, Error *err);
+/* Whether a file of that name holds weights. */
+bool unused_files_is_weights(const char *name);
