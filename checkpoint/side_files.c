@@ -79,9 +79,12 @@ static bool add_file(const Collector *collector, const Folder *folder, const cha
     return checkpoint_add_file(checkpoint, &(CheckpointFile){.name = name, .source = source}, err);
 }
 
-/* A module of sentence-transformers, such as 2_Dense, has a config and small weights of its own. */
+/* A module of sentence-transformers, such as 2_Dense, has a config and small weights of its own. A pipeline's component
+ * without weights names its config after its kind, as in guider_config.json. */
 static bool is_part_of_module(const Folder *folder, const char *name)
 {
+    if (text_ends_with(name, "_config.json"))
+        return !strstr(name, "quant");
     if (!strcmp(name, "pytorch_model.bin"))
         return !folder_has(folder, "model.safetensors");
     return !strcmp(name, "config.json") || !strcmp(name, "model.safetensors");
