@@ -1,5 +1,7 @@
 /* A Hugging Face folder: shards of arrays, and a config that may declare a scheme. That scheme takes its modules
  * first, those that describe themselves take theirs, and what is left must be dense. */
+#include <fnmatch.h>
+
 #include "base/text.h"
 #include "formats/discovery/declaration.h"
 #include "formats/format.h"
@@ -70,13 +72,20 @@ static bool add_dense(Model *model, const Location *location, Error *err)
            model_add_rest(model, store, err);
 }
 
+/* Stacks of experts, attention's joined projections and recurrent layers keep their weights under other names. */
+static bool is_named_as_weight(const char *name)
+{
+    return !fnmatch("@(*weight|*weights|*_proj|*.kernel|*.@(w[1-3]|v1|wi|wo)|*weight_@([ih][hr]_l*|[ih]h|v|orig))",
+                    name, FNM_EXTMATCH);
+}
+
 /* No dense layer has a weight of small integers, and a loader would cast them to floats as they are. */
 static bool check_integer_weights(Model *model, Error *err)
 {
     list_each (const Tensor, tensor, &model->tensors) {
         const Array *array = tensor_array(tensor);
         const bool is_codes = array && TYPES_INTEGER_CODES & TYPE_BIT(array->type) && array->shape.rank >= 2;
-        if (is_codes && text_ends_with(tensor->name, ".weight"))
+        if (is_codes && is_named_as_weight(tensor->name))
             return model_warn_and_withhold(
                 model, err, "unknown_codes",
                 "%s: tensor %s holds %s codes, which are shown as stored, since nothing says "
