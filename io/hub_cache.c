@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "io/expand.h"
 
 static const char *hub_cache_root(const char *cache_dir, Arena *arena, Error *err)
@@ -114,4 +115,28 @@ const Folder *hub_cache_snapshot(const Folder *entry, const char *revision, Aren
         return NULL;
     const char *path = arena_printf(arena, err, "%s/snapshots/%s", entry->path, commit);
     return path ? folder_open(entry->tenant, entry->directory->storage, path, arena, err) : NULL;
+}
+
+bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
+{
+    static const char snapshots[] = "/snapshots/";
+    const bool is_default = !strcmp(revision, HUB_DEFAULT_REVISION);
+    const char *path = folder->directory->real_path;
+    const char *repository = path ? strstr(path, "/models--") : NULL;
+    const char *entry_end = repository ? strstr(repository, snapshots) : NULL;
+    if (!entry_end)
+        return is_default;
+
+    AUTO_ARENA Arena scratch = {0};
+    Error ignored;
+    const char *entry_path = arena_printf(&scratch, &ignored, "%.*s", (int)(entry_end - path), path);
+    const Folder *entry =
+        entry_path ? folder_open(folder->tenant, folder->directory->storage, entry_path, &scratch, &ignored) : NULL;
+    const char *commit;
+    if (!entry || !read_reference(entry, revision, &commit, &scratch, &ignored))
+        return false;
+    if (!commit && is_default)
+        return true;
+    const char *wanted = commit ? commit : revision, *own = entry_end + strlen(snapshots);
+    return strlen(wanted) == strcspn(own, "/") && text_starts_with(own, wanted);
 }

@@ -11,3 +11,6 @@ char *hub_cache_entry(const char *repository, const char *cache_dir, Arena *aren
 bool hub_cache_is_entry(const Folder *folder, bool *is_entry, Error *err);
 /* The snapshot of a branch, tag or commit. Without a revision it is main's, or else the only one. */
 const Folder *hub_cache_snapshot(const Folder *entry, const char *revision, Arena *arena, Error *err);
+/* Whether a folder that was named by its path is, or is in, the snapshot of that revision. Callers of transformers pass
+ * the default revision with any source, so that one fits unless the cache shows it to be another snapshot. */
+bool hub_cache_is_at_revision(const Folder *folder, const char *revision);

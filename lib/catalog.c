@@ -415,10 +415,9 @@ static bool warn_of_unused_files(Catalog *catalog, Error *err)
     return unused_files_warn(holder, &offered, err);
 }
 
-/* Callers of transformers pass its default with any source, and that asks for nothing. */
 bool catalog_has_revision(const Catalog *catalog, const char *revision)
 {
-    return catalog->location->has_revisions || !strcmp(revision, HUB_DEFAULT_REVISION);
+    return catalog->location->has_revisions || hub_cache_is_at_revision(catalog->location->folder, revision);
 }
 
 bool catalog_has_variant(const Catalog *catalog, const char *variant)
@@ -436,10 +435,11 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
     if (!catalog)
         return NULL;
     if (options->revision && !options->are_shared && !catalog_has_revision(catalog, options->revision))
-        return as_null(fail_file(err, ERROR_MISUSE,
-                                 "%s: revision=%s was asked for, but only a model in the Hugging Face cache has "
-                                 "revisions; a URL names one as hf://ORG/NAME@REVISION",
-                                 location->folder->path, options->revision));
+        return as_null(
+            fail_file(err, ERROR_MISUSE,
+                      "%s: revision=%s was asked for, but this is not that revision's snapshot in the Hugging Face "
+                      "cache; name the model as ORG/NAME, or in a URL as hf://ORG/NAME@REVISION",
+                      location->folder->path, options->revision));
 
     location->variant = options->variant;
     location->has_base = options->base;
