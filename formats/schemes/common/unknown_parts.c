@@ -14,7 +14,9 @@ static const char *const known_parts[] = {
     "@(input|output|act|activation|q|k|v|kv|prob)_?(global_)@(scale|scale_ub|zero_point|amax|min|max)",
     "@(input|output)_quantizer.@(_amax|amax|scale|zero_point)",
     /* A norm before or after the module is a layer of its own. */
-    "?(*_)norm.@(weight|bias)",
+    "@(*([!.])norm|?(*([!.])_)ln).@(weight|bias)",
+    /* InternLM-XComposer's layers add these to the tokens of images only, so they cannot be part of the weight. */
+    "Plora_[AB].weight",
 };
 
 static bool is_known(const char *part)
