@@ -70,7 +70,10 @@ bool overflow_count(const DecodedRange *range, uint64_t *overflows, Error *err)
 
 bool overflow_is_harmless(const Tensor *tensor)
 {
-    return !fnmatch("?(*.)@(masked_bias|mask_value|mask|*_mask)", tensor->name, FNM_EXTMATCH);
+    /* Attention adds these constants to hide tokens, which minus infinity does too. Any other mask may be learned. */
+    static const char attention_masks[] = "@(?(*.)@(masked_bias|mask_value|?(_)@(attn|attention|causal|future)_mask)|"
+                                          "*@(attn|attention).mask)";
+    return !fnmatch(attention_masks, tensor->name, FNM_EXTMATCH);
 }
 
 const char *overflow_remedy(ElementType type)
