@@ -69,6 +69,18 @@ def test_a_component_without_weights_keeps_its_config(tmp_path):
     assert (tmp_path / "out" / name).read_bytes() == (source / name).read_bytes()
 
 
+def test_a_job_on_the_tensors_alone_names_the_weights_of_a_module(tmp_path):
+    for name, value in ("a", 1), ("b", np.nan):
+        write_json(write_model(tmp_path / name, {"w": ONES}, {}) / "modules.json", [])
+        write_model(tmp_path / name / "2_Dense", {"w": value * ONES}, {})
+    a, b = tmp_path / "a", tmp_path / "b"
+    assert run_qfs("diff", a, b).stderr.count("2_Dense/model.safetensors") == 2
+    assert "2_Dense/model.safetensors" in run_qfs("verify", b).stderr
+    for number, flags in enumerate([["--names", "stored"], ["--only", "w"], ["--single-file"]]):
+        assert "2_Dense/model.safetensors" in run_qfs("export", b, tmp_path / str(number), *flags).stderr
+    assert run_qfs("export", b, tmp_path / "whole").stderr == ""
+
+
 def write_stacks(folder, lengths, config):
     tensors = {f"{prefix}.{number}.weight": ONES for prefix, length in lengths.items() for number in range(length)}
     return write_model(folder, tensors or {"model.embed_tokens.weight": ONES}, {"model_type": "a"} | config)

@@ -330,5 +330,7 @@ Job *export_plan(const JobModel *model, const char *destination, Target *target,
         return NULL;
     if (!plan_export(model, &export->job.settings, &export->plan, err))
         return NULL;
+    if (!export->plan.is_model && !job_warn_of_side_weights(&export->job, model->catalog->top, err))
+        return NULL;
     return choose_target(export, destination, target, err) && add_parts(export, err) ? &export->job : NULL;
 }

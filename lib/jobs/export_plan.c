@@ -127,9 +127,9 @@ bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan,
     if (!find_checksums(plan, top, &listing, listing.count == all_tensors, arena, err))
         return false;
 
-    const bool is_model = settings->names != NAMES_STORED && !settings->globs.count && !settings->is_single_file;
-    if (!(is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
-                   : add_weights_alone(plan, &listing, arena, err)))
+    plan->is_model = settings->names != NAMES_STORED && !settings->globs.count && !settings->is_single_file;
+    if (!(plan->is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
+                         : add_weights_alone(plan, &listing, arena, err)))
         return false;
     list_sort(&plan->files, compare_planned);
     plan->identity = identify(model->catalog, settings, plan, err);

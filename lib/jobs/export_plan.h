@@ -16,6 +16,7 @@ typedef struct {
     List files; /* of Planned: the shards first, and what a loader starts from last */
     uint64_t bytes;
     size_t shards;
+    bool is_model;        /* it has the config and the side files, and not the tensors alone */
     bool has_other_types; /* some float tensors stay as they are stored */
     List checksums;       /* of Checksum: those whose bytes the export reads */
     const char *identity; /* a line that only an export of the same bytes has */

@@ -210,7 +210,7 @@ Job *verify_plan(const JobModel *model, Arena *arena, Error *err)
         return NULL;
     const Model *top = model->catalog->top;
     List checksums = {0};
-    if (!checksums_of_model(top, &checksums, arena, err))
+    if (!job_warn_of_side_weights(&verification->job, top, err) || !checksums_of_model(top, &checksums, arena, err))
         return NULL;
     verification->has_checksums = checksums.count;
     /* With the option verify, opening has checked them. */
