@@ -46,13 +46,9 @@ bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 /* To the page cache, a source file is a tensor of bytes. */
 bool file_from_source(File *file, const Source *source, Arena *arena, Error *err)
 {
-    const Array bytes = {source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
-    const Array *array = arena_copy(arena, &bytes, sizeof bytes, err);
-    Extents *extents = array ? arena_new(arena, Extents, err) : NULL;
-    if (!extents)
-        return false;
-    const Tensor description = tensor_from_array(array), *tensor = tensor_keep(&description, arena, err);
-    if (!tensor || !extents_add_tensor(extents, tensor, TYPE_U8, arena, err))
+    const Tensor *tensor = tensor_from_source(source, arena, err);
+    Extents *extents = tensor ? arena_new(arena, Extents, err) : NULL;
+    if (!extents || !extents_add_tensor(extents, tensor, TYPE_U8, arena, err))
         return false;
     *file = extents_since(extents, 0);
     return true;

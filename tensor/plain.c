@@ -83,3 +83,13 @@ ElementType tensor_stored_float_type(const Tensor *tensor)
     }
     return TYPE_UNKNOWN;
 }
+
+const Tensor *tensor_from_source(const Source *source, Arena *arena, Error *err)
+{
+    const Array bytes = {source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
+    const Array *array = arena_copy(arena, &bytes, sizeof bytes, err);
+    if (!array)
+        return NULL;
+    const Tensor description = tensor_from_array(array);
+    return tensor_keep(&description, arena, err);
+}

@@ -17,3 +17,5 @@ ElementType tensor_exact_type(const Tensor *tensor);
 /* The float type that the tensor's values were stored in, unquantized, even if they have moved since; or TYPE_UNKNOWN.
  */
 ElementType tensor_stored_float_type(const Tensor *tensor);
+/* A file's bytes, as a tensor of u8. */
+const Tensor *tensor_from_source(const Source *source, Arena *arena, Error *err);

@@ -74,7 +74,8 @@ def test_a_job_on_the_tensors_alone_names_the_weights_of_a_module(tmp_path):
         write_json(write_model(tmp_path / name, {"w": ONES}, {}) / "modules.json", [])
         write_model(tmp_path / name / "2_Dense", {"w": value * ONES}, {})
     a, b = tmp_path / "a", tmp_path / "b"
-    assert run_qfs("diff", a, b).stderr.count("2_Dense/model.safetensors") == 2
+    assert "\n2_Dense/model.safetensors " in run_qfs("diff", a, b, status=1).stdout
+    assert run_qfs("diff", b, b).stdout == "0 different, 2 identical, 0 on one side only\n"
     assert "2_Dense/model.safetensors" in run_qfs("verify", b).stderr
     for number, flags in enumerate([["--names", "stored"], ["--only", "w"], ["--single-file"]]):
         assert "2_Dense/model.safetensors" in run_qfs("export", b, tmp_path / str(number), *flags).stderr

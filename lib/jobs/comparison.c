@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "lib/jobs/pairing.h"
 #include "lib/jobs/roles.h"
+#include "lib/jobs/side_weights.h"
 #include "lib/read.h"
 #include "tensor/plain.h"
 
@@ -74,7 +75,10 @@ static bool list_side(Comparing *comparing, const Model *model, const char *sour
                   model->folder->path, model->checkpoint_error))
         return false;
     const Names names = translates && model->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
-    return listing->count || selection_list(model, source, names, listing, comparing->arena, comparing->err);
+    if (listing->count)
+        return true;
+    return selection_list(model, source, names, listing, comparing->arena, comparing->err) &&
+           side_weights_list(model, listing, comparing->arena, comparing->err);
 }
 
 /* A dense folder of MLX has the format of the original, but not its names or its values. */

@@ -169,10 +169,6 @@ Job *diff_plan(const JobModel *models, size_t count, const char *settings, Arena
     Comparison *comparison = arena_new(arena, Comparison, err);
     if (!comparison || !job_start(&comparison->job, &kind, models, settings, DIFF_SETTINGS, arena, err))
         return NULL;
-    for (size_t i = 0; i < count; i++) {
-        if (!job_warn_of_side_weights(&comparison->job, models[i].catalog->top, err))
-            return NULL;
-    }
     if (!comparison_match(comparison, models, count, err))
         return NULL;
     return job_add_scans(&comparison->job, "comparing", &comparison->subjects, err) ? &comparison->job : NULL;

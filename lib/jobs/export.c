@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/jobs/export_plan.h"
+#include "lib/jobs/side_weights.h"
 #include "lib/jobs/staging.h"
 #include "tensor/overflow.h"
 
@@ -330,7 +331,7 @@ Job *export_plan(const JobModel *model, const char *destination, Target *target,
         return NULL;
     if (!plan_export(model, &export->job.settings, &export->plan, err))
         return NULL;
-    if (!export->plan.is_model && !job_warn_of_side_weights(&export->job, model->catalog->top, err))
+    if (!export->plan.is_model && !side_weights_warn(&export->job, model->catalog->top, err))
         return NULL;
     return choose_target(export, destination, target, err) && add_parts(export, err) ? &export->job : NULL;
 }

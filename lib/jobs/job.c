@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
-#include "formats/discovery/unused_files.h"
 #include "lib/checksums.h"
 #include "lib/scan.h"
 #include "tensor/parts.h"
@@ -31,24 +29,6 @@ bool job_warn(Job *job, Error *err, const char *code, const char *format, ...)
     error_set_from(&message, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
     return json_push(job->warnings, json_pack("{ss so}", "code", code, "message", json_printable(message.text)), err);
-}
-
-bool job_warn_of_side_weights(Job *job, const Model *model, Error *err)
-{
-    const List *side_files = model->checkpoint ? &model->checkpoint->files : &(List){0};
-    list_each (const CheckpointFile, file, side_files) {
-        if (unused_files_is_weights(file->name) &&
-            !job_warn(job, err, "unused_weights",
-                      "%s: the weights in %s are left out, since only a whole checkpoint passes them on; name that "
-                      "file as the source to read them",
-                      model->folder->path, file->name))
-            return false;
-    }
-    list_each (const Model, component, &model->components) {
-        if (!job_warn_of_side_weights(job, component, err))
-            return false;
-    }
-    return true;
 }
 
 Part *job_add_part(Job *job, const char *stage, Error *err)

@@ -58,9 +58,6 @@ struct Job {
 bool job_start(Job *job, const JobKind *kind, const JobModel *model, const char *settings, const char *allowed,
                Arena *arena, Error *err);
 bool job_warn(Job *job, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
-/* The modules of a sentence-transformers model, such as 2_Dense, have weights that are side files of the checkpoint and
- * not tensors. A job that works on the tensors alone calls this to name each. */
-bool job_warn_of_side_weights(Job *job, const Model *model, Error *err);
 Part *job_add_part(Job *job, const char *stage, Error *err);
 /* Adds a part for each file of a list of Checksum. */
 bool job_add_checksums(Job *job, const List *checksums, Error *err);

@@ -7,5 +7,5 @@ configure_file(input: 'report/report_page.h.in', output: 'report_page.h', config
 
 engine_sources += files(
   'comparison.c', 'diff.c', 'distance.c', 'export.c', 'export_plan.c', 'job.c', 'pairing.c', 'report.c', 'roles.c',
-  'settings.c', 'staging.c', 'target.c', 'verify.c',
+  'settings.c', 'side_weights.c', 'staging.c', 'target.c', 'verify.c',
 )

@@ -5,6 +5,7 @@
 #include "kernels/distances.h"
 #include "kernels/numbers.h"
 #include "lib/checksums.h"
+#include "lib/jobs/side_weights.h"
 #include "lib/read.h"
 #include "lib/scan.h"
 #include "tensor/plain.h"
@@ -210,7 +211,7 @@ Job *verify_plan(const JobModel *model, Arena *arena, Error *err)
         return NULL;
     const Model *top = model->catalog->top;
     List checksums = {0};
-    if (!job_warn_of_side_weights(&verification->job, top, err) || !checksums_of_model(top, &checksums, arena, err))
+    if (!side_weights_warn(&verification->job, top, err) || !checksums_of_model(top, &checksums, arena, err))
         return NULL;
     verification->has_checksums = checksums.count;
     /* With the option verify, opening has checked them. */

@@ -22,8 +22,8 @@ typedef struct {
 extern PyType_Spec handle_spec;
 
 /* Keeps the model open until the matching handle_leave(). Raises an exception and gives NULL if it is closed. */
-qfs_model *handle_enter(PyObject *handle);
-void handle_leave(PyObject *handle);
+qfs_model *handle_enter(PyObject *self);
+void handle_leave(PyObject *self);
 
 /* Each gives NULL. */
 PyObject *raise_error(const qfs_error *error);
