@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("support", "models")
 
+from support.library import end_workers  # noqa: E402
 from support.mounting import BUILD, REPOSITORY  # noqa: E402
 from support.sized import SizedModel  # noqa: E402
 
@@ -23,14 +25,21 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 
+folder_numbers = itertools.count()
+
 
 @pytest.fixture
-def tmp_path(tmp_path, request):
-    """Kept only after a failure: pytest would leave gigabytes behind, from each of its last three runs."""
+def tmp_path(tmp_path_factory, request):
+    """Unlike pytest's own it is not named after the test, whose words would then be in every message with a path.
+
+    It is kept only after a failure: pytest would leave gigabytes behind, from each of its last three runs.
+    """
+    folder = tmp_path_factory.getbasetemp() / f"t{next(folder_numbers)}"
+    folder.mkdir(0o700)
     failures = request.session.testsfailed
-    yield tmp_path
+    yield folder
     if request.session.testsfailed == failures:
-        shutil.rmtree(tmp_path, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
@@ -50,6 +59,13 @@ def demo(tmp_path_factory):
     path = tmp_path_factory.mktemp("demo") / "demo.gguf"
     subprocess.run(["/usr/bin/python3", REPOSITORY / "scripts/make_demo_model.py", path], check=True)
     return path
+
+
+@pytest.fixture(scope="module", autouse=True)
+def library_ends_cleanly():
+    """The workers end with each file of tests, so a leak is reported beside the tests that caused it."""
+    yield
+    end_workers()
 
 
 @pytest.fixture(scope="session", autouse=True)

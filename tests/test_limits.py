@@ -12,6 +12,7 @@ import pytest
 
 from models import all_builders
 from support.containers import write_header_and_data, write_json, write_model, write_safetensors
+from support.messages import assert_says
 from support.mounting import IS_SANITIZED, memory_of, mounted, refusal
 
 ONE = {"w": np.ones(1, np.float32)}
@@ -91,7 +92,7 @@ CASES = {
 def test_past_a_limit(case, tmp_path):
     if case == "shard count" and resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 10_100:
         pytest.skip("descriptors run out first")
-    assert "limit" in refusal(CASES[case](tmp_path), preexec_fn=cap_resources).replace(str(tmp_path), "")
+    assert_says(refusal(CASES[case](tmp_path), preexec_fn=cap_resources), "limit")
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")

@@ -10,7 +10,7 @@ from models import all_builders
 from support.containers import write_json, write_model
 from support.gguf_file import write_gguf
 from support.hub import as_cache_entry
-from support.mounting import assert_refused, mounted, mountpoint, run_mount, run_qfs, unmount
+from support.mounting import Mount, assert_refused, mounted, mountpoint, run_mount, run_qfs, unmount
 from support.users import needs_root
 
 TENSORS = {"w": np.ones(4, np.float32)}
@@ -99,7 +99,7 @@ def test_a_link_back_into_the_mount_does_not_hang(tmp_path, rng):
     with mountpoint() as point:
         (tmp_path / "tokenizer.json").symlink_to(point / "variants/afq4/manifest.json")
         assert run_mount(tmp_path, point).returncode == 0
-        assert "side_file_left_out" in (point / "variants/q4_k/manifest.json").read_text()
+        assert "side_file_left_out" in Mount(point).variant("q4_k").warning_codes
 
 
 @pytest.mark.parametrize("target, is_shown", [(".git/config", False), (".env", False), (".git/annex/objects/a", True)])

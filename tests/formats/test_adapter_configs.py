@@ -8,7 +8,7 @@ import pytest
 from models.adapters import TOLERANCE, noise, product, write_mlx_lora, write_peft
 from support.checks import assert_values
 from support.containers import write_model
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
 
 Q, EXPERTS = "model.layers.1.self_attn.q_proj", "model.layers.0.mlp.experts"
 GROUPED, RANK_MAJOR = "grouped_by_expert", "rank_major"
@@ -17,10 +17,10 @@ LIKE_UNSLOTHS = r"(?:.*?(?:language|text).*?(?:q_proj).*?)|(?:\bmodel\.layers\.[
 
 def assert_adds(source, adapter, deltas, warnings=()):
     """The model's weights are zero."""
-    with mounted(source, f"adapter={adapter}") as mount:
-        assert mount.warning_codes == list(warnings)
+    with opened(source, f"adapter={adapter}") as model:
+        assert model.warning_codes == list(warnings)
         for name, delta in deltas.items():
-            assert_values(mount.tensor(name), delta, TOLERANCE, name)
+            assert_values(model.tensor(name), delta, TOLERANCE, name)
 
 
 def assert_merged_unless(setting, tmp_path, adapter, delta):

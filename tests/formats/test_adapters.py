@@ -12,7 +12,8 @@ from models.mlx import affine, write_mlx
 from support.checks import assert_identical, assert_values
 from support.containers import read_checkpoint, write_json, write_model
 from support.gguf_file import random_tensor, write_gguf
-from support.mounting import assert_refused, mounted, run_qfs
+from support.library import assert_refused, opened
+from support.mounting import mounted, run_qfs
 from support.tiny_gguf import write_llama
 
 Q, EMBEDDING, EXPERTS = "model.layers.0.self_attn.q_proj", "model.embed_tokens", "model.layers.0.mlp.experts"
@@ -43,9 +44,9 @@ def llama(tmp_path, rng):
 
 def assert_merged(source, adapter, changes, warnings=(), is_stored_so=True):
     """`changes` are the checkpoint's tensors that differ, as functions of their old values."""
-    with mounted(source) as plain, mounted(source, f"adapter={adapter}") as mount:
-        before, after = (read_checkpoint(each / "checkpoint/fp32") for each in (plain, mount))
-        assert mount.warning_codes == list(warnings) and list(after) == list(before) and set(changes) <= set(after)
+    with opened(source) as plain, opened(source, f"adapter={adapter}") as model:
+        before, after = (read_checkpoint(each.checkpoint()) for each in (plain, model))
+        assert model.warning_codes == list(warnings) and list(after) == list(before) and set(changes) <= set(after)
         for name, values in after.items():
             assert_values(
                 values,
@@ -53,10 +54,10 @@ def assert_merged(source, adapter, changes, warnings=(), is_stored_so=True):
                 TOLERANCE * (name in changes),
                 name,
             )
-        for name, entry in mount.manifest["tensors"].items():
-            assert ("adapter" in entry) != np.array_equal(mount.tensor(name), plain.tensor(name)), name
+        for name, entry in model.manifest["tensors"].items():
+            assert ("adapter" in entry) != np.array_equal(model.tensor(name), plain.tensor(name)), name
             if is_stored_so:
-                assert_identical(mount.tensor(name), after[name], name)
+                assert_identical(model.tensor(name), after[name], name)
 
 
 def plus(delta):
@@ -111,8 +112,8 @@ def test_biases_tokens_and_saved_modules(llama, rng):
         f"{EMBEDDING}.weight": lambda old: np.vstack([rows[1], old[1:8], rows[0]]),
     }
     assert_merged(llama.source, llama.adapter, changes)
-    with mounted(llama.source, llama.option) as mount:
-        assert mount.manifest["tensors"]["lm_head.weight"]["adapter"] == "replaced"
+    with opened(llama.source, llama.option) as model:
+        assert model.manifest["tensors"]["lm_head.weight"]["adapter"] == "replaced"
 
 
 @pytest.mark.parametrize("has_tokenizer", [True, False])
@@ -122,12 +123,12 @@ def test_a_larger_vocabulary(llama, rng, has_tokenizer):
     write_peft(llama.adapter, {f"{name}.weight": noise(rng, 11, 19) for name in (EMBEDDING, "lm_head")})
     if has_tokenizer:
         write_json(llama.adapter / "tokenizer.json", {"of": "adapter"})
-    with mounted(llama.source, llama.option) as mount:
-        folder = mount / "checkpoint/fp32"
+    with opened(llama.source, llama.option) as model:
+        folder = model.checkpoint()
         assert json.loads((folder / "config.json").read_text())["vocab_size"] == 11
         assert json.loads((folder / "tokenizer.json").read_text())["of"] == ("adapter" if has_tokenizer else "base")
         assert (folder / "added_tokens.json").exists() != has_tokenizer
-        assert mount.warning_codes == ([] if has_tokenizer else ["doubtful_tokenizer"])
+        assert model.warning_codes == ([] if has_tokenizer else ["doubtful_tokenizer"])
 
 
 def test_a_convolution_with_dora(tmp_path, rng):
@@ -214,22 +215,22 @@ def test_peft_on_gguf_merges_in_the_checkpoints_order(tmp_path, rng):
         for name, rows in ("w1", slice(6)), ("w3", slice(6, 12)):
             changes[f"model.layers.0.block_sparse_moe.experts.{e}.{name}.weight"] = plus(2 * deltas[e, rows])
     assert_merged(tmp_path / "model", adapter, changes, is_stored_so=False)
-    with mounted(tmp_path / "model", f"adapter={adapter}") as mount:
+    with opened(tmp_path / "model", f"adapter={adapter}") as model:
         want = stored["blk.0.attn_qkv.weight"] + np.pad(halves_interleaved(2 * k_delta), ((256, 128), (0, 0)))
-        assert_values(mount.tensor("blk.0.attn_qkv.weight"), want, TOLERANCE)
+        assert_values(model.tensor("blk.0.attn_qkv.weight"), want, TOLERANCE)
         assert_values(
-            mount.tensor("blk.0.ffn_up_exps.weight"), stored["blk.0.ffn_up_exps.weight"] + 2 * deltas[:, 6:], TOLERANCE
+            model.tensor("blk.0.ffn_up_exps.weight"), stored["blk.0.ffn_up_exps.weight"] + 2 * deltas[:, 6:], TOLERANCE
         )
 
 
 def test_a_saved_norm_goes_back_to_gemmas_offset(tmp_path, rng):
     write_llama(tmp_path / "model", "gemma")
     norm = noise(rng, 256)
-    with mounted(
+    with opened(
         tmp_path / "model", f"adapter={write_peft(tmp_path / 'adapter', {'model.norm.weight': norm})}"
-    ) as mount:
-        assert_identical(read_checkpoint(mount / "checkpoint/fp32")["model.norm.weight"], norm)
-        assert_identical(mount.tensor("output_norm.weight"), norm + 1)
+    ) as model:
+        assert_identical(read_checkpoint(model.checkpoint())["model.norm.weight"], norm)
+        assert_identical(model.tensor("output_norm.weight"), norm + 1)
 
 
 def test_peft_on_one_of_mlxs_stacked_experts(tmp_path, rng):
@@ -243,9 +244,9 @@ def test_peft_on_one_of_mlxs_stacked_experts(tmp_path, rng):
     tensors, delta = factors(rng, f"{EXPERTS}.1.up_proj", 5, 64)
     adapter = write_peft(tmp_path / "adapter", tensors)
     assert_merged(source, adapter, {f"{EXPERTS}.1.up_proj.weight": plus(2 * delta)}, is_stored_so=False)
-    with mounted(source, f"adapter={adapter}") as mount:
+    with opened(source, f"adapter={adapter}") as model:
         want = module.expected() + np.stack([0 * delta, 2 * delta, 0 * delta])
-        assert_values(mount.tensor("model.layers.0.mlp.switch_mlp.up_proj.weight"), want, TOLERANCE)
+        assert_values(model.tensor("model.layers.0.mlp.switch_mlp.up_proj.weight"), want, TOLERANCE)
 
 
 def test_mlx_lm_on_an_original(tmp_path, rng):
@@ -349,7 +350,7 @@ def ones(*shape):
 )  # fmt: skip
 def test_peft_refusals(llama, tensors, config, words):
     write_peft(llama.adapter, {name: t for name, t in (llama.factors | tensors).items() if t is not None}, **config)
-    assert_refused(llama.source, "adapter", words, options=[llama.option])
+    assert_refused(llama.source, "adapter:", words, options=[llama.option])
 
 
 @pytest.mark.parametrize("name", [EMBEDDING, "lm_head"])
@@ -362,7 +363,7 @@ def test_a_tied_embedding_is_refused(llama, rng, name, has_head):
 
 
 def test_what_is_no_adapter(llama, tmp_path):
-    assert_refused(llama.source, "adapter", "No such file", options=[llama.option])
+    assert_refused(llama.source, "adapter:", "No such file", options=[llama.option])
     assert_refused(llama.source, "no adapter found", options=[f"adapter={llama.source}"])
     assert_refused(llama.source, "no adapter_config.json", options=[f"adapter={llama.source}/model.safetensors"])
     write_mlx_lora(llama.adapter, {f"{Q}.lora_a": ones(19, 2), f"{Q}.lora_b": ones(2, 7)}, None)

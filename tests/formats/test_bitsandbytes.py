@@ -4,7 +4,7 @@ import pytest
 from models.hf import bnb_4bit, llm_int8
 from support.containers import Typed, write_model
 from support.layers import assert_decodes
-from support.mounting import assert_refused
+from support.library import assert_refused
 
 STATE = ".weight.quant_state.bitsandbytes__nf4"
 

@@ -9,7 +9,9 @@ import pytest
 from models.cellpose import stored_tensors, write_cellpose
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, write_json, write_model
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened, refusal
+from support.messages import assert_says
+from support.mounting import mounted
 from support.numbers import stored_floats
 from support.symmetric import (
     MAPPINGS,
@@ -71,8 +73,8 @@ def test_parts_are_told_by_dtype_and_size(dtype, tmp_path, rng):
     others = {f"fc.{name}": rng.normal(size=6).astype(np.float32) for name in ("bias", "act_scale", "input_scale")}
     others |= {"fc2.scale": others["fc.bias"], "steps": np.arange(3)}
     write_cellpose(tmp_path, {"fc": layer}, others | {"fc.weight": layer.q, "fc.quantizer.scale": stored})
-    with mounted(tmp_path, "layout=8:twos") as mount:
-        assert_tensors(mount, others | {"fc.weight": layer._replace(scales=scales[..., 0]).values()})
+    with opened(tmp_path, "layout=8:twos") as model:
+        assert_tensors(model, others | {"fc.weight": layer._replace(scales=scales[..., 0]).values()})
 
 
 @pytest.mark.parametrize(
@@ -146,8 +148,8 @@ def test_malformed_layout(text, tmp_path, layers):
 
 
 def test_verify(tmp_path, layers):
-    with mounted(write(tmp_path, layers), STATED, "verify") as mount:
-        assert mount.warning_codes == []
+    with opened(write(tmp_path, layers), STATED, "verify") as model:
+        assert model.warning_codes == []
     with editing(tmp_path / "config.json", "weights/sha256") as (parent, key):
         parent[key] = "0" * 64
     assert_refused(tmp_path, "model.safetensors", "SHA-256", options=[STATED, "verify"])
@@ -160,7 +162,7 @@ def test_bad_data_is_a_read_error(code, scale, words, tmp_path, layers):
         with pytest.raises(OSError) as failure:
             mount.tensor("fc.weight")
         assert failure.value.errno == errno.EIO
-        assert words in str(mount.stats["errors"])
+        assert_says(mount.last_error, words)
 
 
 @pytest.mark.parametrize("file", ["", "quantization.json", "model.safetensors", "results.json"])
@@ -169,16 +171,16 @@ def test_the_manifest_is_found_under_any_name(file, tmp_path, layers):
     write_json(tmp_path / "results.json", {"replacements": 100, "base_model": "cpsam_v2"})
     write_json(tmp_path / "model_registry.json", [{"scheme": "W8A16"}])
     (tmp_path / "notes.json").write_text("{broken")
-    with mounted(tmp_path / file, STATED) as mount:
-        assert mount.manifest["format"] == "cellpose"
-        assert_tensors(mount, values_of(layers))
+    with opened(tmp_path / file, STATED) as model:
+        assert model.manifest["format"] == "cellpose"
+        assert_tensors(model, values_of(layers))
 
 
 def test_two_manifests(tmp_path, layers):
     write_cellpose(write(tmp_path, layers), layers, stored_tensors(layers), "other.json")
     assert_refused(tmp_path, "both config.json and other.json")
-    with mounted(tmp_path / "other.json", STATED) as mount:
-        assert_tensors(mount, values_of(layers))
+    with opened(tmp_path / "other.json", STATED) as model:
+        assert_tensors(model, values_of(layers))
 
 
 @pytest.mark.parametrize("file", ["", "model.safetensors"])
@@ -198,9 +200,9 @@ def test_other_json_is_neither_claimed_nor_read(tmp_path):
 
 
 def test_the_manifest_is_not_the_checkpoints_config(tmp_path, layers):
-    with mounted(write(tmp_path, layers), STATED) as mount:
-        assert not (mount / "checkpoint/fp32/config.json").exists()
-        assert_identical(read_checkpoint(mount / "checkpoint/fp32")["fc.weight"], layers["fc"].values())
+    with opened(write(tmp_path, layers), STATED) as model:
+        assert not (model.checkpoint() / "config.json").exists()
+        assert_identical(read_checkpoint(model.checkpoint())["fc.weight"], layers["fc"].values())
 
 
 @pytest.mark.parametrize(("width", "hidden"), [(72, 776), (400, 1600)], ids=["whole", "sampled"])
@@ -216,10 +218,10 @@ def test_inference_is_right_or_refuses(width, hidden, is_linked, tmp_path, rng):
 def test_an_8_bit_partner_confirms_the_order(tmp_path, rng):
     network = trained_network(rng)
     layers = quantized(network) | quantized({"block.mlp.fc2": network["block.mlp.fc2"]}, 4)
-    with mounted(write(tmp_path, layers, "half", "high")) as mount:
-        assert_tensors(mount, values_of(layers))
-        assert verdicts(mount) == {"8:half": "inferred", "4:half:high": "confirmed"}
-        assert mount.warning_codes == ["inferred_layout"] * 2
+    with opened(write(tmp_path, layers, "half", "high")) as model:
+        assert_tensors(model, values_of(layers))
+        assert verdicts(model) == {"8:half": "inferred", "4:half:high": "confirmed"}
+        assert model.warning_codes == ["inferred_layout"] * 2
 
 
 @pytest.mark.parametrize("order", ["low", "high"])

@@ -10,7 +10,8 @@ from models.hf import MODULE, json_bytes
 from support.checks import assert_tensors
 from support.containers import write_safetensors
 from support.layers import assert_decodes
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.mounting import mounted
 
 
 def listing(settings):
@@ -22,9 +23,7 @@ def test_the_header_wins_over_a_marker_and_may_lack_the_prefix(tmp_path, rng):
     marked = layer.with_parts({".comfy_quant": json_bytes({"format": "int8_tensorwise"})})
     settings = {"format": "int8_tensorwise", "params": {"convrot": True, "convrot_groupsize": 16}}
     prefix = "model.diffusion_model."
-    with mounted(
-        write_safetensors(tmp_path / "a.safetensors", marked.tensors(prefix + MODULE), listing(settings))
-    ) as m:
+    with opened(write_safetensors(tmp_path / "a.safetensors", marked.tensors(prefix + MODULE), listing(settings))) as m:
         assert_tensors(m, {prefix + layer.name: layer.expected()})
     assert_refused(write_safetensors(tmp_path / "a.safetensors", layer.tensors("b"), listing(settings)), "missing")
 

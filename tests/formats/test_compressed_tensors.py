@@ -3,8 +3,11 @@ import pytest
 
 from models.hf import MODULE, compressed_float, packed_int, unpacked_int8
 from support.containers import Typed, write_model
-from support.layers import assert_decodes, assert_withheld
-from support.mounting import assert_refused, mounted
+from support.layers import assert_decodes
+from support.library import assert_refused
+from support.messages import assert_says
+from support.mounting import mounted
+from support.translations import assert_withheld
 
 BLOCKS = [(None, None), (1, None), (1, 24), (16, 64)]
 
@@ -62,7 +65,7 @@ def test_unfilled_g_idx_is_ignored_and_a_bad_one_fails(tmp_path, rng):
     with mounted(layer.with_parts({".weight_g_idx": np.full(256, 2, np.int32)}).write(tmp_path)) as mount:
         with pytest.raises(OSError):
             mount.tensor(layer.name)
-        assert "weight_g_idx: element 0 is 2" in str(mount.stats["errors"])
+        assert_says(mount.last_error, "weight_g_idx: element 0 is 2")
 
 
 def test_each_module_gets_the_group_that_fits(tmp_path, rng):
@@ -102,8 +105,7 @@ def test_weight_that_was_never_compressed(tmp_path, rng):
 def test_rotated_weights_make_no_checkpoint(tmp_path, rng):
     layer = packed_int(8, 128, rng).with_settings(transform_config={"config_groups": {"u": {"type": "hadamard"}}})
     assert_decodes(layer.write(tmp_path), layer, warnings=["transformed_weights"])
-    with mounted(tmp_path) as mount:
-        assert_withheld(mount, "transform_config")
+    assert_withheld(tmp_path, "transform_config")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from models.hf import LAYERS
 from support.checks import assert_identical
 from support.containers import write_json, write_model, write_safetensors
-from support.mounting import mounted, run_qfs
+from support.library import opened
+from support.mounting import run_qfs
 from support.translations import assert_checkpoint, assert_withheld
 
 LABELS = ["bnb-nf4", "bnb-llm_int8", "gptq4", "awq4"]
@@ -30,9 +31,9 @@ def write_gpt2(folder, rng, label="bnb-nf4", **config):
 def test_the_checkpoint_has_them_as_the_original_did(label, model_type, tmp_path, rng):
     original = write_gpt2(tmp_path, rng, label, model_type=model_type)
     assert_checkpoint(tmp_path, original)
-    with mounted(tmp_path) as mount:
-        assert not mount.warning_codes
-        assert_identical(mount.tensor("h.0.attn.c_proj.weight"), original["h.0.attn.c_proj.weight"].T.copy())
+    with opened(tmp_path) as model:
+        assert not model.warning_codes
+        assert_identical(model.tensor("h.0.attn.c_proj.weight"), original["h.0.attn.c_proj.weight"].T.copy())
 
 
 def test_they_compare_with_the_original(tmp_path, rng):

@@ -6,9 +6,11 @@ import pytest
 from models.exllama import exl2, exl3, exl3_embedding
 from support.checks import assert_tensors
 from support.containers import write_json, write_model, write_safetensors
-from support.layers import assert_decodes, assert_withheld
-from support.mounting import assert_refused, mounted
+from support.layers import assert_decodes
+from support.library import assert_refused, opened
+from support.mounting import mounted
 from support.numbers import pack_bits
+from support.translations import assert_withheld
 
 EXL3 = {"quantization_config": {"quant_method": "exl3"}}
 
@@ -37,8 +39,8 @@ def test_padding_is_cut_only_where_the_config_fits(make_layer, tmp_path, rng):
     layer, bias = make_layer(128, 256, rng), np.arange(128, dtype=np.float16)
     for vocabulary, rows in ((100, 100), (500, 128)):
         layer.with_parts({".bias": bias}).write(tmp_path, module="lm_head", vocab_size=vocabulary, hidden_size=256)
-        with mounted(tmp_path) as mount:
-            assert_tensors(mount, {"lm_head.weight": layer.expected()[:rows], "lm_head.bias": bias[:rows]}, 2e-6)
+        with opened(tmp_path) as model:
+            assert_tensors(model, {"lm_head.weight": layer.expected()[:rows], "lm_head.bias": bias[:rows]}, 2e-6)
 
 
 @pytest.mark.parametrize("size", [100.0, "100"])
@@ -50,18 +52,18 @@ def test_a_misspelt_size_does_not_leave_the_padding_in(size, tmp_path, rng):
 def test_phi3_is_fused_again(tmp_path, rng):
     gate, up = exl3(128, 128, rng, 3), exl3(128, 128, rng, 5)
     config = EXL3 | {"model_type": "phi3", "intermediate_size": 100, "hidden_size": 128}
-    with mounted(write_model(tmp_path, gate.tensors("mlp.gate_proj") | up.tensors("mlp.up_proj"), config)) as mount:
+    with opened(write_model(tmp_path, gate.tensors("mlp.gate_proj") | up.tensors("mlp.up_proj"), config)) as model:
         fused = np.vstack([gate.expected()[:100], up.expected()[:100]])
-        assert_tensors(mount, {"mlp.gate_up_proj.weight": fused}, 2e-6)
+        assert_tensors(model, {"mlp.gate_up_proj.weight": fused}, 2e-6)
     assert_refused(write_model(tmp_path, gate.tensors("mlp.gate_proj"), config), "up_proj", "missing")
 
 
 def test_slices_are_joined(tmp_path, rng):
     slices = [exl3(128, 128, rng) for _ in range(2)]
     tensors = slices[0].tensors("mlp.down_proj.slice.0") | slices[1].tensors("mlp.down_proj.slice.1")
-    with mounted(write_model(tmp_path, tensors, EXL3 | {"intermediate_size": 200})) as mount:
+    with opened(write_model(tmp_path, tensors, EXL3 | {"intermediate_size": 200})) as model:
         joined = np.hstack([piece.expected() for piece in slices])[:, :200]
-        assert_tensors(mount, {"mlp.down_proj.weight": joined}, 2e-6)
+        assert_tensors(model, {"mlp.down_proj.weight": joined}, 2e-6)
     assert_refused(write_model(tmp_path, tensors, EXL3 | {"intermediate_size": 300}), "256", "300")
 
 
@@ -72,23 +74,23 @@ def test_the_ranks_of_an_expert_are_joined(projection, axis, tmp_path, rng):
     module, slices = f"mlp.experts.0.{projection}", [exl3(128, 128, rng) for _ in range(2)]
     tensors = slices[0].tensors(f"{module}.rank0") | slices[1].tensors(f"{module}.rank1")
     config = EXL3 | {"moe_intermediate_size": 256, "hybrid_tr3_tail": {"tp": 2}}
-    with mounted(write_model(tmp_path, tensors, config)) as mount:
-        assert_tensors(mount, {f"{module}.weight": np.concatenate([part.expected() for part in slices], axis)}, 2e-6)
-        assert "hybrid_tr3_tail" not in (mount / "checkpoint/fp32/config.json").read_text()
+    with opened(write_model(tmp_path, tensors, config)) as model:
+        assert_tensors(model, {f"{module}.weight": np.concatenate([part.expected() for part in slices], axis)}, 2e-6)
+        assert "hybrid_tr3_tail" not in (model.checkpoint() / "config.json").read_text()
     assert_refused(write_model(tmp_path, slices[0].tensors(f"{module}.rank0"), config), "128", "256")
 
 
 @pytest.mark.parametrize("module", ["self_attn.q_proj.rank0", "mlp.experts.0.up_proj.rank1"])
 def test_a_slice_that_cannot_be_joined_is_no_weight(module, tmp_path, rng):
-    with mounted(write_model(tmp_path, exl3(128, 128, rng).tensors(module), EXL3)) as mount:
-        assert mount.warning_codes == ["transformed_weights"]
-        assert_withheld(mount, module)
+    with opened(write_model(tmp_path, exl3(128, 128, rng).tensors(module), EXL3)) as model:
+        assert model.warning_codes == ["transformed_weights"]
+    assert_withheld(tmp_path, module)
 
 
 def test_an_architecture_that_exl2_lays_out_anew_has_no_checkpoint(tmp_path, rng):
-    with mounted(exl2(32, 64, rng).write(tmp_path, model_type="gpt2")) as mount:
-        assert mount.warning_codes == ["transformed_weights"]
-        assert_withheld(mount, "gpt2")
+    with opened(exl2(32, 64, rng).write(tmp_path, model_type="gpt2")) as model:
+        assert model.warning_codes == ["transformed_weights"]
+    assert_withheld(tmp_path, "gpt2")
 
 
 def test_exl2_beside_the_originals_index_and_without_a_label(tmp_path, rng):

@@ -4,7 +4,7 @@ import pytest
 from models.hf import MODULE, Layer, fp8, random_exponents, spread
 from support.containers import Typed
 from support.layers import assert_decodes
-from support.mounting import assert_refused
+from support.library import assert_refused
 from support.numbers import E2M1, E4M3, E8M0, random_bytes, unpack_bits
 
 
@@ -53,7 +53,12 @@ def test_int8_weight_is_fp4(tmp_path, rng):
 
 @pytest.mark.parametrize(
     ("block", "words"),
-    [([64, 128], ["[2, 2]", "[4, 2]"]), (None, ["[2, 2]", "[1, 1]"]), ([0, 128], ["config.json"]), ([128], ["block"])],
+    [
+        ([64, 128], ["[2, 2]", "[4, 2]"]),
+        (None, ["[2, 2]", "[1, 1]"]),
+        ([0, 128], ['"weight_block_size" is [0,128]']),
+        ([128], ['"weight_block_size" is [128]']),
+    ],
 )
 def test_refused_block_sizes(block, words, tmp_path, rng):
     assert_refused(fp8(256, 256, rng).with_settings(weight_block_size=block).write(tmp_path), *words)

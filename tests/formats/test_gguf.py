@@ -10,7 +10,9 @@ from models.gguf import random_wide_q2_0
 from support.checks import assert_tensors
 from support.containers import write_model
 from support.gguf_file import ARRAY, STRING, Raw, Stored, pack_string, random_tensor, write_gguf, write_split
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 from support.numbers import E4M3, random_bytes
 
 ONES = np.ones(8, np.float32)
@@ -28,9 +30,9 @@ def test_tensors(tmp_path, rng, version, alignment):
     blocks, values = random_tensor("q5_0", (2, 1, 3, 64), rng)
     plain = {"scalar": np.array(2.5, "f4"), "half": rng.random((3, 5)).astype("f2"), "ids": np.arange(5, dtype="i2")}
     plain["empty"] = np.zeros((0, 3), "f4")
-    with mounted(write_gguf(tmp_path / "m.gguf", {"q": blocks} | plain, (), version, alignment)) as mount:
-        assert mount.manifest["format"] == "gguf"
-        assert_tensors(mount, plain | {"q": values()})
+    with opened(write_gguf(tmp_path / "m.gguf", {"q": blocks} | plain, (), version, alignment)) as model:
+        assert model.manifest["format"] == "gguf"
+        assert_tensors(model, plain | {"q": values()})
 
 
 def test_metadata_is_strict_json_with_long_values_summarised(tmp_path):
@@ -58,40 +60,40 @@ def test_names_are_any_bytes(tmp_path):
 
 
 def test_unknown_type_costs_one_tensor(tmp_path):
-    with mounted(write_gguf(tmp_path / "m.gguf", {"new": Stored(99, (7,), bytes(5))} | W)) as mount:
-        assert "99" in mount.manifest["tensors"]["new"]["error"]
-        assert mount.warning_codes == ["undecodable_tensor"]
-        assert (mount.tensor("w") == 1).all()
+    with opened(write_gguf(tmp_path / "m.gguf", {"new": Stored(99, (7,), bytes(5))} | W)) as model:
+        assert_says(model.manifest["tensors"]["new"]["error"], "ggml type, 99")
+        assert model.warning_codes == ["undecodable_tensor"]
+        assert (model.tensor("w") == 1).all()
 
 
 @pytest.mark.parametrize("scales", [[0.3], [0.3, 0.7, 1.9]])
 def test_nvfp4_scale_is_folded_in_from_any_part(tmp_path, rng, scales):
     blocks, values = random_tensor("nvfp4", (3, 5, 128), rng)
     write_split(tmp_path / "m", [{"x.scale": np.float32(scales)}, {"x.weight": blocks}])
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {"x.weight": values() * np.float32(scales)[:, None, None]})
+    with opened(tmp_path) as model:
+        assert_tensors(model, {"x.weight": values() * np.float32(scales)[:, None, None]})
 
 
 def test_scale_beside_another_type_stays_and_warns(tmp_path):
     tensors = {"x.weight": ONES, "x.scale": np.float32([2])}
-    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
-        assert_tensors(mount, tensors)
-        assert mount.warning_codes == ["unapplied_scale"]
+    with opened(write_gguf(tmp_path / "m.gguf", tensors)) as model:
+        assert_tensors(model, tensors)
+        assert model.warning_codes == ["unapplied_scale"]
 
 
 @pytest.mark.parametrize(("architecture", "warnings"), [("gemma4", []), ("llama", ["unapplied_scale"])])
 def test_gemma4s_factor_for_each_expert_is_no_scale(architecture, warnings, tmp_path):
     tensors = {"blk.0.ffn_down_exps.weight": ONES.reshape(2, 2, 2), "blk.0.ffn_down_exps.scale": np.float32([2, 3])}
-    with mounted(write_gguf(tmp_path / "m.gguf", tensors, {"general.architecture": architecture})) as mount:
-        assert_tensors(mount, tensors)
-        assert mount.warning_codes == warnings
+    with opened(write_gguf(tmp_path / "m.gguf", tensors, {"general.architecture": architecture})) as model:
+        assert_tensors(model, tensors)
+        assert model.warning_codes == warnings
 
 
 def test_comfy_shape(tmp_path, rng):
     blocks, values = random_tensor("q4_k", (9, 256), rng)
     path = write_gguf(tmp_path / "m.gguf", {"conv": blocks}, {"comfy.gguf.orig_shape.conv": np.int32([8, 32, 1, 3, 3])})
-    with mounted(path) as mount:
-        assert_tensors(mount, {"conv": values().reshape(8, 32, 1, 3, 3)})
+    with opened(path) as model:
+        assert_tensors(model, {"conv": values().reshape(8, 32, 1, 3, 3)})
 
 
 @pytest.mark.parametrize(
@@ -152,9 +154,9 @@ def test_refuses_every_truncation(tmp_path):
 
 def test_any_part_names_the_split_model(tmp_path):
     for path in write_split(tmp_path / "m", [{}, W, {"v": ONES * 2}], {"general.name": "first"}):
-        with mounted(path) as mount:
-            assert_tensors(mount, W | {"v": ONES * 2})
-            assert mount.manifest["metadata"]["general.name"] == "first"
+        with opened(path) as model:
+            assert_tensors(model, W | {"v": ONES * 2})
+            assert model.manifest["metadata"]["general.name"] == "first"
 
 
 @pytest.mark.parametrize(
@@ -208,38 +210,38 @@ def test_named_file_is_found_by_content_and_lists_only_siblings(tmp_path):
 
 def test_safetensors_beside_it_win_unless_a_variant_is_chosen(tmp_path):
     write_gguf(write_model(tmp_path, {"v": ONES}) / "m.gguf", W)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {"v": ONES})
-    with mounted(tmp_path, "variant=m") as mount:
-        assert_tensors(mount, W)
+    with opened(tmp_path) as model:
+        assert_tensors(model, {"v": ONES})
+    with opened(tmp_path, "variant=m") as model:
+        assert_tensors(model, W)
 
 
 def test_five_axes(tmp_path, rng):
     tensors = {"w": rng.normal(size=(3, 4, 1, 2, 2)).astype(np.float32)}
-    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
-        assert_tensors(mount, tensors)
+    with opened(write_gguf(tmp_path / "m.gguf", tensors)) as model:
+        assert_tensors(model, tensors)
 
 
 @pytest.mark.parametrize("scales", [None, [0.3], [0.3, 0.7]])
 def test_e4m3_has_its_scale_folded_in(scales, tmp_path):
     codes = np.arange(256, dtype=np.uint8).reshape(2, 4, 32)
     tensors = {"x.weight": Stored(43, codes.shape, codes)} | ({"x.scale": np.float32(scales)} if scales else {})
-    with mounted(write_gguf(tmp_path / "m.gguf", tensors)) as mount:
-        assert_tensors(mount, {"x.weight": E4M3[codes] * np.float32(scales or [1])[:, None, None]})
-        assert not mount.warning_codes
+    with opened(write_gguf(tmp_path / "m.gguf", tensors)) as model:
+        assert_tensors(model, {"x.weight": E4M3[codes] * np.float32(scales or [1])[:, None, None]})
+        assert not model.warning_codes
 
 
 @pytest.mark.parametrize("key", ["prism.hadamard.block_size", "llama.quarot.enabled"])
 def test_rotated_weights_warn(key, tmp_path):
-    with mounted(write_gguf(tmp_path / "m.gguf", W, {key: 1024})) as mount:
-        assert mount.warning_codes == ["transformed_weights"] and key in mount.manifest["checkpoint"]["error"]
+    with opened(write_gguf(tmp_path / "m.gguf", W, {key: 1024})) as model:
+        assert model.warning_codes == ["transformed_weights"] and key in model.manifest["checkpoint"]["error"]
 
 
 def test_the_room_that_a_tensor_has_checks_its_type(tmp_path, rng):
     wide, values = random_wide_q2_0((40, 256), rng)
-    with mounted(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": wide})) as mount:
-        assert_tensors(mount, {"a": values(), "b": values()} | W)
-        assert mount.warning_codes == ["mislabelled_type"]
+    with opened(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": wide})) as model:
+        assert_tensors(model, {"a": values(), "b": values()} | W)
+        assert model.warning_codes == ["mislabelled_type"]
     narrow = random_tensor("q2_0", (40, 256), rng)[0]
     assert_refused(write_gguf(tmp_path / "m.gguf", {"a": wide, "w": ONES, "b": narrow}), "overlap")
 
@@ -252,10 +254,10 @@ def test_the_room_that_a_tensor_has_checks_its_type(tmp_path, rng):
 @pytest.mark.parametrize("is_last", [False, True])
 def test_larger_blocks_under_a_known_id_are_undecodable(type_id, size, is_last, tmp_path, rng):
     tensors = [("a.weight", Stored(type_id, (40, 256), random_bytes(rng, size))), ("a.scale", ONES[:1]), ("w", ONES)]
-    with mounted(write_gguf(tmp_path / "m.gguf", tensors[::-1] if is_last else tensors)) as mount:
-        assert f"{size} bytes are larger blocks" in mount.manifest["tensors"]["a.weight"]["error"]
-        assert mount.warning_codes == ["undecodable_tensor"]
-        assert (mount.tensor("w") == 1).all()
+    with opened(write_gguf(tmp_path / "m.gguf", tensors[::-1] if is_last else tensors)) as model:
+        assert f"{size} bytes are larger blocks" in model.manifest["tensors"]["a.weight"]["error"]
+        assert model.warning_codes == ["undecodable_tensor"]
+        assert (model.tensor("w") == 1).all()
 
 
 @pytest.mark.parametrize(
@@ -265,9 +267,9 @@ def test_larger_blocks_under_a_known_id_are_undecodable(type_id, size, is_last, 
 )
 def test_a_gap_that_is_not_larger_blocks_stays_readable(gap, warnings, tmp_path, rng):
     codes = random_bytes(rng, 40, 256) % 127
-    with mounted(write_gguf(tmp_path / "m.gguf", {"a": Stored(43, codes.shape, codes.tobytes() + gap)} | W)) as mount:
-        assert_tensors(mount, {"a": E4M3[codes]} | W)
-        assert mount.warning_codes == warnings
+    with opened(write_gguf(tmp_path / "m.gguf", {"a": Stored(43, codes.shape, codes.tobytes() + gap)} | W)) as model:
+        assert_tensors(model, {"a": E4M3[codes]} | W)
+        assert model.warning_codes == warnings
 
 
 def cut_into_parts(path, cuts, pattern="{}.part{}of{}"):
@@ -285,11 +287,11 @@ def test_parts_read_as_one_file(cuts, pattern, tmp_path, rng):
     tensor, values = random_tensor("q4_k", (16, 1024), rng)
     parts = cut_into_parts(write_gguf(tmp_path / "Q4_K/m.gguf", {"w": tensor}), cuts, pattern)
     for source in tmp_path, parts[0].parent, parts[0], parts[-1]:
-        with mounted(source) as mount:
-            assert_tensors(mount, {"w": values()})
-            assert mount.manifest["variant"] == "m" and len(mount.manifest["variants"]) == 1
+        with opened(source) as model:
+            assert_tensors(model, {"w": values()})
+            assert model.manifest["variant"] == "m" and len(model.manifest["variants"]) == 1
     parts[0].write_bytes(parts[0].read_bytes()[:-1])
-    assert_refused(parts[0], "m.gguf")
+    assert_refused(parts[0], "m.gguf", "not a GGUF file" if cuts[0] < len("GGUF") else "truncated")
     parts[-1].unlink()
     assert_refused(tmp_path, parts[-1].name, "missing")
 
@@ -298,5 +300,5 @@ def test_a_whole_file_wins_over_parts_unless_one_is_named(tmp_path):
     parts = cut_into_parts(write_gguf(tmp_path / "m.gguf", W), [30])
     write_gguf(tmp_path / "m.gguf", {"w": 2 * ONES})
     for source, values in (tmp_path, 2 * ONES), (parts[1], ONES):
-        with mounted(source) as mount:
-            assert_tensors(mount, {"w": values})
+        with opened(source) as model:
+            assert_tensors(model, {"w": values})

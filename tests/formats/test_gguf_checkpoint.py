@@ -9,7 +9,8 @@ import pytest
 from support.checks import assert_identical
 from support.containers import read_checkpoint, write_json, write_model
 from support.gguf_file import Stored, random_tensor, write_gguf
-from support.mounting import IS_SANITIZED, assert_refused, memory_of, mounted
+from support.library import assert_refused, opened
+from support.mounting import IS_SANITIZED, memory_of, mounted
 from support.readers import read_in_random_order
 from support.tiny_gguf import SHAPES, view, write_llama
 from support.translations import assert_withheld
@@ -137,9 +138,9 @@ def test_base_supplies_the_tokenizer_and_nothing_else(tmp_path):
     stored = write_llama(tmp_path / "gguf", vocabulary={"model": "rwkv"})
     base = write_model(tmp_path / "base", {"extra": np.ones(2, "f4")}, {"model_type": "other"})
     tokenizer = write_json(base / "tokenizer.json", {"from": "base"})
-    with mounted(tmp_path / "gguf", f"base={base}") as mount:
-        checkpoint = mount / "checkpoint/fp32"
-        assert not mount.warning_codes
+    with opened(tmp_path / "gguf", f"base={base}") as model:
+        checkpoint = model.checkpoint()
+        assert not model.warning_codes
         assert (checkpoint / "tokenizer.json").read_bytes() == tokenizer.read_bytes()
         assert json.loads((checkpoint / "config.json").read_text())["model_type"] == "llama"
         assert len(read_checkpoint(checkpoint)) == len(stored)
@@ -152,8 +153,8 @@ def test_base_supplies_what_the_converter_lost(tmp_path):
     assert view(tmp_path / "gguf", option)[1]["config"].items() >= (config | {"head_dim": 64}).items()
     write_json(tmp_path / "base/config.json", config | {"hidden_size": 512})
     assert view(tmp_path / "gguf", option)[1]["config"] == view(tmp_path / "gguf")[1]["config"]
-    with mounted(tmp_path / "gguf", option) as mount:
-        assert mount.warning_codes == ["unrelated_base"]
+    with opened(tmp_path / "gguf", option) as model:
+        assert model.warning_codes == ["unrelated_base"]
 
 
 def in_each_layer(layers, shapes):
@@ -171,9 +172,9 @@ def with_suffixes(shapes, *suffixes):
 
 
 def config_and_warnings(folder, *options):
-    with mounted(folder, *options) as mount:
-        assert "error" not in mount.manifest["checkpoint"], mount.manifest["checkpoint"]
-        return json.loads((mount / "checkpoint/fp32/config.json").read_text()), mount.warning_codes
+    with opened(folder, *options) as model:
+        assert "error" not in model.manifest["checkpoint"], model.manifest["checkpoint"]
+        return json.loads((model.checkpoint() / "config.json").read_text()), model.warning_codes
 
 
 def write_deepseek(folder, experts, is_v3, settings=None):

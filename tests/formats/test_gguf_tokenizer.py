@@ -5,6 +5,8 @@ import base64
 import numpy as np
 import pytest
 
+from support.library import opened
+from support.messages import assert_says
 from support.mounting import mounted
 from support.tiny_gguf import VOCABULARY, view, write_llama
 
@@ -30,7 +32,7 @@ def test_warns_without_a_tokenizer(tmp_path, vocabulary):
     write_llama(tmp_path, vocabulary=vocabulary)
     with mounted(tmp_path) as mount:
         assert mount.warning_codes == ["no_tokenizer"]
-        assert next(iter(vocabulary)) in mount.stderr
+        assert_says(mount.stderr, f"tokenizer.ggml.{next(iter(vocabulary))}")
         assert not list((mount / "checkpoint/fp32").glob("tokenizer*"))
 
 
@@ -72,8 +74,8 @@ def test_sentencepiece_merges_follow_the_scores(tmp_path):
 def test_equal_scores_are_doubted(tmp_path):
     files = write_vocabulary(tmp_path, "llama", list("abc"), scores=np.float32([-1000] * 3), add_space_prefix=False)
     assert files["tokenizer"]["normalizer"]["type"] == "Replace"
-    with mounted(tmp_path) as mount:
-        assert mount.warning_codes == ["doubtful_tokenizer"]
+    with opened(tmp_path) as model:
+        assert model.warning_codes == ["doubtful_tokenizer"]
 
 
 def test_markers_that_the_converter_made_ordinary_are_added_tokens(tmp_path):

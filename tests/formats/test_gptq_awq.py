@@ -7,7 +7,9 @@ from models.hf import MODULE, awq, gptq
 from support.checks import assert_tensors
 from support.containers import write_json, write_model
 from support.layers import assert_decodes
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 
 
 @pytest.mark.parametrize("version", ["gptq", "gptq_v2"])
@@ -86,16 +88,16 @@ def test_group_out_of_range_fails_the_read(group, tmp_path, rng):
         with pytest.raises(OSError) as failure:
             mount.tensor(layer.name)
         assert failure.value.errno == errno.EIO
-        assert f"g_idx: element 77 is {group}" in str(mount.stats["errors"])
+        assert_says(mount.last_error, f"g_idx: element 77 is {group}")
         assert np.array_equal(mount.tensor("sound.weight"), sound.expected())
 
 
 def test_bias_stays_and_activation_scales_go(tmp_path, rng):
     layer, bias = gptq(16, 32, rng), np.ones(16, np.float16)
-    with mounted(layer.with_parts({".bias": bias, ".input_scale": np.float32([2])}).write(tmp_path)) as mount:
-        assert_tensors(mount, {layer.name: layer.expected(), f"{MODULE}.bias": bias})
-        assert mount.manifest["format"] == "gptq"
-        assert mount.manifest["tensors"][layer.name]["stored_bytes"] == sum(p.nbytes for p in layer.parts.values())
+    with opened(layer.with_parts({".bias": bias, ".input_scale": np.float32([2])}).write(tmp_path)) as model:
+        assert_tensors(model, {layer.name: layer.expected(), f"{MODULE}.bias": bias})
+        assert model.manifest["format"] == "gptq"
+        assert model.manifest["tensors"][layer.name]["stored_bytes"] == sum(p.nbytes for p in layer.parts.values())
 
 
 @pytest.mark.parametrize(
@@ -115,8 +117,8 @@ def test_bias_stays_and_activation_scales_go(tmp_path, rng):
         (gptq, {"group_size": 64}, ["scales", "[2, 64]", "[4, 64]"]),
         (gptq, {"quant_method": "awq", "checkpoint_format": None}, ["scales"]),
         (awq, {"version": "ipex"}, ["ipex", "gemm"]),
-        (awq, {"version": "gemv"}, ["scales", "expected"]),
-        (awq, {"version": "gemv_fast"}, ["qzeros", "expected"]),
+        (awq, {"version": "gemv"}, ["scales: its shape is [2, 64]"]),
+        (awq, {"version": "gemv_fast"}, ["qzeros: its dtype is I32"]),
         (awq, {"version": "marlin"}, ["Marlin"]),
         (awq, {"bits": 8}, ['"bits" is 8']),
         (awq, {"group_size": 0}, ["group_size"]),
@@ -135,7 +137,7 @@ def test_refused_settings(make, settings, words, tmp_path, rng):
         ({".qweight": np.zeros((32, 128), np.int16)}, ["model.safetensors", "qweight", "I16", "I32"]),
         ({".qweight": np.zeros(64, np.int32)}, ["qweight", "rank 2"]),
         ({".qweight": np.zeros((0, 64), np.int32)}, ["qweight", "empty"]),
-        ({".qweight": None}, ["qzeros"]),
+        ({".qweight": None}, ["qzeros: it looks like part of a weight"]),
         ({".qzeros": None}, ["qzeros is missing"]),
         ({".qzeros": np.zeros((2, 9), np.int32)}, ["qzeros", "[2, 9]", "[2, 8]"]),
         ({".scales": None}, ["scales is missing"]),

@@ -8,8 +8,9 @@ import pytest
 from models.hf import LAYERS, MODULE
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, write_json
-from support.layers import assert_withheld
+from support.library import opened
 from support.mounting import mounted
+from support.translations import assert_withheld
 
 LINEAR_ONLY = ["gptq4", "awq4", "bnb-nf4", "bnb-llm_int8"]
 
@@ -30,11 +31,11 @@ def test_sequential_read_touches_each_source_byte_about_once(label, cache, most,
 @pytest.mark.parametrize("label", [*LINEAR_ONLY, "compressed-nvfp4", "fp8-block", "gpt-oss-mxfp4"])
 def test_checkpoint_is_dense(label, tmp_path, rng):
     layer = LAYERS[label](64, 256, rng)
-    with mounted(layer.write(tmp_path)) as mount:
-        tensors = read_checkpoint(mount / "checkpoint/fp32")
+    with opened(layer.write(tmp_path)) as model:
+        tensors = read_checkpoint(model.checkpoint())
         assert list(tensors) == [layer.name]
         assert_identical(tensors[layer.name], layer.expected())
-        assert "quantization_config" not in json.loads((mount / "checkpoint/fp32/config.json").read_text())
+        assert "quantization_config" not in json.loads((model.checkpoint() / "config.json").read_text())
 
 
 @pytest.mark.parametrize("label", ["compressed-fp8", "fp8-block"])
@@ -42,9 +43,9 @@ def test_runtime_scales_stay_out_of_the_checkpoint(label, tmp_path, rng):
     layer, one = LAYERS[label](8, 256, rng), np.float32([1])
     visible = dict.fromkeys(["attn.k_scale", "attn.v_scale", "attn.k_zero_point", "dense.input_scale"], one)
     others = visible | {f"{MODULE}.input_scale": one, "logit_scale": one}
-    with mounted(layer.write(tmp_path, others)) as mount:
-        assert set(mount.manifest["tensors"]) == {layer.name, "logit_scale", *visible}
-        assert set(read_checkpoint(mount / "checkpoint/fp16")) == {layer.name, "logit_scale"}
+    with opened(layer.write(tmp_path, others)) as model:
+        assert set(model.manifest["tensors"]) == {layer.name, "logit_scale", *visible}
+        assert set(read_checkpoint(model.checkpoint("fp16"))) == {layer.name, "logit_scale"}
 
 
 @pytest.mark.parametrize(
@@ -55,9 +56,9 @@ def test_runtime_scales_stay_out_of_the_checkpoint(label, tmp_path, rng):
 )
 def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_type, kind, tmp_path, rng):
     layer = LAYERS[label](128, 128, rng)
-    with mounted(layer.write(tmp_path, module=module, model_type=model_type)) as mount:
-        assert_withheld(mount, module, kind)
-        assert_identical(mount.tensor(f"{module}.weight"), layer.expected())
+    with opened(layer.write(tmp_path, module=module, model_type=model_type)) as shown:
+        assert_identical(shown.tensor(f"{module}.weight"), layer.expected())
+    assert_withheld(tmp_path, module, kind)
 
 
 @pytest.mark.parametrize(
@@ -65,23 +66,23 @@ def test_layers_that_may_be_transposed_make_no_checkpoint(label, module, model_t
     [("h.0.attn.c_proj", "gpt_bigcode"), ("embed_out", "gpt_neox"), ("patch_embedding", "lfm2_vl")],
 )
 def test_linear_layers_with_such_names_do(module, model_type, tmp_path, rng):
-    with mounted(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
-        assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
+    with opened(LAYERS["gptq4"](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as model:
+        assert list(read_checkpoint(model.checkpoint("fp16"))) == [f"{module}.weight"]
 
 
 @pytest.mark.parametrize("label", ["bnb-nf4", "bnb-llm_int8"])
 def test_in_bitsandbytes_a_layer_named_like_an_embedding_is_linear(label, tmp_path, rng):
     layer = LAYERS[label](8, 128, rng)
-    with mounted(layer.write(tmp_path, module="vision_embed_tokens", model_type="fuyu")) as mount:
-        assert_identical(read_checkpoint(mount / "checkpoint/fp32")["vision_embed_tokens.weight"], layer.expected())
+    with opened(layer.write(tmp_path, module="vision_embed_tokens", model_type="fuyu")) as model:
+        assert_identical(read_checkpoint(model.checkpoint())["vision_embed_tokens.weight"], layer.expected())
 
 
 @pytest.mark.parametrize("name", ["h.0.mlp.act.scales", "h.0.mlp.gelu_impl.scales"])
 def test_awq_with_a_scaled_activation_makes_no_checkpoint(name, tmp_path, rng):
     layer, scales = LAYERS["awq4"](8, 128, rng), np.full(128, 2, np.float32)
-    with mounted(layer.write(tmp_path, {name: scales}, model_type="falcon")) as mount:
-        assert_withheld(mount, name, "divides an activation")
-        assert_identical(mount.tensor(name), scales)
+    with opened(layer.write(tmp_path, {name: scales}, model_type="falcon")) as model:
+        assert_identical(model.tensor(name), scales)
+    assert_withheld(tmp_path, name, "divides an activation")
 
 
 @pytest.mark.parametrize("label", ["gptq4", "bnb-nf4", "compressed-fp8"])
@@ -95,11 +96,12 @@ def test_awq_with_a_scaled_activation_makes_no_checkpoint(name, tmp_path, rng):
     ],
 )
 def test_experts_that_the_quantizer_split_make_no_checkpoint(label, module, model_type, is_fused, tmp_path, rng):
-    with mounted(LAYERS[label](8, 128, rng).write(tmp_path, module=module, model_type=model_type)) as mount:
-        if is_fused:
-            assert_withheld(mount, module, "holds them fused")
-        else:
-            assert list(read_checkpoint(mount / "checkpoint/fp16")) == [f"{module}.weight"]
+    LAYERS[label](8, 128, rng).write(tmp_path, module=module, model_type=model_type)
+    if is_fused:
+        assert_withheld(tmp_path, module, "holds them fused")
+    else:
+        with opened(tmp_path) as model:
+            assert list(read_checkpoint(model.checkpoint("fp16"))) == [f"{module}.weight"]
 
 
 @pytest.mark.parametrize(
@@ -120,14 +122,14 @@ def test_rotated_weights_warn_and_make_no_checkpoint(label, files, extra, tmp_pa
     settings = config["quantization_config"] | extra
     for file in files:
         write_json(tmp_path / file, config | {"quantization_config": settings} if file == "config.json" else settings)
-    with mounted(tmp_path) as mount:
-        assert mount.warning_codes == ["transformed_weights"]
-        assert_withheld(mount, *extra, "rotated")
-        assert_identical(mount.tensor(layer.name), layer.expected())
+    with opened(tmp_path) as model:
+        assert model.warning_codes == ["transformed_weights"]
+        assert_identical(model.tensor(layer.name), layer.expected())
+    assert_withheld(tmp_path, *extra, "rotated")
 
 
 @pytest.mark.parametrize("label", ["gptq4", "fp8-block", "compressed-int4"])
 def test_a_module_that_describes_itself_is_read_beside_another_scheme(label, tmp_path, rng):
     declared, other = LAYERS[label](128, 256, rng), LAYERS["bnb-nf4"](128, 256, rng)
-    with mounted(declared.write(tmp_path, other.tensors("model.head"))) as mount:
-        assert_tensors(mount, {declared.name: declared.expected(), "model.head.weight": other.expected()})
+    with opened(declared.write(tmp_path, other.tensors("model.head"))) as model:
+        assert_tensors(model, {declared.name: declared.expected(), "model.head.weight": other.expected()})

@@ -6,14 +6,15 @@ import pytest
 from models.hf import LAYERS, MODULE, Layer, awq, compressed_float, fp8, gptq, random_e4m3, random_exponents
 from models.writers import as_old_gptqmodel, auto_round, compressed_stack, gptqmodel_fp8, old_gptqmodel_3bit, quark_awq
 from support.containers import Typed, write_json, write_model
-from support.layers import assert_decodes, assert_withheld
-from support.mounting import assert_refused, mounted
+from support.layers import assert_decodes
+from support.library import assert_refused, opened
 from support.numbers import E2M1, E4M3, E8M0, pack_bits, random_bytes, unpack_bits
+from support.translations import assert_withheld
 
 
 def warnings_of(source):
-    with mounted(source) as mount:
-        return mount.warning_codes
+    with opened(source) as model:
+        return model.warning_codes
 
 
 def with_natural_zeros(bits, version, rng):
@@ -152,8 +153,8 @@ def test_mimos_blocks_start_again_for_each_key_head(piece_rows, tmp_path, rng):
         "num_key_value_heads": 2,
         "quantization_config": pieces.settings,
     }
-    with mounted(write_model(tmp_path, {name: Typed("F8_E4M3", codes), f"{name}_scale_inv": scales}, config)) as mount:
-        assert np.array_equal(mount.tensor(name), pieces.expected().reshape(-1, 130))
+    with opened(write_model(tmp_path, {name: Typed("F8_E4M3", codes), f"{name}_scale_inv": scales}, config)) as model:
+        assert np.array_equal(model.tensor(name), pieces.expected().reshape(-1, 130))
 
 
 def test_mistrals_own_fp8_needs_no_config(tmp_path, rng):
@@ -162,11 +163,10 @@ def test_mistrals_own_fp8_needs_no_config(tmp_path, rng):
     tensors = layer.with_parts({".weight_scale_inv": None, ".qscale_weight": scale, ".qscale_act": scale}).tensors(
         module
     )
-    with mounted(write_model(tmp_path, tensors)) as mount:
-        assert list(mount.manifest["tensors"]) == [f"{module}.weight"] and not mount.warning_codes
-        assert np.array_equal(mount.tensor(f"{module}.weight"), layer.expected())
-    with mounted(write_model(tmp_path, tensors, {"model_type": "mistral"})) as mount:
-        assert_withheld(mount, "Mistral's own name")
+    with opened(write_model(tmp_path, tensors)) as model:
+        assert list(model.manifest["tensors"]) == [f"{module}.weight"] and not model.warning_codes
+        assert np.array_equal(model.tensor(f"{module}.weight"), layer.expected())
+    assert_withheld(write_model(tmp_path, tensors, {"model_type": "mistral"}), "Mistral's own name")
 
 
 def test_a_block_structure_may_be_a_string(tmp_path, rng):

@@ -8,7 +8,8 @@ import pytest
 from models.mlx import AFFINE_BITS, FLOAT_MODES, affine, float_mode, write_mlx
 from support.checks import assert_tensors
 from support.containers import write_model
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.mounting import mounted
 from support.numbers import E2M1, E4M3, unpack_bits
 from support.translations import assert_checkpoint, assert_withheld
 
@@ -25,9 +26,9 @@ def test_every_mode_as_an_override_over_shards(tmp_path, rng):
     plain = {"model.0.bias": np.ones(3, np.float32), "norm.weight": np.ones(5, np.float16)}
     tensors = plain | {name: part for path, module in modules.items() for name, part in module.named(path).items()}
     overrides = {path: module.settings for path, module in modules.items()}
-    with mounted(write_mlx(tmp_path, tensors, modules["model.0"].settings | overrides, shards=3)) as mount:
-        assert mount.manifest["format"] == "mlx"
-        assert_tensors(mount, plain | {f"{path}.weight": module.expected() for path, module in modules.items()})
+    with opened(write_mlx(tmp_path, tensors, modules["model.0"].settings | overrides, shards=3)) as model:
+        assert model.manifest["format"] == "mlx"
+        assert_tensors(model, plain | {f"{path}.weight": module.expected() for path, module in modules.items()})
 
 
 @pytest.mark.parametrize(
@@ -41,8 +42,8 @@ def test_every_mode_as_an_override_over_shards(tmp_path, rng):
 )
 def test_an_override_inherits_nothing(settings, tmp_path, rng):
     module = affine(rng, (2, 128))
-    with mounted(write_mlx(tmp_path, module.named("a"), settings)) as mount:
-        assert_tensors(mount, {"a.weight": module.expected()})
+    with opened(write_mlx(tmp_path, module.named("a"), settings)) as model:
+        assert_tensors(model, {"a.weight": module.expected()})
 
 
 @pytest.mark.parametrize("shape", [(5, 32), (3, 101, 448)])
@@ -115,10 +116,10 @@ def test_other_formats_are_not_claimed(tmp_path):
 
 def test_the_source_models_quantization_config_is_ignored(tmp_path, rng):
     module = affine(rng, (2, 128))
-    with mounted(write_mlx(tmp_path, module.named("a"), DEFAULT, quantization_config={"quant_method": "fp8"})) as mount:
-        assert_tensors(mount, {"a.weight": module.expected()})
+    with opened(write_mlx(tmp_path, module.named("a"), DEFAULT, quantization_config={"quant_method": "fp8"})) as model:
+        assert_tensors(model, {"a.weight": module.expected()})
         assert (
-            json.loads((mount / "checkpoint/fp32/config.json").read_text())
+            json.loads((model.checkpoint() / "config.json").read_text())
             .keys()
             .isdisjoint({"quantization", "quantization_config"})
         )
@@ -171,9 +172,9 @@ def test_a_head_that_differs_in_one_row_is_kept(tmp_path, rng):
     head = {name: part.copy() for name, part in embedding.named("lm_head").items()}
     head["lm_head.weight"][-1] = ~head["lm_head.weight"][-1]
     write_mlx(tmp_path, head | embedding.named("model.embed_tokens"), DEFAULT, model_type="gemma3_text")
-    with mounted(tmp_path) as mount:
-        values = mount.tensor("lm_head.weight")
-        assert json.loads((mount / "checkpoint/bf16/config.json").read_text())["tie_word_embeddings"] is False
+    with opened(tmp_path) as model:
+        values = model.tensor("lm_head.weight")
+        assert json.loads((model.checkpoint("bf16") / "config.json").read_text())["tie_word_embeddings"] is False
     assert_checkpoint(tmp_path, {"model.embed_tokens.weight": embedding.expected(), "lm_head.weight": values})
 
 
@@ -191,30 +192,32 @@ def quantized_as_mlx_does(rng, shape, bits, group):
 def test_the_scales_overrule_sizes_of_the_right_product(true, label, path, tmp_path, rng):
     module = quantized_as_mlx_does(rng, (16, 256), *true)
     for (bits, group), warnings in (true, []), (label, ["mislabelled_sizes"]):
-        with mounted(
+        with opened(
             write_mlx(tmp_path, module.named(path), {"bits": bits, "group_size": group}, hidden_size=256)
-        ) as mount:
-            assert_tensors(mount, {f"{path}.weight": module.expected()})
-            assert mount.warning_codes == warnings
+        ) as model:
+            assert_tensors(model, {f"{path}.weight": module.expected()})
+            assert model.warning_codes == warnings
 
 
 @pytest.mark.parametrize("path", ["model.embed_tokens", "mlp.down_proj", "self_attn.o_proj"])
 def test_a_width_against_the_config_is_a_doubt_when_the_scales_say_nothing(path, tmp_path, rng):
     tensors = affine(rng, (16, 256), 4, 64).named(path) | {"mlp.up_proj.weight": np.ones((256, 2), np.float32)}
     write_mlx(tmp_path, tensors, {"bits": 8, "group_size": 32}, text_config={"hidden_size": 256})
-    assert_withheld(tmp_path, "doubtful_sizes")
+    with opened(tmp_path) as model:
+        assert model.warning_codes == ["doubtful_sizes"]
+    assert_withheld(tmp_path, f"{path} has 128 columns", "expected 256")
 
 
 def test_a_module_of_another_width_is_no_doubt_when_its_scales_agree(tmp_path, rng):
     module = quantized_as_mlx_does(rng, (16, 512), 4, 64)
-    with mounted(write_mlx(tmp_path, module.named("draft.q_proj"), module.settings, hidden_size=256)) as mount:
-        assert not mount.warning_codes
+    with opened(write_mlx(tmp_path, module.named("draft.q_proj"), module.settings, hidden_size=256)) as model:
+        assert not model.warning_codes
 
 
 def test_gated_attention_does_not_confirm_a_doubled_width(tmp_path, rng):
     query, output = quantized_as_mlx_does(rng, (512, 256), 4, 64), quantized_as_mlx_does(rng, (256, 256), 8, 32)
     tensors = query.named("attn.q_proj") | output.named("attn.o_proj")
-    with mounted(
+    with opened(
         write_mlx(tmp_path, tensors, query.settings, hidden_size=256, head_dim=128, num_attention_heads=4)
-    ) as mount:
-        assert_tensors(mount, {"attn.q_proj.weight": query.expected(), "attn.o_proj.weight": output.expected()})
+    ) as model:
+        assert_tensors(model, {"attn.q_proj.weight": query.expected(), "attn.o_proj.weight": output.expected()})

@@ -5,7 +5,7 @@ import pytest
 
 from support.checks import assert_tensors
 from support.containers import write_model
-from support.mounting import mounted
+from support.library import opened
 from support.translations import assert_checkpoint, assert_withheld
 
 STACK = np.arange(24, dtype=np.float32).reshape(3, 2, 4)
@@ -29,9 +29,9 @@ def write_dense(folder, tensors, model_type, writer="mlx", shards=1):
 def test_the_checkpoint_is_restored_and_the_views_stay_as_stored(shards, tmp_path):
     write_dense(tmp_path, STORED, "qwen3_next", shards=shards)
     assert_checkpoint(tmp_path, RESTORED)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, STORED)
-        assert not mount.warning_codes
+    with opened(tmp_path) as model:
+        assert_tensors(model, STORED)
+        assert not model.warning_codes
 
 
 @pytest.mark.parametrize("model_type", LEFT_ALONE.split())
@@ -57,5 +57,5 @@ def test_a_base_supplies_restored_tensors(tmp_path):
 
 def test_a_base_that_cannot_be_restored_withholds_the_checkpoint(tmp_path):
     base = write_dense(tmp_path / "base", MATRIX | {"attn.c_proj.weight": STACK[1]}, "gpt2")
-    with mounted(write_model(tmp_path / "model", MATRIX), f"base={base}") as mount:
-        assert "the base has none" in mount.manifest["checkpoint"]["error"]
+    with opened(write_model(tmp_path / "model", MATRIX), f"base={base}") as model:
+        assert "the base has none" in model.manifest["checkpoint"]["error"]

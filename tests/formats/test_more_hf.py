@@ -8,9 +8,11 @@ import pytest
 
 from models.hf import MODULE
 from models.more_hf import aqlm, bitnet, gemv, hqq, marlin, sparse
-from support.layers import assert_decodes, assert_withheld
-from support.mounting import assert_refused, mounted
+from support.layers import assert_decodes
+from support.library import assert_refused
+from support.mounting import mounted
 from support.numbers import from_bf16
+from support.translations import assert_withheld
 
 
 @pytest.mark.parametrize(
@@ -54,8 +56,9 @@ def test_autobitlinear_scales_its_bias(tmp_path, rng):
 
 
 def test_bitnet_with_norms_of_its_own_has_no_checkpoint(tmp_path, rng):
-    with mounted(bitnet(8, 8, rng).with_parts({".rms_norm.weight": np.ones(8, np.float32)}).write(tmp_path)) as mount:
-        assert_withheld(mount, "rms_norm")
+    assert_withheld(
+        bitnet(8, 8, rng).with_parts({".rms_norm.weight": np.ones(8, np.float32)}).write(tmp_path), "rms_norm"
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from models.hf import MODULE, gpt_oss
 from support.checks import assert_tensors
 from support.containers import write_model
 from support.layers import assert_decodes
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(64, 64), (32, 1), (480, 1003)])
@@ -25,8 +25,8 @@ def test_extreme_exponents(tmp_path, rng):
 def test_openai_layout_is_not_transposed(tmp_path, rng):
     layer, name = gpt_oss(128, 24, rng), "block.0.mlp.mlp1_weight"
     parts = {f"{name}.blocks": layer.parts["_blocks"], f"{name}.scales": layer.parts["_scales"]}
-    with mounted(write_model(tmp_path, parts, {"num_experts": 2})) as mount:
-        assert_tensors(mount, {name: layer.expected().swapaxes(1, 2)})
+    with opened(write_model(tmp_path, parts, {"num_experts": 2})) as model:
+        assert_tensors(model, {name: layer.expected().swapaxes(1, 2)})
 
 
 @pytest.mark.parametrize(

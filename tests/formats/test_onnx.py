@@ -8,8 +8,8 @@ import pytest
 from models import onnx
 from support.checks import assert_tensors
 from support.containers import read_checkpoint, write_json
-from support.layers import assert_withheld
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.mounting import mounted
 from support.numbers import pack_bits, random_bytes
 from support.onnx_file import (
     BOOL,
@@ -30,15 +30,16 @@ from support.onnx_file import (
     varint,
     write_onnx,
 )
+from support.translations import assert_withheld
 
 VALUES = np.arange(-6, 6, dtype=np.float32).reshape(3, 4)
 CODES = np.arange(12, dtype=np.uint8).reshape(3, 4)
 
 
-def assert_mounts(source, tensors, warnings=()):
-    with mounted(source) as mount:
-        assert_tensors(mount, tensors)
-        assert mount.warning_codes == list(warnings)
+def assert_shows(source, tensors, warnings=()):
+    with opened(source) as model:
+        assert_tensors(model, tensors)
+        assert model.warning_codes == list(warnings)
 
 
 def test_each_place_of_data(tmp_path, rng):
@@ -53,7 +54,7 @@ def test_each_place_of_data(tmp_path, rng):
     ]
     nodes = [node("If", ["c"], then_branch=graph([], [tensor("inner", VALUES)]))]
     expected = dict.fromkeys(["floats", "halves", "outside", "inner"], VALUES) | {"integers": integers}
-    assert_mounts(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
+    assert_shows(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
 
 
 @pytest.mark.parametrize(
@@ -68,35 +69,32 @@ def test_a_product_gives_back_the_name_and_the_orientation(stem, path, name, tmp
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     tensors = [tensor(stem, VALUES), tensor("/Constant_output_0", np.int64([1]))]
     write_onnx(tmp_path / "onnx/model.onnx", [node("MatMul", ["x", stem], name=path)], tensors)
-    assert_mounts(tmp_path, {name: VALUES.T, "/Constant_output_0": np.int64([1])})
-    with mounted(tmp_path) as mount:
-        assert list(read_checkpoint(mount / "checkpoint/fp32")) == [name]
+    assert_shows(tmp_path, {name: VALUES.T, "/Constant_output_0": np.int64([1])})
+    with opened(tmp_path) as model:
+        assert list(read_checkpoint(model.checkpoint())) == [name]
 
 
-@pytest.mark.parametrize(("config", "reason"), [({"model_type": "resnet"}, '"resnet"'), (None, "config.json")])
+@pytest.mark.parametrize(("config", "reason"), [({"model_type": "resnet"}, '"resnet"'), (None, "gives its model type")])
 def test_a_checkpoint_needs_a_model_type_that_was_compared(config, reason, tmp_path):
     if config:
         write_json(tmp_path / "config.json", config)
     write_onnx(tmp_path / "model.onnx", [], [tensor("conv.weight", VALUES)])
-    assert_mounts(tmp_path, {"conv.weight": VALUES})
-    with mounted(tmp_path) as mount:
-        assert reason in mount.manifest["checkpoint"]["error"]
+    assert_shows(tmp_path, {"conv.weight": VALUES})
+    assert_withheld(tmp_path, reason)
 
 
 def test_a_name_that_is_lost(tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     write_onnx(tmp_path / "model.onnx", [node("MatMul", ["x", "val_1"], name="node_1")], [tensor("val_1", VALUES)])
-    assert_mounts(tmp_path, {"val_1": VALUES}, ["unrecovered_name"])
-    with mounted(tmp_path) as mount:
-        assert_withheld(mount, "val_1")
+    assert_shows(tmp_path, {"val_1": VALUES}, ["unrecovered_name"])
+    assert_withheld(tmp_path, "val_1")
 
 
 def test_weights_that_an_optimizer_fused_are_not_the_originals(tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     nodes = [node("Attention", ["x", "Attention_0_qkv_weight"], domain="com.microsoft")]
     write_onnx(tmp_path / "model.onnx", nodes, [tensor("Attention_0_qkv_weight", VALUES)])
-    with mounted(tmp_path) as mount:
-        assert "Attention_0_qkv_weight" in mount.manifest["checkpoint"]["error"]
+    assert_withheld(tmp_path, "Attention_0_qkv_weight")
 
 
 def test_embeddings(tmp_path, rng):
@@ -106,7 +104,7 @@ def test_embeddings(tmp_path, rng):
     parts = {"a_quantized": CODES, "a_scale": scale, "a_zero_point": zero, "x_scale": scale}
     parts |= {"b_Q8": table, "s": np.float32([[1], [2], [3]])}
     path = write_onnx(tmp_path / "a.onnx", nodes, [tensor(*part) for part in parts.items()])
-    assert_mounts(path, {"a": (np.float32(CODES) - 3) / 2, "b": (np.float32(table) - 128) * parts["s"]})
+    assert_shows(path, {"a": (np.float32(CODES) - 3) / 2, "b": (np.float32(table) - 128) * parts["s"]})
 
 
 @pytest.mark.parametrize(("data_type", "low", "high"), [(INT4, -8, 8), (UINT4, 0, 16), (None, -128, 128)])
@@ -129,7 +127,7 @@ def test_each_way_to_divide_a_product_into_blocks(data_type, low, high, tmp_path
         nodes.append(node("MatMul", ["x", f"w{i}"], name=f"/layer{i}/MatMul"))
         zeros, scales = (part.take(np.arange(shape[axis]) // (block or 1), axis) for part in (zeros, scales))
         expected[f"layer{i}.weight"] = (np.float32(codes - zeros) * scales).T
-    assert_mounts(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
+    assert_shows(write_onnx(tmp_path / "model.onnx", nodes, tensors), expected)
 
 
 SCALE = np.array(0.5, np.float32)
@@ -159,11 +157,13 @@ def dequantized_after(operator):
 def test_codes_that_reach_no_known_operator_are_undecodable(nodes, codes, reader, tmp_path):
     write_json(tmp_path / "config.json", {"model_type": "bert"})
     write_onnx(tmp_path / "a.onnx", nodes, [codes, tensor("s", SCALE)])
-    with mounted(tmp_path) as mount:
-        assert reader in mount.manifest["tensors"][dict(codes)[8]]["error"]
-        assert mount.tensor("s") == SCALE
-        assert mount.warning_codes == ["undecodable_tensor"]
-        assert_withheld(mount)
+    with opened(tmp_path) as model:
+        assert reader in model.manifest["tensors"][dict(codes)[8]]["error"]
+        assert model.tensor("s") == SCALE
+        assert model.warning_codes == ["undecodable_tensor"]
+    # Exporters write an Identity for a second name of one tensor, which is a reason that comes first.
+    is_renamed = nodes == dequantized_after("Identity")
+    assert_withheld(tmp_path, "stored w and moved once" if is_renamed else f"{reader}, and qfs cannot tell their scale")
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_codes_that_reach_no_known_operator_are_undecodable(nodes, codes, reader
     ],
 )
 def test_masks_and_indices_are_no_codes(nodes, array, tmp_path):
-    assert_mounts(write_onnx(tmp_path / "a.onnx", nodes, [tensor("w", array)]), {"w": array})
+    assert_shows(write_onnx(tmp_path / "a.onnx", nodes, [tensor("w", array)]), {"w": array})
 
 
 def test_constants_are_shown_unless_they_are_the_graphs_own(tmp_path):
@@ -185,7 +185,7 @@ def test_constants_are_shown_unless_they_are_the_graphs_own(tmp_path):
     nodes += [node("MatMul", ["x", "onnx::MatMul_1"], name="/fc/MatMul")]
     nodes += [node("Own", ["x"], "own", domain="local", table=Attribute(TENSOR, tensor("", VALUES)))]
     path = write_onnx(tmp_path / "a.onnx", nodes, [], function_nodes=[constant("inner", VALUES)])
-    assert_mounts(path, {"fc.weight": VALUES.T, "own.attribute": VALUES, "inner.attribute": VALUES})
+    assert_shows(path, {"fc.weight": VALUES.T, "own.attribute": VALUES, "inner.attribute": VALUES})
 
 
 def test_each_branch_has_its_own_constants(tmp_path):
@@ -193,12 +193,12 @@ def test_each_branch_has_its_own_constants(tmp_path):
         return graph([constant("s", scale), constant(name, CODES), node("DequantizeLinear", [name, "s"])], [])
 
     nodes = [node("If", ["c"], then_branch=branch("a", SCALE), else_branch=branch("b", np.array(2, np.float32)))]
-    assert_mounts(write_onnx(tmp_path / "a.onnx", nodes, []), {"a": np.float32(CODES) / 2, "b": np.float32(CODES) * 2})
+    assert_shows(write_onnx(tmp_path / "a.onnx", nodes, []), {"a": np.float32(CODES) / 2, "b": np.float32(CODES) * 2})
 
 
 def test_codes_inside_a_function_are_undecodable(tmp_path):
-    with mounted(write_onnx(tmp_path / "a.onnx", [], [tensor("a", VALUES)], [constant("w", CODES), *CAST])) as mount:
-        assert "codes" in mount.manifest["tensors"]["w.attribute"]["error"]
+    with opened(write_onnx(tmp_path / "a.onnx", [], [tensor("a", VALUES)], [constant("w", CODES), *CAST])) as model:
+        assert "codes" in model.manifest["tensors"]["w.attribute"]["error"]
 
 
 @pytest.mark.parametrize("field", [STRING, FLOATS, SPARSE_TENSOR])
@@ -253,7 +253,7 @@ def test_graphs_that_are_refused(nodes, tensors, words, tmp_path):
     ("make_layer", "attributes", "word"),
     [
         (onnx.nbits, {"weight_prepacked": 1}, "prepacked"),
-        (onnx.nbits, {"K": 128}, "expected"),
+        (onnx.nbits, {"K": 128}, "its shape is [4, 2, 16]; expected [4, 4, 16]"),
         (onnx.nbits, {"block_size": 0}, "positive"),
         (onnx.bnb4, {"transB": 0}, "transB"),
     ],

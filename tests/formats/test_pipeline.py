@@ -10,7 +10,8 @@ from models import all_builders
 from support.checks import assert_identical
 from support.containers import read_checkpoint, write_json, write_model, write_safetensors
 from support.hub import as_cache_entry
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.mounting import mounted
 
 CONV = np.ones((2, 2), np.float32)
 
@@ -47,14 +48,12 @@ def test_each_component_has_its_own_quantization(pipeline, rng):
         shutil.rmtree(pipeline / component)
         (pipeline / component).mkdir()
         built[component] = all_builders()[label](pipeline / component, 8, 256, rng)
-    with mounted(pipeline) as mount:
-        assert [component["format"] for component in mount.manifest["components"]] == ["bitsandbytes", "fp8"]
+    with opened(pipeline) as shown:
+        assert [component["format"] for component in shown.manifest["components"]] == ["bitsandbytes", "fp8"]
         for component, model in built.items():
-            assert_identical(mount.tensor(f"{component}/{model.name}"), model.expected())
-            assert_identical(read_checkpoint(mount / "checkpoint/fp32" / component)[model.name], model.expected())
-            assert "quantization_config" not in json.loads(
-                (mount / "checkpoint/fp32" / component / "config.json").read_text()
-            )
+            assert_identical(shown.tensor(f"{component}/{model.name}"), model.expected())
+            assert_identical(read_checkpoint(shown.checkpoint() / component)[model.name], model.expected())
+            assert "quantization_config" not in json.loads((shown.checkpoint() / component / "config.json").read_text())
 
 
 def test_an_unknown_quantization_in_one_component(pipeline):
@@ -70,18 +69,18 @@ def test_an_unreadable_component_is_left_out_with_a_warning(pipeline, damage):
         weights.with_suffix(".bin").write_bytes(b"PK")
     if damage == "no folder":
         shutil.rmtree(weights.parent)
-    with mounted(pipeline) as mount:
-        assert list(mount.manifest["tensors"]) == ["unet/conv.weight"]
-        assert mount.warning_codes == ["component_left_out"]
-        assert "vae" in mount.manifest["checkpoint"]["error"]
+    with opened(pipeline) as model:
+        assert list(model.manifest["tensors"]) == ["unet/conv.weight"]
+        assert model.warning_codes == ["component_left_out"]
+        assert "vae" in model.manifest["checkpoint"]["error"]
 
 
 def test_a_base_pipeline_fills_each_component(pipeline, tmp_path):
     base = shutil.copytree(pipeline, tmp_path / "base")
     write_model(base / "vae", {"conv.weight": CONV * 9, "conv.bias": CONV[0]})
-    with mounted(pipeline, f"base={base}") as mount:
-        assert mount.manifest["tensors"]["vae/conv.bias"]["from"] == "base"
-        assert_identical(mount.tensor("vae/conv.weight"), CONV + 1)
+    with opened(pipeline, f"base={base}") as model:
+        assert model.manifest["tensors"]["vae/conv.bias"]["from"] == "base"
+        assert_identical(model.tensor("vae/conv.weight"), CONV + 1)
 
 
 def test_a_pipeline_cannot_contain_itself_forever(pipeline):

@@ -10,24 +10,24 @@ import pytest
 
 from support.checks import assert_tensors
 from support.containers import read_checkpoint, write_json, write_model
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
 from support.torch_file import Call, Global, Storage, contiguous, view, write_torch
 
 VALUES = np.arange(360, dtype=np.float32)
 STATE = {"a.weight": VALUES.reshape(9, 40), "steps": np.array(7)}
 
 
-def assert_mounts(source, tensors=STATE):
-    with mounted(source) as mount:
-        assert_tensors(mount, tensors)
-        return mount.manifest
+def assert_shows(source, tensors=STATE):
+    with opened(source) as model:
+        assert_tensors(model, tensors)
+        return model.manifest
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_a_state_dict(protocol, tmp_path):
     state = OrderedDict(STATE, note="text", numbers=[1.5, -(2**40), None, True])
     state._metadata = {"": {"version": 1}}
-    assert assert_mounts(write_torch(tmp_path / "a.pth", state, protocol))["format"] == "pytorch"
+    assert assert_shows(write_torch(tmp_path / "a.pth", state, protocol))["format"] == "pytorch"
 
 
 def test_views_of_one_storage(tmp_path, rng):
@@ -37,20 +37,20 @@ def test_views_of_one_storage(tmp_path, rng):
         offset, shape, strides = int(rng.integers(30)), rng.integers(0, 5, rank), rng.integers(0, 25, rank)
         state[number] = view(storage, offset, shape.tolist(), strides.tolist())
         expected[f"views.{number}"] = np.lib.stride_tricks.as_strided(VALUES[offset:], shape, 4 * strides)
-    assert_mounts(write_torch(tmp_path / "a.pt", {"views": state}), expected)
+    assert_shows(write_torch(tmp_path / "a.pt", {"views": state}), expected)
 
 
 def test_a_training_checkpoint_shows_its_model(tmp_path):
     parameter = Call(Global("torch._utils", "_rebuild_parameter"), (contiguous(VALUES), True, OrderedDict()))
     saved = {"optimizer": {"state": {0: VALUES}}, "model": {"a": parameter, "tied": parameter}}
-    assert_mounts(write_torch(tmp_path / "last.ckpt", saved), {"a": VALUES, "tied": VALUES})
+    assert_shows(write_torch(tmp_path / "last.ckpt", saved), {"a": VALUES, "tied": VALUES})
 
 
 def test_zip64(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
     path = write_torch(tmp_path / "a.pt", STATE)
     assert b"PK\6\6" in path.read_bytes()
-    assert_mounts(path)
+    assert_shows(path)
 
 
 def test_shards_make_a_checkpoint(tmp_path):
@@ -60,10 +60,10 @@ def test_shards_make_a_checkpoint(tmp_path):
     write_json(tmp_path / "pytorch_model.bin.index.json", {"weight_map": files})
     write_json(tmp_path / "config.json", {"model_type": "llama"})
     for source in (tmp_path, tmp_path / files["steps"]):
-        assert_mounts(source)
-    with mounted(tmp_path) as mount:
-        assert read_checkpoint(mount / "checkpoint/fp32").keys() == STATE.keys()
-        assert not list((mount / "checkpoint/fp32").glob("pytorch_model*"))
+        assert_shows(source)
+    with opened(tmp_path) as model:
+        assert read_checkpoint(model.checkpoint()).keys() == STATE.keys()
+        assert not list(model.checkpoint().glob("pytorch_model*"))
     (tmp_path / files["steps"]).unlink()
     assert_refused(tmp_path, files["steps"], "missing")
 
@@ -72,12 +72,12 @@ def test_which_file_is_the_model(tmp_path):
     other = {"other": VALUES}
     write_torch(tmp_path / "optimizer.pt", other)
     write_torch(tmp_path / "consolidated.00.pth", STATE)
-    assert_mounts(tmp_path)
+    assert_shows(tmp_path)
     write_torch(tmp_path / "consolidated.01.pth", STATE)
     assert_refused(tmp_path, "consolidated.00.pth", "consolidated.01.pth")
     write_torch(tmp_path / "pytorch_model.bin", other)
-    assert_mounts(tmp_path, other)
-    assert_mounts(write_model(tmp_path, STATE))
+    assert_shows(tmp_path, other)
+    assert_shows(write_model(tmp_path, STATE))
 
 
 def test_no_code_runs(tmp_path):

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from support.checks import assert_tensors
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
 from support.torch_file import Call, Global, Numpy, Storage, contiguous, write_torch
 
 WEIGHT, OTHER, SCALAR = np.ones((4, 4), np.float32), np.full(3, 7, np.float32), np.array(0.5, np.float32)
@@ -40,11 +41,11 @@ class Settings(dict):
 
 
 def assert_shows(path, tensors, *omissions):
-    with mounted(path) as mount:
-        assert_tensors(mount, tensors)
-        assert mount.warning_codes == ["unused_weights"] * len(omissions)
-        for warning, words in zip(mount.manifest["warnings"], omissions, strict=True):
-            assert words in warning["message"] and path.name in warning["message"]
+    with opened(path) as model:
+        assert_tensors(model, tensors)
+        assert model.warning_codes == ["unused_weights"] * len(omissions)
+        for warning, words in zip(model.manifest["warnings"], omissions, strict=True):
+            assert_says(warning["message"], words, path.name, source=path)
 
 
 def nested(depth, value):

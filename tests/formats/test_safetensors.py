@@ -9,10 +9,12 @@ import struct
 import numpy as np
 import pytest
 
+from support import mounting
 from support.checks import assert_tensors
 from support.containers import write_header_and_data, write_json, write_model, write_safetensors
 from support.hub import as_cache_entry
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened
+from support.mounting import mounted
 
 TENSORS = {f"layer.{i}": np.full((2, 3), i, np.float32) for i in range(6)}
 OTHERS = {name: tensor + 100 for name, tensor in TENSORS.items()}
@@ -54,8 +56,8 @@ def test_second_copies_are_left_alone(sharded, copy, has_index):
     if not has_index:
         (sharded / INDEX).unlink()
     assert_mounts(sharded)
-    with mounted(sharded / f"{copy}.safetensors") as mount:
-        assert_tensors(mount, OTHERS)
+    with opened(sharded / f"{copy}.safetensors") as model:
+        assert_tensors(model, OTHERS)
 
 
 def test_a_tagged_file_serves_when_it_is_alone(tmp_path):
@@ -187,7 +189,7 @@ def test_a_hugging_face_cache(sharded, tmp_path):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     assert_mounts("org/name", env=environment | {"HF_HOME": str(tmp_path / "home")})
     assert_mounts("org/name", env=environment | {"HF_HOME": "/nowhere", "HF_HUB_CACHE": str(tmp_path / "home/hub")})
-    assert "never downloads" in refusal("org/other", env=environment | {"HF_HOME": str(tmp_path / "home")})
+    assert "never downloads" in mounting.refusal("org/other", env=environment | {"HF_HOME": str(tmp_path / "home")})
 
 
 @pytest.mark.parametrize("hard_limit", [1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]])

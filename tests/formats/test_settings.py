@@ -9,8 +9,10 @@ from models import all_builders
 from models.hf import LAYERS, MODULE, bnb_4bit, gptq
 from models.mlx import affine, write_mlx
 from support.containers import write_json
-from support.layers import assert_decodes, assert_withheld
+from support.layers import assert_decodes
+from support.library import opened
 from support.mounting import mounted
+from support.translations import assert_withheld
 
 ONE_OF_EACH_SCHEME = ["gptq4", "awq4", "compressed-int4", "fp8-block", "bnb-nf4", "gpt-oss-mxfp4", "gptq5-auto-round",
                       "mlx-afq4", "vptq"]  # fmt: skip
@@ -56,15 +58,14 @@ def test_an_unknown_setting_further_in(tmp_path, rng):
     "settings", [{"rotation_configs": [{}]}, {"spinquant_config": {"r1": True}}, {"dynamic": {"a": {"rotation": True}}}]
 )
 def test_more_ways_to_say_rotated(settings, tmp_path, rng):
-    with mounted(gptq(8, 128, rng).with_settings(**settings).write(tmp_path)) as mount:
-        assert mount.warning_codes == ["transformed_weights"]
-        assert_withheld(mount, "rotated")
+    with opened(gptq(8, 128, rng).with_settings(**settings).write(tmp_path)) as model:
+        assert model.warning_codes == ["transformed_weights"]
+    assert_withheld(tmp_path, "rotated")
 
 
 def test_layers_with_their_own_numbers_of_experts(tmp_path, rng):
     layer = LAYERS["compressed-fp8"](8, 128, rng).with_settings(moe_sparsity_config={"method": "prune"})
-    with mounted(layer.write(tmp_path)) as mount:
-        assert_withheld(mount, "moe_sparsity_config")
+    assert_withheld(layer.write(tmp_path), "moe_sparsity_config")
 
 
 @pytest.mark.parametrize("label", ["gptq4", "compressed-fp8", "bnb-nf4"])

@@ -6,8 +6,9 @@ import pytest
 from models.hf import LAYERS
 from support.checks import assert_identical
 from support.containers import read_checkpoint, write_model
-from support.layers import assert_withheld
+from support.library import opened
 from support.mounting import mounted
+from support.translations import assert_withheld
 
 PARENT, LLAMA, MIXTRAL = "model.layers.0.experts", ("gate_proj", "up_proj", "down_proj"), ("w1", "w3", "w2")
 NORM = {"model.norm.weight": np.ones(2, np.float32)}
@@ -58,9 +59,9 @@ def test_they_are_fused_where_transformers_would_not(config, label, tmp_path, rn
 )
 def test_otherwise_they_stay(config, names, warnings, tmp_path, rng):
     values = write_experts(tmp_path, rng, config, names, experts=range(2))
-    with mounted(tmp_path) as mount:
-        assert mount.warning_codes == warnings
-        assert set(read_checkpoint(mount / "checkpoint/fp16")) == {*values, *NORM}
+    with opened(tmp_path) as model:
+        assert model.warning_codes == warnings
+        assert set(read_checkpoint(model.checkpoint("fp16"))) == {*values, *NORM}
 
 
 @pytest.mark.parametrize(
@@ -77,15 +78,13 @@ def test_otherwise_they_stay(config, names, warnings, tmp_path, rng):
 )
 def test_what_cannot_be_fused_is_withheld(model_type, arguments, reason, tmp_path, rng):
     write_experts(tmp_path, rng, {"model_type": model_type}, **{"experts": range(2)} | arguments)
-    with mounted(tmp_path) as mount:
-        assert_withheld(mount, reason)
+    assert_withheld(tmp_path, reason)
 
 
 def test_own_code_for_a_type_that_transformers_holds_fused_is_withheld(tmp_path, rng):
     """from_pretrained takes transformers' class by default, and that would fill split experts at random."""
     write_experts(tmp_path, rng, {"model_type": "gemma4"} | OWN_CODE, experts=range(2))
-    with mounted(tmp_path) as mount:
-        assert_withheld(mount, "auto_map")
+    assert_withheld(tmp_path, "auto_map")
 
 
 @pytest.mark.parametrize(("model_type", "is_offered"), [("qwen2_moe", True), ("gemma4", False)])
@@ -99,5 +98,5 @@ def test_experts_with_biases_stay_but_are_not_fused(model_type, is_offered, tmp_
 @pytest.mark.parametrize(("model_type", "name"), [("aria", "experts.fc1.weight"), ("dbrx", "experts.mlp.w1")])
 def test_experts_that_are_fused_already_are_left_so(model_type, name, tmp_path, rng):
     others = {f"layers.0.mlp.{name}": np.ones((2, 2, 2), np.float32)}
-    with mounted(LAYERS["bnb-nf4"](8, 128, rng).write(tmp_path, others, model_type=model_type)) as mount:
-        assert set(others) < set(read_checkpoint(mount / "checkpoint/fp16")) and not mount.warning_codes
+    with opened(LAYERS["bnb-nf4"](8, 128, rng).write(tmp_path, others, model_type=model_type)) as model:
+        assert set(others) < set(read_checkpoint(model.checkpoint("fp16"))) and not model.warning_codes

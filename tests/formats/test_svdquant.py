@@ -21,7 +21,9 @@ from models.svdquant import (
 )
 from support.checks import assert_identical, assert_tensors, assert_values
 from support.containers import read_checkpoint, write_json, write_model, write_safetensors
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 
 KEY, WEIGHT, BIAS = key_of(LAYER), f"{LAYER}.weight", f"{LAYER}.bias"
 PARTS = ["qweight_packed", "weight_scales", "smooth_scale", "l1", "l2"]
@@ -53,10 +55,10 @@ def test_worked_example(tmp_path, options):
     want = np.array([[0.625, -1.125], [-4 * 2**-24, 3.5 * 2**-24], [0.75, 0.75]], np.float32)
     write_layer(tmp_path, {"shape": [3, 2], "group_size": 2}, {f"{KEY}.{key}": part for key, part in parts.items()})
     assert_identical(decode_with_numpy(tmp_path, LAYER), want)
-    with mounted(tmp_path, *options) as mount:
-        assert_tensors(mount, {WEIGHT: want})
-        assert mount.manifest["format"] == "svdquant"
-        assert mount.manifest["tensors"][WEIGHT]["stored_bytes"] == sum(part.nbytes for part in parts.values())
+    with opened(tmp_path, *options) as model:
+        assert_tensors(model, {WEIGHT: want})
+        assert model.manifest["format"] == "svdquant"
+        assert model.manifest["tensors"][WEIGHT]["stored_bytes"] == sum(part.nbytes for part in parts.values())
 
 
 FLOATS = st.sampled_from(["F16", "BF16", "F32"])
@@ -79,43 +81,43 @@ def test_any_settings(tmp_path_factory, layers):
         entries[f"my__blocks.{number}"], parts = random_layer(rng, f"my__blocks.{number}", **settings)
         tensors |= parts
     write_overlay(folder, tensors, config_for(entries))
-    with mounted(folder) as mount, mounted(folder, "simd=scalar") as scalar:
-        assert_tensors(mount, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries}, TOLERANCE)
-        assert_tensors(scalar, {f"{name}.weight": mount.tensor(f"{name}.weight") for name in entries})
+    with opened(folder) as model, opened(folder, "simd=scalar") as scalar:
+        assert_tensors(model, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries}, TOLERANCE)
+        assert_tensors(scalar, {f"{name}.weight": model.tensor(f"{name}.weight") for name in entries})
 
 
 @pytest.mark.parametrize("group, settings", [(128, {}), (24, {"group_size": 24, "format": "krea2-svdquant-v1"})])
 def test_defaults_and_a_rank_above_the_stored_one(tmp_path, rng, group, settings):
     entry, tensors = random_layer(rng, LAYER, 7, 200, group=group, bias=True, floats="F32")
     write_layer(tmp_path, {"shape": entry["shape"], "rank": 64}, tensors, **settings)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, dense(tmp_path, tensors), TOLERANCE)
+    with opened(tmp_path) as model:
+        assert_tensors(model, dense(tmp_path, tensors), TOLERANCE)
 
 
 @pytest.mark.parametrize("source", [CONFIG_FILE, WEIGHTS_FILE])
 def test_a_file_as_the_source(tmp_path, layer, source):
-    with mounted(write_layer(tmp_path, *layer) / source) as mount:
-        assert_tensors(mount, dense(tmp_path, layer[1]), TOLERANCE)
+    with opened(write_layer(tmp_path, *layer) / source) as model:
+        assert_tensors(model, dense(tmp_path, layer[1]), TOLERANCE)
 
 
 def test_another_file_in_the_folder_is_not_claimed(tmp_path, layer):
     other = write_safetensors(write_layer(tmp_path, *layer) / "lora.safetensors", {"a": np.ones(2, np.float32)})
-    with mounted(other) as mount:
-        assert mount.manifest["format"] == "safetensors"
+    with opened(other) as model:
+        assert model.manifest["format"] == "safetensors"
 
 
 def test_extra_tensors_pass_through(tmp_path, layer):
     (entry, tensors), extra = layer, {"norm.weight": np.ones(3, np.float32)}
-    with mounted(write_layer(tmp_path, entry, tensors | extra)) as mount:
-        assert_tensors(mount, dense(tmp_path, tensors) | extra, TOLERANCE)
-        assert "unknown_part" not in mount.warning_codes
+    with opened(write_layer(tmp_path, entry, tensors | extra)) as model:
+        assert_tensors(model, dense(tmp_path, tensors) | extra, TOLERANCE)
+        assert "unknown_part" not in model.warning_codes
 
 
 def test_a_layer_with_an_unknown_part_is_undecodable(tmp_path, layer):
     entry, tensors = layer
-    with mounted(write_layer(tmp_path, entry, tensors | {f"{KEY}.zeros": np.ones(3, np.float32)})) as mount:
-        assert f"{KEY}.zeros" in mount.manifest["tensors"][WEIGHT]["error"]
-        assert "unknown_part" in mount.warning_codes
+    with opened(write_layer(tmp_path, entry, tensors | {f"{KEY}.zeros": np.ones(3, np.float32)})) as model:
+        assert f"{KEY}.zeros" in model.manifest["tensors"][WEIGHT]["error"]
+        assert "unknown_part" in model.warning_codes
 
 
 def test_factors_are_read_on_demand_and_once(tmp_path, rng):
@@ -135,7 +137,7 @@ def test_bad_smoothing_fails_the_read(tmp_path, layer, value):
         with pytest.raises(OSError) as failure:
             mount.tensor(WEIGHT)
         assert failure.value.errno == errno.EIO
-        assert f"{KEY}.smooth_scale has {value} at 39" in json.dumps(mount.stats["errors"])
+        assert_says(mount.last_error, f"{KEY}.smooth_scale has {value} at 39")
         assert_identical(mount.tensor(BIAS), tensors[f"{KEY}.bias"])
 
 
@@ -223,10 +225,10 @@ def write_base(folder, component, shape=(7, 40)):
 def test_base_completes_the_transformer(tmp_path, layer, component, settings):
     overlay, base = write_layer(tmp_path / "overlay", *layer, **settings), write_base(tmp_path / "base", component)
     want = dense(overlay, layer[1]) | NORM
-    with mounted(overlay, f"base={base}") as mount:
-        assert_tensors(mount, want, TOLERANCE)
-        assert mount.warning_codes == []
-        folder = mount / "checkpoint/fp32"
+    with opened(overlay, f"base={base}") as model:
+        assert_tensors(model, want, TOLERANCE)
+        assert model.warning_codes == []
+        folder = model.checkpoint()
         assert json.loads((folder / "config.json").read_text())["_class_name"] == "Transformer"
         assert (folder / "diffusion_pytorch_model.safetensors").exists() or any(folder.glob("diffusion*.index.json"))
         checkpoint = read_checkpoint(folder)

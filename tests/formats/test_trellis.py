@@ -9,7 +9,9 @@ import pytest
 from models.trellis import Layout, Pack, write_pack
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, write_json, write_model
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened, refusal
+from support.messages import assert_says
+from support.mounting import mounted
 from support.numbers import from_bf16, to_bf16
 from support.symmetric import MAPPINGS, editing, random_quantized, verdicts
 
@@ -51,10 +53,10 @@ def test_every_order(data, tmp_path, rng):
             name = f"{layout.bits}.{shape[0]}"
             weights[name] = random_weight(rng, shape, layout.bits)
             pack.add(name, weights[name], layout)
-        with mounted(pack.write(tmp_path), *(f"layout={layout}" for layout in layouts)) as mount:
-            assert_tensors(mount, values_of(weights))
-            assert verdicts(mount) == {str(layout): "stated" for layout in layouts}
-            assert mount.warning_codes == []
+        with opened(pack.write(tmp_path), *(f"layout={layout}" for layout in layouts)) as model:
+            assert_tensors(model, values_of(weights))
+            assert verdicts(model) == {str(layout): "stated" for layout in layouts}
+            assert model.warning_codes == []
 
 
 @pytest.mark.parametrize(
@@ -83,10 +85,10 @@ def test_raw_dtypes_and_tiny_scales(tmp_path, rng):
     for dtype, array in raw.items():
         pack.add_raw(dtype, array, dtype)
     pack.add("w", weight, Layout())
-    with mounted(pack.write(tmp_path), STATED) as mount:
-        assert_tensors(mount, raw | {"bf16": from_bf16(raw["bf16"]), "w": weight.values()})
-        assert (mount.manifest["format"], mount.manifest["metadata"]) == ("trellis", {"stage": "imageEncoder"})
-        assert_identical(read_checkpoint(mount / "checkpoint/fp32")["w"], weight.values())
+    with opened(pack.write(tmp_path), STATED) as model:
+        assert_tensors(model, raw | {"bf16": from_bf16(raw["bf16"]), "w": weight.values()})
+        assert (model.manifest["format"], model.manifest["metadata"]) == ("trellis", {"stage": "imageEncoder"})
+        assert_identical(read_checkpoint(model.checkpoint())["w"], weight.values())
 
 
 def test_a_row_reads_little_of_its_tensor(tmp_path, rng):
@@ -116,7 +118,7 @@ def test_bad_data_is_a_read_error(layout, code, scale, words, tmp_path, rng):
         with pytest.raises(OSError) as failure:
             mount.tensor("bad")
         assert failure.value.errno == errno.EIO
-        assert words in str(mount.stats["errors"]) and "tensor bad" in str(mount.stats["errors"])
+        assert_says(mount.last_error, "tensor bad", words)
         assert_identical(mount.tensor("good"), weights["good"].values())
 
 
@@ -182,8 +184,8 @@ def test_broken_json_gives_its_place(old, new, first_shard, tmp_path, expected):
 
 
 def test_verify(tmp_path, expected):
-    with mounted(tmp_path, STATED, "verify") as mount:
-        assert mount.warning_codes == []
+    with opened(tmp_path, STATED, "verify") as model:
+        assert model.warning_codes == []
     (tmp_path / "stage-001.bin").write_bytes(bytes(43))
     assert_refused(tmp_path, "stage-001.bin", "SHA-256", options=[STATED, "verify"])
 
@@ -213,8 +215,8 @@ def test_impossible_layout(tmp_path, expected):
 def test_a_file_as_the_source(file, tmp_path, expected):
     if file.endswith(".json"):
         (tmp_path / "manifest.json").rename(tmp_path / file)
-    with mounted(tmp_path / file, STATED) as mount:
-        assert_tensors(mount, expected)
+    with opened(tmp_path / file, STATED) as model:
+        assert_tensors(model, expected)
 
 
 @pytest.mark.parametrize("file", ["", "catalog.json"])
@@ -226,9 +228,9 @@ def test_nested_packs_are_components(file, tmp_path, rng):
     write_json(tmp_path / "demo/manifest.json", {"name": "a web app"})
     (tmp_path / "loop").symlink_to(".")
     (tmp_path / "shared/up").symlink_to("..")
-    with mounted(tmp_path / file, STATED, "verify") as mount:
-        assert_tensors(mount, expected)
-        assert mount.warning_codes == []
+    with opened(tmp_path / file, STATED, "verify") as model:
+        assert_tensors(model, expected)
+        assert model.warning_codes == []
 
 
 def test_a_broken_pack_is_not_left_out(tmp_path, rng):
@@ -242,8 +244,8 @@ def test_a_broken_pack_is_not_left_out(tmp_path, rng):
 def test_other_models_are_not_claimed(manifest, tmp_path, rng):
     write_small_pack(write_model(tmp_path, DENSE) / "webgpu", rng)
     (tmp_path / "manifest.json").write_text(manifest)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, DENSE)
+    with opened(tmp_path) as model:
+        assert_tensors(model, DENSE)
 
 
 def test_the_search_for_packs_is_bounded(tmp_path, rng):

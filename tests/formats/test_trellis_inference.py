@@ -7,7 +7,8 @@ import pytest
 
 from models.trellis import Layout, Pack, write_pack
 from support.checks import assert_tensors
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened, refusal
+from support.mounting import mounted
 from support.symmetric import MAPPINGS, inferred, offered, quantize, trained_matrix, trained_network, verdicts
 
 DATA_ORDERS = ["rows"] + [f"{kind}-{2**power}" for kind in ("tile", "group") for power in range(7)]
@@ -145,8 +146,8 @@ def test_a_link_in_some_rows_only_is_refused(tmp_path, rng):
 def test_a_valid_pack_without_evidence_offers_its_layout(shape, bits, tmp_path, rng):
     layout, weights = Layout(bits, "half", "tile-8"), quantized({"w": trained_matrix(rng, *shape)}, bits)
     assert str(layout) in offered(refusal(write_pack(tmp_path, weights, layout)))
-    with mounted(tmp_path, f"layout={layout}") as mount:
-        assert_tensors(mount, {"w.weight": weights["w.weight"].values()})
+    with opened(tmp_path, f"layout={layout}") as model:
+        assert_tensors(model, {"w.weight": weights["w.weight"].values()})
 
 
 def test_too_many_layouts_to_list(tmp_path):

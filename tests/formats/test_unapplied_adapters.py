@@ -5,8 +5,10 @@ import pytest
 
 from models.hf import gptq
 from support.containers import write_json, write_model, write_safetensors
-from support.layers import assert_decodes, assert_withheld
+from support.layers import assert_decodes
+from support.messages import assert_says
 from support.mounting import mounted, run_qfs
+from support.translations import assert_withheld
 
 WEIGHT = {"model.q_proj.weight": np.ones((2, 2), np.float32)}
 ADAPTERS = {
@@ -22,7 +24,8 @@ ADAPTERS = {
 def test_an_adapter_beside_its_base(file, source, tmp_path):
     write_safetensors(write_model(tmp_path, WEIGHT, {}) / file, {"lora_a": np.ones(1, np.float32)})
     with mounted(tmp_path / source) as mount:
-        assert "unapplied_adapter" in mount.warning_codes and file in mount.stderr
+        assert_says(mount.warning("unapplied_adapter"), file)
+        assert file in mount.stderr
         assert list(mount.manifest["tensors"]) == list(WEIGHT)
 
 
@@ -31,11 +34,11 @@ def test_an_adapter_over_a_base_has_no_checkpoint(file, tmp_path):
     base = write_model(tmp_path / "base", WEIGHT, {"model_type": "llama"})
     adapter = write_safetensors(tmp_path / "adapter" / file, {ADAPTERS[file]: np.ones((1, 2), np.float32)}).parent
     write_json(adapter / "adapter_config.json", {})
-    assert "adapter" in run_qfs("export", adapter, tmp_path / "out", "-o", f"base={base}", status=1).stderr
+    assert "does not merge" in run_qfs("export", adapter, tmp_path / "out", "-o", f"base={base}", status=1).stderr
     assert not (tmp_path / "out").exists()
     with mounted(adapter, f"base={base}") as mount:
         assert "unapplied_adapter" in mount.warning_codes
-        assert_withheld(mount, "does not merge")
+    assert_withheld(adapter, "does not merge", options=[f"base={base}"])
     with mounted(adapter) as alone:
         assert not alone.warning_codes
 

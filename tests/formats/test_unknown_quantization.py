@@ -7,7 +7,7 @@ import pytest
 
 from models.hf import LAYERS
 from support.containers import Typed, write_json, write_model, write_safetensors
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened
 
 F16, I8, U8, I16, I32, U32, I64 = (np.ones((4, 4), dtype) for dtype in ("f2", "i1", "u1", "i2", "i4", "u4", "i8"))
 FP8 = Typed("F8_E4M3", U8)
@@ -25,8 +25,8 @@ def test_a_known_method_shows_dense_modules_and_no_bare_codes(method, tmp_path):
     config = {
         "quantization_config": {"quant_method": method} | ({"bits": 4, "group_size": 8} if method == "gptq" else {})
     }
-    with mounted(write_model(tmp_path, DENSE, config)) as mount:
-        assert mount.manifest["tensors"]["a.weight"]["encoding"] == "f16"
+    with opened(write_model(tmp_path, DENSE, config)) as model:
+        assert model.manifest["tensors"]["a.weight"]["encoding"] == "f16"
     assert_refused(write_model(tmp_path, {"a.weight": FP8 if "fp8" in method else I8}, config), "a.weight")
 
 
@@ -111,7 +111,7 @@ def test_parts_under_another_formats_config(label, tmp_path, rng):
         layer.settings["quant_method"]
     }:
         config = {"quantization_config": {"quant_method": method, "bits": 4, "group_size": 128}}
-        assert "up_proj" in refusal(write_model(tmp_path, layer.tensors(), config))
+        assert_refused(write_model(tmp_path, layer.tensors(), config), "up_proj")
 
 
 def test_ordinary_tensors_raise_no_alarm(tmp_path):
@@ -123,6 +123,6 @@ def test_ordinary_tensors_raise_no_alarm(tmp_path):
         "ssm.B": F16, "ssm.s": F16, "attention.W_q": F16, "router.indices": I32, "quantizer.codebooks": F16,
     }  # fmt: skip
     config = {"quantization_config": None, "codec": {"quantization": {"codebook_size": 8}, "quantization_config": {}}}
-    with mounted(write_model(tmp_path, tensors, config)) as mount:
-        assert mount.manifest["format"] == "safetensors"
-        assert set(mount.manifest["tensors"]) == set(tensors)
+    with opened(write_model(tmp_path, tensors, config)) as model:
+        assert model.manifest["format"] == "safetensors"
+        assert set(model.manifest["tensors"]) == set(tensors)

@@ -7,7 +7,9 @@ from models import uqff
 from models.uqff import MAKERS, named_tensors, numbered_tensors, u8, u32, version_tensors, write_uqff
 from support.checks import assert_identical, assert_tensors
 from support.containers import write_safetensors
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 
 
 def write_named(folder, layers, **options):
@@ -33,10 +35,10 @@ def test_every_kind_with_and_without_a_bias_over_shards(write, tmp_path, rng):
     modules = dict(zip(write(tmp_path, layers, shards=3), layers, strict=True))
     expected = {f"{module}.weight": layer.expected() for module, layer in modules.items()}
     expected |= {f"{module}.bias": layer.parts["bias"] for module, layer in modules.items() if "bias" in layer.parts}
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, expected)
-        listed = mount.manifest["tensors"]
-        assert mount.manifest["format"] == "uqff"
+    with opened(tmp_path) as model:
+        assert_tensors(model, expected)
+        listed = model.manifest["tensors"]
+        assert model.manifest["format"] == "uqff"
         assert [listed[f"{module}.weight"]["encoding"] for module in modules] == 2 * list(makers)
         for module, layer in modules.items():
             payload = [layer.parts.get(part) for part in ("weight", "scales", "biases", "zeros", "dequant_w_scale")]
@@ -70,14 +72,14 @@ def test_unusual_shapes_groups_and_dtypes(write, tmp_path, rng):
 def test_the_variant_wins_over_the_residual(tmp_path, rng):
     layer, norm = uqff.afq(rng, (2, 64)), np.ones(4, np.float32)
     write_uqff(tmp_path, named_tensors({"a": layer}), {"a.weight": np.zeros((2, 64), np.float32), "norm.weight": norm})
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {"a.weight": layer.expected(), "norm.weight": norm})
+    with opened(tmp_path) as model:
+        assert_tensors(model, {"a.weight": layer.expected(), "norm.weight": norm})
 
 
 def test_a_copied_quantization_config_is_ignored(tmp_path, rng):
     write_named(tmp_path, [uqff.ggml(rng, (2, 32))], quantization_config={"quant_method": "gptq", "bits": 4})
-    with mounted(tmp_path) as mount:
-        assert mount.manifest["format"] == "uqff"
+    with opened(tmp_path) as model:
+        assert model.manifest["format"] == "uqff"
 
 
 def test_mounting_skips_the_payloads(tmp_path, rng):
@@ -93,7 +95,7 @@ def test_an_unknown_ggml_type_costs_only_its_tensor(write, type_id, tmp_path, rn
     good, bad = write(tmp_path, [layer, layer.changed(dtype=u32(type_id))])
     with mounted(tmp_path) as mount:
         assert_identical(mount.tensor(f"{good}.weight"), layer.expected())
-        assert str(type_id) in mount.manifest["tensors"][f"{bad}.weight"]["error"]
+        assert_says(mount.manifest["tensors"][f"{bad}.weight"]["error"], f"ggml type id, {type_id},")
         assert "undecodable_tensor" in mount.warning_codes
         with pytest.raises(OSError):
             mount.tensor(f"{bad}.weight")
@@ -196,8 +198,8 @@ def test_only_equal_versions_may_repeat_between_shards(tmp_path, rng):
     layer = uqff.ggml(rng, (2, 32))
     write_uqff(tmp_path, named_tensors({"a": layer}))
     write_safetensors(tmp_path / "quant-1.uqff", named_tensors({"b": layer}))
-    with mounted(tmp_path) as mount:
-        assert list(mount.manifest["tensors"]) == ["a.weight", "b.weight"]
+    with opened(tmp_path) as model:
+        assert list(model.manifest["tensors"]) == ["a.weight", "b.weight"]
     write_safetensors(tmp_path / "quant-1.uqff", named_tensors({"b": layer}) | version_tensors(1, 1))
     assert_refused(tmp_path, "quant-1.uqff", "uqff.version.minor", "expected 2")
     write_safetensors(tmp_path / "quant-1.uqff", named_tensors({"a": layer}))

@@ -8,6 +8,7 @@ import pytest
 from models import uqff
 from models.uqff import named_tensors, write_uqff
 from support.containers import write_model
+from support.library import opened
 from support.mounting import mounted
 from support.translations import assert_checkpoint, assert_withheld
 
@@ -100,8 +101,8 @@ def test_a_base_supplies_what_was_dropped_and_nothing_twice(tmp_path, rng):
 def test_a_model_made_from_a_gguf_warns_and_is_withheld(config, tmp_path, rng):
     write_uqff(tmp_path, named_tensors({"a": uqff.ggml(rng, (2, 32))}), **config)
     assert_withheld(tmp_path, "llama.cpp's order")
-    with mounted(tmp_path) as mount:
-        assert "gguf_order" in mount.warning_codes
+    with opened(tmp_path) as model:
+        assert "gguf_order" in model.warning_codes
 
 
 @pytest.mark.parametrize("model_type", ["unheard_of", None])

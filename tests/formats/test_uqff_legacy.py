@@ -9,7 +9,9 @@ from models import uqff
 from models.uqff import MAKERS, blob, numbered_tensors, write_uqff
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 
 HIDDEN, INNER, VOCABULARY = 4, 6, 10
 QKV = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]
@@ -43,21 +45,22 @@ def test_names_are_recovered(model_type, tmp_path, rng):
     layers, residual = make_model(rng, model_type, "language_model." if model_type == "gemma3" else "")
     write_uqff(tmp_path, numbered_tensors(layers.values()), residual, shards=2, model_type=model_type,
                num_local_experts=2)  # fmt: skip
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, residual | {f"{name}.weight": layer.expected() for name, layer in layers.items()})
-        assert "unnamed_layers" not in mount.warning_codes
+    with opened(tmp_path) as model:
+        assert_tensors(model, residual | {f"{name}.weight": layer.expected() for name, layer in layers.items()})
+        assert "unnamed_layers" not in model.warning_codes
 
 
 def test_the_checkpoint_has_the_recovered_names(tmp_path, rng):
     layers, residual = make_model(rng)
-    with mounted(write_uqff(tmp_path, numbered_tensors(layers.values()), residual)) as mount:
-        assert set(read_checkpoint(mount / "checkpoint/fp32")) == {*residual, *(f"{name}.weight" for name in layers)}
+    with opened(write_uqff(tmp_path, numbered_tensors(layers.values()), residual)) as model:
+        assert set(read_checkpoint(model.checkpoint())) == {*residual, *(f"{name}.weight" for name in layers)}
 
 
 def assert_unnamed(folder, reason):
     with mounted(folder) as mount:
         (warning,) = mount.manifest["warnings"][:1]
-        assert warning["code"] == "unnamed_layers" and reason in warning["message"]
+        assert warning["code"] == "unnamed_layers"
+        assert_says(warning["message"], reason, source=folder)
         assert "uqff.1.weight" in mount.manifest["tensors"]
         assert not any("proj" in name or "lm_head" in name for name in mount.manifest["tensors"])
         assert not (mount / "checkpoint").exists()
@@ -101,8 +104,8 @@ def test_the_earliest_folders_mount_unnamed(file, tmp_path, rng):
 @pytest.mark.parametrize("version", [0x000100, 0x000103, 0x000200])
 def test_every_version_has_one_layout(version, tmp_path, rng):
     layer = uqff.ggml(rng, (2, 32))
-    with mounted(write_uqff(tmp_path, {"0": blob(layer, version)})) as mount:
-        assert_identical(mount.tensor("uqff.0.weight"), layer.expected())
+    with opened(write_uqff(tmp_path, {"0": blob(layer, version)})) as model:
+        assert_identical(model.tensor("uqff.0.weight"), layer.expected())
 
 
 # An unquantized blob: version at 0, format at 4, has_bias at 5, then bytes at 6, dtype at 10 and rank at 14.

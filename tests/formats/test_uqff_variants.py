@@ -6,7 +6,9 @@ from models import uqff
 from models.uqff import named_tensors, write_uqff
 from support.checks import assert_tensors
 from support.containers import write_json
-from support.mounting import assert_refused, mounted
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 
 
 @pytest.fixture
@@ -44,8 +46,8 @@ def test_variants_mount_side_by_side(source, expected, tmp_path):
 
 @pytest.mark.parametrize(("source", "options"), [("afq4-2.uqff", []), ("", ["variant=AFQ4"])])
 def test_a_file_or_a_name_picks_the_whole_variant(source, options, expected, tmp_path):
-    with mounted(tmp_path / source, *options) as mount:
-        assert_tensors(mount, expected["afq4"])
+    with opened(tmp_path / source, *options) as model:
+        assert_tensors(model, expected["afq4"])
 
 
 def test_a_number_is_a_shard_only_beside_shard_zero(tmp_path, rng):
@@ -59,8 +61,8 @@ def test_a_number_is_a_shard_only_beside_shard_zero(tmp_path, rng):
 
 def test_shards_are_counted_as_numbers(tmp_path, rng):
     layers = {name: uqff.ggml(rng, (2, 32)) for name in "abc"}
-    with mounted(write_uqff(tmp_path, named_tensors(layers), shards=12)) as mount:
-        assert_tensors(mount, {f"{name}.weight": layer.expected() for name, layer in layers.items()})
+    with opened(write_uqff(tmp_path, named_tensors(layers), shards=12)) as model:
+        assert_tensors(model, {f"{name}.weight": layer.expected() for name, layer in layers.items()})
 
 
 def truncate(path):
@@ -82,7 +84,7 @@ def test_an_incomplete_variant_costs_only_itself(damage, expected, tmp_path):
     apply, words = DAMAGES[damage]
     apply(tmp_path)
     with mounted(tmp_path) as mount:
-        assert words in errors(mount)["afq4"]
+        assert_says(errors(mount)["afq4"], words, source=tmp_path)
         assert_tensors(mount, expected["my-q8_0"])
     assert_refused(tmp_path, words, options=["variant=afq4"])
 

@@ -10,8 +10,9 @@ from models import vendors
 from models.hf import MODULE
 from support.checks import assert_tensors
 from support.containers import Typed, read_checkpoint, write_json, write_model
-from support.layers import assert_decodes, assert_withheld
-from support.mounting import assert_refused, mounted
+from support.layers import assert_decodes
+from support.library import assert_refused, opened
+from support.translations import assert_withheld
 
 F16 = np.ones(4, np.float16)
 
@@ -41,7 +42,7 @@ def test_scales_of_another_shape_are_refused(label, tmp_path, rng):
     name, part = next((name, part) for name, part in layer.parts.items() if name.endswith("scale"))
     wrong = np.ones((7, 3), part.array.dtype if isinstance(part, Typed) else part.dtype)
     wrong = Typed(part.dtype, wrong) if isinstance(part, Typed) else wrong
-    assert_refused(layer.with_parts({name: wrong}).write(tmp_path), "up_proj", "expected")
+    assert_refused(layer.with_parts({name: wrong}).write(tmp_path), f"up_proj{name}:", "expected")
 
 
 def test_modelopt_by_its_own_file_alone(tmp_path, rng):
@@ -49,9 +50,9 @@ def test_modelopt_by_its_own_file_alone(tmp_path, rng):
     write_json(tmp_path / "hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4", "group_size": 16}})
     others = {"model.layers.0.self_attn.k_proj.k_scale": np.float32([2])}
     assert_decodes(layer._replace(settings=None).write(tmp_path, others), layer, others=others)
-    with mounted(tmp_path) as mount:
-        assert list(read_checkpoint(mount / "checkpoint/fp32")) == [layer.name]
-        assert not (mount / "checkpoint/fp32/hf_quant_config.json").exists()
+    with opened(tmp_path) as model:
+        assert list(read_checkpoint(model.checkpoint())) == [layer.name]
+        assert not (model.checkpoint() / "hf_quant_config.json").exists()
 
 
 def test_modelopt_int4_is_not_multiplied_by_its_second_scale(tmp_path, rng):
@@ -104,8 +105,8 @@ def test_torchao_refusals(tmp_path, rng):
 def test_quanto_takes_the_shape_from_the_config_or_refuses(tmp_path, rng):
     layer = vendors.quanto_packed(6, 256, rng).with_parts({".bias": None})
     assert_decodes(layer.write(tmp_path, hidden_size=256), layer)
-    with mounted(layer.write(tmp_path, module="a.down_proj", hidden_size=6)) as mount:
-        assert_tensors(mount, {"a.down_proj.weight": layer.expected()})
+    with opened(layer.write(tmp_path, module="a.down_proj", hidden_size=6)) as model:
+        assert_tensors(model, {"a.down_proj.weight": layer.expected()})
     assert_refused(layer.write(tmp_path), "does not store its shape")
     assert_refused(layer.write(tmp_path, hidden_size=1000), "does not store its shape")
 
@@ -142,9 +143,9 @@ def test_quark_settings_that_are_refused(settings, word, tmp_path, rng):
 def test_quark_rotations(tmp_path, rng):
     layer = vendors.quark_int8(8, 8, rng)
     assert_refused(layer.with_parts({".input_rotation": F16}).write(tmp_path), "input_rotation")
-    with mounted(layer.with_settings(algo_config=[{"name": "rotation"}]).write(tmp_path)) as mount:
-        assert mount.warning_codes == ["transformed_weights"]
-        assert_withheld(mount, "rotated")
+    with opened(layer.with_settings(algo_config=[{"name": "rotation"}]).write(tmp_path)) as model:
+        assert model.warning_codes == ["transformed_weights"]
+    assert_withheld(tmp_path, "rotated")
 
 
 def test_fbgemm_refuses_stacked_experts(tmp_path, rng):

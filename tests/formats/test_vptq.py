@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from models.vptq import LAYER, config_for, decode_with_numpy, random_layer
 from support.checks import assert_identical, assert_tensors
 from support.containers import read_checkpoint, write_json, write_model
+from support.library import opened
+from support.messages import assert_says
 from support.mounting import mounted
 
 WEIGHT = f"{LAYER}.weight"
@@ -37,11 +39,11 @@ def test_worked_example(tmp_path, rng, options):
     }
     want = np.array([[30128.5, 12020.25, 1016], [31129.5, 14022.25, 5020]], np.float32)
     assert_identical(write_layer(tmp_path, entry, {f"{LAYER}.{key}": part for key, part in parts.items()}), want)
-    with mounted(tmp_path, *options) as mount:
-        assert_identical(mount.tensor(WEIGHT), want)
-        assert mount.manifest["format"] == "vptq"
-        assert mount.manifest["tensors"][WEIGHT]["stored_bytes"] == sum(part.nbytes for part in parts.values())
-        assert mount.warning_codes == []
+    with opened(tmp_path, *options) as model:
+        assert_identical(model.tensor(WEIGHT), want)
+        assert model.manifest["format"] == "vptq"
+        assert model.manifest["tensors"][WEIGHT]["stored_bytes"] == sum(part.nbytes for part in parts.values())
+        assert model.warning_codes == []
 
 
 @st.composite
@@ -74,16 +76,16 @@ def test_any_settings(tmp_path_factory, options, layers):
         entries[f"layers.{number}"], parts = random_layer(rng, f"layers.{number}", **settings)
         tensors |= parts
     write_model(folder, tensors, config_for(entries), shards=3)
-    with mounted(folder, *options) as mount:
-        assert_tensors(mount, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries})
+    with opened(folder, *options) as model:
+        assert_tensors(model, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries})
 
 
 @pytest.mark.parametrize("label", [np.int16, np.float16])
 def test_16_bit_numbers_are_unsigned(tmp_path, rng, label):
     layer = random_layer(rng, LAYER, 5, 65536, v=2, outliers=100, outlier_entries=65536, label=label)
     want = write_layer(tmp_path, *layer)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {WEIGHT: want})
+    with opened(tmp_path) as model:
+        assert_tensors(model, {WEIGHT: want})
 
 
 def test_codebooks_may_differ_in_dtype(tmp_path, rng):
@@ -91,8 +93,8 @@ def test_codebooks_may_differ_in_dtype(tmp_path, rng):
     tensors[f"{LAYER}.res_centroids.weight"] = rng.normal(size=(1, 128)).astype(np.float32)
     tensors[f"{LAYER}.outlier_centroids.weight"] = rng.normal(size=(1, 200)).astype(np.float16)
     want = write_layer(tmp_path, entry, tensors)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {WEIGHT: want})
+    with opened(tmp_path) as model:
+        assert_tensors(model, {WEIGHT: want})
 
 
 def tagged(**members):
@@ -118,10 +120,10 @@ def test_config_layouts(tmp_path, rng, layout):
     plain = {"lm_head.weight": np.eye(3, dtype=np.float32), f"{LAYER}.bias": tensors[f"{LAYER}.bias"]}
     want = plain | {WEIGHT: write_layer(tmp_path, entry, tensors | plain)}
     write_json(tmp_path / "config.json", {"model_type": "llama"} | LAYOUTS[layout](entry))
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, want)
-        checkpoint = read_checkpoint(mount / "checkpoint/fp32")
-        config = (mount / "checkpoint/fp32/config.json").read_text()
+    with opened(tmp_path) as model:
+        assert_tensors(model, want)
+        checkpoint = read_checkpoint(model.checkpoint())
+        config = (model.checkpoint() / "config.json").read_text()
     assert sorted(checkpoint) == sorted(want)
     assert_identical(checkpoint[WEIGHT], want[WEIGHT])
     assert json.loads(config)["model_type"] == "llama"
@@ -135,8 +137,8 @@ def test_optional_keys(tmp_path, rng, packed, unstated):
     want = {WEIGHT: write_layer(tmp_path, entry, tensors), f"{LAYER}.bias": tensors[f"{LAYER}.bias"]}
     required = ("vector_lens", "num_centroids", "num_res_centroids", "group_num", "group_size", "outlier_size")
     write_json(tmp_path / "config.json", config_for({LAYER: {key: entry[key] for key in required} | unstated}))
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, want)
+    with opened(tmp_path) as model:
+        assert_tensors(model, want)
 
 
 def test_outlier_tensors_are_ignored_without_outlier_columns(tmp_path, rng):
@@ -145,8 +147,8 @@ def test_outlier_tensors_are_ignored_without_outlier_columns(tmp_path, rng):
     tensors[f"{LAYER}.outlier_indices"] = np.zeros((1, 2, 0), np.int16)
     tensors[f"{LAYER}.outlier_centroids.weight"] = np.ones((1, 64), np.float16)
     want = write_layer(tmp_path, entry, tensors)
-    with mounted(tmp_path) as mount:
-        assert_tensors(mount, {WEIGHT: want})
+    with opened(tmp_path) as model:
+        assert_tensors(model, {WEIGHT: want})
 
 
 @pytest.mark.parametrize(
@@ -160,8 +162,8 @@ def test_outlier_tensors_are_ignored_without_outlier_columns(tmp_path, rng):
 )
 def test_a_file_as_the_source(tmp_path, rng, shards, source):
     want = write_layer(tmp_path, *random_layer(rng, LAYER, 8, 20), shards)
-    with mounted(tmp_path / source) as mount:
-        assert_tensors(mount, {WEIGHT: want})
+    with opened(tmp_path / source) as model:
+        assert_tensors(model, {WEIGHT: want})
 
 
 def test_tables_are_read_on_demand_and_once(tmp_path, rng):
@@ -197,6 +199,5 @@ def test_bad_data_fails_the_read(tmp_path, rng, fault, place, options):
         with pytest.raises(OSError) as failure:
             mount.tensor(WEIGHT)
         assert failure.value.errno == errno.EIO
-        message = json.dumps(mount.stats["errors"])
-        assert f"{LAYER}.{suffix} has" in message and words in message
+        assert_says(mount.last_error, f"{LAYER}.{suffix} has", words)
         assert mount.tensor("norm.weight").tolist() == [1, 1, 1]

@@ -5,7 +5,8 @@ import pytest
 
 from models.vptq import LAYER, config_for, random_layer
 from support.containers import write_json, write_model
-from support.mounting import assert_refused
+from support.library import assert_refused
+from support.torch_file import write_torch
 
 
 @pytest.fixture
@@ -59,11 +60,27 @@ PARTS = [
 ]  # fmt: skip
 
 
+REQUIRED_BY = {
+    "indices": "num_centroids",
+    "res_centroids.weight": "num_res_centroids",
+    "outlier_centroids.weight": "outlier_size",
+    "outlier_indices": "outlier_size",
+    "perm": "enable_perm",
+    "weight_scale": "enable_norm",
+    "weight_bias": "enable_norm",
+    "bias": "bias",
+}
+
+
 @pytest.mark.parametrize("suffix", PARTS)
 def test_missing_part(tmp_path, layer, suffix):
     entry, tensors = layer
     del tensors[f"{LAYER}.{suffix}"]
-    assert_layer_refused(tmp_path, entry, tensors, f"{LAYER}.{suffix}", "enable_perm" if suffix == "perm" else "")
+    if suffix == "centroids.weight":
+        words = f"neither tensor {LAYER}.{suffix}"
+    else:
+        words = f'{LAYER}.{suffix} is missing; expected it because of "{REQUIRED_BY[suffix]}"'
+    assert_layer_refused(tmp_path, entry, tensors, words)
 
 
 @pytest.mark.parametrize("suffix", PARTS)
@@ -140,9 +157,13 @@ def test_parts_of_another_quantization(tmp_path, layer):
 
 
 def test_pickled_weights(tmp_path, layer):
-    write_json(tmp_path / "config.json", config_for({LAYER: layer[0]}))
+    entry, tensors = layer
+    write_json(tmp_path / "config.json", config_for({LAYER: entry}))
     (tmp_path / "pytorch_model.bin").write_bytes(b"PK\x03\x04")
-    assert_refused(tmp_path, "pytorch_model.bin", "pickle")
+    assert_refused(tmp_path, "pytorch_model.bin", "truncated")
+    del tensors[f"{LAYER}.indices"]
+    write_torch(tmp_path / "pytorch_model.bin", tensors)
+    assert_refused(tmp_path, f"{LAYER}.indices is missing")
 
 
 def test_small_file_that_claims_a_huge_layer(tmp_path, rng):

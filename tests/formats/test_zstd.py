@@ -12,9 +12,12 @@ import numpy as np
 import pytest
 
 from models import all_builders
+from support import mounting
 from support.checks import assert_identical, assert_tensors, assert_values
 from support.containers import write_safetensors
-from support.mounting import assert_refused, mounted, refusal
+from support.library import assert_refused, opened
+from support.messages import assert_says
+from support.mounting import mounted
 from support.readers import read_only_these
 from support.seekable import FRAME, Seekable, zstd_frames
 
@@ -80,9 +83,9 @@ def test_every_format(label, compressor, tmp_path, rng):
         Path(f"{path}.zst").write_bytes(COMPRESSORS[compressor](path.read_bytes()))
         path.unlink()
 
-    with mounted(built.source if built.source.exists() else f"{built.source}.zst", *built.options) as mount:
-        assert mount.manifest["tensors"][built.name]["encoding"] == built.encoding
-        assert_values(mount.tensor(built.name), want, built.tolerance)
+    with opened(built.source if built.source.exists() else f"{built.source}.zst", *built.options) as model:
+        assert model.manifest["tensors"][built.name]["encoding"] == built.encoding
+        assert_values(model.tensor(built.name), want, built.tolerance)
 
 
 def with_skippable_frames(data):
@@ -173,7 +176,7 @@ def test_a_corrupt_frame_fails_its_own_reads(damage, flag, checksums, model):
             with pytest.raises(OSError) as failure:
                 pread(mount / "fp32/weight", 8 * FRAME + 1000, 4)
             assert failure.value.errno == errno.EIO
-        assert "model.safetensors.zst: the zstd frame at byte" in str(mount.stats["errors"])
+        assert_says(mount.last_error, "model.safetensors.zst: the zstd frame at byte")
         assert pread(mount / "fp32/weight", 4 * 190_000, 4) == struct.pack("<f", 190_000)
 
 
@@ -221,7 +224,7 @@ def test_a_seekable_file_that_changes_fails(model):
         os.truncate(model.path, 1000)
         with pytest.raises(OSError):
             mount.tensor("weight")
-        assert "shrank" in str(mount.stats["errors"])
+        assert_says(mount.last_error, "shrank")
 
 
 @pytest.mark.parametrize("compressor", ["zstd", "pzstd"])
@@ -240,7 +243,7 @@ def test_other_files_are_inflated_once_and_leave_nothing(compressor, tmp_path):
 def test_oversized_frames_are_inflated_and_checked(tmp_path):
     model = Model(tmp_path, 3_000_000)
     file = Seekable(model.data, "--no-check", cuts=[9 << 20])
-    assert "/nonexistent" in refusal(model.store(file), **NO_TEMPORARY_FILES)
+    assert "/nonexistent" in mounting.refusal(model.store(file), **NO_TEMPORARY_FILES)
     with mounted(tmp_path) as mount:
         assert_identical(mount.tensor("weight"), model.tensors["weight"])
     file.entries[1][2] ^= 1
@@ -268,8 +271,8 @@ def test_a_half_downloaded_seekable_file_is_refused(model):
 
 
 def test_the_window_is_limited(model):
-    with mounted(model.store(run("zstd", model.data, "--long=27"))) as mount:
-        assert_tensors(mount, model.tensors)
+    with opened(model.store(run("zstd", model.data, "--long=27"))) as shown:
+        assert_tensors(shown, model.tensors)
     assert_refused(model.store(run("zstd", model.data, "--long=28")), "window is past the limit")
 
 
@@ -299,6 +302,6 @@ def test_room_is_checked_before_and_while_inflating(declared, tmp_path):
 
     model = Model(tmp_path, 1_000_000)
     folder = model.store(run("zstd", model.data, *[f"--stream-size={len(model.data)}"] * declared))
-    message = refusal(folder, preexec_fn=limit_file_size)
+    message = mounting.refusal(folder, preexec_fn=limit_file_size)
     assert "no room" in message and "TMPDIR" in message
     assert (f"{len(model.data)} bytes" in message) == declared

@@ -7,6 +7,7 @@ executable('library-scenarios', 'scenarios.c', 'fresh_stacks.c', dependencies: e
   kwargs: get_option('b_sanitize').contains('address') ? {'link_whole': fork_safe_heap, 'link_args': wrapped} : {})
 executable('library-jobs', 'jobs.c', dependencies: engine)
 shared_module('file-steps', 'file_steps.c', override_options: ['b_sanitize=none'])
+executable('library-worker', 'worker.c', dependencies: engine, link_args: program_link_args)
 
 if get_option('python')
   interpreter = executable('python', 'python.c', 'fresh_stacks.c',

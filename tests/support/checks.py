@@ -1,4 +1,4 @@
-"""Comparisons of what a mount shows with what it should."""
+"""Comparisons of what a mount or an open model shows with what it should."""
 
 import numpy as np
 
@@ -23,17 +23,15 @@ def assert_values(got, want, tolerance=0, label=""):
         assert_identical(got, want, label)
 
 
-def assert_tensors(mount, expected, tolerance=0):
-    """The mount holds exactly these tensors; the 16-bit views are the f32 values rounded once."""
-    listed = mount.manifest["tensors"]
-    assert sorted(listed) == sorted(expected)
+def assert_tensors(model, expected, tolerance=0):
+    """It holds exactly these tensors; the 16-bit views are the f32 values rounded once."""
+    assert sorted(model.manifest["tensors"]) == sorted(expected)
     for name, want in expected.items():
         if want.dtype.kind != "f":
-            got = np.frombuffer((mount / "int" / listed[name]["path"]).read_bytes(), listed[name]["dtype"])
-            assert_identical(got.reshape(listed[name]["shape"]), want, name)
+            assert_identical(model.integers(name), want, name)
             continue
-        fp32 = mount.tensor(name)
+        fp32 = model.tensor(name)
         with np.errstate(all="ignore"):
             assert_values(fp32, want.astype(np.float32), tolerance, name)
-            assert_identical(mount.tensor(name, "fp16"), fp32.astype(np.float16), name)
-        assert_identical(from_bf16(mount.tensor(name, "bf16")), from_bf16(to_bf16(fp32)), name)
+            assert_identical(model.tensor(name, "fp16"), fp32.astype(np.float16), name)
+        assert_identical(from_bf16(model.tensor(name, "bf16")), from_bf16(to_bf16(fp32)), name)

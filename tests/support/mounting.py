@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from support.messages import assert_says
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QFS_BUILD", REPOSITORY / "build")).resolve()
 SHARED = Path(os.environ.get("QFS_SHARED", REPOSITORY.parent / "shared"))
@@ -19,7 +21,20 @@ IS_SANITIZED = MOUNT_QFS.exists() and any(name in MOUNT_QFS.read_bytes() for nam
 RAW_DTYPES = {"fp16": "<f2", "fp32": "<f4", "bf16": "<u2"}
 
 
-class Mount:
+class Manifested:
+    """What a mount and a model of the library both tell from their `manifest`."""
+
+    @property
+    def warning_codes(self):
+        return [warning["code"] for warning in self.manifest["warnings"]]
+
+    def warning(self, code):
+        """The message of the only warning with that code."""
+        (message,) = (warning["message"] for warning in self.manifest["warnings"] if warning["code"] == code)
+        return message
+
+
+class Mount(Manifested):
     """A mounted tree: the top, or one variant of it."""
 
     def __init__(self, root, stderr=""):
@@ -38,8 +53,8 @@ class Mount:
         return json.loads((self.root / "stats.json").read_bytes())
 
     @property
-    def warning_codes(self):
-        return [warning["code"] for warning in self.manifest["warnings"]]
+    def last_error(self):
+        return self.stats["errors"][-1]
 
     def variant(self, name):
         return Mount(self.root / "variants" / name)
@@ -49,6 +64,10 @@ class Mount:
         entry = self.manifest["tensors"][name]
         data = (self.root / view / entry["path"]).read_bytes()
         return np.frombuffer(data, RAW_DTYPES[view]).reshape(entry["shape"])
+
+    def integers(self, name):
+        entry = self.manifest["tensors"][name]
+        return np.frombuffer((self.root / "int" / entry["path"]).read_bytes(), entry["dtype"]).reshape(entry["shape"])
 
 
 def is_running(pid):
@@ -151,6 +170,4 @@ def refusal(source, *options, **popen):
 
 
 def assert_refused(source, *words, options=()):
-    message = refusal(source, *options)
-    for word in words:
-        assert word in message
+    assert_says(refusal(source, *options), *words, source=source)

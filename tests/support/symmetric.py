@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support.mounting import Mount, mountpoint, run_mount
+from support.library import LibraryError, opened
 
 MAPPINGS = ("twos", "half", "qmax")
 
@@ -88,16 +88,18 @@ def offered(message):
     return re.findall(r"layout=(\S+)", message.partition("still possible:")[2])
 
 
-def verdicts(mount):
-    return {entry["layout"]: entry["verdict"] for entry in mount.manifest["layouts"]}
+def verdicts(model):
+    return {entry["layout"]: entry["verdict"] for entry in model.manifest["layouts"]}
 
 
 def inferred(source):
     """The verdict on each layout, or nothing if the inference refuses."""
-    with mountpoint() as point:
-        result = run_mount(source, point)
-        assert result.returncode == 0 or "cannot infer" in result.stderr, result.stderr
-        return {} if result.returncode else verdicts(Mount(point))
+    try:
+        with opened(source) as model:
+            return verdicts(model)
+    except LibraryError as error:
+        assert "cannot infer" in str(error)
+        return {}
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 from support.containers import read_checkpoint
 from support.gguf_file import write_gguf
-from support.mounting import mounted
+from support.library import opened
 
 SETTINGS = {
     "block_count": 1, "context_length": 131072, "embedding_length": 256, "feed_forward_length": 6,
@@ -39,9 +39,9 @@ def write_llama(folder, architecture="llama", settings=None, changes=None, vocab
 
 
 def view(folder, *options):
-    with mounted(folder, *options) as mount:
-        assert "error" not in mount.manifest["checkpoint"], mount.manifest["checkpoint"]
-        checkpoint = mount / "checkpoint/fp32"
+    with opened(folder, *options) as model:
+        assert "error" not in model.manifest["checkpoint"], model.manifest["checkpoint"]
+        checkpoint = model.checkpoint()
         return read_checkpoint(checkpoint), {
             path.stem: json.loads(path.read_text()) for path in checkpoint.glob("*.json")
         }

@@ -1,20 +1,23 @@
-"""What a model's checkpoint/ holds, for formats that translate their tensors."""
+"""What a model's checkpoint holds, or why it has none."""
 
 from support.checks import assert_identical
 from support.containers import read_checkpoint
+from support.library import opened
+from support.messages import assert_says
 from support.mounting import mounted
 
 
 def assert_checkpoint(folder, expected, *options):
-    with mounted(folder, *options) as mount:
-        tensors = read_checkpoint(mount / "checkpoint/fp32")
+    with opened(folder, *options) as model:
+        tensors = read_checkpoint(model.checkpoint())
     assert sorted(tensors) == sorted(expected)
     for name, values in expected.items():
         assert_identical(tensors[name], values, name)
 
 
-def assert_withheld(folder, reason):
-    with mounted(folder) as mount:
+def assert_withheld(source, *words, options=()):
+    """A mount shows the tensors but no checkpoint, and the reason that it gives has the words."""
+    with mounted(source, *options) as mount:
         assert not (mount / "checkpoint").exists()
-        assert reason in (mount / "manifest.json").read_text()
         assert mount.manifest["tensors"]
+        assert_says(mount.manifest["checkpoint"]["error"], *words, source=source)
