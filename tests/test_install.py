@@ -72,7 +72,7 @@ def test_the_manual_lists_every_encoding(root, tmp_path, rng):
     [
         (["ex"], ["export"]),
         (["cat", "model", "w", "--dtype", "fp"], ["fp16", "fp32"]),
-        (["ls", "model", "-o", "verify,ca"], ["verify,cache_size="]),
+        (["ls", "model", "-o", "verify,ca"], ["verify,cache_dir=", "verify,cache_size="]),
         (["cat", "model", ""], [r"\$\(id\)", "w"]),
         (["export", "model", "out", "--dtype", "k"], ["keep"]),
         (["diff", "a", "b", "--by", ""], ["layer", "role"]),

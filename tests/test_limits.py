@@ -10,7 +10,6 @@ import subprocess
 import numpy as np
 import pytest
 
-from models import all_builders
 from support.containers import write_header_and_data, write_json, write_model, write_safetensors
 from support.messages import assert_says
 from support.mounting import IS_SANITIZED, memory_of, mounted, refusal
@@ -96,17 +95,14 @@ def test_past_a_limit(case, tmp_path):
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
-def test_variants_share_one_limit_on_metadata(tmp_path, rng):
+def test_variants_share_one_limit_on_metadata(tmp_path):
     """Each variant is within every limit, and gets a copy of the base's config. An open file keeps it in memory."""
-    built = all_builders()["uqff-q4_k"](tmp_path, 4, 256, rng)
-    (tmp_path / "config.json").unlink()
     write_json(tmp_path / "base/config.json", {"note": "x" * 30_000_000})
-    stored = next(tmp_path.glob("*.uqff"))
     for i in range(100):
-        (tmp_path / f"copy{i}.uqff").symlink_to(stored)
+        write_safetensors(tmp_path / f"copy{i}.safetensors", ONE)
     with mounted(tmp_path, f"base={tmp_path}/base") as mount, contextlib.ExitStack() as in_use:
         manifests = [in_use.enter_context(open(mount / f"variants/copy{i}/manifest.json")) for i in range(100)]
         checkpoints = [json.load(manifest)["checkpoint"] for manifest in manifests]
         assert "error" not in checkpoints[0] and "past the limit" in checkpoints[-1]["error"]
         assert memory_of(mount.pid) < 2.25 * 2**30
-        assert (mount / "variants/copy0/fp32" / built.name).read_bytes() == built.expected().tobytes()
+        assert (mount / "variants/copy0/fp32/w").read_bytes() == ONE["w"].tobytes()
