@@ -3,8 +3,8 @@
 import mmap
 import os
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,18 +57,35 @@ def test_a_direct_reader_is_read_ahead_of_even_with_few_threads(big):
         wait_until(lambda: mount.stats["decoded_bytes"] > 2.5 * MIB, "pages ahead are decoded")
 
 
+def count_bytes(file):
+    """Reads to the end through one buffer, since filling fresh memory would take longer than the read."""
+    buffer = bytearray(MIB)
+    return sum(iter(lambda: file.readinto(buffer), 0))
+
+
+def read_buffered(path):
+    with open(path, "rb", buffering=0) as file:
+        assert count_bytes(file) == path.stat().st_size
+
+
 SCANS = {
-    "buffered": Path.read_bytes,
+    "buffered": read_buffered,
     "in order": lambda path: read_directly_in_order(path, lambda index: index),
     "overtaking": lambda path: read_directly_in_order(path, lambda index: index ^ (index >= 8)),
 }
 
 
+@pytest.fixture(scope="module")
+def small_and_large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scanned")
+    yield write_model(folder, {"small": np.ones(MIB, np.float32), "large": np.zeros(64 * MIB, np.float16)})
+    shutil.rmtree(folder)
+
+
 @pytest.mark.parametrize("threads", ["threads=1", SPARE_CORES])
 @pytest.mark.parametrize("scan", SCANS)
-def test_a_long_scan_leaves_the_cache_alone(tmp_path, scan, threads):
-    model = write_model(tmp_path, {"small": np.ones(MIB, np.float32), "large": np.zeros(64 * MIB, np.float16)})
-    with mounted(model, "cache_size=64M", threads) as mount:
+def test_a_long_scan_leaves_the_cache_alone(small_and_large, scan, threads):
+    with mounted(small_and_large, "cache_size=64M", threads) as mount:
         (mount / "fp16/small").read_bytes()
         SCANS[scan](mount / "fp32/large")
         decoded = mount.stats["decoded_bytes"]
@@ -111,13 +128,13 @@ def test_concurrent_readers_share_each_decode(big):
         assert mount.stats["decoded_bytes"] == 16 * MIB
 
 
-@pytest.mark.parametrize("cache", ["256M", "32M"])
 @pytest.mark.parametrize("label", ["gptq4-actorder", "awq4", "gpt-oss-mxfp4"])
-def test_threads_share_the_filling_of_a_band(label, cache, tmp_path, rng):
+def test_threads_share_the_filling_of_a_band(label, tmp_path, rng):
     """The layer is one band in the larger cache, and two in the smaller."""
     model = SizedModel(tmp_path / "model", label, 4096, 4096, rng)
-    with mounted(model.source, SPARE_CORES, f"cache_size={cache}") as mount:
-        assert_identical(mount.tensor(model.name, "fp16").ravel(), model.values)
+    for cache in "256M", "32M":
+        with mounted(model.source, SPARE_CORES, f"cache_size={cache}") as mount:
+            assert_identical(mount.tensor(model.name, "fp16").ravel(), model.values, cache)
 
 
 def test_a_shared_fill_reports_its_failure(tmp_path, rng):
@@ -154,5 +171,5 @@ def test_memory_stays_within_the_budget(tmp_path, option):
     path = write_header_and_data(tmp_path / "sparse.safetensors", header, [])
     os.truncate(path, path.stat().st_size + 2**30)
     with mounted(path, "cache_size=64M", option) as mount, open(mount / "fp16/w", "rb", buffering=0) as file:
-        assert sum(map(len, iter(lambda: file.read(MIB), b""))) == 2**31
+        assert count_bytes(file) == 2**31
         assert memory_of(mount.pid) < 128 * MIB

@@ -10,7 +10,9 @@ def assert_identical(got, want, label=""):
     want = np.asarray(want)
     assert (got.dtype, got.shape) == (want.dtype, want.shape), label
     got, want, bits = got.ravel(), want.ravel(), f"u{want.itemsize}"
-    wrong = np.flatnonzero((got.view(bits) != want.view(bits)) & ~((got != got) & (want != want)))
+    # Only these are tested for NaN, since numpy is slow to compare 16-bit floats.
+    unequal = np.flatnonzero(got.view(bits) != want.view(bits))
+    wrong = unequal[~(np.isnan(got[unequal]) & np.isnan(want[unequal]))]
     assert not wrong.size, f"{label}: {wrong.size} differ; [{wrong[0]}] is {got[wrong[0]]}, not {want[wrong[0]]}"
 
 

@@ -24,8 +24,10 @@ E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
 def to_bf16(values):
     """The bits of the nearest bf16, ties to even."""
     values = np.asarray(values, np.float32)
-    bits = values.view(np.uint32).astype(np.int64)
-    return np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    bits = values.reshape(-1).view(np.uint32)
+    # The sum overflows only for a NaN.
+    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    return np.where(np.isnan(values), np.uint16(0x7FC0), rounded.reshape(values.shape))
 
 
 def from_bf16(bits):
@@ -48,7 +50,11 @@ def unpack_bits(packed, bits):
     """The codes of the bit stream along the last axis, lowest bit first. Spare bits at the end are dropped."""
     stream = np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
     fields = stream[..., : stream.shape[-1] // bits * bits].reshape(*stream.shape[:-1], -1, bits)
-    return fields @ (1 << np.arange(bits, dtype=np.int64))
+    codes = np.zeros(fields.shape[:-1], np.min_scalar_type(2**bits - 1))
+    for bit in reversed(range(bits)):
+        codes += codes
+        codes += fields[..., bit]
+    return codes.astype(np.int64)
 
 
 def pack_bits(codes, bits, pad_to_bits=8):
