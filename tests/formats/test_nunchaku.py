@@ -6,7 +6,7 @@ import pytest
 from models.nunchaku import Linear, modulation, write
 from support.checks import assert_tensors
 from support.containers import write_model
-from support.library import assert_refused, opened
+from support.library import assert_refused
 from support.mounting import mounted
 
 DOUBLE, SINGLE = "transformer_blocks.3.", "single_transformer_blocks.0."
@@ -14,9 +14,9 @@ DOUBLE, SINGLE = "transformer_blocks.3.", "single_transformer_blocks.0."
 
 def assert_layers(source, layers):
     expected = {f"{name}.weight": weight for name, (weight, _) in layers.items()}
-    with opened(source) as model:
-        assert_tensors(model, expected | {f"{name}.bias": bias for name, (_, bias) in layers.items()}, 2e-6)
-        assert not model.warning_codes
+    with mounted(source) as mount:
+        assert_tensors(mount, expected | {f"{name}.bias": bias for name, (_, bias) in layers.items()}, 2e-6)
+        assert not mount.warning_codes
 
 
 @pytest.mark.parametrize("nvfp4", [False, True])

@@ -81,9 +81,9 @@ def test_any_settings(tmp_path_factory, layers):
         entries[f"my__blocks.{number}"], parts = random_layer(rng, f"my__blocks.{number}", **settings)
         tensors |= parts
     write_overlay(folder, tensors, config_for(entries))
-    with opened(folder) as model, opened(folder, "simd=scalar") as scalar:
-        assert_tensors(model, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries}, TOLERANCE)
-        assert_tensors(scalar, {f"{name}.weight": model.tensor(f"{name}.weight") for name in entries})
+    with mounted(folder) as mount, mounted(folder, "simd=scalar") as scalar:
+        assert_tensors(mount, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries}, TOLERANCE)
+        assert_tensors(scalar, {f"{name}.weight": mount.tensor(f"{name}.weight") for name in entries})
 
 
 @pytest.mark.parametrize("group, settings", [(128, {}), (24, {"group_size": 24, "format": "krea2-svdquant-v1"})])

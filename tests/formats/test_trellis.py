@@ -53,10 +53,10 @@ def test_every_order(data, tmp_path, rng):
             name = f"{layout.bits}.{shape[0]}"
             weights[name] = random_weight(rng, shape, layout.bits)
             pack.add(name, weights[name], layout)
-        with opened(pack.write(tmp_path), *(f"layout={layout}" for layout in layouts)) as model:
-            assert_tensors(model, values_of(weights))
-            assert verdicts(model) == {str(layout): "stated" for layout in layouts}
-            assert model.warning_codes == []
+        with mounted(pack.write(tmp_path), *(f"layout={layout}" for layout in layouts)) as mount:
+            assert_tensors(mount, values_of(weights))
+            assert verdicts(mount) == {str(layout): "stated" for layout in layouts}
+            assert mount.warning_codes == []
 
 
 @pytest.mark.parametrize(

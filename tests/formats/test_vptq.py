@@ -76,16 +76,16 @@ def test_any_settings(tmp_path_factory, options, layers):
         entries[f"layers.{number}"], parts = random_layer(rng, f"layers.{number}", **settings)
         tensors |= parts
     write_model(folder, tensors, config_for(entries), shards=3)
-    with opened(folder, *options) as model:
-        assert_tensors(model, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries})
+    with mounted(folder, *options) as mount:
+        assert_tensors(mount, {f"{name}.weight": decode_with_numpy(folder, name) for name in entries})
 
 
 @pytest.mark.parametrize("label", [np.int16, np.float16])
 def test_16_bit_numbers_are_unsigned(tmp_path, rng, label):
     layer = random_layer(rng, LAYER, 5, 65536, v=2, outliers=100, outlier_entries=65536, label=label)
     want = write_layer(tmp_path, *layer)
-    with opened(tmp_path) as model:
-        assert_tensors(model, {WEIGHT: want})
+    with mounted(tmp_path) as mount:
+        assert_tensors(mount, {WEIGHT: want})
 
 
 def test_codebooks_may_differ_in_dtype(tmp_path, rng):

@@ -12,8 +12,8 @@
 
 enum { FIELDS = 4 };
 
-/* An odd number, so that most pieces begin inside a row and inside a block. */
-enum { PIECE_ELEMENTS = 50021 };
+/* Less than a page of a mount, and odd, so that most pieces begin inside a row and inside a block. */
+enum { PIECE_ELEMENTS = 20011 };
 
 static qfs_context *context;
 static qfs_model *model;
