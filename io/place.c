@@ -14,9 +14,9 @@
 static bool find_file(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Place *place, Error *err)
 {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    const char *parent = !slash          ? "."
-                         : slash == path ? "/"
-                                         : arena_printf(arena, err, "%.*s", (int)(slash - path), path);
+    /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
+    const bool is_at_top = slash && (slash == path || slash[-1] == '/');
+    const char *parent = slash ? arena_printf(arena, err, "%.*s", (int)(slash - path) + is_at_top, path) : ".";
     Folder *folder = parent ? folder_open(tenant, storage, parent, arena, err) : NULL;
     if (!folder)
         return false;

@@ -1,5 +1,6 @@
 """The qfs command. It is a program in the package's folder, and runs in this process only to read URLs."""
 
+import contextlib
 import os
 import re
 import signal
@@ -14,10 +15,7 @@ from qfs.remote import Storage, is_url
 _IN_OPTIONS = re.compile(r"((?:^|^-o|,)(?:base|adapter|mmproj)=)([\w+.:-]+://[^,]*)")
 
 
-def _run_here(words: list[str]) -> int:
-    storage = Storage(None)
-    storage.looks_ahead = not {"info", "ls"} & set(words) or "--hash" in words
-
+def _run_with(storage: Storage, words: list[str]) -> int:
     def shown(word: str) -> str:
         if is_url(word):
             return storage.add(word).shown
@@ -33,6 +31,16 @@ def _run_here(words: list[str]) -> int:
     for _, message in storage.warnings:
         print(f"qfs: warning: {message}", file=sys.stderr)
     return status
+
+
+def _run_here(words: list[str]) -> int:
+    command = next((word for word in words if word in ("info", "ls", "cat", "export", "diff", "verify")), None)
+    reads_whole_model = command in ("export", "diff", "verify") or "--hash" in words
+    storage = Storage(None)
+    storage.looks_ahead = reads_whole_model or command not in ("info", "ls")
+    patience = storage.patiently() if reads_whole_model else contextlib.nullcontext()
+    with contextlib.closing(storage), patience:
+        return _run_with(storage, words)
 
 
 def main() -> NoReturn:

@@ -44,14 +44,26 @@ class Reference:
         return self.fingerprint == handle.fingerprint()
 
 
-def _open(source: Source, options: Mapping[str, Any]) -> tuple[Handle, Reference]:
-    options = with_single_paths(options)
-    paths = {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
+def _paths(source: Source, options: Mapping[str, Any]) -> dict[str, Source]:
+    return {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
+
+
+def _storage_for(source: Source, options: Mapping[str, Any]) -> Storage | None:
+    has_urls = any(map(is_url, _paths(source, options).values()))
+    return Storage(options.get("storage_options")) if has_urls else None
+
+
+def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -> tuple[Handle, Reference]:
+    paths = _paths(source, options)
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
-    storage = Storage(options.get("storage_options")) if urls else None
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
     given = {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}
-    handle = Handle(*library_arguments(given.pop("source"), given), storage)
+    try:
+        handle = Handle(*library_arguments(given.pop("source"), given), storage)
+    except BaseException:
+        if storage:
+            storage.close()
+        raise
     for code, message in *(storage.warnings if storage else ()), *handle.warnings():
         _warn(code, message)
     if storage:
@@ -74,17 +86,19 @@ class Opened:
 
     An unpickled one opens on first use, since an exception while unpickling hangs a multiprocessing pool."""
 
-    def __init__(self, reference: Reference, handle: Handle | None = None) -> None:
+    def __init__(self, reference: Reference, handle: Handle | None = None, storage: Storage | None = None) -> None:
         self.reference = reference
-        self.storage: Storage | None = None
+        self.storage = storage or _storage_for(reference.source, reference.options)  # None without URLs
         self.is_closed = False
         self._handle = handle
         self._numbers: dict[Names, dict[str, int]] = {}
 
     @classmethod
     def now(cls, source: Source, options: Options) -> Opened:
-        handle, reference = _open(source, options)
-        return cls(reference, handle)
+        single = with_single_paths(options)
+        storage = _storage_for(source, single)
+        handle, reference = _open(source, single, storage)
+        return cls(reference, handle, storage)
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -95,7 +109,7 @@ class Opened:
         self.check_open()
         if not self._handle:
             reference = self.reference
-            handle = _open(reference.source, reference.options)[0]
+            handle = _open(reference.source, reference.options, self.storage)[0]
             if not reference.describes(handle):
                 message = f"{reference.shown}: its files, or the version of qfs, changed since it was first opened"
                 raise StorageError(errno.ESTALE, message)
@@ -113,6 +127,8 @@ class Opened:
         self.is_closed = True
         if self._handle:
             self._handle.close()
+        if self.storage:
+            self.storage.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_open()

@@ -8,16 +8,20 @@
 static void take_error(qfs_error *error)
 {
     const bool is_interrupt = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
-    const bool is_ours = PyErr_ExceptionMatches(PyExc_OSError);
     error->error_number = is_interrupt ? EINTR : PyErr_ExceptionMatches(PyExc_MemoryError) ? ENOMEM : EIO;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *arguments = is_ours ? PyObject_GetAttrString(value, "args") : NULL;
-    const char *cause;
-    if (arguments && PyArg_ParseTuple(arguments, "is", &error->error_number, &cause))
+    /* Only a Failure has these. The text of any other exception may hold a secret. */
+    PyObject *number = PyObject_GetAttrString(value, "number");
+    PyObject *text = number ? PyObject_GetAttrString(value, "text") : NULL;
+    const char *cause = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    if (cause) {
+        error->error_number = (int)PyLong_AsLong(number);
         snprintf(error->message, sizeof error->message, "%s", cause);
-    Py_XDECREF(arguments);
+    }
+    Py_XDECREF(number);
+    Py_XDECREF(text);
     Py_XDECREF(type);
     Py_XDECREF(value);
     Py_XDECREF(traceback);

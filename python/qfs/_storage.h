@@ -1,4 +1,4 @@
-/* A Python object as the library's storage. qfs._remote.Storage has the methods. */
+/* A Python object as the library's storage. qfs.remote.Storage has the methods. */
 #pragma once
 
 #define Py_LIMITED_API 0x030B0000

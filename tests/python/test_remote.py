@@ -4,8 +4,6 @@ import errno
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 import traceback
 
@@ -19,6 +17,7 @@ from models import all_builders
 from support.containers import files_of, write_model
 from support.mounting import run_qfs
 from support.remote_cases import *  # noqa: F403
+from support.remote_cases import run_module
 from support.servers import serving
 
 ONES = {"a": np.ones(3, np.float32), "b": np.zeros(2, np.float32)}
@@ -28,12 +27,6 @@ ONES = {"a": np.ones(3, np.float32), "b": np.zeros(2, np.float32)}
 def server(tmp_path):
     with serving(tmp_path) as server:
         yield server
-
-
-def run_module(*arguments, status=0):
-    result = subprocess.run([sys.executable, "-m", "qfs", *map(str, arguments)], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    return result
 
 
 def test_a_timeout(server, big):
@@ -55,9 +48,10 @@ def test_ctrl_c_ends_the_wait_for_a_server(server, big):
             model[big.name][-1]
 
 
-def test_secrets_are_sent_and_never_shown(server, big):
+@pytest.mark.parametrize("chain", ["", "simplecache::"])
+def test_secrets_are_sent_and_never_shown(chain, server, big):
     server.token = "SECRET"
-    url = server.url.replace("://", "://user:SECRET@") + "/big/model.gguf?token=SECRET"
+    url = chain + server.url.replace("://", "://user:SECRET@") + "/big/model.gguf?token=SECRET"
     with qfs.open(url) as model:
         shown = [repr(model), model._repr_html_(), json.dumps(model.manifest), run_module("ls", url, "--json").stdout]
         server.token = "other"

@@ -3,6 +3,8 @@
 import errno
 import os
 import pickle
+import subprocess
+import sys
 import traceback
 
 import numpy as np
@@ -18,6 +20,14 @@ MIB = 2**20
 
 def open_remote(server, name, **options):
     return qfs.open(f"{server.url}/{name}", storage_options=server.options, **options)
+
+
+def run_module(*arguments, status=0):
+    """Runs the command that takes URLs."""
+    command = [sys.executable, "-m", "qfs", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == status, result.stderr
+    return result
 
 
 def test_ten_rows_cost_little(server, tmp_path):
@@ -65,6 +75,20 @@ def test_a_failure_names_its_cause_and_passes(failure, number, word, server, big
         assert raised.value.errno == number and "SECRET" not in "".join(traceback.format_exception(raised.value))
         server.failure = None
         assert np.array_equal(model[big.name].numpy("float16").ravel(), big.values)
+
+
+@pytest.mark.parametrize("failure", ["short", "drop", 429, 503])
+def test_a_read_gets_over_two_failures(failure, server, big):
+    failures = [failure] * 2
+
+    def fail_twice(request):
+        request.failure = failures.pop() if failures else None
+        request.answer()
+
+    with open_remote(server, "big/model.gguf") as model:
+        server.hook = fail_twice
+        assert np.array_equal(model[big.name][-1].astype(np.float16), big.values[-4096:])
+    assert not failures
 
 
 def test_an_object_that_changes_is_an_error(server, big):

@@ -1,7 +1,8 @@
-"""A folder, served on loopback as plain HTTP or as an S3 bucket, with latency and failures on demand."""
+"""A folder, served on loopback as plain HTTP, an S3 bucket or a Hub, with latency and failures on demand."""
 
 import contextlib
 import html
+import json
 import re
 import threading
 import time
@@ -20,7 +21,7 @@ def etag_of(path):
 class Plain(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    prefix = ""
+    prefix, hidden_headers = "", ()
 
     def log_message(self, *arguments):
         pass
@@ -31,23 +32,28 @@ class Plain(BaseHTTPRequestHandler):
         parts = urlsplit(self.path)
         self.query = {key: values[0] for key, values in parse_qs(parts.query, keep_blank_values=True).items()}
         self.file = self.server.folder / unquote(parts.path).removeprefix(self.prefix).lstrip("/")
+        asked = re.fullmatch(r"bytes=(\d+)-\d*", self.headers.get("Range", ""))
+        self.start, self.failure = int(asked[1]) if asked else 0, self.server.failure
         time.sleep(self.server.latency)
         return True
 
     def reply(self, status, body=b"", **headers):
         self.send_response(status)
         for name, value in ({"Content_Length": len(body)} | headers).items():
-            self.send_header(name.replace("_", "-"), str(value))
+            if name not in self.hidden_headers:
+                self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
 
+    def send_page(self, names):
+        links = "".join(f'<a href="{quote(name)}">{html.escape(name)}</a>' for name in names)
+        self.reply(200, f"<html>{links}</html>".encode(), Content_Type="text/html")
+
     def send_listing(self):
         if not self.server.lists or not self.file.is_dir():
             return self.reply(404)
-        names = (path.name + "/" * path.is_dir() for path in self.file.iterdir())
-        links = "".join(f'<a href="{quote(name)}">{html.escape(name)}</a>' for name in ["../", *names])
-        return self.reply(200, links.encode(), Content_Type="text/html")
+        return self.send_page(["../", *(path.name + "/" * path.is_dir() for path in self.file.iterdir())])
 
     def send_file(self):
         server, size = self.server, self.file.stat().st_size
@@ -55,14 +61,17 @@ class Plain(BaseHTTPRequestHandler):
         start, end = (int(asked[1]), min(int(asked[2] or size) + 1, size)) if asked else (0, size)
         headers = {"ETag": etag_of(self.file), "Last_Modified": formatdate(self.file.stat().st_mtime, usegmt=True)}
         headers |= {"Content_Range": f"bytes {start}-{end - 1}/{size}"} if asked else {}
-        if isinstance(server.failure, int) or (asked and start >= size):
-            return self.reply(server.failure or 416)
-        if server.failure == "silence":
+        if isinstance(self.failure, int) or (asked and start >= size):
+            return self.reply(self.failure or 416)
+        if self.failure == "drop":
+            self.close_connection = True
+            return None
+        if self.failure == "silence":
             time.sleep(3)
         self.reply(206 if asked else 200, Content_Length=end - start, **headers)
         if self.command == "HEAD":
             return None
-        self.close_connection = server.failure == "short"
+        self.close_connection = self.failure == "short"
         end -= (end - start + 1) // 2 * self.close_connection
         server.requests.append(end - start)
         with open(self.file, "rb") as file:
@@ -74,6 +83,9 @@ class Plain(BaseHTTPRequestHandler):
         return None
 
     def do_GET(self):
+        (self.server.hook or type(self).answer)(self)
+
+    def answer(self):
         if self.server.token and self.query.get("token") != self.server.token:
             return self.reply(403)
         return self.send_file() if self.file.is_file() else self.send_listing()
@@ -126,15 +138,49 @@ class Bucket(Plain):
         self.reply(204)
 
 
+class Hub(Plain):
+    """The folder OWNER/NAME is a repository, and buckets/OWNER/NAME a bucket. Their files redirect to `server.store`,
+    another server of the same folder, with its token as the signature."""
+
+    COMMIT = "1234abcd" * 5
+    ROUTE = re.compile(r"(?:/api)?(?:/models)?/((?:buckets/)?[^/]+/[^/]+)/?(revision|tree|resolve)?/?(.*)")
+
+    def refuse(self, status, code):
+        self.reply(status, X_Error_Code=code)
+
+    def send_json(self, value):
+        self.reply(200, json.dumps(value).encode(), Content_Type="application/json")
+
+    def answer(self):
+        name, verb, inner = self.ROUTE.fullmatch(unquote(urlsplit(self.path).path)).groups()
+        top, revision = self.server.folder / name, ""
+        if not name.startswith("buckets/"):
+            revision, _, inner = inner.partition("/")
+        if not top.is_dir():
+            return self.refuse(401, "RepoNotFound")
+        if revision not in ("", "main", self.COMMIT):
+            return self.refuse(404, "RevisionNotFound")
+        if verb == "resolve":
+            return self.reply(302, Location=f"{self.server.store.url}/{name}/{inner}?token={self.server.store.token}")
+        if verb == "tree":
+            about = {"type": "file", "oid": "0", "xetHash": "0"}
+            paths = (top / inner).iterdir()
+            return self.send_json([about | {"path": path.name, "size": path.stat().st_size} for path in paths])
+        about = {"id": name, "sha": self.COMMIT, "private": False, "size": 0, "totalFiles": 0}
+        return self.send_json(about | {"createdAt": "2025-01-01T00:00:00.000Z"})
+
+
 class Server(ThreadingHTTPServer):
-    """`failure` is a status, "short" or "silence". `requests` has the size of each reply with a file's bytes, and
-    `sent` what went out of those before the client hung up."""
+    """`failure` is a status, "short", "drop" or "silence". `requests` has the size of each reply with a file's bytes,
+    and `sent` what went out of those before the client hung up.
+
+    `hook(request)` takes the place of `request.answer()` for a GET. It may change the request first, and call that."""
 
     request_queue_size = 128
-    latency, failure, token, lists, takes_ranges = 0, None, None, True, True
+    latency, failure, token, lists, takes_ranges, hook = 0, None, None, True, True, None
 
     def __init__(self, folder, protocol):
-        super().__init__(("127.0.0.1", 0), Bucket if protocol == "s3" else Plain)
+        super().__init__(("127.0.0.1", 0), {"http": Plain, "s3": Bucket, "hf": Hub}[protocol])
         self.folder, self.requests, self.sent, self.uploads = folder, [], [], {}
         self.url, self.options = f"http://127.0.0.1:{self.server_port}", {}
         if protocol == "s3":

@@ -1,102 +1,127 @@
-"""fsspec's filesystems behind two calls: list a folder, and fetch a range along with its object's version.
+"""fsspec's filesystems behind two calls: list a folder, and fetch a range along with its file's version.
 
-fsspec's own reads do not say which version they got, so HTTP and S3 go through the clients that it has set up."""
+Each call is one attempt, and may raise whatever its client does."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import errno
-import http
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from html.parser import HTMLParser
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urljoin, urlsplit
+import threading
+from collections.abc import Coroutine, Iterator, Mapping
+from concurrent.futures import Future
+from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
 
 from qfs.errors import UnsupportedError
+from qfs.remote._failures import Failure, failure_of
+from qfs.remote._urls import HTTP_PROTOCOLS, as_one_path, as_spelled, links_of, protocol_of
 
-_ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 408: errno.ETIMEDOUT, 429: errno.EAGAIN}
-_ERRNOS_OF_TYPES: dict[type, int] = {
-    FileNotFoundError: errno.ENOENT,
-    PermissionError: errno.EACCES,
-    NotADirectoryError: errno.ENOTDIR,
-}
-_LARGEST_WHOLE_REPLY = 16 << 20
-_SILENCE_SECONDS = 60
+T = TypeVar("T")
+
+SILENCE_SECONDS = 60
+_TAG_KEYS = ("etag", "ETag", "generation")
+_TIME_KEYS = ("mtime", "last_modified", "LastModified", "Last-Modified", "updated", "modify", "created")
+
+# Two archives on one FTP server share its connection, so a lock belongs to the host at the end of a chain.
+# The key has the process as well, since a fork can leave a lock held.
+_locks: dict[tuple[int, str], threading.RLock] = {}
 
 
 class Fetched(NamedTuple):
     data: bytes
-    size: int  # of the object
+    size: int  # of the whole file
     version: str
+    target: Any = None  # where a redirect led, for the next fetch to go there at once
 
 
-class Failure(OSError):
-    """Its text is our own, so it holds no URL."""
-
-
-def _of_status(status: int) -> Failure:
-    phrase = {code.value: code.phrase for code in http.HTTPStatus}.get(status, "")
-    return Failure(_ERRNOS.get(status, errno.EIO), f"HTTP {status} {phrase}".strip())
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def failure_of(error: Exception) -> Failure:
-    """A client's messages quote URLs and headers, so only its types and numbers are taken."""
-    if isinstance(error, Failure):
-        return error
-    for cause in _causes(error):
-        reply = getattr(cause, "response", None)
-        metadata = reply.get("ResponseMetadata", {}) if isinstance(reply, Mapping) else {}
-        status = getattr(cause, "status", None) or getattr(reply, "status_code", None) or metadata.get("HTTPStatusCode")
-        if isinstance(status, int) and status >= http.HTTPStatus.BAD_REQUEST:
-            return _of_status(status)
-        if "Timeout" in type(cause).__name__:
-            return Failure(errno.ETIMEDOUT, "the request timed out")
-        if re.search("Payload|Incomplete|ContentLength", type(cause).__name__):
-            return Failure(errno.EIO, "the reply was cut short")
-    for cause in _causes(error):
-        number: int = getattr(cause, "errno", None) or _ERRNOS_OF_TYPES.get(type(cause), 0)
-        if number in errno.errorcode:
-            return Failure(number, os.strerror(number))
-    return Failure(errno.EIO, f"the client raised {type(error).__name__}")
-
-
-def _size_in(content_range: str, start: int) -> int:
+def size_in(content_range: str, start: int) -> int:
     found = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", content_range)
     if not found or int(found[1]) != start:
         raise Failure(errno.EIO, "the reply is of another range than was asked for")
     return int(found[2])
 
 
+def _with_http_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """URLs and redirects are sent as they were spelled, and only silence times out, however long a reply takes."""
+    import aiohttp
+
+    timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+    client = {"timeout": timeout, "requote_redirect_url": False, **(options.get("client_kwargs") or {})}
+    return {**options, "encoded": True, "client_kwargs": client}
+
+
 class Backend:
-    """Any filesystem. `url` opens it again in another process, and `shown` is safe to print."""
+    """One URL on any filesystem.
+
+    The library knows a file as `root` and a relative name. `root` is safe to print, but two URLs that differ in a
+    secret have the same one. Only an equal `origin` means that two backends give the same file for the same name."""
+
+    lists_fully = True  # or else list() gives only hints
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self.url, self._options, self._pid = url, options, 0
-        self.path: str = self._connect().rstrip("/")
-        protocol = re.split("::|://", url)[0]
-        self.shown = f"{protocol}://{self.path}"
+        self.url = url  # opens it again in another process
+        self.has_answered = False
+        self._links = links_of(url)
+        self._options = options
+        self._pid = 0
+        self._coroutines: set[Future[Any]] = set()
+
+    def locate(self) -> None:
+        """Connects, and finds the URL's path and names."""
+        self._set_path(self._connect())
+
+    def _set_path(self, path: str) -> None:
+        """A filesystem may keep a login or a query in its paths. Those stay out of `relative`."""
+        self.path = path.rstrip("/") or path
+        self._top, relative = re.findall(r"(?s)(/*(?:[^/]*:[^/]*@)?)(.*)", self.path)[0]
+        self.relative = re.sub(r"\?[^/]*=.*", "", relative)
+        whole = as_one_path(self.url)
+        if not self.relative:
+            self.root = whole.removesuffix("/") + "/"
+        elif whole.endswith(f"/{self.relative}"):
+            self.root = whole.removesuffix(self.relative)
+        else:
+            self.root = whole.partition("://")[0] + "://" + "/" * path.startswith("/")
+        self.origin = repr([self.root, *(link.rstrip("/").removesuffix(self.relative) for link in self._links)])
+
+    @property
+    def shown(self) -> str:
+        """The library's name for the URL."""
+        return re.sub(r"(?<!/)/$", "", self.root + self.relative)
+
+    def path_of(self, relative: str) -> str:
+        return self.path if relative == self.relative else self._top + relative
+
+    def _open_filesystem(self, url: str) -> tuple[Any, str]:
+        import fsspec
+
+        options, protocol = dict(self._options), protocol_of(self._links[-1])
+        if protocol in HTTP_PROTOCOLS:
+            url = "::".join([*self._links[:-1], as_spelled(links_of(url)[-1])])
+            own = options.pop(protocol, {})
+            is_chain = len(self._links) > 1
+            options |= {protocol: _with_http_defaults(own)} if is_chain else _with_http_defaults(own | options)
+        filesystem, path = fsspec.core.url_to_fs(url, **options)
+        return filesystem, path
 
     def _connect(self) -> str:
         try:
             import fsspec.asyn
 
-            # Older versions of fsspec leave a forked child waiting for its parent's thread.
-            if fsspec.asyn.iothread[0] and not fsspec.asyn.iothread[0].is_alive():
-                fsspec.asyn.reset_lock()
-            self._filesystem, path = fsspec.core.url_to_fs(self.url, **self._options)
+            with self._lock():
+                # Older versions of fsspec leave a forked child waiting for its parent's thread.
+                if fsspec.asyn.iothread[0] and not fsspec.asyn.iothread[0].is_alive():
+                    fsspec.asyn.reset_lock()
+                self._filesystem, path = self._open_filesystem(self.url)
         except (ImportError, ValueError) as error:
             needs = error if isinstance(error, ImportError) else "fsspec does not know it, or its options"
-            raise UnsupportedError(f"{self.url.partition('://')[0]}:// cannot be read: {needs}") from None
+            raise UnsupportedError(f"{protocol_of(self.url)}:// cannot be read: {needs}") from None
         self._pid = os.getpid()
-        return str(path)
+        return path
 
     @property
     def filesystem(self) -> Any:
@@ -105,160 +130,96 @@ class Backend:
             self._connect()
         return self._filesystem
 
+    def _lock(self) -> threading.RLock:
+        host = "/".join(self._links[-1].split("/")[:3])
+        return _locks.setdefault((os.getpid(), host), threading.RLock())
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[Any]:
+        """Gives the filesystem. Most have one file or connection for all callers, so threads take turns."""
+        is_thread_safe = type(self.filesystem).async_impl or protocol_of(self.url) in ("file", "local")
+        if is_thread_safe and len(self._links) == 1:
+            yield self.filesystem
+            return
+        with self._lock():
+            try:
+                yield self.filesystem
+            except (ConnectionError, EOFError, TimeoutError):
+                # Its one connection is dead, so the next attempt makes a new filesystem.
+                type(self._filesystem).clear_instance_cache()
+                self._pid = 0
+                raise
+
+    def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Runs it on fsspec's loop, where cancel() can end it."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, self.filesystem.loop)
+        self._coroutines.add(future)
+        try:
+            return future.result()
+        finally:
+            self._coroutines.discard(future)
+
+    def cancel(self) -> None:
+        for future in self._coroutines.copy():
+            future.cancel()
+
+    def _version(self, path: str, tag: object, time: object) -> str:
+        """Without a tag, only the URL tells a file from another of the same size and time."""
+        return str(tag or (self.origin, path, str(time)))
+
     def _info(self, path: str) -> dict[str, Any]:
-        self.filesystem.invalidate_cache(path)
-        return dict(self.filesystem.info(path))
+        with self._using() as filesystem:
+            filesystem.invalidate_cache(path)
+            return dict(filesystem.info(path))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._info(path)["type"] == "directory")
+        return not self.relative or self._info(path)["type"] == "directory"
 
     def list(self, path: str) -> dict[str, bool]:
-        """Whether each name is a folder."""
-        self.filesystem.invalidate_cache(path)
-        entries = {entry["name"].rstrip("/"): entry for entry in self.filesystem.ls(path, detail=True)}
-        return {posixpath.basename(name): entries[name]["type"] == "directory" for name in entries.keys() - {path}}
+        """Says of each name whether it is a folder."""
+        with self._using() as filesystem:
+            filesystem.invalidate_cache(path)
+            entries = {entry["name"].strip("/"): entry for entry in filesystem.ls(path, detail=True)}
+        entries.pop(path.strip("/"), None)
+        return {posixpath.basename(name): entry["type"] == "directory" for name, entry in entries.items()}
 
-    def _read(self, path: str, start: int, end: int) -> bytes:
-        with self.filesystem.open(path, "rb", cache_type="none") as file:
+    def _size_and_version(self, path: str) -> tuple[int, str]:
+        info = self._info(path)
+        tag, time = (next(filter(None, map(info.get, keys)), None) for keys in (_TAG_KEYS, _TIME_KEYS))
+        return info["size"], self._version(path, tag, time)
+
+    def fetch(self, path: str, start: int, end: int, target: Any) -> Fetched:
+        """The range may reach past the file. A version that is the same before and after covers the read."""
+        before = self._size_and_version(path) if start == 0 else None
+        with self._using() as filesystem, filesystem.open(path, "rb", cache_type="none") as file:
             file.seek(start)
-            return bytes(file.read(end - start))
-
-    def fetch(self, path: str, start: int, end: int) -> Fetched:
-        """The range may reach past the object. A version that is the same before and after covers the read."""
-
-        def state() -> tuple[int, str]:
-            info = self._info(path)
-            keys = ("etag", "ETag", "generation", "mtime", "last_modified", "LastModified", "updated", "created")
-            return info["size"], str(next((info[key] for key in keys if info.get(key)), ""))
-
-        before = state() if start == 0 else None
-        data, after = self._read(path, start, end), state()
+            data = bytes(file.read(end - start))
+        after = self._size_and_version(path)
         if before not in (None, after):
             raise Failure(errno.ESTALE, "the object changed while it was read")
         return Fetched(data, *after)
 
 
-class _Links(HTMLParser):
-    def __init__(self, page: str) -> None:
-        super().__init__()
-        self.targets: list[str] = []
-        self.feed(page)
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.targets += [value for key, value in attrs if (tag, key) == ("a", "href") and value]
-
-
-class Http(Backend):
-    """The URL's login and query go with every request, and appear nowhere else."""
-
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        super().__init__(url, options)
-        self._parts = urlsplit(url)
-        self.path = unquote(self._parts.path).rstrip("/")
-        self.shown = f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}{self.path}"
-
-    def _get(self, path: str, headers: dict[str, str], most: int) -> tuple[int, Mapping[str, str], bytes | None]:
-        """A body of more than `most` bytes is left unread."""
-        import aiohttp
-        from fsspec.asyn import sync
-        from yarl import URL
-
-        filesystem = self.filesystem
-        # A signature covers the path as it was spelled.
-        spelled = self._parts.path if unquote(self._parts.path) == path else quote(path)
-        url = URL(self._parts._replace(path=spelled.replace(" ", "%20"), fragment="").geturl(), encoded=True)
-        settings = dict(filesystem.kwargs)
-        settings["headers"] = {**settings.get("headers", {}), **headers, "Accept-Encoding": "identity"}
-        if "timeout" not in filesystem.client_kwargs:
-            patience = aiohttp.ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
-            settings.setdefault("timeout", patience)
-
-        async def get() -> tuple[int, Mapping[str, str], bytes | None]:
-            async with (await filesystem.set_session()).get(url, **settings) as reply:
-                body = bytearray()
-                while reply.ok and max(len(body), reply.content_length or 0) <= most:
-                    if not (chunk := await reply.content.readany()):
-                        return reply.status, reply.headers, bytes(body)
-                    body += chunk
-                return reply.status, reply.headers, None
-
-        status, reply_headers, body = sync(filesystem.loop, get)
-        if status >= http.HTTPStatus.BAD_REQUEST and status != http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            raise _of_status(status)
-        return status, reply_headers, body
-
-    def is_folder(self, path: str) -> bool:
-        if self._parts.path.endswith("/") or not path:
-            return True
-        return self._get(path, {"Range": "bytes=0-0"}, 1)[1].get("Content-Type", "").startswith("text/html")
-
-    def list(self, path: str) -> dict[str, bool]:
-        page = self._get(path + "/", {}, _LARGEST_WHOLE_REPLY)[2] or b""
-        here = f"{self.shown.removesuffix(self.path)}{quote(path)}/"
-        links = (urljoin(here, link).partition("?")[0] for link in _Links(page.decode(errors="replace")).targets)
-        names = (unquote(link).removeprefix(unquote(here)) for link in links)
-        entries = {name.rstrip("/"): name.endswith("/") for name in names if re.fullmatch("[^/#]+/?", name)}
-        if not entries:
-            raise Failure(errno.ENOENT, "the server lists no files there")
-        return entries
-
-    def fetch(self, path: str, start: int, end: int) -> Fetched:
-        most = max(end - start, _LARGEST_WHOLE_REPLY)
-        status, headers, body = self._get(path, {"Range": f"bytes={start}-{end - 1}"}, most)
-        version = headers.get("ETag") or headers.get("Last-Modified", "")
-        if status == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return Fetched(b"", 0, version)
-        if body is None:
-            raise Failure(errno.EOPNOTSUPP, "the server ignores Range requests; download the file")
-        if status != http.HTTPStatus.PARTIAL_CONTENT:
-            return Fetched(body[start:end], len(body), version)
-        return Fetched(body, _size_in(headers.get("Content-Range", ""), start), version)
-
-
 class S3(Backend):
-    def fetch(self, path: str, start: int, end: int) -> Fetched:
-        from fsspec.asyn import sync
+    """s3fs's own reads do not say which version they got, so this asks its client."""
 
+    def fetch(self, path: str, start: int, end: int, target: Any) -> Fetched:
         filesystem = self.filesystem
         bucket, key, version = filesystem.split_path(path)
         asked = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{end - 1}", **filesystem.req_kw}
+        if version:
+            asked["VersionId"] = version
+
+        async def get() -> Fetched:
+            reply = await filesystem._call_s3("get_object", **asked)
+            with contextlib.closing(reply["Body"]) as stream:
+                body = await stream.read()
+            size = size_in(reply.get("ContentRange", ""), start) if "ContentRange" in reply or start else len(body)
+            return Fetched(body[: end - start], size, self._version(path, reply.get("ETag"), reply.get("LastModified")))
+
         try:
-            reply = filesystem.call_s3("get_object", **asked, **({"VersionId": version} if version else {}))
+            return self._run(get())
         except OSError as error:
-            if failure_of(error).strerror != _of_status(http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE).strerror:
+            if failure_of(error).status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 raise
             return Fetched(b"", 0, "")
-        body = sync(filesystem.loop, reply["Body"].read)
-        size = _size_in(reply["ContentRange"], start) if "ContentRange" in reply or start else len(body)
-        return Fetched(body[: end - start], size, reply.get("ETag", ""))
-
-
-class Hub(Backend):
-    """The revision becomes a commit, whose files cannot change."""
-
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        from huggingface_hub import HfApi
-
-        super().__init__(url, options)
-        filesystem = self.filesystem
-        place = filesystem.resolve_path(self.path)
-        self._commit = (
-            HfApi(filesystem.endpoint, filesystem.token)
-            .repo_info(place.repo_id, repo_type=place.repo_type, revision=place.revision)
-            .sha
-        )
-        kind = "" if place.repo_type == "model" else f"{place.repo_type}s/"
-        self.path = f"{kind}{place.repo_id}@{self._commit}/{place.path_in_repo}".rstrip("/")
-        self.url = self.shown = f"hf://{self.path}"
-
-    def _info(self, path: str) -> dict[str, Any]:
-        return dict(self.filesystem.info(path))
-
-    def fetch(self, path: str, start: int, end: int) -> Fetched:
-        size = self._info(path)["size"]
-        return Fetched(self._read(path, start, min(end, size)) if size else b"", size, str(self._commit))
-
-
-def backend_for(url: str, options: Mapping[str, Any]) -> Backend:
-    kinds: dict[str, type[Backend]] = {"http": Http, "https": Http, "s3": S3, "s3a": S3, "hf": Hub}
-    return kinds.get(url.partition("://")[0], Backend)(url, options)

@@ -9,45 +9,55 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import errno
-import os
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from typing import Any
 
-from qfs.remote._backends import Backend, Failure, failure_of
+from qfs.remote._backends import Backend, Fetched
+from qfs.remote._failures import Failure, failure_of
+from qfs.remote._requests import Request, Requests
 
 BLOCK = 64 << 10
-_FIRST_CREDIT, _CREDIT_SHARE = 4 << 20, 8
-_SMALLEST_AHEAD, _LARGEST_REQUEST, _FURTHEST_AHEAD = 2 << 20, 8 << 20, 24 << 20
 _CAPACITY = 64 << 20
-REQUESTS_IN_FLIGHT = 32
+_SMALLEST_AHEAD, _LARGEST_REQUEST = 2 << 20, 8 << 20
+_CREDIT_SHARE = 8
 
 
 class File:
     def __init__(self, backend: Backend, path: str) -> None:
         self.backend, self.path = backend, path
-        self.pieces: list[Piece] = []  # in order, and apart
         self.head_bytes = 0  # read without a gap from its start
-        self._seen: dict[None, tuple[int, str]] = {}
+        self._seen: dict[None, tuple[int, str]] = {}  # setdefault() lets the first reply win without a lock
+        self._target: Any = None
 
     @property
     def identity(self) -> tuple[int, str] | None:
         """Its size and version, from the first reply."""
         return self._seen.get(None)
 
-    def fetch(self, start: int, end: int) -> bytes:
-        try:
-            data, size, version = self.backend.fetch(self.path, start, end)
-        except Exception as error:
-            raise failure_of(error) from None
-        if self._seen.setdefault(None, (size, version)) != (size, version):
+    def _accept(self, fetched: Fetched, start: int, end: int) -> bytes:
+        self.backend.has_answered = True
+        identity = fetched.size, fetched.version
+        if self._seen.setdefault(None, identity) != identity:
             raise Failure(errno.ESTALE, "the object changed while in use; open the model again")
-        if len(data) != max(min(end, size) - start, 0):
-            raise Failure(errno.EIO, f"the reply was short: {len(data)} bytes of {min(end, size) - start}")
-        return data
+        expected = max(min(end, fetched.size) - start, 0)
+        if len(fetched.data) != expected:
+            text = f"the reply was short: {len(fetched.data)} bytes of {expected}"
+            raise Failure(errno.EIO, text, is_transient=True)
+        self._target = fetched.target
+        return fetched.data
 
-    def index_after(self, position: int) -> int:
-        """Of the first piece that ends past it."""
-        return bisect.bisect_right(self.pieces, position, key=lambda piece: piece.end)
+    def fetch(self, start: int, end: int) -> bytes:
+        """One attempt at a range. It goes where the last redirect led, until that target fails."""
+        if target := self._target:
+            try:
+                return self._accept(self.backend.fetch(self.path, start, end, target), start, end)
+            except Exception as error:
+                self._target = None
+                # A refusal may only mean that the target has expired, so the file's own URL has the last word.
+                if failure_of(error).is_transient:
+                    raise
+        return self._accept(self.backend.fetch(self.path, start, end, None), start, end)
 
 
 @dataclasses.dataclass(eq=False)
@@ -55,63 +65,67 @@ class Piece:
     file: File
     start: int
     end: int
-    data: Future[bytes]
+    request: Request[bytes]
     unread: int
     is_on_credit: bool
-
-    def has_failed(self) -> bool:
-        return self.data.done() and self.data.exception() is not None
 
 
 class Pieces:
     """One process's. A forked child makes its own."""
 
-    def __init__(self) -> None:
-        self.pid = os.getpid()
+    def __init__(self, requests: Requests) -> None:
+        self.requests = requests
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, "qfs-fetch")
+        self._of_file: dict[File, list[Piece]] = defaultdict(list)  # in order, and apart
         self._recent: dict[Piece, None] = {}  # the stalest first
         self._bytes = self._demand = self._debt = 0
 
     def _credit(self) -> int:
-        return min(_FIRST_CREDIT + self._demand // _CREDIT_SHARE - self._debt, 4 * self._demand)
+        """The bytes that may still be fetched without being asked for."""
+        return min(2 * _SMALLEST_AHEAD + self._demand // _CREDIT_SHARE - self._debt, 4 * self._demand)
+
+    def _index_after(self, file: File, position: int) -> int:
+        """The index of the file's first piece that ends past the position."""
+        return bisect.bisect_right(self._of_file[file], position, key=lambda piece: piece.end)
 
     def _drop(self, piece: Piece) -> None:
         del self._recent[piece]
-        piece.file.pieces.remove(piece)
+        self._of_file[piece.file].remove(piece)
         self._bytes -= piece.end - piece.start
 
     def _request(self, file: File, index: int, start: int, end: int, is_on_credit: bool) -> None:
-        if index < len(file.pieces):
-            end = min(end, file.pieces[index].start)
+        pieces = self._of_file[file]
+        if index < len(pieces):
+            end = min(end, pieces[index].start)
         end = min(end, start + _LARGEST_REQUEST, file.identity[0] if file.identity else end)
-        piece = Piece(file, start, end, self._threads.submit(file.fetch, start, end), end - start, is_on_credit)
-        file.pieces.insert(index, piece)
+        request = self.requests.submit(lambda: file.fetch(start, end))
+        piece = Piece(file, start, end, request, unread=end - start, is_on_credit=is_on_credit)
+        pieces.insert(index, piece)
         self._recent[piece] = None
         self._bytes += end - start
         self._debt += (end - start) * is_on_credit
 
     def _cover(self, file: File, start: int, end: int, extra: int | None) -> list[Piece]:
-        """A request takes up to `extra` more on credit."""
-        found, index = [], file.index_after(start)
+        """The pieces of a range, with one new request for each gap. A request takes up to `extra` more on credit."""
+        pieces, found, index = self._of_file[file], [], self._index_after(file, start)
         while start < end:
-            piece = file.pieces[index] if index < len(file.pieces) else None
-            if piece and piece.has_failed():
+            piece = pieces[index] if index < len(pieces) else None
+            if piece and piece.request.has_failed():
                 self._debt -= piece.unread * piece.is_on_credit
                 self._drop(piece)
-            elif piece and piece.start <= start:
-                found.append(piece)
-                start, index = piece.end, index + 1
-            else:
-                first = max(start - start % BLOCK, file.pieces[index - 1].end if index else 0)
+                continue
+            if not piece or piece.start > start:
+                first = max(start - start % BLOCK, pieces[index - 1].end if index else 0)
                 self._request(file, index, first, end + -end % BLOCK + (extra or 0), extra is not None)
+            found.append(pieces[index])
+            start, index = pieces[index].end, index + 1
         return found
 
     def _look_ahead(self, file: File, position: int, size: int) -> None:
-        index, reach = file.index_after(position), position
-        while reach < min(position + _FURTHEST_AHEAD, size):
-            if index < len(file.pieces) and file.pieces[index].start <= reach:
-                reach, index = file.pieces[index].end, index + 1
+        pieces, index, reach = self._of_file[file], self._index_after(file, position), position
+        while reach < min(position + 3 * _LARGEST_REQUEST, size):
+            if index < len(pieces) and pieces[index].start <= reach:
+                reach, index = pieces[index].end, index + 1
             elif self._credit() >= _SMALLEST_AHEAD:
                 self._request(file, index, reach, reach + max(self._credit() // 3, _SMALLEST_AHEAD), True)
             else:
@@ -121,18 +135,22 @@ class Pieces:
         while self._bytes > _CAPACITY:
             self._drop(next((piece for piece in self._recent if not piece.unread), next(iter(self._recent))))
 
-    def prefetch(self, file: File, end: int) -> Piece | None:
-        """Its start, whose size need not be known. Gives the first piece."""
+    def prefetch(self, file: File, end: int = BLOCK) -> Request[bytes]:
+        """Asks for the start of a file, whose size need not be known. Gives the first request."""
         with self._lock:
             pieces = self._cover(file, 0, min(end, file.identity[0]) if file.identity else end, None)
             self._make_room()
-        return pieces[0] if pieces else None
+        return pieces[0].request if pieces else self.requests.submit(bytes)
 
     def read(self, file: File, start: int, end: int, looks_ahead: bool) -> bytes:
-        """The range lies inside the file."""
-        assert file.identity
+        """The range lies inside the file. Its pieces that fail are asked for again, as the policy for retries says."""
         with self._lock:
             self._demand += (end - start) * looks_ahead
+        return self.requests.retry(file.backend, lambda: self._read_once(file, start, end, looks_ahead))
+
+    def _read_once(self, file: File, start: int, end: int, looks_ahead: bool) -> bytes:
+        assert file.identity
+        with self._lock:
             extra = max(min(self._credit(), _SMALLEST_AHEAD), 0) if looks_ahead else None
             pieces = self._cover(file, start, end, extra)
             for piece in pieces:
@@ -144,5 +162,5 @@ class Pieces:
                 self._look_ahead(file, end, file.identity[0])
             self._make_room()
         return b"".join(
-            memoryview(piece.data.result())[max(start - piece.start, 0) : end - piece.start] for piece in pieces
+            memoryview(piece.request.result())[max(start - piece.start, 0) : end - piece.start] for piece in pieces
         )

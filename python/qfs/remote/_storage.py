@@ -3,163 +3,125 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import errno
 import hashlib
-import json
 import os
-import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
-from qfs.errors import Error, MissingFileError, StorageError
-from qfs.remote._backends import Backend, Failure, backend_for, failure_of
-from qfs.remote._pieces import BLOCK, REQUESTS_IN_FLIGHT, File, Pieces
+from qfs.remote._backends import S3, Backend
+from qfs.remote._failures import Failure, naming
+from qfs.remote._folders import Folder
+from qfs.remote._http import Http
+from qfs.remote._hub import Hub
+from qfs.remote._pieces import BLOCK, File, Pieces
+from qfs.remote._requests import REQUESTS_IN_FLIGHT, Requests
+from qfs.remote._urls import HTTP_PROTOCOLS, links_of, protocol_of
 
-_INDEX = "model.safetensors.index.json"
-# What to ask for where a folder cannot be listed.
-_USUAL_NAMES = f"""{_INDEX} model.safetensors config.json generation_config.json quantize_config.json
-    hf_quant_config.json tokenizer.json tokenizer_config.json tokenizer.model special_tokens_map.json added_tokens.json
-    vocab.json merges.txt vocab.txt chat_template.jinja preprocessor_config.json adapter_config.json
-    adapter_model.safetensors""".split()
+_CACHES = {"simplecache", "filecache", "blockcache", "cached"}
 _NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\.[^/]*)")
-_ABSENT = (errno.ENOENT, errno.EACCES)
 
 
-def is_url(source: object) -> bool:
-    return isinstance(source, str | bytes) and bool(re.match(r"[\w+.-]+(::[\w+.-]+)*://", os.fsdecode(source)))
-
-
-def without_secrets(url: str) -> str:
-    """For a URL that has no backend yet."""
-    return re.sub(r"://[^/]*@", "://", url.partition("?")[0]) if is_url(url) else url
-
-
-@contextlib.contextmanager
-def naming(url: str) -> Iterator[None]:
-    """Turns a client's exception into one of ours."""
-    try:
-        yield
-        return
-    except Error:
-        raise
-    except Exception as error:
-        failure = failure_of(error)
-    kind = MissingFileError if failure.errno == errno.ENOENT else StorageError
-    raise kind(failure.errno, f"{without_secrets(url)}: {failure.strerror}") from None
+def _backend_for(url: str, options: Mapping[str, Any]) -> Backend:
+    *outer, last = map(protocol_of, links_of(url))
+    if last in HTTP_PROTOCOLS and _CACHES.issuperset(outer):
+        return Http(url, options)
+    kinds: dict[str, type[Backend]] = {"s3": S3, "s3a": S3, "hf": Hub}
+    return Backend(url, options) if outer else kinds.get(last, Backend)(url, options)
 
 
 class Storage:
-    """list(), open() and read() are called by the library, and raise only a Failure."""
+    """The library calls list(), open() and read(), from any thread. They raise a Failure."""
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         self.looks_ahead = False  # until the headers are read
         self.warnings: builtins.list[tuple[str, str]] = []
         self._options = options or {}
-        self._backends: dict[str, Backend] = {}
-        self._is_folder: dict[str, bool] = {}
+        self._backends: dict[str, Backend] = {}  # by the library's name for their URL
         self._files: dict[str, File] = {}
-        self._own_pieces = Pieces()
-
-    def add(self, url: str) -> Backend:
-        """The library may then be given its `shown`."""
-        with naming(url):
-            backend = backend_for(url, self._options)
-        return self._backends.setdefault(backend.shown, backend)
+        self._own_pieces = Pieces(Requests())
 
     @property
     def _pieces(self) -> Pieces:
-        if self._own_pieces.pid != os.getpid():
-            for file in self._files.values():
-                file.pieces = []
-            self._own_pieces = Pieces()
+        """Threads and locks do not survive a fork."""
+        if self._own_pieces.requests.pid != os.getpid():
+            self._own_pieces = Pieces(Requests())
         return self._own_pieces
 
-    def _locate(self, shown: str) -> tuple[Backend, str]:
-        """It is one that was added, or below that, or beside it."""
-        for top in sorted(self._backends, key=len, reverse=True):
-            if f"{shown}/".startswith(f"{top}/"):
-                return self._backends[top], self._backends[top].path + shown.removeprefix(top)
-        for top, backend in self._backends.items():
-            parent = top.rpartition("/")[0]
-            if f"{shown}/".startswith(f"{parent}/"):
-                return backend, backend.path.rpartition("/")[0] + shown.removeprefix(parent)
-        raise Failure(errno.ENOENT, os.strerror(errno.ENOENT))
+    def _is_ambiguous(self, backend: Backend) -> bool:
+        """Whether a name below its root could also be that of another origin's file."""
+        roots = [other.root for other in self._backends.copy().values() if other.origin != backend.origin]
+        return any(root.startswith(backend.root) or backend.root.startswith(root) for root in roots)
 
-    def _file(self, shown: str) -> File:
-        return self._files.get(shown) or self._files.setdefault(shown, File(*self._locate(shown)))
+    def add(self, url: str) -> Backend:
+        """The library may then be given its `shown`. That begins with a number if it would clash with another URL's."""
+        with naming(url):
+            backend = _backend_for(url, self._options)
+            self._pieces.requests.retry(backend, backend.locate)
+        root, number = backend.root, 1
+        while self._is_ambiguous(backend):
+            number += 1
+            backend.root = f"({number}) {root}"
+        return self._backends.setdefault(backend.shown, backend)
 
-    def _identity(self, file: File) -> tuple[int, str]:
-        if not file.identity and (head := self._pieces.prefetch(file, BLOCK)):
-            head.data.result()
-        assert file.identity
-        return file.identity
+    def patiently(self) -> AbstractContextManager[None]:
+        """While any thread is inside this, every read outlasts an outage of minutes. It may be nested."""
+        return self._pieces.requests.patiently()
 
-    def _exists(self, shown: str) -> bool:
-        try:
-            return bool(self._identity(self._file(shown)))
-        except Failure as failure:
-            if failure.errno not in _ABSENT:
-                raise
-            return False
+    def interrupt(self) -> None:
+        """The reads that now wait, for a reply or between attempts, fail with EINTR. Later reads work as usual."""
+        self._pieces.requests.interrupt()
+        self._hang_up()
 
-    def _guess(self, folder: str, names: builtins.list[str]) -> dict[str, bool]:
-        for name in _USUAL_NAMES:
-            self._pieces.prefetch(self._file(f"{folder}/{name}"), BLOCK)
-        names = names + [name for name in _USUAL_NAMES if self._exists(f"{folder}/{name}")]
-        if _INDEX in names:
-            index = self._file(f"{folder}/{_INDEX}")
-            # The library says what is wrong with an index.
-            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-                shards = json.loads(self.read(index, 0, self._identity(index)[0]))["weight_map"].values()
-                names += [name for name in set(shards) if re.fullmatch(r"[^/\0]+", name)]
-        message = f"{folder} cannot be listed, so only files with the usual names were looked for"
-        self.warnings += [("unlisted_folder", message)] * bool(names)
-        return dict.fromkeys(names, False)
+    def close(self) -> None:
+        """Ends the requests and frees what was fetched. A read that is under way on another thread still finishes."""
+        requests = self._pieces.requests
+        self._own_pieces, self._files = Pieces(requests), {}
+        requests.cancel()
+        self._hang_up()
 
-    def _entries(self, shown: str) -> dict[str, bool]:
-        backend, path = self._locate(shown)
-        if shown in self._backends:
-            if shown not in self._is_folder:
-                self._is_folder[shown] = self._may_be_folder(backend, path)
-            if not self._is_folder[shown]:
-                raise Failure(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
-        named = [posixpath.basename(top) for top in self._backends if top.rpartition("/")[0] == shown]
+    def _hang_up(self) -> None:
+        for backend in self._backends.copy().values():
+            backend.cancel()
+
+    def _locate(self, name: str) -> tuple[Backend, str]:
+        """The backend, and the path in it. Backends that share a root have one origin, so any of them will do."""
+        if backend := self._backends.get(name):
+            return backend, backend.path
+        for backend in self._backends.copy().values():
+            if f"{name}/".startswith(backend.root):
+                return backend, backend.path_of(name[len(backend.root) :])
+        raise Failure.of_errno(errno.ENOENT)
+
+    def _file(self, name: str) -> File:
+        return self._files.get(name) or self._files.setdefault(name, File(*self._locate(name)))
+
+    def _entries(self, name: str) -> dict[str, bool]:
+        prefix = name.removesuffix("/") + "/"
+        folder = Folder(*self._locate(name), self._pieces, lambda entry: self._file(prefix + entry))
+        if name in self._backends and not folder.may_exist():
+            raise Failure.of_errno(errno.ENOTDIR)
+        below = (added.removeprefix(prefix) for added in self._backends.copy() if added.startswith(prefix))
+        named = {entry for entry in below if entry and "/" not in entry}
         # A GGUF file needs nothing that lies beside it, and its neighbours' headers would be fetched as variants.
-        if named and shown not in self._backends and all(".gguf" in name for name in named):
+        if named and name not in self._backends and all(".gguf" in entry for entry in named):
             return dict.fromkeys(named, False)
-        try:
-            return backend.list(path)
-        except Exception as error:
-            failure = failure_of(error)
-        may_guess = failure.errno in _ABSENT and (named or shown in self._backends)
-        if guessed := self._guess(shown, named) if may_guess else {}:
-            return guessed
-        raise failure
-
-    @staticmethod
-    def _may_be_folder(backend: Backend, path: str) -> bool:
-        """A server may deny that a folder exists, and still serve its files."""
-        if re.search(r"\.(gguf|safetensors|uqff|onnx|json|zst|bin|pth?)$", path):
-            return False
-        try:
-            return backend.is_folder(path)
-        except Exception as error:
-            if failure_of(error).errno not in _ABSENT:
-                raise
-            return True
+        entries = folder.entries(named)
+        warning = "unlisted_folder", f"{name} cannot be listed, so only files with the usual names were looked for"
+        if folder.is_guessed and warning not in self.warnings:
+            self.warnings.append(warning)
+        return entries
 
     def list(self, path: bytes) -> builtins.list[tuple[bytes, bool]]:
-        try:
-            entries = self._entries(os.fsdecode(path))
-            return [(os.fsencode(name), is_folder) for name, is_folder in entries.items() if "\0" not in name]
-        except Exception as error:
-            raise failure_of(error) from None
+        entries = self._entries(os.fsdecode(path))
+        return [(os.fsencode(name), is_folder) for name, is_folder in entries.items() if "\0" not in name]
 
-    def _prefetch_later_shards(self, shown: str) -> None:
+    def _prefetch_later_shards(self, name: str) -> None:
         """The library opens shards one by one. A header is about as long as the last, unless that is the first."""
-        if not (found := _NUMBERED.fullmatch(shown)):
+        found = _NUMBERED.fullmatch(name)
+        if not found:
             return
         stem, digits, ending, count = found.groups()
         number = int(digits)
@@ -174,12 +136,12 @@ class Storage:
 
     def open(self, path: bytes) -> tuple[File, int, int]:
         """The file, its size, and a number for its version."""
-        try:
-            self._prefetch_later_shards(os.fsdecode(path))
-            file = self._file(os.fsdecode(path))
-            size, version = self._identity(file)
-        except Exception as error:
-            raise failure_of(error) from None
+        self._prefetch_later_shards(os.fsdecode(path))
+        file, pieces = self._file(os.fsdecode(path)), self._pieces
+        if not file.identity:
+            pieces.requests.retry(file.backend, lambda: pieces.prefetch(file).result())
+        assert file.identity
+        size, version = file.identity
         return file, size, int.from_bytes(hashlib.sha256(version.encode(errors="replace")).digest()[:8])
 
     def read(self, file: File, offset: int, size: int) -> bytes:

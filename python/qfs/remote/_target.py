@@ -8,8 +8,8 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from qfs.remote._backends import failure_of
-from qfs.remote._storage import naming, without_secrets
+from qfs.remote._failures import failure_of, naming
+from qfs.remote._urls import without_secrets
 
 _UPLOAD_BLOCK_BYTES = 16 << 20
 
