@@ -14,12 +14,14 @@ import pytest
 
 import qfs
 from qfs.remote import Storage, _requests
+from qfs.remote._failures import Failure
 from support.containers import files_of, write_model
 from support.mounting import run_qfs, wait_until
 from support.remote_cases import run_module
 from support.servers import serving
 
 MIB = 2**20
+PAST_FIRST_ROW, FAR = 5 * MIB, 12 * MIB
 ROWS = np.arange(2**22, dtype=np.float32).reshape(4, -1)
 
 
@@ -49,13 +51,43 @@ class Clock:
         return self.now
 
 
-def fail_from(server, start, failure, times=sys.maxsize):
-    """Fails that many requests for the first range past `start` that is asked for. Gives the list of those so far."""
+class Reader:
+    """Reads one far byte through a Storage, as the library does. That takes one request."""
+
+    def __init__(self, server):
+        self.storage = Storage(None)
+        self.file = self.storage.open(self.storage.add(f"{server.url}/m/model.safetensors").shown.encode())[0]
+
+    def error_number(self):
+        """0 if the read succeeds."""
+        try:
+            self.storage.read(self.file, FAR, 1)
+        except Failure as failure:
+            return failure.number
+        return 0
+
+
+@pytest.fixture
+def reader(server):
+    reader = Reader(server)
+    yield reader
+    reader.storage.interrupt()
+
+
+@pytest.fixture
+def pool():
+    pool = ThreadPoolExecutor(1)
+    yield pool
+    pool.shutdown(wait=False)
+
+
+def fail_far(server, failure, times=sys.maxsize):
+    """Fails that many requests for the far byte. Gives the list of those so far."""
     failed = []
 
     def hook(request):
-        if request.start >= start and len(failed) < times and request.start == (failed or [request.start])[0]:
-            failed.append(request.start)
+        if FAR in request.range and len(failed) < times:
+            failed.append(request)
             request.failure = failure
         request.answer()
 
@@ -68,7 +100,7 @@ def stall_from(server, start):
     stalled = []
 
     def hook(request):
-        if request.start >= start:
+        if request.range.start >= start:
             stalled.append(request)
             server.may_answer.wait()
         request.answer()
@@ -77,41 +109,34 @@ def stall_from(server, start):
     return stalled
 
 
-def error_number(read):
-    with pytest.raises(qfs.Error) as raised:
-        read()
-    return raised.value.errno
-
-
-def test_an_export_outlasts_what_ends_an_ordinary_read(server, model, tmp_path):
-    failed = fail_from(server, 8 * MIB, 503)
-    assert error_number(lambda: model["a"][-1, -1]) == errno.EIO and 1 < len(failed) <= 5
-    failed = fail_from(server, 8 * MIB, 503, times=7)
-    run_module("export", f"{server.url}/m", tmp_path / "got", "-o", "threads=1")
+def test_an_export_outlasts_what_ends_an_ordinary_read(server, reader, tmp_path):
+    failed = fail_far(server, 503)
+    assert reader.error_number() == errno.EIO and 1 < len(failed) <= 5
+    failed = fail_far(server, 503, times=7)
+    run_module("export", f"{server.url}/m", tmp_path / "got")
     run_qfs("export", tmp_path / "m", tmp_path / "want")
     assert len(failed) == 7 and files_of(tmp_path / "got") == files_of(tmp_path / "want")
 
 
-def test_patience_lasts_for_minutes_and_until_its_outermost_block_ends(server, model, monkeypatch):
+def test_patience_lasts_for_minutes_and_until_its_outermost_block_ends(server, reader, monkeypatch):
     clock = Clock(step=100)
     monkeypatch.setattr(_requests, "time", clock)
     monkeypatch.setattr(_requests, "_LONGEST_PAUSE", 0)
-    storage = model._opened.storage
-    failed = fail_from(server, 8 * MIB, 503)
-    with storage.patiently():
-        with storage.patiently():
+    failed = fail_far(server, 503)
+    with reader.storage.patiently():
+        with reader.storage.patiently():
             pass
-        assert error_number(lambda: model["a"][-1, -1]) == errno.EIO
+        assert reader.error_number() == errno.EIO
     assert len(failed) > 3 and clock.now > 300
-    failed = fail_from(server, 8 * MIB, 503)
-    assert error_number(lambda: model["a"][-1, -1]) == errno.EIO and len(failed) == 1
+    failed = fail_far(server, 503)
+    assert reader.error_number() == errno.EIO and len(failed) == 1
 
 
 @pytest.mark.parametrize(("status", "number"), [(403, errno.EACCES), (404, errno.ENOENT)])
-def test_a_definite_answer_gets_no_patience(status, number, server, model):
-    failed = fail_from(server, 8 * MIB, status, times=2)
-    with model._opened.storage.patiently():
-        assert error_number(lambda: model["a"][-1, -1]) == number and len(failed) == 1
+def test_a_definite_answer_gets_no_patience(status, number, server, reader):
+    failed = fail_far(server, status, times=2)
+    with reader.storage.patiently():
+        assert reader.error_number() == number and len(failed) == 1
 
 
 def test_a_server_that_never_answered_gets_no_patience(tmp_path):
@@ -134,33 +159,31 @@ def test_an_outage_while_listing_hides_no_file(server, tmp_path):
     assert not storage.warnings
 
 
-def test_an_interrupt_ends_the_wait_for_a_reply(server, model):
+def test_an_interrupt_ends_the_wait_for_a_reply(server, model, pool):
     stalled = stall_from(server, 8 * MIB)
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(lambda: model["a"][-1, -1])
-        wait_until(lambda: stalled, "the server has the request")
-        model._opened.storage.interrupt()
-        assert error_number(reading.result) == errno.EINTR
+    reading = pool.submit(lambda: model["a"][-1, -1])
+    wait_until(lambda: stalled, "the server has the request")
+    model._opened.storage.interrupt()
+    assert reading.exception(30).errno == errno.EINTR
     server.hook = None
     assert model["a"][-1, -1] == ROWS[-1, -1]
 
 
-def test_an_interrupt_ends_the_pause_that_a_server_asked_for(server, model):
+def test_an_interrupt_ends_the_pause_that_a_server_asked_for(server, reader, pool):
     asked = []
     server.hook = lambda request: asked.append(request.reply(429, Retry_After=300))
-    storage = model._opened.storage
-    with storage.patiently(), ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(lambda: model["a"][-1, -1])
+    with reader.storage.patiently():
+        reading = pool.submit(reader.error_number)
         wait_until(lambda: asked, "the server has refused")
         assert not wait([reading], timeout=0.5).done and len(asked) == 1
-        storage.interrupt()
-        assert error_number(lambda: reading.result(60)) == errno.EINTR
+        reader.storage.interrupt()
+        assert reading.result(30) == errno.EINTR
     server.hook = None
-    assert model["a"][-1, -1] == ROWS[-1, -1]
+    assert reader.error_number() == 0
 
 
 def test_closing_hangs_up_on_read_ahead(server, model):
-    stalled = stall_from(server, 6 * MIB)
+    stalled = stall_from(server, PAST_FIRST_ROW)
     model["a"][0]
     wait_until(lambda: stalled, "a request was made ahead")
     model.close()
@@ -185,17 +208,20 @@ def test_a_model_frees_its_ranges_without_the_collector(is_dropped, server, mode
         wait_until(lambda: tracemalloc.get_traced_memory()[0] < ROWS.nbytes / 4, "the ranges are freed", 10)
 
 
-READS_AND_ENDS = "print(model['a'][0][-1])"
-READS_AFTER_THE_END = (
-    "threading.Thread(target=lambda: print(threading.main_thread().join() or model['a'][0][-1])).start()"
-)
+READS_AFTER_THE_END = "threading.Thread(target=lambda: threading.main_thread().join() or read()).start()"
 
 
-@pytest.mark.parametrize("program", [READS_AND_ENDS, READS_AFTER_THE_END])
+@pytest.mark.parametrize("program", ["read()", READS_AFTER_THE_END])
 def test_a_program_reads_to_its_end_and_leaves_stalled_requests_behind(program, server):
-    stall_from(server, 6 * MIB)
+    stalled = stall_from(server, PAST_FIRST_ROW)
     # With no timeout, a program that waited for the stalled requests would never end.
     options = "storage_options={'timeout': aiohttp.ClientTimeout()}"
-    opening = f"import aiohttp, qfs, threading; model = qfs.open('{server.url}/m', {options})"
-    result = subprocess.run([sys.executable, "-c", f"{opening}\n{program}"], capture_output=True, text=True, timeout=60)
-    assert (result.returncode, result.stdout) == (0, f"{ROWS[0, -1]}\n"), result.stderr
+    opening = f"import aiohttp, qfs, sys, threading; model = qfs.open('{server.url}/m', {options})"
+    reading = "def read(): print(model['a'][0][-1]); sys.stdin.read()"
+    command = [sys.executable, "-c", f"{opening}\n{reading}\n{program}"]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    try:
+        wait_until(lambda: stalled or child.poll() is not None, "a request was made ahead")
+        assert child.communicate(timeout=60)[0] == f"{ROWS[0, -1]}\n" and child.returncode == 0 and stalled
+    finally:
+        child.kill()

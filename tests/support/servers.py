@@ -32,8 +32,9 @@ class Plain(BaseHTTPRequestHandler):
         parts = urlsplit(self.path)
         self.query = {key: values[0] for key, values in parse_qs(parts.query, keep_blank_values=True).items()}
         self.file = self.server.folder / unquote(parts.path).removeprefix(self.prefix).lstrip("/")
-        asked = re.fullmatch(r"bytes=(\d+)-\d*", self.headers.get("Range", ""))
-        self.start, self.failure = int(asked[1]) if asked else 0, self.server.failure
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        self.range = range(int(asked[1]), int(asked[2]) + 1) if asked else range(0)
+        self.failure = self.server.failure
         time.sleep(self.server.latency)
         return True
 
