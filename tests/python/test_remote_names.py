@@ -1,9 +1,11 @@
 """Which file a URL leads to: queries, chains, archives, redirects, and folders whose pages cannot be trusted."""
 
+import io
 import json
 import os
 import shutil
 import tarfile
+import time
 import zipfile
 
 import fsspec
@@ -89,19 +91,41 @@ def test_a_file_at_the_top_of_a_filesystem(demo):
         qfs.open("memory://top.gguf")
 
 
-def test_threads_take_turns_at_a_filesystem_with_one_file(server, tmp_path):
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
-        archive.add(write_model(tmp_path / "m", {f"{n}": row for n, row in enumerate(ROWS)}, shards=4), "m")
-    # A slow server keeps each read open for long enough that another would overlap it.
-    server.latency = 0.01
-    with qfs.open(f"tar://m::{server.url}/a.tar", threads=4) as model:
+class OnePosition(fsspec.AbstractFileSystem):
+    """Local files that share one position, as the members of a tar file do."""
+
+    protocol, root_marker, position = "oneposition", "/", 0
+
+    def ls(self, path, detail=True):
+        return fsspec.filesystem("file").ls(path, detail=detail)
+
+    def info(self, path):
+        return fsspec.filesystem("file").info(path)
+
+    def _open(self, path, **options):
+        class File(io.FileIO):
+            def seek(self, position):
+                OnePosition.position = position
+
+            def read(self, size):
+                time.sleep(0.002)  # Another thread could now move the position.
+                return os.pread(self.fileno(), size, OnePosition.position)
+
+        return File(path)
+
+
+def test_threads_take_turns_at_a_filesystem_with_one_position(tmp_path):
+    fsspec.register_implementation("oneposition", OnePosition, clobber=True)
+    write_model(tmp_path, {f"{n}": row for n, row in enumerate(ROWS)})
+    with qfs.open(f"oneposition://{tmp_path}", threads=4) as model:
         assert all(np.array_equal(model[f"{n}"].numpy(), row) for n, row in enumerate(ROWS))
 
 
-def test_a_cache_in_front_of_a_folder_with_a_query(server, tmp_path):
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+def test_a_cache_in_front_of_a_folder_with_a_query(cache, server, tmp_path):
     write_number(tmp_path / "m", 1)
     server.token = "SECRET"
-    with qfs.open(f"simplecache::{server.url}/m?token=SECRET") as model:
+    with qfs.open(f"{cache}::{server.url}/m?token=SECRET") as model:
         assert model["a"][0] == 1 and model.checkpoint.config["model_type"] == "x"
 
 

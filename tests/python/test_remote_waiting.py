@@ -217,11 +217,11 @@ def test_a_program_reads_to_its_end_and_leaves_stalled_requests_behind(program, 
     # With no timeout, a program that waited for the stalled requests would never end.
     options = "storage_options={'timeout': aiohttp.ClientTimeout()}"
     opening = f"import aiohttp, qfs, sys, threading; model = qfs.open('{server.url}/m', {options})"
-    reading = "def read(): print(model['a'][0][-1]); sys.stdin.read()"
+    reading = "def read(): print(float(model['a'][0][-1])); sys.stdin.read()"
     command = [sys.executable, "-c", f"{opening}\n{reading}\n{program}"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     try:
         wait_until(lambda: stalled or child.poll() is not None, "a request was made ahead")
-        assert child.communicate(timeout=60)[0] == f"{ROWS[0, -1]}\n" and child.returncode == 0 and stalled
+        assert child.communicate(timeout=60)[0] == f"{float(ROWS[0, -1])}\n" and child.returncode == 0 and stalled
     finally:
         child.kill()

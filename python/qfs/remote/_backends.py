@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from qfs.errors import UnsupportedError
 from qfs.remote._failures import Failure, failure_of
-from qfs.remote._urls import HTTP_PROTOCOLS, as_one_path, as_spelled, links_of, protocol_of
+from qfs.remote._urls import CACHE_PROTOCOLS, HTTP_PROTOCOLS, as_one_path, as_spelled, links_of, protocol_of
 
 T = TypeVar("T")
 
@@ -167,8 +167,18 @@ class Backend:
         """Without a tag, only the URL tells a file from another of the same size and time."""
         return str(tag or (self.origin, path, str(time)))
 
+    def _behind_caches(self) -> Any:
+        """The filesystem that has the files. A cache in front of it cannot say what they are like now."""
+        filesystem = self.filesystem
+        for link in self._links[:-1]:
+            if protocol_of(link) not in CACHE_PROTOCOLS:
+                break
+            filesystem = filesystem.fs
+        return filesystem
+
     def _info(self, path: str) -> dict[str, Any]:
-        with self._using() as filesystem:
+        with self._using():
+            filesystem = self._behind_caches()
             filesystem.invalidate_cache(path)
             return dict(filesystem.info(path))
 
@@ -177,7 +187,8 @@ class Backend:
 
     def list(self, path: str) -> dict[str, bool]:
         """Says of each name whether it is a folder."""
-        with self._using() as filesystem:
+        with self._using():
+            filesystem = self._behind_caches()
             filesystem.invalidate_cache(path)
             entries = {entry["name"].strip("/"): entry for entry in filesystem.ls(path, detail=True)}
         entries.pop(path.strip("/"), None)
@@ -191,7 +202,9 @@ class Backend:
     def fetch(self, path: str, start: int, end: int, target: Any) -> Fetched:
         """The range may reach past the file. A version that is the same before and after covers the read."""
         before = self._size_and_version(path) if start == 0 else None
-        with self._using() as filesystem, filesystem.open(path, "rb", cache_type="none") as file:
+        # qfs reads ahead itself. A caching filesystem has its own way, and refuses the option.
+        options = {} if protocol_of(self._links[0]) in CACHE_PROTOCOLS else {"cache_type": "none"}
+        with self._using() as filesystem, filesystem.open(path, "rb", **options) as file:
             file.seek(start)
             data = bytes(file.read(end - start))
         after = self._size_and_version(path)

@@ -90,9 +90,7 @@ class Http(Backend):
         """A body of more than `most` bytes is left unread."""
         from yarl import URL
 
-        filesystem = self.filesystem
-        for _cache in self._links[:-1]:
-            filesystem = filesystem.fs
+        filesystem = self._behind_caches()
         url, settings = self._url_of(path), dict(filesystem.kwargs)
         if target:
             url = target.url

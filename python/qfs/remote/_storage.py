@@ -18,15 +18,14 @@ from qfs.remote._http import Http
 from qfs.remote._hub import Hub
 from qfs.remote._pieces import BLOCK, File, Pieces
 from qfs.remote._requests import REQUESTS_IN_FLIGHT, Requests
-from qfs.remote._urls import HTTP_PROTOCOLS, links_of, protocol_of
+from qfs.remote._urls import CACHE_PROTOCOLS, HTTP_PROTOCOLS, links_of, protocol_of
 
-_CACHES = {"simplecache", "filecache", "blockcache", "cached"}
 _NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\.[^/]*)")
 
 
 def _backend_for(url: str, options: Mapping[str, Any]) -> Backend:
     *outer, last = map(protocol_of, links_of(url))
-    if last in HTTP_PROTOCOLS and _CACHES.issuperset(outer):
+    if last in HTTP_PROTOCOLS and CACHE_PROTOCOLS.issuperset(outer):
         return Http(url, options)
     kinds: dict[str, type[Backend]] = {"s3": S3, "s3a": S3, "hf": Hub}
     return Backend(url, options) if outer else kinds.get(last, Backend)(url, options)

@@ -5,6 +5,7 @@ import re
 from urllib.parse import quote, urlsplit
 
 HTTP_PROTOCOLS = ("http", "https")
+CACHE_PROTOCOLS = {"simplecache", "filecache", "blockcache", "cached"}
 
 
 def is_url(source: object) -> bool:
