@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from qfs._model import Model
 from qfs._native import Job
 from qfs._opened import Opened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models
+from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models, patiently
 
 _REDRAW_SECONDS = 0.2
 _BAR_WIDTH = 30
@@ -57,7 +58,7 @@ def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
 
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
-    with opened_models(sources, options) as models, plan.job(models) as job:
+    with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
         begin(job)
         report: dict[str, Any] = json.loads(_wait_for(job, models, _Bar(shows_progress)))
         return report

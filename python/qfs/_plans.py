@@ -38,17 +38,20 @@ class Plan:
             return target.local_path, None
         return posixpath.join(target.shown, target.file_name) if is_file else target.shown, target
 
-    @contextlib.contextmanager
-    def job(self, models: Sequence[Opened]) -> Iterator[Job]:
+    def job(self, models: Sequence[Opened]) -> Job:
         handles = tuple(model.handle for model in models)
         destination, target = self._target()
-        with contextlib.ExitStack() as stack:
-            for model in models:
-                if model.storage:
-                    stack.enter_context(model.storage.patiently())
-            job = Job(self.kind, handles, as_list(self.settings), os.fsencode(destination), target)
-            stack.callback(job.close)
-            yield job
+        return Job(self.kind, handles, as_list(self.settings), os.fsencode(destination), target)
+
+
+@contextlib.contextmanager
+def patiently(models: Sequence[Opened]) -> Iterator[None]:
+    """Meanwhile their reads outlast an outage."""
+    with contextlib.ExitStack() as stack:
+        for model in models:
+            if model.storage:
+                stack.enter_context(model.storage.patiently())
+        yield
 
 
 def begin(job: Job) -> None:

@@ -3,15 +3,18 @@ through the scheduler: each worker reopens the models from a shared folder or a 
 
 from __future__ import annotations
 
+import contextlib
 import json
+import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from qfs._model import Model
-from qfs._opened import Reference, reopened
+from qfs._native import Job
+from qfs._opened import Opened, Reference, reopened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models
+from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models, patiently
 from qfs.errors import MisuseError
 
 __all__ = ["diff", "export", "verify"]
@@ -22,14 +25,31 @@ _RETRIES = 2
 class _Task:
     """dask would search a list, a tuple or a dataclass for tasks of its own, and would log an argument's secrets."""
 
-    def __init__(self, plan: Plan, references: Sequence[Reference], part: int) -> None:
+    def __init__(self, run: str, plan: Plan, references: Sequence[Reference], part: int) -> None:
+        self.run = run  # the same for all the tasks of one call
         self.plan = plan
         self.references = references
         self.part = part
 
 
+_planning = threading.Lock()
+_latest: dict[str, tuple[list[Opened], Job]] = {}
+
+
+def _planned(task: _Task) -> tuple[list[Opened], Job]:
+    """A worker keeps its latest plan, since making one takes as long as the model has tensors."""
+    with _planning:
+        if task.run not in _latest:
+            _latest.clear()
+            models = [reopened(reference) for reference in task.references]
+            with patiently(models):
+                _latest[task.run] = models, task.plan.job(models)
+        return _latest[task.run]
+
+
 def _run_part(task: _Task) -> str:
-    with task.plan.job([reopened(reference) for reference in task.references]) as job:
+    models, job = _planned(task)
+    with patiently(models):
         return job.run_part(task.part)
 
 
@@ -42,11 +62,11 @@ def _current_client() -> Any:
         raise MisuseError("there is no dask client; make one first, as with distributed.Client()") from None
 
 
-def _run_tasks(client: Any, tasks: list[_Task], name: str, shows_progress: bool) -> list[str]:
+def _run_tasks(client: Any, tasks: list[_Task], run: str, shows_progress: bool) -> list[str]:
     """A failure or an interrupt cancels the rest."""
     import distributed
 
-    futures = client.map(_run_part, tasks, key=f"qfs-{name}-{uuid.uuid4().hex}", pure=False, retries=_RETRIES)
+    futures = client.map(_run_part, tasks, key=run, pure=False, retries=_RETRIES)
     try:
         if shows_progress and futures:
             distributed.progress(futures, notebook=False)
@@ -57,12 +77,13 @@ def _run_tasks(client: Any, tasks: list[_Task], name: str, shows_progress: bool)
 
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
-    with opened_models(sources, options) as models, plan.job(models) as job:
+    with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
         client = _current_client()
         begin(job)
         references = [model.reference for model in models]
-        tasks = [_Task(plan, references, part) for part, is_done in enumerate(job.parts_done()) if not is_done]
-        for task, result in zip(tasks, _run_tasks(client, tasks, plan.kind, shows_progress), strict=True):
+        run = f"qfs-{plan.kind}-{uuid.uuid4().hex}"
+        tasks = [_Task(run, plan, references, part) for part, is_done in enumerate(job.parts_done()) if not is_done]
+        for task, result in zip(tasks, _run_tasks(client, tasks, run, shows_progress), strict=True):
             job.add_result(task.part, result)
         report: dict[str, Any] = json.loads(job.run())
         return report
