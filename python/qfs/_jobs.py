@@ -13,7 +13,7 @@ from qfs._model import Model
 from qfs._native import Job
 from qfs._opened import Opened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models, patiently
+from qfs._plans import Globs, Plan, diff_plan, export_plan, opened_models, patiently, show_warnings
 
 _REDRAW_SECONDS = 0.2
 _BAR_WIDTH = 30
@@ -41,8 +41,11 @@ class _Bar:
 def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
     """The job runs on a thread of its own, since Python handles Ctrl-C only while the main thread is in Python."""
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
-        running = executor.submit(job.run)
+        # The thread starts before it has the job, so that no Ctrl-C can leave the job running unwatched.
+        running = executor.submit(str)
+        running.result()
         try:
+            running = executor.submit(job.run)
             while not concurrent.futures.wait([running], _REDRAW_SECONDS).done:
                 bar.draw(*job.progress())
         except BaseException:
@@ -59,7 +62,7 @@ def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
     with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
-        begin(job)
+        show_warnings(job)
         report: dict[str, Any] = json.loads(_wait_for(job, models, _Bar(shows_progress)))
         return report
 

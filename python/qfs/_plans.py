@@ -54,11 +54,9 @@ def patiently(models: Sequence[Opened]) -> Iterator[None]:
         yield
 
 
-def begin(job: Job) -> None:
-    job.begin()
+def show_warnings(job: Job) -> None:
     for code, message in job.warnings():
-        if code != "resuming":
-            _warn(code, message)
+        _warn(code, message)
 
 
 def _globs(only: Globs) -> list[str] | None:

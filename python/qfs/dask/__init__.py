@@ -14,7 +14,7 @@ from qfs._model import Model
 from qfs._native import Job
 from qfs._opened import Opened, Reference, reopened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, begin, diff_plan, export_plan, opened_models, patiently
+from qfs._plans import Globs, Plan, diff_plan, export_plan, opened_models, patiently, show_warnings
 from qfs.errors import MisuseError
 
 __all__ = ["diff", "export", "verify"]
@@ -79,7 +79,8 @@ def _run_tasks(client: Any, tasks: list[_Task], run: str, shows_progress: bool) 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
     with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
         client = _current_client()
-        begin(job)
+        show_warnings(job)
+        job.begin()
         references = [model.reference for model in models]
         run = f"qfs-{plan.kind}-{uuid.uuid4().hex}"
         tasks = [_Task(run, plan, references, part) for part, is_done in enumerate(job.parts_done()) if not is_done]
