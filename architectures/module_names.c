@@ -3,15 +3,11 @@
 #include <fnmatch.h>
 #include <string.h>
 
-const char *module_leaf(const char *module)
-{
-    const char *dot = strrchr(module, '.');
-    return dot ? dot + 1 : module;
-}
+#include "base/text.h"
 
 bool module_has_embedding_name(const char *module)
 {
-    const char *leaf = module_leaf(module);
+    const char *leaf = text_after_last(module, '.');
     /* A patch embedding is a convolution, or in SigLIP 2 a linear layer. */
     if (strstr(leaf, "patch_embed"))
         return false;
@@ -20,5 +16,5 @@ bool module_has_embedding_name(const char *module)
 
 bool module_has_gpt2_name(const char *module)
 {
-    return !fnmatch("@(" GPT2_LAYER_NAMES ")", module_leaf(module), FNM_EXTMATCH | FNM_CASEFOLD);
+    return !fnmatch("@(" GPT2_LAYER_NAMES ")", text_after_last(module, '.'), FNM_EXTMATCH | FNM_CASEFOLD);
 }

@@ -7,8 +7,6 @@
 #define TOKEN_EMBEDDING_NAMES "embed_tokens|embed_in|embeddings|tok_embeddings|word_embeddings|wte|shared"
 #define GPT2_LAYER_NAMES "c_attn|q_attn|c_proj|c_fc|c_fc2"
 
-/* The last word of a module's name. */
-const char *module_leaf(const char *module);
 /* A table of tokens, of positions or of anything else. */
 bool module_has_embedding_name(const char *module);
 /* The Gpt2Layers of the model's type says what such a module is. */

@@ -133,6 +133,12 @@ bool text_ends_with(const char *text, const char *suffix)
     return length >= tail && !strcmp(text + length - tail, suffix);
 }
 
+const char *text_after_last(const char *text, char separator)
+{
+    const char *last = strrchr(text, separator);
+    return last ? last + 1 : text;
+}
+
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err)
 {
     return arena_printf(arena, err, "%.*s", (int)(strlen(text) - strlen(suffix)), text);

@@ -31,6 +31,8 @@ char *text_printable(const char *text, char *out, size_t capacity);
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
+/* What follows the last separator, or the whole text if it has none: a file's name, or the leaf of a module's. */
+const char *text_after_last(const char *text, char separator);
 /* The text less `suffix`, which it must end with. */
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err);
 /* "folder/name", or the name alone in the folder ".". */

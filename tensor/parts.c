@@ -66,12 +66,6 @@ const char *parts_main_file(const Tensor *tensor)
     return largest_part(tensor).source->path;
 }
 
-static const char *last_word(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
-
 /* The bytes of the words that all the names begin with. */
 static size_t common_words(const List *parts)
 {
@@ -102,13 +96,13 @@ bool parts_show(const Tensor *tensor, List *shown, Arena *arena, Error *err)
     AUTO_ARENA Arena scratch = {0};
     NameTable owners = {0}, taken = {0};
     list_each (const Array, part, &tensor->parts) {
-        const char *word = last_word(part->name);
+        const char *word = text_after_last(part->name, '.');
         if (!names_put(&owners, &scratch, word, names_get(&owners, word) ? (void *)tensor : (void *)part, err))
             return false;
     }
     const size_t common = tensor->parts.count ? common_words(&tensor->parts) : 0;
     list_each (const Array, part, &tensor->parts) {
-        const char *word = last_word(part->name);
+        const char *word = text_after_last(part->name, '.');
         /* "centroids.weight" is not the weight. */
         const bool is_enough = names_get(&owners, word) == part && strcmp(word, "weight");
         const ShownPart described = {part->ggml_type && !names_get(&taken, "blocks") ? "blocks"

@@ -128,7 +128,7 @@ static bool check_parts(const Matrix *matrix, const json_t *entry, const Array *
 static bool add_weight(const Quantized *quantized, const char *name, const json_t *entry)
 {
     Arena *arena = &quantized->model->arena;
-    const char *dot = strrchr(name, '.'), *leaf = dot ? dot + 1 : name;
+    const char *leaf = text_after_last(name, '.');
     Matrix matrix = {quantized, store_find(quantized->store, name, ":qdata")
                                     ? arena_printf(arena, quantized->err, "%s:", name)
                                     : arena_printf(arena, quantized->err, "%.*s_%s_", (int)(leaf - name), name, leaf)};

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "lib/jobs/export_plan.h"
 #include "lib/jobs/side_weights.h"
 #include "lib/jobs/staging.h"
@@ -293,8 +294,7 @@ static bool choose_target(Export *export, const char *destination, Target *targe
     if (!target && strstr(destination, "://"))
         return fail_as(err, ERROR_MISUSE, "the target is a URL; name a folder, or use qfs.export in Python");
     if (export->job.settings.is_single_file) {
-        const char *slash = strrchr(destination, '/');
-        ((Planned *)export->plan.files.items[0])->name = slash ? slash + 1 : destination;
+        ((Planned *)export->plan.files.items[0])->name = text_after_last(destination, '/');
         folder = staging_folder_of(destination, arena, err);
         if (!folder)
             return false;

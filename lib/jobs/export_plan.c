@@ -63,7 +63,7 @@ static bool add_weights_alone(Plan *plan, const List *listing, Arena *arena, Err
 
 static int rank_of(const Planned *planned)
 {
-    const char *slash = strrchr(planned->name, '/'), *name = slash ? slash + 1 : planned->name;
+    const char *name = text_after_last(planned->name, '/');
     return !planned->is_shard + !strcmp(name, "config.json") + 2 * !strcmp(name, "model_index.json");
 }
 

@@ -18,8 +18,7 @@
 
 bool staging_is_hidden(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    return text_starts_with(slash ? slash + 1 : path, HIDDEN_PREFIX);
+    return text_starts_with(text_after_last(path, '/'), HIDDEN_PREFIX);
 }
 
 void staging_sweep(const char *folder)

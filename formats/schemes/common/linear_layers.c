@@ -3,6 +3,7 @@
 
 #include "architectures/module_names.h"
 #include "architectures/registry.h"
+#include "base/text.h"
 #include "formats/schemes/common/quantized.h"
 
 static bool withhold(const Quantized *quantized, const char *module, const char *kind)
@@ -24,7 +25,7 @@ static bool is_stored_as_linear(const Tensor *weight, const char *leaf)
 bool quantized_settle_conv1d(const Quantized *quantized, const char *module)
 {
     Model *model = quantized->model;
-    const char *leaf = module_leaf(module);
+    const char *leaf = text_after_last(module, '.');
     const Gpt2Layers kind = architecture_of(model->config)->gpt2_layers;
     if (!module_has_gpt2_name(module) || kind == GPT2_LAYERS_LINEAR)
         return true;

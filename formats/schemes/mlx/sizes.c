@@ -1,5 +1,6 @@
 #include "formats/schemes/mlx/sizes.h"
 
+#include "base/text.h"
 #include <string.h>
 
 enum { SAMPLED_GROUPS = 32, FEWEST_GROUPS = 8 };
@@ -27,7 +28,7 @@ static uint64_t attention_width(const json_t *config)
 
 static bool expect_width(const Model *model, const Store *store, const char *module, Width *width, Error *err)
 {
-    const char *dot = strrchr(module, '.'), *leaf = dot ? dot + 1 : module;
+    const char *leaf = text_after_last(module, '.');
     const json_t *text_config = json_member(model->config, "text_config");
     const bool is_text = !strstr(module, "visual") && !strstr(module, "vision") && !strstr(module, "audio");
     const json_t *config = !is_text ? NULL : text_config ? text_config : model->config;
