@@ -182,3 +182,16 @@ def test_ctrl_c_stops_an_export_that_waits_for_a_server(source, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             qfs.export(model, tmp_path / "out")
     assert os.listdir(tmp_path) == []
+
+
+@needs_python
+def test_the_warnings_of_a_model_and_of_its_job_name_the_callers_line(tmp_path):
+    weights = {"w": np.ones(4, np.float32)}
+    (write_model(tmp_path, weights, {}) / "modules.json").write_text("[]")
+    write_model(tmp_path / "2_Dense", weights, {})
+    with pytest.warns(qfs.ModelWarning) as issued:
+        qfs.verify(tmp_path, verify=True)
+    assert [(each.message.code, each.filename) for each in issued] == [
+        ("nothing_to_verify", __file__),
+        ("unused_weights", __file__),
+    ]

@@ -58,7 +58,8 @@ class ModelWarning(UserWarning):
 def _warn(code: str, message: str) -> None:
     """Issues a ModelWarning at the line that called into this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    # contextlib's frames stand between this package's context managers and their callers.
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "contextlib"):
         frame, level = frame.f_back, level + 1
     warning = ModelWarning(message)
     warning.code = code
