@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from qfs._model import Model
 from qfs._native import Job
 from qfs._opened import Opened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, diff_plan, export_plan, opened_models, patiently, show_warnings
+from qfs._plans import Globs, Plan, diff_plan, export_plan, planned
 
 _REDRAW_SECONDS = 0.2
 _BAR_WIDTH = 30
@@ -61,8 +60,7 @@ def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
 
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
-    with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
-        show_warnings(job)
+    with planned(plan, sources, options) as (models, job):
         report: dict[str, Any] = json.loads(_wait_for(job, models, _Bar(shows_progress)))
         return report
 

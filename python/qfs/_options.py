@@ -71,13 +71,17 @@ def as_list(values: Mapping[str, object]) -> bytes:
     return b",".join(item for name, value in values.items() for item in _spelled(name, value))
 
 
+def refuse_unknown(options: Mapping[str, object]) -> None:
+    for name in options:
+        if name not in OPTION_NAMES:
+            raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
+
+
 def library_arguments(source: Source, given: Mapping[str, object]) -> tuple[bytes, bytes, bytes, bool]:
     """The source, the context's options, the model's, and whether it is a side of a diff."""
     options = dict(given)
     is_side = options.pop(SIDE, None) is not None
-    for name in options:
-        if name not in OPTION_NAMES:
-            raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
+    refuse_unknown(options)
     of_context = {name: options.pop(name, None) for name in _OF_CONTEXT}
     return _encoded(os.fspath(source)), as_list(of_context), as_list(options), is_side
 

@@ -13,7 +13,7 @@ from qfs import _dtypes
 from qfs._model import Model, open
 from qfs._native import Job
 from qfs._opened import Opened
-from qfs._options import OPTION_NAMES, SIDE, Options, Source, as_list
+from qfs._options import SIDE, Options, Source, as_list, refuse_unknown
 from qfs.errors import MisuseError, _warn
 from qfs.remote import Target, is_url
 
@@ -52,11 +52,6 @@ def patiently(models: Sequence[Opened]) -> Iterator[None]:
             if model.storage:
                 stack.enter_context(model.storage.patiently())
         yield
-
-
-def show_warnings(job: Job) -> None:
-    for code, message in job.warnings():
-        _warn(code, message)
 
 
 def _globs(only: Globs) -> list[str] | None:
@@ -106,15 +101,14 @@ def diff_plan(only: Globs, sort: str | None, by: str | None, html: Source | None
 
 
 def _refuse_beside_a_model(options: Options) -> None:
+    refuse_unknown(options)
     for name, value in options.items():
-        if name not in OPTION_NAMES:
-            raise MisuseError(f"unknown option {name!r}; the options are {', '.join(OPTION_NAMES)}")
         if value is not None and name not in _HARMLESS_BESIDE_A_MODEL:
             raise MisuseError(f"{name}= cannot change a model that is open already; pass it to qfs.open()")
 
 
 @contextlib.contextmanager
-def opened_models(sources: Sequence[Source | Model], options: Options) -> Iterator[list[Opened]]:
+def _opened_models(sources: Sequence[Source | Model], options: Options) -> Iterator[list[Opened]]:
     """Opens those that are not open yet, and closes them again. Several are the sides of a diff."""
     if any(isinstance(source, Model) for source in sources):
         _refuse_beside_a_model(options)
@@ -122,3 +116,12 @@ def opened_models(sources: Sequence[Source | Model], options: Options) -> Iterat
     with contextlib.ExitStack() as stack:
         models = [each if isinstance(each, Model) else stack.enter_context(open(each, **shared)) for each in sources]
         yield [model._opened for model in models]
+
+
+@contextlib.contextmanager
+def planned(plan: Plan, sources: Sequence[Source | Model], options: Options) -> Iterator[tuple[list[Opened], Job]]:
+    """The models and their job, for the process that begins and finishes it. Issues the job's warnings."""
+    with _opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
+        for code, message in job.warnings():
+            _warn(code, message)
+        yield models, job

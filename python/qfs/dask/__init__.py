@@ -3,7 +3,6 @@ through the scheduler: each worker reopens the models from a shared folder or a 
 
 from __future__ import annotations
 
-import contextlib
 import json
 import threading
 import uuid
@@ -14,7 +13,7 @@ from qfs._model import Model
 from qfs._native import Job
 from qfs._opened import Opened, Reference, reopened
 from qfs._options import Options, Source
-from qfs._plans import Globs, Plan, diff_plan, export_plan, opened_models, patiently, show_warnings
+from qfs._plans import Globs, Plan, diff_plan, export_plan, patiently, planned
 from qfs.errors import MisuseError
 
 __all__ = ["diff", "export", "verify"]
@@ -77,9 +76,8 @@ def _run_tasks(client: Any, tasks: list[_Task], run: str, shows_progress: bool) 
 
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
-    with opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
+    with planned(plan, sources, options) as (models, job):
         client = _current_client()
-        show_warnings(job)
         job.begin()
         references = [model.reference for model in models]
         run = f"qfs-{plan.kind}-{uuid.uuid4().hex}"
