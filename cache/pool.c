@@ -1,9 +1,9 @@
 #include "cache/pool.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/thread.h"
 
 typedef struct Job {
     void (*body)(void *context);
@@ -84,14 +84,9 @@ static void *help(void *context)
     return NULL;
 }
 
-/* A helper blocks every signal, since those are meant for the caller's threads. */
 static bool start_helper(Pool *pool)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const bool has_started = !pthread_create(&pool->helpers[pool->started], NULL, help, pool);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const bool has_started = thread_start(&pool->helpers[pool->started], help, pool);
     pool->started += has_started;
     pool->idle += has_started;
     return has_started;

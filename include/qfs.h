@@ -184,6 +184,12 @@ QFS_API bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, v
 /** Takes an entry of a folder. If it returns false, stop the listing. */
 typedef bool qfs_add_entry(void *listing, const char *name, bool is_folder);
 
+/** What it costs to read a file. */
+typedef struct qfs_cost {
+    uint64_t request_size; /**< the bytes past which a longer read gains nothing */
+    unsigned requests;     /**< how many reads of the file may run at once */
+} qfs_cost;
+
 /** Paths are the source, the folder that it is in ("." if it has no slash), and what is below those, joined with
  * slashes. A function that fails returns false and sets `error_number` or `kind`, and may put the cause in `message`;
  * qfs adds the path. The functions may not call this library. */
@@ -202,6 +208,11 @@ typedef struct qfs_storage {
     uint64_t (*stamp)(void *user, void *file);
     /** Whether it gets only the paths that have "://" in them, and leaves the others to the filesystem. */
     bool is_for_urls;
+    /** May be NULL. With it, qfs joins neighbouring reads, and makes them ahead of time on threads of its own. */
+    qfs_cost (*cost)(void *user, void *file);
+    /** May be NULL. Makes the file's reads that are under way fail soon, since it is about to be closed. With this and
+     * `cost`, qfs also reads a little past what it was asked for. */
+    void (*cancel)(void *user, void *file);
 } qfs_storage;
 
 /** qfs_open(), with the source and the paths in its options in that storage. The struct is copied. */

@@ -81,7 +81,7 @@ bool checksum_verify(const Checksum *checksum, Progress *progress, Error *err)
         return fail_memory(err);
     for (uint64_t offset = 0; offset < span.bytes; offset += MIB) {
         const size_t bytes = min_u64(MIB, span.bytes - offset);
-        if (!span_read(span, offset, buffer, bytes, err))
+        if (!span_read_forwards(span, offset, buffer, bytes, span.bytes, err))
             return false;
         if (!hasher_add(&hasher, buffer, bytes))
             return fail_memory(err);

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/scope.h"
 #include "io/linux.h"
@@ -15,10 +16,10 @@ enum { PROBE_BYTES = 512, MOST_ATTEMPTS = 3 };
 typedef struct {
     Source source;
     int fd;
+    RemoteFile on_fuse;    /* used if the source is remote */
     pthread_mutex_t *lock; /* for what follows */
     struct timespec ctime;
-    _Atomic uint64_t stamps;  /* how often the ctime has moved */
-    _Atomic uint64_t version; /* the item of its stash; a new ctime gets a new one */
+    _Atomic uint64_t stamps; /* how often the ctime has moved */
     Witness witness;
     bool has_changed;
 } FileSource;
@@ -45,16 +46,13 @@ static bool has_same_size_and_mtime(const FileSource *file, const struct stat *s
     return (uint64_t)st->st_size == file->source.size && is_same_time(st->st_mtim, file->source.mtime);
 }
 
-static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Error *err)
+static bool read_descriptor(void *context, unsigned stream, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const FileSource *file = context;
     const Source *source = &file->source;
-    const Stash stash = {source->tenant->runtime->cache, source->tenant->id, file->version};
     for (size_t done = 0; done < bytes;) {
-        char *rest = (char *)out + done;
-        const ssize_t got = source->is_remote ? forwards_read(source->tenant->forwards, file->fd, &stash, rest,
-                                                              bytes - done, offset + done)
-                                              : pread(file->fd, rest, bytes - done, (off_t)(offset + done));
+        const ssize_t got = fuse_streams_read(source->tenant->fuse_streams, file->fd, stream, (char *)out + done,
+                                              bytes - done, offset + done);
         struct stat st;
         if (got < 0 && errno != EINTR)
             return fail_errno_in(err, errno, "%s: reading at byte %" PRIu64 "", source->path, offset + done);
@@ -65,8 +63,25 @@ static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Er
                              source->path, offset + done, source->size);
         done += got > 0 ? (size_t)got : 0;
     }
-    source->tenant->source_bytes_read += bytes;
     return true;
+}
+
+static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    FileSource *file = context;
+    const double start = clock_seconds();
+    if (!(file->source.is_remote ? scheduler_read(&file->on_fuse, offset, out, bytes, err)
+                                 : read_descriptor(file, 0, offset, out, bytes, err)))
+        return false;
+    if (!file->source.is_remote)
+        source_note_read_time(&file->source, bytes, clock_seconds() - start);
+    file->source.tenant->source_bytes_read += bytes;
+    return true;
+}
+
+static void announce(const Source *source, uint64_t offset, uint64_t bytes, bool may_go_on)
+{
+    scheduler_announce(&((FileSource *)source)->on_fuse, offset, bytes, may_go_on);
 }
 
 /* With the lock held. Looks again, since another thread may have seen a later state. */
@@ -78,7 +93,8 @@ static bool examine_new_ctime(FileSource *file, Error *err)
         return fail_errno_in(err, errno, "%s", file->source.path);
     if (is_same_time(st.st_ctim, file->ctime))
         return true;
-    file->version = cache_new_id();
+    if (file->source.is_remote)
+        scheduler_invalidate(&file->on_fuse);
     if (!witness_compare(&file->witness, read_all, file, &is_same, err))
         return false;
     file->has_changed |= !is_same || !has_same_size_and_mtime(file, &st);
@@ -136,8 +152,10 @@ static void close_file(void *context)
 {
     FileSource *file = context;
     witness_free(&file->witness);
-    if (file->source.is_remote)
-        forwards_forget(file->source.tenant->forwards, file->fd);
+    if (file->source.is_remote) {
+        scheduler_close(&file->on_fuse);
+        fuse_streams_forget(file->source.tenant->fuse_streams, file->fd);
+    }
     close(file->fd);
 }
 
@@ -156,11 +174,18 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
         .fd = scope_take_fd(&owned),
         .lock = lock,
         .ctime = st.st_ctim,
-        .version = cache_new_id(),
     };
-    if (file->source.is_remote)
-        source_set_working_bytes(&file->source, cache_cost(STASH_BLOB_BYTES));
-    else
+    if (file->source.is_remote) {
+        file->source.announce = announce;
+        file->on_fuse = (RemoteFile){
+            .scheduler = tenant->scheduler,
+            .cost = fuse_cost,
+            .size = file->source.size,
+            .context = file,
+            .fetch = read_descriptor,
+        };
+    } else {
         file->source.inode = st.st_ino;
+    }
     return arena_adopt(arena, file, close_file, err) && probe(&file->source, err) ? &file->source : NULL;
 }

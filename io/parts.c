@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/limits.h"
+#include "io/span.h"
 
 PartName parts_parse_name(const char *name)
 {
@@ -36,10 +37,21 @@ static bool read_parts(const Source *source, uint64_t offset, void *out, size_t 
     return true;
 }
 
+static void announce_parts(const Source *source, uint64_t offset, uint64_t bytes, bool may_go_on)
+{
+    list_each (const Source, part, &((const Joined *)source)->parts) {
+        const uint64_t taken = offset < part->size ? min_u64(bytes, part->size - offset) : 0;
+        span_announce((Span){.source = part, .bytes = part->size}, offset, taken, may_go_on);
+        bytes -= taken;
+        offset -= min_u64(offset, part->size);
+    }
+}
+
 Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err)
 {
     const Source *first = sources->items[0];
     Joined joined = {{path, 0, first->mtime, first->tenant, read_parts, .is_remote = first->is_remote}, *sources};
+    joined.source.announce = first->announce ? announce_parts : NULL;
     list_each (const Source, part, sources) {
         joined.source.size = size_add(joined.source.size, part->size);
         joined.source.working_bytes = max_u64(joined.source.working_bytes, part->working_bytes);

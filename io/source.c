@@ -31,7 +31,28 @@ void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64
     *view = *inner;
     view->size = size;
     view->read = read;
+    view->announce = NULL;
     view->start_in_file = inner->file ? inner->start_in_file : offset;
     view->file = source_file(inner);
     source_set_working_bytes(view, size_add(inner->working_bytes, working_bytes));
+}
+
+/* The count stops at twice this, so that a disk must be slow, or quick, several times in a row to change sides. */
+enum { ENOUGH_SLOW_READS = 4 };
+
+bool source_is_slow(const Source *source)
+{
+    return source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
+}
+
+void source_note_read_time(const Source *source, size_t bytes, double seconds)
+{
+    const double slow_latency = 300e-6;
+    const double slow_bytes_per_second = 400e6;
+    const bool is_slow = seconds > slow_latency + (double)bytes / slow_bytes_per_second;
+    atomic_int *count = &source->tenant->slow_reads;
+    if (is_slow && *count < 2 * ENOUGH_SLOW_READS)
+        ++*count;
+    if (!is_slow && *count > 0)
+        --*count;
 }

@@ -13,6 +13,8 @@ typedef struct Source {
     Tenant *tenant;
     /* Gets ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
+    /* NULL unless the scheduler reads its bytes. It is as scheduler_announce(), and gets ranges within `size`. */
+    void (*announce)(const struct Source *source, uint64_t offset, uint64_t bytes, bool may_go_on);
     bool was_inflated; /* into a temporary file, since it could not be read in place */
     bool is_compressed;
     uint64_t working_bytes;    /* the most that a read pins in the cache */
@@ -20,7 +22,7 @@ typedef struct Source {
     uint64_t start_in_file;    /* of those */
     uint64_t stamp;            /* tells apart versions that have the same size and time */
     uint64_t inode;            /* 0 unless it is in a filesystem whose numbers last */
-    bool is_remote;            /* a read may be a round trip, and a jump may drop a request */
+    bool is_remote;            /* its storage says that each read is a round trip */
     List checksums;            /* of Checksum: those that the names of its files are */
 } Source;
 
@@ -37,3 +39,8 @@ void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64
 
 /* All the bytes or an error, which names the file. */
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
+
+/* Whether reads should be few, large and in order: the storage says so, or the model's local files have shown it. */
+bool source_is_slow(const Source *source);
+/* For a local file, whose storage says nothing: tells how long a read took. */
+void source_note_read_time(const Source *source, size_t bytes, double seconds);

@@ -12,6 +12,35 @@ bool span_read(Span span, uint64_t offset, void *out, size_t bytes, Error *err)
     return source_read(span.source, span.offset + offset, out, bytes, err);
 }
 
+void span_announce(Span span, uint64_t offset, uint64_t bytes, bool may_go_on)
+{
+    const uint64_t start = size_add(span.offset, offset);
+    const uint64_t end =
+        min_u64(size_add(span.offset, min_u64(size_add(offset, bytes), span.bytes)), span.source->size);
+    if (span.source->announce && start < end)
+        span.source->announce(span.source, start, end - start, may_go_on);
+}
+
+/* The horizon moves in large steps, since each may become a request. */
+static void announce_ahead(Span span, uint64_t offset, uint64_t end)
+{
+    const uint64_t step = scheduler_window(span.source->tenant->runtime->cache) / 2;
+    const uint64_t horizon = min_u64(offset - offset % step + 2 * step, end);
+    span_announce(span, offset, horizon - min_u64(horizon, offset), false);
+}
+
+bool span_read_forwards(Span span, uint64_t offset, void *out, size_t bytes, uint64_t end, Error *err)
+{
+    announce_ahead(span, offset, end);
+    return span_read(span, offset, out, bytes, err);
+}
+
+bool source_read_forwards(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    announce_ahead((Span){.source = source, .bytes = source->size}, offset, source->size);
+    return source_read(source, offset, out, bytes, err);
+}
+
 int span_compare(const Span *a, const Span *b)
 {
     if (a->source != b->source)

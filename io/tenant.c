@@ -8,7 +8,12 @@ static void forget_blobs(void *context)
 
 Tenant *tenant_create(Runtime *runtime, const TenantOptions *options, Arena *arena, Error *err)
 {
-    Tenant *tenant = arena_copy(arena, &(Tenant){runtime, cache_new_id(), *options}, sizeof *tenant, err);
-    return tenant && (tenant->forwards = forwards_create(arena, err)) ? arena_adopt(arena, tenant, forget_blobs, err)
-                                                                      : NULL;
+    const Tenant described = {.runtime = runtime, .id = cache_new_id(), .options = *options};
+    Tenant *tenant = arena_copy(arena, &described, sizeof described, err);
+    /* The arena stops the scheduler first, and then forgets the blobs. */
+    if (!tenant || !arena_adopt(arena, tenant, forget_blobs, err))
+        return NULL;
+    tenant->scheduler = scheduler_create(runtime->cache, tenant->id, arena, err);
+    tenant->fuse_streams = tenant->scheduler ? fuse_streams_create(arena, err) : NULL;
+    return tenant->fuse_streams ? tenant : NULL;
 }

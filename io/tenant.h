@@ -5,11 +5,9 @@
 
 #include "base/list.h"
 #include "cache/runtime.h"
-#include "io/forwards.h"
+#include "io/fuse_streams.h"
+#include "io/scheduler/scheduler.h"
 #include "kernels/simd.h"
-
-/* Microseconds to decode a MiB that no decoder takes, so that the time must be the storage's. */
-enum { SLOW_SOURCE = 1500 };
 
 typedef struct {
     List layouts;          /* the text of each layout= */
@@ -26,15 +24,15 @@ typedef struct {
     Runtime *runtime;
     uint64_t id; /* the owner of its blobs */
     TenantOptions options;
-    Forwards *forwards;
+    Scheduler *scheduler;
+    FuseStreams *fuse_streams;
     /* Hashes of the files opened so far, in that order: of their names, sizes, times and stamps, and of their inodes.
      */
     _Atomic uint64_t files_sum, inodes_sum;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
-    _Atomic uint64_t source_working_bytes; /* the most that reading any source pins in the cache */
-    /* That recent decodes took, source reads included: by the clock, and on a CPU. */
-    _Atomic uint64_t microseconds_per_mib, cpu_microseconds_per_mib;
-    atomic_int slow_reads; /* of views: goes up with each slow one, and down with each quick one */
+    _Atomic uint64_t source_working_bytes;     /* the most that reading any source pins in the cache */
+    _Atomic uint64_t cpu_microseconds_per_mib; /* that recent decodes took */
+    atomic_int slow_reads; /* of local files: goes up with each slow one, and down with each quick one */
     /* Limits that hold for all files together. */
     _Atomic uint64_t json_values, free_inflated_bytes;
     atomic_uint components; /* opened so far */

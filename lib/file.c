@@ -129,11 +129,11 @@ List file_extents(const File *file)
                   find_extent(file->extents, file->start + file->size - 1) + 1 - first};
 }
 
-bool file_is_remote(const File *file)
+bool file_is_slow(const File *file)
 {
     const List extents = file_extents(file);
     list_each (const Extent, extent, &extents) {
-        if (extent->tensor && extent->tensor->source->is_remote)
+        if (extent->tensor && source_is_slow(extent->tensor->source))
             return true;
     }
     return false;

@@ -58,8 +58,8 @@ typedef bool Sink(void *context, const Piece *piece, Error *err);
 bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err);
 /* The part of its list that the file shows. */
 List file_extents(const File *file);
-/* Whether any of it comes from remote storage. */
-bool file_is_remote(const File *file);
+/* Whether any of it comes from slow storage. */
+bool file_is_slow(const File *file);
 
 /* A file of a folder that is a plain list. */
 typedef struct {

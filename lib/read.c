@@ -4,10 +4,16 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "lib/announce.h"
 #include "tensor/overflow.h"
 
-/* A step's packed bytes stay in the CPU's cache. Slow storage needs fewer, larger reads. */
-enum { STEP_ELEMENTS = 1 << 18, SLOW_STEP_ELEMENTS = 1 << 21, ROUND_BYTES = 128 << 20 };
+/* A step's packed bytes stay in the CPU's cache. */
+enum { STEP_ELEMENTS = 1 << 18, ROUND_BYTES = 128 << 20 };
+
+bool tensor_needs_long_steps(const Tensor *tensor)
+{
+    return source_is_slow(tensor->source) && !source_file(tensor->source)->announce;
+}
 
 /* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
 static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
@@ -19,12 +25,11 @@ static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, 
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err)
 {
     Tenant *tenant = tensor->source->tenant;
-    const double start = clock_seconds(), cpu_start = clock_cpu_seconds();
+    const double cpu_start = clock_cpu_seconds();
     if (!tensor_decode(tensor, output, err))
         return false;
     const uint64_t bytes = output->count * element_traits[output->type].bytes;
     tenant->decoded_bytes += bytes;
-    record_cost(&tenant->microseconds_per_mib, bytes, clock_seconds() - start);
     record_cost(&tenant->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
     return true;
 }
@@ -40,6 +45,8 @@ typedef struct {
 
     pthread_mutex_t lock;
     uint64_t next;
+    uint64_t announced; /* up to this element */
+    uint64_t last_end;  /* of the whole read, which may take several rounds */
     _Atomic uint64_t
         failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
     bool counts_overflows;
@@ -50,9 +57,21 @@ typedef struct {
 static uint64_t step_elements(const Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
-    const bool is_slow = tensor->source->tenant->microseconds_per_mib > SLOW_SOURCE;
     const uint64_t affordable = max_u64(cache_capacity(reading->cache) / 4 / sizeof(float), STEP_ELEMENTS);
-    return round_up(is_slow ? min_u64(SLOW_STEP_ELEMENTS, affordable) : STEP_ELEMENTS, tensor->granule);
+    return round_up(tensor_needs_long_steps(tensor) ? min_u64(LONG_STEP_ELEMENTS, affordable) : STEP_ELEMENTS,
+                    tensor->granule);
+}
+
+/* Keeps between half a window and a whole one announced, so that each announcement is long. */
+static void announce_ahead(Reading *reading)
+{
+    const Tensor *tensor = reading->tensor;
+    const uint64_t window = announce_elements(tensor, scheduler_window(reading->cache));
+    if (reading->announced == reading->last_end || reading->announced > reading->next + window / 2)
+        return;
+    const uint64_t horizon = min_u64(reading->next + window, reading->last_end);
+    announce_range(tensor, reading->announced, horizon - reading->announced, true);
+    reading->announced = horizon;
 }
 
 /* Threads that write side by side would fault in the same huge pages, and wait for the same strips of a view. So each
@@ -61,13 +80,14 @@ static Output take_stretch(Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
     const Tenant *tenant = tensor->source->tenant;
-    const bool keeps_order =
-        tensor->source->is_remote || tensor->source->is_compressed || tenant->microseconds_per_mib > SLOW_SOURCE;
+    const bool keeps_order = source_is_slow(tensor->source) || tensor->source->is_compressed;
     pthread_mutex_lock(&reading->lock);
     const uint64_t first = reading->next, step = step_elements(reading);
     const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, tenant->runtime->threads);
-    if (reading->failed_at == reading->end)
+    if (reading->failed_at == reading->end) {
         reading->next = min_u64(first - first % tensor->granule + steps * step, reading->end);
+        announce_ahead(reading);
+    }
     const uint64_t count = reading->next - first;
     pthread_mutex_unlock(&reading->lock);
     return (Output){reading->type, first, count, count};
@@ -169,11 +189,14 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
             .cache = runtime->cache,
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .next = start,
+            .announced = start,
+            .last_end = first + count,
             .failed_at = end,
             .counts_overflows = overflows != NULL,
         };
+        announce_ahead(&reading);
         const uint64_t steps = div_ceil(part, step_elements(&reading));
-        if (tensor->decoder->prepare && part >= SLOW_STEP_ELEMENTS)
+        if (tensor->decoder->prepare && part >= LONG_STEP_ELEMENTS)
             prepare(tensor, start, part);
         pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
         if (reading.failed_at != end)

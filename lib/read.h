@@ -14,3 +14,7 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
 
 /* What those two, and the cached pages, are made of: tensor_decode(), counted and timed for the tenant. */
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);
+
+/* Whether each decode is a read of slow storage that no scheduler joins with others. Steps are then this long. */
+bool tensor_needs_long_steps(const Tensor *tensor);
+enum { LONG_STEP_ELEMENTS = 1 << 21 };

@@ -74,6 +74,11 @@ static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
     return job->start < job->end;
 }
 
+static bool is_slow_at(const Extents *extents, uint64_t position)
+{
+    return file_is_slow(&(File){.extents = extents, .start = position, .size = 1});
+}
+
 /* A failure here is dropped: the read that needs those bytes meets it again, and reports it. */
 static void run_job(void *context, const void *data)
 {
@@ -86,7 +91,7 @@ static void run_job(void *context, const void *data)
         return;
     }
     /* A push goes in small steps, which must not each wait for a slow source. */
-    if ((!job.file || tenant->microseconds_per_mib > SLOW_SOURCE) && trim_job(readahead, &job, 0))
+    if ((!job.file || is_slow_at(job.extents, job.start)) && trim_job(readahead, &job, 0))
         extents_read(job.extents, job.start, job.end - job.start,
                      &(Consumer){job.use == BLOB_SPENT ? BLOB_AHEAD : job.use}, &ignored);
     for (; job.file && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
@@ -175,10 +180,9 @@ static uint64_t limit_of(const Stream *stream, const File *file)
     return stream->crosses_files ? stream->extents->bytes : end_of(file);
 }
 
-static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, BlobUse use)
+static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, BlobUse use, bool is_slow)
 {
     const Tenant *tenant = readahead->tenant;
-    const bool is_slow = tenant->microseconds_per_mib > SLOW_SOURCE;
     const unsigned threads = tenant->runtime->threads;
     /* Short jobs let few cores go back and forth between them and the reader. */
     const uint64_t largest_job = is_slow           ? 4 * MIB
@@ -205,21 +209,19 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 }
 
 /* Decodes one page far ahead, so that what its neighbours share, such as the strips of a transposed layout, is ready in
- * time. On remote storage that would be a jump. */
+ * time. On slow storage that would be a jump. */
 static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
-    if (position < limit_of(stream, file) && !file_is_remote(&(File){stream->extents, position, 1}))
+    if (position < limit_of(stream, file) && !is_slow_at(stream->extents, position))
         offer(readahead, (Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
 
-/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page.
- * Workers that share a core look twice as slow by the clock, which must not be what keeps them at work. */
+/* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page. */
 static bool is_worthwhile(const Readahead *readahead)
 {
     const Tenant *tenant = readahead->tenant;
-    return readahead->push || tenant->runtime->threads > 2 || tenant->cpu_microseconds_per_mib > COSTLY_DECODE ||
-           tenant->microseconds_per_mib > 2 * COSTLY_DECODE;
+    return readahead->push || tenant->runtime->threads > 2 || tenant->cpu_microseconds_per_mib > COSTLY_DECODE;
 }
 
 BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
@@ -239,8 +241,9 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->tenant->runtime->cache) / 4);
     const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
-    if (is_sequential && (is_direct || is_worthwhile(readahead)))
-        offer_jobs(readahead, stream, file, use);
+    const bool is_slow = is_sequential && is_slow_at(file->extents, position);
+    if (is_sequential && (is_direct || is_slow || is_worthwhile(readahead)))
+        offer_jobs(readahead, stream, file, use, is_slow);
     if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
         offer_scout(readahead, stream, file);
     pthread_mutex_unlock(&readahead->lock);

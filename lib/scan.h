@@ -22,6 +22,8 @@ typedef struct {
     bool (*work)(void *context, const ScanStep *step, Error *err);
     /* Runs for one step at a time, in order. `problem` is that of work(), or NULL. A failure ends the scan. */
     bool (*finish)(void *context, const ScanStep *step, const Error *problem, Error *err);
+    /* Optional: the other tensors, of the same shape, that work() reads for an item; NULL past the last of them. */
+    const Tensor *(*companion)(const void *item, size_t index);
     void *context;
     bool has_fixed_steps; /* even on slow storage, for a result that depends on them */
 } Scan;

@@ -44,7 +44,12 @@ static uint64_t from_extent(const Box *box, uint64_t limit)
     return extent;
 }
 
-static uint64_t to_extent(const Box *box)
+uint64_t box_from_extent(const Box *box)
+{
+    return from_extent(box, UINT64_MAX);
+}
+
+uint64_t box_to_extent(const Box *box)
 {
     uint64_t extent = 1;
     for (const BoxAxis *axis = box->axes; axis < box->axes + box->rank; axis++)
@@ -96,7 +101,7 @@ static bool copy_box(Filling *filling, const Box *box)
 {
     Error *err = filling->decode->err;
     float *out = filling->values + (box->to - filling->first);
-    const uint64_t extent = from_extent(box, UINT64_MAX);
+    const uint64_t extent = box_from_extent(box);
     if (is_run(box))
         return tensor_decode_floats(box->source, box->from, extent, out, err);
     unsigned outer = 0;
@@ -129,7 +134,7 @@ static bool copy_box(Filling *filling, const Box *box)
 /* Copies the steps of the first axis that lie inside the range, and what does of the one at each end. */
 static bool copy_overlap(Filling *filling, Box box)
 {
-    const uint64_t extent = to_extent(&box);
+    const uint64_t extent = box_to_extent(&box);
     if (box.to >= filling->end || box.to + extent <= filling->first)
         return true;
     if (box.to >= filling->first && box.to + extent <= filling->end)
@@ -162,7 +167,7 @@ static uint64_t stage_elements(const Rearranged *layout, uint64_t count)
 {
     uint64_t most = 0;
     for (const Box *box = layout->boxes; box < layout->boxes + layout->count; box++)
-        most = max_u64(most, is_run(box) ? 0 : from_extent(box, UINT64_MAX));
+        most = max_u64(most, is_run(box) ? 0 : box_from_extent(box));
     return min_u64(most, layout->band_elements ? BAND_STAGE : max_u64(count, LEAST_STAGE));
 }
 
@@ -290,8 +295,8 @@ static bool check_box(const Box *box, const Shape *shape, Error *err)
     if (shape_elements(shape) > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "tensor %s: joined with others, it is past the limit", source->name);
     return !box_elements(box) ||
-           (size_add(box->from, from_extent(box, UINT64_MAX)) <= shape_elements(&source->shape) &&
-            size_add(box->to, to_extent(box)) <= shape_elements(shape)) ||
+           (size_add(box->from, box_from_extent(box)) <= shape_elements(&source->shape) &&
+            size_add(box->to, box_to_extent(box)) <= shape_elements(shape)) ||
            fail(err, "tensor %s: its shape %s does not fit its place in one of %s", source->name,
                 shape_text(&source->shape).text, shape_text(shape).text);
 }

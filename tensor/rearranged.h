@@ -21,6 +21,9 @@ typedef struct {
 /* `count` elements in a row. */
 Box box_of_run(const Tensor *source, uint64_t from, uint64_t to, uint64_t count);
 uint64_t box_elements(const Box *box);
+/* The elements from its first to its last: in the source, and in the result. */
+uint64_t box_from_extent(const Box *box);
+uint64_t box_to_extent(const Box *box);
 
 /* A later box overwrites an earlier one, and where there is none the value is 0; but boxes with as many elements as the
  * shape must cover it. Takes its name and encoding from the first box. A NULL source fails and leaves `err` alone. */

@@ -28,6 +28,7 @@ struct Tensor {
     uint64_t granule;    /* decodes start at a multiple of this many elements, and end at one or at the tensor's end */
     const char *error;   /* why it cannot be decoded; then there is no decoder */
     const char *adapted; /* what an adapter did to it: "merged", "replaced" or NULL */
+    bool is_gathered;    /* a view reads its parts, so each of its rows may need all of them */
     uint64_t id;         /* in the cache; set by tensor_keep() */
     /* Where the values come from. A derived tensor has these from what it wraps. */
     List parts;                        /* of Array: codes, scales and the like, as the files hold them */

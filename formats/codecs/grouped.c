@@ -282,6 +282,7 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
     if (grouped->values)
         described.granule = grouped->values->granule;
     described.source = source_file(grouped->values ? grouped->values->source : grouped->codes.source);
+    described.is_gathered = grouped->values ? grouped->values->is_gathered : grouped->codes.source->file != NULL;
     described.decoder = &decoder;
     described.layout = grouped;
     return tensor_keep(&described, arena, err);

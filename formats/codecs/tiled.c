@@ -97,6 +97,7 @@ const Tensor *tiled_create(const Tensor *tensor, const Tiled *given, Arena *aren
             return NULL;
     }
     described->source = source_file(layout->parts[0].span.source);
+    described->is_gathered = true;
     described->decoder = &decoder;
     described->layout = layout;
     described->granule = TILE_ROWS * layout->columns;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/clock.h"
 #include "kernels/transpose.h"
 
 enum {
@@ -14,7 +13,6 @@ enum {
     BYTES_PER_THREAD = 2 << 20,
     MAX_THREADS = 4,
     CACHE_LINE = 64,
-    ENOUGH_SLOW_READS = 4,
 };
 
 /* Part of the block. `first` is its step of the first axis, which `to` leaves out. */
@@ -27,6 +25,7 @@ typedef struct {
     const Gather *gather;
     uint8_t *stage;
     uint64_t stage_bytes;
+    uint64_t end; /* of the block, in the span */
     Error *err;
 } Copier;
 
@@ -37,21 +36,15 @@ uint64_t gather_stage_bytes(const Source *source)
 
 bool gather_reads_through(const Source *source)
 {
-    return source->is_compressed || source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
+    return source->is_compressed || source_is_slow(source);
 }
 
-static bool read_piece(const Gather *gather, uint64_t offset, uint8_t *out, uint64_t bytes, Error *err)
+static bool read_piece(const Copier *copier, uint64_t offset, uint8_t *out, uint64_t bytes)
 {
-    const uint64_t there = min_u64(bytes, gather->span.bytes - min_u64(gather->span.bytes, offset));
+    const Span span = copier->gather->span;
+    const uint64_t there = min_u64(bytes, span.bytes - min_u64(span.bytes, offset));
     memset(out + there, 0, bytes - there);
-    const double start = clock_seconds();
-    if (there && !span_read(gather->span, offset, out, there, err))
-        return false;
-    atomic_int *count = &gather->span.source->tenant->slow_reads;
-    const bool is_slow = clock_seconds() - start > 300e-6 + (double)there / 400e6;
-    if (is_slow ? *count < 2 * ENOUGH_SLOW_READS : *count > 0)
-        *count += is_slow ? 1 : -1;
-    return true;
+    return !there || span_read_forwards(span, offset, out, there, copier->end, copier->err);
 }
 
 static void copy_units(uint64_t unit, GatherAxis axis, const uint8_t *in, uint8_t *out)
@@ -154,14 +147,13 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
     Part batch = lines->stride ? steps_of(part, lines->axis, first, *count) : *part;
     uint64_t done = 0;
     for (; !is_one_read && done < *count && !(done && gather_reads_through(gather->span.source)); done++) {
-        if (!read_piece(gather, batch.from + done * lines->stride, copier->stage + done * pitch, lines->bytes,
-                        copier->err))
+        if (!read_piece(copier, batch.from + done * lines->stride, copier->stage + done * pitch, lines->bytes))
             return false;
     }
     if (!is_one_read) {
         batch.axes[lines->axis].length = *count = done;
         batch.axes[lines->axis].from = pitch;
-    } else if (!read_piece(gather, batch.from, copier->stage, (*count - 1) * pitch + lines->bytes, copier->err)) {
+    } else if (!read_piece(copier, batch.from, copier->stage, (*count - 1) * pitch + lines->bytes)) {
         return false;
     }
     scatter_part(gather, batch, copier->stage);
@@ -185,7 +177,7 @@ typedef struct {
     const Gather *gather;
     Part whole;
     Lines lines;
-    uint64_t stage_bytes, turn_lines;
+    uint64_t end, stage_bytes, turn_lines;
     _Atomic uint64_t next_line;
     atomic_bool has_failed;
     Error *err;
@@ -203,7 +195,7 @@ static void take_turns(void *context)
         const Part part = job->turn_lines < job->lines.count
                               ? steps_of(&job->whole, job->lines.axis, line, job->turn_lines)
                               : job->whole;
-        is_copied = copy_part(&(Copier){job->gather, blob_data(stage), job->stage_bytes, &err}, &part);
+        is_copied = copy_part(&(Copier){job->gather, blob_data(stage), job->stage_bytes, job->end, &err}, &part);
     }
     if (!is_copied && !atomic_exchange(&job->has_failed, true))
         *job->err = err;
@@ -219,11 +211,11 @@ bool gather_run(const Gather *gather, Error *err)
     memcpy(job.whole.axes, gather->axes, sizeof gather->axes);
     job.lines = lines_of(gather, &job.whole);
     const uint64_t extent = (job.lines.count - 1) * job.lines.stride + job.lines.bytes;
+    job.end = size_add(gather->offset, extent);
     const uint64_t bytes = gather->axes[0].length * gather->axes[0].to;
     /* Slow storage may take a reader that jumps for one that has gone, so one thread reads it. */
-    const bool is_slow = source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
     const uint64_t threads =
-        is_slow ? 1 : min_u64(min_u64(runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
+        source_is_slow(source) ? 1 : min_u64(min_u64(runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
     const uint64_t stage =
         min_u64(gather_reads_through(source) ? WIDE_STAGE_BYTES : gather_stage_bytes(source), extent);
     const uint64_t covered = min_u64(stage, gather_stage_bytes(source));

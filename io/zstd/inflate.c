@@ -11,6 +11,7 @@
 #include "base/output_file.h"
 #include "base/scope.h"
 #include "io/local_file.h"
+#include "io/span.h"
 
 enum { BUFFER_BYTES = 1 << 20 };
 
@@ -122,7 +123,7 @@ static bool inflate_all(Inflation *state, Error *err)
     const Source *compressed = state->compressed;
     for (uint64_t offset = 0; offset < compressed->size; offset += BUFFER_BYTES) {
         ZSTD_inBuffer in = {state->stored, min_u64(BUFFER_BYTES, compressed->size - offset), 0};
-        if (!source_read(compressed, offset, state->stored, in.size, err) ||
+        if (!source_read_forwards(compressed, offset, state->stored, in.size, err) ||
             (!offset && !check_room(state, least_size(state, &in), err)) || !inflate_buffer(state, &in, offset, err))
             return false;
     }

@@ -99,6 +99,14 @@ static bool read_seekable(const Source *source, uint64_t offset, void *out, size
     return true;
 }
 
+static void announce_frames(const Source *source, uint64_t offset, uint64_t bytes, bool may_go_on)
+{
+    const Seekable *file = (const Seekable *)source;
+    const Frame *first = seek_table_find(&file->table, offset);
+    const Frame *last = seek_table_find(&file->table, offset + bytes - 1);
+    file->compressed->announce(file->compressed, first->stored_offset, stored_bytes(first, last), may_go_on);
+}
+
 /* Nothing protects the table itself, and one wrong size would shift every later frame, each with a good checksum.
  * Writers cut frames of one size, so it takes few reads to confirm each size that differs from the one before. */
 static bool confirm_sizes(const Seekable *file, Error *err)
@@ -146,6 +154,7 @@ Source *seekable_open(const Source *compressed, const SeekTable *table, Arena *a
     *file = (Seekable){*compressed, compressed, *table, cache_new_id()};
     file->source.size = table->bytes;
     file->source.read = read_seekable;
+    file->source.announce = compressed->announce ? announce_frames : NULL;
     file->source.is_compressed = true;
     raise_working_bytes(file);
     return confirm_sizes(file, err) ? &file->source : NULL;

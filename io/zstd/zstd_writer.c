@@ -6,6 +6,7 @@
 #include "base/arith.h"
 #include "base/limits.h"
 #include "base/output_file.h"
+#include "io/span.h"
 #include "io/zstd/seek_table.h"
 
 /* A random read inflates one frame. Weights shrink by entropy coding, not by matches, so longer frames gain nothing. */
@@ -27,7 +28,7 @@ static bool write_out(const Writer *writer, const void *data, size_t bytes, Erro
 static bool write_frame(Writer *writer, uint64_t offset, Frame *frame, Error *err)
 {
     const size_t bytes = min_u64(FRAME_BYTES, writer->in->size - offset);
-    if (!source_read(writer->in, offset, writer->plain, bytes, err))
+    if (!source_read_forwards(writer->in, offset, writer->plain, bytes, err))
         return false;
     const size_t stored = ZSTD_compress2(writer->context, writer->stored, sizeof writer->stored, writer->plain, bytes);
     if (ZSTD_isError(stored))

@@ -102,21 +102,59 @@ typedef struct {
     Source source;
     const qfs_storage *callers;
     void *handle;
+    RemoteFile scheduled; /* used if the storage states its cost */
 } CallersFile;
+
+static bool fetch(void *context, unsigned stream, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    (void)stream;
+    const CallersFile *file = context;
+    qfs_error error = {0};
+    return file->callers->read(file->callers->user, file->handle, offset, bytes, out, &error) ||
+           call_take_error(&error, err);
+}
+
+static void cancel(void *context)
+{
+    const CallersFile *file = context;
+    file->callers->cancel(file->callers->user, file->handle);
+}
 
 static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
-    const CallersFile *file = (const CallersFile *)source;
-    qfs_error error = {0};
-    if (!file->callers->read(file->callers->user, file->handle, offset, bytes, out, &error))
-        return call_take_error(&error, err);
+    CallersFile *file = (CallersFile *)source;
+    if (!(source->announce ? scheduler_read(&file->scheduled, offset, out, bytes, err)
+                           : fetch(file, 0, offset, out, bytes, err)))
+        return false;
     source->tenant->source_bytes_read += bytes;
     return true;
 }
 
+static void announce(const Source *source, uint64_t offset, uint64_t bytes, bool may_go_on)
+{
+    scheduler_announce(&((CallersFile *)source)->scheduled, offset, bytes, may_go_on);
+}
+
+static void schedule(CallersFile *file)
+{
+    const qfs_storage *callers = file->callers;
+    const qfs_cost cost = callers->cost(callers->user, file->handle);
+    file->source.announce = announce;
+    file->scheduled = (RemoteFile){
+        .scheduler = file->source.tenant->scheduler,
+        .cost = {.request_bytes = cost.request_size, .requests = cost.requests ? cost.requests : 1},
+        .size = file->source.size,
+        .context = file,
+        .fetch = fetch,
+        .cancel = callers->cancel ? cancel : NULL,
+    };
+}
+
 static void close_file(void *context)
 {
-    const CallersFile *file = context;
+    CallersFile *file = context;
+    if (file->source.announce)
+        scheduler_close(&file->scheduled);
     file->callers->close(file->callers->user, file->handle);
 }
 
@@ -133,6 +171,8 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
         return as_null(call_take_error(&error, err));
     file->source.stamp = callers->stamp ? callers->stamp(callers->user, file->handle) : 0;
+    if (callers->cost)
+        schedule(file);
     return arena_adopt(arena, file, close_file, err);
 }
 

@@ -207,6 +207,12 @@ static bool add_step(void *context, const ScanStep *step, const Error *problem, 
     return progress_add(measuring->progress, step->count, err);
 }
 
+static const Tensor *candidate_of(const void *subject, size_t index)
+{
+    const List *rows = &((const Subject *)subject)->rows;
+    return index < rows->count ? ((const Row *)rows->items[index])->sides[1] : NULL;
+}
+
 bool comparison_measure(Job *job, Part *part, Progress *progress, Error *err)
 {
     const Scan scan = {
@@ -214,6 +220,7 @@ bool comparison_measure(Job *job, Part *part, Progress *progress, Error *err)
         .result_bytes = ((const Comparison *)job)->candidates.count * sizeof(Outcome),
         .work = measure_step,
         .finish = add_step,
+        .companion = candidate_of,
         .context = &(Measuring){.arena = part->arena, .progress = progress},
         .has_fixed_steps = true,
     };

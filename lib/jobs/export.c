@@ -54,8 +54,8 @@ static bool write_file(Export *export, Planned *planned, Progress *progress, Err
         .target = target, .file = target->create(target, planned->name, &scratch, err), .progress = progress};
     if (!writing.file)
         return false;
-    /* A remote source is read in its own order, if the file can be written so. */
-    const bool as_stored = writing.file->can_seek && file_is_remote(&planned->file);
+    /* A slow source is read in its own order, if the file can be written so. */
+    const bool as_stored = writing.file->can_seek && file_is_slow(&planned->file);
     planned->is_written = file_stream(export->job.runtime, &planned->file, as_stored, write_piece, &writing, err) &&
                           target->commit(writing.file, err);
     return planned->is_written;

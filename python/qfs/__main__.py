@@ -34,10 +34,8 @@ def _run_with(storage: Storage, words: list[str]) -> int:
 
 
 def _run_here(words: list[str]) -> int:
-    command = next((word for word in words if word in ("info", "ls", "cat", "export", "diff", "verify")), None)
-    reads_whole_model = command in ("export", "diff", "verify") or "--hash" in words
+    reads_whole_model = not {"export", "diff", "verify", "--hash"}.isdisjoint(words)
     storage = Storage(None)
-    storage.looks_ahead = reads_whole_model or command not in ("info", "ls")
     patience = storage.patiently() if reads_whole_model else contextlib.nullcontext()
     with contextlib.closing(storage), patience:
         return _run_with(storage, words)

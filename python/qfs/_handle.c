@@ -1,6 +1,8 @@
 #include "python/qfs/_handle.h"
 
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 PyObject *raise_error(const qfs_error *error)
 {
@@ -55,11 +57,49 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     return raise_error(&error);
 }
 
+typedef struct {
+    qfs_model *model;
+    PyObject *storage;
+} Abandoned;
+
+static void *close_abandoned(void *context)
+{
+    Abandoned *abandoned = context;
+    qfs_close(abandoned->model);
+    if (Py_IsInitialized()) {
+        const PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF(abandoned->storage);
+        PyGILState_Release(state);
+    }
+    free(abandoned);
+    return NULL;
+}
+
+/* Closing a remote model waits for its requests, and the garbage collector may be running on the thread of one. So
+ * another thread closes it. Without one, as at the interpreter's end, the model stays open. */
+static void close_elsewhere(const Handle *handle)
+{
+    Abandoned *abandoned = Py_IsInitialized() ? malloc(sizeof *abandoned) : NULL;
+    if (!abandoned)
+        return;
+    *abandoned = (Abandoned){.model = handle->model, .storage = handle->storage};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, close_abandoned, abandoned))
+        free(abandoned);
+    else
+        pthread_detach(thread);
+}
+
 static void handle_free(PyObject *self)
 {
     PyTypeObject *type = Py_TYPE(self);
-    qfs_close(((Handle *)self)->model);
-    Py_XDECREF(((Handle *)self)->storage);
+    const Handle *handle = (Handle *)self;
+    if (handle->model && handle->storage != Py_None) {
+        close_elsewhere(handle);
+    } else {
+        qfs_close(handle->model);
+        Py_XDECREF(handle->storage);
+    }
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
 }

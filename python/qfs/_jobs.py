@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,8 @@ from qfs._native import Job
 from qfs._opened import Opened
 from qfs._options import Options, Source
 from qfs._plans import Globs, Plan, diff_plan, export_plan, planned
+from qfs._waiting import interruptibly
 
-_REDRAW_SECONDS = 0.2
 _BAR_WIDTH = 30
 
 
@@ -38,25 +37,16 @@ class _Bar:
 
 
 def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
-    """The job runs on a thread of its own, since Python handles Ctrl-C only while the main thread is in Python."""
-    with concurrent.futures.ThreadPoolExecutor(1) as executor:
-        # The thread starts before it has the job, so that no Ctrl-C can leave the job running unwatched.
-        running = executor.submit(str)
-        running.result()
-        try:
-            running = executor.submit(job.run)
-            while not concurrent.futures.wait([running], _REDRAW_SECONDS).done:
-                bar.draw(*job.progress())
-        except BaseException:
-            job.cancel()
-            while not concurrent.futures.wait([running], _REDRAW_SECONDS).done:
-                for model in models:
-                    if model.storage:
-                        model.storage.interrupt()
-            raise
-        finally:
-            bar.erase()
-        return running.result()
+    def stop() -> None:
+        job.cancel()
+        for model in models:
+            if model.storage:
+                model.storage.interrupt()
+
+    try:
+        return interruptibly(job.run, stop, tick=lambda: bar.draw(*job.progress()))
+    finally:
+        bar.erase()
 
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class _SideFiles(Mapping[str, bytes]):
             raise MissingKeyError(name)
         handle, number = self._opened.handle, self._numbers[name]
         content = bytearray(handle.file_size(self._dtype, number))
-        handle.read_file(self._dtype, number, 0, content)
+        self._opened.reading(handle.read_file, self._dtype, number, 0, content)
         return bytes(content)
 
     def __contains__(self, name: object) -> bool:

@@ -10,13 +10,16 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from qfs._native import Handle
 from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, with_single_paths
+from qfs._waiting import interruptibly
 from qfs.errors import MisuseError, ModelWarning, StorageError, _warn
 from qfs.remote import Storage, is_url
+
+T = TypeVar("T")
 
 
 class Names(enum.IntEnum):
@@ -53,21 +56,26 @@ def _storage_for(source: Source, options: Mapping[str, Any]) -> Storage | None:
     return Storage(options.get("storage_options")) if has_urls else None
 
 
+def _call(storage: Storage | None, function: Callable[..., T], *arguments: Any) -> T:
+    """Only a server can keep the library waiting for long, and only the main thread gets Ctrl-C."""
+    if storage and threading.current_thread() is threading.main_thread():
+        return interruptibly(functools.partial(function, *arguments), storage.interrupt)
+    return function(*arguments)
+
+
 def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -> tuple[Handle, Reference]:
     paths = _paths(source, options)
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
     given = {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}
     try:
-        handle = Handle(*library_arguments(given.pop("source"), given), storage)
+        handle = _call(storage, Handle, *library_arguments(given.pop("source"), given), storage)
     except BaseException:
         if storage:
             storage.close()
         raise
     for code, message in *(storage.warnings if storage else ()), *handle.warnings():
         _warn(code, message)
-    if storage:
-        storage.looks_ahead = True
     kept = {**options, **{name: backends[name].url if name in urls else anchored(paths[name]) for name in paths}}
     shown = backends["source"].shown if "source" in urls else kept["source"]
     return handle, Reference(
@@ -115,6 +123,10 @@ class Opened:
                 raise StorageError(errno.ESTALE, message)
             self._handle = handle
         return self._handle
+
+    def reading(self, method: Callable[..., T], *arguments: Any) -> T:
+        """Calls a method of the handle that reads the model's files."""
+        return _call(self.storage, method, *arguments)
 
     def numbers(self, names: Names) -> dict[str, int]:
         """Each tensor's place in the library's list."""

@@ -54,47 +54,85 @@ static bool list(void *object, const char *path, qfs_add_entry *add, void *listi
     return leave(state, entries, is_listed, error);
 }
 
-/* The handle is the tuple of the file, its size and its stamp. */
+/* A file's handle is the tuple that Storage.open() gave. */
+enum { OPENED_FILE, OPENED_SIZE, OPENED_STAMP, OPENED_REQUEST_SIZE, OPENED_REQUESTS };
+
+static uint64_t number_at(PyObject *opened, int field)
+{
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const uint64_t number = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(opened, field));
+    PyGILState_Release(state);
+    return number;
+}
+
 static bool open_file(void *object, const char *path, void **handle, uint64_t *size, qfs_error *error)
 {
     const PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *opened = PyObject_CallMethod(object, "open", "y", path), *file;
-    unsigned long long bytes = 0, stamp;
-    const bool is_open = opened && PyArg_ParseTuple(opened, "OKK", &file, &bytes, &stamp);
+    PyObject *opened = PyObject_CallMethod(object, "open", "y", path);
     *handle = opened;
-    *size = bytes;
-    return leave(state, is_open ? NULL : opened, is_open, error);
+    *size = opened ? number_at(opened, OPENED_SIZE) : 0;
+    return leave(state, NULL, opened, error);
 }
 
 static uint64_t stamp_of(void *object, void *handle)
 {
     (void)object;
-    const PyGILState_STATE state = PyGILState_Ensure();
-    const uint64_t stamp = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(handle, 2));
-    PyGILState_Release(state);
-    return stamp;
+    return number_at(handle, OPENED_STAMP);
+}
+
+static qfs_cost cost_of(void *object, void *handle)
+{
+    (void)object;
+    return (qfs_cost){.request_size = number_at(handle, OPENED_REQUEST_SIZE),
+                      .requests = (unsigned)number_at(handle, OPENED_REQUESTS)};
 }
 
 static bool read_file(void *object, void *handle, uint64_t offset, size_t size, void *out, qfs_error *error)
 {
+    /* The library's threads may still be reading ahead when the interpreter ends. */
+    if (!Py_IsInitialized())
+        return false;
     const PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *bytes = PyObject_CallMethod(object, "read", "OKn", PyTuple_GetItem(handle, 0), (unsigned long long)offset,
-                                          (Py_ssize_t)size);
+    PyObject *bytes = PyObject_CallMethod(object, "read", "OKn", PyTuple_GetItem(handle, OPENED_FILE),
+                                          (unsigned long long)offset, (Py_ssize_t)size);
     const bool is_whole = bytes && PyBytes_Size(bytes) == (Py_ssize_t)size;
     if (is_whole)
         memcpy(out, PyBytes_AsString(bytes), size);
     return leave(state, bytes, is_whole, error);
 }
 
+/* A Storage serves one model, whose files all close together. */
+static void cancel(void *object, void *handle)
+{
+    (void)handle;
+    if (!Py_IsInitialized())
+        return;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallMethod(object, "interrupt", NULL);
+    leave(state, result, result, &(qfs_error){0});
+}
+
 static void close_file(void *object, void *handle)
 {
     (void)object;
-    leave(PyGILState_Ensure(), handle, true, NULL);
+    if (Py_IsInitialized())
+        leave(PyGILState_Ensure(), handle, true, NULL);
 }
 
 qfs_storage storage_of(PyObject *object)
 {
-    return (qfs_storage){sizeof(qfs_storage), object, list, open_file, read_file, close_file, stamp_of, true};
+    return (qfs_storage){
+        .struct_size = sizeof(qfs_storage),
+        .user = object,
+        .list = list,
+        .open = open_file,
+        .read = read_file,
+        .close = close_file,
+        .stamp = stamp_of,
+        .is_for_urls = true,
+        .cost = cost_of,
+        .cancel = cancel,
+    };
 }
 
 static bool create_in_target(void *object, const char *name, void **file, qfs_error *error)

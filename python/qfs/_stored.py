@@ -31,7 +31,7 @@ class Stored(Mapping[str, NDArray[Any]]):
         for number, (own_name, encoding, shape) in enumerate(self.descriptions):
             if own_name == name:
                 array = np.empty(shape, _dtype_of(encoding))
-                self._opened.handle.read_part(*self._tensor, number, array.reshape(-1))
+                self._opened.reading(self._opened.handle.read_part, *self._tensor, number, array.reshape(-1))
                 return array
         raise MissingKeyError(name)
 

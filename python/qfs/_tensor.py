@@ -211,11 +211,12 @@ class Tensor:
 
     def _read(self, dtype: str, first: int, out: NDArray[Any]) -> None:
         handle, number, granule = self._opened.handle, self._find(), self._description.granule
+        code = _dtypes.CODES[dtype]
         flat = np.asarray(out).reshape(-1).view(_dtypes.holder(dtype))
         done, overflows, step = 0, 0, -(-_FIRST_CALL_ELEMENTS // granule) * granule
         while True:
             start, end = time.monotonic(), done + step - (first + done) % granule
-            overflows += handle.read(self._names, number, _dtypes.CODES[dtype], first + done, flat[done:end])
+            overflows += self._opened.reading(handle.read, self._names, number, code, first + done, flat[done:end])
             if end >= flat.size:
                 break
             done, step = end, step * (4 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import numpy as np
 
 import qfs
@@ -17,8 +18,10 @@ from bench.decoding import FULLSIZE
 from bench.jobs import llama
 from bench.measuring import Row, medians, on_warm_memory, seconds
 from bench.opening import write_experts
+from models.hf import gptq
 from support.clusters import cluster
 from support.containers import write_model
+from support.llama import write_layers, write_q4_k_m
 from support.mounting import memory_of, run_qfs
 from support.servers import serving
 
@@ -34,6 +37,33 @@ def remote_open(only: str) -> Iterator[Row]:
                 opening = partial(qfs.open, f"{server.url}/m", storage_options=server.options)
                 (taken,) = medians(partial(seconds, opening), rounds=3)
             yield Row(f"160 shards at 50 ms by {protocol}, against 3 s", taken, 3, "s", 1, is_ceiling=True)
+
+
+def remote_read(only: str) -> Iterator[Row]:
+    """Whole models by HTTP, with 50 ms before each reply. The peer fetches the files in ranges of 8 MiB, one by one."""
+
+    def download(url: str, folder: Path) -> None:
+        for path in folder.iterdir():
+            for start in range(0, path.stat().st_size, 8 << 20):
+                fsspec.filesystem("http").cat_file(f"{url}/{path.name}", start, start + (8 << 20))
+
+    def each_tensor(url: str) -> None:
+        with qfs.open(url) as model:
+            for tensor in model.values():
+                tensor.numpy("float16")
+
+    with tempfile.TemporaryDirectory() as name, serving(Path(name)) as server:
+        server.latency = 0.05
+        write_q4_k_m(Path(name) / "gguf/m.gguf", 2048, 8192, 32000, 8)
+        write_layers(Path(name) / "gptq", gptq, 2048, 8192, 8)
+        for folder in sorted(Path(name).iterdir()):
+            url = f"{server.url}/{folder.name}"
+            jobs = {"each tensor": partial(each_tensor, url), "verify": partial(qfs.verify, url, progress=False)}
+            samplers = [partial(seconds, job) for job in (partial(download, url, folder), *jobs.values())]
+            theirs, *ours = medians(*samplers, rounds=3)
+            megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+            for job, taken in zip(jobs, ours, strict=True):
+                yield Row(f"{folder.name}, {job}", megabytes / taken, megabytes / theirs, "MB/s", None)
 
 
 def workers(only: str) -> Iterator[Row]:

@@ -3,10 +3,12 @@
 import contextlib
 import errno
 import gc
+import signal
 import subprocess
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -159,14 +161,19 @@ def test_an_outage_while_listing_hides_no_file(server, tmp_path):
     assert not storage.warnings
 
 
-def test_an_interrupt_ends_the_wait_for_a_reply(server, model, pool):
-    stalled = stall_from(server, 8 * MIB)
-    reading = pool.submit(lambda: model["a"][-1, -1])
-    wait_until(lambda: stalled, "the server has the request")
-    model._opened.storage.interrupt()
-    assert reading.exception(30).errno == errno.EINTR
-    server.hook = None
-    assert model["a"][-1, -1] == ROWS[-1, -1]
+@pytest.mark.parametrize("key", [np.s_[-1, :8], np.s_[2:]], ids=["on one thread", "on several"])
+def test_ctrl_c_ends_the_wait_for_a_reply(key, server, pool):
+    def press_ctrl_c():
+        wait_until(lambda: stalled, "the server has the request")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with qfs.open(f"{server.url}/m", threads=4) as model:
+        stalled = stall_from(server, 8 * MIB)
+        with pytest.raises(KeyboardInterrupt):
+            pool.submit(press_ctrl_c)
+            model["a"][key]
+        server.hook = None
+        assert np.array_equal(model["a"][key], ROWS[key])
 
 
 def test_an_interrupt_ends_the_pause_that_a_server_asked_for(server, reader, pool):
@@ -200,12 +207,14 @@ def test_a_model_frees_its_ranges_without_the_collector(is_dropped, server, mode
         stack.callback(tracemalloc.stop)
         other = qfs.open(f"{server.url}/m")
         other["a"].numpy()
-        assert tracemalloc.get_traced_memory()[0] >= ROWS.nbytes
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < ROWS.nbytes / 4, "only the cache has the ranges", 10)
+        # The library holds its files until it has closed the model, and freed the cache.
+        file = weakref.ref(other._opened.storage._file(f"{server.url}/m/model.safetensors"))
         if is_dropped:
             del other
         else:
             other.close()
-        wait_until(lambda: tracemalloc.get_traced_memory()[0] < ROWS.nbytes / 4, "the ranges are freed", 10)
+        wait_until(lambda: not file(), "the library has closed the model", 10)
 
 
 READS_AFTER_THE_END = "threading.Thread(target=lambda: threading.main_thread().join() or read()).start()"

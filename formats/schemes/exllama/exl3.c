@@ -57,6 +57,7 @@ static const Tensor *describe(const Matrix *matrix, const Array *trellis, const 
         .decoder = decoder,
         .layout = layout,
         .granule = granule_rows * matrix->shape.dims[1],
+        .is_gathered = decoder == &exl3_matrix_decoder,
     };
     return tensor.name && layout ? tensor_keep(&tensor, matrix_arena(matrix), err) : NULL;
 }

@@ -22,6 +22,7 @@ from qfs.remote._urls import CACHE_PROTOCOLS, HTTP_PROTOCOLS, as_one_path, as_sp
 
 T = TypeVar("T")
 
+REQUESTS_IN_FLIGHT = 32
 SILENCE_SECONDS = 60
 _TAG_KEYS = ("etag", "ETag", "generation")
 _TIME_KEYS = ("mtime", "last_modified", "LastModified", "Last-Modified", "updated", "modify", "created")
@@ -134,11 +135,21 @@ class Backend:
         host = "/".join(self._links[-1].split("/")[:3])
         return _locks.setdefault((os.getpid(), host), threading.RLock())
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Most filesystems have one file or connection for all callers."""
+        return len(self._links) == 1 and (
+            type(self.filesystem).async_impl or protocol_of(self.url) in ("file", "local")
+        )
+
+    @property
+    def fetches_at_once(self) -> int:
+        return REQUESTS_IN_FLIGHT if self.is_thread_safe else 1
+
     @contextlib.contextmanager
     def _using(self) -> Iterator[Any]:
-        """Gives the filesystem. Most have one file or connection for all callers, so threads take turns."""
-        is_thread_safe = type(self.filesystem).async_impl or protocol_of(self.url) in ("file", "local")
-        if is_thread_safe and len(self._links) == 1:
+        """Gives the filesystem, to one thread at a time unless it is thread-safe."""
+        if self.is_thread_safe:
             yield self.filesystem
             return
         with self._lock():
@@ -210,7 +221,9 @@ class Backend:
         after = self._size_and_version(path)
         if before not in (None, after):
             raise Failure(errno.ESTALE, "the object changed while it was read")
-        return Fetched(data, *after)
+        size, version = after
+        # Older versions of fsspec read on past the end of a tar file's member.
+        return Fetched(data[: max(size - start, 0)], size, version)
 
 
 class S3(Backend):

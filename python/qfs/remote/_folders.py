@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from qfs.remote._backends import Backend
+from qfs.remote._backends import REQUESTS_IN_FLIGHT, Backend
 from qfs.remote._failures import Failure
-from qfs.remote._pieces import File, Pieces
-from qfs.remote._requests import Request
+from qfs.remote._files import File
+from qfs.remote._requests import Requests
 
 T = TypeVar("T")
 
@@ -30,18 +30,16 @@ def _is_refusal(failure: Failure) -> bool:
 
 
 class Folder:
-    def __init__(self, backend: Backend, path: str, pieces: Pieces, file_of: Callable[[str], File]) -> None:
+    def __init__(self, backend: Backend, path: str, requests: Requests, file_of: Callable[[str], File]) -> None:
         self.is_guessed = False  # whether entries() found files that no listing had
-        self._backend, self._path, self._pieces, self._file_of = backend, path, pieces, file_of
+        self._backend, self._path, self._requests, self._file_of = backend, path, requests, file_of
         self._why_empty = Failure(errno.ENOENT, "the server lists no files there")
 
     def _ask(self, question: Callable[[str], T]) -> T | None:
         """None if the server will not say. Where listings are hints, only a file's own reply is an error."""
-        requests, is_hint = self._pieces.requests, not self._backend.lists_fully
+        is_hint = not self._backend.lists_fully
         try:
-            return requests.retry(
-                self._backend, lambda: requests.submit(lambda: question(self._path)).result(), is_needed=not is_hint
-            )
+            return self._requests.run(self._backend, lambda: question(self._path), is_needed=not is_hint)
         except Failure as failure:
             if failure.number == errno.EACCES:
                 self._why_empty = failure.copy()
@@ -53,33 +51,32 @@ class Folder:
         """A server may deny that a folder exists, and still serve its files."""
         return not _FILE_NAME.search(self._path) and self._ask(self._backend.is_folder) is not False
 
-    def _is_there(self, file: File, first: Request[bytes]) -> bool:
-        unused = [first]
-
-        def head() -> bytes:
-            request = unused.pop() if unused else self._pieces.prefetch(file)
-            return request.result()
-
+    def _is_there(self, file: File) -> bool:
         try:
             # Some sites answer every unknown path with a page.
-            return not _WEB_PAGE.match(self._pieces.requests.retry(self._backend, head))
+            return not _WEB_PAGE.match(file.head(self._requests))
         except Failure as failure:
             if not _is_refusal(failure):
                 raise
             return False
 
     def _existing(self, names: Iterable[str]) -> set[str]:
-        """Asks for all of them at once."""
-        heads = {name: self._pieces.prefetch(self._file_of(name)) for name in names}
-        return {name for name, head in heads.items() if self._is_there(self._file_of(name), head)}
+        """Asks for many of them at once."""
+        files = [(name, self._file_of(name)) for name in names]
+        found = set()
+        for place, (name, file) in enumerate(files):
+            for _, later in files[place : place + REQUESTS_IN_FLIGHT]:
+                later.ask_for_head()
+            if self._is_there(file):
+                found.add(name)
+        return found
 
     def _shards(self) -> set[str]:
         """The names in the index. If that is damaged, the library says so."""
         if not self._existing([_INDEX]):
             return set()
         index = self._file_of(_INDEX)
-        assert index.identity
-        text = self._pieces.read(index, 0, index.identity[0], looks_ahead=False)
+        text = index.read(self._requests, 0, index.identity[0])
         try:
             return {name for name in json.loads(text)["weight_map"].values() if re.fullmatch(r"[^/\0]+", name)}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from qfs.remote._backends import SILENCE_SECONDS, Backend, Fetched
+from qfs.remote._backends import REQUESTS_IN_FLIGHT, SILENCE_SECONDS, Backend, Fetched
 from qfs.remote._failures import BAD_HUB_NAME
 from qfs.remote._http import Reply, range_in
 
@@ -36,6 +36,11 @@ class Hub(Backend):
         self.url = f"hf://{path}"
         self._links = [self.url]
         self._set_path(path)
+
+    @property
+    def fetches_at_once(self) -> int:
+        """The filesystem is not thread-safe, but the session that fetch() uses is."""
+        return REQUESTS_IN_FLIGHT
 
     def _resolve_url(self, path: str) -> str:
         """The URL that redirects to the file's bytes. Each request for it counts against the Hub's rate limit."""

@@ -1,113 +1,72 @@
-"""Requests on threads of their own, the waiting for them, and the one policy for retries.
+"""Requests that can be interrupted, and the one policy for retries.
 
-A thread makes one attempt, and whoever needs the result decides whether to ask again. So read-ahead never adds to the
-load of a failing server, and no retry outlives its reader."""
+The policy is here, and not in the library, because only a client's exception tells whether a failure may pass."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import errno
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, InvalidStateError
-from typing import Any, Generic, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from typing import TypeAlias, TypeVar
 
 from qfs.errors import Error
 from qfs.remote._backends import Backend
 from qfs.remote._failures import Failure, failure_of
 
 T = TypeVar("T")
+Attempt: TypeAlias = "Future[T | Failure | Error]"
 
-REQUESTS_IN_FLIGHT = 32
 # How long after its first failure a read still asks again.
 _BRIEF_SECONDS, _PATIENT_SECONDS = 1, 600
 _LONGEST_PAUSE = 10
 
 
-class Request(Generic[T]):
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._work = work
-        self._outcome: Future[T | Failure] = Future()
+def _settle(attempt: Attempt[T], work: Callable[[], T]) -> None:
+    try:
+        attempt.set_result(work())
+    except Error as error:
+        attempt.set_result(error)
+    except Exception as error:
+        attempt.set_result(failure_of(error))
 
-    def run(self) -> None:
-        try:
-            outcome: T | Failure = self._work()
-        except Exception as error:
-            outcome = failure_of(error)
-        with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
-            self._outcome.set_result(outcome)
 
-    def cancel(self) -> None:
-        self._outcome.cancel()
+def start(work: Callable[[], T]) -> Attempt[T]:
+    """Runs it on a daemon thread, which can be left behind, since most clients cannot be interrupted."""
+    attempt: Attempt[T] = Future()
+    threading.Thread(target=_settle, args=(attempt, work), name="qfs-request", daemon=True).start()
+    return attempt
 
-    def has_failed(self) -> bool:
-        return self._outcome.done() and (self._outcome.cancelled() or isinstance(self._outcome.result(), Failure))
 
-    def result(self) -> T:
-        outcome = self._outcome.result()
-        if isinstance(outcome, Failure):
-            raise outcome.copy()
-        return outcome
+def attempt_here(work: Callable[[], T]) -> Attempt[T]:
+    attempt: Attempt[T] = Future()
+    _settle(attempt, work)
+    return attempt
 
 
 class Requests:
-    """One process's. Its threads are daemons that end with their work, so they never hold up the program's end."""
+    """One process's, since a fork can leave a future's lock held."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self._lock = threading.RLock()  # A signal handler may call interrupt().
-        self._queued: collections.deque[Request[Any]] = collections.deque()
-        self._running: set[Request[Any]] = set()
-        self._patient_jobs = 0
-        self._interruption: Future[None] = Future()  # interrupt() cancels it, which wakes the readers that pause
-
-    def submit(self, work: Callable[[], T]) -> Request[T]:
-        request = Request(work)
-        with self._lock:
-            if len(self._running) >= REQUESTS_IN_FLIGHT:
-                self._queued.append(request)
-                return request
-            threading.Thread(target=self._serve, args=(request,), name="qfs-fetch", daemon=True).start()
-            self._running.add(request)
-        return request
-
-    def _serve(self, request: Request[Any]) -> None:
-        while True:
-            request.run()
-            with self._lock:
-                self._running.discard(request)
-                if not self._queued or len(self._running) >= REQUESTS_IN_FLIGHT:
-                    return
-                request = self._queued.popleft()
-                self._running.add(request)
-
-    def cancel(self) -> None:
-        """Gives up every request. A reader that still waits for one asks again."""
-        with self._lock:
-            requests = [*self._queued, *self._running]
-            self._queued.clear()
-            self._running.clear()
-        for request in requests:
-            request.cancel()
+        self._patient_jobs: list[None] = []  # A list counts without a lock.
+        self._interruption: Future[None] = Future()
 
     def interrupt(self) -> None:
-        with self._lock:
-            interruption, self._interruption = self._interruption, Future()
-        interruption.cancel()
-        self.cancel()
+        interruption, self._interruption = self._interruption, Future()
+        with contextlib.suppress(InvalidStateError):  # Another thread was first.
+            interruption.set_result(None)
 
     @contextlib.contextmanager
     def patiently(self) -> Iterator[None]:
-        with self._lock:
-            self._patient_jobs += 1
+        self._patient_jobs.append(None)
         try:
             yield
         finally:
-            with self._lock:
-                self._patient_jobs -= 1
+            self._patient_jobs.pop()
 
     def _patience(self, backend: Backend, failure: Failure, is_needed: bool) -> float:
         """For how many seconds to go on asking."""
@@ -119,27 +78,31 @@ class Requests:
         # A timeout has already taken more than a brief wait.
         return 0 if failure.number == errno.ETIMEDOUT and not failure.status else _BRIEF_SECONDS
 
-    def retry(self, backend: Backend, attempt: Callable[[], T], is_needed: bool = True) -> T:
-        """Repeats the attempt while its failure may pass. What is not needed gets no patience."""
-        interruption, first_failure = self._interruption, None
+    def run(
+        self, backend: Backend, work: Callable[[], T], is_needed: bool = True, started: Attempt[T] | None = None
+    ) -> T:
+        """Repeats the work while its failure may pass. What is not needed gets no patience.
+
+        `started` is its first attempt, if that was made ahead of time."""
+        interruption = self._interruption
+        attempt = started or start(work)
+        first_failure = None
         while True:
-            try:
-                return attempt()
-            except Error:
-                raise
-            except Exception as error:
-                failure = failure_of(error)
-            if interruption.cancelled():
+            wait([attempt, interruption], return_when=FIRST_COMPLETED)  # type: ignore[misc]
+            if interruption.done():
                 raise Failure.of_errno(errno.EINTR)
+            outcome = attempt.result()
+            if isinstance(outcome, Error):
+                raise outcome
+            if not isinstance(outcome, Failure):
+                return outcome
+
             first_failure = first_failure or time.monotonic()
             waited = time.monotonic() - first_failure
             # The pauses grow with the outage, so a read goes on soon after a short one.
-            pause = max(0.1 + min(waited / 2, _LONGEST_PAUSE), failure.retry_after)
-            if waited + pause > self._patience(backend, failure, is_needed):
-                raise failure.copy()
-            try:
-                interruption.result(timeout=pause)
-            except CancelledError:
-                raise Failure.of_errno(errno.EINTR) from None
-            except TimeoutError:
-                continue
+            pause = max(0.1 + min(waited / 2, _LONGEST_PAUSE), outcome.retry_after)
+            if waited + pause > self._patience(backend, outcome, is_needed):
+                raise outcome.copy()
+            if wait([interruption], timeout=pause).done:
+                raise Failure.of_errno(errno.EINTR)
+            attempt = start(work)

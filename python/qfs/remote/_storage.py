@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from qfs.remote._backends import S3, Backend
+from qfs.remote._backends import REQUESTS_IN_FLIGHT, S3, Backend
 from qfs.remote._failures import Failure, naming
+from qfs.remote._files import HEAD_BYTES, File
 from qfs.remote._folders import Folder
 from qfs.remote._http import Http
 from qfs.remote._hub import Hub
-from qfs.remote._pieces import BLOCK, File, Pieces
-from qfs.remote._requests import REQUESTS_IN_FLIGHT, Requests
+from qfs.remote._requests import Requests, attempt_here
 from qfs.remote._urls import CACHE_PROTOCOLS, HTTP_PROTOCOLS, links_of, protocol_of
 
 _NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\.[^/]*)")
+_REQUEST_BYTES = 8 << 20  # AWS and Google both advise ranges of about this size.
 
 
 def _backend_for(url: str, options: Mapping[str, Any]) -> Backend:
@@ -32,22 +33,20 @@ def _backend_for(url: str, options: Mapping[str, Any]) -> Backend:
 
 
 class Storage:
-    """The library calls list(), open() and read(), from any thread. They raise a Failure."""
+    """The library calls list(), open(), read() and interrupt(), from any thread. The first three raise a Failure."""
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
-        self.looks_ahead = False  # until the headers are read
         self.warnings: builtins.list[tuple[str, str]] = []
         self._options = options or {}
         self._backends: dict[str, Backend] = {}  # by the library's name for their URL
         self._files: dict[str, File] = {}
-        self._own_pieces = Pieces(Requests())
+        self._own_requests = Requests()
 
     @property
-    def _pieces(self) -> Pieces:
-        """Threads and locks do not survive a fork."""
-        if self._own_pieces.requests.pid != os.getpid():
-            self._own_pieces = Pieces(Requests())
-        return self._own_pieces
+    def _requests(self) -> Requests:
+        if self._own_requests.pid != os.getpid():
+            self._own_requests = Requests()
+        return self._own_requests
 
     def _is_ambiguous(self, backend: Backend) -> bool:
         """Whether a name below its root could also be that of another origin's file."""
@@ -58,7 +57,8 @@ class Storage:
         """The library may then be given its `shown`. That begins with a number if it would clash with another URL's."""
         with naming(url):
             backend = _backend_for(url, self._options)
-            self._pieces.requests.retry(backend, backend.locate)
+            # fsspec keeps a filesystem for each thread that asks, so this one does.
+            self._requests.run(backend, backend.locate, started=attempt_here(backend.locate))
         root, number = backend.root, 1
         while self._is_ambiguous(backend):
             number += 1
@@ -67,23 +67,17 @@ class Storage:
 
     def patiently(self) -> AbstractContextManager[None]:
         """While any thread is inside this, every read outlasts an outage of minutes. It may be nested."""
-        return self._pieces.requests.patiently()
+        return self._requests.patiently()
 
     def interrupt(self) -> None:
         """The reads that now wait, for a reply or between attempts, fail with EINTR. Later reads work as usual."""
-        self._pieces.requests.interrupt()
-        self._hang_up()
-
-    def close(self) -> None:
-        """Ends the requests and frees what was fetched. A read that is under way on another thread still finishes."""
-        requests = self._pieces.requests
-        self._own_pieces, self._files = Pieces(requests), {}
-        requests.cancel()
-        self._hang_up()
-
-    def _hang_up(self) -> None:
+        self._requests.interrupt()
         for backend in self._backends.copy().values():
             backend.cancel()
+
+    def close(self) -> None:
+        """Frees the files' heads. The library ends its own requests."""
+        self._files = {}
 
     def _locate(self, name: str) -> tuple[Backend, str]:
         """The backend, and the path in it. Backends that share a root have one origin, so any of them will do."""
@@ -99,7 +93,7 @@ class Storage:
 
     def _entries(self, name: str) -> dict[str, bool]:
         prefix = name.removesuffix("/") + "/"
-        folder = Folder(*self._locate(name), self._pieces, lambda entry: self._file(prefix + entry))
+        folder = Folder(*self._locate(name), self._requests, lambda entry: self._file(prefix + entry))
         if name in self._backends and not folder.may_exist():
             raise Failure.of_errno(errno.ENOTDIR)
         below = (added.removeprefix(prefix) for added in self._backends.copy() if added.startswith(prefix))
@@ -128,22 +122,18 @@ class Storage:
         def shard(other: int) -> File:
             return self._file(f"{stem}{other:0{len(digits)}}{ending}")
 
-        head = min(shard(number - 1).head_bytes * 5 // 4, 16 * BLOCK) if number > 2 else 0
+        head = min(shard(number - 1).bytes_read_from_start, 16 * HEAD_BYTES) if number > 2 else 0
         for later in range(number, min(number + REQUESTS_IN_FLIGHT, int(count) + 1)):
-            if not shard(later).head_bytes:
-                self._pieces.prefetch(shard(later), max(head, BLOCK))
+            shard(later).ask_for_head(max(head, HEAD_BYTES))
 
-    def open(self, path: bytes) -> tuple[File, int, int]:
-        """The file, its size, and a number for its version."""
+    def open(self, path: bytes) -> tuple[File, int, int, int, int]:
+        """The file, its size, a number for its version, and the two members of its qfs_cost."""
         self._prefetch_later_shards(os.fsdecode(path))
-        file, pieces = self._file(os.fsdecode(path)), self._pieces
-        if not file.identity:
-            pieces.requests.retry(file.backend, lambda: pieces.prefetch(file).result())
-        assert file.identity
+        file = self._file(os.fsdecode(path))
+        file.head(self._requests)
         size, version = file.identity
-        return file, size, int.from_bytes(hashlib.sha256(version.encode(errors="replace")).digest()[:8])
+        stamp = int.from_bytes(hashlib.sha256(version.encode(errors="replace")).digest()[:8])
+        return file, size, stamp, _REQUEST_BYTES, file.backend.fetches_at_once
 
     def read(self, file: File, offset: int, size: int) -> bytes:
-        if offset <= file.head_bytes:
-            file.head_bytes = max(file.head_bytes, offset + size)
-        return self._pieces.read(file, offset, offset + size, self.looks_ahead)
+        return file.read(self._requests, offset, offset + size)
