@@ -183,7 +183,9 @@ static uint64_t credit_bytes(const Pieces *pieces)
 void pieces_request_on_credit(Pieces *pieces, RemoteFile *file, uint64_t start, uint64_t end)
 {
     pieces->demand_bytes += end - start;
-    const uint64_t horizon = min_u64(end + pieces_window(pieces->cache) / 2, file->size);
+    /* Scales lie apart from their codes, and must not use up the credit. So the distance depends on the range. */
+    const uint64_t distance = max_u64(size_mul(end - start, CREDIT_SHARE), CREDIT_REQUEST_BYTES);
+    const uint64_t horizon = min_u64(end + min_u64(distance, pieces_window(pieces->cache) / 2), file->size);
     uint64_t at = first_missing(pieces, file, end - 1, horizon);
 
     /* A request that has to be made anyway grows for any credit. */

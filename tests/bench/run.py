@@ -28,6 +28,7 @@ BENCHMARKS = {
     "from_pretrained": ("jobs", "transformers"),
     "commands": ("jobs", "peer"),
     "remote_open": ("spreading", "limit"),
+    "remote_read": ("spreading", "fsspec"),
     "workers": ("spreading", "peer"),
     "worker_memory": ("spreading", "its cache and 256 MiB"),
     "scheduling": ("spreading", "peer"),

@@ -24,6 +24,7 @@ class File:
         self._seen: dict[None, tuple[int, str]] = {}  # setdefault() lets the first reply win without a lock
         self._target: Any = None  # where the last redirect led
         self._head: bytes | None = None
+        self._bytes_read_of_head = 0
         self._head_attempts: dict[int, Attempt[bytes]] = {}  # by process, since a child would wait for ever
 
     @property
@@ -66,6 +67,13 @@ class File:
             self._head = requests.run(self.backend, functools.partial(self._fetch, 0, HEAD_BYTES), started=started)
         return self._head
 
+    def whole(self, requests: Requests) -> bytes:
+        """All of a file that the library is about to read too."""
+        self.head(requests)
+        self._head = content = self.read(requests, 0, self.identity[0])
+        self._bytes_read_of_head = 0
+        return content
+
     def read(self, requests: Requests, start: int, end: int) -> bytes:
         """The range lies inside the file."""
         if start <= self.bytes_read_from_start:
@@ -73,7 +81,8 @@ class File:
         head = self._head or b""
         known = head[start:end]
         # The library keeps what it has read. A long head is not kept twice, since there may be hundreds.
-        if HEAD_BYTES < len(head) <= end:
+        self._bytes_read_of_head += len(known)
+        if HEAD_BYTES < len(head) <= self._bytes_read_of_head:
             self._head = head[:HEAD_BYTES]
         if start + len(known) == end:
             return known

@@ -75,8 +75,7 @@ class Folder:
         """The names in the index. If that is damaged, the library says so."""
         if not self._existing([_INDEX]):
             return set()
-        index = self._file_of(_INDEX)
-        text = index.read(self._requests, 0, index.identity[0])
+        text = self._file_of(_INDEX).whole(self._requests)
         try:
             return {name for name in json.loads(text)["weight_map"].values() if re.fullmatch(r"[^/\0]+", name)}
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -46,12 +46,13 @@ def range_in(reply: Reply, start: int, end: int, version: str) -> Fetched:
 
 
 async def _body_of(reply: Any, most: int) -> bytes | None:
-    body = bytearray()
-    while reply.ok and max(len(body), reply.content_length or 0) <= most:
+    chunks, size = [], 0
+    while reply.ok and max(size, reply.content_length or 0) <= most:
         chunk = await reply.content.readany()
         if not chunk:
-            return bytes(body)
-        body += chunk
+            return b"".join(chunks)
+        chunks.append(chunk)
+        size += len(chunk)
     return None
 
 

@@ -112,7 +112,7 @@ class Storage:
         return [(os.fsencode(name), is_folder) for name, is_folder in entries.items() if "\0" not in name]
 
     def _prefetch_later_shards(self, name: str) -> None:
-        """The library opens shards one by one. A header is about as long as the last, unless that is the first."""
+        """The library opens shards one by one. After the first, their headers are about equally long."""
         found = _NUMBERED.fullmatch(name)
         if not found:
             return
@@ -122,8 +122,10 @@ class Storage:
         def shard(other: int) -> File:
             return self._file(f"{stem}{other:0{len(digits)}}{ending}")
 
-        head = min(shard(number - 1).bytes_read_from_start, 16 * HEAD_BYTES) if number > 2 else 0
-        for later in range(number, min(number + REQUESTS_IN_FLIGHT, int(count) + 1)):
+        knows_size = number > 2
+        head = min(shard(number - 1).bytes_read_from_start, 16 * HEAD_BYTES) if knows_size else 0
+        ahead = REQUESTS_IN_FLIGHT if knows_size else 3 - number
+        for later in range(number, min(number + ahead, int(count) + 1)):
             shard(later).ask_for_head(max(head, HEAD_BYTES))
 
     def open(self, path: bytes) -> tuple[File, int, int, int, int]:
