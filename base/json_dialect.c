@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/arith.h"
 #include "base/json.h"
 #include "base/json_memory.h"
 #include "base/limits.h"
@@ -53,6 +54,15 @@ static void mark_character(Rewriter *r, unsigned code, size_t replaced)
     char text[16];
     emit(r, text, (size_t)sprintf(text, TEXT_MARK "u%04x", code));
     r->at += replaced;
+}
+
+/* The bytes from here on that need no closer look inside a string. */
+static size_t ordinary_length(const Rewriter *r)
+{
+    const char *at = r->at;
+    while (at < r->end && *at != '"' && *at != '\\' && *at != TEXT_MARK[0])
+        at++;
+    return (size_t)(at - r->at);
 }
 
 static void import_string_part(Rewriter *r)
@@ -110,6 +120,8 @@ static void import(Rewriter *r, size_t stop)
         if (c == '"') {
             in_string = !in_string;
             copy(r, 1);
+        } else if (in_string && (length = ordinary_length(r))) {
+            copy(r, min_u64(length, stop - r->written));
         } else if (in_string) {
             import_string_part(r);
         } else if ((length = word_length(r))) {

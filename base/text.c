@@ -70,6 +70,10 @@ static Character escaped_character(const char *hex_digits)
 Character text_next(const char **text)
 {
     const char *at = *text;
+    if (at[0] >= ' ' && at[0] <= '~') {
+        ++*text;
+        return (Character){.bytes = {(unsigned char)at[0]}, .size = 1, .is_valid = true};
+    }
     if (at[0] == TEXT_MARK[0] && text_starts_with(at, TEXT_MARK "u") &&
         strnlen(at, TEXT_ESCAPE_BYTES) == TEXT_ESCAPE_BYTES) {
         *text += TEXT_ESCAPE_BYTES;

@@ -1,4 +1,6 @@
 test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [programs, dependency('cmocka')]))
+test('scheduler', executable('test-scheduler', 'unit/test_scheduler.c', dependencies: [engine, dependency('cmocka')]),
+  timeout: 300)
 test('formula', executable('test-formula', 'unit/test_formula.c', dependencies: [engine, dependency('cmocka')]))
 
 wrapped = []

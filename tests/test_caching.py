@@ -164,6 +164,7 @@ def test_any_cache_is_large_enough(big, size):
         assert cache["used_bytes"] <= cache["capacity_bytes"]
 
 
+@pytest.mark.stress
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
 @pytest.mark.parametrize("option", ["nopush", "push"])
 def test_memory_stays_within_the_budget(tmp_path, option):

@@ -199,6 +199,7 @@ def test_a_passing_fault_is_not_held_against_a_variant(faults, tmp_path, rng):
         assert mount.variant("c").tensor(built.name).tobytes() == built.expected().tobytes()
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("label", [*LABELS, "cellpose8", "bnb-nf4", "compressed-int4"])
 def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
     built = build(label, tmp_path / "model", 4, rng)
@@ -207,6 +208,7 @@ def test_each_allocation_of_a_mount_may_fail(label, faults, tmp_path, rng):
     assert_each_allocation_may_fail(built.source, built.options, faults, 100)
 
 
+@pytest.mark.stress
 def test_each_allocation_of_a_gguf_checkpoint_may_fail(faults, tmp_path):
     path = tmp_path / "llama/tiny.gguf"
     subprocess.run([REPOSITORY / "scripts/make_demo_model.py", path, "--width=64", "--layers=1"], check=True)
@@ -241,6 +243,7 @@ def assert_each_allocation_may_fail(source, options, faults, most_runs):
     assert refusals
 
 
+@pytest.mark.stress
 def test_every_allocation_of_the_json_reader_may_fail(faults, tmp_path):
     """Tokens of these lengths make jansson grow its buffer at their last character."""
     config = {"k" * (2**power - 2): [10**15 + 1, "v" * (2**power - 2)] for power in range(4, 9)}

@@ -26,6 +26,7 @@ def sample(label, folder, rng):
     return built.name, built.source, folder.with_suffix(".values")
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("label", ["gguf-q4_k", "gptq4", "vptq", "mlx-afq4.zst"])
 @pytest.mark.parametrize("scenario", ["thousand_opens", "many_threads", "fork_under_load", "fork_during_a_read"])
 def test_scenario(scenario, label, tmp_path, rng):

@@ -94,6 +94,7 @@ def test_past_a_limit(case, tmp_path):
     assert_says(refusal(CASES[case](tmp_path), preexec_fn=cap_resources), "limit")
 
 
+@pytest.mark.stress
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
 def test_variants_share_one_limit_on_metadata(tmp_path):
     """Each variant is within every limit, and gets a copy of the base's config. An open file keeps it in memory."""

@@ -45,6 +45,7 @@ def descriptors_of(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
 
 
+@pytest.mark.stress
 @push_or_not
 def test_soak(mixed, option):
     model, contents = mixed

@@ -5,6 +5,7 @@ import pytest
 
 from models import all_builders
 from support.checks import assert_identical, assert_values
+from support.library import opened
 from support.mounting import mounted
 from support.numbers import from_bf16, to_bf16
 from support.readers import read_in_random_order
@@ -30,6 +31,5 @@ def test_many_pages(label, tmp_path, rng):
         assert_identical(from_bf16(bf16), from_bf16(to_bf16(fp32)).ravel())
         assert mount.stats["cache"]["evictions"] > 0
 
-    with mounted(built.source, "simd=scalar", "threads=1", *built.options) as mount:
-        scalar = np.frombuffer(read_in_random_order(mount / "fp32" / entry["path"], label), np.float32)
-        assert_identical(scalar, fp32.ravel())
+    with opened(built.source, "simd=scalar", "threads=1", *built.options) as scalar:
+        assert_identical(scalar.tensor(built.name), fp32)

@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("name", ["gguf", "gptq"])
 @pytest.mark.parametrize("job", [export, hashes, verify, scan_of_the_mount])
 def test_it_pulls_little_more_than_the_file(job, name, folder, tmp_path):

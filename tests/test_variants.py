@@ -38,6 +38,7 @@ def read_past_the_kernels_cache(path):
     return subprocess.run(["dd", "iflag=direct", "bs=1M", f"if={path}"], capture_output=True).stdout
 
 
+@pytest.mark.stress
 @pytest.mark.skipif(IS_SANITIZED, reason="sanitizers take memory of their own")
 def test_a_walk_over_all_keeps_only_a_few(heavy, tmp_path):
     with mounted(tmp_path) as mount:
@@ -80,6 +81,7 @@ def test_side_files_that_have_changed_meanwhile_are_an_error(heavy, tmp_path):
         assert read_past_the_kernels_cache(path) == b"" and "have changed" in mount.stats["errors"][-1]
 
 
+@pytest.mark.stress
 def test_readers_go_on_while_variants_come_and_go(heavy, tmp_path):
     def read(turn):
         assert read_past_the_kernels_cache(mount / f"variants/copy{turn * 5 % 7}/fp32" / heavy.name) == want

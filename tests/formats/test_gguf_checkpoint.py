@@ -316,6 +316,7 @@ def test_transposed_experts_in_any_order(tmp_path, rng, width, hidden, cache):
     assert_identical(tensors["model.layers.0.mlp.experts.down_proj"], values["down"]().swapaxes(1, 2))
 
 
+@pytest.mark.stress
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer has memory of its own")
 def test_transposing_gigabytes_of_experts_stays_in_the_budget(tmp_path):
     """The experts of one layer of gpt-oss-20b: 3.2 GB in fp32."""

@@ -14,10 +14,13 @@ import pytest
 
 import qfs
 from models import all_builders
+from models.hf import gptq
 from support.containers import files_of, write_model
+from support.llama import write_layers, write_q4_k_m
 from support.mounting import run_qfs
 from support.remote_cases import *  # noqa: F403
-from support.remote_cases import run_module
+from support.remote_cases import MIB, run_module
+from support.seekable import Seekable
 from support.servers import serving
 
 ONES = {"a": np.ones(3, np.float32), "b": np.zeros(2, np.float32)}
@@ -61,6 +64,34 @@ def test_secrets_are_sent_and_never_shown(chain, server, big):
             shown += traceback.format_exception(raised.value.with_traceback(None))
     shown += [run_module("info", url, status=1).stderr, run_qfs("info", url, status=1).stderr]
     assert "SECRET" not in "".join(shown)
+
+
+@pytest.mark.parametrize("form", ["gptq", "gguf", "zst", "parts"])
+def test_a_job_announces_what_it_reads(form, server, tmp_path):
+    """Its steps are far shorter than a MiB. Nothing is fetched twice, or on a guess."""
+    folder = tmp_path / "m"
+    if form == "gptq":
+        write_layers(folder, gptq, 1024, 2048, 3)
+    else:
+        write_q4_k_m(folder / "m.gguf", 1024, 2048, 1000, 3)
+    want = qfs.verify(folder, progress=False)
+    if form in ("zst", "parts"):
+        data = (folder / "m.gguf").read_bytes()
+        (folder / "m.gguf").unlink()
+        halves = {"m.gguf.part1of2": data[: len(data) // 2], "m.gguf.part2of2": data[len(data) // 2 :]}
+        for name, content in (halves if form == "parts" else {"m.gguf.zst": bytes(Seekable(data))}).items():
+            (folder / name).write_bytes(content)
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    jobs = [
+        lambda model: qfs.verify(model, progress=False) == want,
+        lambda model: qfs.diff(folder, model, progress=False),
+        lambda model: qfs.export(model, tmp_path / "dense", "bfloat16", names="stored", progress=False),
+    ]
+    for job in jobs:
+        with qfs.open(f"{server.url}/m") as model:
+            server.requests.clear()
+            assert job(model)
+        assert size > 12 * MIB and 0.9 * size < sum(server.requests) <= size and len(server.requests) < 16
 
 
 def test_a_server_that_lists_nothing(server, tmp_path):

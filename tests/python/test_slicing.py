@@ -1,14 +1,12 @@
 """Indexing agrees with numpy's, and decodes little more than it touches."""
 
 import math
+import random
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as numpy_st
 
 import qfs
 from models import all_builders
@@ -20,20 +18,35 @@ SHAPES = [(), (1,), (9,), (5, 7), (3, 1, 4), (4, 3, 2, 5), (2, 0, 3), (50_000,),
 pytestmark = pytest.mark.filterwarnings("ignore::qfs.ModelWarning", "ignore:Out of bound index found")
 
 
-@st.composite
-def keys(draw, shape):
-    """Any mix of numpy's indices; some do not fit."""
-    items = []
-    for length in shape[: draw(st.integers(0, len(shape)))]:
-        index = st.integers(-length - 1, length)
-        bound = st.none() | st.integers(-length - 2, length + 2)
-        step = st.sampled_from([None, 1, -1, 2, -3, 1100, -2500, 2**70])
-        arrays = numpy_st.arrays(np.int32, st.sampled_from([(), (0,), (1,), (3,), (2, 1), (2, 3)]), elements=index)
-        mask = st.integers(0, 99).map(lambda seed, length=length: np.random.default_rng(seed).random(length) < 0.3)
-        items.append(draw(index | st.builds(slice, bound, bound, step) | st.lists(index, max_size=3) | arrays | mask))
-    for extra in draw(st.lists(st.sampled_from([None, Ellipsis, True, False, np.True_]), max_size=2)):
-        items.insert(draw(st.integers(0, len(items))), extra)
-    return items[0] if len(items) == 1 and draw(st.booleans()) else tuple(items)
+def any_index(length, chooser):
+    """For one axis. It may not fit."""
+
+    def position(margin=0):
+        low, high = -length - 1 - margin, length + margin
+        return chooser.choice([low, -length, -1, 0, length - 1, high, *(chooser.randint(low, high) for _ in range(9))])
+
+    kind = chooser.choice(["integer", "slice", "list", "array", "mask"])
+    if kind == "integer":
+        return position()
+    if kind == "slice":
+        start, stop = (chooser.choice([None, position(2)]) for _ in range(2))
+        return slice(start, stop, chooser.choice([None, 1, -1, 2, -3, 1100, -2500, 2**70]))
+    if kind == "list":
+        return [position() for _ in range(chooser.randint(0, 3))]
+    if kind == "array":
+        shape = chooser.choice([(), (0,), (1,), (3,), (2, 1), (2, 3)])
+        return np.array([position() for _ in range(math.prod(shape))], np.int32).reshape(shape)
+    return np.random.default_rng(chooser.randrange(100)).random(length) < 0.3
+
+
+def keys(shape, count, seed):
+    """Any mix of numpy's indices."""
+    chooser = random.Random(seed)
+    for _ in range(count):
+        items = [any_index(length, chooser) for length in shape[: chooser.randint(0, len(shape))]]
+        for extra in chooser.choices([None, Ellipsis, True, False, np.True_], k=chooser.choice([0, 0, 1, 2])):
+            items.insert(chooser.randint(0, len(items)), extra)
+        yield items[0] if len(items) == 1 and chooser.random() < 0.5 else tuple(items)
 
 
 def assert_agrees(tensor, values, key):
@@ -56,14 +69,9 @@ def test_any_key(shape, in_tiny_batches, tmp_path, monkeypatch):
         for name, value in ("_BATCH", 2000), ("_SHORT", 2), ("_INDICES_AT_ONCE", 999):
             monkeypatch.setattr(qfs._indexing, name, value)
     values = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
-
-    @settings(max_examples=150)
-    @given(keys(shape))
-    def agrees(key):
-        assert_agrees(model["w"], values, key)
-
     with qfs.open(write_model(tmp_path, {"w": values})) as model:
-        agrees()
+        for key in keys(shape, 200, seed=in_tiny_batches):
+            assert_agrees(model["w"], values, key)
         for axes in range(len(shape) + 1):
             assert_agrees(model["w"], values, (..., np.random.default_rng(axes).random(shape[axes:]) < 0.5))
 
@@ -74,13 +82,8 @@ def test_every_encoding(label, tmp_path, rng):
     with qfs.open(built.source, **keywords(built.options)) as model:
         tensor = model[built.name]
         values = tensor.numpy()
-
-        @settings(max_examples=12)
-        @given(keys(tensor.shape))
-        def agrees(key):
+        for key in keys(tensor.shape, 12, seed=label):
             assert_agrees(tensor, values, key)
-
-        agrees()
         assert_agrees(tensor, values, np.s_[7:140:3, 5:1111])
 
 
