@@ -12,7 +12,6 @@ enum {
     STRIP_BYTES = 256 << 10,
     LARGEST_STEP_BYTES = 4 << 20,
     WORTHWHILE_PIECE_BYTES = 2048,
-    SCAN_FILL_BYTES = 32 << 20, /* a reader that goes on from the strip before gets at least this, in longer pieces */
     REORDERING_BYTES = 2 << 20, /* the threads of one reader are no further apart, so what lies behind is spent */
     PAGES_IN_FLIGHT_BYTES = 8 << 20,
 };
@@ -94,11 +93,7 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
     const uint64_t whole = view->strided.axes[view->axis].length * view->step_bytes;
     if (gather_reads_through(&view->source) && whole <= free / 6 * 5)
         return whole;
-    const bool goes_on = strip && cache_has(runtime->cache, key_of(view, strip - 1));
-    const uint64_t usual = view->lines * WORTHWHILE_PIECE_BYTES;
-    const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX
-                                : goes_on ? max_u64(usual, min_u64(4 * usual, SCAN_FILL_BYTES))
-                                          : usual;
+    const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX : view->lines * WORTHWHILE_PIECE_BYTES;
     /* Whole lines take a few large reads, and pieces of them one each. */
     return rest <= free / 6 * 5 && rest / 4 <= worthwhile ? rest : min_u64(share, worthwhile);
 }
