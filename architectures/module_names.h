@@ -4,7 +4,8 @@
 #include <stdbool.h>
 
 /* Each is the last word of a module's name. They are alternatives, for a pattern's @(...). */
-#define TOKEN_EMBEDDING_NAMES "embed_tokens|embed_in|embeddings|tok_embeddings|word_embeddings|wte|shared"
+#define INPUT_EMBEDDING_NAMES "embed_tokens|embed_in|embeddings|tok_embeddings|word_embeddings|wte"
+#define TOKEN_EMBEDDING_NAMES INPUT_EMBEDDING_NAMES "|shared" /* also between an encoder and a decoder */
 #define GPT2_LAYER_NAMES "c_attn|q_attn|c_proj|c_fc|c_fc2"
 
 /* A table of tokens, of positions or of anything else. */

@@ -66,6 +66,7 @@ typedef struct {
 typedef struct {
     const char *model_type;
     bool ties_head_by_default;
+    bool counts_other_than_blocks; /* as its layers: attention and MLP apart, or the passes through shared blocks */
     Gpt2Layers gpt2_layers;
     ExpertForm experts;
     bool has_experts_with_inputs_first; /* its fused experts are [experts, in, out] */

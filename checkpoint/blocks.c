@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
+#include "architectures/registry.h"
 #include "base/arith.h"
 #include "checkpoint/checkpoint.h"
 
@@ -77,9 +79,6 @@ static const Rule rules[] = {
     {"?(*.)encoder.@(layers|stages|block)", "", {"depths"}, .is_guess = true},
     {"@(blocks|vision_encoder.layers)", "", {"depth", "num_hidden_layers"}, .is_guess = true},
 };
-
-/* These count something else: attention and MLP apart, or the passes through shared blocks. */
-static const char *const types_with_other_counts[] = {"dory", "hrm_text", "efficientnet"};
 
 typedef struct {
     char prefix[MOST_PREFIX_BYTES];
@@ -231,8 +230,7 @@ static bool has_lone_embedding(const Checkpoint *checkpoint, const List *stacks)
             return false;
     }
     /* Beside a tower, an embedding of another name may be the tower's own, as in VisualBERT. */
-    const char *embedding =
-        stacks->count ? "?(*.)embed_tokens.weight" : "?(*.)@(embed_tokens|embed_in|wte|?(word_|tok_)embeddings).weight";
+    const char *embedding = stacks->count ? "?(*.)embed_tokens.weight" : "?(*.)@(" INPUT_EMBEDDING_NAMES ").weight";
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         if (matches(embedding, entry->name))
             return true;
@@ -268,10 +266,8 @@ static bool check_stacks(Model *model, const List *stacks, Error *err)
 
 static bool counts_its_blocks(const json_t *config)
 {
-    for (size_t i = 0; i < COUNT_OF(types_with_other_counts); i++) {
-        if (json_string_is(json_member(config, "model_type"), types_with_other_counts[i]))
-            return false;
-    }
+    if (architecture_of(config)->counts_other_than_blocks)
+        return false;
     /* Models that were pruned block by block, such as Nemotron-NAS, keep the numbers of blocks that do nothing. */
     return !json_member(config, "block_configs");
 }

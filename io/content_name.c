@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "io/checksum.h"
 
 /* The blob store that a cache's repositories share, CACHE/blobs/, has names of 64 hex digits too. They are hashes of
@@ -32,8 +33,7 @@ bool content_name_is_possible(const char *name)
 
 const char *content_name_sha256(const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    const char *digits = find_digits(slash ? slash + 1 : path);
+    const char *digits = find_digits(text_after_last(path, '/'));
     for (size_t i = 0; digits && i < COUNT_OF(stores); i++) {
         if (!fnmatch(stores[i], path, FNM_EXTMATCH))
             return digits;

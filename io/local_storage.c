@@ -135,7 +135,7 @@ static bool check_bounds(const LocalFolder *folder, int fd, Error *err)
 /* Adds the file's checksum if `path`, which starts from the folder, is in a store that names files by their content. */
 static bool add_checksum_in(const LocalFolder *folder, const char *path, Source *source, Arena *arena, Error *err)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = text_after_last(path, '/');
     if (!content_name_is_possible(name))
         return true;
     char parent[PATH_MAX], real_parent[PATH_MAX], real_path[2 * PATH_MAX];

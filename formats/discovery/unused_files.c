@@ -214,8 +214,7 @@ static bool review_file(Audit *audit, const char *name)
 /* Sets `*has_weights` if the subfolder has unused ones, in it or below. A link is listed but not searched. */
 static bool search(Audit *audit, const char *path, unsigned levels, bool *has_weights)
 {
-    const char *slash = strrchr(path, '/');
-    if (matches_any(harmless_folders, COUNT_OF(harmless_folders), slash ? slash + 1 : path) ||
+    if (matches_any(harmless_folders, COUNT_OF(harmless_folders), text_after_last(path, '/')) ||
         names_get(&audit->used, path) || ++audit->folders_listed > MOST_FOLDERS)
         return true;
     AUTO_ARENA Arena scratch = {0};
