@@ -31,6 +31,11 @@ static const Command commands[] = {
     {"diff", "A B [C...] [--only GLOB] [--sort rmse|relative|max|name] [--by layer|role] [--html FILE] [--json]",
      "the error of each candidate against A: RMSE, largest error and cosine for each tensor, worst first",
      "original/ model-Q2_K.gguf model-Q4_K_M.gguf --by role", command_diff, 2, INT_MAX, "jOsbm"},
+    {"score",
+     "A B [C...] --text FILE|--tokens FILE.npy [--context N] [--chunks N] [--by layer|role] [--device DEVICE] "
+     "[--html FILE] [--json]",
+     "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A",
+     "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt"},
     {"verify", "MODEL [--json]",
      "check the checksums, then decode everything and report NaN, infinity and fp16 overflow", "model/", command_verify,
      1, 1, "j"},
@@ -122,7 +127,7 @@ static bool check_usage(const Command *command, const char *name, const Invocati
 {
     if (!command)
         return name ? fail_as(err, ERROR_MISUSE, "unknown command %s", name)
-                    : fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|verify|export|compress ...");
+                    : fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|score|verify|export|compress ...");
     for (const char *flag = "jHdknNOsbmS1"; *flag; flag++) {
         if (seen[(int)*flag] && !strchr(command->flags, *flag))
             return fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
@@ -131,8 +136,21 @@ static bool check_usage(const Command *command, const char *name, const Invocati
            fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
 }
 
+static int explain_python_command(const Command *command)
+{
+    log_line(LOG_ERR,
+             "%s runs the models in torch, so only the Python package has it: install that with "
+             "`pip install '.[transformers]'` in qfs's source, and run `python -m qfs %s ...`",
+             command->name, command->name);
+    return EXIT_FAILURE;
+}
+
 static int run(Invocation *call, int argc, char **argv)
 {
+    /* getopt does not know the flags of a command that is not in this program. */
+    const Command *named = find_command(argv[1]);
+    if (named && !named->run)
+        return explain_python_command(named);
     Error err;
     bool seen[UCHAR_MAX + 1] = {0};
     const bool is_parsed = parse_flags(call, argc, argv, seen, &err);
@@ -141,6 +159,8 @@ static int run(Invocation *call, int argc, char **argv)
         puts("qfs " QFS_VERSION);
     } else if (is_parsed && seen['h']) {
         print_help(command);
+    } else if (command && !command->run) {
+        return explain_python_command(command);
     } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
         log_line(LOG_ERR, "%s; see qfs --help", err.text);
         return EXIT_USAGE;

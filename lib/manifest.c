@@ -44,6 +44,10 @@ static bool describe(json_t *object, const Model *model, Error *err)
         return false;
     if (model->adapter && !json_put(object, "adapter", json_pack("{ss}", "format", model->adapter->format), err))
         return false;
+    const bool quantizes_activations =
+        model->quantizes_activations || (model->base && model->base->quantizes_activations);
+    if (quantizes_activations && !json_put(object, "quantizes_activations", json_true(), err))
+        return false;
     if (model->components.count && !json_put(object, "components", json_array(), err))
         return false;
     list_each (const Model, component, &model->components) {

@@ -32,6 +32,7 @@ struct Model {
     json_t *layouts;  /* an array of the byte layouts that were inferred or stated, shown in the manifest; or NULL */
     List checksums;   /* of Checksum: those that its tensors' sources do not carry themselves */
     List files_without_tensors; /* of Source: those that may hold only a header or a graph, and have checksums too */
+    bool quantizes_activations; /* or the KV cache, in the runtime that it was made for */
 
     /* For the checkpoint. */
     Checkpoint *checkpoint;       /* set by the catalog; NULL if there is a `checkpoint_error` */

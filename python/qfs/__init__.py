@@ -18,6 +18,7 @@ from qfs.errors import (
     UnsupportedError,
 )
 from qfs.safetensors import safe_open
+from qfs.scoring import score
 from qfs.transformers import from_pretrained
 
 __all__ = [
@@ -41,5 +42,6 @@ __all__ = [
     "from_pretrained",
     "open",
     "safe_open",
+    "score",
     "verify",
 ]

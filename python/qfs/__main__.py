@@ -1,4 +1,4 @@
-"""The qfs command. It is a program in the package's folder, and runs in this process only to read URLs."""
+"""The qfs command. It is a program in the package's folder, and runs in this process only to read URLs, or to score."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from typing import NoReturn
 from qfs._native import run_command
 from qfs.errors import Error
 from qfs.remote import Storage, is_url
+from qfs.scoring._command import main as score_command
 
 _IN_OPTIONS = re.compile(r"((?:^|^-o|,)(?:base|adapter|mmproj)=)([\w+.:-]+://[^,]*)")
 
@@ -43,6 +44,8 @@ def _run_here(words: list[str]) -> int:
 
 def main() -> NoReturn:
     words = sys.argv[1:]
+    if words[:1] == ["score"]:
+        sys.exit(score_command(words[1:]))
     if any(is_url(word) or _IN_OPTIONS.search(word) for word in words):
         sys.exit(_run_here(words))
     # Python ignores these, and the program would inherit that.

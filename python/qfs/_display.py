@@ -40,14 +40,14 @@ def _scaled(number: float, units: Sequence[str]) -> str:
     return f"{number:.3g}{units[0]}" if number < 999.5 or len(units) == 1 else _scaled(number / 1000, units[1:])
 
 
-def _size(stored_bytes: int) -> str:
+def size_text(stored_bytes: int) -> str:
     return _scaled(stored_bytes, [" B", " kB", " MB", " GB", " TB"])
 
 
 def _totals(tensors: Sequence[Tensor]) -> list[str]:
     weights, stored_bytes = sum(tensor.size for tensor in tensors), sum(tensor.stored_bytes for tensor in tensors)
     bits = 8 * stored_bytes / max(weights, 1)
-    return [f"{len(tensors):,}", _scaled(weights, ["", "K", "M", "B", "T"]), _size(stored_bytes), f"{bits:.2f}"]
+    return [f"{len(tensors):,}", _scaled(weights, ["", "K", "M", "B", "T"]), size_text(stored_bytes), f"{bits:.2f}"]
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -84,7 +84,7 @@ def model_html(model: Tensors) -> str:
     shares = sorted(by_encoding.items(), key=lambda share: -sum(tensor.size for tensor in share[1]))
     rows = [[encoding, *_totals(members)] for encoding, members in [*shares, ("all", tensors)]]
     listed = [
-        [each.name, list(each.shape), each.encoding, _size(each.stored_bytes)] for each in tensors[:_LISTED_TENSORS]
+        [each.name, list(each.shape), each.encoding, size_text(each.stored_bytes)] for each in tensors[:_LISTED_TENSORS]
     ]
     return (
         f"<b>qfs.{type(model).__name__}</b> {html.escape(model._opened.reference.shown)}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -12,31 +11,11 @@ from qfs._native import Job
 from qfs._opened import Opened
 from qfs._options import Options, Source
 from qfs._plans import Globs, Plan, diff_plan, export_plan, planned
+from qfs._progress import Bar
 from qfs._waiting import interruptibly
 
-_BAR_WIDTH = 30
 
-
-class _Bar:
-    """On standard error, if that is a terminal or a notebook."""
-
-    def __init__(self, is_wanted: bool) -> None:
-        self._is_shown = is_wanted and bool(sys.stderr) and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        self._line = ""
-
-    def draw(self, stage: str | None, done: int, total: int) -> None:
-        if self._is_shown and stage and total:
-            fraction = min(done / total, 1)
-            line = f"{stage} [{'#' * int(fraction * _BAR_WIDTH):{_BAR_WIDTH}}] {fraction:4.0%}"
-            self._line = line.ljust(len(self._line))
-            print(f"\r{self._line}", end="", file=sys.stderr, flush=True)
-
-    def erase(self) -> None:
-        if self._line:
-            print(f"\r{' ' * len(self._line)}\r", end="", file=sys.stderr, flush=True)
-
-
-def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
+def _wait_for(job: Job, models: Sequence[Opened], bar: Bar) -> str:
     def stop() -> None:
         job.cancel()
         for model in models:
@@ -51,7 +30,7 @@ def _wait_for(job: Job, models: Sequence[Opened], bar: _Bar) -> str:
 
 def _run(plan: Plan, sources: Sequence[Source | Model], options: Options, shows_progress: bool) -> dict[str, Any]:
     with planned(plan, sources, options) as (models, job):
-        report: dict[str, Any] = json.loads(_wait_for(job, models, _Bar(shows_progress)))
+        report: dict[str, Any] = json.loads(_wait_for(job, models, Bar(shows_progress)))
         return report
 
 

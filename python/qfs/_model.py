@@ -30,6 +30,13 @@ class _Tensors(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self._opened.numbers(self._names))
 
+    def state_dict(self, dtype: Any = None, device: Any = None, lazy: bool = False) -> dict[str, Any]:
+        """Every tensor as one of torch's. With `lazy`, each keeps no values, and decodes them as they are used."""
+        return {name: tensor.torch(dtype, device, lazy=lazy) for name, tensor in self.items()}
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [] if self._opened.is_closed else list(self)
+
     def __repr__(self) -> str:
         return _display.model_text(self)
 
@@ -49,11 +56,14 @@ class _SideFiles(Mapping[str, bytes]):
 
     def __getitem__(self, name: str) -> bytes:
         if name not in self._numbers:
-            raise MissingKeyError(name)
+            raise MissingKeyError(name, self._numbers)
         handle, number = self._opened.handle, self._numbers[name]
         content = bytearray(handle.file_size(self._dtype, number))
         self._opened.reading(handle.read_file, self._dtype, number, 0, content)
         return bytes(content)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
 
     def __contains__(self, name: object) -> bool:
         return name in self._numbers

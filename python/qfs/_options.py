@@ -71,6 +71,16 @@ def as_list(values: Mapping[str, object]) -> bytes:
     return b",".join(item for name, value in values.items() for item in _spelled(name, value))
 
 
+def from_text(lists: Sequence[str]) -> dict[str, Any]:
+    """The reverse, for a command's -o. An option that is repeated becomes a list, for the library to judge."""
+    values: dict[str, list[Any]] = {}
+    for item in (item for text in lists for item in re.findall(r"(?:\\.|[^,])+", text)):
+        name, has_value, value = re.sub(r'\\([\\,"])', r"\1", item).partition("=")
+        values.setdefault(name, []).append(value if has_value else True)
+    refuse_unknown(values)
+    return {name: each[0] if len(each) == 1 or set(each) == {True} else each for name, each in values.items()}
+
+
 def refuse_unknown(options: Mapping[str, object]) -> None:
     for name in options:
         if name not in OPTION_NAMES:

@@ -33,7 +33,7 @@ class Stored(Mapping[str, NDArray[Any]]):
                 array = np.empty(shape, _dtype_of(encoding))
                 self._opened.reading(self._opened.handle.read_part, *self._tensor, number, array.reshape(-1))
                 return array
-        raise MissingKeyError(name)
+        raise MissingKeyError(name, list(self))
 
     def __contains__(self, name: object) -> bool:
         return any(name == own_name for own_name in self)

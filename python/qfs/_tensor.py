@@ -36,7 +36,7 @@ class Description(NamedTuple):
 def _describe(opened: Opened, names: Names, name: str) -> Description:
     number = opened.numbers(names).get(name)
     if number is None:
-        raise MissingKeyError(name)
+        raise MissingKeyError(name, opened.numbers(names))
     return Description(*opened.handle.describe(names, number))
 
 
@@ -116,10 +116,28 @@ class Tensor:
         self._read(name, 0, array)
         return array
 
-    def torch(self, dtype: torch.dtype | str | None = None, device: torch.types.Device = None) -> torch.Tensor:
-        """The values of numpy(), which are decoded on the CPU."""
-        values: torch.Tensor = self._to_torch(..., dtype, device)
-        return values
+    def torch(
+        self,
+        dtype: torch.dtype | str | None = None,
+        device: torch.types.Device = None,
+        *,
+        out: torch.Tensor | None = None,
+        lazy: bool = False,
+    ) -> torch.Tensor:
+        """The values of numpy(), which are decoded on the CPU.
+
+        `out` is filled and returned. It has this shape, and its dtype and device apply. With `lazy`, the result keeps
+        no values, and decodes them as they are used."""
+        from qfs.torch import fill, packed
+
+        if out is None:
+            self._opened.check_open()
+            return packed(self, self._dtype_name(dtype), device) if lazy else self._to_torch(..., dtype, device)
+        if lazy or device is not None:
+            raise MisuseError("out= has its memory and its device already; leave out lazy= and device=")
+        name = self._dtype_name(getattr(out, "dtype", None) if dtype is None else dtype)
+        fill(out, self.shape, name, functools.partial(self._read, name, 0))
+        return out
 
     def dask(self, dtype: DTypeLike | None = None, chunks: int | str = "auto") -> Any:
         """A dask array in chunks of whole rows, or of `chunks` steps of the first axis. Workers reopen the model."""

@@ -1,8 +1,11 @@
 """One exception for each kind of error. Where Python has a usual exception for a case, ours is also that."""
 
+import difflib
 import errno
 import inspect
 import warnings
+from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -42,7 +45,19 @@ class MissingFileError(NotFoundError, FileNotFoundError):
 
 
 class MissingKeyError(NotFoundError, KeyError):
-    """No tensor or file has that name."""
+    """No tensor or file has that name, which is `args[0]`, as in any KeyError."""
+
+    def __init__(self, name: object, names: Iterable[str] = ()) -> None:
+        super().__init__(name)
+        self._names = names
+
+    def __str__(self) -> str:
+        """The search is left until here, since `in` and get() raise this too."""
+        nearest = difflib.get_close_matches(str(self.args[0]), self._names, cutoff=0.4)
+        return repr(self.args[0]) + (f"; the nearest are {', '.join(map(repr, nearest))}" if nearest else "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MissingKeyError, self.args
 
 
 class BadIndexError(MisuseError, IndexError, TypeError):
@@ -50,7 +65,7 @@ class BadIndexError(MisuseError, IndexError, TypeError):
 
 
 class ModelWarning(UserWarning):
-    """Something about a model was inferred or is doubtful. `code` is as in the manifest, or "overflow"."""
+    """Something about a model was inferred or is doubtful. `code` is as in the manifest, "overflow" or "made_dense"."""
 
     code: str
 

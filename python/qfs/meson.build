@@ -9,11 +9,13 @@ executable('qfs', command_main, dependencies: commands,
   install: get_option('wheel'), install_dir: package_folder)
 
 foreach file : ['__init__.py', '__main__.py', '_display.py', '_dtypes.py', '_indexing.py', '_jobs.py', '_model.py',
-  '_native.pyi', '_opened.py', '_options.py', '_plans.py', '_stored.py', '_tensor.py', '_waiting.py', 'errors.py',
+  '_native.pyi', '_opened.py', '_options.py', '_plans.py', '_progress.py', '_stored.py', '_tensor.py', '_waiting.py', 'errors.py',
   'py.typed',
-  'safetensors.py', 'torch.py']
+  'safetensors.py']
   configure_file(input: file, output: file, copy: true, install: get_option('wheel'), install_dir: package_folder)
 endforeach
 subdir('dask')
 subdir('remote')
+subdir('scoring')
+subdir('torch')
 subdir('transformers')

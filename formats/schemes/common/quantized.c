@@ -77,7 +77,9 @@ Array quantized_scales(const Array *scales)
 
 void quantized_omit_runtime_scales(const Quantized *quantized)
 {
-    list_each (Array, array, &quantized->store->arrays)
+    list_each (Array, array, &quantized->store->arrays) {
         array->is_runtime_only =
             ends_with_any(array->name, kv_cache_parts) || ends_with_any(array->name, activation_parts);
+        quantized->model->quantizes_activations |= array->is_runtime_only;
+    }
 }

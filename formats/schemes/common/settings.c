@@ -44,6 +44,23 @@ static bool is_empty(const json_t *value)
            !json_string_length(value);
 }
 
+/* Each of these keys asks for that, at any depth, unless it is false, "none", or 16 bits or more. */
+static bool quantizes_activations(const json_t *settings)
+{
+    static const char keys[] = "activation activations activation_scheme activation_scale_ub act_bits act_quant_kwargs "
+                               "input_activations output_activations input_tensors kv_cache_scheme kv_cache_quant_algo "
+                               "load_in_8bit";
+    const char *key;
+    const json_t *value;
+    json_object_foreach ((json_t *)settings, key, value) {
+        const bool is_off = is_empty(value) || json_is_false(value) || json_string_is(value, "none") ||
+                            (!strcmp(key, "act_bits") && json_number_value(value) >= 16);
+        if (is_listed(key, keys) ? !is_off : quantizes_activations(value))
+            return true;
+    }
+    return false;
+}
+
 static bool review(Model *model, const char *key, const json_t *value, const char *known, Error *err)
 {
     if (is_empty(value) || is_listed(key, known) || is_listed(key, harmless))
@@ -65,6 +82,7 @@ static bool review(Model *model, const char *key, const json_t *value, const cha
 
 bool settings_review(Model *model, const json_t *settings, const char *known, Error *err)
 {
+    model->quantizes_activations |= quantizes_activations(settings);
     const char *key;
     const json_t *value;
     json_object_foreach ((json_t *)settings, key, value) {

@@ -8,6 +8,7 @@ import hashlib
 import mmap
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from qfs.errors import MisuseError, UnsupportedError
 from qfs.remote import without_secrets
 from qfs.safetensors import Slice
 from qfs.transformers._faithful import lossless_dtype, refuse_made_up_weights
+from qfs.transformers._placement import take_placement
 
 _SMALL_ELEMENTS = 1 << 24
 # Arguments with which transformers would take other weights than those that qfs hands it, and what to do instead.
@@ -51,7 +53,9 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
     """What `cls.from_pretrained()` gives for the mount's checkpoint/, with no mount and no dense copy on disk.
 
     `cls` is a model, config, tokenizer or processor class of transformers, and by default the model class that the
-    config names. The options of `qfs.open()` go to qfs, and all other arguments to `cls`."""
+    config names. The options of `qfs.open()` go to qfs, and all other arguments to `cls`.
+
+    With `lazy=True` a model's weights stay packed, and are decoded as they are used; `device=` says where it runs."""
     import transformers
 
     if int(transformers.__version__.split(".")[0]) < 5:
@@ -60,15 +64,19 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
         raise MisuseError(f"{cls!r} is no class of transformers; give it the folder of a mount, or of `qfs export`")
     options, prefix = _take_choices(arguments)
     shown = without_secrets(os.fsdecode(source))
-    with open(source, **options) as model, tempfile.TemporaryDirectory(prefix="qfs-") as scratch:
+    with contextlib.ExitStack() as closing:
+        model = closing.enter_context(open(source, **options))
         _check_subfolder(model.checkpoint, prefix, shown)
-        # transformers keeps a model's own code under the name of its folder.
-        folder = Path(scratch, "qfs_" + hashlib.sha256(os.fsencode(source)).hexdigest()[:16])
-        _write_side_files(model.checkpoint, prefix, folder)
-        if cls is None or issubclass(cls, transformers.PreTrainedModel) or hasattr(cls, "_model_mapping"):
-            result = _load_model(model, prefix, folder, cls, arguments)
-        else:
-            result = cls.from_pretrained(folder, **arguments)
+        with _side_files(model.checkpoint, prefix, os.fsencode(source)) as folder:
+            if cls is None or issubclass(cls, transformers.PreTrainedModel) or hasattr(cls, "_model_mapping"):
+                result, has_packed_weights = _load_model(model, prefix, folder, cls, arguments)
+            else:
+                # A tokenizer or a config has no weights, so these change nothing.
+                arguments.pop("lazy", None)
+                result, has_packed_weights = cls.from_pretrained(folder, **arguments), False
+        if has_packed_weights:
+            # The files close when the last of those is dropped.
+            closing.pop_all()
 
     loaded = result[0] if isinstance(result, tuple) else result
     for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
@@ -98,17 +106,30 @@ def _check_subfolder(checkpoint: Checkpoint, prefix: str, shown: str) -> None:
         raise MisuseError(f"subfolder={prefix[:-1]} is no component of {shown}; name that folder as the source")
 
 
-def _write_side_files(checkpoint: Checkpoint, prefix: str, folder: Path) -> None:
-    folder.mkdir()
-    files = checkpoint.files
-    for name in files:
-        if name.startswith(prefix):
-            path = folder / name.removeprefix(prefix)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(files[name])
+def load_packed(model: Model, cls: Any, **arguments: Any) -> Any:
+    """What from_pretrained(lazy=True) gives, for a model that is open."""
+    with _side_files(model.checkpoint, "", os.fsencode(model._opened.reference.shown)) as folder:
+        return _load_model(model, "", folder, cls, {**arguments, "lazy": True})[0]
 
 
-def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: dict[str, Any]) -> Any:
+@contextlib.contextmanager
+def _side_files(checkpoint: Checkpoint, prefix: str, source: bytes) -> Iterator[Path]:
+    """A temporary folder with the config, the tokenizer and the like."""
+    with tempfile.TemporaryDirectory(prefix="qfs-") as scratch:
+        # transformers keeps a model's own code under the name of its folder.
+        folder = Path(scratch, "qfs_" + hashlib.sha256(source).hexdigest()[:16])
+        folder.mkdir()
+        files = checkpoint.files
+        for name in files:
+            if name.startswith(prefix):
+                path = folder / name.removeprefix(prefix)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(files[name])
+        yield folder
+
+
+def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: dict[str, Any]) -> tuple[Any, bool]:
+    """What from_pretrained() gives, and whether any of its weights stay packed."""
     import transformers
 
     checkpoint = model.checkpoint
@@ -146,12 +167,14 @@ def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: di
     if isinstance(dtype, str):
         dtype = _dtypes.SHORT_NAMES.get(dtype, dtype)
 
+    placement = take_placement(arguments, cls, config, dtype)
+    if placement and quantization is not None:
+        raise MisuseError("quantization_config= needs dense weights, so it cannot go with lazy=True or the disk")
+
     loaded, report = cls.from_pretrained(
         None,
         config=config,
-        state_dict={
-            name: _Weight(tensor, _handed_over_as(tensor, dtype), for_torch=True) for name, tensor in tensors.items()
-        },
+        state_dict={name: _weight_of(tensor, dtype, bool(placement)) for name, tensor in tensors.items()},
         dtype=dtype,
         quantization_config=quantization,
         trust_remote_code=trusts_code,
@@ -159,7 +182,9 @@ def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: di
         **arguments,
     )
     refuse_made_up_weights(loaded, report["missing_keys"], saved_classes, model._opened.reference.shown)
-    return (loaded, report) if wants_report else loaded
+    if placement:
+        placement.apply(loaded)
+    return (loaded, report) if wants_report else loaded, bool(placement)
 
 
 def _named_class(config: Any) -> Any:
@@ -189,6 +214,14 @@ def _generation_config(folder: Path) -> Any:
     if (folder / "config.json").exists():
         return GenerationConfig.from_pretrained(folder, "config.json", _from_model_config=True)
     return None
+
+
+def _weight_of(tensor: Tensor, dtype: Any, may_stay_packed: bool) -> Any:
+    """Vectors, such as norms and biases, are too small to be worth packing."""
+    name = _handed_over_as(tensor, dtype)
+    if may_stay_packed and tensor.ndim > 1 and name in _dtypes.FLOATS:
+        return tensor.torch(name, lazy=True)
+    return _Weight(tensor, name, for_torch=True)
 
 
 def _handed_over_as(tensor: Tensor, dtype: Any) -> str:

@@ -1,0 +1,90 @@
+"""Which of a model's weights stay packed, and on which device it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from qfs.errors import MisuseError
+
+_OFFLOAD_ARGUMENTS = ("offload_folder", "offload_buffers", "offload_state_dict")
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    device: Any
+    dense_modules: tuple[str, ...] = ()  # as a device map names them; "" is the whole model
+
+    def _is_dense(self, name: str) -> bool:
+        return any(not module or f"{name}.".startswith(f"{module}.") for module in self.dense_modules)
+
+    def apply(self, model: Any) -> None:
+        """The model was loaded with packed weights, on the CPU."""
+        import torch
+
+        from qfs.torch import PackedTensor
+
+        # Tied weights are one object, and must stay so.
+        made_dense: dict[int, Any] = {}
+        weights = model.state_dict(keep_vars=True)
+        for name, weight in weights.items():
+            if not isinstance(weight, PackedTensor):
+                continue
+            # A gradient would be as large as the dense weight.
+            weight.requires_grad_(False)
+            if self._is_dense(name) and id(weight) not in made_dense:
+                values = weight.decode().contiguous()
+                is_parameter = isinstance(weight, torch.nn.Parameter)
+                made_dense[id(weight)] = torch.nn.Parameter(values) if is_parameter else values
+        for name, weight in weights.items():
+            if id(weight) in made_dense:
+                module, _, attribute = name.rpartition(".")
+                setattr(model.get_submodule(module), attribute, made_dense[id(weight)])
+        model.to(self.device)
+
+
+def _inferred_map(cls: Any, config: Any, dtype: Any, max_memory: Any) -> Mapping[str, Any]:
+    import accelerate
+    import torch
+
+    with torch.device("meta"):
+        empty = cls._from_config(config, dtype=dtype)
+    whole_modules = list(empty._no_split_modules or ())
+    places: Mapping[str, Any] = accelerate.infer_auto_device_map(empty, max_memory, whole_modules)
+    return places
+
+
+def _only_device(places: Mapping[str, Any]) -> Any:
+    accelerators = {str(place): place for place in places.values() if str(place) not in ("cpu", "disk")}
+    if len(accelerators) > 1:
+        raise MisuseError(f"packed weights run on one device, but the device map has {', '.join(accelerators)}")
+    return next(iter(accelerators.values()), "cpu")
+
+
+def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any) -> Placement | None:
+    """Removes the arguments that qfs applies itself. None if no weight stays packed, and transformers places them all.
+
+    What a device map puts on the disk stays packed, where transformers would write a dense copy of it."""
+    import torch
+
+    is_lazy, device = arguments.pop("lazy", False), arguments.pop("device", None)
+    places = arguments.get("device_map")
+    if device is not None and places is not None:
+        raise MisuseError("device= and device_map= both place the model; pass one of them")
+    for name in _OFFLOAD_ARGUMENTS:
+        arguments.pop(name, None)
+    if places in ("auto", "balanced", "balanced_low_0", "sequential"):
+        best = torch.accelerator.current_accelerator() if is_lazy and torch.accelerator.is_available() else "cpu"
+        places = {"": best} if is_lazy else _inferred_map(cls, config, dtype, arguments.get("max_memory"))
+    elif not isinstance(places, Mapping):
+        places = {"": next((place for place in (device, places) if place is not None), "cpu")}
+
+    if not is_lazy and "disk" not in places.values():
+        if device is not None:
+            arguments["device_map"] = device
+        return None
+    arguments.pop("device_map", None)
+    arguments.pop("max_memory", None)
+    device = _only_device(places)
+    return Placement(device, () if is_lazy else tuple(name for name, place in places.items() if place == device))
