@@ -159,6 +159,7 @@ WRITES = {
     "through a view": lambda weight: weight.T[5].view(2, -1).zero_(),
     "through detach": lambda weight: weight.detach().copy_(values(ROWS, COLUMNS)),
     "through its bits": lambda weight: weight.view(torch.int32).zero_(),
+    "through DLPack": lambda weight: torch.from_dlpack(weight).zero_(),
     "as out": lambda weight: torch.add(values(ROWS, COLUMNS), 1, out=weight),
     "in a list": lambda weight: torch._foreach_add_([weight], 1),
     "to data": add_to_data,
@@ -200,7 +201,7 @@ def test_what_cannot_be_written_raises(model):
 def test_a_dense_parameter_cannot_use_its_memory(model):
     parameter = torch.nn.Parameter(torch.zeros(ROWS, COLUMNS))
     parameter.data = model["w"].torch(lazy=True)
-    with pytest.raises(RuntimeError, match="has no memory"):
+    with pytest.raises(NotImplementedError, match="Could not run"):
         parameter.sum()
 
 

@@ -20,7 +20,9 @@ from qfs.torch import _products
 from qfs.torch._recipes import Box, Cast, Joined, Recipe, Source, Stored, view_of, whole
 
 aten = torch.ops.aten
-_NO_MEMORY = "a packed tensor of qfs has no memory to share; use its decode()"
+# `dense.data = packed` gives `dense` our null pointer without our class, and nothing tells us of it. It also gets this
+# key, for which torch has no kernels, so that its first use raises an error instead of crashing.
+_NO_KERNELS = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("CustomRNGKeyId"))
 
 
 @dataclasses.dataclass
@@ -39,11 +41,16 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
     def __new__(cls: Any, memory: _Memory, layout: torch.Tensor, device: torch.device) -> Any:
         """`layout` has this one's dtype, shape, strides and offset. Its values do not matter."""
         tensor = torch.Tensor._make_wrapper_subclass(
-            cls, layout.shape, layout.stride(), layout.storage_offset(), dtype=layout.dtype, device=device
+            cls,
+            layout.shape,
+            layout.stride(),
+            layout.storage_offset(),
+            dtype=layout.dtype,
+            device=device,
+            _extra_dispatch_keys=_NO_KERNELS,
         )
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
         tensor._memory = memory
-        # Code that gets past this class, as after `dense.data = packed`, would otherwise follow a null pointer.
-        torch._C._set_storage_data_ptr_access_error_msg(torch.Tensor.untyped_storage(tensor)._cdata, _NO_MEMORY)
         return tensor
 
     @property
@@ -94,10 +101,16 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
     def untyped_storage(self) -> Any:
         return self._writable("its storage was taken").untyped_storage()
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._writable("another library took its memory").__dlpack__(**options)
+
     def numpy(self, *, force: bool = False) -> Any:
         values = self.decode().numpy(force=force)
         values.flags.writeable = False
         return values
+
+    def __format__(self, specification: str) -> str:
+        return format(self.decode(), specification) if specification else repr(self)
 
     def tolist(self) -> Any:
         return self.decode().tolist()

@@ -68,8 +68,12 @@ def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any)
     What a device map puts on the disk stays packed, where transformers would write a dense copy of it."""
     import torch
 
+    from qfs.torch import check_device
+
     is_lazy, device = arguments.pop("lazy", False), arguments.pop("device", None)
     places = arguments.get("device_map")
+    if device is not None:
+        check_device(device)
     if device is not None and places is not None:
         raise MisuseError("device= and device_map= both place the model; pass one of them")
     for name in _OFFLOAD_ARGUMENTS:
