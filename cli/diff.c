@@ -10,6 +10,7 @@ typedef const qfs_diff_row Row;
 /* What the library found for one candidate. Each list is of Row. */
 typedef struct {
     const char *source;
+    const char *prefix;  /* of each line about it: its label, if there are several candidates */
     List tensors, shown; /* the second has the groups with --by, and otherwise the tensors */
     List only[2];        /* in the original, and in the candidate */
     Row *overall;        /* its name is the candidate's label */
@@ -33,7 +34,7 @@ static bool fetch_rows(const Invocation *call, qfs_job *job, size_t candidate, q
     return true;
 }
 
-static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, size_t number, Error *err)
+static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, const List *models, size_t number, Error *err)
 {
     Candidate *candidate = arena_new(call->arena, Candidate, err);
     const qfs_diff_table shown = call->settings.grouping ? QFS_DIFF_GROUPS : QFS_DIFF_TENSORS;
@@ -47,8 +48,11 @@ static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, size_t n
     Row *const *overall = qfs_diff_rows(job, number, QFS_DIFF_OVERALL, &count, &error);
     if (!overall)
         return as_null(jobs_fail(&error, err));
-    candidate->source = call->operands[number + 1];
+    candidate->source = qfs_source(models->items[number + 1]);
     candidate->overall = overall[0];
+    candidate->prefix = models->count > 2 ? arena_printf(call->arena, err, "%s: ", overall[0]->name) : "";
+    if (!candidate->prefix)
+        return NULL;
     list_each (Row, row, &candidate->tensors)
         candidate->differing += row->error || row->differing;
     return candidate;
@@ -59,25 +63,22 @@ static Figure percent(Row *row)
     return figure_printf("%.2f%%", 100 * row->relative_rmse);
 }
 
-/* Each begins with the candidate, if there are several. */
-static void print_problems(const Invocation *call, const Candidate *candidate)
+static void print_problems(const Candidate *candidate)
 {
-    const char *label = call->operand_count > 2 ? candidate->overall->name : "", *colon = *label ? ": " : "";
     list_each (Row, row, &candidate->tensors) {
         if (row->error)
-            output_line("%s%s%s: %s", label, colon, row->name, row->error);
+            output_line("%s%s: %s", candidate->prefix, row->name, row->error);
         else if (row->nonfinite)
-            output_line("%s%s%s: %s elements differ by NaN or infinity, and are left out of its figures", label, colon,
-                        row->name, figure_count(row->nonfinite).text);
+            output_line("%s%s: %s elements differ by NaN or infinity, and are left out of its figures",
+                        candidate->prefix, row->name, figure_count(row->nonfinite).text);
     }
 }
 
 static void print_unmatched(const Invocation *call, const Candidate *candidate)
 {
-    const char *label = call->operand_count > 2 ? candidate->overall->name : "", *colon = *label ? ": " : "";
     for (int side = 0; side < 2; side++) {
         list_each (Row, row, &candidate->only[side])
-            output_line("%s%sonly in %s: %s", label, colon, side ? candidate->source : call->operands[0], row->name);
+            output_line("%sonly in %s: %s", candidate->prefix, side ? candidate->source : call->operands[0], row->name);
     }
 }
 
@@ -95,7 +96,7 @@ static bool print_alone(const Invocation *call, const Candidate *candidate, Erro
                        row->encoding, figure_printf("%.2f", row->bits).text))
             return false;
     }
-    print_problems(call, candidate);
+    print_problems(candidate);
     if (table.rows.count > 1)
         table_print(&table);
     print_unmatched(call, candidate);
@@ -180,7 +181,7 @@ static bool print_several(const Invocation *call, const List *candidates, Error 
         return false;
     list_each (const Candidate, candidate, candidates) {
         Row *overall = candidate->overall;
-        print_problems(call, candidate);
+        print_problems(candidate);
         print_unmatched(call, candidate);
         if (!TABLE_ADD(&table, err, overall->name, figure_bytes(overall->stored_bytes).text,
                        figure_printf("%.2f", overall->bits).text, overall->tensors ? percent(overall).text : "-",
@@ -193,12 +194,12 @@ static bool print_several(const Invocation *call, const List *candidates, Error 
     return true;
 }
 
-static bool print_text(const Invocation *call, qfs_job *job, Error *err)
+static bool print_text(const Invocation *call, qfs_job *job, const List *models, Error *err)
 {
-    const size_t count = (size_t)call->operand_count - 1;
+    const size_t count = models->count - 1;
     List candidates = {0};
     for (size_t i = 0; i < count; i++) {
-        if (!list_push(&candidates, call->arena, fetch_candidate(call, job, i, err), err))
+        if (!list_push(&candidates, call->arena, fetch_candidate(call, job, models, i, err), err))
             return false;
     }
     return count == 1 ? print_alone(call, candidates.items[0], err) : print_several(call, &candidates, err);
@@ -206,15 +207,14 @@ static bool print_text(const Invocation *call, qfs_job *job, Error *err)
 
 bool command_diff(Invocation *call, Error *err)
 {
-    const size_t count = (size_t)call->operand_count;
-    qfs_model **models = jobs_open_models(call, count, err);
-    if (!models)
+    List models = {0};
+    if (!jobs_open_sides(call, &models, err))
         return false;
     qfs_error error;
-    qfs_job *job = qfs_diff_plan(models, count, call->settings_text, &error);
+    qfs_job *job = qfs_diff_plan((qfs_model *const *)models.items, models.count, call->settings_text, &error);
     if (call->settings.html)
         interrupt_defer();
     if (!jobs_run(call, job, &error, err))
         return false;
-    return call->wants_json ? jobs_print_report(job, err) : print_text(call, job, err);
+    return call->wants_json ? jobs_print_report(job, err) : print_text(call, job, &models, err);
 }

@@ -62,15 +62,15 @@ bool command_export(Invocation *call, Error *err)
     const bool is_piped = call->settings.is_single_file && !strcmp(path, "-");
     if (is_piped && isatty(STDOUT_FILENO))
         return fail_as(err, ERROR_MISUSE, "standard output is a terminal; redirect it, or name a file");
-    qfs_model **models = jobs_open_models(call, 1, err);
-    if (!models)
+    qfs_model *model = jobs_open_model(call, err);
+    if (!model)
         return false;
 
     qfs_error error;
     if (is_piped)
-        return jobs_run(call, qfs_export_plan(models[0], "standard output", &piped, call->settings_text, &error),
-                        &error, err);
-    qfs_job *job = qfs_export_plan(models[0], path, NULL, call->settings_text, &error);
+        return jobs_run(call, qfs_export_plan(model, "standard output", &piped, call->settings_text, &error), &error,
+                        err);
+    qfs_job *job = qfs_export_plan(model, path, NULL, call->settings_text, &error);
     if (job && !call->settings.is_single_file && looks_like_a_file(path))
         log_line(LOG_WARNING, "%s looks like a file's name, but will be a folder; --single-file writes one file", path);
     interrupt_defer();

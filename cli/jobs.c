@@ -36,23 +36,97 @@ static qfs_context *make_context(Invocation *call, Error *err)
     return context ? arena_adopt(call->arena, context, free_context, err) : as_null(jobs_fail(&error, err));
 }
 
-qfs_model **jobs_open_models(Invocation *call, size_t count, Error *err)
+typedef struct {
+    Invocation *call;
+    qfs_context *context;
+    const char *options;
+    List models;
+    NameTable warnings; /* that were printed, since the variants of a folder repeat those about the folder */
+    Error *err;
+} Opening;
+
+/* `model` is NULL if opening it failed with `error`. */
+static bool keep_model(Opening *opening, qfs_model *model, const qfs_error *error)
 {
-    qfs_context *context = make_context(call, err);
-    const char *options = context ? options_join(&call->options->of_model, call->arena, err) : NULL;
-    qfs_model **models = options ? arena_array(call->arena, count, sizeof(qfs_model *), err) : NULL;
-    for (size_t i = 0; models && i < count; i++) {
-        qfs_error error;
-        models[i] = count > 1 ? qfs_open_side(context, call->storage, call->operands[i], options, &error)
-                              : qfs_open_in(context, call->storage, call->operands[i], options, &error);
-        if (!models[i])
-            return as_null(jobs_fail(&error, err));
-        if (!arena_adopt(call->arena, models[i], close_model, err))
-            return NULL;
-        for (size_t k = 0; k < qfs_warning_count(models[i]); k++)
-            log_line(LOG_WARNING, "%s", qfs_warning_message(models[i], k));
+    Arena *arena = opening->call->arena;
+    if (!model)
+        return jobs_fail(error, opening->err);
+    if (!arena_adopt(arena, model, close_model, opening->err))
+        return false;
+    for (size_t i = 0; i < qfs_warning_count(model); i++) {
+        const char *message = qfs_warning_message(model, i);
+        if (!names_get(&opening->warnings, message))
+            log_line(LOG_WARNING, "%s", message);
+        if (!names_put(&opening->warnings, arena, message, message, opening->err))
+            return false;
     }
-    return models;
+    return list_push(&opening->models, arena, model, opening->err);
+}
+
+typedef struct {
+    Arena *arena;
+    List names;
+    Error *err;
+} VariantNames;
+
+static bool add_variant(void *listing, const char *name)
+{
+    VariantNames *variants = listing;
+    const char *copy = arena_printf(variants->arena, variants->err, "%s", name);
+    return list_push(&variants->names, variants->arena, copy, variants->err);
+}
+
+static bool open_variants(Opening *opening, const char *source)
+{
+    const qfs_storage *storage = opening->call->storage;
+    VariantNames variants = {.arena = opening->call->arena, .err = opening->err};
+    qfs_error error;
+    if (!qfs_list_variants(opening->context, storage, source, opening->options, opening->models.items[0], add_variant,
+                           &variants, &error))
+        return error.kind == QFS_ERROR_CANCELLED ? false : jobs_fail(&error, opening->err);
+    list_each (const char, name, &variants.names) {
+        qfs_model *model = qfs_open_variant(opening->context, storage, source, opening->options, name, &error);
+        if (!keep_model(opening, model, &error))
+            return false;
+    }
+    return true;
+}
+
+static bool begin_opening(Opening *opening, Invocation *call, Error *err)
+{
+    *opening = (Opening){.call = call, .context = make_context(call, err), .err = err};
+    if (!opening->context)
+        return false;
+    opening->options = options_join(&call->options->of_model, call->arena, err);
+    return opening->options;
+}
+
+qfs_model *jobs_open_model(Invocation *call, Error *err)
+{
+    Opening opening;
+    if (!begin_opening(&opening, call, err))
+        return NULL;
+    qfs_error error;
+    qfs_model *model = qfs_open_in(opening.context, call->storage, call->operands[0], opening.options, &error);
+    return keep_model(&opening, model, &error) ? model : NULL;
+}
+
+bool jobs_open_sides(Invocation *call, List *models, Error *err)
+{
+    Opening opening;
+    if (!begin_opening(&opening, call, err))
+        return false;
+    for (int i = 0; i < call->operand_count; i++) {
+        const char *source = call->operands[i];
+        qfs_error error;
+        qfs_model *model = qfs_open_side(opening.context, call->storage, source, opening.options, &error);
+        const bool may_have_variants = i > 0 && !model && error.kind == QFS_ERROR_MISUSE;
+        const bool is_open = may_have_variants ? open_variants(&opening, source) : keep_model(&opening, model, &error);
+        if (!is_open)
+            return false;
+    }
+    *models = opening.models;
+    return true;
 }
 
 bool jobs_run(Invocation *call, qfs_job *job, qfs_error *error, Error *err)

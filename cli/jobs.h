@@ -3,8 +3,10 @@
 
 #include "cli/command.h"
 
-/* Opens the first `count` operands, and prints their warnings. Several are the sides of a diff. */
-qfs_model **jobs_open_models(Invocation *call, size_t count, Error *err);
+/* Opens the first operand, and prints its warnings. */
+qfs_model *jobs_open_model(Invocation *call, Error *err);
+/* The same for every operand of a diff, into a list of qfs_model. A candidate with several variants gives each. */
+bool jobs_open_sides(Invocation *call, List *models, Error *err);
 /* Runs a job under a progress bar, and notes its findings. `job` is NULL if planning failed with `error`. */
 bool jobs_run(Invocation *call, qfs_job *job, qfs_error *error, Error *err);
 bool jobs_print_report(qfs_job *job, Error *err);

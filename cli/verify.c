@@ -40,11 +40,11 @@ static bool print_text(const Invocation *call, qfs_job *job, Error *err)
 
 bool command_verify(Invocation *call, Error *err)
 {
-    qfs_model **models = jobs_open_models(call, 1, err);
-    if (!models)
+    qfs_model *model = jobs_open_model(call, err);
+    if (!model)
         return false;
     qfs_error error;
-    qfs_job *job = qfs_verify_plan(models[0], &error);
+    qfs_job *job = qfs_verify_plan(model, &error);
     if (!jobs_run(call, job, &error, err))
         return false;
     return call->wants_json ? jobs_print_report(job, err) : print_text(call, job, err);

@@ -60,6 +60,8 @@ QFS_API qfs_model *qfs_open(qfs_context *context, const char *source, const char
 /** No call on the model, its tensors or its files may be under way. Takes NULL too. */
 QFS_API void qfs_close(qfs_model *model);
 
+/** What a diff calls the model: its source as it was given, or the path of its file after qfs_open_variant(). */
+QFS_API const char *qfs_source(const qfs_model *model);
 /** The text of the mount's manifest.json. */
 QFS_API const char *qfs_manifest(qfs_model *model, qfs_error *error);
 
@@ -223,6 +225,21 @@ QFS_API qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage,
  * leaves such a choice. qfs_diff_plan() then requires that each applies to some side. `storage` may be NULL. */
 QFS_API qfs_model *qfs_open_side(qfs_context *context, const qfs_storage *storage, const char *source,
                                  const char *options, qfs_error *error);
+/** Makes that check for a caller that compares the sides itself. */
+QFS_API bool qfs_check_sides(qfs_model *const *models, size_t count, qfs_error *error);
+
+/** Takes the name of a variant, which lives until it returns. If it returns false, the listing is cancelled. */
+typedef bool qfs_add_variant(void *listing, const char *name);
+
+/** As a candidate, a source with several variants stands for all of them. When qfs_open_side() fails with
+ * QFS_ERROR_MISUSE, call this with the same arguments. It calls `add` for each variant, except for the original itself
+ * and for files that are no model, such as an mmproj. If the open failed for another reason, this fails for it too. */
+QFS_API bool qfs_list_variants(qfs_context *context, const qfs_storage *storage, const char *source,
+                               const char *options, const qfs_model *original, qfs_add_variant *add, void *listing,
+                               qfs_error *error);
+/** Opens one of those as a side, which a diff names by its file. With a NULL variant it is qfs_open_side(). */
+QFS_API qfs_model *qfs_open_variant(qfs_context *context, const qfs_storage *storage, const char *source,
+                                    const char *options, const char *variant, qfs_error *error);
 
 /* Jobs: what `qfs export`, `qfs diff` and `qfs verify` do. Plan one, run it, read its report, and free it. */
 
@@ -312,6 +329,24 @@ typedef enum qfs_diff_table {
 /** An array of the `*count` rows of one candidate, from 0, in the report's order. It lives as long as the job. */
 QFS_API const qfs_diff_row *const *qfs_diff_rows(qfs_job *job, size_t candidate, qfs_diff_table table, size_t *count,
                                                  qfs_error *error);
+
+/* For a caller that scores models by their outputs, and shows the result as a diff would. */
+
+/** A short name for `sources[index]` that none of the other candidates has. Free it with free(). */
+QFS_API char *qfs_label(const char *const *sources, size_t count, size_t index, qfs_error *error);
+/** The group of a tensor's name, where `by` is "layer" or "role". Free it with free(). */
+QFS_API char *qfs_group(const char *name, const char *by, qfs_error *error);
+/** Fails if the file could not be written, or exists and is no earlier report. Call it before the work begins. */
+QFS_API bool qfs_check_html_path(const char *path, qfs_error *error);
+/** Writes the page that html= gives for a diff. `result` is this JSON, in which every number is finite:
+ *
+ *     {"context", "chunks", "tokens", "by",                "by" is "layer" or "role", and may be left out
+ *      "original": {"source", "bytes", "bits", "perplexity"},
+ *      "candidates": [{"source", "label", "bytes", "bits", "perplexity", "top1",
+ *                      "notes": [sentences],
+ *                      "kld": {"mean", "error", "median", "p99", "max"},           "error" may be null
+ *                      "groups": [{"name", "bytes", "kld"}]}]}                     only with "by" */
+QFS_API bool qfs_write_score_html(const char *result, const char *path, qfs_error *error);
 
 #ifdef __cplusplus
 }

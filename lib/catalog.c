@@ -415,6 +415,11 @@ static bool warn_of_unused_files(Catalog *catalog, Error *err)
     return unused_files_warn(holder, &offered, err);
 }
 
+const char *catalog_top_file(const Catalog *catalog)
+{
+    return catalog->top_entry->variant->files.items[0];
+}
+
 bool catalog_has_revision(const Catalog *catalog, const char *revision)
 {
     return catalog->location->has_revisions || hub_cache_is_at_revision(catalog->location->folder, revision);

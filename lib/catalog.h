@@ -33,6 +33,8 @@ bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err);
 Model *catalog_load(const Catalog *catalog, CatalogEntry *entry, Arena *arena, Error *err);
 /* Fails, with the advice and the variants, unless there is a model at the top. */
 bool catalog_require_top(const Catalog *catalog, const char *advice, Error *err);
+/* The first file of the variant at the top, which there must be, relative to the folder. */
+const char *catalog_top_file(const Catalog *catalog);
 /* Whether the model at the top is the one that such an option asks for. With Options.are_shared it need not be. */
 bool catalog_has_revision(const Catalog *catalog, const char *revision);
 bool catalog_has_variant(const Catalog *catalog, const char *variant);

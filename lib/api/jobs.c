@@ -8,6 +8,7 @@
 #include "lib/api/target.h"
 #include "lib/jobs/diff.h"
 #include "lib/jobs/export.h"
+#include "lib/jobs/sides.h"
 #include "lib/jobs/verify.h"
 
 struct qfs_job {
@@ -67,13 +68,28 @@ qfs_job *qfs_export_plan(qfs_model *model, const char *destination, const qfs_ta
     return end_planning(&call, handle, error);
 }
 
+static JobModel *job_models_of(qfs_model *const *models, size_t count, Arena *arena, Error *err)
+{
+    JobModel *sides = arena_array(arena, count, sizeof *sides, err);
+    for (size_t i = 0; sides && i < count; i++)
+        sides[i] = job_model_of(models[i]);
+    return sides;
+}
+
+bool qfs_check_sides(qfs_model *const *models, size_t count, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    AUTO_ARENA Arena scratch = {0};
+    const JobModel *sides = job_models_of(models, count, &scratch, &call.err);
+    return call_end(&call, sides && sides_check_choices(sides, count, &call.err), error);
+}
+
 qfs_job *qfs_diff_plan(qfs_model *const *models, size_t count, const char *settings, qfs_error *error)
 {
     Call call;
     qfs_job *handle = begin_planning(&call);
-    JobModel *sides = handle ? arena_array(&handle->arena, count, sizeof *sides, &call.err) : NULL;
-    for (size_t i = 0; sides && i < count; i++)
-        sides[i] = job_model_of(models[i]);
+    const JobModel *sides = handle ? job_models_of(models, count, &handle->arena, &call.err) : NULL;
     if (sides)
         handle->job = diff_plan(sides, count, settings, &handle->arena, &call.err);
     return end_planning(&call, handle, error);

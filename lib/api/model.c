@@ -8,6 +8,7 @@
 #include "base/fork.h"
 #include "io/local_storage.h"
 #include "lib/api/storage.h"
+#include "lib/jobs/sides.h"
 #include "lib/manifest.h"
 
 struct qfs_context {
@@ -55,19 +56,57 @@ void qfs_close(qfs_model *model)
     free(model);
 }
 
-static bool open_catalog(qfs_model *model, const qfs_storage *callers, const char *source, const char *options,
-                         Error *err)
+/* What a caller asks to have opened. */
+typedef struct {
+    const qfs_storage *storage; /* NULL for the filesystem */
+    const char *source, *options;
+    bool is_side;
+    const char *variant; /* one of those that the source stands for as a candidate, or NULL */
+} Request;
+
+/* Fills `options`, which must outlive the arena. */
+static Catalog *open_catalog(const qfs_context *context, const Request *request, Options *options, Arena *arena,
+                             Error *err)
+{
+    if (!context || !request->source)
+        return as_null(fail_as(err, ERROR_MISUSE, "the %s is NULL", request->source ? "context" : "source"));
+    const Storage *storage = request->storage ? storage_adapt(request->storage, arena, err) : &local_storage;
+    if (!storage || !options_parse(options, request->options ? request->options : "", OPTIONS_MODEL, NULL, NULL, err))
+        return NULL;
+    options->are_shared = request->is_side;
+    if (request->variant && options->variant)
+        return as_null(fail_as(err, ERROR_MISUSE, "the variant is %s, but the options have variant=%s too",
+                               request->variant, options->variant));
+    if (request->variant) {
+        options->variant = arena_printf(&options->arena, err, "%s", request->variant);
+        if (!options->variant)
+            return NULL;
+    }
+    return catalog_open(context->runtime, storage, request->source, options, arena, err);
+}
+
+static const char *name_source(qfs_model *model, const Request *request, Error *err)
+{
+    const Catalog *catalog = model->catalog;
+    if (!request->variant)
+        return arena_printf(&model->arena, err, "%s", request->source);
+    if (!catalog_has_variant(catalog, request->variant))
+        return as_null(fail_file(err, ERROR_NOT_FOUND, "%s has no variant %s", request->source, request->variant));
+    return folder_path_of(catalog->location->folder, catalog_top_file(catalog), &model->arena, err);
+}
+
+static bool fill_model(qfs_model *model, const Request *request, Error *err)
 {
     Arena *arena = &model->arena;
-    if (!model->context || !source)
-        return fail_as(err, ERROR_MISUSE, "the %s is NULL", source ? "context" : "source");
-    const Storage *storage = callers ? storage_adapt(callers, arena, err) : &local_storage;
-    if (!storage || !options_parse(&model->options, options ? options : "", OPTIONS_MODEL, NULL, NULL, err) ||
-        !(model->lock = fork_safe_mutex(arena, err)) ||
-        !(model->catalog = catalog_open(model->context->runtime, storage, source, &model->options, arena, err)) ||
-        !catalog_require_top(model->catalog, "name one variant's file, or pass the option variant=NAME", err))
+    model->lock = fork_safe_mutex(arena, err);
+    if (!model->lock)
         return false;
-    model->source = arena_printf(arena, err, "%s", source);
+    model->catalog = open_catalog(model->context, request, &model->options, arena, err);
+    if (!model->catalog)
+        return false;
+    if (!catalog_require_top(model->catalog, "name one variant's file, or pass the option variant=NAME", err))
+        return false;
+    model->source = name_source(model, request, err);
     if (!model->source)
         return false;
     /* The size of the shards changes the files, though no value. */
@@ -80,20 +119,16 @@ static bool open_catalog(qfs_model *model, const qfs_storage *callers, const cha
     return warnings && listing_warnings(model->catalog->top, warnings, err);
 }
 
-static qfs_model *open_model(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
-                             bool is_side, qfs_error *error)
+static qfs_model *open_model(qfs_context *context, const Request *request, qfs_error *error)
 {
     Call call;
     call_begin(&call);
     qfs_model *model = malloc(sizeof *model);
-    if (model) {
+    if (model)
         *model = (qfs_model){.context = context, .options = options_default()};
-        model->options.are_shared = is_side;
-    }
     if (model && context)
         context->users++;
-    if (call_end(&call, model ? open_catalog(model, storage, source, options, &call.err) : fail_memory(&call.err),
-                 error))
+    if (call_end(&call, model ? fill_model(model, request, &call.err) : fail_memory(&call.err), error))
         return model;
     qfs_close(model);
     return NULL;
@@ -102,13 +137,50 @@ static qfs_model *open_model(qfs_context *context, const qfs_storage *storage, c
 qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
                        qfs_error *error)
 {
-    return open_model(context, storage, source, options, false, error);
+    return open_model(context, &(Request){.storage = storage, .source = source, .options = options}, error);
 }
 
 qfs_model *qfs_open_side(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
                          qfs_error *error)
 {
-    return open_model(context, storage, source, options, true, error);
+    return qfs_open_variant(context, storage, source, options, NULL, error);
+}
+
+qfs_model *qfs_open_variant(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                            const char *variant, qfs_error *error)
+{
+    const Request request = {
+        .storage = storage, .source = source, .options = options, .is_side = true, .variant = variant};
+    return open_model(context, &request, error);
+}
+
+static bool list_variants(const Catalog *catalog, const Catalog *original, qfs_add_variant *add, void *listing,
+                          Error *err)
+{
+    AUTO_ARENA Arena scratch = {0};
+    List names = {0};
+    if (!sides_list_variants(catalog, original, &names, &scratch, err))
+        return false;
+    list_each (const char, name, &names) {
+        if (!add(listing, name))
+            return fail_as(err, ERROR_CANCELLED, "listing the variants was cancelled");
+    }
+    return true;
+}
+
+bool qfs_list_variants(qfs_context *context, const qfs_storage *storage, const char *source, const char *options,
+                       const qfs_model *original, qfs_add_variant *add, void *listing, qfs_error *error)
+{
+    Call call;
+    call_begin(&call);
+    const Request request = {.storage = storage, .source = source, .options = options, .is_side = true};
+    Options parsed = options_default();
+    Arena arena = {0};
+    const Catalog *catalog = open_catalog(context, &request, &parsed, &arena, &call.err);
+    const bool is_listed = catalog && list_variants(catalog, original->catalog, add, listing, &call.err);
+    arena_free(&arena);
+    options_free(&parsed);
+    return call_end(&call, is_listed, error);
 }
 
 qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error)
@@ -171,6 +243,11 @@ const char *qfs_manifest(qfs_model *model, qfs_error *error)
     const char *text = model_once(model, &model->parts[PART_MANIFEST], make_manifest, NULL, &call.err);
     call_end(&call, text, error);
     return text;
+}
+
+const char *qfs_source(const qfs_model *model)
+{
+    return model->source;
 }
 
 const char *qfs_fingerprint(const qfs_model *model)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "lib/jobs/labels.h"
 #include "lib/jobs/pairing.h"
 #include "lib/jobs/roles.h"
 #include "lib/jobs/side_weights.h"
@@ -311,38 +312,35 @@ void rows_sort(List *rows, Sorting sorting)
     list_sort(rows, orders[sorting]);
 }
 
-static const char *last_name(const char *path)
+static bool add_candidates(Comparison *comparison, const JobModel *models, size_t count, Error *err)
 {
-    const char *name = path;
-    for (const char *at = path; *at; at++)
-        name = at[0] == '/' && at[1] && at[1] != '/' ? at + 1 : name;
-    return name;
-}
-
-/* A model's label is its last name, unless another candidate has the same. */
-static const char *label_of(const JobModel *models, size_t count, size_t index)
-{
-    const char *label = last_name(models[index].source);
-    for (size_t other = 1; other < count; other++) {
-        if (other != index && !strcmp(last_name(models[other].source), label))
-            return models[index].source;
+    Arena *arena = comparison->job.arena;
+    const char **sources = arena_array(arena, count, sizeof *sources, err);
+    if (!sources)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        sources[i] = models[i].source;
+    for (size_t i = 0; i < count; i++) {
+        const Candidate candidate = {
+            .source = sources[i], .label = label_of(sources, count, i, arena, err), .model = models[i].catalog->top};
+        if (!candidate.label)
+            return false;
+        if (!list_push(&comparison->candidates, arena, arena_copy(arena, &candidate, sizeof candidate, err), err))
+            return false;
     }
-    return label;
+    return true;
 }
 
 bool comparison_match(Comparison *comparison, const JobModel *models, size_t count, Error *err)
 {
     Arena *arena = comparison->job.arena;
     const Model *original = models[0].catalog->top;
-    bool formats_differ = false;
     comparison->original = models[0].source;
-    for (size_t i = 1; i < count; i++) {
-        const Candidate candidate = {
-            .source = models[i].source, .label = label_of(models, count, i), .model = models[i].catalog->top};
-        formats_differ |= !is_stored_alike(candidate.model, original);
-        if (!list_push(&comparison->candidates, arena, arena_copy(arena, &candidate, sizeof candidate, err), err))
-            return false;
-    }
+    if (!add_candidates(comparison, models + 1, count - 1, err))
+        return false;
+    bool formats_differ = false;
+    list_each (const Candidate, candidate, &comparison->candidates)
+        formats_differ |= !is_stored_alike(candidate->model, original);
     Comparing comparing = {.comparison = comparison,
                            .arena = arena,
                            .globs = &comparison->job.settings.globs,

@@ -3,7 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "lib/jobs/diff_report.h"
 #include "lib/jobs/report.h"
+#include "lib/jobs/sides.h"
 
 static json_t *real_or_null(double value)
 {
@@ -130,7 +132,8 @@ static bool begin(Job *job, Error *err)
 static bool finish(Job *job, Progress *progress, Error *err)
 {
     Comparison *comparison = (Comparison *)job;
-    return comparison_summarise(comparison, err) && (!job->settings.html || report_write(comparison, progress, err));
+    return comparison_summarise(comparison, err) &&
+           (!job->settings.html || diff_report_write(comparison, progress, err));
 }
 
 static const JobKind kind = {
@@ -142,30 +145,12 @@ static const JobKind kind = {
     .report = report,
 };
 
-/* Sides that share their options need not all have the variant or the revision that those ask for, but one must. */
-static bool check_shared_choices(const JobModel *models, size_t count, const Options *options, Error *err)
-{
-    bool has_variant = !options->variant, has_revision = !options->revision;
-    for (size_t i = 0; i < count; i++) {
-        has_variant = has_variant || catalog_has_variant(models[i].catalog, options->variant);
-        has_revision = has_revision || catalog_has_revision(models[i].catalog, options->revision);
-    }
-    if (!has_variant)
-        return fail_as(err, ERROR_MISUSE, "variant=%s was asked for, but no side leaves that choice", options->variant);
-    if (!has_revision)
-        return fail_as(err, ERROR_MISUSE, "revision=%s was asked for, but no side is in the Hugging Face cache",
-                       options->revision);
-    return true;
-}
-
 Job *diff_plan(const JobModel *models, size_t count, const char *settings, Arena *arena, Error *err)
 {
     if (count < 2)
         return as_null(fail_as(err, ERROR_MISUSE, "a diff needs an original and at least one candidate"));
-    for (size_t i = 0; i < count; i++) {
-        if (!check_shared_choices(models, count, models[i].options, err))
-            return NULL;
-    }
+    if (!sides_check_choices(models, count, err))
+        return NULL;
     Comparison *comparison = arena_new(arena, Comparison, err);
     if (!comparison || !job_start(&comparison->job, &kind, models, settings, DIFF_SETTINGS, arena, err))
         return NULL;

@@ -24,15 +24,23 @@ PyObject *raise_misuse(const char *message)
     return raise_error(&error);
 }
 
-static qfs_model *open_alone(PyObject *object, const char *source, const char *context_options, const char *options,
-                             bool is_side, qfs_error *error)
+typedef struct {
+    const char *source, *context_options, *options;
+    int is_side;
+    PyObject *storage;   /* or None */
+    const char *variant; /* of a side, or NULL */
+} Request;
+
+static qfs_model *open_alone(const Request *request, qfs_error *error)
 {
-    qfs_context *context = qfs_context_new(context_options, error);
-    const qfs_storage storage = storage_of(object);
+    qfs_context *context = qfs_context_new(request->context_options, error);
     if (!context)
         return NULL;
-    qfs_model *model =
-        (is_side ? qfs_open_side : qfs_open_in)(context, object == Py_None ? NULL : &storage, source, options, error);
+    const qfs_storage of_object = storage_of(request->storage);
+    const qfs_storage *storage = request->storage == Py_None ? NULL : &of_object;
+    qfs_model *model = request->is_side ? qfs_open_variant(context, storage, request->source, request->options,
+                                                           request->variant, error)
+                                        : qfs_open_in(context, storage, request->source, request->options, error);
     qfs_context_free(context);
     return model;
 }
@@ -40,17 +48,16 @@ static qfs_model *open_alone(PyObject *object, const char *source, const char *c
 static PyObject *handle_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     (void)keywords;
-    const char *source, *context_options, *options;
-    PyObject *storage = Py_None;
-    int is_side;
-    if (!PyArg_ParseTuple(arguments, "yyyp|O", &source, &context_options, &options, &is_side, &storage))
+    Request request = {.storage = Py_None};
+    if (!PyArg_ParseTuple(arguments, "yyyp|Oy", &request.source, &request.context_options, &request.options,
+                          &request.is_side, &request.storage, &request.variant))
         return NULL;
     Handle *handle = (Handle *)PyType_GenericAlloc(type, 0);
     if (!handle)
         return NULL;
     qfs_error error;
-    handle->storage = Py_NewRef(storage);
-    WITHOUT_GIL(handle->model = open_alone(storage, source, context_options, options, is_side, &error));
+    handle->storage = Py_NewRef(request.storage);
+    WITHOUT_GIL(handle->model = open_alone(&request, &error));
     if (handle->model)
         return &handle->base;
     Py_DECREF(&handle->base);
@@ -176,6 +183,11 @@ METHOD(manifest)
     const char *text;
     WITHOUT_GIL(text = qfs_manifest(model, &error));
     return text ? PyUnicode_FromString(text) : raise_error(&error);
+}
+
+METHOD(source)
+{
+    return PyUnicode_DecodeFSDefault(qfs_source(model));
 }
 
 METHOD(fingerprint)
@@ -396,6 +408,7 @@ METHOD(read_file)
 
 static PyMethodDef methods[] = {
     {"close", handle_close, METH_NOARGS},
+    {"source", handle_source, METH_NOARGS},
     {"manifest", handle_manifest, METH_NOARGS},
     {"warnings", handle_warnings, METH_NOARGS},
     {"tensor_names", handle_tensor_names, METH_VARARGS},

@@ -13,13 +13,14 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from qfs._native import Handle
+from qfs._native import Handle, list_variants
 from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, with_single_paths
 from qfs._waiting import interruptibly
 from qfs.errors import MisuseError, ModelWarning, StorageError, _warn
 from qfs.remote import Storage, is_url
 
 T = TypeVar("T")
+VARIANT = "is this variant of a candidate"  # set among the options of such a model, so that it is reopened alike
 
 
 class Names(enum.IntEnum):
@@ -63,21 +64,30 @@ def _call(storage: Storage | None, function: Callable[..., T], *arguments: Any) 
     return function(*arguments)
 
 
-def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -> tuple[Handle, Reference]:
+def _as_shown(
+    source: Source, options: Mapping[str, Any], storage: Storage | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options and "source" with each URL as the library names it, and the storage's backend for each URL."""
     paths = _paths(source, options)
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
-    given = {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}
+    return {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}, backends
+
+
+def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -> tuple[Handle, Reference]:
+    paths = _paths(source, options)
+    given, backends = _as_shown(source, options, storage)
+    variant = [os.fsencode(given.pop(VARIANT))] if VARIANT in given else []
     try:
-        handle = _call(storage, Handle, *library_arguments(given.pop("source"), given), storage)
+        handle = _call(storage, Handle, *library_arguments(given.pop("source"), given), storage, *variant)
     except BaseException:
         if storage:
             storage.close()
         raise
     for code, message in *(storage.warnings if storage else ()), *handle.warnings():
         _warn(code, message)
-    kept = {**options, **{name: backends[name].url if name in urls else anchored(paths[name]) for name in paths}}
-    shown = backends["source"].shown if "source" in urls else kept["source"]
+    kept = {**options, **{name: backends[name].url if name in backends else anchored(paths[name]) for name in paths}}
+    shown = backends["source"].shown if "source" in backends else kept["source"]
     return handle, Reference(
         shown=shown,
         origin=os.urandom(16),
@@ -123,6 +133,23 @@ class Opened:
                 raise StorageError(errno.ESTALE, message)
             self._handle = handle
         return self._handle
+
+    @property
+    def name(self) -> str:
+        """What a diff calls it: its source without secrets, or the path of its file if it is one variant of several."""
+        return self.handle.source()
+
+    def variants_to_compare(self, source: Source, options: Options) -> list[str]:
+        """The variants that a source stands for as a candidate, where this model is the original."""
+        single = with_single_paths(options)
+        storage = _storage_for(source, single)
+        try:
+            given, _ = _as_shown(source, single, storage)
+            path, of_context, of_model, _ = library_arguments(given.pop("source"), given)
+            return _call(storage, list_variants, self.handle, path, of_context, of_model, storage)
+        finally:
+            if storage:
+                storage.close()
 
     def reading(self, method: Callable[..., T], *arguments: Any) -> T:
         """Calls a method of the handle that reads the model's files."""

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, cast
 
 from qfs import _dtypes
-from qfs._model import Model, open
-from qfs._native import Job
-from qfs._opened import Opened
+from qfs._model import Model
+from qfs._native import Job, check_sides
+from qfs._opened import VARIANT, Opened
 from qfs._options import SIDE, Options, Source, as_list, refuse_unknown
 from qfs.errors import MisuseError, _warn
 from qfs.remote import Target, is_url
@@ -63,7 +63,7 @@ def _globs(only: Globs) -> list[str] | None:
     return globs
 
 
-def _local(path: Source) -> str:
+def local_path(path: Source) -> str:
     """The same path on a worker, whose working directory and home may be others."""
     name = os.path.expanduser(os.fsdecode(path))
     if not name:
@@ -90,14 +90,16 @@ def export_plan(
         "single_file": bool(single_file),
     }
     if not is_url(destination):
-        return Plan("export", settings, _local(destination))
+        return Plan("export", settings, local_path(destination))
     if target_options is None:
         target_options = options.get("storage_options")
     return Plan("export", settings, os.fsdecode(destination), target_options)
 
 
 def diff_plan(only: Globs, sort: str | None, by: str | None, html: Source | None) -> Plan:
-    return Plan("diff", {"only": _globs(only), "sort": sort, "by": by, "html": None if html is None else _local(html)})
+    return Plan(
+        "diff", {"only": _globs(only), "sort": sort, "by": by, "html": None if html is None else local_path(html)}
+    )
 
 
 def _refuse_beside_a_model(options: Options) -> None:
@@ -107,21 +109,45 @@ def _refuse_beside_a_model(options: Options) -> None:
             raise MisuseError(f"{name}= cannot change a model that is open already; pass it to qfs.open()")
 
 
+def _open_candidate(source: Source, options: Options, original: Opened) -> Iterator[Opened]:
+    """Yields one model, or one for each variant if the source leaves a choice of them."""
+    try:
+        only = Opened.now(source, options)
+    except MisuseError:
+        only = None  # If the open failed for any other reason, listing the variants raises it again.
+    if only:
+        yield only
+        return
+    for variant in original.variants_to_compare(source, options):
+        yield Opened.now(source, cast(Options, {**options, VARIANT: variant}))
+
+
 @contextlib.contextmanager
-def _opened_models(sources: Sequence[Source | Model], options: Options) -> Iterator[list[Opened]]:
-    """Opens those that are not open yet, and closes them again. Several are the sides of a diff."""
+def opened_sides(sources: Sequence[Source | Model], options: Options) -> Iterator[list[Opened]]:
+    """Opens those that are not open yet, and closes them again. The first is the original, and the rest are candidates.
+
+    A candidate with several variants gives one model for each. `Opened.name` is what a result calls each."""
     if any(isinstance(source, Model) for source in sources):
         _refuse_beside_a_model(options)
     shared = cast(Options, {**options, SIDE: True}) if len(sources) > 1 else options
     with contextlib.ExitStack() as stack:
-        models = [each if isinstance(each, Model) else stack.enter_context(open(each, **shared)) for each in sources]
-        yield [model._opened for model in models]
+        sides: list[Opened] = []
+        for source in sources:
+            if isinstance(source, Model):
+                sides.append(source._opened)
+                continue
+            models = _open_candidate(source, shared, sides[0]) if sides else [Opened.now(source, shared)]
+            for model in models:
+                stack.callback(model.close)
+                sides.append(model)
+        check_sides(*(side.handle for side in sides))
+        yield sides
 
 
 @contextlib.contextmanager
 def planned(plan: Plan, sources: Sequence[Source | Model], options: Options) -> Iterator[tuple[list[Opened], Job]]:
     """The models and their job, for the process that begins and finishes it. Issues the job's warnings."""
-    with _opened_models(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
+    with opened_sides(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
         for code, message in job.warnings():
             _warn(code, message)
         yield models, job
