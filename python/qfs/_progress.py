@@ -19,10 +19,16 @@ class Bar:
     """On standard error, if that is a terminal or a notebook."""
 
     def __init__(self, is_wanted: bool) -> None:
+        self._is_wanted = is_wanted
         self._is_shown = is_wanted and bool(sys.stderr) and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._line = ""
         self._stage: str | None = None
         self._stage_start = 0.0
+
+    def say(self, line: str) -> None:
+        """This also goes to a file or a pipe."""
+        if self._is_wanted:
+            print(f"qfs: {line}", file=sys.stderr)
 
     def draw(self, stage: str | None, done: float, total: float) -> None:
         if not self._is_shown or not stage or not total:

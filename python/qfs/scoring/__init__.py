@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 import itertools
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from qfs import _report
 from qfs._model import Model
 from qfs._options import Options, Source
-from qfs._plans import opened_sides
+from qfs._plans import local_path, opened_sides
 from qfs._progress import Bar
 from qfs.errors import MisuseError, UnsupportedError
 from qfs.scoring import _tokens
@@ -61,13 +60,12 @@ def _measure(original: LanguageModel, runs: list[_Run], chunks: torch.Tensor, ba
     from qfs.scoring._figures import Tally, add_pieces
 
     own_tally = Tally(original.name)
-    stage = f"scoring {len(runs) + 1} runs"
     total, done = len(chunks) * (len(runs) + 1), 0
-    bar.draw(stage, done, total)
+    bar.draw("scoring", done, total)
 
     def hidden_states(model: LanguageModel, batch: torch.Tensor) -> torch.Tensor:
         nonlocal done
-        states = model.hidden_states(batch, lambda share: bar.draw(stage, done + share * len(batch), total))
+        states = model.hidden_states(batch, lambda share: bar.draw("scoring", done + share * len(batch), total))
         done += len(batch)
         return states
 
@@ -88,7 +86,7 @@ def _sizes(model: Model) -> dict[str, Any]:
     return {"bytes": stored_bytes, "bits": 8 * stored_bytes / sum(tensor.size for tensor in model.values())}
 
 
-def _describe(model: Model, label: str, runs: list[_Run], chunk_count: int) -> dict[str, Any]:
+def _describe(model: Model, label: str, runs: list[_Run], chunk_count: int, by: str | None) -> dict[str, Any]:
     """A candidate's part of the result. Its own run comes first, and then those of its groups."""
     tally = runs[0].tally
     described = {
@@ -105,7 +103,7 @@ def _describe(model: Model, label: str, runs: list[_Run], chunk_count: int) -> d
         for run in runs
         if run.group
     ]
-    return described | {"groups": groups} if groups else described
+    return described | {"groups": groups} if by else described
 
 
 def _score(
@@ -126,8 +124,11 @@ def _score(
         hybrids = [_Run(original.with_weights_of(group), Tally(candidate.name), group) for group in groups]
         runs_of_each.append([_Run(candidate, Tally(candidate.name)), *hybrids])
 
+    runs = list(itertools.chain(*runs_of_each))
+    if by:
+        bar.say(f"each {by} of each candidate takes a run: {len(runs) + 1} runs in all")
     with torch.no_grad():
-        own_tally = _measure(original, list(itertools.chain(*runs_of_each)), chunks, bar)
+        own_tally = _measure(original, runs, chunks, bar)
     labels = _report.labels_of(names[1:])
     return {
         "context": chunks.shape[1],
@@ -135,7 +136,9 @@ def _score(
         "tokens": own_tally.position_count(),
         **({"by": by} if by else {}),
         "original": {"source": original.name, **_sizes(models[0]), "perplexity": own_tally.perplexity()},
-        "candidates": [_describe(*each, len(chunks)) for each in zip(models[1:], labels, runs_of_each, strict=True)],
+        "candidates": [
+            _describe(*each, len(chunks), by) for each in zip(models[1:], labels, runs_of_each, strict=True)
+        ],
     }
 
 
@@ -157,13 +160,13 @@ def score(
     The models run in float32 with packed weights, on chunks of `context` tokens. With `by`, each "layer" or "role" of
     each candidate takes one more run. Pass open models to give each its own options."""
     _check_arguments(len(candidates), text, tokens, context, chunks, by)
-    page = None if html is None else os.path.expanduser(os.fsdecode(html))
+    page = None if html is None else local_path(html)
     if page is not None:
         _report.check_path(page)
     bar = Bar(progress)
     with opened_sides([original, *candidates], options) as sides:
         models = [Model(side) for side in sides]
-        names = [side.reference.shown for side in sides]
+        names = [side.name for side in sides]
         for model, name in zip(models[1:], names[1:], strict=True):
             _tokens.check_same_vocabulary(models[0], names[0], model, name)
         ids = _tokens.chunks_of(models[0], names[0], text, tokens, context)[:chunks]
