@@ -34,7 +34,8 @@ static const Command commands[] = {
     {"score",
      "A B [C...] --text FILE|--tokens FILE.npy [--context N] [--chunks N] [--by layer|role] [--device DEVICE] "
      "[--html FILE] [--json]",
-     "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A",
+     "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A; only in "
+     "the Python package's command",
      "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt"},
     {"verify", "MODEL [--json]",
      "check the checksums, then decode everything and report NaN, infinity and fp16 overflow", "model/", command_verify,

@@ -49,11 +49,12 @@ _qfs() {
     ls) flags="--json --hash --names" ;;
     info | verify) flags=--json ;;
     diff) flags="--json --only --sort --by --html" ;;
+    score) flags="--json --text --tokens --context --chunks --by --device --html" ;;
     cat) flags="--dtype --names --npy" ;;
     export) flags="--dtype --names --only --shard-size --single-file" ;;
     esac
     if ((COMP_CWORD == 1)); then
-        _qfs_offer "info ls cat diff verify export compress --help --version" "$current"
+        _qfs_offer "info ls cat diff score verify export compress --help --version" "$current"
     elif [[ $previous == --* && ${values[$previous]:-} ]]; then
         _qfs_offer "${values[$previous]}" "$current"
     elif [[ $previous == -o ]]; then

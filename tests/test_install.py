@@ -50,7 +50,7 @@ def test_the_manual_has_every_command_and_option(root):
     usage, options = run_qfs("--help").stdout.split("options, as")
     commands = {line.split()[1] for line in usage.splitlines() if line.startswith("  qfs ")}
     names = {line.split()[0].split("=")[0].rstrip(",") for line in options.splitlines() if line.startswith("  ")}
-    assert len(commands) == 7 and all(f"{command} " in manual(root, "qfs.1") for command in commands)
+    assert len(commands) == 8 and all(f"{command} " in manual(root, "qfs.1") for command in commands)
     assert "cache_size" in names and all(name in manual(root, "mount.qfs.8") for name in names)
 
 

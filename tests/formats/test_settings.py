@@ -82,3 +82,23 @@ def test_a_stray_part_of_a_quantized_module(label, tmp_path, rng):
             assert np.array_equal(mount.tensor(f"{MODULE}.{leaf}"), ones)
             with pytest.raises(OSError):
                 mount.tensor(layer.name)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_noted"),
+    [
+        ({}, False),
+        ({"act_bits": 16, "kv_cache_scheme": None}, False),
+        ({"act_bits": 8}, True),
+        ({"kv_cache_scheme": {"num_bits": 8}}, True),
+        ({"regex_config": {"q_proj": {"act_bits": 4}}}, True),
+    ],
+    ids=str,
+)
+def test_the_manifest_says_whether_activations_are_quantized(settings, is_noted, tmp_path, rng):
+    all_builders()["gptq4"](tmp_path, 32, 256, rng)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] |= settings
+    write_json(tmp_path / "config.json", config)
+    with opened(tmp_path) as model:
+        assert model.manifest.get("quantizes_activations", False) == is_noted

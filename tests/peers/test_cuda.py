@@ -58,3 +58,11 @@ def test_a_model_loads_as_from_its_export(places, source, tmp_path):
     assert [weight.device for weight in got.parameters()] == [weight.device for weight in want.parameters()]
     ids = torch.arange(8, device="cuda")[None]
     torch.testing.assert_close(got(ids).logits, want(ids).logits, rtol=0, atol=0)
+
+
+def test_packed_weights_go_to_the_device_in_pieces(source):
+    tokens = torch.arange(8, device="cuda")[None]
+    dense = qfs.from_pretrained(source, AutoModelForCausalLM, dtype="float32", device="cuda")
+    lazy = qfs.from_pretrained(source, AutoModelForCausalLM, dtype="float32", device="cuda", lazy=True)
+    assert lazy.get_parameter(QUERY).is_packed and lazy.get_parameter(QUERY).is_cuda
+    torch.testing.assert_close(lazy(tokens).logits, dense(tokens).logits, rtol=1e-3, atol=1e-3)

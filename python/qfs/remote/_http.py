@@ -46,7 +46,8 @@ def range_in(reply: Reply, start: int, end: int, version: str) -> Fetched:
 
 
 async def _body_of(reply: Any, most: int) -> bytes | None:
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = 0
     while reply.ok and max(size, reply.content_length or 0) <= most:
         chunk = await reply.content.readany()
         if not chunk:

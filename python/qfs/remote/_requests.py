@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from qfs.errors import Error
 from qfs.remote._backends import Backend
@@ -88,7 +88,8 @@ class Requests:
         attempt = started or start(work)
         first_failure = None
         while True:
-            wait([attempt, interruption], return_when=FIRST_COMPLETED)  # type: ignore[misc]
+            either: list[Future[Any]] = [attempt, interruption]
+            wait(either, return_when=FIRST_COMPLETED)
             if interruption.done():
                 raise Failure.of_errno(errno.EINTR)
             outcome = attempt.result()

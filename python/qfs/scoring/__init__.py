@@ -14,7 +14,7 @@ from qfs._options import Options, Source
 from qfs._plans import local_path, opened_sides
 from qfs._progress import Bar
 from qfs.errors import MisuseError, UnsupportedError
-from qfs.scoring import _tokens
+from qfs.scoring._tokens import check_same_vocabulary, chunks_of
 
 if TYPE_CHECKING:
     import torch
@@ -52,7 +52,9 @@ def _check_arguments(candidate_count: int, text: Any, tokens: Any, context: Any,
         raise MisuseError(f"by is {by!r}; expected layer or role")
     for package in "torch", "transformers":
         if not importlib.util.find_spec(package):
-            raise UnsupportedError(f"a score runs the models, so it needs {package}; install qfs[transformers]")
+            raise UnsupportedError(
+                f"a score runs the models, so it needs {package}; install it with `pip install {package}`"
+            )
 
 
 def _measure(original: LanguageModel, runs: list[_Run], chunks: torch.Tensor, bar: Bar) -> Tally:
@@ -127,8 +129,7 @@ def _score(
     runs = list(itertools.chain(*runs_of_each))
     if by:
         bar.say(f"each {by} of each candidate takes a run: {len(runs) + 1} runs in all")
-    with torch.no_grad():
-        own_tally = _measure(original, runs, chunks, bar)
+    own_tally = _measure(original, runs, chunks, bar)
     labels = _report.labels_of(names[1:])
     return {
         "context": chunks.shape[1],
@@ -168,8 +169,8 @@ def score(
         models = [Model(side) for side in sides]
         names = [side.name for side in sides]
         for model, name in zip(models[1:], names[1:], strict=True):
-            _tokens.check_same_vocabulary(models[0], names[0], model, name)
-        ids = _tokens.chunks_of(models[0], names[0], text, tokens, context)[:chunks]
+            check_same_vocabulary(models[0], names[0], model, name)
+        ids = chunks_of(models[0], names[0], text, tokens, context)[:chunks]
         try:
             result = _score(models, names, ids, by, device, bar)
         finally:

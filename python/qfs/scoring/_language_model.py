@@ -23,6 +23,7 @@ from qfs.transformers import load_packed
 # A batch decodes each weight once. Past these sizes that gains nothing, and its activations take more memory.
 _MOST_TOKENS_IN_A_BATCH = 2048
 _MOST_HIDDEN_VALUES_IN_A_BATCH = 1 << 22
+_TRIAL_TOKENS = torch.arange(4)[None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,13 @@ def _class_for(model: Model, name: str) -> Any:
     return cls
 
 
+def _decoder_of(network: Any) -> Any:
+    """The innermost model with the embedding. get_decoder() gives the whole network for some classes."""
+    embedding = network.get_input_embeddings()
+    models = [each for each in network.modules() if isinstance(each, transformers.PreTrainedModel)]
+    return [model for model in models if any(module is embedding for module in model.modules())][-1]
+
+
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Packed weights load at once, so transformers' bar would only stand between the user and ours."""
@@ -67,8 +75,9 @@ def _quietly() -> Iterator[None]:
 class LanguageModel:
     name: str
     network: Any
+    decoder: Any
     replaced: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)  # weights that stand in for its own
-    _decoder_output: Any = None  # of some earlier pass
+    _decoder_output: Any = None  # for _TRIAL_TOKENS
 
     @classmethod
     def load(cls, model: Model, name: str, device: Any) -> LanguageModel:
@@ -77,7 +86,31 @@ class LanguageModel:
             network = load_packed(model, network_class, dtype="float32", device=device).eval()
         if network.config.is_encoder_decoder or network.get_output_embeddings() is None:
             raise UnsupportedError(f"{name} is a {type(network).__name__}, which is no causal language model")
-        return cls(name, network)
+        loaded = cls(name, network, _decoder_of(network))
+        loaded._try_halves()
+        return loaded
+
+    def _try_halves(self) -> None:
+        """Runs a few tokens whole, keeps the decoder's output for logits(), and checks that against the result."""
+        head_inputs: list[torch.Tensor] = []
+
+        def keep_output(decoder: Any, inputs: Any, output: Any) -> None:
+            self._decoder_output = output
+
+        head = self.network.get_output_embeddings()
+        with (
+            self.decoder.register_forward_hook(keep_output),
+            head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0])),
+        ):
+            whole = self._call(_TRIAL_TOKENS)[0]
+        is_usual = len(head_inputs) == 1 and head_inputs[0].shape[:-1] == _TRIAL_TOKENS.shape
+        # In reverse, so that whatever depends on the old output or on the position would show.
+        if not is_usual or not torch.allclose(
+            self.logits(head_inputs[0][0].flip(0)).flip(0), whole, 1e-3, 1e-3, equal_nan=True
+        ):
+            raise UnsupportedError(
+                f"{self.name} is a {type(self.network).__name__}, whose logits need more than its head"
+            )
 
     def check_takes(self, chunks: torch.Tensor) -> None:
         longest = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
@@ -98,7 +131,8 @@ class LanguageModel:
     def _call(self, ids: torch.Tensor) -> torch.Tensor:
         inputs = {"input_ids": ids.to(self.network.device), "use_cache": False}
         # The embedding and a head that is tied to it are two groups, so their places are kept apart.
-        return torch.func.functional_call(self.network, self.replaced, kwargs=inputs, tie_weights=False).logits
+        with torch.no_grad():
+            return torch.func.functional_call(self.network, self.replaced, kwargs=inputs, tie_weights=False).logits
 
     def hidden_states(self, batch: torch.Tensor, report: Callable[[float], None]) -> torch.Tensor:
         """The head's input at the scored positions, a row for each. `report` is told the share that is done."""
@@ -106,37 +140,33 @@ class LanguageModel:
         def stop(head: Any, inputs: Any) -> None:
             raise _HeadReached(inputs[0][:, batch.shape[1] // 2 : -1].flatten(0, 1).clone())
 
-        def keep_output(decoder: Any, inputs: Any, output: Any) -> None:
-            self._decoder_output = _first_position_of(output)
-
         def tell(share: float, *call: Any) -> None:
             report(share)
 
-        decoder = self.network.get_decoder()
-        blocks = max((each for each in decoder.modules() if isinstance(each, torch.nn.ModuleList)), key=len, default=[])
+        decoder = self.decoder
+        stacks = [each for each in decoder.modules() if isinstance(each, torch.nn.ModuleList)]
+        blocks: Any = max(stacks, key=len, default=[])
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(self.network.get_output_embeddings().register_forward_pre_hook(stop))
-            hooks.enter_context(decoder.register_forward_hook(keep_output))
             for number, block in enumerate(blocks, 1):
                 hooks.enter_context(block.register_forward_hook(functools.partial(tell, number / len(blocks))))
             try:
                 self._call(batch)
             except _HeadReached as reached:
                 return reached.args[0]
-        raise UnsupportedError(f"{self.name} is a {type(self.network).__name__}, which does not call its own head")
+        raise AssertionError("_try_halves() has seen the head called")
 
     def logits(self, states: torch.Tensor) -> torch.Tensor:
-        """Runs the model on one token. Its decoder gives an old output at once, and its head gets `states` instead."""
-        decoder, head = self.network.get_decoder(), self.network.get_output_embeddings()
+        """Runs the trial again. The decoder gives its old output at once, and the head gets `states` instead."""
+        decoder, head = self.decoder, self.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda *_: (states[None],)), contextlib.ExitStack() as restoring:
-            if self._decoder_output is not None:
-                decoder.forward = lambda *arguments, **keywords: self._decoder_output
-                restoring.callback(delattr, decoder, "forward")
-            return self._call(torch.zeros(1, 1, dtype=torch.long))[0]
+            decoder.forward = lambda *arguments, **keywords: self._decoder_output
+            restoring.callback(delattr, decoder, "forward")
+            return self._call(_TRIAL_TOKENS)[0]
 
     def _text_weights(self) -> dict[str, tuple[str, torch.Tensor]]:
         """The whole name and the weight, by a key that is the same with and without towers around the text model."""
-        parts = {"decoder": self.network.get_decoder(), "head": self.network.get_output_embeddings()}
+        parts = {"decoder": self.decoder, "head": self.network.get_output_embeddings()}
         paths = {module: path for path, module in self.network.named_modules()}
         return {
             f"{key}.{name}": (f"{paths[part]}.{name}".lstrip("."), weight)
@@ -160,14 +190,7 @@ class LanguageModel:
         ]
 
     def with_weights_of(self, group: Group) -> LanguageModel:
-        return LanguageModel(f"{self.name} with the group {group.name}", self.network, group.weights)
-
-
-def _first_position_of(output: Any) -> Any:
-    """A decoder's output, without the memory of its hidden states."""
-    if not isinstance(output, transformers.utils.ModelOutput) or "last_hidden_state" not in output:
-        return None
-    return dataclasses.replace(output, last_hidden_state=output.last_hidden_state[:1, :1].clone())
+        return dataclasses.replace(self, replaced=group.weights)
 
 
 def _stored_bytes(weight: torch.Tensor) -> int:

@@ -164,11 +164,11 @@ def _dense_operand(tensor: PackedTensor) -> torch.Tensor:
     return tensor.decode().contiguous() if tensor.is_contiguous() else tensor.decode()
 
 
-def _of_recipe(recipe: Recipe, dtype: torch.dtype, device: torch.device) -> PackedTensor:
+def _of_recipe(recipe: Recipe, dtype: torch.dtype, device: torch.device) -> Any:
     return PackedTensor(_Memory(recipe), torch.empty(recipe.shape, dtype=dtype, device="meta"), device)
 
 
-def packed(source: Source, dtype: str, device: Any = None) -> PackedTensor:
+def packed(source: Source, dtype: str, device: Any = None) -> Any:
     """`dtype` is one that the source can be decoded as."""
     # An empty tensor gives the device its index, and fails at once if there is no such device.
     device = torch.empty(0, device=device or "cpu").device
