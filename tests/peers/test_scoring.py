@@ -273,3 +273,12 @@ def test_llama_perplexity_agrees(original, workshop, quantized, tmp_path):
     want["top1"] /= 100
     got = figures_of(json.loads(run_score(original, quantized, "--text", TEXT, "--chunks", 4, "--json").stdout))
     assert {key: got[key] for key in want} == pytest.approx(want, rel=0.03)
+
+
+def test_a_model_whose_head_cannot_run_alone_is_refused(tmp_path):
+    """ProphetNet's head takes several streams of hidden states."""
+    sizes = {"vocab_size": 32, "hidden_size": 32, "decoder_ffn_dim": 32, "num_decoder_layers": 1}
+    config = transformers.ProphetNetConfig(**sizes, num_decoder_attention_heads=2, is_encoder_decoder=False)
+    transformers.ProphetNetForCausalLM(config).save_pretrained(tmp_path)
+    with pytest.raises(qfs.UnsupportedError, match="need more than its head"):
+        score(tmp_path, tmp_path)

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from qfs import _dtypes
 from qfs.errors import MisuseError, _warn
-from qfs.torch import _products
+from qfs.torch._products import bmm, grouped_mm, mm
 from qfs.torch._recipes import Box, Cast, Joined, Recipe, Source, Stored, view_of, whole
 
 aten = torch.ops.aten
@@ -286,14 +286,14 @@ def _product(multiply: Callable[[Any, Any], torch.Tensor], rank: int) -> Callabl
 def _addmm(bias: Any, left: Any, right: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
     if (beta, alpha) != (1, 1) or left.ndim != 2 or right.ndim != 2 or not _can_cut(left, right):
         return NotImplemented
-    return _products.mm(left, right, bias.decode() if isinstance(bias, PackedTensor) else bias)
+    return mm(left, right, bias.decode() if isinstance(bias, PackedTensor) else bias)
 
 
 def _grouped_mm(left: Any, right: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None) -> Any:
     is_plain = offs is not None and bias is None and out_dtype in (None, left.dtype)
     if not is_plain or (left.ndim, right.ndim) != (2, 3) or not _can_cut(left, right):
         return NotImplemented
-    return _products.grouped_mm(left, right, offs)
+    return grouped_mm(left, right, offs)
 
 
 # Each gives NotImplemented for operands that it cannot keep packed.
@@ -305,8 +305,8 @@ _SHORTCUTS: dict[str, Callable[..., Any]] = {
     "aten::stack": _stack,
     "aten::embedding": _embedding,
     "aten::index.Tensor": _index,
-    "aten::mm": _product(_products.mm, 2),
-    "aten::bmm": _product(_products.bmm, 3),
+    "aten::mm": _product(mm, 2),
+    "aten::bmm": _product(bmm, 3),
     "aten::addmm": _addmm,
     "aten::_grouped_mm": _grouped_mm,
     "transformers::grouped_mm_fallback": _grouped_mm,
