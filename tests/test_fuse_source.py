@@ -32,6 +32,7 @@ def bytes_read_by(mount):
     return counts[-1]
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("name", ["gguf", "gptq"])
 def test_a_scan_in_another_order_fetches_each_byte_once(name, tmp_path):
     """The checkpoint has layers 10 and 11 last, and the file has them after layer 1."""

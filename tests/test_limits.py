@@ -87,6 +87,7 @@ CASES = {
 }
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("case", CASES)
 def test_past_a_limit(case, tmp_path):
     if case == "shard count" and resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 10_100:

@@ -174,6 +174,7 @@ def test_sigkill_frees_every_reader(big, option):
     kill_under_load(big, option)
 
 
+@pytest.mark.stress
 @push_or_not
 def test_sigkill_frees_every_reader_without_root(big, option):
     def run(home):

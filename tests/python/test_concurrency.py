@@ -54,6 +54,7 @@ def running(work, threads):
         list(results)
 
 
+@pytest.mark.stress
 def test_a_thousand_opens_hold_nothing(banded):
     def open_and_count(times):
         for _ in range(times):

@@ -20,6 +20,7 @@ from support.containers import write_json, write_model, write_safetensors
 from support.gguf_file import Stored, write_gguf
 from support.hub import as_cache_entry
 from support.in_process import assert_same_as_mount, keywords, open_files
+from support.labels import labels_for_mounts
 from support.mounting import mounted, run_qfs
 
 ONE = {"w": np.ones(3, np.float32)}
@@ -27,7 +28,7 @@ quietly = pytest.mark.filterwarnings("ignore::qfs.ModelWarning")
 
 
 @quietly
-@pytest.mark.parametrize("label", all_builders())
+@pytest.mark.parametrize("label", labels_for_mounts())
 def test_every_encoding_is_as_in_the_mount(label, tmp_path, rng):
     built = all_builders()[label](tmp_path, 301, 1280, rng)
     options = (*built.options, "cache_size=512K")

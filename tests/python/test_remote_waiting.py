@@ -111,6 +111,7 @@ def stall_from(server, start):
     return stalled
 
 
+@pytest.mark.stress
 def test_an_export_outlasts_what_ends_an_ordinary_read(server, reader, tmp_path):
     failed = fail_far(server, 503)
     assert reader.error_number() == errno.EIO and 1 < len(failed) <= 5

@@ -86,6 +86,7 @@ CHARTS = {
 }
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("name", CHARTS)
 def test_every_point_has_a_clear_label(name, show, browser):
     show(score(*CHARTS[name]))

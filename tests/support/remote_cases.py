@@ -40,6 +40,7 @@ def test_ten_rows_cost_little(server, tmp_path):
     assert sum(server.requests) < 8 * MIB
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize(("name", "threads"), [("m.gguf", 2), ("gptq", 2), ("gptq", 8)])
 def test_a_whole_read_takes_few_requests_and_little_more_than_the_files(name, threads, server, tmp_path):
     if name == "gptq":
