@@ -171,7 +171,7 @@ def _of_recipe(recipe: Recipe, dtype: torch.dtype, device: torch.device) -> Any:
 def packed(source: Source, dtype: str, device: Any = None) -> Any:
     """`dtype` is one that the source can be decoded as."""
     # An empty tensor gives the device its index, and fails at once if there is no such device.
-    device = torch.empty(0, device=device or "cpu").device
+    device = torch.empty(0, device="cpu" if device is None else device).device
     return _of_recipe(Stored(source, dtype), getattr(torch, _dtypes.name_of(dtype)), device)
 
 
