@@ -36,7 +36,7 @@ static const Command commands[] = {
      "[--html FILE] [--json]",
      "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A; only in "
      "the Python package's command",
-     "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt"},
+     "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt", NULL, 0, INT_MAX, "jbm"},
     {"verify", "MODEL [--json]",
      "check the checksums, then decode everything and report NaN, infinity and fp16 overflow", "model/", command_verify,
      1, 1, "j"},
@@ -160,11 +160,11 @@ static int run(Invocation *call, int argc, char **argv)
         puts("qfs " QFS_VERSION);
     } else if (is_parsed && seen['h']) {
         print_help(command);
-    } else if (command && !command->run) {
-        return explain_python_command(command);
     } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
         log_line(LOG_ERR, "%s; see qfs --help", err.text);
         return EXIT_USAGE;
+    } else if (!command->run) {
+        return explain_python_command(command);
     } else if (!command->run(call, &err)) {
         if (!interrupt_has_come())
             log_line(LOG_ERR, "%s", err.text);
