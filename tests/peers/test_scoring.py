@@ -224,6 +224,8 @@ def without_a_weight(folder):
         (with_nan, {}, "candidate has NaN"),
         (without_a_weight, {}, "lm_head.weight.*at random"),
         (lambda folder: save_tiny(folder, words=["w0", "w1", "other"]), {}, "disagree: token 2 is 'other'"),
+        (lambda folder: save_tiny(folder, words=["w0", "w1", "w2"]), {}, "disagree: .*lacks token 3"),
+        (lambda folder: save_tiny(folder, "bert"), {}, "sees later tokens"),
     ],
 )
 def test_a_refusal_names_its_cause(change, arguments, words, pair):

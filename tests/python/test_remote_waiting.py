@@ -173,7 +173,7 @@ def test_ctrl_c_ends_the_wait_for_a_reply(key, server, pool):
         with pytest.raises(KeyboardInterrupt):
             pool.submit(press_ctrl_c)
             model["a"][key]
-        server.hook = None
+        server.may_answer.set()
         assert np.array_equal(model["a"][key], ROWS[key])
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from qfs import _report
 from qfs._model import Model
 from qfs._options import Options, Source
-from qfs._plans import local_path, opened_sides
+from qfs._plans import local_path, opened_sides, patiently
 from qfs._progress import Bar
 from qfs.errors import MisuseError, UnsupportedError
 from qfs.scoring._tokens import check_same_vocabulary, chunks_of
@@ -165,7 +165,7 @@ def score(
     if page is not None:
         _report.check_path(page)
     bar = Bar(progress)
-    with opened_sides([original, *candidates], options) as sides:
+    with opened_sides([original, *candidates], options) as sides, patiently(sides):
         models = [Model(side) for side in sides]
         names = [side.name for side in sides]
         for model, name in zip(models[1:], names[1:], strict=True):

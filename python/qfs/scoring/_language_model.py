@@ -23,7 +23,8 @@ from qfs.transformers import load_packed
 # A batch decodes each weight once. Past these sizes that gains nothing, and its activations take more memory.
 _MOST_TOKENS_IN_A_BATCH = 2048
 _MOST_HIDDEN_VALUES_IN_A_BATCH = 1 << 22
-_TRIAL_TOKENS = torch.arange(4)[None]
+# The two rows differ only in their last token, which a causal model does not look ahead to.
+_TRIAL_TOKENS = torch.tensor([[2, 3, 4, 5], [2, 3, 4, 6]])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,15 +103,14 @@ class LanguageModel:
             self.decoder.register_forward_hook(keep_output),
             head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0])),
         ):
-            whole = self._call(_TRIAL_TOKENS)[0]
+            first, second = self._call(_TRIAL_TOKENS)
+        what = f"{self.name} is a {type(self.network).__name__}"
+        if not _are_close(first[:-1], second[:-1]):
+            raise UnsupportedError(f"{what}, which sees later tokens, and so is no causal language model")
         is_usual = len(head_inputs) == 1 and head_inputs[0].shape[:-1] == _TRIAL_TOKENS.shape
         # In reverse, so that whatever depends on the old output or on the position would show.
-        if not is_usual or not torch.allclose(
-            self.logits(head_inputs[0][0].flip(0)).flip(0), whole, 1e-3, 1e-3, equal_nan=True
-        ):
-            raise UnsupportedError(
-                f"{self.name} is a {type(self.network).__name__}, whose logits need more than its head"
-            )
+        if not is_usual or not _are_close(self.logits(head_inputs[0][0].flip(0)).flip(0), first):
+            raise UnsupportedError(f"{what}, whose logits need more than its head")
 
     def check_takes(self, chunks: torch.Tensor) -> None:
         longest = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
@@ -143,8 +143,7 @@ class LanguageModel:
         def tell(share: float, *call: Any) -> None:
             report(share)
 
-        decoder = self.decoder
-        stacks = [each for each in decoder.modules() if isinstance(each, torch.nn.ModuleList)]
+        stacks = [each for each in self.decoder.modules() if isinstance(each, torch.nn.ModuleList)]
         blocks: Any = max(stacks, key=len, default=[])
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(self.network.get_output_embeddings().register_forward_pre_hook(stop))
@@ -191,6 +190,11 @@ class LanguageModel:
 
     def with_weights_of(self, group: Group) -> LanguageModel:
         return dataclasses.replace(self, replaced=group.weights)
+
+
+def _are_close(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """NaN is left for the score itself to report."""
+    return bool(torch.allclose(first, second, rtol=1e-3, atol=1e-3, equal_nan=True))
 
 
 def _stored_bytes(weight: torch.Tensor) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,9 @@ def _vocabulary_size(model: Model) -> Any:
 
 
 def check_same_vocabulary(original: Model, original_name: str, candidate: Model, name: str) -> None:
-    """An id that only one tokenizer has is padding. Without tokenizers, only the sizes can be compared."""
+    """A candidate may have more tokens, and may lack added ones and padding.
+
+    Without tokenizers, only the sizes can be compared."""
     ours, theirs = _tokenizer(original, original_name), _tokenizer(candidate, name)
     if ours is None or theirs is None:
         sizes = _vocabulary_size(original), _vocabulary_size(candidate)
@@ -43,8 +46,11 @@ def check_same_vocabulary(original: Model, original_name: str, candidate: Model,
                 "and without both tokenizer.json files nothing shows that the difference is padding"
             )
         return
+    added = ours.get_added_tokens_decoder()
     for token, number in sorted(ours.get_vocab().items(), key=lambda item: item[1]):
         other = theirs.id_to_token(number)
+        if other is None and number not in added and not re.fullmatch(r"\[PAD\d+\]", token):
+            raise MisuseError(f"the vocabularies disagree: {name} lacks token {number}, {token!r}, of {original_name}")
         # llama.cpp's converter spells SentencePiece's mark for a space as a space in some tokens.
         if other is not None and other.replace("\u2581", " ") != token.replace("\u2581", " "):
             raise MisuseError(

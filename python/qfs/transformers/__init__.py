@@ -167,9 +167,7 @@ def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: di
     if isinstance(dtype, str):
         dtype = _dtypes.SHORT_NAMES.get(dtype, dtype)
 
-    placement = take_placement(arguments, cls, config, dtype)
-    if placement and quantization is not None:
-        raise MisuseError("quantization_config= needs dense weights, so it cannot go with lazy=True or the disk")
+    placement = take_placement(arguments, cls, config, dtype, quantizes=quantization is not None)
 
     loaded, report = cls.from_pretrained(
         None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -49,7 +50,7 @@ def _inferred_map(cls: Any, config: Any, dtype: Any, max_memory: Any) -> Mapping
     import torch
 
     with torch.device("meta"):
-        empty = cls._from_config(config, dtype=dtype)
+        empty = cls._from_config(copy.deepcopy(config), dtype=dtype)
     whole_modules = list(empty._no_split_modules or ())
     places: Mapping[str, Any] = accelerate.infer_auto_device_map(empty, max_memory, whole_modules)
     return places
@@ -62,10 +63,11 @@ def _only_device(places: Mapping[str, Any]) -> Any:
     return next(iter(accelerators.values()), "cpu")
 
 
-def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any) -> Placement | None:
+def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any, quantizes: bool) -> Placement | None:
     """Removes the arguments that qfs applies itself. None if no weight stays packed, and transformers places them all.
 
-    What a device map puts on the disk stays packed, where transformers would write a dense copy of it."""
+    What a device map puts on the disk stays packed, where transformers would write a dense copy of it. A model that
+    transformers `quantizes` anew has other weights than the source's, so it places that one itself."""
     import torch
 
     from qfs.torch import check_device
@@ -76,6 +78,12 @@ def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any)
         check_device(device)
     if device is not None and places is not None:
         raise MisuseError("device= and device_map= both place the model; pass one of them")
+    if quantizes and is_lazy:
+        raise MisuseError("quantization_config= needs dense weights, so it cannot go with lazy=True")
+    if device is not None and not is_lazy:
+        arguments["device_map"] = device
+    if quantizes:
+        return None
     for name in _OFFLOAD_ARGUMENTS:
         arguments.pop(name, None)
     if places in ("auto", "balanced", "balanced_low_0", "sequential"):
@@ -85,8 +93,6 @@ def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any)
         places = {"": next((place for place in (device, places) if place is not None), "cpu")}
 
     if not is_lazy and "disk" not in places.values():
-        if device is not None:
-            arguments["device_map"] = device
         return None
     arguments.pop("device_map", None)
     arguments.pop("max_memory", None)
