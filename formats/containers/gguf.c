@@ -7,6 +7,7 @@
 #include "base/scope.h"
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
+#include "formats/codecs/paired_mxfp4.h"
 #include "formats/containers/gguf_spacing.h"
 
 enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32 };
@@ -99,12 +100,23 @@ static bool place_tensor(Array *tensor, uint64_t data_start, uint64_t alignment,
     return true;
 }
 
+/* The id was once Q4_1_SOME_F16's, so only the architecture that Ollama used it for shows that it is MXFP4. */
+static void recognize_paired_mxfp4(const GgufHeader *header, Array *tensor)
+{
+    const json_t *architecture = json_member(header->metadata.shown, "general.architecture");
+    if (tensor->ggml_type != GGML_PAIRED_MXFP4 || !json_string_is(architecture, "gptoss"))
+        return;
+    tensor->ggml_type = GGML_MXFP4;
+    tensor->has_paired_nibbles = true;
+}
+
 static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
 {
     uint64_t alignment;
     if (!find_alignment(header, &alignment, err))
         return false;
     list_each (Array, tensor, &header->arrays) {
+        recognize_paired_mxfp4(header, tensor);
         if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
             return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
     }

@@ -40,6 +40,21 @@ def build_wide_q2_0(folder, rows, columns, rng):
     return Built(write_gguf(folder / "model.gguf", {NAME: tensor}), NAME, "q2_0_g128", expected)
 
 
+def random_paired_mxfp4(shape, rng):
+    """Blocks of ggml type 4, in which a byte has two neighbouring weights, and a function that gives their values."""
+    usual, expected = random_tensor("mxfp4", shape, rng)
+    scales, packed = usual.data[:, :1], usual.data[:, 1:]
+    codes = np.hstack([packed & 15, packed >> 4])
+    return Stored(4, shape, np.hstack([scales, codes[:, 0::2] | codes[:, 1::2] << 4])), expected
+
+
+def build_paired_mxfp4(folder, rows, columns, rng):
+    tensor, expected = random_paired_mxfp4((rows, columns), rng)
+    path = write_gguf(folder / "model.gguf", {NAME: tensor}, {"general.architecture": "gptoss"})
+    return Built(path, NAME, "mxfp4_paired", expected)
+
+
 BUILDERS = {f"gguf-{name}": partial(build, name) for name, (_, weights, _) in TYPES.items() if weights > 1}
 BUILDERS["gguf-nvfp4-scaled"] = build_scaled_experts
+BUILDERS["gguf-mxfp4_paired"] = build_paired_mxfp4
 BUILDERS["gguf-q2_0_g128"] = build_wide_q2_0

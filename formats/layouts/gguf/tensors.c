@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
+#include "formats/codecs/paired_mxfp4.h"
 #include "formats/codecs/wide_blocks.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
@@ -83,6 +84,10 @@ static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *e
                                           ", so a fork of ggml wrote another type under that id",
                                           stored->span.bytes, stored->unknown_type, type);
         return describe_undecodable(stored, reason, arena, tensor, err);
+    }
+    if (stored->has_paired_nibbles) {
+        *tensor = paired_mxfp4_tensor(stored);
+        return true;
     }
     if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks || ik_type(type)) {
         *tensor = (stored->has_wide_blocks ? wide_blocks_tensor
