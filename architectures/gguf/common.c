@@ -66,6 +66,8 @@ const Setting gguf_yarn_settings[] = {
     {"rope_scaling.attn_factor", "real(rope.scaling.yarn_attn_factor, none) ? base_rope(attn_factor, none) : none"},
     {"", "doubt(!has_base && real(rope.scaling.yarn_attn_factor, none),"
          " 'it is taken for attention_factor, but may be attn_factor, which transformers ignores')"},
+    /* A dialect that leaves no such doubt gives the factor under this key. */
+    {"rope_scaling.attention_factor", "real(rope.scaling.attention_factor, none)"},
     {0},
 };
 

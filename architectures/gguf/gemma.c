@@ -141,6 +141,7 @@ const GgufMapping gemma3n_text_in_gguf = {
         {"final_logit_softcapping", "real(final_logit_softcapping, 30.0)"},
         {"altup_num_inputs", "streams"},
         {"altup_active_idx", "whole(altup.active_idx, 0)"},
+        {"altup_correct_scale", "flag(altup.correct_scale, none)"},
         {"laurel_rank", "dim(blk.0.laurel_l.weight, 0)"},
         {"activation_sparsity_pattern", "each(normal_share(item(activation_sparsity_scale)))"})},
     .sections = {SHARING,

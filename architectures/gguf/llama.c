@@ -30,13 +30,13 @@ const GgufMapping mixtral_in_gguf = {
 const GgufMapping ministral3_in_gguf = {
     "mistral3", "Ministral3ForCausalLM", "has_key(attention.temperature_scale)", 2,
     .definitions = {SETTINGS({"yarn_mscale_all_dim", "number(rope.scaling.yarn_log_multiplier, none)"},
-                             {"yarn_mscale", "1.0"})},
+                             {"yarn_mscale", "number(rope.scaling.mscale, 1.0)"})},
     .settings = {decoder_settings, llama_settings, SETTINGS(
         MISTRAL_WINDOW,
         {"rope_scaling.llama_4_scaling_beta", "number(attention.temperature_scale)"},
         {"rope_scaling.original_max_position_embeddings", "count(rope.scaling.original_context_length, context)"})},
     .sections = {DECODER, ATTENTION, NORMS, MLP},
-    .ignored = "rope.scaling.yarn_log_multiplier",
+    .ignored = "rope.scaling.yarn_log_multiplier rope.scaling.mscale",
     .has_interleaved_heads = true};
 
 const GgufMapping smollm3_in_gguf = {
@@ -67,7 +67,8 @@ const GgufMapping llama4_text_in_gguf = {
         {"moe_layers", "where(is_sparse)"},
         {"no_rope_layers", "each(rotates ? 1 : 0)"},
         {"layer_types", "each(is_chunked && rotates ? 'chunked_attention' : 'full_attention')"},
-        {"use_qk_norm", "experts != 128"})},
+        {"attention_chunk_size", "count(attention.chunk_size, none)"},
+        {"use_qk_norm", "flag(use_qk_norm, experts != 128)"})},
     .sections = {DECODER, ATTENTION, NORMS,
                  {&in_layers, "feed_forward.", mlp_rules, "!is_sparse"},
                  {&in_layers, "feed_forward.", RULES({"router", "ffn_gate_inp[experts, hidden]"}), "is_sparse"},
@@ -146,7 +147,9 @@ const GgufMapping cohere2_in_gguf = {
 
 const GgufMapping gpt_oss_in_gguf = {
     "gpt-oss", "GptOssForCausalLM",
-    .definitions = {SETTINGS({"window_period", "2"}, {"yarn_truncates", "false"})},
+    .definitions = {SETTINGS({"window_period", "2"}, {"yarn_truncates", "false"},
+                             /* Ollama can keep the rows of gate and up in turn, as the original has them. */
+                             {"is_woven", "has(ffn_woven_exps.weight)"})},
     .settings = {decoder_settings, llama_settings, SETTINGS(
         ATTENTION_BIAS,
         {"intermediate_size", "expert_mlp"},
@@ -160,10 +163,12 @@ const GgufMapping gpt_oss_in_gguf = {
         PARAMETER("self_attn.sinks", "attn_sinks.weight[heads]"),
         {"mlp.router", "ffn_gate_inp[experts, hidden]", "true"},
         PARAMETER("mlp.experts.gate_up_proj",
-                  "transpose(weave(1, expert_mlp, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
+                  "transpose(is_woven ? ffn_woven_exps.weight[experts, 2 * expert_mlp, hidden]"
+                  " : weave(1, expert_mlp, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
                   " ffn_up_exps.weight[experts, expert_mlp, hidden]))"),
         PARAMETER("mlp.experts.gate_up_proj_bias",
-                  "weave(1, expert_mlp, ffn_gate_exps.bias[experts, expert_mlp],"
+                  "is_woven ? ffn_woven_exps.bias[experts, 2 * expert_mlp]"
+                  " : weave(1, expert_mlp, ffn_gate_exps.bias[experts, expert_mlp],"
                   " ffn_up_exps.bias[experts, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj", "transpose(ffn_down_exps.weight[experts, hidden, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj_bias", "ffn_down_exps.bias[experts, hidden]"))}},

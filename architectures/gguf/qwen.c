@@ -12,6 +12,7 @@ static const Setting qwen2_definitions[] = {{"qkv_bias", "true"}, {0}};
 static const Setting expert_settings[] = {
     {"num_experts", "experts"}, EXPERTS_USED, {"moe_intermediate_size", "expert_mlp"}, {"decoder_sparse_step", "1"},
     {0}};
+#define NORMALIZES {"norm_topk_prob", "flag(expert_weights_norm, true)"}
 #define SHARED_EXPERT {"shared_expert_intermediate_size", "shared_mlp"}
 
 static const TensorRule gated_shared_expert_rules[] = {
@@ -49,7 +50,7 @@ const GgufMapping qwen3_in_gguf = {
 const GgufMapping qwen3_moe_in_gguf = {
     "qwen3moe qwen3vlmoe", "Qwen3MoeForCausalLM",
     .settings = {decoder_settings, llama_settings, qwen_settings, expert_settings,
-                 SETTINGS(ATTENTION_BIAS, {"norm_topk_prob", "true"})},
+                 SETTINGS(ATTENTION_BIAS, NORMALIZES)},
     .sections = {DECODER, ATTENTION, NORMS, HEAD_NORMS,
                  {&in_layers, "mlp.", expert_rules, "!has_vision"},
                  {&in_layers, "mlp.", RULES({"gate", "ffn_gate_inp[experts, hidden]"}), "has_vision"},
@@ -92,7 +93,7 @@ const GgufMapping qwen3_next_in_gguf = {
     "qwen3next", "Qwen3NextForCausalLM",
     .definitions = {linear_definitions},
     .settings = {decoder_settings, llama_settings, linear_settings, expert_settings,
-                 SETTINGS(SHARED_EXPERT, {"norm_topk_prob", "true"})},
+                 SETTINGS(SHARED_EXPERT, NORMALIZES)},
     .sections = {DECODER, FULL_ATTENTION, EXPERTS, {&in_layers, "linear_attn.", RULES(
         {"in_proj_qkvz", "has(ssm_in.weight) ? ssm_in[ssm_channels + ssm_inner, hidden]"
                          " : weave(0, ssm_groups, rows(qkv, 0, linear_key), rows(qkv, linear_key, linear_key),"

@@ -1,6 +1,5 @@
 #include "checkpoint/gguf/config.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -43,15 +42,6 @@ static bool is_vision_file(const Translation *translation)
     return translation->file != translation->model;
 }
 
-static bool matches_any(const char *patterns, const char *text)
-{
-    for (char pattern[WORD_BYTES]; gguf_next_word(&patterns, pattern);) {
-        if (!fnmatch(pattern, text, 0))
-            return true;
-    }
-    return false;
-}
-
 /* A base may be there for its tokenizer alone, and be another size of the family. */
 static bool accept_base(Translation *translation, const json_t *base)
 {
@@ -87,7 +77,7 @@ static bool find_mapping(Translation *translation, bool must_apply)
     for (const Architecture *row = architectures; row != architectures + architecture_count; row++) {
         for (size_t i = 0; i < MAX_GGUF_MAPPINGS && row->gguf[i]; i++) {
             const GgufMapping *mapping = row->gguf[i];
-            bool applies = matches_any(mapping->gguf_names, translation->gguf_name) &&
+            bool applies = gguf_matches_any(mapping->gguf_names, translation->gguf_name) &&
                            (!translation->mapping || mapping->precedence > translation->mapping->precedence);
             if (applies && must_apply && !formula_condition(translation, mapping->when, &applies))
                 return false;
@@ -177,12 +167,11 @@ static bool is_neutral(const char *key, const json_t *value)
 
 bool gguf_check_settings_taken(const Translation *translation)
 {
-    /* A language model may have an image encoder's settings, and none of its tensors. */
-    const char *foreign = is_vision_file(translation) ? NULL : "vision.* mm.*", *key;
+    const char *key;
     const json_t *value;
     json_object_foreach (translation->untaken, key, value) {
-        if (!is_neutral(key, value) && !matches_any(foreign, key) && !matches_any(translation->mapping->ignored, key))
-            return fail(translation->err, "the setting %s.%s has no counterpart in %s", translation->gguf_name, key,
+        if (!is_neutral(key, value) && !gguf_matches_any(translation->mapping->ignored, key))
+            return fail(translation->err, "the setting %s.%s has no counterpart in %s", translation->stored_name, key,
                         translation->mapping->class_name);
     }
     return true;

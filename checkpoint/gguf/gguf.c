@@ -2,6 +2,7 @@
 #include "checkpoint/gguf/gguf.h"
 
 #include "checkpoint/gguf/config.h"
+#include "checkpoint/gguf/dialects.h"
 #include "checkpoint/gguf/evaluator.h"
 #include "checkpoint/gguf/rope.h"
 #include "checkpoint/gguf/rules.h"
@@ -12,8 +13,9 @@
 static bool start_language(Translation *language, const json_t *base)
 {
     const json_t *own_base = json_member(base, "text_config");
-    return gguf_start_translation(language) &&
-           json_put(language->facts, "has_vision", json_boolean(language->model->projector), language->err) &&
+    if (!gguf_start_translation(language) || !gguf_apply_dialects(language))
+        return false;
+    return json_put(language->facts, "has_vision", json_boolean(language->model->projector), language->err) &&
            gguf_choose_mapping(language, own_base ? own_base : base) && gguf_configure(language);
 }
 
@@ -79,8 +81,11 @@ bool gguf_translate(Model *model, Checkpoint *checkpoint, Error *err)
         !finish(&language, &part) ||
         (model->projector && !nest_language(vision.config, language.config, part.model_type, err)))
         return false;
+    if (!gguf_warn_of_left_out(&language))
+        return false;
     checkpoint->config = model->projector ? vision.config : language.config;
     checkpoint->weights_stem = "model";
     const int64_t context = json_integer_value(json_member(language.settings, "context_length"));
-    return checkpoint->has_tokenizer || gguf_add_tokenizer(model, checkpoint, context, err);
+    return checkpoint->has_tokenizer ||
+           gguf_add_tokenizer(model, checkpoint, context, language.default_pretokenizer, err);
 }

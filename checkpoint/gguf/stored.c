@@ -54,7 +54,7 @@ static NameText spelled(Name name)
 
 static const Tensor *find(const Translation *translation, Name name)
 {
-    return names_get(&translation->file->by_name, spelled(name).text);
+    return names_get(&translation->tensors, spelled(name).text);
 }
 
 const Tensor *gguf_find_tensor(const Translation *translation, const char *name)

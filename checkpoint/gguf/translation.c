@@ -1,5 +1,6 @@
 #include "checkpoint/gguf/translation.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -26,7 +27,12 @@ bool gguf_start_translation(Translation *translation)
         !(translation->config = json_keep(translation->checkpoint->arena, json_object(), err)) ||
         !(translation->facts = json_keep(translation->scratch, json_pack("{ss}", "gguf_name", name), err)))
         return false;
+    translation->stored_name = name;
     translation->position = (Position){"", -1, ""};
+    list_each (const Tensor, tensor, &translation->file->tensors) {
+        if (!names_put(&translation->tensors, translation->scratch, tensor->name, tensor, err))
+            return false;
+    }
     const size_t length = strlen(name);
     json_object_foreach (metadata, key, shown) {
         if (strncmp(key, name, length) || key[length] != '.')
@@ -92,4 +98,13 @@ bool gguf_next_word(const char **words, char word[WORD_BYTES])
     snprintf(word, WORD_BYTES, "%.*s", (int)length, *words);
     *words += length + strspn(*words + length, " ");
     return true;
+}
+
+bool gguf_matches_any(const char *patterns, const char *text)
+{
+    for (char pattern[WORD_BYTES]; gguf_next_word(&patterns, pattern);) {
+        if (!fnmatch(pattern, text, 0))
+            return true;
+    }
+    return false;
 }

@@ -19,7 +19,9 @@ typedef struct {
     const Model *file; /* the language model, or its vision file */
     Model *model;      /* the first of those */
     Checkpoint *checkpoint;
-    const char *gguf_name, *model_type;
+    const char *stored_name; /* of the architecture, in the file */
+    const char *gguf_name;   /* llama.cpp's name for it */
+    const char *model_type;
     const GgufMapping *mapping;
 
     json_t *settings;      /* the keys under the architecture's name, without it */
@@ -28,6 +30,10 @@ typedef struct {
     json_t *facts;         /* names that formulas can use besides the definitions and the config */
     const json_t *base;    /* the original's config, or NULL */
     json_t *config;
+
+    NameTable tensors;                /* the file's, by the names that the mappings use */
+    const Tensor *first_left_out;     /* of those that are no part of the language model, or NULL */
+    const char *default_pretokenizer; /* what "default" stands for in tokenizer.ggml.pre, or NULL */
 
     NameTable definitions; /* of Setting */
     NameTable formulas;    /* of FormulaNode, by text: those parsed so far */
@@ -53,3 +59,5 @@ json_t *gguf_base_rope(const Translation *translation, const char *key);
 /* The next of a list of words, in `word`; false after the last. */
 enum { WORD_BYTES = 96 };
 bool gguf_next_word(const char **words, char word[WORD_BYTES]);
+/* Whether the text fits one of a list of shell patterns. A NULL list has none. */
+bool gguf_matches_any(const char *patterns, const char *text);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "architectures/gguf/dialect.h"
 #include "architectures/registry.h"
 #include "checkpoint/gguf/evaluator.h"
 
@@ -86,6 +87,10 @@ static void parse_registry(void)
 {
     parse_settings("common definitions", gguf_definitions);
     parse_settings("YaRN", gguf_yarn_settings);
+    for (const GgufDialect *dialect = gguf_dialects; dialect->gguf_names; dialect++) {
+        parse_optional(dialect->gguf_names, dialect->when);
+        parse_settings(dialect->gguf_names, dialect->settings);
+    }
     for (size_t row = 0; row < architecture_count; row++) {
         for (size_t i = 0; i < MAX_GGUF_MAPPINGS && architectures[row].gguf[i]; i++)
             parse_mapping(architectures[row].model_type, architectures[row].gguf[i]);

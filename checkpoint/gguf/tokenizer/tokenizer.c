@@ -76,13 +76,14 @@ static bool check_scores(Model *model, const Vocabulary *vocabulary, Error *err)
                        first));
 }
 
-bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, int64_t context_length, Error *err)
+bool gguf_add_tokenizer(Model *model, Checkpoint *checkpoint, int64_t context_length, const char *default_pretokenizer,
+                        Error *err)
 {
     Vocabulary *vocabulary = arena_new(checkpoint->arena, Vocabulary, err);
     if (!vocabulary)
         return false;
     Error reason;
-    if (!vocabulary_describe(model->dialect_context, vocabulary, &reason))
+    if (!vocabulary_describe(model->dialect_context, default_pretokenizer, vocabulary, &reason))
         return error_is_lasting(&reason, err) &&
                model_warn(model, err, "no_tokenizer",
                           "the checkpoint has no tokenizer: %s; -o base=PATH supplies the original model's",

@@ -177,12 +177,16 @@ static bool find_flags(Vocabulary *vocabulary, Error *err)
            json_get_bool_or(keys, KEY("remove_extra_whitespaces"), false, &vocabulary->drops_extra_spaces, err);
 }
 
-bool vocabulary_describe(const GgufMetadata *metadata, Vocabulary *vocabulary, Error *err)
+bool vocabulary_describe(const GgufMetadata *metadata, const char *default_pretokenizer, Vocabulary *vocabulary,
+                         Error *err)
 {
     *vocabulary = (Vocabulary){metadata, kind_of(metadata)};
     if (vocabulary->kind == VOCABULARY_UNKNOWN)
         return json_unexpected(metadata->shown, KEY("model"), "gpt2, llama, gemma4, t5 or bert", err);
     const char *name = json_string_value(json_member(metadata->shown, KEY("pre")));
+    /* Ollama's converter writes "default" for a pattern that it does not know. */
+    if (name && !strcmp(name, "default"))
+        name = default_pretokenizer;
     if (vocabulary->kind == VOCABULARY_BYTE_LEVEL && (!name || !(vocabulary->pretokenizer = pretokenizer_named(name))))
         return json_unexpected(metadata->shown, KEY("pre"), "a pre-tokenizer that qfs knows", err);
     return find_lists(vocabulary, err) && find_flags(vocabulary, err) && find_roles(vocabulary, err) &&

@@ -36,7 +36,8 @@ typedef struct {
 } Vocabulary;
 
 /* Fails with why no tokenizer can be made of it. */
-bool vocabulary_describe(const GgufMetadata *metadata, Vocabulary *vocabulary, Error *err);
+bool vocabulary_describe(const GgufMetadata *metadata, const char *default_pretokenizer, Vocabulary *vocabulary,
+                         Error *err);
 /* Whether it is RoBERTa's or XLM-R's, which put two separators between the texts of a pair. */
 bool vocabulary_is_roberta(const Vocabulary *vocabulary);
 /* The score at a cursor on `scores`. */
