@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "python/qfs/_gate.h"
+
 PyObject *raise_error(const qfs_error *error)
 {
     PyObject *errors = PyImport_ImportModule("qfs.errors");
@@ -73,10 +75,10 @@ static void *close_abandoned(void *context)
 {
     Abandoned *abandoned = context;
     qfs_close(abandoned->model);
-    if (Py_IsInitialized()) {
-        const PyGILState_STATE state = PyGILState_Ensure();
+    PyGILState_STATE state;
+    if (gate_enter(&state)) {
         Py_DECREF(abandoned->storage);
-        PyGILState_Release(state);
+        gate_leave(state);
     }
     free(abandoned);
     return NULL;

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "python/qfs/_gate.h"
+
 /* Takes the exception. Ctrl-C is raised again, as the signal that it was. */
 static void take_error(qfs_error *error)
 {
@@ -89,34 +91,45 @@ static qfs_cost cost_of(void *object, void *handle)
 
 static bool read_file(void *object, void *handle, uint64_t offset, size_t size, void *out, qfs_error *error)
 {
-    /* The library's threads may still be reading ahead when the interpreter ends. */
-    if (!Py_IsInitialized())
+    PyGILState_STATE state;
+    if (!gate_enter(&state)) {
+        *error = (qfs_error){.error_number = ECANCELED, .message = "the program is ending"};
         return false;
-    const PyGILState_STATE state = PyGILState_Ensure();
+    }
     PyObject *bytes = PyObject_CallMethod(object, "read", "OKn", PyTuple_GetItem(handle, OPENED_FILE),
                                           (unsigned long long)offset, (Py_ssize_t)size);
     const bool is_whole = bytes && PyBytes_Size(bytes) == (Py_ssize_t)size;
     if (is_whole)
         memcpy(out, PyBytes_AsString(bytes), size);
-    return leave(state, bytes, is_whole, error);
+    else
+        take_error(error);
+    Py_XDECREF(bytes);
+    gate_leave(state);
+    return is_whole;
 }
 
 /* A Storage serves one model, whose files all close together. */
 static void cancel(void *object, void *handle)
 {
     (void)handle;
-    if (!Py_IsInitialized())
+    PyGILState_STATE state;
+    if (!gate_enter(&state))
         return;
-    const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *result = PyObject_CallMethod(object, "interrupt", NULL);
-    leave(state, result, result, &(qfs_error){0});
+    if (!result)
+        take_error(&(qfs_error){0});
+    Py_XDECREF(result);
+    gate_leave(state);
 }
 
 static void close_file(void *object, void *handle)
 {
     (void)object;
-    if (Py_IsInitialized())
-        leave(PyGILState_Ensure(), handle, true, NULL);
+    PyGILState_STATE state;
+    if (!gate_enter(&state))
+        return;
+    Py_DECREF((PyObject *)handle);
+    gate_leave(state);
 }
 
 qfs_storage storage_of(PyObject *object)

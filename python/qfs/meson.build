@@ -2,7 +2,7 @@ python = import('python').find_installation()
 package_folder = python.get_install_dir(pure: false) / 'qfs'
 
 # The suffix is that of the stable ABI, which Debian's meson is too old to know.
-shared_module('_native', '_command.c', '_handle.c', '_job.c', '_native.c', '_report.c', '_sides.c', '_storage.c',
+shared_module('_native', '_command.c', '_gate.c', '_handle.c', '_job.c', '_native.c', '_report.c', '_sides.c', '_storage.c',
   name_prefix: '', name_suffix: 'abi3.so', dependencies: [commands, python.dependency().as_system()],
   link_args: '-Wl,--exclude-libs,ALL', install: get_option('wheel'), install_dir: package_folder)
 executable('qfs', command_main, dependencies: commands,

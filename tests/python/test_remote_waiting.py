@@ -221,7 +221,7 @@ def test_a_model_frees_its_ranges_without_the_collector(is_dropped, server, mode
 READS_AFTER_THE_END = "threading.Thread(target=lambda: threading.main_thread().join() or read()).start()"
 
 
-@pytest.mark.parametrize("program", ["read()", READS_AFTER_THE_END])
+@pytest.mark.parametrize("program", ["read()", "read(); del model", READS_AFTER_THE_END])
 def test_a_program_reads_to_its_end_and_leaves_stalled_requests_behind(program, server):
     stalled = stall_from(server, PAST_FIRST_ROW)
     # With no timeout, a program that waited for the stalled requests would never end.

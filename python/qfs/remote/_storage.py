@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import errno
 import hashlib
 import os
 import re
+import time
+import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
+from qfs._native import shut_gate
 from qfs.remote._backends import REQUESTS_IN_FLIGHT, S3, Backend
 from qfs.remote._failures import Failure, naming
 from qfs.remote._files import HEAD_BYTES, File
@@ -41,6 +45,7 @@ class Storage:
         self._backends: dict[str, Backend] = {}  # by the library's name for their URL
         self._files: dict[str, File] = {}
         self._own_requests = Requests()
+        _in_use.add(self)
 
     @property
     def _requests(self) -> Requests:
@@ -139,3 +144,15 @@ class Storage:
 
     def read(self, file: File, offset: int, size: int) -> bytes:
         return file.read(self._requests, offset, offset + size)
+
+
+_in_use: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_requests() -> None:
+    """Gets the library's threads out of Python before the interpreter ends. _gate.h says why."""
+    while shut_gate() > 0:
+        for storage in list(_in_use):
+            storage.interrupt()
+        time.sleep(0.01)
