@@ -2,6 +2,7 @@
 #pragma once
 
 #include "architectures/gguf/mapping.h"
+#include "architectures/mlx.h"
 #include "base/json.h"
 
 enum { EXPERT_PROJECTIONS = 3 }; /* gate, up, down */
@@ -22,13 +23,6 @@ typedef enum {
     GPT2_LAYERS_CONV1D, /* their weights are [in, out] */
     GPT2_LAYERS_LINEAR,
 } Gpt2Layers;
-
-/* What mlx-lm changes, stacked experts aside. */
-typedef struct {
-    bool is_known;                    /* to change nothing else; the sweep compares the logits of each */
-    const char *convolution;          /* the suffix of depthwise kernels, which MLX holds as [channels, width, 1] */
-    const char *const *shifted_norms; /* the suffixes of norms that MLX holds plus one, up to a NULL */
-} MlxFacts;
 
 /* A way in which mistral.rs departs from the original, for the tensors whose names end in `suffix`. */
 typedef struct {
@@ -71,7 +65,7 @@ typedef struct {
     ExpertForm experts;
     bool has_experts_with_inputs_first; /* its fused experts are [experts, in, out] */
     bool has_known_stacks;              /* MLX and mistral.rs stack its experts under the original's names */
-    MlxFacts mlx;
+    const MlxMapping *mlx;              /* NULL unless the sweep compares what MLX writes with the original */
     UqffFacts uqff;
     ExllamaFacts exllama;
     bool is_compared_in_onnx; /* the peer suite exports one model with torch.onnx, and compares its outputs */

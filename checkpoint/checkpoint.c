@@ -1,6 +1,11 @@
 #include "checkpoint/checkpoint.h"
 
+#include <string.h>
+
+#include "tensor/derived.h"
 #include "tensor/plain.h"
+
+enum { MAX_STACK_NAME_BYTES = 256 }; /* each slice gets a copy */
 
 bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err)
 {
@@ -14,6 +19,27 @@ bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tens
         arena_copy(checkpoint->arena, &(CheckpointTensor){name, tensor}, sizeof *entry, err);
     return list_push(&checkpoint->tensors, checkpoint->arena, entry, err) &&
            names_put(&checkpoint->by_name, checkpoint->arena, name, entry, err);
+}
+
+bool checkpoint_add_slices(Checkpoint *checkpoint, const char *before, const char *after, const Tensor *stack,
+                           Error *err)
+{
+    if (!before || !after)
+        return false;
+    if (!shape_elements(&stack->shape))
+        return fail(err, "tensor %s is empty", stack->name);
+    if (strlen(before) > MAX_STACK_NAME_BYTES)
+        return fail_as(err, ERROR_LIMIT, "tensor %s: its name is past the limit of %d bytes for stacked experts",
+                       stack->name, MAX_STACK_NAME_BYTES);
+    if (checkpoint->tensors.count + stack->shape.dims[0] > LIMIT_TENSORS)
+        return fail_as(err, ERROR_LIMIT, "tensor %s: its experts are past the limit of %" PRIu64 " tensors",
+                       stack->name, LIMIT_TENSORS);
+    for (uint64_t index = 0; index < stack->shape.dims[0]; index++) {
+        const char *name = arena_printf(checkpoint->arena, err, "%s%" PRIu64 "%s", before, index, after);
+        if (!checkpoint_add(checkpoint, name, derived_slice(stack, index, checkpoint->arena, err), err))
+            return false;
+    }
+    return true;
 }
 
 bool checkpoint_wants(const Tensor *tensor)

@@ -29,6 +29,7 @@ struct Checkpoint {
     NameTable files_by_name;
     bool has_tokenizer; /* from the folder of the model, its base or its adapter; known before the translation */
     bool has_adapters_tokenizer;
+    bool is_complete;         /* a base adds no tensors, since it may have the same ones under other names */
     List components;          /* of Checkpoint */
     const char *weights_stem; /* "model" or "diffusion_pytorch_model" */
 };
@@ -39,6 +40,9 @@ typedef bool Translate(Model *model, Checkpoint *checkpoint, Error *err);
 
 /* A NULL name or tensor fails and leaves `err` alone. */
 bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tensor, Error *err);
+/* Adds each slice along the first axis, such as one expert of a stack, with its number between the two texts. */
+bool checkpoint_add_slices(Checkpoint *checkpoint, const char *before, const char *after, const Tensor *stack,
+                           Error *err);
 /* False for a tensor that serves only a quantized runtime. */
 bool checkpoint_wants(const Tensor *tensor);
 Translate checkpoint_add_as_stored;

@@ -4,9 +4,6 @@
 #include <string.h>
 
 #include "architectures/registry.h"
-#include "tensor/derived.h"
-
-enum { MAX_STACK_NAME_BYTES = 256 }; /* each expert gets a copy */
 
 /* A stack's name, cut after X and before PROJECTION. */
 typedef struct {
@@ -40,29 +37,16 @@ static unsigned find_projection(const char *text)
     return projection;
 }
 
-static bool add_slices(const Tensor *stack, const char *projection, Checkpoint *checkpoint, Error *err)
-{
-    if (checkpoint->tensors.count + stack->shape.dims[0] > LIMIT_TENSORS)
-        return fail_as(err, ERROR_LIMIT, "tensor %s: its experts are past the limit of %" PRIu64 " tensors",
-                       stack->name, LIMIT_TENSORS);
-    const int parent_bytes = cut_name(stack->name).parent_bytes;
-    for (uint64_t expert = 0; expert < stack->shape.dims[0]; expert++) {
-        const char *name = arena_printf(checkpoint->arena, err, "%.*s.experts.%" PRIu64 ".%s.weight", parent_bytes,
-                                        stack->name, expert, projection);
-        if (!checkpoint_add(checkpoint, name, derived_slice(stack, expert, checkpoint->arena, err), err))
-            return false;
-    }
-    return true;
-}
-
-bool experts_add(const Model *model, const Tensor *stack, Checkpoint *checkpoint, Error *err)
+bool experts_add(const Model *model, const char *name, const Tensor *stack, Checkpoint *checkpoint, Error *err)
 {
     const Architecture *architecture = architecture_of(model->config);
     const char *const *names = architecture->has_known_stacks ? expert_projections(architecture->experts) : NULL;
-    const unsigned projection = find_projection(cut_name(stack->name).projection);
-    if (!names || projection == EXPERT_PROJECTIONS || stack->shape.rank != 3 || !shape_elements(&stack->shape) ||
-        strlen(stack->name) > MAX_STACK_NAME_BYTES)
+    const StackName parts = cut_name(name);
+    const unsigned projection = find_projection(parts.projection);
+    if (!names || projection == EXPERT_PROJECTIONS || stack->shape.rank != 3)
         return fail(err, "tensor %s holds stacked experts, and qfs cannot lay them out as model type \"%s\" does",
                     stack->name, model_type_of(model->config));
-    return add_slices(stack, names[projection], checkpoint, err);
+    const char *before = arena_printf(checkpoint->arena, err, "%.*s.experts.", parts.parent_bytes, name);
+    const char *after = arena_printf(checkpoint->arena, err, ".%s.weight", names[projection]);
+    return checkpoint_add_slices(checkpoint, before, after, stack, err);
 }

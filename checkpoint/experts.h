@@ -5,5 +5,6 @@
 
 /* Whether the tensor is X.experts.PROJECTION.PART or X.switch_mlp.PROJECTION.PART, with no expert's number. */
 bool experts_is_stack(const Tensor *tensor);
-/* Adds each expert of such a tensor. Fails if it is not known how that model type stores its experts. */
-bool experts_add(const Model *model, const Tensor *stack, Checkpoint *checkpoint, Error *err);
+/* Adds each expert of such a tensor, whose `name` has the start that the original has. Fails if it is not known how
+ * that model type stores its experts. */
+bool experts_add(const Model *model, const char *name, const Tensor *stack, Checkpoint *checkpoint, Error *err);

@@ -1,5 +1,5 @@
 engine_sources += files(
-  'blocks.c', 'checkpoint.c', 'experts.c', 'linear.c', 'mlx.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
+  'blocks.c', 'checkpoint.c', 'experts.c', 'linear.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
   'adapters/adapter.c', 'adapters/gguf_lora.c', 'adapters/install.c', 'adapters/merge.c', 'adapters/mlx_lora.c',
   'adapters/pattern.c', 'adapters/peft.c', 'adapters/peft_config.c', 'adapters/peft_experts.c',
   'adapters/peft_targets.c', 'adapters/python_regex.c', 'adapters/unsloth.c',
@@ -8,4 +8,5 @@ engine_sources += files(
   'gguf/stored.c', 'gguf/translation.c',
   'gguf/tokenizer/pretokenizers.c', 'gguf/tokenizer/steps.c', 'gguf/tokenizer/stops.c', 'gguf/tokenizer/tokenizer.c',
   'gguf/tokenizer/tokens.c', 'gguf/tokenizer/vocabulary.c', 'gguf/tokenizer/writer.c',
+  'mlx/mlx.c', 'mlx/multimodal.c', 'mlx/rewrites.c',
 )

@@ -4,7 +4,7 @@
 
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/linear.h"
-#include "checkpoint/mlx.h"
+#include "checkpoint/mlx/mlx.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/tied_head.h"
 #include "checkpoint/uqff.h"

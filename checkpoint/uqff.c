@@ -43,7 +43,7 @@ static bool is_rope_table(const Tensor *tensor)
 static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *checkpoint, Error *err)
 {
     if (experts_is_stack(tensor))
-        return experts_add(model, tensor, checkpoint, err);
+        return experts_add(model, tensor->name, tensor, checkpoint, err);
     if (tied_head_embedding(model, tensor) || is_rope_table(tensor))
         return true;
     return checkpoint_add(checkpoint, original_name(model, tensor, checkpoint->arena, err), tensor, err);

@@ -75,6 +75,11 @@ static bool note_experts(Filling *filling, Error *err)
     return true;
 }
 
+static bool takes_tensors(const Model *model)
+{
+    return !model->has_foreign_names && !(model->checkpoint && model->checkpoint->is_complete);
+}
+
 static bool offer(Filling *filling, const char *name, const Tensor *tensor, Error *err)
 {
     Model *model = filling->model;
@@ -84,7 +89,7 @@ static bool offer(Filling *filling, const char *name, const Tensor *tensor, Erro
         return shape_equal(&own->shape, &tensor->shape) ||
                fail_file(err, ERROR_MISUSE, "%s: tensor %s: its shape is %s, but %s in the base, %s", own->source->path,
                          name, shape_text(&own->shape).text, shape_text(&tensor->shape).text, tensor->source->path);
-    if (model->has_foreign_names)
+    if (!takes_tensors(model))
         return true;
     /* Experts that one side stacks and the other numbers are the same tensors. */
     const char *group = strstr(name, experts) ? expert_group(filling, name, err) : "";
@@ -106,7 +111,7 @@ static bool take_missing(Filling *filling, Error *err)
             if (!offer(filling, entry->name, entry->tensor, err))
                 return false;
         }
-    } else if (!model->has_foreign_names) {
+    } else if (takes_tensors(model)) {
         model->checkpoint = NULL;
         list_each (const Tensor, tensor, &base->tensors) {
             if (!offer(filling, tensor->name, tensor, err))

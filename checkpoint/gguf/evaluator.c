@@ -16,6 +16,11 @@ static bool look_up(Translation *translation, const char *name, Value *out)
         *out = value_integer(translation->position.layer);
         return true;
     }
+    const Tensor *operand = names_get(&translation->operands, name);
+    if (operand) {
+        *out = (Value){.kind = VALUE_TENSOR, .tensor = operand};
+        return true;
+    }
     json_t *known = json_object_get(translation->config, name);
     *out = value_from_json(known ? known : json_object_get(translation->facts, name));
     if (out->kind != VALUE_NONE)

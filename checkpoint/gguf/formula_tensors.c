@@ -92,6 +92,17 @@ static bool dim(const Call *call, Value *out)
     return true;
 }
 
+/* size(t, axis) gives the length of an axis of any tensor, stored or derived. */
+static bool size(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    int64_t axis;
+    if (!tensor || !call_integer(call, 1, (int64_t)tensor->shape.rank - 1, &axis))
+        return false;
+    *out = value_integer((int64_t)tensor->shape.dims[axis]);
+    return true;
+}
+
 /* transpose(t) swaps the last two axes, and leaves a bias alone. */
 static bool transpose(const Call *call, Value *out)
 {
@@ -106,6 +117,16 @@ static bool reshape(const Call *call, Value *out)
     if (!size_arguments(call, 1, call->formula->count, &shape))
         return false;
     return give(derived_reshape(tensor_argument(call, 0), &shape, ARENA_AND_ERROR(call)), out);
+}
+
+/* flatten(t) makes a matrix of a stack of matrices, one below the other. */
+static bool flatten(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor)
+        return false;
+    const uint64_t *dims = tensor->shape.dims;
+    return give(derived_reshape(tensor, &SHAPE(size_mul(dims[0], dims[1]), dims[2]), ARENA_AND_ERROR(call)), out);
 }
 
 /* swap(t, outer, rows, columns) */
@@ -159,6 +180,11 @@ static bool join(const Call *call, Value *out)
             return false;
         shape = parts[i]->shape;
         length += shape.dims[axis];
+        shape.dims[axis] = parts[0]->shape.dims[axis];
+        if (!shape_equal(&shape, &parts[0]->shape))
+            return fail(call->translation->err, "tensor %s of shape %s cannot be joined with %s of shape %s",
+                        parts[i]->name, shape_text(&parts[i]->shape).text, parts[0]->name,
+                        shape_text(&parts[0]->shape).text);
     }
     shape.dims[axis] = length;
     for (unsigned i = 0; i < axis; i++)
@@ -193,6 +219,8 @@ static bool log_of_negative(const Call *call, Value *out)
 const Function formula_tensor_functions[] = {
     {"has", has, ARGUMENTS(1, 1), .takes_key = true},
     {"dim", dim, ARGUMENTS(2, 2), .takes_key = true},
+    {"size", size, ARGUMENTS(2, 2)},
+    {"flatten", flatten, ARGUMENTS(1, 1)},
     {"transpose", transpose, ARGUMENTS(1, 1)},
     {"reshape", reshape, ARGUMENTS(2, MAX_ARGUMENTS)},
     {"swap", swap, ARGUMENTS(4, 4)},

@@ -35,6 +35,7 @@ typedef struct {
     const Tensor *first_left_out;     /* of those that are no part of the language model, or NULL */
     const char *default_pretokenizer; /* what "default" stands for in tokenizer.ggml.pre, or NULL */
 
+    NameTable operands;    /* tensors that formulas know by a bare name */
     NameTable definitions; /* of Setting */
     NameTable formulas;    /* of FormulaNode, by text: those parsed so far */
     Position position;

@@ -24,7 +24,7 @@ from peers.sweep.originals import CLASS_NAMES
 from peers.sweep.writers import all_writers
 from support import llama_cpp
 
-LIBRARIES = "torch", "transformers", "mlx", "mlx-lm", "bitsandbytes"
+LIBRARIES = "torch", "transformers", "mlx", "mlx-lm", "mlx-vlm", "bitsandbytes"
 RECIPES = "sizes.py", "originals.py", "settings.py", "writers.py"
 
 

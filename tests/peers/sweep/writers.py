@@ -12,6 +12,7 @@ import numpy as np
 import transformers
 from mlx_lm import utils as mlx_utils
 from mlx_lm.models.cache import make_prompt_cache
+from mlx_vlm import utils as vlm_utils
 from transformers.pytorch_utils import Conv1D
 
 from peers.sweep.originals import TOKENS, TOLERANCE, load, logits_of
@@ -139,6 +140,20 @@ class MlxLm(Writer):
         return np.array(model(mx.array([TOKENS]), cache=make_prompt_cache(model))[0].astype(mx.float32))
 
 
+class MlxVlm(Writer):
+    """The steps of mlx_vlm.convert, without quantization and the processor."""
+
+    def write(self, original, folder):
+        published = as_published(original, folder / "published")
+        vlm_utils.save_weights(folder, vlm_utils.load_model(published))
+        vlm_utils.save_config(vlm_utils.load_config(published), folder / "config.json")
+        shutil.rmtree(published)
+
+    def run(self, original, folder):
+        output = vlm_utils.load_model(folder).language_model(mx.array([TOKENS]))
+        return np.array(output.logits[0].astype(mx.float32))
+
+
 class Bitsandbytes(Writer):
     def quantize(self, original):
         settings = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
@@ -164,5 +179,6 @@ def all_writers(llama_cpp, scratch):
         "gguf": LlamaCpp(llama_cpp, scratch),
         "mlx": MlxLm(quantizes=False),
         "mlx-q": MlxLm(quantizes=True),
+        "mlx-vlm": MlxVlm(),
         "nf4": Bitsandbytes(),
     }
