@@ -52,7 +52,7 @@ const MlxMapping granitemoe_in_mlx = {.rewrites = {convolution, REWRITES(
     {GATE_AND_UP("mlp.", "weight"), "shared_mlp.input_linear.weight", "join(0, a, b)", .rank = 2},
     {{"mlp.down_proj.weight"}, "shared_mlp.output_linear.weight", .rank = 2})}};
 
-/* DeepSeek, gpt-oss, Llama and Mistral. */
+/* DeepSeek, gpt-oss and Mistral. */
 
 const MlxMapping latent_attention_in_mlx = {.rewrites = {REWRITES(
     {{"embed_q.weight", "unembed_out.weight"}, "kv_b_proj.weight", LATENT_KEYS_AND_VALUES("a", "b"), .rank = 3})}};
@@ -62,13 +62,6 @@ const MlxMapping gpt_oss_in_mlx = {.rewrites = {REWRITES(
     {GATE_AND_UP("experts.", "bias"), "experts.gate_up_proj_bias", GATE_AND_UP_IN_TURN("a", "b"), .rank = 2},
     {{"experts.down_proj.weight"}, "experts.down_proj", "transpose(a)", .rank = 3},
     {{"experts.down_proj.bias"}, "experts.down_proj_bias", .rank = 2})}};
-
-const MlxMapping llama4_in_mlx = {
-    .rewrites = {REWRITES(
-        {GATE_AND_UP("experts.", "weight"), "experts.gate_up_proj", "transpose(" GATE_THEN_UP("a", "b") ")", .rank = 3},
-        {{"experts.down_proj.weight"}, "experts.down_proj", "transpose(a)", .rank = 3})},
-    .text_models = TEXT_MODELS({"llama4_text", "Llama4ForCausalLM"}),
-    .text_names = language_alone};
 
 const MlxMapping mistral3_in_mlx = {
     .rewrites = {REWRITES(KERNEL_2D("patch_conv.weight", "3"))},

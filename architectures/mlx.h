@@ -31,6 +31,5 @@ typedef struct {
 } MlxMapping;
 
 extern const MlxMapping mlx_as_is, gemma3_in_mlx, gemma3n_in_mlx, gemma4_in_mlx, gemma4_text_in_mlx, gpt_oss_in_mlx,
-    granitemoe_in_mlx, latent_attention_in_mlx, lfm2_in_mlx, lfm2_moe_in_mlx, llama4_in_mlx, mamba_in_mlx,
-    mistral3_in_mlx, nemotron_h_in_mlx, qwen2_vl_in_mlx, qwen3_5_in_mlx, qwen3_5_moe_in_mlx, qwen3_next_in_mlx,
-    qwen3_vl_in_mlx;
+    granitemoe_in_mlx, latent_attention_in_mlx, lfm2_in_mlx, lfm2_moe_in_mlx, mamba_in_mlx, mistral3_in_mlx,
+    nemotron_h_in_mlx, qwen2_vl_in_mlx, qwen3_5_in_mlx, qwen3_5_moe_in_mlx, qwen3_next_in_mlx, qwen3_vl_in_mlx;

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "architectures/gguf/mappings.h"
+#include "architectures/onnx_genai.h"
 #include "base/arith.h"
 #include "base/text.h"
 
@@ -142,8 +143,8 @@ const Architecture architectures[] = {
     {"lfm2", .mlx = &lfm2_in_mlx, .gguf = {&lfm2_in_gguf}, .uqff = {.is_compared = true}},
     {"lfm2_moe", STACKED(MIXTRAL), .mlx = &lfm2_moe_in_mlx, .gguf = {&lfm2_moe_in_gguf}, .uqff = {.is_compared = true}},
     {"llama", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&llama_in_gguf},
-     .is_compared_in_onnx = true},
-    {"llama4", FUSED_OTHERWISE, .mlx = &llama4_in_mlx},
+     .is_compared_in_onnx = true, .onnx_genai = &llama_in_genai},
+    {"llama4", FUSED_OTHERWISE},
     {"llama4_text", FUSED_OTHERWISE, .mlx = MLX_AS_IS, .gguf = {&llama4_text_in_gguf}},
     {"longcat_flash", JOINED(LLAMA)},
     {"mamba", .mlx = &mamba_in_mlx},
@@ -159,7 +160,7 @@ const Architecture architectures[] = {
     {"minimax_m3_vl_text", FUSED},
     {"ministral3", .mlx = MLX_AS_IS, .gguf = {&ministral3_in_gguf}},
     {"mistral", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&mistral_in_gguf},
-     .is_compared_in_onnx = true},
+     .is_compared_in_onnx = true, .onnx_genai = &mistral_in_genai},
     {"mistral3", .mlx = &mistral3_in_mlx, .uqff = {.is_compared = true}},
     {"mistral4", FUSED, DIVIDED_UP("*")},
     {"mistral_large4", JOINED(MIXTRAL)},
@@ -190,16 +191,16 @@ const Architecture architectures[] = {
                         {SLIP_NEEDS, "lm_head.weight", "lm_head.bias"}}}, .gguf = {&phi_in_gguf},
      .is_compared_in_onnx = true},
     {"phi3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = phi3_block}, .gguf = {&phi3_in_gguf},
-     .exllama = {.splits_qkv = true, .splits_gate_up = true}, .is_compared_in_onnx = true},
+     .exllama = {.splits_qkv = true, .splits_gate_up = true}, .is_compared_in_onnx = true, .onnx_genai = &phi3_in_genai},
     {"phimoe", STACKED(MIXTRAL), .mlx = MLX_AS_IS, .uqff = {.is_compared = true}},
     {"qwen", NO_CONV1D},
     {"qwen2", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen2_in_gguf},
-     .is_compared_in_onnx = true},
+     .is_compared_in_onnx = true, .onnx_genai = &qwen2_in_genai},
     {"qwen2_5_vl", .mlx = &qwen2_vl_in_mlx, .gguf = {&qwen2_5_vl_in_gguf}, .uqff = {.is_compared = true}},
     {"qwen2_moe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&qwen2_moe_in_gguf}},
     {"qwen2_vl", .mlx = &qwen2_vl_in_mlx, .gguf = {&qwen2_vl_in_gguf}, .uqff = {.is_compared = true}},
     {"qwen3", .mlx = MLX_AS_IS, .uqff = {.is_compared = true, .numbered = llama_block}, .gguf = {&qwen3_in_gguf},
-     .is_compared_in_onnx = true},
+     .is_compared_in_onnx = true, .onnx_genai = &qwen3_in_genai},
     {"qwen3_5", .mlx = &qwen3_5_in_mlx,
      .uqff = {.is_compared = true, .slips = {{SLIP_RELAID, ".in_proj_qkvz.weight"}}}, .gguf = {&qwen3_5_in_gguf}},
     {"qwen3_5_moe", STACKED(LLAMA), .mlx = &qwen3_5_moe_in_mlx,

@@ -69,6 +69,7 @@ typedef struct {
     UqffFacts uqff;
     ExllamaFacts exllama;
     bool is_compared_in_onnx; /* the peer suite exports one model with torch.onnx, and compares its outputs */
+    const GgufMapping *onnx_genai;
     const GgufMapping *gguf[MAX_GGUF_MAPPINGS];
 } Architecture;
 

@@ -8,5 +8,5 @@ engine_sources += files(
   'gguf/stored.c', 'gguf/translation.c',
   'gguf/tokenizer/pretokenizers.c', 'gguf/tokenizer/steps.c', 'gguf/tokenizer/stops.c', 'gguf/tokenizer/tokenizer.c',
   'gguf/tokenizer/tokens.c', 'gguf/tokenizer/vocabulary.c', 'gguf/tokenizer/writer.c',
-  'mlx/mlx.c', 'mlx/multimodal.c', 'mlx/rewrites.c',
+  'mlx/mlx.c', 'mlx/multimodal.c', 'mlx/rewrites.c', 'onnx_genai.c',
 )

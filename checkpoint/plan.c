@@ -5,6 +5,7 @@
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/linear.h"
 #include "checkpoint/mlx/mlx.h"
+#include "checkpoint/onnx_genai.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/tied_head.h"
 #include "checkpoint/uqff.h"
@@ -76,6 +77,7 @@ static bool take_tensors(Checkpoint *checkpoint, Model *model, Error *err)
         [DIALECT_GGUF] = gguf_translate,
         [DIALECT_MLX] = mlx_translate,
         [DIALECT_UQFF] = uqff_translate,
+        [DIALECT_ONNX_GENAI] = onnx_genai_translate,
     };
     list_each (const Tensor, tensor, &model->tensors) {
         if (!tensor_check_readable(tensor, err))

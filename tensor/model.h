@@ -15,6 +15,7 @@ typedef enum {
     DIALECT_GGUF,
     DIALECT_MLX,
     DIALECT_UQFF,
+    DIALECT_ONNX_GENAI,
 } Dialect;
 
 struct Model {

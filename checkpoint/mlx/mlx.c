@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "architectures/registry.h"
+#include "base/text.h"
 #include "checkpoint/experts.h"
 #include "checkpoint/mlx/multimodal.h"
 #include "checkpoint/mlx/rewrites.h"
@@ -59,13 +60,24 @@ static bool add_tensor(Translation *translation, const MlxMapping *mapping, cons
     return checkpoint_add(checkpoint, name, tensor, err);
 }
 
+/* mlx-vlm also converts models without towers, and nests them as it does any language model. */
+static const Renaming *unnest(const Model *model)
+{
+    static const Renaming nested[] = {{.stored = "language_model.", .usual = ""}, {0}};
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (text_starts_with(tensor->name, nested->stored))
+            return nested;
+    }
+    return NULL;
+}
+
 bool mlx_translate(Model *model, Checkpoint *checkpoint, Error *err)
 {
     const MlxMapping *mapping = find_mapping(model->config, err);
     if (!mapping)
         return false;
     const bool is_multimodal = mapping->text_models != NULL;
-    const Renaming *renamings = is_multimodal ? multimodal_configure(model, mapping, checkpoint, err) : NULL;
+    const Renaming *renamings = is_multimodal ? multimodal_configure(model, mapping, checkpoint, err) : unnest(model);
     if (is_multimodal && !renamings)
         return false;
 

@@ -5,7 +5,7 @@
 #include "formats/containers/onnx_tensor.h"
 
 /* Field numbers. */
-enum { MODEL_GRAPH = 7, MODEL_FUNCTION = 25 };
+enum { MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_FUNCTION = 25 };
 enum { FUNCTION_NODE = 7 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
 enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OPERATOR, NODE_ATTRIBUTE, NODE_DOMAIN = 7 };
@@ -188,7 +188,7 @@ bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *
         return false;
     AUTO_CURSOR Cursor cursor = {.span = {source, 0, source->size}, .err = err};
     Reader reader = {{&cursor, folder, file, arena}, graph};
-    *graph = (OnnxGraph){.source = source};
+    *graph = (OnnxGraph){.source = source, .producer = ""};
     const uint8_t first = source->size ? cursor_u8(&cursor) : 0;
     if (first != 8)
         return cursor_reject(&cursor, ERROR_DAMAGED, "not an ONNX file: it starts with the byte %02x; expected 08",
@@ -201,6 +201,8 @@ bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *
         if (protobuf_is(&cursor, &field, MODEL_FUNCTION, WIRE_BYTES) &&
             !read_function(&reader, protobuf_inside(&field)))
             return false;
+        if (protobuf_is(&cursor, &field, MODEL_PRODUCER, WIRE_BYTES))
+            graph->producer = protobuf_text(&cursor, &field, arena);
         has_graph |= is_graph;
     }
     if (cursor.failed)

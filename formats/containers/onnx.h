@@ -31,6 +31,7 @@ typedef struct {
 /* Inner graphs included. */
 typedef struct {
     const Source *source; /* of the graph itself */
+    const char *producer; /* the name of the program that wrote it, or "" */
     Store store;
     List nodes;
     List function_nodes; /* of the model's own operators, which see none of the graph's names */

@@ -1,4 +1,4 @@
-"""MLX models, and their checkpoints."""
+"""MLX's quantized modules, and the settings that describe them."""
 
 import json
 
@@ -11,7 +11,7 @@ from support.containers import write_model
 from support.library import assert_refused, opened
 from support.mounting import mounted
 from support.numbers import E2M1, E4M3, unpack_bits
-from support.translations import assert_checkpoint, assert_withheld
+from support.translations import assert_withheld
 
 DEFAULT = {"group_size": 64, "bits": 4}
 
@@ -123,59 +123,6 @@ def test_the_source_models_quantization_config_is_ignored(tmp_path, rng):
             .keys()
             .isdisjoint({"quantization", "quantization_config"})
         )
-
-
-@pytest.mark.parametrize(
-    ("model_type", "stack", "name"),
-    [("qwen3_moe", "switch_mlp", "up_proj"), ("mixtral", "switch_mlp", "w3"), ("dots1", "experts", "up_proj")],
-)
-def test_experts_are_unstacked(model_type, stack, name, tmp_path, rng):
-    module = affine(rng, (3, 2, 64))
-    write_mlx(tmp_path, module.named(f"moe.{stack}.up_proj"), DEFAULT, model_type=model_type)
-    assert_checkpoint(tmp_path, {f"moe.experts.{e}.{name}.weight": module.expected()[e] for e in range(3)})
-
-
-def test_convolutions_and_shifted_norms_are_restored(tmp_path, rng):
-    kernel, norm = rng.normal(size=(6, 4, 1)).astype(np.float32), np.array([1.5, 0.75], np.float32)
-    shifted = ["model.norm.weight", "block.input_layernorm.weight", "block.self_attn.q_norm.weight"]
-    unshifted = {"block.linear_attn.norm.weight": norm}
-    tensors = {"block.linear_attn.conv1d.weight": kernel} | dict.fromkeys(shifted, norm) | unshifted
-    expected = {"block.linear_attn.conv1d.weight": kernel.swapaxes(1, 2)} | dict.fromkeys(shifted, norm - 1)
-    assert_checkpoint(write_mlx(tmp_path, tensors, DEFAULT, model_type="qwen3_next"), expected | unshifted)
-
-
-def test_the_copy_of_a_tied_head_is_left_out(tmp_path, rng):
-    module = affine(rng, (2, 64))
-    write_mlx(tmp_path, module.named("lm_head") | module.named("model.embed_tokens"), DEFAULT, model_type="gemma3_text")
-    assert_checkpoint(tmp_path, {"model.embed_tokens.weight": module.expected()})
-
-
-@pytest.mark.parametrize(
-    ("config", "path", "reason"),
-    [
-        ({"model_type": "gpt2"}, "a", "gpt2"),
-        ({"model_type": "gpt_oss"}, "a", "gpt_oss"),
-        ({"model_type": "qwen3_5"}, "a", "qwen3_5"),
-        ({"model_type": None}, "a", "model_type"),
-        ({"model_file": "custom.py"}, "a", "own MLX model class"),
-        ({"model_type": "deepseek_v2"}, "attention.embed_q", "that MLX split"),
-        ({"model_type": "mamba"}, "mixer.conv1d", "channels, width, 1"),
-        ({"model_type": "llama"}, "moe.switch_mlp.up_proj", "stacked experts"),
-    ],
-)
-def test_what_cannot_be_restored_is_withheld(config, path, reason, tmp_path, rng):
-    assert_withheld(write_mlx(tmp_path, affine(rng, (2, 2, 64)).named(path), DEFAULT, **config), reason)
-
-
-def test_a_head_that_differs_in_one_row_is_kept(tmp_path, rng):
-    embedding = affine(rng, (3000, 64), dtype="F32")
-    head = {name: part.copy() for name, part in embedding.named("lm_head").items()}
-    head["lm_head.weight"][-1] = ~head["lm_head.weight"][-1]
-    write_mlx(tmp_path, head | embedding.named("model.embed_tokens"), DEFAULT, model_type="gemma3_text")
-    with opened(tmp_path) as model:
-        values = model.tensor("lm_head.weight")
-        assert json.loads((model.checkpoint("bf16") / "config.json").read_text())["tie_word_embeddings"] is False
-    assert_checkpoint(tmp_path, {"model.embed_tokens.weight": embedding.expected(), "lm_head.weight": values})
 
 
 def quantized_as_mlx_does(rng, shape, bits, group):

@@ -45,8 +45,11 @@ def test_other_types_have_one_only_if_mlx_did_not_write_them(model_type, tmp_pat
     assert_checkpoint(write_dense(tmp_path / "pt", MATRIX, model_type, writer="pt"), MATRIX)
 
 
-def test_gemma4_with_experts_is_withheld(tmp_path):
-    assert_withheld(write_dense(tmp_path, {"a.experts.switch_glu.up_proj.weight": STACK}, "gemma4_text"), "stacked")
+def test_the_experts_of_gemma4_are_fused_again(tmp_path):
+    gate, up = STACK, -STACK
+    stored = {"a.experts.switch_glu.gate_proj.weight": gate, "a.experts.switch_glu.up_proj.weight": up}
+    fused = {"a.experts.gate_up_proj": np.concatenate([gate, up], axis=1)}
+    assert_checkpoint(write_dense(tmp_path, stored, "gemma4_text"), fused)
 
 
 def test_a_base_supplies_restored_tensors(tmp_path):

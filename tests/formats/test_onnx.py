@@ -7,7 +7,7 @@ import pytest
 
 from models import onnx
 from support.checks import assert_tensors
-from support.containers import read_checkpoint, write_json
+from support.containers import read_checkpoint, write_json, write_model
 from support.library import assert_refused, opened
 from support.mounting import mounted
 from support.numbers import pack_bits, random_bytes
@@ -74,10 +74,9 @@ def test_a_product_gives_back_the_name_and_the_orientation(stem, path, name, tmp
         assert list(read_checkpoint(model.checkpoint())) == [name]
 
 
-@pytest.mark.parametrize(("config", "reason"), [({"model_type": "resnet"}, '"resnet"'), (None, "gives its model type")])
-def test_a_checkpoint_needs_a_model_type_that_was_compared(config, reason, tmp_path):
-    if config:
-        write_json(tmp_path / "config.json", config)
+@pytest.mark.parametrize(("model_type", "reason"), [("resnet", '"resnet"'), (None, "gives its model type")])
+def test_a_checkpoint_needs_a_model_type_that_was_compared(model_type, reason, tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": model_type, "architectures": ["ResNetModel"]})
     write_onnx(tmp_path / "model.onnx", [], [tensor("conv.weight", VALUES)])
     assert_shows(tmp_path, {"conv.weight": VALUES})
     assert_withheld(tmp_path, reason)
@@ -266,3 +265,29 @@ def test_a_partial_download(tmp_path):
     path = write_onnx(tmp_path / "a.onnx", [], [tensor("a", VALUES)])
     path.write_bytes(path.read_bytes()[:-9])
     assert_refused(path, "a.onnx", "truncated")
+
+
+def side_files(source):
+    with opened(source) as model:
+        return {path.name for path in model.checkpoint().iterdir() if "safetensors" not in path.name}
+
+
+@pytest.mark.parametrize(("subfolder", "belongs"), [("onnx", True), ("downloads", False), ("not_onnx", False)])
+def test_a_file_named_in_onnx_has_the_config_above(subfolder, belongs, tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    write_json(tmp_path / "tokenizer.json", {})
+    file = write_onnx(tmp_path / subfolder / "model.onnx", [], [tensor("a.weight", VALUES)])
+    assert side_files(file) == ({"config.json", "tokenizer.json"} if belongs else set())
+
+
+def test_a_config_inside_onnx_comes_first(tmp_path):
+    write_json(tmp_path / "config.json", {"model_type": "bert"})
+    file = write_onnx(tmp_path / "onnx/model.onnx", [], [tensor("a.weight", VALUES)])
+    write_json(tmp_path / "onnx/config.json", {"model_type": "resnet"})
+    assert_withheld(file, '"resnet"')
+
+
+def test_a_base_gives_no_checkpoint_to_a_model_of_unknown_type(tmp_path):
+    file = write_onnx(tmp_path / "model/model.onnx", [], [tensor("a.weight", VALUES)])
+    base = write_model(tmp_path / "base", {"a.weight": VALUES}, {"model_type": "resnet"})
+    assert_withheld(file, "gives its model type", options=[f"base={base}"])

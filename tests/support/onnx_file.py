@@ -59,8 +59,8 @@ def graph(nodes, tensors):
     return [(1, item) for item in nodes] + [(5, item) for item in tensors]
 
 
-def write_onnx(path, nodes, tensors, function_nodes=()):
+def write_onnx(path, nodes, tensors, function_nodes=(), producer="tests"):
     functions = [(25, [(7, item) for item in function_nodes])] if function_nodes else []
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode([(1, 9), (7, graph(nodes, tensors)), *functions]))
+    path.write_bytes(encode([(1, 9), (2, producer), (7, graph(nodes, tensors)), *functions]))
     return path

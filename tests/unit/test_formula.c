@@ -1,4 +1,4 @@
-/* The GGUF formula language, and every formula that is written in it in architectures/gguf/. */
+/* The formula language, and every formula that is written in it in architectures/. */
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -83,6 +83,14 @@ static void parse_mapping(const char *owner, const GgufMapping *mapping)
     parse_settings(owner, mapping->language.preprocessor);
 }
 
+static void parse_mlx(const char *owner, const MlxMapping *mapping)
+{
+    for (size_t i = 0; i < MAX_REWRITE_LISTS && mapping->rewrites[i]; i++) {
+        for (const Rewrite *rule = mapping->rewrites[i]; rule->stored[0]; rule++)
+            parse_optional(owner, rule->formula);
+    }
+}
+
 static void parse_registry(void)
 {
     parse_settings("common definitions", gguf_definitions);
@@ -94,6 +102,10 @@ static void parse_registry(void)
     for (size_t row = 0; row < architecture_count; row++) {
         for (size_t i = 0; i < MAX_GGUF_MAPPINGS && architectures[row].gguf[i]; i++)
             parse_mapping(architectures[row].model_type, architectures[row].gguf[i]);
+        if (architectures[row].onnx_genai)
+            parse_mapping(architectures[row].model_type, architectures[row].onnx_genai);
+        if (architectures[row].mlx)
+            parse_mlx(architectures[row].model_type, architectures[row].mlx);
     }
 }
 
@@ -119,8 +131,9 @@ static void assert_names_defined(const FormulaNode *node)
 static void every_name_is_defined(void **state)
 {
     (void)state;
-    const char *const set_by_code[] = {"layer",         "gguf_name",       "has_base",   "has_vision",
-                                       "language_name", "language_hidden", "rope_theta", "model_type"};
+    const char *const set_by_code[] = {
+        "layer",      "gguf_name", "has_base", "has_vision", "language_name", "language_hidden", "rope_theta",
+        "model_type", "has_head",  "a",        "b"};
     for (size_t i = 0; i < COUNT_OF(set_by_code); i++)
         define(set_by_code[i]);
     parse_registry();

@@ -20,8 +20,8 @@ static bool is_marked(const Candidate *candidate)
 
 static bool keep_one_mapping(const Sample *sample, Candidates *candidates, Error *err)
 {
-    uint64_t counts[256] = {0}, seen[MAPPINGS];
-    uint8_t codes[MAPPINGS];
+    uint64_t counts[256] = {0}, seen[MAPPINGS] = {0};
+    uint8_t codes[MAPPINGS] = {0};
     if (!evidence_count_codes(sample, counts, err))
         return false;
     unsigned fitting = 0;

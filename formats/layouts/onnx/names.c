@@ -54,6 +54,11 @@ static Shown *input_of(const Naming *naming, const OnnxNode *node, size_t index)
     return onnx_has_input(node, index) ? names_get(&naming->by_value, node->inputs.items[index]) : NULL;
 }
 
+static unsigned rank_of(const Shown *shown)
+{
+    return shown->recipe ? onnx_rank_of(shown->recipe) : shown->array->shape.rank;
+}
+
 static bool find_users(Naming *naming)
 {
     list_each (const OnnxNode, node, &naming->graph->nodes) {
@@ -70,7 +75,7 @@ static bool find_users(Naming *naming)
     list_each (const OnnxNode, node, &naming->graph->nodes) {
         Shown *shown =
             fnmatch("MatMul?(Integer|NBits|Bnb4)", node->op_type, FNM_EXTMATCH) ? NULL : input_of(naming, node, 1);
-        if (shown && !shown->user && (shown->recipe ? onnx_rank_of(shown->recipe) : shown->array->shape.rank) == 2)
+        if (shown && !shown->user && rank_of(shown) == 2)
             shown->user = node;
     }
     return true;
@@ -98,8 +103,29 @@ static bool is_conv1d(const char *stem)
     return !fnmatch("@(" GPT2_LAYER_NAMES ").weight", dot ? dot + 1 : stem, FNM_EXTMATCH);
 }
 
+/* onnxruntime-genai's builder puts the operator between a module's name and its parameter's. */
+static const char *without_operator(const Naming *naming, const char *stem, const char *infix, const char *parameter)
+{
+    const int module_bytes = (int)(strstr(stem, infix) - stem);
+    return arena_printf(&naming->model->arena, naming->err, "%.*s%s", module_bytes, stem, parameter);
+}
+
+static bool find_original_of_genai(const Naming *naming, Shown *shown)
+{
+    const char *stem = shown->stem;
+    if (!fnmatch("*.MatMul.weight?(_Q[248]G+([0-9]))", stem, FNM_EXTMATCH) && rank_of(shown) == 2) {
+        shown->original = without_operator(naming, stem, ".MatMul.weight", ".weight");
+        return shown->original != NULL;
+    }
+    if (text_ends_with(stem, ".Add.bias"))
+        shown->stem = without_operator(naming, stem, ".Add.bias", ".bias");
+    return shown->stem != NULL;
+}
+
 static bool find_original(const Naming *naming, Shown *shown)
 {
+    if (naming->model->dialect == DIALECT_ONNX_GENAI)
+        return find_original_of_genai(naming, shown);
     const char *stem = shown->stem, *path = shown->user ? shown->user->name : NULL;
     if (!path)
         return true;
@@ -143,6 +169,11 @@ static bool review(const Naming *naming, const Shown *shown)
     Array *array = shown->array;
     if (shown->original)
         return true;
+    /* transformers computes the rotations from the config. */
+    if (model->dialect == DIALECT_ONNX_GENAI && !fnmatch("@(cos|sin)_cache*", shown->stem, FNM_EXTMATCH)) {
+        array->is_runtime_only = true;
+        return true;
+    }
     if (shown->user && !is_conv1d(shown->stem))
         return model_warn_and_withhold(
             model, naming->err, "unrecovered_name",

@@ -59,20 +59,54 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
 }
 
 /* Exporters fold, rename and drop weights without a trace, in ways that depend on the model's code. */
-static bool require_evidence(Model *model, Error *err)
+static bool require_evidence(Model *model, const Location *location, Error *err)
 {
-    if (architecture_of(model->config)->is_compared_in_onnx)
+    if (model->dialect == DIALECT_ONNX_GENAI || architecture_of(model->config)->is_compared_in_onnx)
+        return true;
+    /* Without any config, the checkpoint is the named weights alone, which no loader takes for a model. */
+    if (!model->config && !location->has_base)
         return true;
     const char *model_type = model_type_of(model->config);
     if (!*model_type)
         return model_withhold_checkpoint(model, err,
                                          "no config.json gives its model type, so nothing shows that the exporter kept "
-                                         "the original's weights; open the folder that has one, and choose the file "
-                                         "with -o variant=");
+                                         "the original's weights; put the original's config.json beside it");
     return model_withhold_checkpoint(model, err,
                                      "exporters fold and drop weights, and no ONNX model of type \"%.64s\" was "
                                      "compared with its original",
                                      model_type);
+}
+
+/* For a path that ends in the subfolder's name. It stays as it was given, wherever its symlinks lead. */
+static const char *path_above(const char *path, Arena *arena, Error *err)
+{
+    const size_t length = strlen(path) - strlen(subfolder);
+    if (!length)
+        return ".";
+    /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
+    const bool is_at_top = length == 1 || path[length - 2] == '/';
+    return arena_printf(arena, err, "%.*s", (int)(length - !is_at_top), path);
+}
+
+/* A file that is named inside onnx/ has the config and the tokenizer of the folder above, as a variant of that does. */
+static bool adopt_folder_above(Model *model, const Location *location, Error *err)
+{
+    const Folder *own = location->folder;
+    if (!location->file || model->config || strcmp(text_after_last(own->path, '/'), subfolder))
+        return true;
+    const char *path = path_above(own->path, &model->arena, err);
+    if (!path)
+        return false;
+    Error problem;
+    Location above = {.arena = &model->arena};
+    above.folder = folder_open(own->tenant, own->directory->storage, path, &model->arena, &problem);
+    if (!above.folder)
+        return error_is_lasting(&problem, err);
+    if (!location_config(&above, &model->config, err))
+        return false;
+    if (model->config)
+        model->folder = above.folder;
+    return true;
 }
 
 static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
@@ -82,6 +116,10 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
     NameTable recipes = {0}, strays = {0};
     if (!onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err))
         return false;
+    if (!strcmp(graph.producer, "onnxruntime-genai"))
+        model->dialect = DIALECT_ONNX_GENAI;
+    if (!adopt_folder_above(model, location, err))
+        return false;
     if (!list_push(&model->files_without_tensors, &model->arena, graph.source, err))
         return false;
     if (!onnx_review_constants(model, &graph, err))
@@ -90,7 +128,7 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
         return false;
     if (!onnx_find_stray_codes(&graph, &strays, &scratch, err))
         return false;
-    return onnx_add_tensors(model, &graph, &recipes, &strays, err) && require_evidence(model, err);
+    return onnx_add_tensors(model, &graph, &recipes, &strays, err) && require_evidence(model, location, err);
 }
 
 const Format onnx_format = {"onnx", probe, open_variant, list_variants, check_variant};

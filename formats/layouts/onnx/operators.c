@@ -196,11 +196,54 @@ static bool read_node(Use *use, NameTable *recipes)
     return check_other_inputs(use, is_conversion);
 }
 
-bool onnx_find_recipes(const OnnxGraph *graph, NameTable *recipes, Arena *arena, Error *err)
+static bool gathers_moved_codes(const OnnxGraph *graph, const OnnxNode *node)
 {
+    return !strcmp(node->op_type, "GatherBlockQuantized") && onnx_has_input(node, 0) && !onnx_input(graph, node, 0);
+}
+
+/* A tied embedding gathers from a Reshape of the head's codes. It is that tensor again if it decodes them alike. */
+static bool check_second_use(Use *use, const Recipe *first)
+{
+    const OnnxNode *node = use->node;
+    use->recipe.codes = first->codes;
+    if (!take_inputs(use, 2, 3))
+        return false;
+    const bool has_same_parts = use->recipe.scales == first->scales && use->recipe.zeros == first->zeros;
+    const bool has_same_sizes =
+        onnx_attribute(node, "bits", 4) == first->bits && onnx_attribute(node, "block_size", 128) == first->block;
+    const bool gathers_rows =
+        onnx_attribute(node, "gather_axis", 0) == 0 && onnx_attribute(node, "quantize_axis", 1) == 1;
+    if (first->form != FORM_ROWS || !has_same_parts || !has_same_sizes || !gathers_rows)
+        return refuse(use, "decodes it otherwise than another node");
+    return true;
+}
+
+/* Runs once all recipes are known, since the embedding comes before the head. */
+static bool read_gathers_of_moved_codes(const OnnxGraph *graph, const NameTable *recipes, Arena *arena, Error *err)
+{
+    NameTable reshaped = {0}; /* of Recipe, by the output of a Reshape of its codes */
     list_each (const OnnxNode, node, &graph->nodes) {
-        if (!read_node(&(Use){graph, node, .arena = arena, .err = err}, recipes))
+        const Array *input = strcmp(node->op_type, "Reshape") ? NULL : onnx_input(graph, node, 0);
+        const Recipe *recipe = input ? names_get(recipes, input->name) : NULL;
+        if (recipe && !names_put(&reshaped, arena, node->output, recipe, err))
+            return false;
+        if (!gathers_moved_codes(graph, node))
+            continue;
+        Use use = {.graph = graph, .node = node, .arena = arena, .err = err};
+        const Recipe *first = names_get(&reshaped, node->inputs.items[0]);
+        const bool is_understood = first ? check_second_use(&use, first) : check_other_inputs(&use, false);
+        if (!is_understood)
             return false;
     }
     return true;
+}
+
+bool onnx_find_recipes(const OnnxGraph *graph, NameTable *recipes, Arena *arena, Error *err)
+{
+    list_each (const OnnxNode, node, &graph->nodes) {
+        Use use = {.graph = graph, .node = node, .arena = arena, .err = err};
+        if (!gathers_moved_codes(graph, node) && !read_node(&use, recipes))
+            return false;
+    }
+    return read_gathers_of_moved_codes(graph, recipes, arena, err);
 }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from peers.sweep.originals import TOLERANCE, load, logits_of, save_original
+from peers.sweep.originals import TOLERANCE, load, logits_of, require_same_weights, save_original
 from peers.sweep.settings import single_changes
 from support.mounting import QFS
 
@@ -90,6 +90,13 @@ class Case:
             got = cached_logits(self.folder / f"export-{digest(exported)}.npy", lambda: logits_of(load(exported)))
         except StepFailed as error:
             return "wrong", f"transformers cannot run it: {error}"
+        try:
+            if writer.keeps_every_weight:
+                cached(
+                    self.folder / f"same-{digest(exported)}", lambda _: require_same_weights(exported, self.original())
+                )
+        except StepFailed as error:
+            return "wrong", str(error)
         from_original = distance(got, self.original_logits())
         if from_original <= TOLERANCE:
             return "right", ""

@@ -58,6 +58,13 @@ def load(folder, **options):
     return model
 
 
+def require_same_weights(folder, original):
+    """The tolerance is for norms that were stored plus one."""
+    got, want = load(folder).state_dict(), load(original).state_dict()
+    for name in got.keys() | want.keys():
+        torch.testing.assert_close(got[name], want[name], rtol=0, atol=1e-6, msg=f"{name} is not the original's")
+
+
 @torch.no_grad()
 def logits_of(model):
     """For TOKENS, as an array of [tokens, vocabulary]."""

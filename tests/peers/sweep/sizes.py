@@ -47,6 +47,7 @@ def mrope(*section, **others):
 ALTERNATING = layers("sliding", "full", "sliding", "full")
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "mscale": 0.707, "mscale_all_dim": 0.707}
 STRETCHED = {"max_position_embeddings": 256, "rope_parameters": YARN | {"original_max_position_embeddings": 64}}
+GEMMA4_TOWER = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
 # What the table of names cannot tell, by the model type of the config or of a part of it.
 EXCEPTIONS = {
     "bamba": {"attn_layer_indices": [1, 3]},
@@ -54,6 +55,9 @@ EXCEPTIONS = {
     "deepseek_v2": STRETCHED,
     "dots1": {"n_shared_experts": 1},
     "gemma3n_text": ALTERNATING | {"num_kv_shared_layers": 0},
+    "gemma4": {"vision_config": GEMMA4_TOWER | {"intermediate_size": 64, "position_embedding_size": 16,
+        "num_key_value_heads": 4, "head_dim": 16},
+        "audio_config": GEMMA4_TOWER | {"subsampling_conv_channels": [128, 4], "output_proj_dims": 32}},
     "gemma4_text": ALTERNATING | {"num_kv_shared_layers": 2, "num_experts": EXPERTS, "top_k_experts": 2,
         "moe_intermediate_size": 32},
     "glm4v_moe_text": mrope(2, 1, 1, partial_rotary_factor=0.5),
@@ -69,6 +73,7 @@ EXCEPTIONS = {
     "phimoe": {"attention_bias": True, "lm_head_bias": True},
     "qwen3_moe": {"norm_topk_prob": True},
     "reformer": {"is_decoder": True, "axial_pos_embds": False},
+    "siglip_vision_model": {"vision_use_head": False},
     "zamba2": {"layers_block_type": ["mamba", "hybrid", "mamba", "hybrid"]},
     "zaya": {"num_experts_per_tok": 1},
 }  # fmt: skip

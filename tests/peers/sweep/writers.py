@@ -16,6 +16,7 @@ from mlx_vlm import utils as vlm_utils
 from transformers.pytorch_utils import Conv1D
 
 from peers.sweep.originals import TOKENS, TOLERANCE, load, logits_of
+from peers.sweep.published_for_mlx import publish_for_mlx
 from peers.sweep.sizes import LAYERS, VOCABULARY
 from support.containers import write_json
 from support.convert_all import import_converter
@@ -84,6 +85,7 @@ class Writer:
     """`write(original, folder)` makes the folder, and `run(original, folder)` gives the writer's own logits."""
 
     tolerance = TOLERANCE
+    keeps_every_weight = False  # then the weights are compared too, since text alone does not reach a tower
 
 
 class Plain(Writer):
@@ -127,7 +129,7 @@ class MlxLm(Writer):
         self.quantizes = quantizes
 
     def write(self, original, folder):
-        published = as_published(original, folder / "published")
+        published = publish_for_mlx(as_published(original, folder / "published"))
         model, config = mlx_utils.load_model(published)
         if self.quantizes:
             model, config = mlx_utils.quantize_model(model, config, group_size=32, bits=4)
@@ -143,8 +145,10 @@ class MlxLm(Writer):
 class MlxVlm(Writer):
     """The steps of mlx_vlm.convert, without quantization and the processor."""
 
+    keeps_every_weight = True
+
     def write(self, original, folder):
-        published = as_published(original, folder / "published")
+        published = publish_for_mlx(as_published(original, folder / "published"))
         vlm_utils.save_weights(folder, vlm_utils.load_model(published))
         vlm_utils.save_config(vlm_utils.load_config(published), folder / "config.json")
         shutil.rmtree(published)
