@@ -1,5 +1,6 @@
 engine_sources += files(
   'blocks.c', 'checkpoint.c', 'experts.c', 'linear.c', 'plan.c', 'side_files.c', 'tied_head.c', 'uqff.c',
+  'adapters/merge_target.c', 'adapters/peft_blocks.c', 'adapters/peft_saved.c', 'adapters/tie.c',
   'adapters/adapter.c', 'adapters/gguf_lora.c', 'adapters/install.c', 'adapters/merge.c', 'adapters/mlx_lora.c',
   'adapters/pattern.c', 'adapters/peft.c', 'adapters/peft_config.c', 'adapters/peft_experts.c',
   'adapters/peft_targets.c', 'adapters/python_regex.c', 'adapters/unsloth.c',

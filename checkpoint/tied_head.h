@@ -1,11 +1,23 @@
-/* An output head that a runtime saved although the model ties it to the embedding. */
+/* Models whose output head is tied to their token embedding: what the two are called, and what a config says of them.
+ */
 #pragma once
 
 #include "tensor/model.h"
 
-/* If the tensor is such a head, its embedding; otherwise NULL. */
+/* What "tie_word_embeddings" says, at the top of a config and in its text_config. */
+typedef enum { TIE_UNSTATED, TIE_TIED, TIE_UNTIED, TIE_CONTRADICTED } StatedTie;
+StatedTie tied_head_stated(const json_t *config);
+/* Whether it ties them, or else the default of the model's type is known to. A contradiction does not, since keeping a
+ * head loses nothing. */
+bool tied_head_is_configured(const json_t *config);
+/* The name of the head of a decoder whose embedding has that name, or NULL. Such a model can be untied. */
+const char *tied_head_name(const char *embedding, const json_t *config);
+
+/* If the tensor is a head that a runtime saved although the model ties it, its embedding; otherwise NULL. */
 const Tensor *tied_head_embedding(const Model *model, const Tensor *tensor);
 /* Decodes both until they differ, so a true copy is read whole. */
 bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_copy, Error *err);
+/* Whether a sample of the two is as alike as one table that was quantized twice. */
+bool tied_head_is_alike(const Tensor *head, const Tensor *embedding, bool *is_alike, Error *err);
 /* Has the config's model load the head. */
 bool tied_head_untie(json_t *config, Error *err);

@@ -32,7 +32,7 @@ struct Model {
     json_t *metadata; /* an object, shown in the manifest */
     json_t *layouts;  /* an array of the byte layouts that were inferred or stated, shown in the manifest; or NULL */
     List checksums;   /* of Checksum: those that its tensors' sources do not carry themselves */
-    List files_without_tensors; /* of Source: those that may hold only a header or a graph, and have checksums too */
+    List files_without_tensors; /* of Source: they may hold only a header, a graph or what an adapter replaced */
     bool quantizes_activations; /* or the KV cache, in the runtime that it was made for */
 
     /* For the checkpoint. */

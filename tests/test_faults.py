@@ -164,7 +164,7 @@ def build(label, folder, rows, rng):
 
 
 LABELS = ["gguf-q4_k", "uqff-afq4", "uqff-legacy-hqq4", "vptq", "svdquant", "gptq4", "trellis8-tile-4", "mlx-afq4.zst"]
-LABELS += ["lora-dora-columns", "lora-experts"]
+LABELS += ["lora-dora-columns", "lora-experts", "lora-tied-head"]
 
 
 @pytest.mark.parametrize("label", LABELS)

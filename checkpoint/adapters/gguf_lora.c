@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "checkpoint/adapters/kinds.h"
+#include "checkpoint/adapters/merge_target.h"
 #include "tensor/derived.h"
 
 static bool check_settings(const Merge *merge)

@@ -1,5 +1,8 @@
 #include "checkpoint/adapters/install.h"
 
+#include <string.h>
+
+#include "checkpoint/tied_head.h"
 #include "tensor/plain.h"
 
 static bool check_all_used(const Merge *merge)
@@ -9,7 +12,7 @@ static bool check_all_used(const Merge *merge)
             return fail_as(merge->err, ERROR_UNSUPPORTED, "tensor %s would go unused, which leaves the merge partial",
                            tensor->name);
     }
-    return merge->changes.count || fail(merge->err, "it changes no tensor");
+    return merge->changed.count || fail(merge->err, "it changes no tensor");
 }
 
 static int compare_substitutions(const void *a, const void *b)
@@ -35,6 +38,25 @@ static const Substitution *find_result(const List *results, const Tensor *tensor
     return NULL;
 }
 
+/* Makes a tensor of the new values that stands where `old` did. */
+static Tensor *successor_of(const Merge *merge, const Tensor *old, const Tensor *values)
+{
+    Tensor *new = tensor_keep(values, merge->arena, merge->err);
+    if (!new)
+        return NULL;
+    new->name = old->name;
+    new->adapted = tensor_array(new) ? "replaced" : "merged";
+    new->origins = old->origins;
+    new->is_rearranged = old->is_rearranged;
+    new->is_recomputed = old->is_recomputed;
+    if (!tensor_array(new) && shape_equal(&new->shape, &old->shape)) {
+        new->encoding = old->encoding;
+        new->stored_bytes = old->stored_bytes;
+        new->parts = old->parts;
+    }
+    return model_check_working_set(new, merge->err) ? new : fail_null_in(merge->err, "tensor %s", old->name);
+}
+
 /* Sets each of the tensors that the changes reach to its new values. */
 static bool replace_all(const Merge *merge, List *tensors)
 {
@@ -43,25 +65,13 @@ static bool replace_all(const Merge *merge, List *tensors)
         return false;
     list_sort(&results, compare_substitutions);
     for (size_t i = 0; i < tensors->count; i++) {
-        const Tensor *old = tensors->items[i];
-        const Substitution *result = find_result(&results, old);
-        Tensor *new = result ? tensor_keep(result->replacement, merge->arena, merge->err) : tensors->items[i];
-        if (!(tensors->items[i] = new))
-            return false;
+        const Substitution *result = find_result(&results, tensors->items[i]);
         if (!result)
             continue;
-        new->name = old->name;
-        new->adapted = tensor_array(new) ? "replaced" : "merged";
-        new->origins = old->origins;
-        new->is_rearranged = old->is_rearranged;
-        new->is_recomputed = old->is_recomputed;
-        if (!tensor_array(new) && shape_equal(&new->shape, &old->shape)) {
-            new->encoding = old->encoding;
-            new->stored_bytes = old->stored_bytes;
-            new->parts = old->parts;
-        }
-        if (!model_check_working_set(new, merge->err))
-            return fail_in(merge->err, "tensor %s", old->name);
+        Tensor *new = successor_of(merge, result->tensor, result->replacement);
+        if (!new)
+            return false;
+        tensors->items[i] = new;
     }
     return true;
 }
@@ -75,6 +85,17 @@ static bool append(List *list, const List *more, const Merge *merge)
     return true;
 }
 
+/* A file still belongs to the model if the adapter replaces all that it holds. */
+static bool set_stored(const Merge *merge, size_t index, Tensor *new)
+{
+    Model *model = merge->model;
+    const Tensor *old = model->tensors.items[index];
+    if (new->source != old->source && !list_push(&model->files_without_tensors, &model->arena, old->source, merge->err))
+        return false;
+    model->tensors.items[index] = new;
+    return names_put(&model->by_name, &model->arena, new->name, new, merge->err);
+}
+
 /* A vision file's tensors show only in the checkpoint. */
 static bool install_stored(const Merge *merge)
 {
@@ -84,8 +105,7 @@ static bool install_stored(const Merge *merge)
         (model->projector && !append(&tensors, &model->projector->tensors, merge)) || !replace_all(merge, &tensors))
         return false;
     for (size_t i = 0; i < min_u64(tensors.count, model->tensors.count); i++) {
-        const Tensor *tensor = model->tensors.items[i] = tensors.items[i];
-        if (!names_put(&model->by_name, &model->arena, tensor->name, tensor, merge->err))
+        if (!set_stored(merge, i, tensors.items[i]))
             return false;
     }
     return true;
@@ -104,6 +124,71 @@ static bool install_in_checkpoint(const Merge *merge)
     for (size_t i = 0; i < tensors.count; i++)
         ((CheckpointTensor *)entries->items[i])->tensor = tensors.items[i];
     return true;
+}
+
+/* Puts the head among the model's own tensors, in the place of a copy that the checkpoint left out if there is one. */
+static const Tensor *store_head(const Merge *merge, Tensor *head)
+{
+    Model *model = merge->model;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const Tensor *copy = model->tensors.items[i];
+        if (strcmp(copy->name, head->name))
+            continue;
+        head->origins = copy->origins;
+        return set_stored(merge, i, head) ? head : NULL;
+    }
+
+    Tensor *added = model_add(model, head, merge->err);
+    if (added && model->base) {
+        /* The tensors that came from the base stay last. */
+        void **tensors = model->tensors.items;
+        tensors[model->tensors.count - 1] = tensors[model->own_tensors];
+        tensors[model->own_tensors++] = added;
+    }
+    return added;
+}
+
+/* `shared` is the embedding as it was. A head that stays tied needs no tensor, but a stored copy must follow. */
+static bool install_implied_head(const Merge *merge, const Tensor *shared, Tensor *head, bool stays_tied)
+{
+    head->name = tied_head_name(shared->name, merge_config(merge));
+    if (stays_tied && !(head->name && names_get(&merge->model->by_name, head->name)))
+        return true;
+    if (!head->name || shared->is_rearranged || shared->is_recomputed)
+        return fail_as(merge->err, ERROR_UNSUPPORTED,
+                       "it unties the head from %s, and qfs does not know how this model would store a head",
+                       shared->name);
+    const Tensor *stored = store_head(merge, head);
+    if (!stored)
+        return false;
+    return stays_tied || !merge->checkpoint || checkpoint_add(merge->checkpoint, merge->tie.head, stored, merge->err);
+}
+
+/* Unties the model if the adapter has made its embedding and its head differ. `shared` is the embedding as it was. */
+static bool install_tie(const Merge *merge, const Tensor *shared)
+{
+    const Tie *tie = &merge->tie;
+    const Change *of_head = names_get(&merge->changed, tie->head);
+    if (!of_head && !names_get(&merge->changed, tie->embedding))
+        return true;
+    if (!tie->is_head_implied && tied_head_stated(merge_config(merge)) == TIE_UNTIED)
+        return true;
+
+    const Tensor *values = tie->is_head_implied && !of_head ? shared : merge_values(merge, tie->head);
+    const Tensor *embedding = merge_values(merge, tie->embedding);
+    Tensor *head = successor_of(merge, shared, values);
+    if (!head)
+        return false;
+    if (!of_head)
+        head->adapted = "untied";
+    bool stays_tied = values == embedding;
+    if (!stays_tied && !tied_head_is_copy(head, embedding, &stays_tied, merge->err))
+        return false;
+
+    json_t *config = merge->checkpoint ? merge->checkpoint->config : NULL;
+    if (!stays_tied && config && !tied_head_untie(config, merge->err))
+        return false;
+    return !tie->is_head_implied || install_implied_head(merge, shared, head, stays_tied);
 }
 
 /* The embedding and the head must grow or shrink together, and the config with them. */
@@ -128,13 +213,32 @@ static bool resize_vocabulary(const Merge *merge, const Change *resized)
                       new - old);
 }
 
+static bool is_resized(const Change *change)
+{
+    return change && !shape_equal(&change->values.tensor->shape, &change->values.replacement->shape);
+}
+
+static const Change *find_resized(const Merge *merge)
+{
+    list_each (const Change, change, &merge->changes) {
+        if (is_resized(change))
+            return change;
+    }
+    const Change *of_head = merge->tie.head ? names_get(&merge->changed, merge->tie.head) : NULL;
+    return is_resized(of_head) ? of_head : NULL;
+}
+
 bool merge_install(Merge *merge)
 {
-    if (!check_all_used(merge) || (merge->checkpoint && !install_in_checkpoint(merge)) || !install_stored(merge))
+    const Tensor *shared = merge->tie.embedding ? merge_find(merge, merge->tie.embedding) : NULL;
+    if (!check_all_used(merge))
         return false;
-    list_each (const Change, change, &merge->changes) {
-        if (merge->checkpoint && !shape_equal(&change->values.tensor->shape, &change->values.replacement->shape))
-            return resize_vocabulary(merge, change);
-    }
-    return true;
+    if (merge->checkpoint && !install_in_checkpoint(merge))
+        return false;
+    if (!install_stored(merge))
+        return false;
+    if (shared && !install_tie(merge, shared))
+        return false;
+    const Change *resized = find_resized(merge);
+    return !resized || !merge->checkpoint || resize_vocabulary(merge, resized);
 }

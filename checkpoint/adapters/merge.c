@@ -5,8 +5,6 @@
 #include <string.h>
 
 #include "architectures/module_names.h"
-#include "architectures/registry.h"
-#include "base/text.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
@@ -14,25 +12,6 @@ typedef struct {
     const Tensor *tensor;
     bool is_used;
 } Offered;
-
-/* An adapter names modules as they were loaded, which is not always as they are in the files. Tried in order. */
-static const struct {
-    const char *from, *to;
-} prefixes[] =
-    {
-        {"", ""},
-        {"model.language_model.", "language_model.model."},
-        {"model.language_model.", "model."},
-        {"language_model.model.", "model.language_model."},
-        {"model.", "model.language_model."},
-        {"model.", "language_model.model."},
-        {"model.", "backbone."},
-        {"lm_head.", "language_model.lm_head."},
-        {"visual.", "model.visual."},
-        {"model.vision_tower.", "vision_tower.vision_model."},
-        {NULL, ""}, /* the first component, whatever it is */
-},
-  infixes[] = {{"", ""}, {".mlp.", ".block_sparse_moe."}};
 
 bool names_embedding(const char *name)
 {
@@ -101,92 +80,62 @@ const Tensor *merge_require(Merge *merge, const char *stem, const char *suffix)
     return tensor_check_floats(tensor, merge->err) ? tensor : NULL;
 }
 
+size_t merge_count_names(const Merge *merge)
+{
+    return merge->checkpoint ? merge->checkpoint->tensors.count : merge->model->tensors.count;
+}
+
+const char *merge_name_at(const Merge *merge, size_t index)
+{
+    if (merge->checkpoint)
+        return ((const CheckpointTensor *)merge->checkpoint->tensors.items[index])->name;
+    return ((const Tensor *)merge->model->tensors.items[index])->name;
+}
+
+static bool is_implied_head(const Merge *merge, const char *name)
+{
+    return merge->tie.is_head_implied && !strcmp(name, merge->tie.head);
+}
+
 const Tensor *merge_find(const Merge *merge, const char *name)
 {
+    if (is_implied_head(merge, name))
+        name = merge->tie.embedding;
     if (!merge->checkpoint)
         return names_get(&merge->model->by_name, name);
     const CheckpointTensor *entry = names_get(&merge->checkpoint->by_name, name);
     return entry ? entry->tensor : NULL;
 }
 
-/* Sets `*name` to the model's for what the adapter spells so, or to NULL. */
-static bool resolve(Merge *merge, const char *spelled, const char **name)
+const Tensor *merge_values(const Merge *merge, const char *name)
 {
-    const size_t tries = merge->adapter->has_foreign_names ? 1 : COUNT_OF(prefixes);
-    for (size_t i = 0; i < tries; i++) {
-        const char *from = prefixes[i].from, *dot = strchr(spelled, '.');
-        if (from ? !text_starts_with(spelled, from) : !dot)
-            continue;
-        const char *rest = from ? spelled + strlen(from) : dot + 1;
-        for (size_t j = 0; j < COUNT_OF(infixes); j++) {
-            const char *found = strstr(rest, infixes[j].from);
-            if (!found)
-                continue;
-            *name = arena_printf(merge->scratch, merge->err, "%s%.*s%s%s", prefixes[i].to, (int)(found - rest), rest,
-                                 infixes[j].to, found + strlen(infixes[j].from));
-            if (!*name || merge_find(merge, *name))
-                return *name;
-        }
-    }
-    *name = NULL;
-    return true;
+    const Change *change = names_get(&merge->changed, name);
+    return change ? change->values.replacement : merge_find(merge, name);
 }
 
-static Change *change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor)
+Change *merge_change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor)
 {
     Change *change = names_get(&merge->changed, name);
-    if (change && strcmp(change->spelled, spelled))
+    if (change && change->spelled && spelled && strcmp(change->spelled, spelled))
         return fail_null(merge->err, "%s and %s are both the model's %s", change->spelled, spelled, name);
+    if (change && spelled)
+        change->spelled = spelled;
     if (change || !tensor)
         return change;
-    change = arena_copy(merge->scratch, &(Change){{tensor, tensor}, name, spelled}, sizeof *change, merge->err);
-    return list_push(&merge->changes, merge->scratch, change, merge->err) &&
-                   names_put(&merge->changed, merge->scratch, name, change, merge->err)
-               ? change
-               : NULL;
-}
 
-Change *merge_target(Merge *merge, const char *spelled)
-{
-    const char *name;
-    if (!spelled || !resolve(merge, spelled, &name))
+    const Change start = {.values = {tensor, tensor}, .name = name, .spelled = spelled};
+    change = arena_copy(merge->scratch, &start, sizeof start, merge->err);
+    if (!change || !names_put(&merge->changed, merge->scratch, name, change, merge->err))
         return NULL;
-    return name ? change_of(merge, name, spelled, merge_find(merge, name))
-                : as_null(fail_as(merge->err, ERROR_MISUSE, "it changes %s, which the model does not have", spelled));
+    /* An implied head has no stored values to carry the new ones back to. */
+    if (is_implied_head(merge, name))
+        return change;
+    return list_push(&merge->changes, merge->scratch, change, merge->err) ? change : NULL;
 }
 
-/* Lists the numbered experts' projections under these names, which leaves `parts` empty if the model has none. */
-static bool list_experts(Merge *merge, const char *module, const char *const *projections, unsigned count, List *parts)
+Change *merge_change(Merge *merge, const char *name)
 {
-    for (size_t i = 0;; i++) {
-        const char *name = arena_printf(merge->scratch, merge->err, "%s.%zu.%s.weight", module, i / count,
-                                        projections[i % count]),
-                   *spelled = name;
-        if (!spelled || !resolve(merge, spelled, &name))
-            return false;
-        if (!name)
-            return !(i % count) || fail(merge->err, "the model lacks %s", spelled);
-        if (!list_push(parts, merge->scratch, merge_find(merge, name), merge->err))
-            return false;
-    }
-}
-
-Change *merge_target_experts(Merge *merge, const char *module, const char *fused, unsigned first, unsigned count)
-{
-    const char *name;
-    List parts = {0};
-    if (!module || !fused || !resolve(merge, fused, &name))
-        return NULL;
-    for (ExpertForm form = EXPERTS_JOINED_AS_LLAMA; !name && !parts.count && form <= EXPERTS_JOINED_AS_MIXTRAL;
-         form++) {
-        if (!list_experts(merge, module, expert_projections(form) + first, count, &parts))
-            return NULL;
-    }
-    if (!parts.count)
-        return merge_target(merge, fused);
-    const Shape *each = &((const Tensor *)parts.items[0])->shape;
-    const Shape stack = SHAPE(parts.count / count, count * each->dims[0], each->dims[1]);
-    return change_of(merge, fused, fused, derived_concatenate(&parts, &stack, merge->arena, merge->err));
+    return merge_change_of(merge, name, NULL, merge_find(merge, name));
 }
 
 bool update_fits(const Update *update, const Shape *shape)

@@ -5,6 +5,19 @@
 #include "checkpoint/checkpoint.h"
 #include "tensor/substitute.h"
 
+/* The embedding and the head of a model that may tie them; tie.h fills it in. */
+typedef struct {
+    const char *embedding, *head; /* their names, or NULL */
+    bool is_head_implied;         /* the model has no tensor for it, so it starts with the embedding's values */
+    bool is_fixed;                /* the model ties them in a way that qfs cannot undo */
+} Tie;
+
+/* What merge_target.c has learnt about an adapter of the bare model, whose paths lack their first component. */
+typedef struct {
+    List candidates;    /* the first components of the model's names, each with its dot */
+    const char *chosen; /* the one that has fitted, or NULL */
+} BarePrefix;
+
 typedef struct {
     Model *model;
     const Model *adapter;
@@ -13,13 +26,15 @@ typedef struct {
     Error *err;
     NameTable offered; /* the adapter's tensors */
     List changes;      /* of Change */
-    NameTable changed; /* the same, by name */
+    NameTable changed; /* the same, and that of an implied head, by name */
+    Tie tie;
+    BarePrefix bare;
 } Merge;
 
 typedef struct {
     Substitution values;
     const char *name;    /* in the model */
-    const char *spelled; /* in the adapter */
+    const char *spelled; /* in the adapter; NULL if that does not name it */
 } Change;
 
 /* The caller has set the fields up to `err`. */
@@ -37,13 +52,17 @@ const Tensor *merge_take(Merge *merge, const char *stem, const char *suffix);
 /* The same for one that must be there, and hold floats. */
 const Tensor *merge_require(Merge *merge, const char *stem, const char *suffix);
 
+/* The names of the model's tensors. */
+size_t merge_count_names(const Merge *merge);
+const char *merge_name_at(const Merge *merge, size_t index);
 /* The model's tensor of just that name, or NULL. */
 const Tensor *merge_find(const Merge *merge, const char *name);
-/* The change of the model's tensor that the adapter spells so. A NULL name fails and leaves `err` alone. */
-Change *merge_target(Merge *merge, const char *spelled);
-/* The same for the stack [E, X, Y] of the experts in `module`, which the model may hold under the name `fused` or
- * numbered. Each expert has `count` projections, from `first` in the order gate, up, down. */
-Change *merge_target_experts(Merge *merge, const char *module, const char *fused, unsigned first, unsigned count);
+/* The same, with the changes so far. */
+const Tensor *merge_values(const Merge *merge, const char *name);
+/* Finds or starts the change of `tensor`, which the adapter spells so. A NULL tensor fails and leaves `err` alone. */
+Change *merge_change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor);
+/* The same for a tensor of the model that the adapter changes without naming it. */
+Change *merge_change(Merge *merge, const char *name);
 
 /* Adds B * A * scale, for B [R, n] and A [n, C] or stacks of them. */
 typedef struct {

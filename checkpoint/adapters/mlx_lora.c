@@ -10,6 +10,7 @@
 #include "architectures/registry.h"
 #include "base/text.h"
 #include "checkpoint/adapters/kinds.h"
+#include "checkpoint/adapters/merge_target.h"
 #include "formats/schemes/common/settings.h"
 #include "tensor/derived.h"
 

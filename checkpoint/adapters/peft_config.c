@@ -5,14 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define REFUSED "@(alora_invocation_tokens|layer_replication|use_qalora|use_bdlora|!(eva)_config)"
+#include "architectures/registry.h"
+#include "base/text.h"
+
+#define REFUSED "@(alora_invocation_tokens|layer_replication|use_qalora|*_config)"
+/* These leave the base model as it is. */
+#define STARTS "@(gaussian|eva|orthogonal|mica|nora)"
 /* Those that are read, that the tensors show, or that only steer training. */
 #define KNOWN                                                                                                          \
     "@(peft_type|peft_version|lora_alpha|alpha_pattern|use_rslora|use_dora|fan_in_fan_out|init_lora_weights|"          \
     "target_parameters|trainable_token_indices|r|rank_pattern|target_modules|exclude_modules|modules_to_save|bias|"    \
     "lora_bias|layers_pattern|layers_to_transform|ensure_weight_tying|lora_dropout|inference_mode|task_type|revision|" \
     "base_model_name_or_path|auto_mapping|eva_config|megatron_core|qalora_group_size|merge_weights|"                   \
-    "lora_B_layout|unsloth_fused_expert_lora)"
+    "use_bdlora|velora_config|monteclora_config|lora_B_layout|unsloth_fused_expert_lora)"
+
+const char *peft_path(const char *name)
+{
+    static const char prefix[] = "base_model.model.";
+    return text_starts_with(name, prefix) ? name + strlen(prefix) : name;
+}
 
 static bool is_set(const json_t *value)
 {
@@ -27,8 +38,8 @@ static bool review(Merge *merge)
     const json_t *start = json_member(config, "init_lora_weights"), *value;
     if (!json_string_is(json_member(config, "peft_type"), "LORA"))
         return json_unsupported(config, "peft_type", "\"LORA\"", err);
-    if (start && !json_is_boolean(start) && !json_string_is(start, "gaussian") && !json_string_is(start, "eva") &&
-        !json_string_is(start, "orthogonal"))
+    const bool is_harmless = json_is_string(start) && !fnmatch(STARTS, json_string_value(start), FNM_EXTMATCH);
+    if (start && !json_is_boolean(start) && !is_harmless)
         return json_unsupported(config, "init_lora_weights", "a start that leaves the base model as it is", err);
     const char *key;
     json_object_foreach (config, key, value) {
@@ -97,16 +108,20 @@ bool peft_read_config(Merge *merge, PeftConfig *config)
     const char *version = review(merge) ? json_get_string_or(keys, "peft_version", "", err) : NULL;
     if (!version)
         return false;
+    const json_t *task = json_member(keys, "task_type");
     *config = (PeftConfig){.version = parse_version(version),
+                           .is_for_head = json_string_is(task, "CAUSAL_LM") || json_string_is(task, "SEQ_2_SEQ_LM"),
                            .target_parameters = json_member(keys, "target_parameters"),
                            .token_indices = json_member(keys, "trainable_token_indices")};
     if (!read_number(keys, "lora_alpha", &config->alpha, err) ||
         !read_patterns(merge, "alpha_pattern", &config->alphas, err))
         return false;
-    if (!read_ranks(merge, config) || !peft_read_targets(merge, &config->targets))
+    if (!read_ranks(merge, config) || !peft_read_targets(merge, &config->targets) ||
+        !peft_read_blocks(merge, &config->blocks))
         return false;
     return json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err) &&
            json_get_bool_or(keys, "use_dora", false, &config->has_magnitudes, err) &&
+           json_get_bool_or(keys, "ensure_weight_tying", false, &config->keeps_tie, err) &&
            json_get_bool_or(keys, "fan_in_fan_out", false, &config->is_fan_in_fan_out, err);
 }
 
@@ -122,6 +137,20 @@ bool peft_check_rank(const Merge *merge, const PeftConfig *config, const char *p
                 "%s: its factors have rank %" PRIu64 "; expected %g, as \"%s\" in adapter_config.json says; is the "
                 "config of another run?",
                 path, rank, json_number_value(stated), own ? "rank_pattern" : "r");
+}
+
+/* These types multiply by a constant inside the embedding's module, also in transformers 4. Until 0.18, PEFT left that
+ * out of what it trained, and later versions put it in when they load the same adapter. */
+bool peft_check_embedding(const Merge *merge, const PeftConfig *config, const Change *change)
+{
+    const bool is_scaled = !fnmatch("@(gemma3*|xglm)", model_type_of(merge_config(merge)), FNM_EXTMATCH) &&
+                           strstr(change->name, "embed_tokens");
+    if (!is_scaled || config->version >= PEFT_0_18)
+        return true;
+    return fail_as(merge->err, ERROR_UNSUPPORTED,
+                   "it trains %s, whose scale PEFT ignored before 0.18, and adapter_config.json has no later "
+                   "\"peft_version\"",
+                   change->name);
 }
 
 double peft_scale(const PeftConfig *config, const char *path, uint64_t rank)

@@ -8,10 +8,9 @@
 
 #include "architectures/registry.h"
 #include "base/text.h"
+#include "checkpoint/adapters/merge_target.h"
 #include "checkpoint/adapters/unsloth.h"
 #include "tensor/derived.h"
-
-enum { VERSION_0_19 = 19000 };
 
 /* From the last. */
 static const struct {
@@ -25,10 +24,11 @@ bool peft_check_parameters(const Merge *merge, const PeftConfig *config)
     bool is_known = !entries || json_is_array(entries);
     for (size_t i = 0; is_known && i < json_array_size(entries); i++) {
         const char *entry = json_string_value(json_array_get(entries, i));
-        is_known = entry && !fnmatch("?(*.)@(gate_up_proj|down_proj)", entry, FNM_EXTMATCH);
+        is_known = entry && !fnmatch("?(*.)@(gate_up_proj|down_proj|weight)", entry, FNM_EXTMATCH);
     }
-    return is_known || json_unsupported(merge->adapter->metadata, "target_parameters",
-                                        "a list of the experts' gate_up_proj and down_proj", merge->err);
+    return is_known ||
+           json_unsupported(merge->adapter->metadata, "target_parameters",
+                            "a list of the experts' gate_up_proj and down_proj, and of weights", merge->err);
 }
 
 static bool is_targeted(const PeftConfig *config, const char *parameter)
@@ -46,7 +46,7 @@ static bool is_targeted(const PeftConfig *config, const char *parameter)
 static bool transposes_squares(const Merge *merge, const PeftConfig *config)
 {
     const bool has_inputs_first = architecture_of(merge_config(merge))->has_experts_with_inputs_first;
-    return config->version < VERSION_0_19 || has_inputs_first == (config->version > VERSION_0_19);
+    return config->version < PEFT_0_19 || has_inputs_first == (config->version > PEFT_0_19);
 }
 
 /* Gives B as [E, R, n]. */
@@ -82,21 +82,58 @@ static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *
     return merge_update(merge, change, &update, path) && peft_check_rank(merge, config, path, rank);
 }
 
-bool peft_merge_experts(Merge *merge, const PeftConfig *config, const char *stem, const char *path, bool *is_merged)
+/* PEFT takes a matrix for [out, in] whatever its module is, and looks up its rank and alpha by the parameter's path. */
+static bool merge_matrix(Merge *merge, const PeftConfig *config, const char *stem, const char *parameter)
 {
-    *is_merged = false;
-    for (size_t i = 0; config->target_parameters && i < COUNT_OF(parameters); i++) {
+    Update update = {.a = merge_require(merge, stem, ".lora_A.weight")};
+    if (!update.a)
+        return false;
+    update.b = merge_require(merge, stem, ".lora_B.weight");
+    if (!update.b)
+        return false;
+    Change *change = merge_target(merge, parameter);
+    if (!change)
+        return false;
+    const Shape *shape = &change->values.tensor->shape;
+    if (shape->rank != 2)
+        return fail_as(merge->err, ERROR_UNSUPPORTED, "\"target_parameters\" names %s, which is %s; expected a matrix",
+                       parameter, shape_text(shape).text);
+    const uint64_t rank = update.a->shape.dims[0];
+    update.scale = peft_scale(config, parameter, rank);
+    return merge_update(merge, change, &update, parameter) && peft_check_rank(merge, config, parameter, rank);
+}
+
+static bool merge_stacks(Merge *merge, const PeftConfig *config, const char *stem, bool *is_merged)
+{
+    const char *path = peft_path(stem);
+    for (size_t i = 0; i < COUNT_OF(parameters); i++) {
         const char *parameter = merge_name(merge, path, parameters[i].name);
         if (!parameter)
             return false;
-        /* An entry such as "down_proj" also matches below any module that has a weight of its own. */
-        if (!is_targeted(config, parameter) || !text_ends_with(path, "experts"))
+        if (!is_targeted(config, parameter))
             continue;
         Change *change = merge_target_experts(merge, path, parameter, parameters[i].first, parameters[i].count);
-        if (!merge_parameter(merge, config, stem, change, parameter) ||
-            !(stem = merge_name(merge, stem, ".base_layer")))
+        if (!merge_parameter(merge, config, stem, change, parameter))
+            return false;
+        stem = merge_name(merge, stem, ".base_layer");
+        if (!stem)
             return false;
         *is_merged = true;
     }
     return true;
+}
+
+bool peft_merge_parameters(Merge *merge, const PeftConfig *config, const char *stem, bool *is_merged)
+{
+    *is_merged = false;
+    if (!config->target_parameters)
+        return true;
+    /* An entry such as "down_proj" would also match below any module that has a weight of its own. */
+    if (text_ends_with(stem, "experts"))
+        return merge_stacks(merge, config, stem, is_merged);
+    const char *weight = merge_name(merge, peft_path(stem), ".weight");
+    if (!weight)
+        return false;
+    *is_merged = is_targeted(config, weight);
+    return !*is_merged || merge_matrix(merge, config, stem, weight);
 }

@@ -118,6 +118,10 @@ static bool note_files_of(Audit *audit, const Model *model)
 {
     if (!model)
         return true;
+    list_each (const Source, source, &model->files_without_tensors) {
+        if (!note_source(audit, source))
+            return false;
+    }
     list_each (const Tensor, tensor, &model->tensors) {
         if (!note_source(audit, tensor->source))
             return false;

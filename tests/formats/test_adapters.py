@@ -163,12 +163,66 @@ def test_a_square_conv1d(tmp_path, rng, sibling, model_type, flag, is_transposed
 @pytest.mark.parametrize(
     ("stored", "loaded"),
     [("language_model.model.layers.0.q", "model.language_model.layers.0.q"), ("visual.q", "model.visual.q"),
-     ("model.language_model.layers.0.q", "model.layers.0.q"), ("model.0.block_sparse_moe.gate", "model.0.mlp.gate")],
+     ("model.language_model.layers.0.q", "model.layers.0.q"), ("model.0.block_sparse_moe.gate", "model.0.mlp.gate"),
+     ("model.layers.0.q", "layers.0.q"), ("bert.encoder.q", "encoder.q"), ("transformer.h.0.q", "h.0.q"),
+     ("language_model.model.layers.0.q", "language_model.layers.0.q"), ("model.0.block_sparse_moe.q", "0.mlp.q")],
 )  # fmt: skip
 def test_modules_that_transformers_renames(tmp_path, rng, stored, loaded):
     tensors, delta = factors(rng, loaded, 3, 5)
     source = write_model(tmp_path / "model", {f"{stored}.weight": noise(rng, 3, 5)})
     assert_merged(source, write_peft(tmp_path / "adapter", tensors), {f"{stored}.weight": plus(2 * delta)})
+
+
+def test_an_adapter_of_the_bare_model_needs_one_prefix(tmp_path, rng):
+    names = ["encoder.block.q", "decoder.block.q", "encoder.block.k", "decoder.block.v"]
+    source = write_model(tmp_path / "model", {f"{name}.weight": noise(rng, 3, 5) for name in names})
+    option = f"adapter={tmp_path / 'adapter'}"
+    write_peft(tmp_path / "adapter", factors(rng, "block.q", 3, 5)[0])
+    assert_refused(source, "could be", "encoder.block.q.weight", "decoder.block.q.weight", options=[option])
+    write_peft(tmp_path / "adapter", factors(rng, "block.k", 3, 5)[0] | factors(rng, "block.v", 3, 5)[0])
+    assert_refused(source, "block.v.weight, which the model does not have", options=[option])
+
+
+@pytest.mark.parametrize(
+    ("config", "state"),
+    [({"init_lora_weights": "mica"}, None), ({"init_lora_weights": "nora"}, None),
+     ({"velora_config": {"num_groups": 2}}, "lora_velora_embed"),
+     ({"monteclora_config": {"num_samples": 2}}, "lora_monteclora_sampler.std_prior")],
+)  # fmt: skip
+def test_variants_that_merge_as_plain_lora(llama, rng, config, state):
+    write_peft(llama.adapter, llama.factors | ({f"{Q}.{state}": noise(rng, 4)} if state else {}), **config)
+    assert_merged(llama.source, llama.adapter, {f"{Q}.weight": plus(2 * llama.delta)})
+
+
+def block_diagonal(stored, count):
+    blocks = np.split(stored, count)
+    return np.block([[block * (i == j) for j in range(count)] for i, block in enumerate(blocks)])
+
+
+@pytest.mark.parametrize(("count", "rows", "columns"), [(1, 5, 7), (3, 9, 15), (6, 6, 6), (2, 70, 12000)])
+def test_block_diagonal_factors(tmp_path, rng, count, rows, columns):
+    source = write_model(tmp_path / "model", {f"m.{name}_proj.weight": noise(rng, rows, columns) for name in "abc"})
+    tensors, changes = {}, {}
+    for name, a_blocks, b_blocks in ("a", count, 1), ("b", 1, count), ("c", 1, 1):
+        a, b = noise(rng, 6, columns // a_blocks), noise(rng, rows, 6 // b_blocks)
+        tensors |= {f"m.{name}_proj.lora_A.weight": a, f"m.{name}_proj.lora_B.weight": b}
+        delta = product(block_diagonal(b, b_blocks), block_diagonal(a, a_blocks))
+        changes[f"m.{name}_proj.weight"] = plus(delta * 8 / 6)
+    blocks = {"nblocks": count, "target_modules_bd_a": ["x", "a_pr"], "target_modules_bd_b": [".b_"]}
+    assert_merged(source, write_peft(tmp_path / "adapter", tensors, r=6, use_bdlora=blocks), changes)
+
+
+def test_a_router_as_a_parameter(tmp_path, rng):
+    """It is square, is not among the target modules, and has its rank and alpha under the parameter's path."""
+    stored = {"model.0.block_sparse_moe.gate.weight": noise(rng, 5, 5), "model.0.fc.weight": noise(rng, 2, 5, 5)}
+    source = write_model(tmp_path / "model", stored)
+    tensors, delta = factors(rng, "model.0.mlp.gate", 5, 5, rank=2)
+    config = {"target_modules": ["q_proj"], "target_parameters": ["down_proj", "gate.weight", "fc.weight"]}
+    config |= {"rank_pattern": {"gate.weight": 2}, "alpha_pattern": {"gate": 1, "gate.weight": 6}}
+    adapter = write_peft(tmp_path / "adapter", tensors, **config)
+    assert_merged(source, adapter, {"model.0.block_sparse_moe.gate.weight": plus(3 * delta)})
+    write_peft(adapter, factors(rng, "model.0.fc", 5, 5, rank=8)[0], **config)
+    assert_refused(source, "model.0.fc.weight", "expected a matrix", options=[f"adapter={adapter}"])
 
 
 def expert_factors(rng, stem, experts, rows, columns):
@@ -344,22 +398,24 @@ def ones(*shape):
         ({}, {"use_qalora": True}, "use_qalora"),
         ({}, {"lora_alpha": float("nan")}, "lora_alpha"),
         ({}, {"lora_alpha": 1e300}, "finite"),
-        ({}, {"target_parameters": ["mlp.gate.weight"]}, "target_parameters"),
+        ({}, {"target_parameters": ["mlp.router"]}, "target_parameters"),
+        ({f"{Q}.lora_velora_embed": ones(4)}, {}, "lora_velora_embed would go unused"),
+        ({f"{Q}.lora_monteclora_sampler.std_prior": ones(4)}, {}, "std_prior would go unused"),
+        ({"lm_head.modules_to_save.weight": ones(9, 19)}, {}, "lm_head.weight is missing"),
+        *(({}, {f"{name}_config": {"on": 1}}, f"{name}_config") for name in ("kasa", "astra", "lora_ga", "arrow")),
+        ({}, {"use_bdlora": True}, "expected an object"),
+        ({}, {"use_bdlora": {"nblocks": 0}}, "nblocks"),
+        ({}, {"use_bdlora": {"shuffled": True}}, "shuffled"),
+        ({}, {"use_bdlora": {"target_modules_bd_a": "q_proj"}}, "a list of names"),
+        ({}, {"use_bdlora": {"nblocks": 3, "target_modules_bd_a": ["q_proj"]}}, "a matrix of 3 blocks"),
+        ({}, {"use_bdlora": {"nblocks": 2, "target_modules_bd_a": ["q_proj"]}}, "do not fit"),
+        ({}, {"use_bdlora": {"target_modules_bd_a": ["q_"], "target_modules_bd_b": ["attn"]}}, "both of its factors"),
         *(({}, {"alpha_pattern": {key: 1}}, "cannot match") for key in UNMATCHABLE),
     ],
 )  # fmt: skip
 def test_peft_refusals(llama, tensors, config, words):
     write_peft(llama.adapter, {name: t for name, t in (llama.factors | tensors).items() if t is not None}, **config)
     assert_refused(llama.source, "adapter:", words, options=[llama.option])
-
-
-@pytest.mark.parametrize("name", [EMBEDDING, "lm_head"])
-@pytest.mark.parametrize("has_head", [True, False])
-def test_a_tied_embedding_is_refused(llama, rng, name, has_head):
-    tensors = {key: tensor for key, tensor in llama.tensors.items() if has_head or key != "lm_head.weight"}
-    write_model(llama.source, tensors, {"tie_word_embeddings": True} if has_head else {})
-    write_peft(llama.adapter, {f"{name}.weight": noise(rng, 9, 19)})
-    assert_refused(llama.source, f"{name}.weight", "tied", options=[llama.option])
 
 
 def test_what_is_no_adapter(llama, tmp_path):

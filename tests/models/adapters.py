@@ -78,9 +78,27 @@ def build_experts(folder, rows, columns, rng):
     return Built(source, f"{path}.weight", "afq4", expected, (f"adapter={adapter}",), TOLERANCE)
 
 
+def build_tied_head(folder, rows, columns, rng):
+    """The model stores no head. It gets the embedding's trained tokens, and a LoRA with a factor in two blocks."""
+    module, token = affine(rng, (rows, columns)), noise(rng, 1, columns)
+    a, b = noise(rng, 6, columns // 2), noise(rng, rows, 6)
+    tensors = {"lm_head.lora_A.weight": a, "lm_head.lora_B.weight": b}
+    tensors["model.embed_tokens.token_adapter.trainable_tokens_delta"] = token
+    blocks = {"nblocks": 2, "target_modules_bd_a": ["lm_head"]}
+    adapter = write_peft(folder / "adapter", tensors, r=6, trainable_token_indices=[rows - 1], use_bdlora=blocks)
+    source = write_mlx(folder, module.named("model.embed_tokens"), module.settings, model_type="llama")
+
+    def expected():
+        delta = np.hstack([product(b[:, :3], a[:3]), product(b[:, 3:], a[3:])])
+        return np.float32(np.vstack([module.expected()[:-1], token]) + delta * 8 / 6)
+
+    return Built(source, "lm_head.weight", "afq4", expected, (f"adapter={adapter}",), TOLERANCE)
+
+
 BUILDERS = {
     "lora-nf4": build_qlora,
     "lora-dora-rows": partial(build_dora, False),
     "lora-dora-columns": partial(build_dora, True),
     "lora-experts": build_experts,
+    "lora-tied-head": build_tied_head,
 }
