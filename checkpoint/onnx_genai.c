@@ -46,14 +46,13 @@ static bool settle_head(Translation *translation, bool *has_head)
 {
     const Tensor *head = names_get(&translation->tensors, head_name);
     const Tensor *embedding = names_get(&translation->tensors, embedding_name);
-    *has_head = !json_is_true(json_member(translation->base, "tie_word_embeddings"));
+    *has_head = !tied_head_is_configured(translation->base);
     if (*has_head || !head)
         return true;
     if (!embedding)
         return offer(translation, embedding_name, head);
-    bool is_copy = false;
-    const bool may_be_copy = shape_equal(&head->shape, &embedding->shape);
-    if (may_be_copy && !tied_head_is_copy(head, embedding, &is_copy, translation->err))
+    bool is_copy;
+    if (!tied_head_is_copy(head, embedding, &is_copy, translation->err))
         return false;
     if (is_copy)
         return names_put(&translation->taken, translation->scratch, head->name, head, translation->err);

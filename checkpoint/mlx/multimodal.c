@@ -4,6 +4,7 @@
 
 #include "architectures/registry.h"
 #include "base/text.h"
+#include "checkpoint/tied_head.h"
 
 static const char tie_key[] = "tie_word_embeddings";
 
@@ -96,21 +97,11 @@ const char *multimodal_rename(const Renaming *renamings, const char *name, Arena
     return arena_printf(arena, err, "%s%s", renaming->usual, name + strlen(renaming->stored));
 }
 
-/* True if a level of the config says so, and none says otherwise. */
-static bool config_needs_head(const json_t *config)
-{
-    const json_t *outer = json_member(config, tie_key);
-    const json_t *inner = json_member(json_member(config, "text_config"), tie_key);
-    if (json_is_true(outer) || json_is_true(inner))
-        return false;
-    return json_is_false(outer) || json_is_false(inner);
-}
-
 bool multimodal_settle_head(const Model *model, Checkpoint *checkpoint, Error *err)
 {
     const bool has_head = names_get(&checkpoint->by_name, "lm_head.weight") ||
                           names_get(&checkpoint->by_name, "language_model.lm_head.weight");
-    if (!has_head && config_needs_head(model->config))
+    if (!has_head && tied_head_stated(model->config) == TIE_UNTIED)
         return fail(err, "tensor language_model.lm_head.weight is missing, though config.json does not tie it");
     json_t *text_config = json_member(checkpoint->config, "text_config");
     if (json_is_object(text_config) && !json_put(text_config, tie_key, json_boolean(!has_head), err))

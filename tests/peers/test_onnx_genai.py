@@ -12,7 +12,7 @@ from support.mounting import QFS, REPOSITORY
 
 MODEL_TYPES = "llama", "mistral", "phi3", "qwen2", "qwen3"
 SIZES = {
-    "vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4,
+    "vocab_size": 160, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 3, "num_attention_heads": 4,
     "num_key_value_heads": 2, "max_position_embeddings": 64, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2,
     "original_max_position_embeddings": 64,
 }  # fmt: skip
