@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "checkpoint/adapters/python_regex.h"
+#include "base/python_regex.h"
 
 enum { MAX_COMPILED = 16384 };
 /* A tail has this for the dot that matches any letter. It is no byte of valid UTF-8. */
@@ -57,8 +57,8 @@ static bool read_regex(PatternSet *set, Pattern *pattern, const char *text, Aren
     }
     if (++set->compiled > MAX_COMPILED)
         return fail_as(err, ERROR_UNSUPPORTED, "qfs cannot match more than %d regular expressions", MAX_COMPILED);
-    pattern->regex = python_regex_compile(text, pattern->is_whole, arena, err);
-    if (pattern->regex && pattern->regex->has_alternatives)
+    pattern->regex = python_regex_compile(text, pattern->is_whole ? REGEX_WHOLE : REGEX_ENDING, arena, err);
+    if (pattern->regex && python_regex_has_alternatives(pattern->regex))
         pattern->tail_length = 0;
     return pattern->regex;
 }
@@ -127,7 +127,7 @@ typedef struct {
 static bool matches(const Search *search, const Pattern *pattern)
 {
     if (pattern->regex)
-        return !regexec(&pattern->regex->posix, search->path, 0, NULL, 0);
+        return python_regex_find(pattern->regex, search->path);
     const size_t start = search->length - pattern->tail_length;
     return !start || (!pattern->is_whole && search->path[start - 1] == '.');
 }

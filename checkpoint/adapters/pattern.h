@@ -13,10 +13,10 @@ typedef enum {
 /* All zeros is an empty set. */
 typedef struct {
     List patterns;
-    size_t compiled; /* how many of them needed regcomp() */
+    size_t compiled; /* how many of them are more than plain text */
 } PatternSet;
 
-/* Fails with ERROR_UNSUPPORTED for what POSIX cannot express, or could take long to compile. `value` is not NULL. */
+/* Fails with ERROR_UNSUPPORTED for what python_regex_compile() refuses. `value` is not NULL. */
 bool pattern_set_add(PatternSet *set, const char *text, PatternKind kind, const void *value, Arena *arena, Error *err);
 /* Call this after the last addition. */
 void pattern_set_finish(PatternSet *set);

@@ -18,7 +18,7 @@ from support.tiny_gguf import write_llama
 
 Q, EMBEDDING, EXPERTS = "model.layers.0.self_attn.q_proj", "model.embed_tokens", "model.layers.0.mlp.experts"
 TOKENS = f"{EMBEDDING}.token_adapter.trainable_tokens_delta"
-UNMATCHABLE = ["(?i)q", r"\bq", "a)(b", "[q", "(((a+)+)+)+", "a{99}", "a*+", "q\\"]
+UNMATCHABLE = ["(?i)q", r"\bq", "a)(b", "[q", "(?<!a)q", "(a{99}){99}", "a*+", "q\\"]
 
 
 def factors(rng, module, rows, columns, rank=4):
@@ -93,6 +93,7 @@ def test_an_adapter_in_the_folder_of_its_base(llama):
         r"(mlp|self_attn)\.\w+", r"layers[\.][\d]{1,2}.self_attn.q_proj$", r"q_projx+?", r"q\_proj", r"(\w+\.)+q_proj",
         f"^{re.escape(Q)}$", r"^self_attn\.q_proj", r"self_attn\.q.proj", r"self\.attn\.q_proj", r"(?:k|q)_proj",
         r"q_proj|k_proj", r"q_proj|(k)_proj", r"[(]|q_proj|x", r"q_pro\w", r"q_projs?", r"q_proj\$", "......", "",
+        r"(?!k)._proj", r"(?!q)._proj", r"(?=q)\w+", r"(((\w+)+)+)+",
     ],
 )  # fmt: skip
 def test_alpha_pattern_matches_as_python_does(key, llama):
