@@ -90,6 +90,7 @@ typedef struct {
     uint32_t ggml_type;       /* of a TYPE_UNKNOWN that is blocks of ggml, whose shape counts weights; else 0 */
     bool has_wide_blocks;     /* though that type has narrower ones */
     bool has_paired_nibbles;  /* neighbouring weights share a byte, though in that type they do not */
+    bool is_attribute;        /* of one of Store.subclasses */
     bool is_taken;            /* by a format, as part of one of its tensors */
     bool is_made;             /* by a scheme, of other arrays */
     bool is_runtime_only;     /* it serves a quantized runtime, and a dense checkpoint has no place for it */

@@ -13,6 +13,7 @@ typedef struct {
     List every_metadata; /* of each file that has some */
     List omissions;      /* sentences that each name weights which are in the files, and not among the arrays */
     List checksums;      /* of Checksum: those that the files have for ranges of themselves */
+    json_t *subclasses;  /* torchao's pickled tensors by name, or NULL; see formats/containers/pytorch_subclass.h */
 } Store;
 
 /* A name that the store has already is an error. */

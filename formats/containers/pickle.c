@@ -1,4 +1,4 @@
-/* The instructions that Python 3 writes at protocols 2 to 5: a stack machine with a memo. */
+/* The instructions that Python writes at protocols 2 to 5: a stack machine with a memo. */
 #include "formats/containers/pickle.h"
 
 #include <inttypes.h>
@@ -36,7 +36,7 @@ typedef struct {
     Cursor *cursor;
     const PickleGlobal *globals;
     Arena *arena;
-    List stack, memo;
+    List stack, memo, persistent;
     uint64_t steps;
 } Machine;
 
@@ -222,6 +222,33 @@ static bool makes_empty_dict(const PickleGlobal *global, const PickleValue *argu
     return global->call == CALL_GIVES_DICT && (count == 0 || (count == 1 && has_factory));
 }
 
+/* Python 2 gives an OrderedDict its items as one argument. Returns NULL for any other arguments. */
+static const PickleValue *find_pairs(Machine *machine, const PickleGlobal *global, const PickleValue *arguments)
+{
+    const PickleValue *pairs = pickle_item(arguments, 0, PICKLE_LIST);
+    if (global->call != CALL_GIVES_DICT || arguments->items.count != 1 || !pairs)
+        return NULL;
+    machine->steps += pairs->items.count;
+    list_each (const PickleValue, pair, &pairs->items) {
+        if ((pair->kind != PICKLE_LIST && pair->kind != PICKLE_TUPLE) || pair->items.count != 2)
+            return NULL;
+    }
+    return pairs;
+}
+
+static bool push_dict_of(Machine *machine, const PickleValue *pairs)
+{
+    PickleValue *dict = create(machine, (PickleValue){.kind = PICKLE_DICT});
+    if (!append(machine, &machine->stack, dict))
+        return false;
+    list_each (const PickleValue, pair, &pairs->items) {
+        if (!append(machine, &dict->items, pair->items.items[0]) ||
+            !append(machine, &dict->items, pair->items.items[1]))
+            return false;
+    }
+    return true;
+}
+
 static bool call(Machine *machine)
 {
     static const PickleGlobal computed = {.name = "a callable that another call makes"};
@@ -232,6 +259,9 @@ static bool call(Machine *machine)
     const PickleGlobal *global = callee->kind == PICKLE_GLOBAL ? callee->global : &computed;
     if (makes_empty_dict(global, arguments))
         return push(machine, (PickleValue){.kind = PICKLE_DICT});
+    const PickleValue *pairs = find_pairs(machine, global, arguments);
+    if (pairs)
+        return push_dict_of(machine, pairs);
     if (global->call == CALL_GIVES_ITSELF && arguments->items.count == 1)
         return append(machine, &machine->stack, arguments->items.items[0]);
     PickleValue *object = create(machine, (PickleValue){.kind = PICKLE_OBJECT, .global = global});
@@ -290,7 +320,9 @@ static bool push_string(Machine *machine, uint64_t bytes)
 static bool make_persistent(Machine *machine)
 {
     const PickleValue *id = pop(machine, PICKLE_TUPLE);
-    return id && push(machine, (PickleValue){.kind = PICKLE_PERSISTENT, .items = id->items});
+    if (!id || !push(machine, (PickleValue){.kind = PICKLE_PERSISTENT, .items = id->items}))
+        return false;
+    return list_push(&machine->persistent, machine->arena, top(machine), machine->cursor->err);
 }
 
 static bool check_protocol(Machine *machine, unsigned protocol)
@@ -310,15 +342,16 @@ static bool step(Machine *machine, uint8_t instruction)
     case '0': return discard(machine, 1);
     case '1': return discard(machine, TO_MARK);
     case 'N': return push(machine, (PickleValue){.kind = PICKLE_NONE});
-    case NEWTRUE: case NEWFALSE: return push_skipped(machine, 0);
+    case NEWTRUE: return push(machine, (PickleValue){.kind = PICKLE_BOOLEAN, .integer = 1});
+    case NEWFALSE: return push(machine, (PickleValue){.kind = PICKLE_BOOLEAN});
     case 'K': return push_integer(machine, 1, false);
     case 'M': return push_integer(machine, 2, false);
     case 'J': return push_integer(machine, 4, true);
     case LONG1: return push_integer(machine, cursor_u8(cursor), true);
     case LONG4: return push_integer(machine, cursor_u32(cursor), true);
     case 'G': return push_skipped(machine, sizeof(double));
-    case SHORT_BINUNICODE: return push_string(machine, cursor_u8(cursor));
-    case 'X': return push_string(machine, cursor_u32(cursor));
+    case SHORT_BINUNICODE: case 'U': return push_string(machine, cursor_u8(cursor));
+    case 'X': case 'T': return push_string(machine, cursor_u32(cursor));
     case BINUNICODE8: return push_string(machine, cursor_u64(cursor));
     case 'C': return push_skipped(machine, cursor_u8(cursor));
     case 'B': return push_skipped(machine, cursor_u32(cursor));
@@ -353,18 +386,31 @@ static bool step(Machine *machine, uint8_t instruction)
     // clang-format on
 }
 
-PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err)
+bool pickle_parse(Span span, const PickleGlobal *globals, Pickle *pickle, Arena *arena, Error *err)
 {
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
     Machine machine = {.cursor = &cursor, .globals = globals, .arena = arena};
-    if (span.bytes > LIMIT_PICKLE_BYTES)
-        return as_null(cursor_reject(&cursor, ERROR_LIMIT, "its pickle is past the limit of %" PRIu64 " bytes",
-                                     LIMIT_PICKLE_BYTES));
     for (uint8_t instruction = cursor_u8(&cursor); instruction != '.'; instruction = cursor_u8(&cursor)) {
         if (cursor.failed || !step(&machine, instruction))
-            return NULL;
+            return false;
+        if (cursor.position >= LIMIT_PICKLE_BYTES)
+            return cursor_reject(&cursor, ERROR_LIMIT, "its pickle is past the limit of %" PRIu64 " bytes",
+                                 LIMIT_PICKLE_BYTES);
     }
-    return machine.stack.count == 1 ? top(&machine) : as_null(reject(&machine, "it stops without one result"));
+    if (machine.stack.count != 1)
+        return reject(&machine, "it stops without one result");
+    *pickle = (Pickle){.root = top(&machine), .persistent = machine.persistent, .bytes = cursor.position};
+    return pickle->root;
+}
+
+PickleValue *pickle_member(const PickleValue *dict, const char *key, PickleKind kind)
+{
+    for (size_t i = dict->kind == PICKLE_DICT ? dict->items.count : 0; i; i -= 2) {
+        const PickleValue *candidate = pickle_item(dict, i - 2, PICKLE_STRING);
+        if (candidate && !strcmp(candidate->text, key))
+            return pickle_item(dict, i - 1, kind);
+    }
+    return NULL;
 }
 
 PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind)

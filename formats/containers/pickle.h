@@ -9,7 +9,7 @@ typedef struct {
     const char *name; /* with its module, as in "collections.OrderedDict" */
     enum {
         CALL_RECORDED,     /* a call gives a PICKLE_OBJECT */
-        CALL_GIVES_DICT,   /* an empty one, if it has no arguments but a default factory */
+        CALL_GIVES_DICT,   /* if its only argument, if any, is a default factory or a list of pairs */
         CALL_GIVES_ITSELF, /* its one argument */
     } call;
     int meaning, detail; /* the caller's; 0 for a name that it did not list */
@@ -17,9 +17,10 @@ typedef struct {
 
 typedef enum {
     PICKLE_NONE,
+    PICKLE_BOOLEAN, /* in `integer` */
     PICKLE_INTEGER,
     PICKLE_STRING,
-    PICKLE_SKIPPED, /* a boolean, a float, bytes, an integer past 64 bits, or a string too long to be a name */
+    PICKLE_SKIPPED, /* a float, bytes, an integer past 64 bits, or a string too long to be a name */
     PICKLE_GLOBAL,
     PICKLE_TUPLE,
     PICKLE_LIST,
@@ -46,8 +47,16 @@ typedef struct PickleValue {
     List items;
 } PickleValue;
 
-/* `globals` ends with an empty one. */
-PickleValue *pickle_parse(Span span, const PickleGlobal *globals, Arena *arena, Error *err);
+typedef struct {
+    PickleValue *root;
+    List persistent; /* each PICKLE_PERSISTENT that it made */
+    uint64_t bytes;
+} Pickle;
+
+/* Parses the pickle that the span starts with. `globals` ends with an empty one. */
+bool pickle_parse(Span span, const PickleGlobal *globals, Pickle *pickle, Arena *arena, Error *err);
 
 /* Item `index`, if there is one of that kind. `value` may be NULL. */
 PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind);
+/* The last value that a dict has under a string, if it is of that kind. `dict` may be any value. */
+PickleValue *pickle_member(const PickleValue *dict, const char *key, PickleKind kind);

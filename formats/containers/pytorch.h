@@ -2,7 +2,7 @@
 
 #include "tensor/store.h"
 
-/* Whether the file starts as torch.save's do, or as those of an older PyTorch. */
+/* Whether the file starts as torch.save's do, in either of its formats. */
 bool pytorch_sniff(const Source *source, bool *is_pytorch, Error *err);
 /* Adds the tensors of the file's state dict, and its other weights as omissions. A name that the store has already is
  * an error. */

@@ -51,7 +51,7 @@ static bool is_optimizer_state(const PickleValue *value)
 static bool is_tensor(const PickleValue *value)
 {
     if (value->kind != PICKLE_OBJECT)
-        return value->kind == PICKLE_PERSISTENT;
+        return state_dict_is_storage(value);
     const char *name = value->global->name;
     if (value->global->meaning == GLOBAL_PARAMETER || !text_starts_with(name, "torch."))
         return false;

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/names.h"
+#include "base/text.h"
 
 enum { BYTES_PER_STEP = 16 };
 
@@ -69,9 +70,34 @@ PickleValue *state_dict_plain_tensor(PickleValue *object)
     return is_bare_call(object, GLOBAL_TENSOR) || is_bare_call(object, GLOBAL_TENSOR_WITH_DTYPE) ? object : NULL;
 }
 
+bool state_dict_is_storage(const PickleValue *value)
+{
+    const PickleValue *kind = pickle_item(value, 0, PICKLE_STRING);
+    return value->kind == PICKLE_PERSISTENT && !(kind && !strcmp(kind->text, "module"));
+}
+
+/* _rebuild_from_type_v2(_rebuild_wrapper_subclass, class, (class, dtype, shape, ...), attributes) */
+bool state_dict_find_subclass(const PickleValue *object, Subclass *subclass)
+{
+    if (object->kind != PICKLE_OBJECT || !is_bare_call(object, GLOBAL_SUBCLASS))
+        return false;
+    const PickleValue *arguments = pickle_item(object, OBJECT_ARGUMENTS, PICKLE_TUPLE);
+    const PickleValue *rebuild = pickle_item(arguments, 0, PICKLE_GLOBAL);
+    const PickleValue *class = pickle_item(arguments, 1, PICKLE_GLOBAL);
+    if (!rebuild || rebuild->global->meaning != GLOBAL_WRAPPER || !class)
+        return false;
+    *subclass = (Subclass){
+        .class_name = class->global->name,
+        .shape = pickle_item(pickle_item(arguments, 2, PICKLE_TUPLE), 2, PICKLE_TUPLE),
+        .attributes = pickle_item(arguments, 3, PICKLE_DICT),
+    };
+    return text_starts_with(subclass->class_name, "torchao.") && subclass->shape && subclass->attributes;
+}
+
 static bool visit_object(Walk *walk, PickleValue *object)
 {
-    PickleValue *tensor = state_dict_plain_tensor(object);
+    Subclass subclass;
+    PickleValue *tensor = state_dict_find_subclass(object, &subclass) ? object : state_dict_plain_tensor(object);
     if (!tensor)
         return set_aside(walk, object);
     if (walk->state->tensors.count == LIMIT_TENSORS)
@@ -194,16 +220,6 @@ static bool visit(Walk *walk, PickleValue *value) // NOLINT(misc-no-recursion)
     return was_visited;
 }
 
-static PickleValue *find_dict(const PickleValue *root, const char *name)
-{
-    for (size_t i = root->items.count; i; i -= 2) {
-        const PickleValue *key = pickle_item(root, i - 2, PICKLE_STRING);
-        if (key && !strcmp(key->text, name))
-            return pickle_item(root, i - 1, PICKLE_DICT);
-    }
-    return NULL;
-}
-
 bool state_dict_read(StateDict *state, PickleValue *root, Arena *arena, Error *err)
 {
     /* A training checkpoint has the model under one of these keys. The others may have settings. */
@@ -212,7 +228,7 @@ bool state_dict_read(StateDict *state, PickleValue *root, Arena *arena, Error *e
     if (root->kind != PICKLE_DICT)
         return set_aside(&walk, root);
     for (size_t i = 0; i < COUNT_OF(model_keys); i++) {
-        PickleValue *model = find_dict(root, model_keys[i]);
+        PickleValue *model = pickle_member(root, model_keys[i], PICKLE_DICT);
         if (model && !visit(&walk, model))
             return false;
         if (state->tensors.count) {

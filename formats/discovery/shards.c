@@ -68,6 +68,9 @@ static bool check_places(Location *location, const Store *store, json_t *map, co
     size_t absent_count = 0;
     json_t *file;
     json_object_foreach (map, tensor, file) {
+        /* The store has the attributes of such a tensor, under longer names. */
+        if (json_member(store->subclasses, tensor))
+            continue;
         const Array *array = store_find(store, tensor, "");
         absent = absent || array ? absent : tensor;
         absent_count += !array;

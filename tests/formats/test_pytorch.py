@@ -133,7 +133,7 @@ def test_other_files_say_what_they_are(tmp_path):
     os.truncate(path, path.stat().st_size - 30)
     assert_refused(tmp_path, "truncated")
     for data, word in (
-        (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "before 1.6"),
+        (b"././@PaxHeader" + bytes(600), "tar file"),
         (pickle.dumps({}), "bare Python pickle"),
         (b"tjgg" + bytes(20), "before GGUF"),
     ):

@@ -1,4 +1,4 @@
-"""PyTorch's zip files: a tensor as it usually lies, one that is transposed, and a scheme's parts."""
+"""PyTorch's files: a tensor as it usually lies, one that is transposed, a scheme's parts, and the older format."""
 
 from argparse import Namespace
 from collections import deque
@@ -9,7 +9,7 @@ import numpy as np
 from models import Built
 from models.hf import gptq
 from support.containers import write_json
-from support.torch_file import Numpy, Storage, view, write_torch
+from support.torch_file import Call, Global, Numpy, Storage, view, write_legacy_torch, write_torch
 
 NAME = "layer.weight"
 
@@ -24,6 +24,13 @@ def build(is_transposed, folder, rows, columns, rng):
     return Built(path, NAME, "f16", lambda: values.astype(np.float32))
 
 
+def build_legacy(folder, rows, columns, rng):
+    values = rng.standard_normal((rows, columns), np.float32).astype(np.float16)
+    state = Call(Global("collections", "OrderedDict"), ([[NAME, values]],))
+    path = write_legacy_torch(folder / "model.pt", {"state_dict": state, "optimizer": [np.ones(3, np.int8)]})
+    return Built(path, NAME, "f16", lambda: values.astype(np.float32))
+
+
 def build_gptq(folder, rows, columns, rng):
     layer = gptq(rows, columns, rng)
     write_torch(folder / "pytorch_model.bin", layer.tensors())
@@ -35,4 +42,5 @@ BUILDERS = {
     "pytorch-f16": partial(build, False),
     "pytorch-transposed": partial(build, True),
     "pytorch-gptq4": build_gptq,
+    "pytorch-legacy": build_legacy,
 }

@@ -15,8 +15,9 @@ class Subclass(torch.Tensor):
     pass
 
 
+@pytest.mark.parametrize("is_zip", [True, False])
 @pytest.mark.parametrize("protocol", [2, 5])
-def test_a_training_checkpoint(protocol, tmp_path):
+def test_a_training_checkpoint(protocol, is_zip, tmp_path):
     model = torch.nn.Linear(3, 2)
     optimizer, loss = torch.optim.AdamW(model.parameters()), model(torch.ones(3)).sum()
     loss.backward()
@@ -31,10 +32,22 @@ def test_a_training_checkpoint(protocol, tmp_path):
         "args": argparse.Namespace(device=torch.device("cpu"), dtype=torch.bfloat16, size=torch.Size([2])),
         "ema": torch.optim.swa_utils.AveragedModel(model),
     }
-    torch.save(saved, tmp_path / "last.pt", pickle_protocol=protocol)
+    torch.save(saved, tmp_path / "last.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip)
     with mounted(tmp_path / "last.pt") as mount:
         assert_tensors(mount, {name: tensor.numpy() for name, tensor in model.state_dict().items()})
         assert mount.warning_codes == ["unused_weights"] and '3 tensors under "ema"' in mount.stderr
+
+
+def test_every_dtype_and_views_in_the_older_format(tmp_path):
+    matrix = torch.arange(35.0).reshape(5, 7)
+    floats = torch.float64, torch.float16, torch.bfloat16, torch.float8_e4m3fn
+    integers = torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64
+    saved = {str(dtype): matrix.to(dtype) for dtype in floats + integers}
+    saved |= {"whole": matrix, "turned": matrix.T, "corner": matrix[2:, ::3], "empty": torch.ones(0, 2)}
+    torch.save(saved, tmp_path / "a.pth", _use_new_zipfile_serialization=False)
+    with mounted(tmp_path / "a.pth") as mount:
+        assert_tensors(mount, {k: (v.float() if v.is_floating_point() else v).numpy() for k, v in saved.items()})
+        assert not mount.warning_codes
 
 
 @pytest.mark.parametrize(
