@@ -25,7 +25,7 @@ engine_sources += files(
   'schemes/aqlm.c', 'schemes/auto_round.c', 'schemes/awq.c', 'schemes/bitnet.c', 'schemes/bitsandbytes.c',
   'schemes/fbgemm.c', 'schemes/fp8.c', 'schemes/gemv.c', 'schemes/gptq.c', 'schemes/hqq.c', 'schemes/marlin.c',
   'schemes/modelopt.c', 'schemes/mxfp4.c', 'schemes/quanto.c', 'schemes/quark.c', 'schemes/schemes.c',
-  'schemes/torchao.c',
+  'schemes/torchao.c', 'schemes/bfl.c', 'schemes/gemma.c', 'schemes/plain_fp8.c', 'schemes/w4afp8.c',
   'schemes/comfyui/comfyui.c', 'schemes/comfyui/convrot.c',
   'schemes/common/leftovers.c', 'schemes/common/linear_layers.c', 'schemes/common/matrix.c',
   'schemes/common/quantized.c', 'schemes/common/settings.c', 'schemes/common/unknown_parts.c',

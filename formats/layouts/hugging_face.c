@@ -8,6 +8,7 @@
 #include "formats/schemes/common/leftovers.h"
 #include "formats/schemes/common/quantized.h"
 #include "formats/schemes/common/unknown_parts.h"
+#include "formats/schemes/plain_fp8.h"
 #include "formats/schemes/schemes.h"
 #include "tensor/plain.h"
 
@@ -24,6 +25,8 @@ static Probe probe(Location *location, Error *err)
         return PROBE_FAILED;
     for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme && !declared->settings; scheme++)
         declared->scheme = scheme_shows_itself(*scheme, store) ? *scheme : NULL;
+    if (!declared->scheme && !declared->settings && plain_fp8_is_in(store))
+        declared->scheme = &plain_fp8_scheme;
     location->finding = declared;
     location->format_name = declared->scheme       ? declared->scheme->name
                             : location->is_pickled ? "pytorch"
@@ -118,6 +121,9 @@ static bool open_folder(Model *model, Location *location, const Variant *variant
     (void)variant;
     const Declaration *declared = location->finding;
     Store *store = location->store;
+    /* That scheme holds only where nothing declares another. */
+    if (declared->scheme == &plain_fp8_scheme && !declaration_refuse_any(location, store, err))
+        return false;
     if (!(declared->scheme ? add_quantized(model, store, declared, err) : add_dense(model, location, err)))
         return false;
     if (was_saved_by_mlx(store))

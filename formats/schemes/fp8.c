@@ -1,6 +1,7 @@
 /* FP8: an E4M3 matrix, or a stack of them, times a scale for each block, each row or the whole matrix.
  * The scale of P.weight is P.weight_scale_inv (which multiplies, despite its name), P.weight_scale, P.scale or, in
- * Mistral's own layout, P.qscale_weight. With GPTQModel's "weight_scale_semantics" it divides. */
+ * Mistral's own layout, P.qscale_weight. With GPTQModel's "weight_scale_semantics" it divides.
+ * With a "moe_quant_algo", the routed experts are compressed-tensors' NVFP4. */
 #include "formats/schemes/fp8.h"
 
 #include <fnmatch.h>
@@ -9,10 +10,11 @@
 #include "base/text.h"
 #include "formats/codecs/grouped.h"
 #include "formats/schemes/common/quantized.h"
+#include "formats/schemes/compressed_tensors/compressed_tensors.h"
 
 #define CODE_TYPES (TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8))
 
-enum { DEFAULT_BLOCK = 128, MX_BLOCK = 32, SAMPLED_MODULES = 4, SAMPLED_SCALES = 16 };
+enum { DEFAULT_BLOCK = 128, MX_BLOCK = 32, NVFP4_GROUP = 16, SAMPLED_MODULES = 4, SAMPLED_SCALES = 16 };
 
 typedef struct {
     int64_t block[2]; /* rows and columns; 0 for no blocks */
@@ -58,6 +60,15 @@ static bool size_blocks_by_shape(Grouped *layout, const Shape *shape, TypeSet ty
     return true;
 }
 
+/* Whether there is an exponent for every 32 columns of each row. That occurs under any block size. */
+static bool has_mx_scales(const Grouped *layout, const Shape *shape)
+{
+    Shape grid = *shape;
+    grid.dims[grid.rank - 1] /= MX_BLOCK;
+    return layout->scales.type == TYPE_E8M0 && layout->columns % MX_BLOCK == 0 &&
+           shape_equal(&layout->scales.shape, &grid);
+}
+
 /* Edge blocks are cut short, so shapes cannot give the block size. */
 static bool size_fp8_blocks(Grouped *layout, const Shape *shape, uint64_t pieces, const Settings *settings, Error *err)
 {
@@ -77,6 +88,8 @@ static bool size_fp8_blocks(Grouped *layout, const Shape *shape, uint64_t pieces
     grid = try_blocks(layout, shape, pieces, rows, columns);
     if (!shape_equal(stored, &grid))
         grid = try_blocks(layout, shape, 1, rows, columns);
+    if (!shape_equal(stored, &grid) && has_mx_scales(layout, shape))
+        grid = try_blocks(layout, shape, 1, 1, MX_BLOCK);
     return array_expect(&layout->scales, types, &grid, err);
 }
 
@@ -165,15 +178,16 @@ static bool add_stacked_experts(const Quantized *quantized, const char *name, co
     return codes && add_scaled(quantized, codes, scales, settings);
 }
 
-/* Norms and routers have a parameter of this name too. */
+/* Norms and routers have a parameter of this name too. One that scales no codes is given back, to be checked as every
+ * other array that is left. */
 static bool add_if_scaled(const Quantized *quantized, const char *module, const Array *scales, void *settings)
 {
     const Array *codes = store_find(quantized->store, module, ".weight");
     const TypeSet types = TYPES_E8M0 & TYPE_BIT(scales->type) ? CODE_TYPES : CODE_TYPES & ~TYPE_BIT(TYPE_U8);
     if (codes && !codes->is_taken && types & TYPE_BIT(codes->type))
         return add_module(quantized, module, scales, settings);
-    return model_add_array(quantized->model, store_find(quantized->store, module, ".scale"), scales->name,
-                           quantized->err);
+    store_find(quantized->store, module, ".scale")->is_taken = false;
+    return true;
 }
 
 static bool add_mistral_module(const Quantized *quantized, const char *module, const Array *scales, void *settings)
@@ -220,6 +234,30 @@ bool fp8_take_modules(const Quantized *quantized)
            quantized_each(quantized, ".scale", add_if_scaled, &settings);
 }
 
+/* Here "group_size" describes the experts alone. */
+static bool check_expert_settings(const json_t *json, Error *err)
+{
+    static const char *const algorithms[] = {"NVFP4", NULL};
+    static const char *const formats[] = {"nvfp4-pack-quantized", NULL};
+    if (!settings_expect_word(json, "moe_quant_algo", algorithms, err))
+        return false;
+    if (!settings_expect_word(json, "moe_quant_format", formats, err))
+        return false;
+    int64_t group;
+    return json_get_int_or(json, "group_size", NVFP4_GROUP, NVFP4_GROUP, NVFP4_GROUP, &group, err);
+}
+
+static bool take(const Quantized *quantized)
+{
+    if (json_member(quantized->settings, "moe_quant_algo") || json_member(quantized->settings, "moe_quant_format")) {
+        if (!check_expert_settings(quantized->settings, quantized->err))
+            return quantized_blame_settings(quantized);
+        if (!compressed_take_nvfp4_modules(quantized))
+            return false;
+    }
+    return fp8_take_modules(quantized);
+}
+
 static bool is_mistral_scale(const Array *array)
 {
     return text_ends_with(array->name, ".qscale_weight");
@@ -230,12 +268,12 @@ const Scheme fp8_scheme = {
     .title = "FP8",
     .alias = "mxfp8",
     .signs = {{"_scale_inv", TYPES_ANY}},
-    .known_settings = "weight_block_size weight_scale_method weight_scale_semantics store_dtype expert_dtype fmt "
-                      "scale_fmt format checkpoint_format bits group_size sym desc_act data_type dynamic "
-                      "is_checkpoint_fp8_serialized",
+    .known_settings =
+        FP8_BLOCK_SETTINGS " weight_scale_method weight_scale_semantics format checkpoint_format bits group_size sym "
+                           "desc_act data_type dynamic is_checkpoint_fp8_serialized moe_quant_algo moe_quant_format",
     .overrides_key = "dynamic",
     .known_overrides = "weight_block_size weight_scale_method format fmt bits",
-    .take = fp8_take_modules,
+    .take = take,
     .describes_itself = is_mistral_scale,
     .code_types = TYPES_INTEGER | TYPES_FP8,
 };

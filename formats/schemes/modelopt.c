@@ -5,12 +5,15 @@
  *   U8 [R, C / 2]      E8M0 [R, C / 32]; or E4M3 [R, G], times weight_scale_2. The codes are E2M1.
  *   U8 [R / 2, C]      floats [R, G]. A byte holds signed codes of two rows.
  *
- * A pre_quant_scale multiplies the layer's input, and so each column. */
+ * A pre_quant_scale multiplies the layer's input, and so each column.
+ *
+ * Where only the experts of an FP8 model were quantized again, its other modules are as fp8.c reads them. */
 #include <string.h>
 
 #include "base/text.h"
 #include "formats/discovery/declaration.h"
 #include "formats/schemes/common/matrix.h"
+#include "formats/schemes/fp8.h"
 #include "io/views/fields.h"
 
 enum { DEFAULT_BLOCK = 128, MX_BLOCK = 32 };
@@ -44,18 +47,20 @@ static bool is_declared(const Folder *folder, const json_t *config, const Store 
     if (json_string_is(json_member(settings, "quant_library"), "modelopt") ||
         (method && text_starts_with(method, "modelopt")))
         return true;
-    if (!folder_has(folder, settings_file))
+    const bool has_file = folder_has(folder, settings_file);
+    if (!has_file && !json_member(settings, "moe_quant_algo"))
         return false;
     list_each (const Array, array, &store->arrays) {
         if (text_ends_with(array->name, ".weight_scale_2"))
             return true;
     }
-    return !method;
+    return has_file && !method;
 }
 
 static bool check_algorithm(const json_t *settings, Error *err)
 {
     return settings_expect_word(settings, "quant_algo", algorithms, err) &&
+           settings_expect_word(settings, "moe_quant_algo", algorithms, err) &&
            (!json_is_true(json_member(settings, "has_zero_point")) ||
             json_unsupported(settings, "has_zero_point", "false", err));
 }
@@ -147,6 +152,8 @@ static bool take(const Quantized *given)
     quantized.settings = declaration_in_config(model->config);
     if (!check_settings(&quantized, quantized.settings))
         return false;
+    /* Only config.json has the blocks of the FP8 modules. */
+    const Quantized by_config = quantized;
     if (folder_has(model->folder, settings_file)) {
         const json_t *file = folder_json(model->folder, settings_file, &model->arena, quantized.err);
         quantized.file = settings_file;
@@ -155,7 +162,7 @@ static bool take(const Quantized *given)
             return false;
     }
     quantized_omit_runtime_scales(&quantized);
-    return quantized_each(&quantized, ".weight_scale", add_weight, NULL) &&
+    return quantized_each(&quantized, ".weight_scale", add_weight, NULL) && fp8_take_modules(&by_config) &&
            quantized_refuse_ending(&quantized, "_weight_scale",
                                    "it scales ModelOpt's stacked experts, which qfs does not read") &&
            quantized_refuse_ending(&quantized, "pre_quant_scale",
@@ -167,7 +174,7 @@ const Scheme modelopt_scheme = {
     .title = "ModelOpt",
     .signs = {{"weight_scale_2", TYPES_ANY}},
     .known_settings = "quant_algo kv_cache_quant_algo group_size has_zero_point pre_quant_scale quantized_layers "
-                      "config_groups producer quant_library",
+                      "config_groups producer quant_library moe_quant_algo " FP8_BLOCK_SETTINGS,
     .overrides_key = "quantized_layers",
     .known_overrides = "quant_algo kv_cache_quant_algo group_size has_zero_point pre_quant_scale",
     .take = take,

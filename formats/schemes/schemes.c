@@ -3,6 +3,7 @@
 extern const Scheme vptq_scheme, mlx_scheme, gptq_scheme, awq_scheme, compressed_tensors_scheme, fp8_scheme,
     bitsandbytes_scheme, mxfp4_scheme, auto_round_scheme, comfyui_scheme, modelopt_scheme, torchao_scheme, quark_scheme,
     quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme, exl2_scheme, exl3_scheme, nunchaku_scheme;
+extern const Scheme w4afp8_scheme, gemma_scheme, bfl_scheme;
 
 #define UNREAD(...) (&(const Scheme){NULL, __VA_ARGS__})
 
@@ -19,11 +20,14 @@ const Scheme *const schemes[] = {
     &auto_round_scheme,
     &nunchaku_scheme,
     &comfyui_scheme,
+    &w4afp8_scheme,
     &modelopt_scheme,
     &torchao_scheme,
     &quark_scheme,
     &quanto_scheme,
     &fbgemm_scheme,
+    &gemma_scheme,
+    &bfl_scheme,
     &hqq_scheme,
     &aqlm_scheme,
     &bitnet_scheme,

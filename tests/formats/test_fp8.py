@@ -71,7 +71,10 @@ def test_refused_block_sizes(block, words, tmp_path, rng):
         ({".weight": np.zeros((256, 256), np.float16)}, ["F16", "F8_E4M3"]),
         ({".weight": Typed("F8_E4M3", np.zeros(256, np.uint8))}, ["rank 2"]),
         ({".weight_scale_inv": None}, ["scales are missing"]),
-        ({".weight_scale_inv": None, ".weight": np.ones((2, 2), np.uint8), ".scale": np.float32([1])}, ["U8 codes"]),
+        (
+            {".weight_scale_inv": None, ".weight": np.ones((2, 2), np.uint8), ".scale": np.float32([1])},
+            ["with the scale"],
+        ),
         ({".weight_scale_inv": np.zeros((2, 2), np.int32)}, ["weight_scale_inv", "I32"]),
         ({".weight_scale": np.zeros((2, 2), np.float32)}, ["duplicate"]),
     ],

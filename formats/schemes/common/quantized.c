@@ -6,13 +6,21 @@
 
 /* Each list ends with NULL. */
 static const char *const activation_parts[] = {
-    ".input_scale",         ".input_zero_point", ".input_global_scale",
-    ".activation_scale",    ".output_scale",     ".output_zero_point",
-    ".output_global_scale", ".qscale_act",       NULL,
+    ".input_scale",
+    ".input_zero_point",
+    ".input_global_scale",
+    ".activation_scale",
+    ".output_scale",
+    ".output_zero_point",
+    ".output_global_scale",
+    ".qscale_act",
+    ".input_activation_scale",
+    ".output_activation_scale",
+    NULL,
 };
 static const char *const kv_cache_parts[] = {
-    ".q_scale",      ".k_scale",      ".v_scale",      ".kv_scale", ".prob_scale",
-    ".q_zero_point", ".k_zero_point", ".v_zero_point", NULL,
+    ".q_scale",      ".k_scale",      ".v_scale",       ".kv_scale",      ".prob_scale", ".q_zero_point",
+    ".k_zero_point", ".v_zero_point", ".k_cache_scale", ".v_cache_scale", NULL,
 };
 
 static bool ends_with_any(const char *text, const char *const *endings)
@@ -38,8 +46,13 @@ bool quantized_blame_settings(const Quantized *quantized)
 
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context)
 {
+    return quantized_each_if(quantized, suffix, NULL, add, context);
+}
+
+bool quantized_each_if(const Quantized *quantized, const char *suffix, ArrayTest *test, AddWeight *add, void *context)
+{
     list_each (Array, array, &quantized->store->arrays) {
-        if (array->is_taken || !text_ends_with(array->name, suffix))
+        if (array->is_taken || !text_ends_with(array->name, suffix) || (test && !test(quantized->store, array)))
             continue;
         array->is_taken = true;
         const char *stem = text_without_suffix(&quantized->model->arena, array->name, suffix, quantized->err);

@@ -13,6 +13,9 @@ bool quantized_blame_settings(const Quantized *quantized);
  * the activation scales that go with the stem. */
 typedef bool AddWeight(const Quantized *quantized, const char *stem, const Array *found, void *context);
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context);
+/* The same, for only those arrays that pass a test. */
+typedef bool ArrayTest(const Store *store, const Array *array);
+bool quantized_each_if(const Quantized *quantized, const char *suffix, ArrayTest *test, AddWeight *add, void *context);
 /* Fails, for that reason, if an array that ends so has not been taken. */
 bool quantized_refuse_ending(const Quantized *quantized, const char *ending, const char *reason);
 /* Requires a dtype, a rank, and no empty axis. */

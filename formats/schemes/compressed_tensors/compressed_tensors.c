@@ -116,10 +116,11 @@ static bool fit_scheme(const CompressedConfig *config, const WeightScheme *schem
     if (scheme->bits < 1 || scheme->bits > 8 || scheme->is_float != is_float ||
         (is_float && scheme->bits != form->bits))
         return false;
-    layout->bits = form->bits ? form->bits : (unsigned)scheme->bits;
+    const bool is_packed = !form->bits;
+    layout->bits = is_packed ? (unsigned)scheme->bits : form->bits;
     layout->block_rows = block_size(scheme->block_rows, layout->rows);
     layout->block_columns = block_size(scheme->block_columns, layout->columns);
-    return (form->bits || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
+    return (!is_packed || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
 }
 
 static const char *missing_part(const WeightScheme *scheme, const Module *module)
@@ -289,6 +290,23 @@ bool compressed_take_modules(const Quantized *quantized, const CompressedConfig 
 {
     quantized_omit_runtime_scales(quantized);
     return quantized_each(quantized, ".weight_scale", add_weight, (void *)config);
+}
+
+static bool add_nvfp4(const Quantized *quantized, const char *name, const Array *codes, void *config)
+{
+    (void)codes;
+    const Array *scales =
+        store_take(quantized->store, name, ".weight_scale", TYPE_BIT(TYPE_E4M3), NULL, quantized->err);
+    return scales && add_weight(quantized, name, scales, config);
+}
+
+bool compressed_take_nvfp4_modules(const Quantized *quantized)
+{
+    CompressedConfig config = {
+        .schemes = {{.bits = 4, .block_rows = 1, .block_columns = 16, .is_float = true, .is_symmetric = true}},
+        .scheme_count = 1,
+    };
+    return quantized_each(quantized, ".weight_packed", add_nvfp4, &config);
 }
 
 static bool take(const Quantized *quantized)
