@@ -31,6 +31,8 @@ const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error
 const Tensor *derived_times(const Tensor *inner, float factor, Arena *arena, Error *err);
 /* log(-inner). */
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err);
+/* log(exp(inner) - 1). */
+const Tensor *derived_inverse_softplus(const Tensor *inner, Arena *arena, Error *err);
 /* inner * factors[i / run] at flat index i, for a float array that divides `inner` into equal runs. */
 const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err);
 /* Multiplies or divides each column by its element of a float array, which must outlive the result. */

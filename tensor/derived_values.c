@@ -8,7 +8,7 @@
 
 typedef struct {
     const Tensor *inner;
-    enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP } function;
+    enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP, INVERSE_SOFTPLUS, SOFTPLUS } function;
     float operand;
     const Array *factors;
     uint64_t run; /* of elements with one factor, or with each factor once */
@@ -28,17 +28,30 @@ static float *decode_inner(Decode *decode)
 }
 
 /* In double, so that the float does not depend on the last bit of a library's result. */
+static float apply_function(const Derived *derived, double value)
+{
+    switch (derived->function) {
+    case LOG_OF_NEGATIVE:
+        return (float)log(-value);
+    case NEGATIVE_EXP:
+        return (float)-exp(value);
+    case INVERSE_SOFTPLUS:
+        return (float)(value + log(-expm1(-value)));
+    case SOFTPLUS:
+        return (float)(fmax(value, 0) + log1p(exp(-fabs(value))));
+    default:
+        return (float)value + derived->operand;
+    }
+}
+
 static bool decode_function(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
     float *values = decode_inner(decode);
     if (!values)
         return false;
-    for (uint64_t i = 0; i < decode->count; i++) {
-        const double value = values[i];
-        values[i] = derived->function == ADD ? values[i] + derived->operand
-                                             : (float)(derived->function == NEGATIVE_EXP ? -exp(value) : log(-value));
-    }
+    for (uint64_t i = 0; i < decode->count; i++)
+        values[i] = apply_function(derived, values[i]);
     decode_emit(decode, decode->first, values, decode->count);
     return true;
 }
@@ -169,6 +182,11 @@ const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *
     return derive(&(Derived){inner, LOG_OF_NEGATIVE}, &function_decoder, arena, err);
 }
 
+const Tensor *derived_inverse_softplus(const Tensor *inner, Arena *arena, Error *err)
+{
+    return derive(&(Derived){.inner = inner, .function = INVERSE_SOFTPLUS}, &function_decoder, arena, err);
+}
+
 const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err)
 {
     static const Decoder decoder = {product_working_bytes, decode_product};
@@ -196,7 +214,13 @@ const Tensor *derived_operand(const Tensor *tensor)
 
 const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *arena, Error *err)
 {
-    static const int inverses[] = {[ADD] = ADD, [LOG_OF_NEGATIVE] = NEGATIVE_EXP, [NEGATIVE_EXP] = LOG_OF_NEGATIVE};
+    static const int inverses[] = {
+        [ADD] = ADD,
+        [LOG_OF_NEGATIVE] = NEGATIVE_EXP,
+        [NEGATIVE_EXP] = LOG_OF_NEGATIVE,
+        [INVERSE_SOFTPLUS] = SOFTPLUS,
+        [SOFTPLUS] = INVERSE_SOFTPLUS,
+    };
     const Derived *derived = tensor->layout;
     return derive(&(Derived){values, inverses[derived->function], -derived->operand}, &function_decoder, arena, err);
 }

@@ -72,6 +72,7 @@ const Setting gguf_yarn_settings[] = {
 };
 
 const Scope at_top = {"", ""}, in_model = {"", "model."}, in_layers = {"blk.", "model.layers.", "layers"};
+const Scope in_bare_layers = {"blk.", "layers.", "layers"};
 
 const Setting decoder_settings[] = {
     {"num_hidden_layers", "layers"},
@@ -88,6 +89,12 @@ const Setting decoder_settings[] = {
 };
 
 const Setting llama_settings[] = {{"rms_norm_eps", RMS_EPSILON}, SILU, {0}};
+
+const Setting indexer_settings[] = {
+    {"index_n_heads", "count(attention.indexer.head_count)"},
+    {"index_head_dim", "count(attention.indexer.key_length)"},
+    {0},
+};
 
 const TensorRule embedding_rules[] = {{"embed_tokens", "token_embd[vocabulary, hidden]"}, {0}};
 const TensorRule final_norm_rules[] = {{"norm", "output_norm[hidden]", "norm_bias"}, {0}};
@@ -124,13 +131,8 @@ const TensorRule mlp_rules[] = {
     {0},
 };
 
-const TensorRule expert_rules[] = {
-    {"gate", "ffn_gate_inp[experts, hidden]"},
-    {"experts.%.gate_proj", "ffn_gate_exps[experts, expert_mlp, hidden]"},
-    {"experts.%.up_proj", "ffn_up_exps[experts, expert_mlp, hidden]"},
-    {"experts.%.down_proj", "ffn_down_exps[experts, hidden, expert_mlp]"},
-    {0},
-};
+const TensorRule expert_rules[] = {{"gate", "ffn_gate_inp[experts, hidden]"}, NUMBERED_EXPERTS, {0}};
+const TensorRule fused_expert_rules[] = {{"gate", "ffn_gate_inp[experts, hidden]"}, FUSED_EXPERTS, {0}};
 const TensorRule mixtral_expert_rules[] = {
     {"gate", "ffn_gate_inp[experts, hidden]"},
     {"experts.%.w1", "ffn_gate_exps[experts, expert_mlp, hidden]"},
@@ -145,9 +147,9 @@ const TensorRule transposed_expert_rules[] = {
     {0},
 };
 const TensorRule shared_expert_rules[] = {
-    {"gate_proj", "ffn_gate_shexp[shared_mlp, hidden]"},
-    {"up_proj", "ffn_up_shexp[shared_mlp, hidden]"},
-    {"down_proj", "ffn_down_shexp[hidden, shared_mlp]"},
+    {"gate_proj", "ffn_gate_shexp[shared_mlp, hidden]", "mlp_bias"},
+    {"up_proj", "ffn_up_shexp[shared_mlp, hidden]", "mlp_bias"},
+    {"down_proj", "ffn_down_shexp[hidden, shared_mlp]", "mlp_bias"},
     {0},
 };
 const TensorRule router_bias_rules[] = {PARAMETER("e_score_correction_bias", "exp_probs_b.bias[experts]"), {0}};

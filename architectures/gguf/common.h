@@ -18,6 +18,18 @@
 #define ATTENTION_BIAS {"attention_bias", "any(has(attn_q.bias))"}
 #define SLIDING_LAYERS {"layer_types", "each(is_sliding ? 'sliding_attention' : 'full_attention')"}
 #define EXPERTS_USED {"num_experts_per_tok", "count(expert_used_count)"}
+#define EXPERT_SCALE "number(expert_weights_scale, 0.0) || 1.0"
+#define SIGMOID NEED("gates == 0 || gates == 2", "2, the sigmoid")
+#define ALWAYS_NORMALIZED NEED("flag(expert_weights_norm, true)", "true: transformers always normalizes these weights")
+#define SPARSE_LAYERS {"mlp_layer_types", "each(is_sparse ? 'sparse' : 'dense')"}
+
+#define NUMBERED_EXPERTS {"experts.%.gate_proj", "ffn_gate_exps[experts, expert_mlp, hidden]"}, \
+    {"experts.%.up_proj", "ffn_up_exps[experts, expert_mlp, hidden]"}, \
+    {"experts.%.down_proj", "ffn_down_exps[experts, hidden, expert_mlp]"}
+#define FUSED_EXPERTS \
+    PARAMETER("experts.gate_up_proj", "join(1, ffn_gate_exps.weight[experts, expert_mlp, hidden]," \
+                                      " ffn_up_exps.weight[experts, expert_mlp, hidden])"), \
+    PARAMETER("experts.down_proj", "ffn_down_exps.weight[experts, hidden, expert_mlp]")
 
 /* Sections. A DECODER has all but the layers. */
 #define HEAD {&at_top, "", head_rules}
@@ -28,11 +40,13 @@
 #define MLP {&in_layers, "mlp.", mlp_rules}
 // clang-format on
 
-extern const Scope at_top, in_model, in_layers;
+extern const Scope at_top, in_model, in_layers, in_bare_layers;
 
 /* The sizes of a decoder, and those with Llama's norm and activation. */
 extern const Setting decoder_settings[], llama_settings[];
+/* The heads of the indexer that picks the keys in sparse attention. */
+extern const Setting indexer_settings[];
 
 extern const TensorRule embedding_rules[], final_norm_rules[], head_rules[], qkv_rules[], output_rules[],
     head_norm_rules[], wide_head_norm_rules[], norm_rules[], post_attention_norm_rules[], mlp_rules[], expert_rules[],
-    mixtral_expert_rules[], transposed_expert_rules[], shared_expert_rules[], router_bias_rules[];
+    mixtral_expert_rules[], fused_expert_rules[], transposed_expert_rules[], shared_expert_rules[], router_bias_rules[];

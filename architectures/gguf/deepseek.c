@@ -1,4 +1,4 @@
-/* DeepSeek, and GLM, which has its experts. */
+/* DeepSeek V2 to V3.2, and the models that have its latent attention or its experts. */
 #include "architectures/gguf/common.h"
 #include "architectures/gguf/mappings.h"
 
@@ -20,7 +20,7 @@ static const Setting routing_settings[] = {
     {"first_k_dense_replace", "dense_layers"},
     {"n_group", "whole(expert_group_count, 0) || base(n_group, usual_groups)"},
     {"topk_group", "whole(expert_group_used_count, 0) || base(topk_group, usual_groups_used)"},
-    {"routed_scaling_factor", "number(expert_weights_scale, 0.0) || 1.0"},
+    {"routed_scaling_factor", EXPERT_SCALE},
     {"norm_topk_prob", "flag(expert_weights_norm, false)"},
     {0},
 };
@@ -28,13 +28,13 @@ static const Setting routing_settings[] = {
 #define ROUTED {&in_layers, "mlp.", mlp_rules, "!is_sparse"}, {&in_layers, "mlp.", expert_rules, "is_sparse"}, \
     {&in_layers, "mlp.shared_experts.", shared_expert_rules, "is_sparse"}
 #define ROUTER_BIAS {&in_layers, "mlp.gate.", router_bias_rules, "is_sparse"}
-#define SIGMOID NEED("gates == 0 || gates == 2", "2, the sigmoid")
 
 /* The plain keys of newer files describe the compressed cache. */
 static const Setting latent_definitions[] = {
     {"head", "count(attention.key_length_mla, count(attention.key_length))"},
     {"value_head", "count(attention.value_length_mla, count(attention.value_length))"},
-    {"rope_head", "count(rope.dimension_count)"},
+    {"rotated", "count(rope.dimension_count)"},
+    {"rope_head", "rotated"},
     {"yarn_mscale_all_dim", "has_key(rope.scaling.yarn_log_multiplier) ? 10 * number(rope.scaling.yarn_log_multiplier)"
                             " : none"},
     {"yarn_mscale", "yarn_mscale_all_dim"},
@@ -51,8 +51,8 @@ static const Setting latent_settings[] = {
     {"tie_word_embeddings", "!has(output.weight)"},
     {"q_lora_rank", "whole(attention.q_lora_rank, 0) || null"},
     {"kv_lora_rank", "count(attention.kv_lora_rank)"},
-    {"qk_rope_head_dim", "rope_head"},
-    {"qk_nope_head_dim", "head - rope_head"},
+    {"qk_rope_head_dim", "rotated"},
+    {"qk_nope_head_dim", "head - rotated"},
     {"v_head_dim", "value_head"},
     {"attention_bias", "any(has(attn_kv_a_mqa.bias))"},
     {0},
@@ -65,7 +65,7 @@ static const TensorRule latent_rules[] = {
     {"q_a_proj", "q_lora_rank ? attn_q_a[q_lora_rank, hidden] : none", "attention_bias"},
     {"q_a_layernorm", "q_lora_rank ? attn_q_a_norm[q_lora_rank] : none"},
     {"q_b_proj", "q_lora_rank ? attn_q_b[query, q_lora_rank] : none"},
-    {"kv_a_proj_with_mqa", "attn_kv_a_mqa[kv_lora_rank + rope_head, hidden]", "attention_bias"},
+    {"kv_a_proj_with_mqa", "attn_kv_a_mqa[kv_lora_rank + rotated, hidden]", "attention_bias"},
     {"kv_a_layernorm", "attn_kv_a_norm[kv_lora_rank]"},
     {"kv_b_proj", "!has(attn_k_b.weight) ? attn_kv_b[" KV_B_SHAPE "]"
                   " : reshape(join(1, transpose(attn_k_b[heads, kv_lora_rank, qk_nope_head_dim]),"
@@ -82,6 +82,7 @@ static const TensorRule latent_rules[] = {
     {"", "doubt(!has_base && !whole(expert_group_count, 0) && " condition ", 'the groups of experts are lost, and are" \
          " taken to be those of the published models with as many experts; -o base=PATH supplies them')"}
 
+#define LATENT_ATTENTION {&in_layers, "self_attn.", latent_rules}
 #define LATENT_CACHE "attention.head_count_kv attention.key_length attention.value_length"
 
 const GgufMapping deepseek_v2_in_gguf = {
@@ -91,7 +92,7 @@ const GgufMapping deepseek_v2_in_gguf = {
         DOUBT_GROUPS("n_group > 1"),
         {"topk_method", "n_group > 1 ? 'group_limited_greedy' : 'greedy'"},
         NEED("gates <= 1", "1, the softmax, in a model without exp_probs_b"))},
-    .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED},
+    .sections = {DECODER, LATENT_ATTENTION, NORMS, ROUTED},
     .ignored = LATENT_CACHE,
     .lost = "topk_method"};
 
@@ -100,9 +101,117 @@ const GgufMapping deepseek_v3_in_gguf = {
     .definitions = {routing_definitions, latent_definitions, USUAL_GROUPS(256, 4)},
     .settings = {latent_settings, llama_settings, routing_settings,
                  SETTINGS(SIGMOID, DOUBT_GROUPS("experts"), {"rope_interleave", "true"})},
-    .sections = {DECODER, {&in_layers, "self_attn.", latent_rules}, NORMS, ROUTED, ROUTER_BIAS},
+    .sections = {DECODER, LATENT_ATTENTION, NORMS, ROUTED, ROUTER_BIAS},
     .ignored = LATENT_CACHE,
     .lost = "rope_interleave"};
+
+static const Setting sparse_attention_settings[] = {
+    SIGMOID,
+    NEED("q_lora_rank", "compressed queries, which the indexer reads"),
+    {"index_topk", "count(attention.indexer.top_k)"},
+    {0},
+};
+
+static const TensorRule indexer_rules[] = {
+    {"wq_b", "indexer.attn_q_b[index_n_heads * index_head_dim, q_lora_rank]"},
+    {"wk", "indexer.attn_k[index_head_dim, hidden]"},
+    {"k_norm", "indexer.k_norm[index_head_dim]", "true"},
+    {"weights_proj", "indexer.proj[index_n_heads, hidden]"},
+    {0},
+};
+
+const GgufMapping deepseek_v32_in_gguf = {
+    "deepseek32", "DeepseekV32ForCausalLM",
+    .definitions = {routing_definitions, latent_definitions, USUAL_GROUPS(256, 4)},
+    .settings = {latent_settings, llama_settings, routing_settings, indexer_settings, sparse_attention_settings,
+                 SETTINGS(DOUBT_GROUPS("experts"))},
+    .sections = {DECODER, LATENT_ATTENTION, {&in_layers, "self_attn.indexer.", indexer_rules}, NORMS, ROUTED,
+                 ROUTER_BIAS},
+    .ignored = LATENT_CACHE};
+
+const GgufMapping glm_moe_dsa_in_gguf = {
+    "glm-dsa", "GlmMoeDsaForCausalLM",
+    /* Early files have no list. llama.cpp knows GLM-5.2, whose layers share indexers, by its context. */
+    .definitions = {routing_definitions, latent_definitions, SETTINGS(
+        {"has_indexer", "item(attention.indexer.types, context < 1048576 || layer < 2 || layer % 4 == 2)"})},
+    .settings = {latent_settings, llama_settings, routing_settings, indexer_settings, sparse_attention_settings,
+                 SETTINGS({"indexer_types", "each(has_indexer ? 'full' : 'shared')"},
+                          NEED("first(true, has_indexer)", "an indexer in the first layer"))},
+    .sections = {DECODER, LATENT_ATTENTION, {&in_layers, "self_attn.indexer.", indexer_rules, "has_indexer"}, NORMS,
+                 ROUTED, ROUTER_BIAS},
+    .ignored = LATENT_CACHE};
+
+const GgufMapping mistral4_in_gguf = {
+    "mistral4", "Mistral4ForCausalLM",
+    .definitions = {routing_definitions, latent_definitions, SETTINGS({"rope_head", "head"})},
+    .settings = {latent_settings, llama_settings, routing_settings, SETTINGS(
+        NEED("gates <= 1", "1, the softmax"),
+        {"rope_interleave", "true"},
+        {"rope_scaling.llama_4_scaling_beta", "base_rope(llama_4_scaling_beta, 0.1)"},
+        {"rope_scaling.original_max_position_embeddings",
+         "count(rope.scaling.original_context_length, base_rope(original_max_position_embeddings, context))"})},
+    .sections = {DECODER, LATENT_ATTENTION, NORMS,
+                 {&in_layers, "mlp.", mlp_rules, "!is_sparse"},
+                 {&in_layers, "mlp.", fused_expert_rules, "is_sparse"},
+                 {&in_layers, "mlp.shared_experts.", shared_expert_rules, "is_sparse"}},
+    .ignored = LATENT_CACHE,
+    .lost = "rope_interleave",
+    .rope = ROPE_PARTIAL};
+
+static const TensorRule kimi_linear_rules[] = {
+    {"q_proj", "attn_q[linear_width, hidden]"},
+    {"k_proj", "attn_k[linear_width, hidden]"},
+    {"v_proj", "attn_v[linear_width, hidden]"},
+    {"q_conv1d", "ssm_conv1d_q[linear_width, 1, ssm_kernel]"},
+    {"k_conv1d", "ssm_conv1d_k[linear_width, 1, ssm_kernel]"},
+    {"v_conv1d", "ssm_conv1d_v[linear_width, 1, ssm_kernel]"},
+    {"f_a_proj", "ssm_f_a[linear_head_dim, hidden]"},
+    {"f_b_proj", "ssm_f_b[linear_width, linear_head_dim]"},
+    {"g_a_proj", "ssm_g_a[linear_head_dim, hidden]"},
+    {"g_b_proj", "ssm_g_b[linear_width, linear_head_dim]"},
+    {"b_proj", "ssm_beta[linear_num_heads, hidden]"},
+    PARAMETER("A_log", "log_of_negative(ssm_a[1, 1, linear_num_heads, 1])"),
+    PARAMETER("dt_bias", "ssm_dt.bias[linear_width]"),
+    {"o_norm", "ssm_norm[linear_head_dim]"},
+    {"o_proj", "attn_output[hidden, linear_width]"},
+    {0},
+};
+
+const GgufMapping kimi_linear_in_gguf = {
+    "kimi-linear", "KimiLinearForCausalLM",
+    .definitions = {routing_definitions, latent_definitions, SETTINGS(
+        {"is_linear", "item(attention.head_count_kv) == 0"},
+        {"linear_width", "linear_num_heads * linear_head_dim"},
+        {"shared_mlp", "num_shared_experts * expert_mlp"})},
+    .settings = {latent_settings, llama_settings, SETTINGS(
+        {"model_max_length", "context"},
+        NEED("!tie_word_embeddings", "output.weight, since transformers cannot tie this head"),
+        {"layer_types", "each(is_linear ? 'linear_attention' : 'full_attention')"},
+        {"linear_num_heads", "first(is_linear, dim(ssm_beta.weight, 0), heads)"},
+        {"linear_head_dim", "count(kda.head_dim)"},
+        {"linear_conv_kernel_dim", "ssm_kernel"},
+        SPARSE_LAYERS,
+        SIGMOID,
+        {"num_experts", "experts"},
+        {"num_experts_per_token", "count(expert_used_count)"},
+        {"num_shared_experts", "count(expert_shared_count)"},
+        {"moe_intermediate_size", "expert_mlp"},
+        {"routed_scaling_factor", EXPERT_SCALE},
+        {"moe_renormalize", "true"},
+        {"num_expert_group", "whole(expert_group_count, 0) || base(num_expert_group, 1)"},
+        {"topk_group", "whole(expert_group_used_count, 0) || 1"},
+        NEED("whole(expert_group_used_count, 0) <= num_expert_group",
+             "one group of experts, since their number is lost; -o base=PATH supplies it"))},
+    .sections = {DECODER, NORMS,
+                 {&in_layers, "self_attn.", latent_rules, "!is_linear"},
+                 {&in_layers, "self_attn.", kimi_linear_rules, "is_linear"},
+                 {&in_layers, "mlp.", mlp_rules, "!is_sparse"},
+                 {&in_layers, "block_sparse_moe.", mixtral_expert_rules, "is_sparse"},
+                 {&in_layers, "block_sparse_moe.gate.", router_bias_rules, "is_sparse"},
+                 {&in_layers, "block_sparse_moe.shared_experts.", shared_expert_rules, "is_sparse"}},
+    .ignored = LATENT_CACHE " rope.freq_base",
+    .lost = "moe_renormalize",
+    .rope = ROPE_NONE};
 
 static const Setting glm_definitions[] = {{"output_bias", "false"}, {0}};
 

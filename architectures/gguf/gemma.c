@@ -57,8 +57,6 @@ const GgufMapping gemma3_text_in_gguf = {
     .lost = LOST_LAYOUT,
     .has_norms_plus_one = true};
 
-static const Scope in_bare_layers = {"blk.", "layers.", "layers"};
-
 const GgufMapping gemma3_text_in_gguf_for_embeddings = {
     "gemma-embedding", "Gemma3TextModel",
     .settings = {decoder_settings, gemma_settings, gemma3_settings, SETTINGS(
@@ -101,7 +99,7 @@ static const Setting sharing_settings[] = {
     SLIDING_LAYERS,
     {"num_kv_shared_layers", "shared_layers"},
     {"hidden_size_per_layer_input", "layer_input"},
-    {"vocab_size_per_layer_input", "layer_input ? dim(per_layer_token_embd.weight, 0) : none"},
+    {"vocab_size_per_layer_input", "layer_input ? dim(per_layer_token_embd.weight, 0) : vocabulary"},
     {0},
 };
 
@@ -195,9 +193,7 @@ const GgufMapping gemma4_text_in_gguf = {
                      PARAMETER("router.per_expert_scale",
                                "has(ffn_down_exps.scale) ? ffn_down_exps.scale[experts]"
                                " : add(pad(rows(ffn_gate_inp.scale[hidden], 0, 0), experts), 1)"),
-                     PARAMETER("experts.gate_up_proj", "join(1, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
-                                                       " ffn_up_exps.weight[experts, expert_mlp, hidden])"),
-                     PARAMETER("experts.down_proj", "ffn_down_exps.weight[experts, hidden, expert_mlp]"),
+                     FUSED_EXPERTS,
                      {"pre_feedforward_layernorm_2", "pre_ffw_norm_2[hidden]"},
                      {"post_feedforward_layernorm_1", "post_ffw_norm_1[hidden]"},
                      {"post_feedforward_layernorm_2", "post_ffw_norm_2[hidden]"}), "enable_moe_block"}},

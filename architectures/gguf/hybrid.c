@@ -90,7 +90,7 @@ const GgufMapping nemotron_h_in_gguf = {
         {"moe_latent_size", "count(moe_latent_size, none)"},
         {"n_group", "whole(expert_group_count, 0) || 1"},
         {"topk_group", "whole(expert_group_used_count, 0) || 1"},
-        {"routed_scaling_factor", "number(expert_weights_scale, 0.0) || 1.0"},
+        {"routed_scaling_factor", EXPERT_SCALE},
         {"norm_topk_prob", "flag(expert_weights_norm, false)"})},
     .sections = {BACKBONE,
                  {&in_backbone, "mixer.", mamba_rules, "is_mamba"},
@@ -206,7 +206,7 @@ const GgufMapping granitemoehybrid_in_gguf = {
     .lost = "mamba_chunk_size time_step_limit position_embedding_type",
     .has_interleaved_heads = true};
 
-/* LFM 2. */
+/* LFM 2 and 3. */
 
 static const Setting lfm2_definitions[] = {
     {"is_convolution", "item(attention.head_count_kv) == 0"},
@@ -269,4 +269,28 @@ const GgufMapping lfm2_moe_in_gguf = {
                  {&in_layers, "feed_forward.", RULES(PARAMETER("expert_bias", "exp_probs_b.bias[experts]")),
                   "is_sparse && use_expert_bias"}},
     .lost = "norm_topk_prob routed_scaling_factor"};
+
+const GgufMapping lfm3_in_gguf = {
+    "lfm3", "Lfm3ForCausalLM",
+    .definitions = {lfm2_definitions, SETTINGS({"is_sliding", "item(" WINDOW "_pattern)"},
+                                               {"sliding_theta", "10000.0"})},
+    .settings = {decoder_settings, lfm2_settings, SETTINGS(
+        ATTENTION_BIAS,
+        {"layer_types", "each(is_convolution ? 'conv' : is_sliding ? 'sliding_attention' : 'full_attention')"},
+        {"sliding_window", "count(" WINDOW ")"},
+        {"use_sandwich_norm", "any(has(post_attention_norm.weight))"},
+        {"use_attention_gate", "any(has(attn_gate.weight))"})},
+    .sections = {{&in_model, "", embedding_rules}, {&in_model, "", RULES({"embedding_norm", "output_norm[hidden]"})},
+                 HEAD,
+                 {&in_layers, "", RULES({"operator_norm", "attn_norm[hidden]"}, {"ffn_norm", "ffn_norm[hidden]"})},
+                 {&in_layers, "", RULES({"post_operator_norm", "post_attention_norm[hidden]"},
+                                        {"post_ffn_norm", "post_ffw_norm[hidden]"}), "use_sandwich_norm"},
+                 {&in_layers, "conv.", lfm2_convolution_rules, "is_convolution"},
+                 {&in_layers, "self_attn.", qkv_rules, "!is_convolution"},
+                 {&in_layers, "self_attn.", output_rules, "!is_convolution"},
+                 {&in_layers, "self_attn.", head_norm_rules, "!is_convolution"},
+                 {&in_layers, "self_attn.", RULES({"gate_proj", "attn_gate[heads, hidden]"}),
+                  "!is_convolution && use_attention_gate"},
+                 {&in_layers, "feed_forward.", lfm2_mlp_rules}},
+    .rope = ROPE_PROPORTIONAL};
 // clang-format on

@@ -121,7 +121,7 @@ const GgufMapping minimax_m2_in_gguf = {
         {"intermediate_size", "expert_mlp"},
         {"num_local_experts", "experts"},
         EXPERTS_USED,
-        NEED("gates == 0 || gates == 2", "2, the sigmoid"))},
+        SIGMOID)},
     .sections = {DECODER, ATTENTION, WIDE_HEAD_NORMS, NORMS, {&in_layers, "block_sparse_moe.", mixtral_expert_rules},
                  {&in_layers, "block_sparse_moe.", router_bias_rules}},
     .rope = ROPE_PARTIAL};
@@ -173,4 +173,28 @@ const GgufMapping gpt_oss_in_gguf = {
         PARAMETER("mlp.experts.down_proj", "transpose(ffn_down_exps.weight[experts, hidden, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj_bias", "ffn_down_exps.bias[experts, hidden]"))}},
     .lost = "swiglu_limit swiglu_alpha layer_types"};
+
+const GgufMapping seed_oss_in_gguf = {
+    "seed_oss", "SeedOssForCausalLM",
+    .definitions = {SETTINGS({"output_bias", "attention_out_bias"})},
+    .settings = {decoder_settings, llama_settings,
+                 SETTINGS(BIASES, {"attention_out_bias", "any(has(attn_output.bias))"})},
+    .sections = {DECODER, ATTENTION, {&in_layers, "", post_attention_norm_rules}, MLP}};
+
+/* The converter has multiplied the alpha of its dynamic rope into the base, so plain rope is exact. */
+const GgufMapping hunyuan_v1_dense_in_gguf = {
+    "hunyuan-dense", "HunYuanDenseV1ForCausalLM",
+    .settings = {decoder_settings, llama_settings, SETTINGS(ATTENTION_BIAS)},
+    .sections = {DECODER, ATTENTION, NORMS, MLP,
+                 {&in_layers, "self_attn.", RULES({"query_layernorm", "attn_q_norm[head]"},
+                                                  {"key_layernorm", "attn_k_norm[head]"})}}};
+
+/* Its full layers rotate only if the window is null. */
+const GgufMapping exaone4_in_gguf = {
+    "exaone4", "Exaone4ForCausalLM",
+    .definitions = {SETTINGS({"window_period", "4"})},
+    .settings = {decoder_settings, llama_settings, SETTINGS(
+        {"sliding_window", "window || null"},
+        {"layer_types", "each(window && is_sliding ? 'sliding_attention' : 'full_attention')"})},
+    .sections = {DECODER, ATTENTION, HEAD_NORMS, {&in_layers, "", olmo2_norm_rules}, MLP}};
 // clang-format on

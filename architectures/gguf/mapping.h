@@ -10,7 +10,8 @@ typedef struct {
 } Setting;
 
 /* A module's weight. If `has_bias` is true, the same formula over the stored biases gives its bias. A % in the name
- * stands for each index of the first axis. The value `none` adds nothing, and the name "" drops a tensor. */
+ * stands for each index of the first axis. The value `none` adds nothing, and the name "" drops a tensor. The name "."
+ * is for a parameter whose name ends with the layer's number. */
 typedef struct {
     const char *name, *formula, *has_bias;
     bool is_parameter; /* all names are whole, without .weight added */
@@ -32,13 +33,14 @@ typedef struct {
 typedef enum {
     ROPE_WHOLE_HEAD,
     ROPE_PARTIAL,
-    ROPE_LONG,         /* partial, with long and short factors in place of other scaling */
-    ROPE_FULL_LAYERS,  /* scaled only in the layers without a window */
-    ROPE_PROPORTIONAL, /* the same, by leaving frequencies out */
+    ROPE_LONG,             /* partial, with long and short factors in place of other scaling */
+    ROPE_FULL_LAYERS,      /* scaled only in the layers without a window */
+    ROPE_PROPORTIONAL,     /* the same, by leaving frequencies out */
+    ROPE_PARTIAL_BY_LAYER, /* as ROPE_FULL_LAYERS, and each kind of layer rotates its own share of a head */
     ROPE_NONE,
 } RopeKind;
 
-enum { MAX_SETTING_LISTS = 5, MAX_SECTIONS = 12 };
+enum { MAX_SETTING_LISTS = 6, MAX_SECTIONS = 16 };
 
 /* What a vision file makes of its language model. */
 typedef struct {

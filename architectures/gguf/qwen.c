@@ -85,9 +85,9 @@ static const Setting linear_settings[] = {
     {0},
 };
 
-#define FULL_ATTENTION {&in_layers, "self_attn.", qkv_rules, "!is_linear"}, \
-    {&in_layers, "self_attn.", output_rules, "!is_linear"}, {&in_layers, "self_attn.", head_norm_rules, "!is_linear"}, \
-    {&in_layers, "", post_attention_norm_rules}
+#define GATED_ATTENTION {&in_layers, "self_attn.", qkv_rules, "!is_linear"}, \
+    {&in_layers, "self_attn.", output_rules, "!is_linear"}, {&in_layers, "self_attn.", head_norm_rules, "!is_linear"}
+#define FULL_ATTENTION GATED_ATTENTION, {&in_layers, "", post_attention_norm_rules}
 
 const GgufMapping qwen3_next_in_gguf = {
     "qwen3next", "Qwen3NextForCausalLM",
@@ -142,6 +142,98 @@ const GgufMapping qwen3_5_moe_text_in_gguf = {
     .settings = {decoder_settings, llama_settings, linear_settings, expert_settings, SETTINGS(SHARED_EXPERT)},
     .sections = {DECODER, FULL_ATTENTION, EXPERTS, {&in_layers, "linear_attn.", qwen3_5_linear_rules, "is_linear"}},
     .ignored = "full_attention_interval",
+    .rope = ROPE_PARTIAL,
+    .has_norms_plus_one = true};
+
+/* Qwen 4 has several residual streams, an indexer, and in one layer a table of n-grams, which it calls PLE. */
+
+static const Setting qwen4_definitions[] = {
+    {"streams", "hc_count * hidden"},
+    {"has_ngrams", "has_key(ple.layers)"},
+    {"ngram_layer", "entry(ple.layers, 0)"},
+    {"ngram_heads", "(ngram_size - 1) * heads_per_ngram"},
+    {"ngram_rows", "dim(/per_layer_token_embd.weight, 0)"},
+    {"ngram_width", "count(embedding_length_per_layer_input)"},
+    {0},
+};
+
+static const Setting qwen4_settings[] = {
+    SHARED_EXPERT,
+    NORMALIZES,
+    {"layer_types", "each(is_linear ? 'linear_attention' : 'indexed_attention')"},
+    {"output_gate_type", "'sigmoid'"},
+    {"hc_count", "count(hyper_connection.count)"},
+    {"hc_lowrank", "count(hyper_connection.low_rank)"},
+    {"indexer_n_heads", "count(attention.indexer.head_count)"},
+    {"indexer_kv_heads", "1"},
+    {"indexer_head_dim", "count(attention.indexer.key_length)"},
+    {"indexer_budget", "count(attention.indexer.top_k)"},
+    {"indexer_compress_ratio", "whole(attention.compress_ratios) || base(indexer_compress_ratio, 0)"},
+    NEED("whole(attention.compress_ratios) || indexer_compress_ratio",
+         "the ratio of the indexer, which some converters lose; -o base=PATH supplies it from a folder with only the"
+         " original config"),
+    NEED("!whole(attention.compress_ratios) || !any(!is_linear && !item(attention.compress_ratios))",
+         "a ratio in each layer with attention"),
+    {0},
+};
+
+static const Setting ngram_settings[] = {
+    NEED("!has_ngrams || list(ple.layers, 1) && any(layer == ngram_layer && is_linear)", "one linear layer"),
+    {"ple_layer_ids", "has_ngrams ? array(ngram_layer + 1) : none"},
+    {"ngram_size", "has_ngrams ? count(ple.ngram_size) : none"},
+    {"heads_per_ngram", "has_ngrams ? count(ple.heads_per_ngram) : none"},
+    {"ple_conv_kernel_size", "has_ngrams ? count(ple.conv_kernel) : none"},
+    {"ple_embed_dim", "has_ngrams ? ngram_heads * ngram_width : none"},
+    /* The heads' sizes are the primes from the base on. Their sum is rounded up to the table's rows. */
+    {"ngram_vocab_size_base", "has_ngrams ? entry(ple.head_vocab_sizes, 0) : none"},
+    {"make_ngram_vocab_size_divisible_by", "has_ngrams ? ngram_rows : none"},
+    {"split_ngram_parts", "1"},
+    /* The n-grams are padded with the first of these. */
+    {"eos_token_id", "has_ngrams ? put_first(whole(ple.eos_token_id), eos_token_id) : none"},
+    {0},
+};
+
+#define MIXER(name, stored) {name ".hc_norm", stored "_norm[streams]"}, \
+    {name ".input_mix_weight_down", stored "_down[hc_lowrank, streams]"}, \
+    {name ".input_mix_weight_up", stored "_up[streams, hc_lowrank]"}
+#define HYPER_CONNECTION(name, stored) \
+    MIXER(name, stored), {name ".block_inject_weight", stored "_inject[hc_count, streams]"}
+
+static const TensorRule qwen4_indexer_rules[] = {
+    {"index_qk_proj", "join(0, indexer.q_proj[indexer_n_heads * indexer_head_dim, hidden],"
+                      " indexer.k_proj[indexer_head_dim, hidden])"},
+    {"q_layernorm", "indexer.q_norm[indexer_head_dim]"},
+    {"k_layernorm", "indexer.k_norm[indexer_head_dim]"},
+    {0},
+};
+
+static const TensorRule ngram_rules[] = {
+    {"key_proj", "ple_key[streams, ple_embed_dim]"},
+    {"value_proj", "ple_value[hidden, ple_embed_dim]"},
+    {"conv1d", "ple_conv1d[streams, 1, ple_conv_kernel_size]"},
+    {"norm_key", "add(ple_norm_key[streams], 0 - 1)"},
+    {"norm_query", "add(ple_norm_query[streams], 0 - 1)"},
+    {"norm_conv", "add(ple_norm_conv[streams], 0 - 1)"},
+    {"ple_embedding.ngram_embedding.shard_0", "/per_layer_token_embd[ngram_rows, ngram_width]"},
+    PARAMETER("ple_embedding.layer_multipliers", "listed_integers(ple.layer_multipliers, ngram_size)"),
+    PARAMETER("ple_embedding.ngram_heads_offsets", "listed_integers(ple.head_offsets, ngram_heads)"),
+    PARAMETER("ple_embedding.ngram_heads_vocab_sizes", "listed_integers(ple.head_vocab_sizes, ngram_heads)"),
+    {0},
+};
+
+const GgufMapping qwen4_exp_text_in_gguf = {
+    "qwen4exp", "Qwen4ExpForCausalLM",
+    .definitions = {linear_definitions, qwen4_definitions},
+    .settings = {decoder_settings, llama_settings, linear_settings, expert_settings, qwen4_settings, ngram_settings},
+    .sections = {{&in_model, "", embedding_rules}, HEAD, GATED_ATTENTION, EXPERTS,
+                 {&in_model, "", RULES(MIXER("hyper_connection_mixer", "output_hc"))},
+                 {&in_layers, "", RULES(HYPER_CONNECTION("attn_hyper_connection", "hc_attn"),
+                                        HYPER_CONNECTION("mlp_hyper_connection", "hc_ffn"))},
+                 {&in_layers, "self_attn.indexer.", qwen4_indexer_rules, "!is_linear"},
+                 {&in_layers, "linear_attn.", qwen3_5_linear_rules, "is_linear"},
+                 {&in_layers, "ple.", ngram_rules, "has_ngrams && layer == ngram_layer"}},
+    .ignored = "full_attention_interval ple.image_token_id",
+    .lost = "norm_topk_prob output_gate_type",
     .rope = ROPE_PARTIAL,
     .has_norms_plus_one = true};
 // clang-format on

@@ -23,7 +23,9 @@ static const struct {
     {"expert_count", 0},
     {"expert_used_count", 0},
     {"expert_group_count", 0},
+    {"expert_group_count", 1},
     {"expert_group_used_count", 0},
+    {"expert_group_used_count", 1},
     {"expert_shared_count", 0},
     {"expert_shared_feed_forward_length", 0},
     {"nextn_predict_layers", 0},
@@ -45,9 +47,10 @@ static bool is_vision_file(const Translation *translation)
 /* A base may be there for its tokenizer alone, and be another size of the family. */
 static bool accept_base(Translation *translation, const json_t *base)
 {
-    static const Setting sizes[] = {{"hidden_size n_embd d_model", "hidden"},
-                                    {"num_hidden_layers n_layer num_layers", "layers"},
-                                    {"num_attention_heads n_head", "whole(attention.head_count, 0)"}};
+    static const Setting sizes[] = {
+        {"hidden_size n_embd d_model", "hidden"},
+        {"num_hidden_layers n_layer num_layers", "layers"},
+        {"num_attention_heads n_head", "is_list(attention.head_count) ? 0 : whole(attention.head_count, 0)"}};
     Error *err = translation->err;
     for (size_t i = 0; base && !is_vision_file(translation) && i < COUNT_OF(sizes); i++) {
         const char *keys = sizes[i].name;
@@ -159,8 +162,9 @@ static bool is_neutral(const char *key, const json_t *value)
                           : json_is_number(value) ? json_number_value(value)
                                                   : NAN;
     for (size_t i = 0; i < COUNT_OF(neutral_settings); i++) {
-        if (!strcmp(key, neutral_settings[i].key))
-            return isnan(neutral_settings[i].value) || number == neutral_settings[i].value;
+        const double neutral = neutral_settings[i].value;
+        if (!strcmp(key, neutral_settings[i].key) && (isnan(neutral) || number == neutral))
+            return true;
     }
     return false;
 }

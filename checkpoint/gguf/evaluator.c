@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "checkpoint/gguf/formula_integers.h"
 #include "checkpoint/gguf/formula_settings.h"
 #include "checkpoint/gguf/formula_tensors.h"
 
@@ -242,7 +243,8 @@ static const Function lazy_functions[] = {
     {0},
 };
 
-const Function *const formula_functions[] = {formula_setting_functions, formula_tensor_functions, lazy_functions, NULL};
+const Function *const formula_functions[] = {formula_setting_functions, formula_tensor_functions,
+                                             formula_integer_functions, lazy_functions, NULL};
 
 static const FormulaNode *parse_once(Translation *translation, const char *text)
 {

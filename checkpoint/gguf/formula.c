@@ -112,11 +112,11 @@ static bool parse_text(Parser *parser, FormulaNode *node)
     return text;
 }
 
-/* A key may start with a slash, which anywhere else divides. */
+/* A tensor's name may start with a slash, which after a value divides. */
 static bool read_name(Parser *parser, bool is_key, FormulaNode *node)
 {
     const char *start = skip_spaces(parser->at);
-    const size_t slashes = is_key && *start == '/', length = slashes + strspn(start + slashes, NAME_CHARACTERS);
+    const size_t slashes = *start == '/', length = slashes + strspn(start + slashes, NAME_CHARACTERS);
     if (length == slashes || start[slashes] == '.')
         return fail_at(parser, start, is_key ? "expected a key" : "expected a value");
     if (length > MAX_FORMULA_NAME)

@@ -95,6 +95,51 @@ static bool read_list(const Call *call, Value *out)
     return true;
 }
 
+/* entry(key, index) takes one integer of a list, which may be larger than a count. */
+static bool read_entry(const Call *call, Value *out)
+{
+    const json_t *setting = gguf_take_setting(call->translation, call->formula->name);
+    int64_t index;
+    if (!call_integer(call, 0, MAX_LAYERS, &index))
+        return false;
+    *out = value_from_json(json_array_get(setting, index));
+    if (out->kind != VALUE_INTEGER || out->number < 0 || out->number > (double)LIMIT_ELEMENTS)
+        return unexpected(call, "a list of sizes");
+    return true;
+}
+
+/* array(x...) lists its arguments. */
+static bool make_array(const Call *call, Value *out)
+{
+    Translation *translation = call->translation;
+    *out = value_from_json(json_keep(translation->scratch, json_array(), translation->err));
+    if (!out->json)
+        return false;
+    for (unsigned i = 0; i < call->formula->count; i++) {
+        if (!json_push(out->json, value_to_json(&call->arguments[i]), translation->err))
+            return false;
+    }
+    return true;
+}
+
+/* put_first(id, ids) gives a list that starts with the id, and then has the others. `ids` may be one id, or null. */
+static bool put_first(const Call *call, Value *out)
+{
+    Translation *translation = call->translation;
+    const Value *first = &call->arguments[0];
+    const Value *others = &call->arguments[1];
+    *out = value_from_json(json_keep(translation->scratch, json_array(), translation->err));
+    if (!out->json || !json_push(out->json, value_to_json(first), translation->err))
+        return false;
+    const size_t count = others->kind == VALUE_INTEGER ? 1 : json_array_size(others->json);
+    for (size_t i = 0; i < count; i++) {
+        const Value other = others->kind == VALUE_INTEGER ? *others : value_from_json(json_array_get(others->json, i));
+        if (other.number != first->number && !json_push(out->json, value_to_json(&other), translation->err))
+            return false;
+    }
+    return true;
+}
+
 /* has_key(key) and is_list(key) ask about the metadata, and is_set(key) about the config. None takes the key. */
 static bool ask(const Call *call, Value *out)
 {
@@ -108,8 +153,10 @@ static bool ask(const Call *call, Value *out)
 static bool read_base(const Call *call, Value *out)
 {
     const char *key = call->formula->name;
-    *out = value_from_json(call_is(call, "base") ? json_member(call->translation->base, key)
-                                                 : gguf_base_rope(call->translation, key));
+    json_t *value =
+        call_is(call, "base") ? gguf_base_setting(call->translation, key) : gguf_base_rope(call->translation, key);
+    if (!json_is_null(value))
+        *out = value_from_json(value);
     return true;
 }
 
@@ -144,6 +191,9 @@ const Function formula_setting_functions[] = {
     {"text", read_setting, ARGUMENTS(1, 2), .takes_key = true, .has_fallback = true},
     {"item", read_item, ARGUMENTS(1, 2), .takes_key = true, .has_fallback = true},
     {"list", read_list, ARGUMENTS(2, 3), .takes_key = true, .has_fallback = true},
+    {"entry", read_entry, ARGUMENTS(2, 2), .takes_key = true},
+    {"array", make_array, ARGUMENTS(1, MAX_ARGUMENTS)},
+    {"put_first", put_first, ARGUMENTS(2, 2)},
     {"has_key", ask, ARGUMENTS(1, 1), .takes_key = true},
     {"is_list", ask, ARGUMENTS(1, 1), .takes_key = true},
     {"is_set", ask, ARGUMENTS(1, 1), .takes_key = true},

@@ -110,7 +110,7 @@ static bool transpose(const Call *call, Value *out)
     return give(tensor && tensor->shape.rank == 1 ? tensor : derived_transpose(tensor, ARENA_AND_ERROR(call)), out);
 }
 
-/* reshape(t, sizes...) */
+/* reshape(t, sizes...). Without sizes, the result has no axes. */
 static bool reshape(const Call *call, Value *out)
 {
     Shape shape;
@@ -146,6 +146,24 @@ static bool rows(const Call *call, Value *out)
     if (!size_arguments(call, 1, 3, &range))
         return false;
     return give(derived_narrow(tensor_argument(call, 0), 0, range.dims[0], range.dims[1], ARENA_AND_ERROR(call)), out);
+}
+
+/* flip(t) reverses the order of a few rows, such as the taps of a kernel. */
+static bool flip(const Call *call, Value *out)
+{
+    enum { MAX_ROWS = 64 };
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor)
+        return false;
+    const uint64_t count = tensor->shape.dims[0];
+    if (!count || count > MAX_ROWS)
+        return fail(call->translation->err, "tensor %s has %" PRIu64 " rows to reverse; expected 1 to %d", tensor->name,
+                    count, MAX_ROWS);
+    const uint64_t length = shape_elements(&tensor->shape) / count;
+    Box boxes[MAX_ROWS];
+    for (uint64_t i = 0; i < count; i++)
+        boxes[i] = box_of_run(tensor, (count - 1 - i) * length, i * length, length);
+    return give(rearranged_create(boxes, count, &tensor->shape, ARENA_AND_ERROR(call)), out);
 }
 
 /* pad(t, count) puts rows of zeros first. */
@@ -198,22 +216,37 @@ static bool add(const Call *call, Value *out)
     return give(derived_sum(tensor_argument(call, 0), (float)call->arguments[1].number, ARENA_AND_ERROR(call)), out);
 }
 
-/* log_of_negative(t). A converter that left the logarithms alone would give NaN, so a few values are looked at. */
-static bool log_of_negative(const Call *call, Value *out)
+/* Undoing a change that the converter never made would give NaN, so the signs of a few values are checked. */
+static bool check_sign(const Call *call, const Tensor *tensor, float sign)
 {
-    const Tensor *tensor = tensor_argument(call, 0);
-    if (!tensor)
-        return false;
     float values[256];
     const uint64_t count = min_u64(shape_elements(&tensor->shape), COUNT_OF(values));
     if (!tensor_read_floats(tensor, 0, count, values, call->translation->err))
         return false;
     for (uint64_t i = 0; i < count; i++) {
-        if (!(values[i] <= 0))
-            return fail(call->translation->err, "tensor %s holds %g; expected negative numbers", tensor->name,
-                        values[i]);
+        if (!(values[i] * sign >= 0))
+            return fail(call->translation->err, "tensor %s holds %g; expected %s numbers", tensor->name, values[i],
+                        sign < 0 ? "negative" : "positive");
     }
+    return true;
+}
+
+/* log_of_negative(t) */
+static bool log_of_negative(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor || !check_sign(call, tensor, -1))
+        return false;
     return give(derived_log_of_negative(tensor, ARENA_AND_ERROR(call)), out);
+}
+
+/* inverse_softplus(t) */
+static bool inverse_softplus(const Call *call, Value *out)
+{
+    const Tensor *tensor = tensor_argument(call, 0);
+    if (!tensor || !check_sign(call, tensor, 1))
+        return false;
+    return give(derived_inverse_softplus(tensor, ARENA_AND_ERROR(call)), out);
 }
 
 const Function formula_tensor_functions[] = {
@@ -222,13 +255,15 @@ const Function formula_tensor_functions[] = {
     {"size", size, ARGUMENTS(2, 2)},
     {"flatten", flatten, ARGUMENTS(1, 1)},
     {"transpose", transpose, ARGUMENTS(1, 1)},
-    {"reshape", reshape, ARGUMENTS(2, MAX_ARGUMENTS)},
+    {"reshape", reshape, ARGUMENTS(1, MAX_ARGUMENTS)},
     {"swap", swap, ARGUMENTS(4, 4)},
     {"rows", rows, ARGUMENTS(3, 3)},
+    {"flip", flip, ARGUMENTS(1, 1)},
     {"pad", pad, ARGUMENTS(2, 2)},
     {"join", join, ARGUMENTS(3, MAX_ARGUMENTS)},
     {"weave", join, ARGUMENTS(4, MAX_ARGUMENTS)},
     {"add", add, ARGUMENTS(2, 2)},
     {"log_of_negative", log_of_negative, ARGUMENTS(1, 1)},
+    {"inverse_softplus", inverse_softplus, ARGUMENTS(1, 1)},
     {0},
 };

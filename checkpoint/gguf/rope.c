@@ -98,6 +98,22 @@ static void fit_ramp(Llama3 *scaling, const Divisors *divisors)
     scaling->high = round(1000 * (1 + 1 / offset)) / 1000;
 }
 
+/* With at most one frequency on the ramp, many settings give the same divisors. This finds one of them. */
+static void fit_step(Llama3 *scaling, const Divisors *divisors)
+{
+    size_t first_scaled = 0;
+    while (divisors->values[first_scaled] == 1)
+        first_scaled++;
+    const double divisor = divisors->values[first_scaled];
+    const double s = (scaling->factor / divisor - 1) / (scaling->factor - 1);
+    const double x = turns_per_position(scaling, divisors, first_scaled);
+    const double ratio_of_neighbours = pow(scaling->theta, 1 / (double)divisors->count);
+    scaling->high = fmin((1 + ratio_of_neighbours) / 2, 4);
+    scaling->context = floor((1 + s * (scaling->high - 1)) / x);
+    if (!is_close(divisor, scaling->factor))
+        scaling->high = 1 + (scaling->context * x - 1) / s;
+}
+
 static bool configure_llama3(Translation *translation, int64_t rotated)
 {
     Divisors divisors;
@@ -116,6 +132,8 @@ static bool configure_llama3(Translation *translation, int64_t rotated)
     };
     if (!reproduces(&scaling, &divisors))
         fit_ramp(&scaling, &divisors);
+    if (!reproduces(&scaling, &divisors))
+        fit_step(&scaling, &divisors);
     if (!reproduces(&scaling, &divisors))
         return fail(translation->err, "tensor rope_freqs.weight is no Llama 3 scaling, so a config cannot express it");
     return put_scaling(translation, json_pack("{ss sf sf sf sI}", "rope_type", "llama3", "factor", scaling.factor,
@@ -177,7 +195,8 @@ static bool take_rotated_width(Translation *translation, int64_t *rotated)
     if (!formula_integer(translation, "rope_head", 1, MAX_HEAD_WIDTH, &width) ||
         !formula_integer(translation, "count(rope.dimension_count, rope_head)", 1, MAX_SETTING, rotated))
         return false;
-    const bool is_partial = kind == ROPE_PARTIAL || (kind == ROPE_LONG && *rotated < width);
+    const bool is_partial =
+        kind == ROPE_PARTIAL || kind == ROPE_PARTIAL_BY_LAYER || (kind == ROPE_LONG && *rotated < width);
     if (*rotated % 2 || *rotated > width || (*rotated < width && !is_partial))
         return fail(translation->err, "rope.dimension_count is %" PRId64 "; expected an even head width, here %" PRId64,
                     *rotated, width);
@@ -185,9 +204,12 @@ static bool take_rotated_width(Translation *translation, int64_t *rotated)
                                    translation->err);
 }
 
-/* llama.cpp has no dynamic scaling, so the converter drops it. */
+/* llama.cpp has no dynamic scaling, so the converter drops it. A file that states a factor has lost nothing:
+ * Hunyuan's scaling is already in its theta. */
 static bool restore_dynamic(Translation *translation)
 {
+    if (json_member(translation->settings, "rope.scaling.factor"))
+        return true;
     const json_t *type = gguf_base_rope(translation, "rope_type");
     json_t *factor = gguf_base_rope(translation, "factor");
     return !json_string_is(type ? type : gguf_base_rope(translation, "type"), "dynamic") || !factor ||
@@ -238,6 +260,27 @@ bool gguf_configure_rope(Translation *translation)
             configure_scaling(translation, rotated));
 }
 
+/* Moves the share of a head that rotates into the settings of each kind of layer. */
+static bool put_shares_by_layer_type(Translation *translation)
+{
+    Error *err = translation->err;
+    int64_t width, rotated;
+    if (!formula_integer(translation, "rope_head", 1, MAX_HEAD_WIDTH, &width))
+        return false;
+    if (!formula_integer(translation, "count(rope.dimension_count_swa, count(rope.dimension_count, rope_head))", 1,
+                         width, &rotated))
+        return false;
+    if (rotated % 2)
+        return fail(err, "rope.dimension_count_swa is %" PRId64 "; expected an even number", rotated);
+    static const char key[] = "partial_rotary_factor";
+    json_t *config = translation->config;
+    const json_t *parameters = json_member(config, "rope_parameters");
+    if (!json_put(json_member(parameters, "full_attention"), key, json_incref(json_member(config, key)), err))
+        return false;
+    json_object_del(config, key);
+    return json_put(json_member(parameters, "sliding_attention"), key, json_real(share_of(rotated, width)), err);
+}
+
 bool gguf_finish_rope(Translation *translation)
 {
     static const Setting by_layer_type[] = {
@@ -250,7 +293,7 @@ bool gguf_finish_rope(Translation *translation)
     };
     json_t *config = translation->config, *scaling = json_member(config, "rope_scaling");
     const RopeKind kind = translation->mapping->rope;
-    if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL)
+    if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL && kind != ROPE_PARTIAL_BY_LAYER)
         return !scaling || json_member(scaling, "rope_type") || json_member(scaling, "type") ||
                json_put(scaling, "rope_type", json_string("default"), translation->err);
     /* The settings add to the object itself. */
@@ -258,6 +301,8 @@ bool gguf_finish_rope(Translation *translation)
     if (!gguf_apply_settings(translation, by_layer_type, config))
         return false;
     json_object_del(config, "rope_scaling");
+    if (kind == ROPE_PARTIAL_BY_LAYER)
+        return put_shares_by_layer_type(translation);
     /* transformers 4 passes over rope_parameters, and would run unscaled. It has no proportional kind. */
     return !scaling || kind == ROPE_PROPORTIONAL || put_scaling(translation, json_incref(older_scaling));
 }

@@ -21,6 +21,10 @@ static bool add_tensor(const Naming *naming, const char *name, const Tensor *ten
     const bool is_renamed = text_starts_with(naming->module, naming->old_prefix);
     const char *prefix = is_renamed ? naming->prefix : "", *suffix = translation->position.suffix;
     const char *module = naming->module + (is_renamed ? strlen(naming->old_prefix) : 0), *mark = strchr(name, '%');
+    if (!strcmp(name, ".")) {
+        const char *whole = arena_printf(checkpoint->arena, err, "%s%.*s", prefix, (int)strlen(module) - 1, module);
+        return checkpoint_add(checkpoint, whole, tensor, err);
+    }
     if (!mark)
         return checkpoint_add(
             checkpoint, arena_printf(checkpoint->arena, err, "%s%s%s%s", prefix, module, name, suffix), tensor, err);

@@ -19,12 +19,6 @@ static bool put_at(json_t *object, const char *path, json_t *value, Error *err)
     return false;
 }
 
-static json_t *get_at(const json_t *object, const char *path)
-{
-    const char *dot = strchr(path, '.');
-    return dot ? get_at(json_object_getn(object, path, dot - path), dot + 1) : json_object_get(object, path);
-}
-
 static bool apply_setting(Translation *translation, const char *path, const char *formula, json_t *object)
 {
     Value value;
@@ -62,7 +56,7 @@ bool gguf_apply_settings(Translation *translation, const Setting *settings, json
 bool gguf_restore_lost(Translation *translation, const char *paths)
 {
     for (char path[WORD_BYTES]; gguf_next_word(&paths, path);) {
-        const json_t *value = get_at(translation->base, path);
+        const json_t *value = gguf_base_setting(translation, path);
         if (value && !put_at(translation->config, path, json_deep_copy(value), translation->err))
             return false;
     }

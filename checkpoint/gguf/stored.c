@@ -19,6 +19,8 @@ static const Fusion fusions[] = {
     {"attn_qkv_gate", 0, {"attn_qkv", "attn_gate"}},
     {"ssm_beta_alpha", 0, {"ssm_beta", "ssm_alpha"}},
     {"ffn_gate_up_exps", 1, {"ffn_gate_exps", "ffn_up_exps"}},
+    {"hc_attn_down_inject", 0, {"hc_attn_down", "hc_attn_inject"}},
+    {"hc_ffn_down_inject", 0, {"hc_ffn_down", "hc_ffn_inject"}},
 };
 
 /* A tensor's name, cut before ".weight" or ".bias". */

@@ -79,6 +79,16 @@ bool gguf_take_real(Translation *translation, const char *key, double fallback, 
     return *out > 0 || json_unexpected(translation->settings, key, "a positive number", translation->err);
 }
 
+json_t *gguf_base_setting(const Translation *translation, const char *path)
+{
+    const json_t *object = translation->base;
+    for (const char *dot = strchr(path, '.'); dot; dot = strchr(path, '.')) {
+        object = json_object_getn(object, path, dot - path);
+        path = dot + 1;
+    }
+    return json_object_get(object, path);
+}
+
 json_t *gguf_base_rope(const Translation *translation, const char *key)
 {
     const json_t *base = translation->base, *parameters = json_member(base, "rope_parameters");

@@ -54,6 +54,8 @@ bool gguf_use_definitions(Translation *translation, const GgufMapping *mapping);
 json_t *gguf_take_setting(Translation *translation, const char *key);
 /* Takes a positive setting. An absent one gives the fallback. */
 bool gguf_take_real(Translation *translation, const char *key, double fallback, double *out);
+/* A setting of the base, or NULL. Dots lead into objects. */
+json_t *gguf_base_setting(const Translation *translation, const char *path);
 /* A setting of the base's rotary embedding, however its version of transformers nests that; or NULL. */
 json_t *gguf_base_rope(const Translation *translation, const char *key);
 

@@ -110,6 +110,24 @@ def test_llama3_scaling_is_recovered(tmp_path, factor, high, context):
     assert view(tmp_path)[1]["config"]["rope_scaling"] == want | {"original_max_position_embeddings": context}
 
 
+def llama3_divisors(factor, high, context):
+    """For a head of four pairs, whose frequencies lie far apart."""
+    ramp = np.clip((context * 5e5 ** -(np.arange(4) / 4) / (2 * np.pi) - 1) / (high - 1), 0, 1)
+    return np.float32(1 / ((1 - ramp) / factor + ramp))
+
+
+@pytest.mark.parametrize("context", [64, 300])
+def test_llama3_scaling_with_at_most_one_frequency_on_its_ramp(tmp_path, context):
+    divisors = llama3_divisors(16, 4, context)
+    settings = {"rope.freq_base": 5e5, "attention.head_count": 32, "attention.head_count_kv": 16}
+    write_llama(tmp_path, settings=settings, changes={"rope_freqs.weight": divisors})
+    scaling = view(tmp_path)[1]["config"]["rope_scaling"]
+    found = llama3_divisors(
+        *(scaling[key] for key in ("factor", "high_freq_factor", "original_max_position_embeddings"))
+    )
+    np.testing.assert_allclose(found, divisors, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [

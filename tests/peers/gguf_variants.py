@@ -21,6 +21,7 @@ def yarn(**settings):
 
 def layers(pattern):
     kinds = {"s": "sliding_attention", "f": "full_attention", "l": "linear_attention", "c": "conv"}
+    kinds |= {"i": "indexed_attention", "h": "hybrid", "w": "hybrid_sliding"}
     return {"num_hidden_layers": len(pattern), "layer_types": [kinds[letter] for letter in pattern]}
 
 
@@ -80,6 +81,28 @@ TOWER3 = TOWER | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0,
 SIGLIP = {
     "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32,
     "patch_size": 4, "vision_use_head": False,
+}  # fmt: skip
+INDEXER = {"index_n_heads": 8, "index_head_dim": 16, "index_topk": 9}
+LAGUNA = PLAIN | SHARED | layers("fsssf") | {"head_dim": 24, "sliding_window": 4}
+LAGUNA_ROPE = by_layer(yarn(partial_rotary_factor=0.25, attention_factor=1.2), rope_theta=300.0,
+    partial_rotary_factor=5 / 6)  # fmt: skip
+HUNYUAN = WIDE | rope("dynamic", rope_theta=1e4, factor=1.0, alpha=1000.0) | {"max_position_embeddings": 32768}
+MISTRAL4_ROPE = {"factor": 4.0, "original_max_position_embeddings": 8, "mscale": 1.0, "mscale_all_dim": 1.0}
+QWEN4 = LINEAR | SHARED | MROPE | layers("llil") | {
+    "hc_lowrank": 10, "indexer_n_heads": 8, "indexer_kv_heads": 1, "indexer_head_dim": 16, "indexer_budget": 8,
+    "indexer_compress_ratio": 2, "output_gate_type": "sigmoid",
+}  # fmt: skip
+NGRAMS = {
+    "ple_layer_ids": [4], "ple_embed_dim": 48, "ngram_size": 4, "ngram_vocab_size_base": 40, "split_ngram_parts": 4,
+    "eos_token_id": 7, "seed": 5,
+}  # fmt: skip
+GEMMA4_TOWER = {
+    "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4,
+    "num_key_value_heads": 2, "head_dim": 12, "patch_size": 4, "position_embedding_size": 16,
+}  # fmt: skip
+CONFORMER = {
+    "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "subsampling_conv_channels": [128, 4],
+    "output_proj_dims": 24,
 }  # fmt: skip
 
 
@@ -181,6 +204,38 @@ VARIANTS = {
         published={"block_ff_dim": 384}),
     "lfm2_moe": causal("Lfm2Moe", DENSE | QWEN | TIED | layers("cfcf") | {"num_dense_layers": 2}, FUSED,
         {"routed_scaling_factor": 2.0, "norm_topk_prob": False}),
+    "lfm3": causal("Lfm3", PLAIN | BIASED | layers("csf" * 6) | {"head_dim": 32, "sliding_window": 4}
+        | by_layer(rope("proportional", partial_rotary_factor=0.25), rope_theta=300.0), FUSED),
+    "seed_oss": causal("SeedOss", WIDE | {"attention_out_bias": True, "mlp_bias": True}, FUSED),
+    "hunyuan_v1_dense": causal("HunYuanDenseV1", HUNYUAN, FUSED, {"hidden_act": "gelu"}),
+    "exaone4-global": causal("Exaone4", WIDE | layers("ff") | {"sliding_window": None}, FUSED),
+    "afmoe": causal("Afmoe", WIDE | QWEN | layers("sssfs") | {"sliding_window": 4, "mup_enabled": True}, FUSED,
+        layers("sfsfs") | {"mup_enabled": False}),
+    "hy_v3": causal("HYV3", WIDE | QWEN | {"num_hidden_layers": 3, "mlp_layer_types": ["sparse", "dense", "sparse"]},
+        FUSED),
+    "ernie4_5_moe": causal("Ernie4_5_Moe", DENSE | {"num_hidden_layers": 6, "moe_num_experts": 5, "moe_k": 2,
+        "moe_intermediate_size": 40, "moe_num_shared_experts": 0, "moe_layer_interval": 2, "moe_layer_end_index": 4}),
+    "laguna": causal("Laguna", LAGUNA | LAGUNA_ROPE | {"gating": "per-element"}, FUSED,
+        layers("sfsfs") | {"moe_router_logit_softcapping": 0.5}),
+    "minimax_m3_vl_text": causal("MiniMaxM3VL", WIDE | LOCAL | rope(partial_rotary_factor=0.25) | layers("fif") | {
+        "dense_intermediate_size": 56, "shared_intermediate_size": 24, "index_head_dim": 16, "index_block_size": 4,
+        "index_n_heads": 3, "index_topk_blocks": 2, "mlp_layer_types": ["dense", "sparse", "sparse"],
+    }, lost={"swiglu_limit": 0.5, "swiglu_alpha": 1.0}, published={"partial_rotary_factor": 0.25}),
+    "deepseek_v32": causal("DeepseekV32", LATENT | INDEXER | yarn(mscale=0.7, mscale_all_dim=0.7), FUSED),
+    "glm_moe_dsa": causal("GlmMoeDsa", LATENT | INDEXER | {"indexer_types": ["full", "full", "shared"]}),
+    "mistral4": causal("Mistral4", LATENT | rope("yarn", llama_4_scaling_beta=0.1, **MISTRAL4_ROPE),
+        lost=rope("yarn", llama_4_scaling_beta=0.5, **MISTRAL4_ROPE) | {"rope_interleave": False}),
+    "kimi_linear": causal("KimiLinear", {key: LATENT[key] for key in LATENT if key != "rope_parameters"}
+        | layers("lfl") | {"num_local_experts": 8, "n_group": 1, "topk_group": 1, "linear_num_heads": 5,
+        "linear_head_dim": 8}, FUSED, {"norm_topk_prob": False, "n_group": 4, "topk_group": 2}),
+    "qwen4_exp_text": causal("Qwen4Exp", QWEN4 | NGRAMS,
+        lost={"output_gate_type": "silu", "norm_topk_prob": False, "split_ngram_parts": 1}),
+    "qwen4_exp_text-plain": causal("Qwen4Exp", QWEN4),
+    "inkling2_text": causal("Inkling2", PLAIN | layers("hwwh") | {
+        "unpadded_vocab_size": 295, "head_dim": 16, "swa_num_attention_heads": 4, "swa_num_key_value_heads": 1,
+        "swa_head_dim": 8, "sliding_window_size": 4, "rel_extent": 6, "moe_intermediate_size": 40,
+        "n_routed_experts": 5, "num_experts_per_tok": 2, "n_layers_per_attn_res_block": 3, "log_scaling_n_floor": 8,
+    }),
     "bert": Variant("BertModel", ENCODER, FUSED, {"hidden_act": "relu"}),
     "roberta": Variant("RobertaModel", ENCODER),
     "xlm-roberta": Variant("XLMRobertaModel", ENCODER),
@@ -196,6 +251,13 @@ VARIANTS = {
     "t5-encoder": Variant("T5EncoderModel", T5),
     "umt5": Variant("UMT5ForConditionalGeneration", T5 | {"num_decoder_layers": 1}),
     "gemma3": sighted("Gemma3", GEMMA3, SIGLIP, mm_tokens_per_image=4),
+    "gemma4": sighted("Gemma4", GEMMA4 | {"pad_token_id": 0}, GEMMA4_TOWER | {"standardize": True}),
+    "gemma4-audio": sighted("Gemma4", GEMMA4 | {"pad_token_id": 0}, GEMMA4_TOWER | {"use_clipped_linears": True},
+        audio_config=CONFORMER)._replace(lost={
+            "vision_config": GEMMA4_TOWER | {"pooling_kernel_size": 2, "rms_norm_eps": 1e-2},
+            "audio_config": CONFORMER | {"attention_chunk_size": 3, "attention_context_left": 2, "residual_weight": 0.2,
+                "attention_logit_cap": 0.5, "use_clipped_linears": False},
+        }),
     "qwen2_vl": sighted("Qwen2VL", PLAIN | rope(mrope_section=[4, 2, 2]), {"depth": 3, "embed_dim": 32,
         "hidden_size": 96, "num_heads": 2, "mlp_ratio": 2, "patch_size": 4}),
     "qwen2_5_vl": sighted("Qwen2_5_VL", PLAIN | TIED | rope(mrope_section=[4, 2, 2]),

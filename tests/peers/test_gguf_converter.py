@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,11 +12,12 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from peers.gguf_variants import VARIANTS
+from peers.sweep.published_for_llama_cpp import CHANGES, prepare_for_llama_cpp
 from support.containers import write_json
 from support.llama_cpp import convert_without_vocabulary
 from support.mounting import BUILD, SHARED, mounted
 
-CASES = SHARED / "wanted/gguf-checkpoint"
+CASES = sorted(SHARED.glob("*/gguf-checkpoint/*/case.json"))
 RUNS = [(label, False) for label in VARIANTS] + [(label, True) for label in VARIANTS if VARIANTS[label].lost]
 RUNS.remove(("mistral", False))  # it is a Llama then
 IMAGES = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4], "image_seq_length": 4}
@@ -23,6 +25,8 @@ IMAGES = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4], "image_se
 
 def relay_as_published(path):
     """transformers now saves two models otherwise than their makers did, and the converter expects."""
+    if "gemma4" in path.parent.name:
+        return
     tensors = {}
     for name, tensor in load_file(path).items():
         is_transposed = "qwen3_vl_moe" in path.parent.name and ".experts." in name
@@ -39,7 +43,10 @@ def save_original(folder, variant, is_lossy):
         model_class.config_class(**copy.deepcopy(variant.settings | (variant.lost if is_lossy else {})))
     )
     for name, tensor in model.state_dict().items():
-        tensor += torch.randn_like(tensor) * (0.3 if "norm" in name else 0.05)
+        if tensor.is_floating_point():
+            tensor += torch.randn_like(tensor) * (0.3 if "norm" in name else 0.05)
+        if name.endswith(("put_min", "put_max")):  # Gemma 4's limits start infinite
+            tensor.copy_((0.5 + torch.rand(())) * tensor.sign())
     model.save_pretrained(folder)
     write_json(folder / "config.json", json.loads((folder / "config.json").read_text()) | (variant.published or {}))
     jobs = [[folder, "--outtype", "f32", "--outfile", folder / "gguf/model.gguf", *variant.flags]]
@@ -48,6 +55,9 @@ def save_original(folder, variant, is_lossy):
         relay_as_published(folder / "model.safetensors")
         write_json(folder / "preprocessor_config.json", IMAGES)
         jobs.append([folder, "--outtype", "f32", "--outfile", folder / "gguf/mmproj.gguf", "--mmproj"])
+    if model.config.model_type in CHANGES:
+        jobs[0][0] = shutil.copytree(folder, folder / "published")
+        prepare_for_llama_cpp(folder / "published")
     (folder / "gguf").mkdir()
     return jobs
 
@@ -76,6 +86,14 @@ def load(folder):
     return model
 
 
+def gemma4_features(model):
+    positions = torch.cartesian_prod(torch.arange(6), torch.arange(6))[None]
+    found = [model.get_image_features(torch.rand(1, 36, 48), positions).pooler_output[0]]
+    if model.audio_tower:
+        found.append(model.get_audio_features(torch.randn(1, 80, 128), torch.ones(1, 80).bool()).pooler_output)
+    return found
+
+
 def outputs(model):
     ids = torch.randint(3, 290, (1, 24), generator=torch.Generator().manual_seed(0))
     others = {"decoder_input_ids": ids.flip(1)} if hasattr(model, "decoder") else {}
@@ -83,6 +101,8 @@ def outputs(model):
     found = [output.logits if "logits" in output else output.last_hidden_state]
     if hasattr(model.config, "vision_config"):
         torch.manual_seed(0)
+        if model.config.model_type == "gemma4":
+            return found + gemma4_features(model.model)
         is_gemma = model.config.model_type == "gemma3"
         image = [torch.randn(1, 3, 32, 32)] if is_gemma else [torch.randn(24, 96), torch.tensor([[1, 4, 6]])]
         found.append(model.model.get_image_features(*image).pooler_output[0])
@@ -93,7 +113,7 @@ def outputs(model):
 @torch.no_grad()
 def test_checkpoint_computes_what_the_original_does(converted, label, is_lossy):
     folder = converted / f"{label}-{is_lossy}"
-    assert not (folder / "error.txt").exists(), (folder / "error.txt").read_text()
+    assert [path.read_text() for path in folder.rglob("error.txt")] == []
     options = [f"mmproj={path}" for path in folder.glob("gguf/mmproj*")] + [f"base={folder}"] * is_lossy
     original = load(folder)
     with mounted(folder / "gguf/model.gguf", *options) as mount:
@@ -113,7 +133,7 @@ def assert_has(found, expected, path):
         assert found == (pytest.approx(expected, rel=1e-6) if isinstance(expected, float) else expected), path
 
 
-@pytest.mark.parametrize("case", sorted(CASES.glob("*/case.json")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.parent.name)
 def test_conformance_case_has_its_config(case):
     described = json.loads(case.read_text())
     options = [option.format(case=case.parent) for option in described["options"]]
@@ -122,9 +142,11 @@ def test_conformance_case_has_its_config(case):
     assert_has(config.to_dict(), described["config"], "config")
 
 
-@pytest.mark.skipif(not CASES.exists(), reason="needs the conformance cases")
+@pytest.mark.skipif(not CASES, reason="needs the conformance cases")
 def test_conformance_cases_give_their_logits():
     result = subprocess.run(
-        [sys.executable, SHARED / "tools/logits.py", BUILD / "qfs", CASES], capture_output=True, text=True
+        [sys.executable, SHARED / "tools/logits.py", BUILD / "qfs", *(case.parent for case in CASES)],
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,7 +1,9 @@
 """Tokenizers made from GGUF vocabularies, against llama.cpp's recorded ids and against published originals."""
 
 import json
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,14 @@ from transformers import AutoTokenizer
 from support.gguf_file import read_metadata, write_gguf
 from support.llama_cpp import run_converter
 from support.mounting import mounted
+from support.newer_gguf import write_architecture
 
 RECORDED = [
     "bert-bge", "command-r", "deepseek-coder", "deepseek-llm", "falcon", "gemma-4", "gpt-2", "llama-bpe", "llama-spm",
     "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder",
 ]  # fmt: skip
 SPECIAL_TEXTS = ["a <mask> b [MASK] c", "The <extra_id_0> walks in <extra_id_99> park", "ＡＢＣ ﬁ ① e\u0301"]
+MIXED_TEXT = "They'RE sure it's 1234567 + 8.9!\n\n  a/b;\n/c   naïve a日本語の 한국어x ภาษาไทย (self):\n  \n x12345."
 
 # The converter knows vocabularies by a hash, and no cased one, though WordPiece has no pre-tokenizer to look up.
 ANY_WORDPIECE = """
@@ -77,6 +81,48 @@ def test_recorded_ids(llama_cpp, name, tmp_path):
         ids = tokenizer(text, add_special_tokens=False).input_ids
         assert ids == list(map(int, line.split())), text
         assert name == "bert-bge" or tokenizer.decode(ids) == text
+
+
+def llama_cpp_ids(path, text):
+    command = ["llama-tokenize", "-m", path, "--stdin", "--ids", "--no-bos", "--no-escape", "--log-disable"]
+    return json.loads(subprocess.run(command, input=text.encode(), check=True, capture_output=True).stdout)
+
+
+def with_splitting(llama_cpp, name, folder):
+    """Llama 3's tokens span digits, scripts and line ends, so its ids show where a text was split."""
+    return with_vocabulary(
+        llama_cpp / "models/ggml-vocab-llama-bpe.gguf", folder / f"{name}.gguf", stated={"tokenizer.ggml.pre": name}
+    )
+
+
+@pytest.mark.parametrize("name", ["afmoe", "hunyuan", "hunyuan-dense", "joyai-llm", "kimi-k2", "seed-coder"])
+def test_splitting_is_llama_cpps(llama_cpp, name, tmp_path):
+    path = with_splitting(llama_cpp, name, tmp_path)
+    text = "\n".join([*recorded_texts(llama_cpp, "gpt-2"), MIXED_TEXT])
+    assert load(path)[0](text, add_special_tokens=False).input_ids == llama_cpp_ids(path, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "like", "cut"), [("laguna", "qwen2", r"[^\n]+|\n+"), ("inkling2", "gpt-4o", "(?s).+")]
+)
+def test_splitting_that_the_installed_llama_cpp_lacks(llama_cpp, name, like, cut, tmp_path):
+    """Its source builds these from an older splitting."""
+    older = with_splitting(llama_cpp, like, tmp_path)
+    want = [number for piece in re.findall(cut, MIXED_TEXT) for number in llama_cpp_ids(older, piece)]
+    tokenizer = load(with_splitting(llama_cpp, name, tmp_path))[0]
+    assert tokenizer(MIXED_TEXT, add_special_tokens=False).input_ids == want
+
+
+def test_gemma4s_marks_of_images_and_sound(llama_cpp, tmp_path):
+    write_architecture(tmp_path / "towers", "clip")
+    keys = read_metadata(llama_cpp / "models/ggml-vocab-gemma-4.gguf")
+    vocabulary = {key: value for key, value in keys.items() if key.startswith("tokenizer.")}
+    tensors = write_architecture(tmp_path / "text", "gemma4")
+    path = write_gguf(tmp_path / "m.gguf", tensors, read_metadata(tmp_path / "text/m.gguf") | vocabulary)
+    with mounted(path, f"mmproj={tmp_path}/towers/m.gguf") as mount:
+        config = json.loads((mount / "checkpoint/fp32/config.json").read_text())
+    published = {key: value for key, value in transformers.Gemma4Config().to_dict().items() if "_token_i" in key}
+    assert {key: config[key] for key in published} == published
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 Runs llama.cpp's converter once for each list of arguments, in one process and without a vocabulary."""
 
+import inspect
 import json
 import sys
 import traceback
@@ -22,7 +23,9 @@ def import_converter(source):
 
     def get_model_class(*arguments, choose=converter.get_model_class, **options):
         chosen = choose(*arguments, **options)
-        chosen.set_vocab = describe_vocabulary
+        # Mistral 3's class hands its work to one of those that it contains.
+        for each in chosen, *filter(inspect.isclass, vars(chosen).values()):
+            each.set_vocab = describe_vocabulary
         return chosen
 
     converter.get_model_class = get_model_class
@@ -31,7 +34,11 @@ def import_converter(source):
 
 def main(source, jobs):
     converter = import_converter(source)
+    names = converter.gguf.TensorNameMap
+    usual_names = dict(names.block_mappings_cfg)
     for arguments in json.loads(Path(jobs).read_text()):
+        # The converter leaves an architecture's own tensor names in the table that all share.
+        names.block_mappings_cfg = dict(usual_names)
         sys.argv[1:] = arguments
         try:
             converter.main()

@@ -19,6 +19,14 @@
 #define THREE_DIGITS "\\p{N}{1,3}"
 #define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+|" SYMBOLS "|\\s+(?!\\S)|\\s+"
 #define DEEPSEEK_SCRIPTS "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+#define DEEPSEEK3_WORDS                                                                                                \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
+#define KIMI_UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define KIMI_LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define THOUSANDS "\\p{N}{1,3}(?=(?:\\p{N}{3})*(?!\\p{N}))"
+#define AFMOE_SCRIPTS                                                                                                  \
+    "[\u1000-\u109f\u0e40-\u0eff\u1100-\u11ff\u1780-\u17ff\u2f00-\u2fdf\u3040-\u30ff\u3400-\u4dbf\u4e00-\ufaff\uff65-" \
+    "\uff9f]+"
 
 static const Pretokenizer pretokenizers[] = {
     {" gpt-2 phi-2 exaone4 "},
@@ -44,9 +52,15 @@ static const Pretokenizer pretokenizers[] = {
     {" deepseek-llm ",
      {"[\\r\\n]", "\\s?[\\p{Lu}\\p{Ll}\\p{Lt}]+", "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
       "\\s+$", DEEPSEEK_SCRIPTS, ONE_DIGIT}},
-    {" deepseek-v3 ",
-     {THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u30ff]+",
-      "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES}},
+    {" deepseek-v3 joyai-llm hunyuan-dense ", {THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u30ff]+", DEEPSEEK3_WORDS}},
+    {" afmoe ", {THOUSANDS, AFMOE_SCRIPTS, DEEPSEEK3_WORDS}},
+    {" hunyuan ", {WORDS(ONE_DIGIT)}},
+    {" laguna ", {"\\n+", WORDS(ONE_DIGIT)}},
+    {" seed-coder ", {CONTRACTION "|" LEADER "\\p{L}+|" ONE_DIGIT "|" SYMBOLS "|" SPACES}},
+    {" inkling2 ", {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}, .ignores_merges = true},
+    {" kimi-k2 ",
+     {"\\p{Han}+|" LEADER KIMI_UPPER "*" KIMI_LOWER "+" CONTRACTION "?|" LEADER KIMI_UPPER "+" KIMI_LOWER
+      "*" CONTRACTION "?|" THREE_DIGITS "|" SYMBOLS "[\\r\\n]*|" SPACES}},
 };
 
 const Pretokenizer *pretokenizer_named(const char *name)

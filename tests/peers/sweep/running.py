@@ -21,7 +21,7 @@ from peers.sweep.writers import all_writers
 from support import llama_cpp
 
 LIBRARIES = "torch", "transformers", "mlx", "mlx-lm", "mlx-vlm", "bitsandbytes"
-RECIPES = "sizes.py", "originals.py", "settings.py", "published_for_mlx.py", "writers.py"
+RECIPES = "sizes.py", "originals.py", "settings.py", "published_for_llama_cpp.py", "published_for_mlx.py", "writers.py"
 
 
 def cache_folder(workshop):

@@ -48,11 +48,16 @@ ALTERNATING = layers("sliding", "full", "sliding", "full")
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "mscale": 0.707, "mscale_all_dim": 0.707}
 STRETCHED = {"max_position_embeddings": 256, "rope_parameters": YARN | {"original_max_position_embeddings": 64}}
 GEMMA4_TOWER = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4}
+SPARSE = {"index_topk": 6}  # fewer keys than the text has
 # What the table of names cannot tell, by the model type of the config or of a part of it.
 EXCEPTIONS = {
+    "afmoe": {"mup_enabled": True},
     "bamba": {"attn_layer_indices": [1, 3]},
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_v2": STRETCHED,
+    "deepseek_v32": SPARSE,
+    "deepseek_v4": layers("sliding", "compressed_sparse", "heavily_compressed", "compressed_sparse") | {
+        "num_key_value_heads": 1, "partial_rotary_factor": 0.5, "index_topk": 3, "sliding_window": 4},
     "dots1": {"n_shared_experts": 1},
     "gemma3n_text": ALTERNATING | {"num_kv_shared_layers": 0},
     "gemma4": {"vision_config": GEMMA4_TOWER | {"intermediate_size": 64, "position_embedding_size": 16,
@@ -61,17 +66,28 @@ EXCEPTIONS = {
     "gemma4_text": ALTERNATING | {"num_kv_shared_layers": 2, "num_experts": EXPERTS, "top_k_experts": 2,
         "moe_intermediate_size": 32},
     "glm4v_moe_text": mrope(2, 1, 1, partial_rotary_factor=0.5),
+    "glm_moe_dsa": SPARSE | {"indexer_types": ["full", "shared"] * 2},
     "gpt_bigcode": {"n_inner": 128},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "granitemoehybrid": layers("linear", "full", "linear", "full"),
+    "inkling2_text": {"layer_types": ["hybrid_sliding", "hybrid"] * 2, "n_layers_per_attn_res_block": 2},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kimi_linear": layers("linear", "full", "linear", "full"),
+    "laguna": layers("full", "sliding", "sliding", "sliding") | {"num_attention_heads_per_layer": [4, 6, 6, 6]},
     "lfm2": layers("conv", "full", "conv", "full"),
     "lfm2_moe": layers("conv", "full", "conv", "full"),
+    "lfm3": layers("conv", "sliding", "full", "conv"),
     "llama4_text": {"moe_layers": [], "tie_word_embeddings": True},  # MLX takes no other; llama4 has the experts
     "mamba2": {"num_heads": 8},
     "minicpm3": STRETCHED,
+    "minimax_m3_vl_text": layers("full", "indexed", "indexed", "indexed") | {
+        "mlp_layer_types": ["dense", "sparse", "sparse", "sparse"], "index_block_size": 4, "index_topk_blocks": 2},
     "phimoe": {"attention_bias": True, "lm_head_bias": True},
     "qwen3_moe": {"norm_topk_prob": True},
+    "qwen4_exp_text": mrope(2, 1, 1, partial_rotary_factor=0.5) | {
+        "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32, "indexer_budget": 8,
+        "indexer_compress_ratio": 2, "ple_layer_ids": [2], "ple_embed_dim": 64, "split_ngram_parts": 2,
+        "eos_token_id": 2, "output_gate_type": "sigmoid"},
     "reformer": {"is_decoder": True, "axial_pos_embds": False},
     "siglip_vision_model": {"vision_use_head": False},
     "zamba2": {"layers_block_type": ["mamba", "hybrid", "mamba", "hybrid"]},

@@ -16,6 +16,7 @@ from mlx_vlm import utils as vlm_utils
 from transformers.pytorch_utils import Conv1D
 
 from peers.sweep.originals import TOKENS, TOLERANCE, load, logits_of
+from peers.sweep.published_for_llama_cpp import prepare_for_llama_cpp
 from peers.sweep.published_for_mlx import publish_for_mlx
 from peers.sweep.sizes import LAYERS, VOCABULARY
 from support.containers import write_json
@@ -25,10 +26,12 @@ ROUTING = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq
 PREDICTING = {"mtp_num_hidden_layers": 1}
 # What a writer requires of one model type's config, and transformers writes otherwise or not at all.
 PUBLISHED_KEYS = {
+    "afmoe": {"route_norm": True, "score_func": "sigmoid", "n_group": 1, "topk_group": 1},
     "apertus": {"mlp_bias": False, "post_norm": False, "qk_norm": True},
     "bamba": {"attn_rotary_emb": 8},
     "cohere2": {"rotary_pct": 1.0},
     "deepseek_v3": ROUTING,
+    "deepseek_v32": ROUTING,
     "exaone": {"num_layers": LAYERS, "layer_norm_epsilon": 1e-5},
     "exaone4": {"sliding_window_pattern": "LLLG"},
     "falcon": {"num_kv_heads": 1},
@@ -110,6 +113,7 @@ class LlamaCpp(Writer):
 
     def write(self, original, folder):
         published = as_published(original, folder / "published")
+        prepare_for_llama_cpp(published)
         sys.argv[1:] = [str(published), "--outtype", "f32", "--outfile", str(folder / "model.gguf")]
         self.converter.main()
         shutil.rmtree(published)
