@@ -141,8 +141,7 @@ const TensorRule mixtral_expert_rules[] = {
     {0},
 };
 const TensorRule transposed_expert_rules[] = {
-    PARAMETER("experts.gate_up_proj", "transpose(join(1, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
-                                      " ffn_up_exps.weight[experts, expert_mlp, hidden]))"),
+    PARAMETER("experts.gate_up_proj", "transpose(" GATE_THEN_UP(GATE_STACK, UP_STACK) ")"),
     PARAMETER("experts.down_proj", "transpose(ffn_down_exps.weight[experts, hidden, expert_mlp])"),
     {0},
 };

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "architectures/gguf/mapping.h"
+#include "architectures/layouts.h"
 
 #define SETTINGS(...) ((const Setting[]){__VA_ARGS__, {0}})
 #define RULES(...) ((const TensorRule[]){__VA_ARGS__, {0}})
@@ -17,6 +18,8 @@
 #define EPSILON "real(attention.layer_norm_epsilon)"
 #define ATTENTION_BIAS {"attention_bias", "any(has(attn_q.bias))"}
 #define SLIDING_LAYERS {"layer_types", "each(is_sliding ? 'sliding_attention' : 'full_attention')"}
+#define GATE_STACK "ffn_gate_exps.weight[experts, expert_mlp, hidden]"
+#define UP_STACK "ffn_up_exps.weight[experts, expert_mlp, hidden]"
 #define EXPERTS_USED {"num_experts_per_tok", "count(expert_used_count)"}
 #define EXPERT_SCALE "number(expert_weights_scale, 0.0) || 1.0"
 #define SIGMOID NEED("gates == 0 || gates == 2", "2, the sigmoid")
@@ -27,8 +30,7 @@
     {"experts.%.up_proj", "ffn_up_exps[experts, expert_mlp, hidden]"}, \
     {"experts.%.down_proj", "ffn_down_exps[experts, hidden, expert_mlp]"}
 #define FUSED_EXPERTS \
-    PARAMETER("experts.gate_up_proj", "join(1, ffn_gate_exps.weight[experts, expert_mlp, hidden]," \
-                                      " ffn_up_exps.weight[experts, expert_mlp, hidden])"), \
+    PARAMETER("experts.gate_up_proj", GATE_THEN_UP(GATE_STACK, UP_STACK)), \
     PARAMETER("experts.down_proj", "ffn_down_exps.weight[experts, hidden, expert_mlp]")
 
 /* Sections. A DECODER has all but the layers. */

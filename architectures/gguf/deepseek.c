@@ -58,8 +58,6 @@ static const Setting latent_settings[] = {
     {0},
 };
 
-#define KV_B_SHAPE "heads * (qk_nope_head_dim + value_head), kv_lora_rank"
-
 static const TensorRule latent_rules[] = {
     {"q_proj", "q_lora_rank ? none : attn_q[query, hidden]"},
     {"q_a_proj", "q_lora_rank ? attn_q_a[q_lora_rank, hidden] : none", "attention_bias"},
@@ -67,9 +65,9 @@ static const TensorRule latent_rules[] = {
     {"q_b_proj", "q_lora_rank ? attn_q_b[query, q_lora_rank] : none"},
     {"kv_a_proj_with_mqa", "attn_kv_a_mqa[kv_lora_rank + rotated, hidden]", "attention_bias"},
     {"kv_a_layernorm", "attn_kv_a_norm[kv_lora_rank]"},
-    {"kv_b_proj", "!has(attn_k_b.weight) ? attn_kv_b[" KV_B_SHAPE "]"
-                  " : reshape(join(1, transpose(attn_k_b[heads, kv_lora_rank, qk_nope_head_dim]),"
-                  " attn_v_b[heads, value_head, kv_lora_rank]), " KV_B_SHAPE ")"},
+    {"kv_b_proj", "!has(attn_k_b.weight) ? attn_kv_b[heads * (qk_nope_head_dim + value_head), kv_lora_rank] : "
+                  LATENT_KEYS_AND_VALUES("attn_k_b[heads, kv_lora_rank, qk_nope_head_dim]",
+                                         "attn_v_b[heads, value_head, kv_lora_rank]")},
     {"o_proj", "attn_output[hidden, heads * value_head]", "attention_bias"},
     {0},
 };

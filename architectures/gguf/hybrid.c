@@ -132,7 +132,7 @@ static const Setting granite_expert_definitions[] = {{"expert_mlp", "mlp"}, {0}}
 static const TensorRule granite_expert_rules[] = {
     {"block_sparse_moe.router.layer", "ffn_gate_inp[experts, hidden]"},
     {"block_sparse_moe.input_linear",
-     "join(1, ffn_gate_exps[experts, expert_mlp, hidden], ffn_up_exps[experts, expert_mlp, hidden])"},
+     GATE_THEN_UP("ffn_gate_exps[experts, expert_mlp, hidden]", "ffn_up_exps[experts, expert_mlp, hidden]")},
     {"block_sparse_moe.output_linear", "ffn_down_exps[experts, hidden, expert_mlp]"},
     {0},
 };

@@ -77,8 +77,7 @@ static const TensorRule layer_rules[] = {
     {"mlp_norm", "ffn_norm[hidden]"},
     {"mlp.gate", "ffn_gate_inp[experts, hidden]"},
     PARAMETER("mlp.gate.bias", "exp_probs_b.bias[experts]"),
-    PARAMETER("mlp.experts.w13_weight", "weave(1, expert_mlp, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
-                                        " ffn_up_exps.weight[experts, expert_mlp, hidden])"),
+    PARAMETER("mlp.experts.w13_weight", GATE_AND_UP_IN_TURN(GATE_STACK, UP_STACK)),
     PARAMETER("mlp.experts.w2_weight", "ffn_down_exps.weight[experts, hidden, expert_mlp]"),
     {0},
 };

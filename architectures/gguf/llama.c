@@ -164,12 +164,11 @@ const GgufMapping gpt_oss_in_gguf = {
         {"mlp.router", "ffn_gate_inp[experts, hidden]", "true"},
         PARAMETER("mlp.experts.gate_up_proj",
                   "transpose(is_woven ? ffn_woven_exps.weight[experts, 2 * expert_mlp, hidden]"
-                  " : weave(1, expert_mlp, ffn_gate_exps.weight[experts, expert_mlp, hidden],"
-                  " ffn_up_exps.weight[experts, expert_mlp, hidden]))"),
+                  " : " GATE_AND_UP_IN_TURN(GATE_STACK, UP_STACK) ")"),
         PARAMETER("mlp.experts.gate_up_proj_bias",
                   "is_woven ? ffn_woven_exps.bias[experts, 2 * expert_mlp]"
-                  " : weave(1, expert_mlp, ffn_gate_exps.bias[experts, expert_mlp],"
-                  " ffn_up_exps.bias[experts, expert_mlp])"),
+                  " : " GATE_AND_UP_IN_TURN("ffn_gate_exps.bias[experts, expert_mlp]",
+                                            "ffn_up_exps.bias[experts, expert_mlp]")),
         PARAMETER("mlp.experts.down_proj", "transpose(ffn_down_exps.weight[experts, hidden, expert_mlp])"),
         PARAMETER("mlp.experts.down_proj_bias", "ffn_down_exps.bias[experts, hidden]"))}},
     .lost = "swiglu_limit swiglu_alpha layer_types"};

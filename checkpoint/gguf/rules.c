@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "checkpoint/gguf/evaluator.h"
-#include "tensor/derived.h"
 
 typedef struct {
     Translation *translation;
@@ -28,15 +27,9 @@ static bool add_tensor(const Naming *naming, const char *name, const Tensor *ten
     if (!mark)
         return checkpoint_add(
             checkpoint, arena_printf(checkpoint->arena, err, "%s%s%s%s", prefix, module, name, suffix), tensor, err);
-    if (!shape_elements(&tensor->shape))
-        return fail(err, "tensor %s is empty", tensor->name);
-    for (uint64_t i = 0; i < tensor->shape.dims[0]; i++) {
-        const char *numbered = arena_printf(checkpoint->arena, err, "%s%s%.*s%" PRIu64 "%s%s", prefix, module,
-                                            (int)(mark - name), name, i, mark + 1, suffix);
-        if (!checkpoint_add(checkpoint, numbered, derived_slice(tensor, i, checkpoint->arena, err), err))
-            return false;
-    }
-    return true;
+    const char *before = arena_printf(checkpoint->arena, err, "%s%s%.*s", prefix, module, (int)(mark - name), name);
+    const char *after = arena_printf(checkpoint->arena, err, "%s%s", mark + 1, suffix);
+    return checkpoint_add_slices(checkpoint, before, after, tensor, err);
 }
 
 static bool apply_with_suffix(const Naming *naming, const TensorRule *rule, const char *suffix)

@@ -1,14 +1,13 @@
 """Tiny random models go through torch.onnx. A checkpoint must compute what the original does, or be withheld."""
 
 import json
-import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
 
+from support.model_types import registry_rows
 from support.mounting import BUILD
 
 TEXT = {
@@ -99,5 +98,4 @@ def test_the_newer_exporter_gives_no_wrong_checkpoint(model_type, exporter, tmp_
 
 
 def test_the_registry_trusts_only_the_model_types_here():
-    rows = (Path(__file__).parents[2] / "architectures/registry.c").read_text().split('\n    {"')[1:]
-    assert {re.match('[^"]*', row)[0] for row in rows if "is_compared_in_onnx" in row} == set(COMPARED)
+    assert {name for name, row in registry_rows().items() if "is_compared_in_onnx" in row} == set(COMPARED)

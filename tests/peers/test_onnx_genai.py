@@ -1,6 +1,5 @@
 """Tiny random models go through the model builder of onnxruntime-genai."""
 
-import re
 import subprocess
 
 import pytest
@@ -8,7 +7,8 @@ import torch
 import transformers
 from onnxruntime_genai.models import builder
 
-from support.mounting import QFS, REPOSITORY
+from support.model_types import registry_rows
+from support.mounting import QFS
 
 MODEL_TYPES = "llama", "mistral", "phi3", "qwen2", "qwen3"
 SIZES = {
@@ -67,5 +67,4 @@ def test_other_settings_and_options(settings, options, original, tmp_path):
 
 
 def test_the_registry_trusts_only_the_model_types_here():
-    registry = (REPOSITORY / "architectures/registry.c").read_text()
-    assert sorted(re.findall(r"onnx_genai = &(\w+)_in_genai", registry)) == list(MODEL_TYPES)
+    assert {name for name, row in registry_rows().items() if ".onnx_genai" in row} == set(MODEL_TYPES)

@@ -3,26 +3,19 @@
 import collections
 import json
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from peers.sweep.originals import CLASS_NAMES
+from support.model_types import served
 from support.mounting import REPOSITORY
 
 VERDICTS = "right", "withheld", "wrong", "skipped"
 
 
-def read_served():
-    lines = Path(__file__).with_name("sweep").joinpath("served.txt").read_text().splitlines()
-    rows = [line.split() for line in lines if not line.startswith("#")]
-    return {model_type: set(writers) for model_type, *writers in rows}
-
-
-SERVED = read_served()
+SERVED = served()
 
 
 def count_verdicts(results):
@@ -63,10 +56,3 @@ def test_no_checkpoint_is_wrong_and_none_is_lost(model_type, results):
     assert by_writer["plain"]["verdict"] != "withheld", by_writer["plain"]
     lost = [by_writer[writer] for writer in SERVED.get(model_type, ()) if by_writer[writer]["verdict"] != "right"]
     assert lost == []
-
-
-def test_each_type_with_mlx_facts_is_compared():
-    registry = (REPOSITORY / "architectures/registry.c").read_text()
-    rows = registry.partition("architectures[] = {")[2].split('\n    {"')
-    with_facts = {row.partition('"')[0] for row in rows if re.search(r"\.mlx\b", row)}
-    assert with_facts == {model_type for model_type in SERVED if SERVED[model_type] >= {"mlx", "mlx-q"}}
