@@ -6,7 +6,7 @@ engine_sources += files(
   'adapters/peft_targets.c', 'adapters/unsloth.c',
   'gguf/config.c', 'gguf/dialects.c', 'gguf/evaluator.c', 'gguf/formula.c', 'gguf/formula_settings.c',
   'gguf/formula_tensors.c', 'gguf/formula_value.c', 'gguf/gguf.c', 'gguf/rope.c', 'gguf/rules.c', 'gguf/settings.c',
-  'gguf/formula_integers.c', 'gguf/stored.c', 'gguf/translation.c',
+  'gguf/formula_integers.c', 'gguf/rotation.c', 'gguf/stored.c', 'gguf/translation.c',
   'gguf/tokenizer/pretokenizers.c', 'gguf/tokenizer/steps.c', 'gguf/tokenizer/stops.c', 'gguf/tokenizer/tokenizer.c',
   'gguf/tokenizer/tokens.c', 'gguf/tokenizer/vocabulary.c', 'gguf/tokenizer/writer.c',
   'mlx/mlx.c', 'mlx/multimodal.c', 'mlx/rewrites.c', 'onnx_genai.c',

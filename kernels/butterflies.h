@@ -5,7 +5,7 @@
 
 /* `count` is whole runs. */
 typedef struct {
-    /* Walsh-Hadamard, for a run that is a power of two from 64. For d = 1, 2, 4..., each pair (a, b) that is d apart
+    /* Walsh-Hadamard, for a run that is a power of two. For d = 1, 2, 4..., each pair (a, b) that is d apart
      * becomes (a + b, a - b). */
     void (*hadamard)(float *values, size_t count, size_t run);
     /* ComfyUI's, for a run that is a power of four. For d = 1, 4, 16..., each four (a, b, c, e) that are d apart become

@@ -38,8 +38,24 @@ ALWAYS_INLINE void hadamard_pass(size_t radix, bool is_first, float *values, siz
     }
 }
 
+static void short_hadamard(float *values, size_t count, size_t run)
+{
+    if (run == 32)
+        hadamard_pass(4, true, values, count, 8);
+    else if (run == 16)
+        hadamard_pass(2, true, values, count, 8);
+    else if (run == 8)
+        hadamard_pass(1, true, values, count, 8);
+    else
+        butterfly_kernels_scalar.hadamard(values, count, run);
+}
+
 static void hadamard(float *values, size_t count, size_t run)
 {
+    if (run < 64) {
+        short_hadamard(values, count, run);
+        return;
+    }
     hadamard_pass(8, true, values, count, 8);
     size_t d = 64;
     for (; 8 * d <= run; d *= 8)

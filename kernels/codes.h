@@ -7,13 +7,29 @@ typedef enum {
     PACK_LOW_FIRST,   /* one bit stream, lowest bit first; codes may cross bytes */
     PACK_HIGH_FIRST,  /* a byte's first code is in its top bits; 1, 2, 4 or 8 bits */
     PACK_WHOLE_WORDS, /* lowest bit first, but no code crosses a 32-bit word */
+    PACK_UNITS,       /* SDNQ's: as PACK_LOW_FIRST if `bits` divides 8, and else see unit_moves */
     /* Of 4 bits only. */
     PACK_EVEN_FIRST, /* AWQ's: from the lowest nibble up, a word holds codes 0 2 4 6 1 3 5 7 */
     PACK_HALVES,     /* of 16 codes, byte j holds j and j + 8 */
     PACK_QUARTERS,   /* of 32 codes, 16-bit word j holds j, j + 8, j + 16 and j + 24 */
 } Packing;
 
-/* Where code `index` has its lowest bit. */
+/* With PACK_UNITS, `bits` bytes hold eight codes. The first codes are in the low bits of those bytes, and the others
+ * are pieced together from the bits that are left. Read as one number, the bytes become a byte for each code by these
+ * moves: the sum of (bytes & mask) << shift. Unused moves have no mask. */
+typedef struct {
+    uint64_t mask;
+    unsigned shift;
+} BitMove;
+enum { UNIT_MOVES = 8 };
+extern const BitMove unit_moves[8][UNIT_MOVES]; /* by the bits of a code */
+
+static inline bool packing_has_units(unsigned bits, Packing packing)
+{
+    return packing == PACK_UNITS && 8 % bits != 0;
+}
+
+/* Where code `index` has its lowest bit. In units, that holds only for every eighth code. */
 static inline uint64_t code_position(unsigned bits, Packing packing, uint64_t index)
 {
     if (packing == PACK_EVEN_FIRST)
@@ -28,7 +44,15 @@ static inline uint64_t code_position(unsigned bits, Packing packing, uint64_t in
 }
 
 /* The number x that a code stands for. Each is a byte, but for a float. */
-typedef enum { CODE_UNSIGNED, CODE_SIGNED_BYTE, CODE_TABLE, CODE_E4M3, CODE_FLOAT, CODE_KINDS } CodeKind;
+typedef enum {
+    CODE_UNSIGNED,
+    CODE_SIGNED_BYTE,
+    CODE_TABLE,
+    CODE_E4M3,
+    CODE_FLOAT,
+    CODE_LONG_TABLE, /* slower than CODE_TABLE, whose entries fit in registers */
+    CODE_KINDS,
+} CodeKind;
 
 static inline size_t code_bytes(CodeKind kind)
 {
@@ -52,7 +76,7 @@ static inline bool formula_has_shifts(Formula formula)
 typedef struct {
     CodeKind kind;
     Formula formula;
-    const float *table;           /* 16 entries, for CODE_TABLE */
+    const float *table;           /* 16 entries for CODE_TABLE, and one for each code for CODE_LONG_TABLE */
     size_t group;                 /* code i takes scale and shift i / group */
     const float *scales, *shifts; /* no shifts unless the formula has them */
 } Scaling;
@@ -66,6 +90,8 @@ typedef struct {
     /* One field of each item of 1 or 4 bytes. */
     void (*extract)(const uint8_t *items, size_t item_bytes, unsigned shift, unsigned bits, size_t count,
                     uint8_t *codes);
+    /* codes[i] |= high[i] << shift, where that fits in a byte. */
+    void (*add_high_bits)(const uint8_t *high, unsigned shift, size_t count, uint8_t *codes);
 } CodeKernels;
 
 SIMD_DECLARE(CodeKernels, code_kernels);

@@ -1,12 +1,37 @@
 #include "kernels/codes.h"
 #include "kernels/vec.h"
 
+/* Each 64-bit lane makes eight codes. */
+static void unpack_units(const uint8_t *packed, size_t bits, size_t count, uint8_t *codes)
+{
+    U64x4 masks[UNIT_MOVES], shifts[UNIT_MOVES];
+    for (size_t m = 0; m < UNIT_MOVES; m++) {
+        masks[m] = (U64x4){0} + unit_moves[bits][m].mask;
+        shifts[m] = (U64x4){0} + unit_moves[bits][m].shift;
+    }
+    size_t i = 0;
+    for (; i + 32 <= count; i += 32, packed += 4 * bits) {
+        const U64x4 units = {LOAD(uint64_t, packed), LOAD(uint64_t, packed + bits), LOAD(uint64_t, packed + 2 * bits),
+                             LOAD(uint64_t, packed + 3 * bits)};
+        U64x4 unpacked = {0};
+#pragma GCC unroll 8
+        for (size_t m = 0; m < UNIT_MOVES; m++)
+            unpacked |= (units & masks[m]) << shifts[m];
+        VEC_STORE(codes + i, unpacked);
+    }
+    code_kernels_scalar.unpack(packed, (unsigned)bits, PACK_UNITS, count - i, codes + i);
+}
+
 /* Each step moves the two bytes around a code into a 16-bit lane, then multiplies the code up to the lane's top byte.
  */
 static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes)
 {
     if (packing == PACK_QUARTERS) {
         code_kernels_scalar.unpack(packed, bits, packing, count, codes);
+        return;
+    }
+    if (packing_has_units(bits, packing)) {
+        unpack_units(packed, bits, count, codes);
         return;
     }
     const unsigned step = packing == PACK_WHOLE_WORDS && bits > 1 ? 16 - 16 % (32 / bits) : 16;
@@ -36,16 +61,32 @@ typedef struct {
     CodeKind kind;
     Formula formula;
     F32x8 table[2];
+    const float *long_table;
 } Recipe;
+
+ALWAYS_INLINE F32x8 load_numbers(const Recipe *recipe, const uint8_t *codes)
+{
+    const float *table = recipe->long_table;
+    switch (recipe->kind) {
+    case CODE_SIGNED_BYTE:
+        return vec_to_float(vec_load_i8(codes));
+    case CODE_TABLE:
+        return vec_lookup_floats(recipe->table[0], recipe->table[1], vec_load_u8(codes));
+    case CODE_E4M3:
+        return vec_fp8_to_float(FP8_E4M3, vec_load_u8(codes));
+    case CODE_FLOAT:
+        return LOAD(F32x8, codes);
+    case CODE_LONG_TABLE:
+        return (F32x8){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]],
+                       table[codes[4]], table[codes[5]], table[codes[6]], table[codes[7]]};
+    default:
+        return vec_to_float(vec_load_u8(codes));
+    }
+}
 
 ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *all, size_t i, F32x8 factor, F32x8 shift)
 {
-    const uint8_t *codes = all + i * code_bytes(recipe->kind);
-    const I32x8 code = recipe->kind == CODE_SIGNED_BYTE ? vec_load_i8(codes) : vec_load_u8(codes);
-    const F32x8 x = recipe->kind == CODE_TABLE   ? vec_lookup_floats(recipe->table[0], recipe->table[1], code)
-                    : recipe->kind == CODE_FLOAT ? LOAD(F32x8, codes)
-                    : recipe->kind == CODE_E4M3  ? vec_fp8_to_float(FP8_E4M3, code)
-                                                 : vec_to_float(code);
+    const F32x8 x = load_numbers(recipe, all + i * code_bytes(recipe->kind));
     if (!formula_has_shifts(recipe->formula))
         return recipe->formula == FORMULA_SCALE ? x * factor : x / factor;
     return recipe->formula == FORMULA_BIAS ? x * factor + shift : (x - shift) * factor;
@@ -55,7 +96,7 @@ ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *all, size_t
 ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output, const Scaling *scaling,
                               const uint8_t *codes, size_t count, void *out)
 {
-    Recipe recipe = {.kind = kind, .formula = formula};
+    Recipe recipe = {.kind = kind, .formula = formula, .long_table = scaling->table};
     if (kind == CODE_TABLE)
         memcpy(recipe.table, scaling->table, sizeof recipe.table);
     const size_t group = scaling->group;
@@ -94,7 +135,7 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
     const unsigned wanted = (scaling->kind * FORMULAS + scaling->formula) * FLOAT_OUTPUTS + output;
     size_t done = 0;
     /* Unrolled, so that each kind, formula and output gets its own loop. */
-#pragma GCC unroll 60
+#pragma GCC unroll 72
     for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; constant++) {
         if (wanted == constant)
             done = scale_as(constant / FLOAT_OUTPUTS / FORMULAS, constant / FLOAT_OUTPUTS % FORMULAS,
@@ -130,4 +171,12 @@ static void extract(const uint8_t *items, size_t item_bytes, unsigned shift, uns
     code_kernels_scalar.extract(items + i * item_bytes, item_bytes, shift, bits, count - i, codes + i);
 }
 
-const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to, extract};
+static void add_high_bits(const uint8_t *high, unsigned shift, size_t count, uint8_t *codes)
+{
+    size_t i = 0;
+    for (; i + 32 <= count; i += 32)
+        VEC_STORE(codes + i, LOAD(U16x16, codes + i) | LOAD(U16x16, high + i) << shift);
+    code_kernels_scalar.add_high_bits(high + i, shift, count - i, codes + i);
+}
+
+const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to, extract, add_high_bits};

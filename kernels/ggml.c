@@ -72,6 +72,12 @@ ALWAYS_INLINE float q2_0(const uint8_t *block, unsigned j)
     return (float)(plane(block + 2, 2, 1, j) - 1) * half_at(block);
 }
 
+/* d, q[32]: (q - 1) * d */
+ALWAYS_INLINE float pq2_0(const uint8_t *block, unsigned j)
+{
+    return q2_0(block, j);
+}
+
 /* e[1], q[16]: fp4(q) * 2^(e - 127) */
 ALWAYS_INLINE float mxfp4(const uint8_t *block, unsigned j)
 {
@@ -139,15 +145,32 @@ ALWAYS_INLINE float q8_k(const uint8_t *block, unsigned j)
     return LOAD(float, block) * (float)(int8_t)block[4 + j];
 }
 
-/* q[32], q[16], q[4], d: (q - 1) * d. A byte is a fraction in base 3, of five digits (four in the last part), and a
- * part gives the first digit of each of its bytes, then the second. */
-ALWAYS_INLINE float tq1_0(const uint8_t *block, unsigned j)
+/* Digit j, less one, of three parts with `width`, width / 2 and width / 8 bytes. A byte is a fraction in base 3, of
+ * five digits (four in the last part), and a part gives the first digit of each of its bytes, then the second. */
+ALWAYS_INLINE int ternary_digit(const uint8_t *bytes, unsigned width, unsigned j)
 {
     static const uint8_t powers[] = {1, 3, 9, 27, 81};
-    const uint8_t fraction = j < 160   ? block[j % 32] * powers[j / 32]
-                             : j < 240 ? block[32 + j % 16] * powers[(j - 160) / 16]
-                                       : block[48 + j % 4] * powers[(j - 240) / 4];
-    return (float)((fraction * 3 >> 8) - 1) * half_at(block + 52);
+    const unsigned middle = width / 2, last = width / 8;
+    uint8_t fraction;
+    if (j < 5 * width)
+        fraction = bytes[j % width] * powers[j / width];
+    else if (j < 5 * (width + middle))
+        fraction = bytes[width + j % middle] * powers[(j - 5 * width) / middle];
+    else
+        fraction = bytes[width + middle + j % last] * powers[(j - 5 * (width + middle)) / last];
+    return (fraction * 3 >> 8) - 1;
+}
+
+/* q[32], q[16], q[4], d: (q - 1) * d */
+ALWAYS_INLINE float tq1_0(const uint8_t *block, unsigned j)
+{
+    return (float)ternary_digit(block, 32, j) * half_at(block + 52);
+}
+
+/* q[16], q[8], q[2], d: (q - 1) * d */
+ALWAYS_INLINE float ptq1_0(const uint8_t *block, unsigned j)
+{
+    return (float)ternary_digit(block, 16, j) * half_at(block + 26);
 }
 
 /* q[64], d: (q - 1) * d */

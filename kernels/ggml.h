@@ -1,4 +1,5 @@
-/* The block types of ggml. A block holds a fixed number of weights and their scales. */
+/* The block types of ggml, and from id 142 those of PrismML's fork. A block holds a fixed number of weights and their
+ * scales. */
 #pragma once
 
 #include "kernels/floats.h"
@@ -31,9 +32,11 @@
     X(mxfp4, 39, 32, 17)                                                                                               \
     X(nvfp4, 40, 64, 36)                                                                                               \
     X(q1_0, 41, 128, 18)                                                                                               \
-    X(q2_0, 42, 64, 18)
+    X(q2_0, 42, 64, 18)                                                                                                \
+    X(pq2_0, 142, 128, 34)                                                                                             \
+    X(ptq1_0, 143, 128, 28)
 
-enum { GGML_TYPE_IDS = 43 };
+enum { GGML_Q2_0 = 42, GGML_PQ2_0 = 142, GGML_TYPE_IDS = 144 };
 
 typedef struct {
     const char *encoding; /* NULL for an id that is not a block type */

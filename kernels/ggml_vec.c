@@ -96,12 +96,22 @@ ALWAYS_INLINE void q1_0(const uint8_t *restrict block, Sink out)
         store(out, 8 * v, apply_signs(negative, splat_word(block + 2 + v / 4 * 4), v % 4 * 8));
 }
 
-ALWAYS_INLINE void q2_0(const uint8_t *restrict block, Sink out)
+ALWAYS_INLINE void store_two_bit_block(const uint8_t *restrict block, size_t weights, Sink out)
 {
     const F32x8 levels = (F32x8){-1, 0, 1, 2, -1, 0, 1, 2} * vec_splat_half(block);
-#pragma GCC unroll 8
-    for (size_t v = 0; v < 8; v++)
+#pragma GCC unroll 16
+    for (size_t v = 0; v < weights / 8; v++)
         store(out, 8 * v, vec_lookup_four(levels, splat_word(block + 2 + 2 * v) >> 2 * lane_numbers));
+}
+
+ALWAYS_INLINE void q2_0(const uint8_t *restrict block, Sink out)
+{
+    store_two_bit_block(block, 64, out);
+}
+
+ALWAYS_INLINE void pq2_0(const uint8_t *restrict block, Sink out)
+{
+    store_two_bit_block(block, 128, out);
 }
 
 ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, Sink out)
@@ -231,6 +241,29 @@ ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, Sink out)
     for (size_t g = 0; g < 3; g++)
         store_affine(skip(out, 160 + 32 * g), first_digits(multiply_bytes(g < 2 ? middle : last, powers[g])), BOTH(d),
                      NULL);
+}
+
+ALWAYS_INLINE void ptq1_0(const uint8_t *restrict block, Sink out)
+{
+    static const U16x16 powers[] = {
+        {1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 3, 3, 3, 3, 3, 3},
+        {9, 9, 9, 9, 9, 9, 9, 9, 27, 27, 27, 27, 27, 27, 27, 27},
+        {81, 81, 81, 81, 81, 81, 81, 81, 1, 1, 1, 1, 3, 3, 3, 3},
+        {9, 9, 9, 9, 27, 27, 27, 27, 81, 81, 81, 81, 1, 3, 9, 27},
+    };
+    const U8x32 first = vec_load_twice(block);
+    const I32x8 middle = (I32x8)((U64x4){0} + LOAD(uint64_t, block + 16));
+    const I32x8 last = (I32x8)((U16x16){0} + LOAD(uint16_t, block + 24));
+    const U8x32 fractions[] = {
+        first,
+        first,
+        (U8x32)vec_select((I32x8)(lane_numbers < 4), (I32x8)first, middle),
+        (U8x32)vec_select((I32x8)(lane_numbers < 6), middle, last),
+    };
+    const F32x8 d = half_scale(block + 26);
+#pragma GCC unroll 4
+    for (size_t g = 0; g < 4; g++)
+        store_affine(skip(out, 32 * g), first_digits(multiply_bytes(fractions[g], powers[g])), BOTH(d), NULL);
 }
 
 ALWAYS_INLINE void tq2_0(const uint8_t *restrict block, Sink out)

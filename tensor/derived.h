@@ -46,7 +46,7 @@ const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Te
 const Tensor *derived_with_magnitudes(const Tensor *inner, const Tensor *magnitudes, bool are_of_columns, Arena *arena,
                                       Error *err);
 
-/* What a sum or a logarithm wraps; NULL for any other tensor. */
+/* What a sum, a logarithm or rotation_undo() wraps; NULL for any other tensor. */
 const Tensor *derived_operand(const Tensor *tensor);
 /* The operand that would give such a tensor these values. */
 const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *arena, Error *err);

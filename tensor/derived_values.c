@@ -5,6 +5,7 @@
 
 #include "tensor/decode.h"
 #include "tensor/plain.h"
+#include "tensor/rotation.h"
 
 typedef struct {
     const Tensor *inner;
@@ -209,6 +210,9 @@ const Tensor *derived_by_columns(const Tensor *inner, const Array *factors, bool
 
 const Tensor *derived_operand(const Tensor *tensor)
 {
+    const Tensor *stored;
+    if (rotation_of(tensor, &stored))
+        return stored;
     return tensor->decoder == &function_decoder ? ((const Derived *)tensor->layout)->inner : NULL;
 }
 
@@ -221,6 +225,10 @@ const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *a
         [INVERSE_SOFTPLUS] = SOFTPLUS,
         [SOFTPLUS] = INVERSE_SOFTPLUS,
     };
+    const Tensor *stored;
+    const Rotation *rotation = rotation_of(tensor, &stored);
+    if (rotation)
+        return rotation_apply(values, rotation, arena, err);
     const Derived *derived = tensor->layout;
     return derive(&(Derived){values, inverses[derived->function], -derived->operand}, &function_decoder, arena, err);
 }

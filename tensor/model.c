@@ -137,6 +137,15 @@ bool model_warn(Model *model, Error *err, const char *code, const char *format, 
     return json_push(model->warnings, json_incref(warning), err);
 }
 
+bool model_has_warning(const Model *model, const char *code)
+{
+    for (size_t i = 0; i < json_array_size(model->warnings); i++) {
+        if (json_string_is(json_object_get(json_array_get(model->warnings, i), "code"), code))
+            return true;
+    }
+    return false;
+}
+
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...)
 {
     Error reason;

@@ -43,6 +43,7 @@ struct Model {
     Dialect dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
     NameTable transposed;        /* names of Conv1D weights, which a quantizer of linear layers stored as [out, in] */
+    NameTable rotations;         /* of Rotation, by the name of a tensor that is shown still rotated */
     bool has_own_head;           /* that was quantized apart from the embedding, though the config may tie them */
     bool needs_adapter;          /* its settings name one, which its own runtime would apply */
     bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
@@ -70,6 +71,7 @@ bool model_add_rest(Model *model, Store *store, Error *err);
 
 /* `code` is a stable snake_case word. A warning that the model has already is dropped. */
 bool model_warn(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
+bool model_has_warning(const Model *model, const char *code);
 /* The first reason stands. */
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);
 /* Both, with one text. */

@@ -123,7 +123,8 @@ static const TensorRule qwen3_5_linear_rules[] = {
     PARAMETER("A_log", GROUPED("log_of_negative(ssm_a[ssm_heads])")),
     PARAMETER("dt_bias", GROUPED("ssm_dt.bias[ssm_heads]")),
     {"norm", "ssm_norm[ssm_inner / ssm_heads]"},
-    {"out_proj", "swap(ssm_out[hidden, ssm_inner], hidden, values_per_key, ssm_groups)"},
+    {"out_proj", "has(ssm_out_grouped.weight) ? ssm_out_grouped[hidden, ssm_inner]"
+                 " : swap(ssm_out[hidden, ssm_inner], hidden, values_per_key, ssm_groups)"},
     {0},
 };
 

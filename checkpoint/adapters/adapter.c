@@ -103,13 +103,16 @@ static bool is_in_own_terms(const Model *model)
     return model->dialect != DIALECT_ORIGINAL && model->dialect == kind_of(model->adapter)->dialect;
 }
 
+/* A merge takes care of the rotations that the model knows. */
+static bool has_unknown_transform(const Model *model)
+{
+    return model_has_warning(model, "transformed_weights") && !model->rotations.count;
+}
+
 /* What it was trained on had other columns. */
 static bool warn_of_changed_base(Model *model, Error *err)
 {
-    bool is_changed = !strcmp(model->format, "awq");
-    for (size_t i = 0; i < json_array_size(model->warnings); i++)
-        is_changed |=
-            json_string_is(json_object_get(json_array_get(model->warnings, i), "code"), "transformed_weights");
+    const bool is_changed = !strcmp(model->format, "awq") || has_unknown_transform(model);
     return !is_changed ||
            model_warn(model, err, "doubtful_adapter",
                       "the quantizer rescaled or rotated this model's columns, so the merge is right only "
@@ -121,6 +124,9 @@ static bool check_base(const Merge *merge)
     const Model *model = merge->model;
     if (model->components.count)
         return fail_as(merge->err, ERROR_MISUSE, "the model has components; name the subfolder of one as the source");
+    if (model->dialect == DIALECT_GGUF && has_unknown_transform(model))
+        return fail_as(merge->err, ERROR_UNSUPPORTED, "it is for weights that are not rotated, but %s",
+                       model->checkpoint_error);
     if (is_in_own_terms(model))
         return true;
     if (kind_of(model->adapter) == &kinds[GGUF])

@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "checkpoint/adapters/kinds.h"
 #include "checkpoint/adapters/merge_target.h"
+#include "formats/layouts/gguf/rotation.h"
 #include "tensor/derived.h"
+#include "tensor/rotation.h"
 
 static bool check_settings(const Merge *merge)
 {
@@ -68,6 +70,24 @@ static bool check_lost_scale(const Merge *merge)
         lost);
 }
 
+/* The update is for the original weight. Rotating its right factor as the weight was rotated makes it one for the
+ * stored values. A factor that is not whole rows is left for merge_update() to refuse. */
+static const Tensor *in_stored_basis(const Merge *merge, const char *name, const Tensor *factor)
+{
+    const Rotation *rotation = names_get(&merge->model->rotations, name);
+    if (!rotation || !factor)
+        return factor;
+    if (gguf_has_grouped_columns(merge->model, name))
+        return as_null(fail_as(merge->err, ERROR_UNSUPPORTED,
+                               "it changes the rotated %s, and does not say in which order it has the value heads",
+                               name));
+    const Shape *shape = &merge_find(merge, name)->shape;
+    const uint64_t columns = shape->dims[shape->rank - 1];
+    if (!columns || factor->shape.dims[1] % columns)
+        return factor;
+    return rotation_apply(factor, rotation, merge->arena, merge->err);
+}
+
 static bool merge_tensor(Merge *merge, const char *name)
 {
     Update update = {.a = merge_require(merge, name, ".lora_a")};
@@ -83,6 +103,7 @@ static bool merge_tensor(Merge *merge, const char *name)
             return fail_as(merge->err, ERROR_UNSUPPORTED, "it changes token_embd.weight, which is tied to the head");
         update = (Update){update.a, derived_transpose(update.b, merge->arena, merge->err), update.scale};
     }
+    update.a = in_stored_basis(merge, name, update.a);
     return update.a && merge_update(merge, merge_target(merge, name), &update, name);
 }
 

@@ -5,6 +5,7 @@
 #include "checkpoint/gguf/dialects.h"
 #include "checkpoint/gguf/evaluator.h"
 #include "checkpoint/gguf/rope.h"
+#include "checkpoint/gguf/rotation.h"
 #include "checkpoint/gguf/rules.h"
 #include "checkpoint/gguf/settings.h"
 #include "checkpoint/gguf/stored.h"
@@ -13,7 +14,7 @@
 static bool start_language(Translation *language, const json_t *base)
 {
     const json_t *own_base = json_member(base, "text_config");
-    if (!gguf_start_translation(language) || !gguf_apply_dialects(language))
+    if (!gguf_start_translation(language) || !gguf_apply_dialects(language) || !gguf_undo_rotations(language))
         return false;
     return json_put(language->facts, "has_vision", json_boolean(language->model->projector), language->err) &&
            gguf_choose_mapping(language, own_base ? own_base : base) && gguf_configure(language);

@@ -37,6 +37,20 @@ static Start start_of(const Grouped *grouped, uint64_t row, uint64_t column)
     return (Start){(row_start + code_position(grouped->bits, grouped->packing, column - lead)) / 8, lead};
 }
 
+static Start start_of_high_bits(const Grouped *grouped, uint64_t row, uint64_t column)
+{
+    const uint64_t bit = row * grouped->row_bits + grouped->columns * grouped->bits + column * grouped->high_bits;
+    return (Start){bit / 8, bit % 8 / grouped->high_bits};
+}
+
+/* A byte that lies past all of a code. */
+static uint64_t end_of(const Grouped *grouped, uint64_t row, uint64_t column)
+{
+    if (grouped->high_bits)
+        return start_of_high_bits(grouped, row, column).byte + 1;
+    return start_of(grouped, row, column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8);
+}
+
 static uint64_t nested_bytes(const Tensor *tensor, uint64_t count)
 {
     return tensor ? tensor_working_bytes(tensor, min_u64(count, shape_elements(&tensor->shape))) : 0;
@@ -120,9 +134,7 @@ static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
         return false;
 
     loaded->first_byte = start_of(grouped, first_row, first_column).byte;
-    const uint64_t end_byte =
-        min_u64(start_of(grouped, last_row, last_column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8),
-                grouped->codes.bytes);
+    const uint64_t end_byte = min_u64(end_of(grouped, last_row, last_column), grouped->codes.bytes);
     loaded->codes = grouped->values
                         ? (const uint8_t *)decode_nested(decode, grouped->values, decode->first, decode->count)
                         : decode_read(decode, grouped->codes, loaded->first_byte, end_byte - loaded->first_byte);
@@ -194,6 +206,16 @@ static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loade
     decode_emit(decode, position, values, count);
 }
 
+static void add_high_bits(const Grouped *grouped, const CodeKernels *kernels, const Loaded *loaded, uint64_t position,
+                          size_t count, uint8_t *codes)
+{
+    const Start start = start_of_high_bits(grouped, position / grouped->columns, position % grouped->columns);
+    _Alignas(64) uint8_t high[DECODE_CHUNK + MAX_LEAD];
+    kernels->unpack(loaded->codes + (start.byte - loaded->first_byte), grouped->high_bits, PACK_LOW_FIRST,
+                    start.lead + count, high);
+    kernels->add_high_bits(high + start.lead, grouped->bits, count, codes);
+}
+
 /* The run lies in one row, and either begins a block or stays inside one. */
 static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position, size_t count)
 {
@@ -203,7 +225,8 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
     const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte) * code_bytes(grouped->kind);
     const Scaling scaling = scaling_at(grouped, loaded, row, column);
     const bool is_plain = grouped->bits == 4 && !start.lead && count % NIBBLE_STEP == 0 && nibbles_fit(&scaling) &&
-                          !grouped->scattered && !grouped->check_codes && grouped->final_factor == 0;
+                          !grouped->high_bits && !grouped->scattered && !grouped->check_codes &&
+                          grouped->final_factor == 0;
     void *place = is_plain ? decode_place(decode, position, count) : NULL;
     if (place) {
         SIMD_PICK(nibble_kernels, decode->simd)
@@ -215,6 +238,8 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
         kernels->unpack(codes, grouped->bits, grouped->packing, start.lead + count, unpacked);
         codes = unpacked + start.lead;
     }
+    if (grouped->high_bits)
+        add_high_bits(grouped, kernels, loaded, position, count, unpacked + start.lead);
     if (grouped->check_codes && !grouped->check_codes(grouped, codes, count, decode->err))
         return false;
     emit_run(grouped, decode, loaded, position, codes, count);
@@ -277,7 +302,7 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
     }
 
     described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
-    if (grouped->scattered)
+    if (grouped->scattered || grouped->high_bits)
         described.granule = grouped->columns;
     if (grouped->values)
         described.granule = grouped->values->granule;

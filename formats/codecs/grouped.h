@@ -22,8 +22,11 @@ struct Grouped {
     unsigned bits;
     Packing packing;
     uint64_t row_bits; /* from one row to the next; a multiple of 8 unless `bits` divides 8; 0 if there is no padding */
+    /* If set, each row goes on with a second plane, which has this many higher bits of each code, lowest first. Both
+     * widths then divide 8, each plane is whole bytes, and `row_bits` counts both. */
+    unsigned high_bits;
     CodeKind kind;
-    const float *table;   /* 16 entries, for CODE_TABLE */
+    const float *table;   /* as in Scaling */
     const Tensor *values; /* optional: the numbers x, in place of all of those */
 
     /* Blocks are numbered in row-major order, and those at the edges may be cut short. */

@@ -78,7 +78,7 @@ static bool load_global_scales(const Grouped *grouped, Decode *decode, uint64_t 
     return globals;
 }
 
-bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Error *err)
+const Tensor *packed_rows_create(Tensor tensor, const PackedRows *packed, Arena *arena, Error *err)
 {
     Grouped layout = {
         .rows = 1,
@@ -103,5 +103,11 @@ bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Erro
         layout.load = load_global_scales;
         layout.context = packed->global_scales;
     }
-    return grouped_add(model, &tensor, &layout, err);
+    return grouped_create(&tensor, &layout, arena, err);
+}
+
+bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Error *err)
+{
+    const Tensor *described = packed_rows_create(tensor, packed, &model->arena, err);
+    return described && model_add(model, described, err);
 }

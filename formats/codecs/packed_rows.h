@@ -37,4 +37,6 @@ bool packed_affine_has_bits(uint32_t bits);
 /* Checks the sizes and the parts, and gives the tensor's shape. */
 bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err);
 /* For rows that passed the check, which gave `tensor` its shape. */
+const Tensor *packed_rows_create(Tensor tensor, const PackedRows *packed, Arena *arena, Error *err);
+/* The same, added to the model. */
 bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Error *err);

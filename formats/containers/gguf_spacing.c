@@ -2,7 +2,6 @@
 
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
-#include "formats/codecs/wide_blocks.h"
 #include "io/cursor.h"
 #include "kernels/ggml.h"
 
@@ -25,9 +24,12 @@ static uint64_t room_of(const List *sorted, size_t index)
     return end - min_u64(span->offset, end);
 }
 
+/* PrismML first published its PQ2_0 under the id that ggml has since given to Q2_0, whose blocks are half as wide. */
+static const GgmlBlockType *const wide_block = &ggml_block_types[GGML_PQ2_0];
+
 static uint64_t wide_bytes(const Array *array)
 {
-    return shape_elements(&array->shape) / WIDE_BLOCK_WEIGHTS * WIDE_BLOCK_BYTES;
+    return shape_elements(&array->shape) / wide_block->weights * wide_block->bytes;
 }
 
 /* Some tensor has no room for ggml's blocks, and each has just the room for wide ones. */
@@ -39,7 +41,7 @@ static bool has_wide_blocks(const List *sorted, uint64_t alignment)
         const uint64_t room = room_of(sorted, i);
         if (array->ggml_type != GGML_Q2_0)
             continue;
-        if (array->shape.dims[array->shape.rank - 1] % WIDE_BLOCK_WEIGHTS || room < wide_bytes(array) ||
+        if (array->shape.dims[array->shape.rank - 1] % wide_block->weights || room < wide_bytes(array) ||
             room > round_up(wide_bytes(array), alignment))
             return false;
         is_cramped |= room < array->span.bytes;

@@ -2,8 +2,8 @@
 
 extern const Scheme vptq_scheme, mlx_scheme, gptq_scheme, awq_scheme, compressed_tensors_scheme, fp8_scheme,
     bitsandbytes_scheme, mxfp4_scheme, auto_round_scheme, comfyui_scheme, modelopt_scheme, torchao_scheme, quark_scheme,
-    quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme, exl2_scheme, exl3_scheme, nunchaku_scheme;
-extern const Scheme w4afp8_scheme, gemma_scheme, bfl_scheme;
+    quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme, exl2_scheme, exl3_scheme, nunchaku_scheme,
+    w4afp8_scheme, gemma_scheme, bfl_scheme, sdnq_scheme;
 
 #define UNREAD(...) (&(const Scheme){NULL, __VA_ARGS__})
 
@@ -33,6 +33,7 @@ const Scheme *const schemes[] = {
     &bitnet_scheme,
     &exl2_scheme,
     &exl3_scheme,
+    &sdnq_scheme,
     UNREAD("Marlin", {{"B", TYPES_INTEGER_CODES, "s"}, {"B_24", TYPES_INTEGER_CODES}}),
     UNREAD("QTIP", {{"trellis", TYPES_INTEGER_CODES}}),
     UNREAD("QuIP#", {{"Qidxs", TYPES_ANY}}),

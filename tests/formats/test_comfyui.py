@@ -34,6 +34,37 @@ def test_each_size_of_rotation(run, tmp_path, rng):
     assert_decodes(comfyui.write(tmp_path / "a.safetensors", layer), layer)
 
 
+@pytest.mark.parametrize("bits", [4, 5, 6])
+def test_the_shapes_tell_the_width_of_codes_without_a_codebook(bits, tmp_path, rng):
+    layer = comfyui.grouped(3, 4160, rng, bits, has_codebook=False, run=64).with_settings(format="asym_w4a8_int8")
+    assert_decodes(comfyui.write(tmp_path / "a.safetensors", layer), layer)
+
+
+@pytest.mark.parametrize(
+    ("bits", "columns", "has_codebook", "settings", "words"),
+    [
+        (3, 64, False, {}, ["weight_codebook", "missing"]),
+        (5, 64, True, {}, ["codes of 5 bits have no codebook"]),
+        (6, 64, True, {}, ["codes of 6 bits have no codebook"]),
+        (4, 64, True, {"format": "w6a8_int8"}, ["256 bits", "64 inputs", "expected 6 bits"]),
+        (2, 64, True, {}, ["128 bits", "expected 3, 4, 5 or 6 bits"]),
+        (7, 64, False, {}, ["448 bits", "expected 3, 4, 5 or 6 bits"]),
+        (5, 64, False, {"group_size": 15}, ["60 inputs", "expected 3, 4, 5 or 6 bits"]),
+        (3, 96, True, {}, ["96 inputs", "a multiple of 64"]),
+        (5, 96, False, {}, ["96 inputs", "a multiple of 64"]),
+        (6, 48, False, {}, ["48 inputs", "a multiple of 32"]),
+    ],
+)
+def test_widths_that_are_refused(bits, columns, has_codebook, settings, words, tmp_path, rng):
+    layer = comfyui.grouped(2, columns, rng, bits, has_codebook, run=16).with_settings(**settings)
+    assert_refused(comfyui.write(tmp_path / "a.safetensors", layer), MODULE, *words)
+
+
+def test_a_codebook_has_a_level_for_each_code(tmp_path, rng):
+    layer = comfyui.grouped(2, 64, rng, 3, run=16).with_parts({".weight_codebook": np.ones(16, np.float32)})
+    assert_refused(comfyui.write(tmp_path / "a.safetensors", layer), "weight_codebook", "8")
+
+
 def test_a_bias_shows_padded_rows(tmp_path, rng):
     layer, bias = comfyui.micro(32, 64, rng), {MODULE + ".bias": np.ones(20, np.float32)}
     cut = layer._replace(expected=lambda: layer.expected()[:20])

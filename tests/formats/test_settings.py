@@ -15,7 +15,7 @@ from support.mounting import mounted
 from support.translations import assert_withheld
 
 ONE_OF_EACH_SCHEME = ["gptq4", "awq4", "compressed-int4", "fp8-block", "bnb-nf4", "gpt-oss-mxfp4", "gptq5-auto-round",
-                      "mlx-afq4", "vptq"]  # fmt: skip
+                      "mlx-afq4", "vptq", "sdnq-uint4"]  # fmt: skip
 
 
 def assert_warns_of(source, key):

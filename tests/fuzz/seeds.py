@@ -24,7 +24,7 @@ CASE_ANSWERS = ("case.json", "expected.safetensors", "checkpoint.safetensors", "
 TARGETS = {
     "gguf": "gguf", "ik": "gguf", "dense": "safetensors", "uqff-legacy": "uqff-legacy", "lora": "adapters",
     **{name: name for name in ("uqff", "vptq", "svdquant", "cellpose", "trellis", "mlx", "modelopt", "torchao")},
-    **{name: name for name in ("quanto", "quark", "comfyui", "nunchaku", "onnx")},
+    **{name: name for name in ("quanto", "quark", "comfyui", "nunchaku", "onnx", "sdnq")},
     **dict.fromkeys(["hqq", "aqlm", "bitnet", "marlin", "awq4_gemv", "sparse", "fbgemm"], "more-hf"),
     "gptq": "gptq-awq", "awq": "gptq-awq", "exl": "exllama", "pytorch": "pickle", "": "hf-quantized",
 }  # fmt: skip

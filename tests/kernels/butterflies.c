@@ -23,8 +23,14 @@ static void run_rounding(const KernelCase *self, SimdLevel level, const KernelIn
 KERNEL_FAMILY(butterfly_cases)
 {
     static const KernelCase cases[] = {
+        {"hadamard, 4", run_rotation, 4},
+        {"hadamard, 8", run_rotation, 8},
+        {"hadamard, 16", run_rotation, 16},
+        {"hadamard, 32", run_rotation, 32},
+        {"hadamard, 64", run_rotation, 64},
         {"hadamard, 128", run_rotation, 128},
         {"hadamard, 256", run_rotation, 256},
+        {"hadamard, 1024", run_rotation, 1024},
         {"hadamard, 16384", run_rotation, 16384},
         {"convrot, 4", run_rotation, 4, .parameters = {true}},
         {"convrot, 16", run_rotation, 16, .parameters = {true}},

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "kernels/nibbles.h"
 #include "tests/kernels/harness.h"
@@ -43,6 +44,18 @@ static void run_extract(const KernelCase *self, SimdLevel level, const KernelInp
         ->extract(in->bytes, (size_t)field[0], (unsigned)field[1], (unsigned)field[2], count, out);
 }
 
+static void run_add_high_bits(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    memcpy(out, in->codes + 1, count);
+    SIMD_PICK(code_kernels, level)->add_high_bits(in->codes, (unsigned)self->parameters[0], count, out);
+}
+
+KERNEL_FAMILY(high_bits_cases)
+{
+    check_kernel(&(KernelCase){"add high bits at 2", run_add_high_bits, 1, OUTPUT_BYTES, {2}});
+    check_kernel(&(KernelCase){"add high bits at 4", run_add_high_bits, 1, OUTPUT_BYTES, {4}});
+}
+
 KERNEL_FAMILY(extract_cases)
 {
     check_kernel(&(KernelCase){"extract from bytes", run_extract, 1, OUTPUT_BYTES, {1, 6, 2}});
@@ -51,9 +64,9 @@ KERNEL_FAMILY(extract_cases)
 
 KERNEL_FAMILY(unpack_cases)
 {
-    static const char *const packings[] = {"low first", "high first", "whole words", "even first", "halves"};
+    static const char *const packings[] = {"low first", "high first", "whole words", "units", "even first", "halves"};
     for (int bits = 1; bits <= 8; bits++) {
-        for (int packing = PACK_LOW_FIRST; packing <= (bits == 4 ? PACK_HALVES : PACK_WHOLE_WORDS); packing++) {
+        for (int packing = PACK_LOW_FIRST; packing <= (bits == 4 ? PACK_HALVES : PACK_UNITS); packing++) {
             KernelCase unpack = {.run = run_unpack, .output = OUTPUT_BYTES, .parameters = {bits, packing}};
             snprintf(unpack.name, sizeof unpack.name, "unpack %d, %s", bits, packings[packing]);
             if (packing != PACK_HIGH_FIRST || 8 % bits == 0)
@@ -64,7 +77,7 @@ KERNEL_FAMILY(unpack_cases)
 
 KERNEL_FAMILY(scale_cases)
 {
-    static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3", "float"};
+    static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3", "float", "long table"};
     static const char *const formulas[FORMULAS] = {"scale", "bias", "zero", "divide"};
     static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
     static const int groups[] = {1, 3, 15, 16, 40, 64};

@@ -8,15 +8,14 @@ from models import Built
 from models.hf import Layer, json_bytes, random_scales, round_up
 from models.vendors import in_groups, random_codes, random_micro_scales
 from support.containers import Typed, write_safetensors
-from support.numbers import E2M1, E4M3, nibbles, random_bytes, signed_nibbles
-
-ROTATION = np.float32([[1, 1, 1, -1], [1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, 1]])
+from support.numbers import E2M1, E4M3, nibbles, random_bytes, signed_nibbles, unpack_bits
+from support.rotations import CONVROT
 
 
 def rotate(integers, scales, run):
     matrix = np.ones((1, 1), np.float32)
     while len(matrix) < run:
-        matrix = np.kron(matrix, ROTATION)
+        matrix = np.kron(matrix, np.float32(CONVROT))
     mixed = (integers.astype(np.float32).reshape(-1, run) @ matrix).reshape(integers.shape)
     return (mixed + 0) * (scales.reshape(-1, 1) / np.float32(run**0.5))
 
@@ -63,16 +62,26 @@ def w4a4(rows, columns, rng):
     )
 
 
-def w4a8(rows, columns, rng):
-    codes, (stored, scales) = random_bytes(rng, rows, columns // 2).view(np.int8), random_scales(rng, rows, "F32")
-    relative, codebook = rng.integers(60, 100, (rows, columns // 16), np.uint8), np.float32(rng.uniform(-8, 8, 16))
-    parts = {".weight_s_rel": Typed("F8_E4M3", relative), ".weight_s_channel": stored, ".weight_codebook": codebook}
+def grouped(rows, columns, rng, bits=4, has_codebook=True, run=256):
+    codes = random_bytes(rng, rows, columns * bits // 8).view(np.int8)
+    stored, scales = random_scales(rng, rows, "F32")
+    relative = rng.integers(60, 100 - 8 * (bits - 4), (rows, columns // 16), np.uint8)
+    levels = np.float32(rng.uniform(-8, 8, 2**bits) if has_codebook else np.arange(2**bits) - 2 ** (bits - 1))
+    parts = {".weight": codes, ".weight_s_rel": Typed("F8_E4M3", relative), ".weight_s_channel": stored}
+    if has_codebook:
+        parts[".weight_codebook"] = levels
 
     def expected():
-        integers = np.rint(codebook[nibbles(codes)] * in_groups(E4M3[relative], columns))
-        return rotate(integers.clip(-127, 127), scales, 256)
+        low_bits = 2 if bits == 3 else 4
+        low, high = np.hsplit(codes, [columns * low_bits // 8])
+        indices = unpack_bits(low, low_bits)
+        if bits > low_bits:
+            indices += unpack_bits(high, bits - low_bits) << low_bits
+        integers = np.rint(levels[indices] * in_groups(E4M3[relative], columns))
+        return rotate(integers.clip(-127, 127), scales, run)
 
-    return Layer({".weight": codes} | parts, {"format": "asym_w4a8_int8"}, "convrot_w4a8", expected)
+    settings = {"format": "w6a8_int8" if bits == 6 else "asym_w4a8_int8", "convrot_groupsize": run}
+    return Layer(parts, settings, f"convrot_w{bits}a8", expected)
 
 
 def write(path, layer, others=None):
@@ -93,6 +102,6 @@ LAYERS = {
     "comfyui-mxfp8": partial(micro, encoding="mxfp8"),
     "comfyui-convrot_int8": partial(int8, run=256),
     "comfyui-convrot_int4": w4a4,
-    "comfyui-convrot_w4a8": w4a8,
+    **{f"comfyui-convrot_w{bits}a8": partial(grouped, bits=bits, has_codebook=bits <= 4) for bits in (3, 4, 5, 6)},
 }
 BUILDERS = {label: partial(build, make_layer) for label, make_layer in LAYERS.items()}

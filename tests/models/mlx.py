@@ -1,5 +1,6 @@
 """MLX models. UQFF's AFQ and MXFP4 layers have the same bits."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from models import Built
 from support.containers import write_model
 from support.numbers import E2M1, E4M3, E8M0, random_bytes, stored_floats, unpack_bits
+from support.rotations import TOLERANCE, mix, random_signs
 
 AFFINE_BITS = (2, 3, 4, 5, 6, 8)
 # mode: bits, group size, the values of a code, the values of a scale
@@ -50,6 +52,13 @@ def float_mode(rng, shape, mode):
     )
 
 
+def rotated(rng, shape, run):
+    """A module of one of PrismML's packs."""
+    module, signs = affine(rng, shape, bits=2, group=128, dtype="F16"), np.float32(random_signs(rng, shape[-1]))
+    parts = module.parts | {"signs": signs}
+    return Module(parts, module.settings, lambda: np.float32(mix(module.expected(), run) * signs))
+
+
 def write_mlx(folder, tensors, settings, shards=1, **config):
     config = {"model_type": "llama", "quantization": settings, "quantization_config": settings} | config
     return write_model(folder, tensors, config, shards)
@@ -60,6 +69,20 @@ def build(make, encoding, folder, rows, columns, rng):
     return Built(write_mlx(folder, module.named("layer"), module.settings), "layer.weight", encoding, module.expected)
 
 
+def write_prism(folder, tensors, modules):
+    return write_mlx(
+        folder, tensors, {"bits": 2, "group_size": 128}, model_type="prism_hadamard_qwen35", modules=modules
+    )
+
+
+def build_prism(folder, rows, columns, rng):
+    run = math.gcd(columns, 1024)
+    module = rotated(rng, (rows, columns), run)
+    source = write_prism(folder, module.named("layer"), [{"path": "layer", "block": run}])
+    return Built(source, "layer.weight", "afq2", module.expected, tolerance=TOLERANCE)
+
+
 BUILDERS = {f"mlx-afq{bits}": partial(build, partial(affine, bits=bits), f"afq{bits}") for bits in AFFINE_BITS} | {
     f"mlx-{mode}": partial(build, partial(float_mode, mode=mode), mode) for mode in FLOAT_MODES
 }
+BUILDERS["mlx-prism"] = build_prism

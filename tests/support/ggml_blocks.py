@@ -24,12 +24,13 @@ TYPES = {name: BlockType(*row) for name, row in {
     "iq4_nl": (20, 32, 18), "iq3_s": (21, 256, 110), "iq2_s": (22, 256, 82), "iq4_xs": (23, 256, 136),
     "iq1_m": (29, 256, 56), "tq1_0": (34, 256, 54), "tq2_0": (35, 256, 66),
     "mxfp4": (39, 32, 17), "nvfp4": (40, 64, 36), "q1_0": (41, 128, 18), "q2_0": (42, 64, 18),
+    "pq2_0": (142, 128, 34), "ptq1_0": (143, 128, 28),
 }.items()}  # fmt: skip
 
 # Where the half floats are, if not just at byte 0.
 HALVES = {
     "q4_1": (0, 2), "q5_1": (0, 2), "q8_1": (0, 2), "q4_k": (0, 2), "q5_k": (0, 2), "q2_k": (80, 82),
-    "q3_k": (108,), "q6_k": (208,), "tq1_0": (52,), "tq2_0": (64,),
+    "q3_k": (108,), "q6_k": (208,), "tq1_0": (52,), "tq2_0": (64,), "ptq1_0": (26,),
 }  # fmt: skip
 # For other scales: the bytes that set their size, the bits to keep in each and the bits to set.
 OTHER_SCALES = {
@@ -114,10 +115,11 @@ def q6_k(b):
     return product(half(b, 208), typed(b[:, 192:208], "i1"), codes)
 
 
-def tq1_0(b):
-    parts = [(b[:, :32], 5), (b[:, 32:48], 5), (b[:, 48:52], 4)]
+def ternary(b, *ends):
+    """`ends` are those of the three parts, which the scale follows."""
+    parts = zip(np.hsplit(b, ends), (5, 5, 4), strict=False)
     digits = [part.astype(int) * 3**n % 256 * 3 >> 8 for part, count in parts for n in range(count)]
-    return product(np.hstack(digits) - 1, half(b, 52))
+    return product(np.hstack(digits) - 1, half(b, ends[-1]))
 
 
 def iq4_xs(b):
@@ -184,6 +186,9 @@ FORMULAS = {
     "q8_1": lambda b: product(typed(b[:, 4:], "i1"), half(b, 0)),
     "q1_0": lambda b: np.where(plane(b[:, 2:], 1, 1), half(b, 0), -half(b, 0)),
     "q2_0": lambda b: product(plane(b[:, 2:], 2, 1) - 1, half(b, 0)),
+    "pq2_0": lambda b: product(plane(b[:, 2:], 2, 1) - 1, half(b, 0)),
+    "tq1_0": lambda b: ternary(b, 32, 48, 52),
+    "ptq1_0": lambda b: ternary(b, 16, 24, 26),
     "q4_k": lambda b: six_bit_scaled(b, plane(b[:, 16:], 4, 32)),
     "q5_k": lambda b: six_bit_scaled(b, plane(b[:, 48:], 4, 32) + 16 * plane(b[:, 16:48], 1, 32)),
     "q8_k": lambda b: product(typed(b[:, :4], "<f4"), typed(b[:, 4:260], "i1")),
@@ -191,7 +196,7 @@ FORMULAS = {
     "mxfp4": lambda b: product(DOUBLED_FP4[plane(b[:, 1:], 4, 16)], 2.0 ** (b[:, :1].astype(int) - 128)),
     "iq4_nl": lambda b: product(half(b, 0), IQ4[plane(b[:, 2:], 4, 16)]),
     "iq3_xxs": lambda b: extra_small(b, "iq3_xxs", 1 / 4, b[:, 2:66], b[:, 66:].reshape(-1, 8, 4)),
-    **{f.__name__: f for f in (nvfp4, q2_k, q3_k, q6_k, tq1_0, iq4_xs, iq2_xxs, iq2_xs, iq2_s, iq3_s, iq1_s, iq1_m)},
+    **{f.__name__: f for f in (nvfp4, q2_k, q3_k, q6_k, iq4_xs, iq2_xxs, iq2_xs, iq2_s, iq3_s, iq1_s, iq1_m)},
 }
 
 

@@ -1,7 +1,6 @@
 /* The GGUF format: one file, or the numbered parts of a split one, each of which is a whole GGUF file. */
-#include <string.h>
-
 #include "base/text.h"
+#include "formats/layouts/gguf/rotation.h"
 #include "formats/layouts/gguf/tensors.h"
 #include "formats/layouts/gguf/variants.h"
 
@@ -74,23 +73,6 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     return !has_read_all || check_tally(&tally, files, err);
 }
 
-static bool check_rotation(Model *model, Error *err)
-{
-    static const char *const words[] = {"hadamard", "quarot", "spinquant"};
-    const char *key;
-    const json_t *value;
-    json_object_foreach (model->metadata, key, value) {
-        for (size_t i = 0; i < COUNT_OF(words); i++) {
-            if (strcasestr(key, words[i]) && !json_is_false(value))
-                return model_warn_and_withhold(model, err, "transformed_weights",
-                                               "the metadata has %s: the weights were rotated before they were "
-                                               "quantized, and are shown still rotated",
-                                               key);
-        }
-    }
-    return true;
-}
-
 static bool warn_of_spare_room(Model *model, const Array *roomy, Error *err)
 {
     return !roomy || model_warn(model, err, "doubtful_type",
@@ -123,8 +105,9 @@ static bool open_gguf(Model *model, Location *location, const Variant *variant, 
     model->has_foreign_names = true;
     model->dialect = DIALECT_GGUF;
     model->dialect_context = &first->metadata;
-    return check_tally(&tally, files, err) && check_rotation(model, err) &&
-           gguf_add_tensors(model, &store, &first->metadata, err);
+    if (!check_tally(&tally, files, err) || !gguf_add_tensors(model, &store, &first->metadata, err))
+        return false;
+    return gguf_read_rotations(model, &first->metadata, err);
 }
 
 static Probe probe_file(Location *location, Error *err)

@@ -4,7 +4,7 @@
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
 #include "formats/codecs/paired_mxfp4.h"
-#include "formats/codecs/wide_blocks.h"
+#include "kernels/ggml.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
@@ -89,10 +89,14 @@ static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *e
         *tensor = paired_mxfp4_tensor(stored);
         return true;
     }
-    if (stored->type != TYPE_UNKNOWN || stored->has_wide_blocks || ik_type(type)) {
-        *tensor = (stored->has_wide_blocks ? wide_blocks_tensor
-                   : ik_type(type)         ? ik_tensor
-                                           : tensor_from_array)(stored);
+    if (stored->has_wide_blocks) {
+        if (!ggml_tensor(stored->name, GGML_PQ2_0, &stored->shape, stored->span, arena, tensor, err))
+            return false;
+        tensor->encoding = "q2_0_g128";
+        return true;
+    }
+    if (stored->type != TYPE_UNKNOWN || ik_type(type)) {
+        *tensor = ik_type(type) ? ik_tensor(stored) : tensor_from_array(stored);
         return true;
     }
     if (ggml_type_is_known(type))

@@ -6,11 +6,11 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "formats/discovery/declaration.h"
-#include "formats/schemes/comfyui/convrot.h"
 #include "formats/schemes/common/matrix.h"
 #include "tensor/derived.h"
+#include "tensor/rotation.h"
 
-enum { MAX_MARKER_BYTES = 1 << 16, DEFAULT_RUN = 256, MAX_RUN = 65536, DEFAULT_GROUP = 16 };
+enum { MAX_MARKER_BYTES = 1 << 16, DEFAULT_RUN = 256, DEFAULT_GROUP = 16 };
 
 static const char header_key[] = "_quantization_metadata";
 
@@ -77,14 +77,16 @@ static const Tensor *rotated(Matrix *matrix, const json_t *settings, const char 
     Error *err = matrix->quantized->err;
     const uint64_t rows = matrix->layout.rows, columns = matrix->layout.columns;
     int64_t size;
-    if (!json_get_int_or(holder_of(settings, key), key, 4, MAX_RUN, DEFAULT_RUN, &size, err))
+    if (!json_get_int_or(holder_of(settings, key), key, 4, ROTATION_MAX_RUN, DEFAULT_RUN, &size, err))
         return NULL;
     const uint64_t run = (uint64_t)size;
-    if (!is_power_of_two(run) || run % 3 != 1 || columns % run)
+    if (!is_power_of_four(run) || columns % run)
         return fail_null(err, "\"%s\" is %" PRIu64 "; expected a power of 4 that divides %" PRIu64 " inputs", key, run,
                          columns);
-    matrix->layout =
-        (Grouped){rows, columns, .values = convrot_create(matrix_tensor(matrix, encoding), run, rounds, arena, err)};
+    const Rotation rotation = {
+        .kind = ROTATION_CONVROT, .run = run, .rounds_to_bytes = rounds, .is_unnormalized = true};
+    const Tensor *mixed = rotation_undo(matrix_tensor(matrix, encoding), &rotation, arena, err);
+    matrix->layout = (Grouped){.rows = rows, .columns = columns, .values = mixed};
     return matrix->layout.values && matrix_take_row_scales(matrix, scales) &&
                    (matrix->layout.scale_values = derived_times(derived_floats(&matrix->layout.scales, arena, err),
                                                                 1 / sqrtf((float)run), arena, err))
@@ -110,31 +112,103 @@ static const Tensor *w4a4(Matrix *matrix, const json_t *settings)
                : NULL;
 }
 
-static const float *take_codebook(Matrix *matrix)
+/* A row of codes is a plane of their low bits, and then one of any that are left. */
+typedef struct {
+    unsigned low_bits, high_bits;
+    unsigned column_multiple;
+    enum { CODEBOOK_NEVER, CODEBOOK_OPTIONAL, CODEBOOK_REQUIRED } codebook;
+    const char *encoding;
+} Width;
+
+enum { FEWEST_BITS = 3, MOST_BITS = 6 };
+static const Width widths[MOST_BITS + 1] = {
+    [3] = {.low_bits = 2,
+           .high_bits = 1,
+           .column_multiple = 64,
+           .codebook = CODEBOOK_REQUIRED,
+           .encoding = "convrot_w3a8"},
+    [4] = {.low_bits = 4, .column_multiple = 2, .codebook = CODEBOOK_OPTIONAL, .encoding = "convrot_w4a8"},
+    [5] = {.low_bits = 4, .high_bits = 1, .column_multiple = 64, .encoding = "convrot_w5a8"},
+    [6] = {.low_bits = 4, .high_bits = 2, .column_multiple = 32, .encoding = "convrot_w6a8"},
+};
+
+/* No setting has the width of a code. The scales give the number of columns, and that gives the width. */
+static const Width *take_planes(Matrix *matrix, uint64_t group, unsigned fewest_bits)
 {
-    static const float centred[16] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7};
-    if (!matrix_part(matrix, ".weight_codebook"))
-        return centred;
-    const Array *codebook = matrix_take(matrix, ".weight_codebook", TYPES_FLOAT, NULL);
-    float *table = codebook ? arena_array(matrix_arena(matrix), 16, sizeof *table, matrix->quantized->err) : NULL;
-    return table && array_read_floats(codebook, 16, table, matrix->quantized->err) ? table : NULL;
+    Error *err = matrix->quantized->err;
+    const Array *codes = matrix_take_rank(matrix, ".weight", TYPE_BIT(TYPE_I8), 2);
+    if (!codes)
+        return NULL;
+    const Array *scales = store_take(matrix->quantized->store, matrix->stem, ".weight_s_rel", TYPES_ANY, NULL, err);
+    if (!scales || !quantized_expect_rank(scales, TYPES_ANY, 2, err))
+        return NULL;
+    const uint64_t columns = size_mul(scales->shape.dims[1], group), row_bits = 8 * codes->shape.dims[1];
+    const uint64_t bits = row_bits / columns;
+    if (row_bits % columns || bits < fewest_bits || bits > MOST_BITS)
+        return as_null(array_fail(codes, err,
+                                  "its rows have %" PRIu64 " bits, and its scales cover %" PRIu64
+                                  " inputs; expected %s bits for each",
+                                  row_bits, columns, fewest_bits == MOST_BITS ? "6" : "3, 4, 5 or 6"));
+    const Width *width = &widths[bits];
+    if (columns % width->column_multiple)
+        return as_null(array_fail(codes, err,
+                                  "it has %" PRIu64 " inputs of %" PRIu64 " bits; expected a multiple of %u", columns,
+                                  bits, width->column_multiple));
+    matrix_set_shape(matrix, codes->shape.dims[0], columns);
+    matrix_set_codes(matrix, codes->span, width->low_bits, NULL);
+    matrix->layout.high_bits = width->high_bits;
+    matrix->layout.row_bits = row_bits;
+    return width;
+}
+
+/* Without a codebook, the codes are centred on zero. */
+static bool take_levels(Matrix *matrix, const Width *width)
+{
+    Error *err = matrix->quantized->err;
+    const unsigned bits = width->low_bits + width->high_bits;
+    const Array *codebook = matrix_part(matrix, ".weight_codebook");
+    if (!codebook && width->codebook != CODEBOOK_REQUIRED) {
+        matrix->layout.formula = FORMULA_ZERO;
+        matrix->layout.constant_shift = (float)(1U << (bits - 1));
+        return true;
+    }
+    if (width->codebook == CODEBOOK_NEVER)
+        return array_fail(codebook, err, "codes of %u bits have no codebook", bits);
+    if (!matrix_take(matrix, ".weight_codebook", TYPES_FLOAT, NULL))
+        return false;
+    float *table = arena_array(matrix_arena(matrix), 16, sizeof *table, err);
+    matrix->layout.kind = CODE_TABLE;
+    matrix->layout.table = table;
+    return table && array_read_floats(codebook, (size_t)1 << bits, table, err);
 }
 
 /* Each group's scale takes its codes to signed bytes. */
-static const Tensor *w4a8(Matrix *matrix, const json_t *settings)
+static const Tensor *grouped_int8(Matrix *matrix, const json_t *settings, unsigned fewest_bits)
 {
-    const float *table = take_codebook(matrix);
     int64_t group;
-    if (!table ||
-        !json_get_int_or(holder_of(settings, "group_size"), "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &group,
-                         matrix->quantized->err) ||
-        !matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I8), table) ||
-        !matrix_take_scales(matrix, ".weight_s_rel", TYPES_FLOAT | TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_U8), 1,
+    if (!json_get_int_or(holder_of(settings, "group_size"), "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &group,
+                         matrix->quantized->err))
+        return NULL;
+    const Width *width = take_planes(matrix, (uint64_t)group, fewest_bits);
+    if (!width || !take_levels(matrix, width))
+        return NULL;
+    if (!matrix_take_scales(matrix, ".weight_s_rel", TYPES_FLOAT | TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_U8), 1,
                             (uint64_t)group))
         return NULL;
     if (matrix->layout.scales.type == TYPE_E8M0)
         matrix->layout.scales.type = TYPE_E4M3;
-    return rotated(matrix, settings, ".weight_s_channel", true, "convrot_w4a8");
+    return rotated(matrix, settings, ".weight_s_channel", true, width->encoding);
+}
+
+/* Codes of 3 and 5 bits have no name of their own. */
+static const Tensor *w4a8(Matrix *matrix, const json_t *settings)
+{
+    return grouped_int8(matrix, settings, FEWEST_BITS);
+}
+
+static const Tensor *w6a8(Matrix *matrix, const json_t *settings)
+{
+    return grouped_int8(matrix, settings, MOST_BITS);
 }
 
 static const struct {
@@ -149,6 +223,7 @@ static const struct {
     {"int8_tensorwise", int8, true},
     {"convrot_w4a4", w4a4, true},
     {"asym_w4a8_int8", w4a8, true},
+    {"w6a8_int8", w6a8, true},
 };
 
 static const Tensor *describe(Matrix *matrix, const json_t *settings)
@@ -169,8 +244,8 @@ static const Tensor *describe(Matrix *matrix, const json_t *settings)
         return forms[i].describe(matrix, settings);
     }
     return as_null(json_unsupported(
-        settings, "format", "float8_e4m3fn, float8_e5m2, mxfp8, nvfp4, int8_tensorwise, convrot_w4a4 or asym_w4a8_int8",
-        err));
+        settings, "format",
+        "float8_e4m3fn, float8_e5m2, mxfp8, nvfp4, int8_tensorwise, convrot_w4a4, asym_w4a8_int8 or w6a8_int8", err));
 }
 
 /* Without settings it is of the oldest kind. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "formats/schemes/common/scheme.h"
 #include "formats/schemes/common/settings.h"
+#include "formats/schemes/mlx/rotation.h"
 #include "formats/schemes/mlx/sizes.h"
 
 static bool is_packed(const Array *array)
@@ -78,7 +79,8 @@ static bool take_parts(Store *store, const char *module, PackedRows *packed, Err
     return !extra || array_fail(extra, err, "mode %s has no such part", packed_traits[packed->mode].name);
 }
 
-static bool add_module(Model *model, Store *store, const json_t *settings, Array *weight, Error *err)
+static bool add_module(Model *model, Store *store, const json_t *settings, const NameTable *rotations, Array *weight,
+                       Error *err)
 {
     const char *module = text_without_suffix(&model->arena, weight->name, ".weight", err);
     if (!module)
@@ -90,10 +92,15 @@ static bool add_module(Model *model, Store *store, const json_t *settings, Array
         return array_blame(weight, err);
     }
     Tensor tensor = {.name = weight->name};
-    return take_parts(store, module, &packed, err) && packed_rows_check(&packed, &tensor.shape, err) &&
-           (packed.mode != PACKED_AFFINE ||
-            (mlx_check_sizes(model, store, module, &packed, err) && packed_rows_check(&packed, &tensor.shape, err))) &&
-           packed_rows_add(model, tensor, &packed, err);
+    if (!take_parts(store, module, &packed, err) || !packed_rows_check(&packed, &tensor.shape, err))
+        return false;
+    /* That check may correct the sizes, and with them the shape. */
+    if (packed.mode == PACKED_AFFINE &&
+        (!mlx_check_sizes(model, store, module, &packed, err) || !packed_rows_check(&packed, &tensor.shape, err)))
+        return false;
+    const Tensor *stored = packed_rows_create(tensor, &packed, &model->arena, err);
+    const Tensor *restored = mlx_undo_rotation(rotations, module, stored, &model->arena, err);
+    return restored && model_add(model, restored, err);
 }
 
 /* Scales whose weight is gone altogether look like a plain tensor. */
@@ -136,8 +143,11 @@ static bool take(const Quantized *quantized)
     PackedMode mode;
     if (!read_mode(settings, &mode, err))
         return fail_in(err, "\"quantization\" in config.json");
+    NameTable rotations = {0};
+    if (!mlx_read_rotations(model, store, &rotations, err))
+        return false;
     list_each (Array, array, &store->arrays) {
-        if (is_packed(array) && !add_module(model, store, settings, array, err))
+        if (is_packed(array) && !add_module(model, store, settings, &rotations, array, err))
             return false;
     }
     model->dialect = DIALECT_MLX;
