@@ -38,6 +38,8 @@ json_t *json_printable(const char *text);
 
 /* The member, or NULL if it is absent or null, or if `object` is none. */
 json_t *json_member(const json_t *object, const char *key);
+/* Whether it is a string, and not a number that json_parse() has marked. */
+bool json_is_text(const json_t *value);
 bool json_string_is(const json_t *value, const char *text);
 
 /* Typed members. Each error names the key, what was found and what was expected. The `_or` forms give the fallback

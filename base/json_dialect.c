@@ -230,6 +230,11 @@ static void export(Rewriter *r)
     }
 }
 
+bool json_is_text(const json_t *value)
+{
+    return json_is_string(value) && !text_starts_with(json_string_value(value), TEXT_MARK "#");
+}
+
 char *json_write(const json_t *value, unsigned indent, Error *err)
 {
     AUTO_FREE char *strict = json_dump_checked(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(indent) : JSON_COMPACT));

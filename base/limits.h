@@ -11,6 +11,7 @@
 #define LIMIT_PICKLE_STEPS ((uint64_t)12000000) /* values and references made, and then keys visited */
 #define LIMIT_GRAPH_NODES ((uint64_t)1000000)   /* ONNX */
 #define LIMIT_METADATA_BYTES (2 * GIB)          /* in memory, of a source with its variants, base and views */
+#define LIMIT_PASSED_METADATA_BYTES (8 * MIB)   /* that a dense file takes over from its source */
 #define LIMIT_TENSORS ((uint64_t)1000000)
 #define LIMIT_RANK 8
 #define LIMIT_NAME_BYTES 16384

@@ -126,6 +126,19 @@ char *text_printable(const char *text, char *out, size_t capacity)
     return out;
 }
 
+const char *text_made_valid(Arena *arena, const char *text, Error *err)
+{
+    if (!text || text_is_valid(text))
+        return text;
+    const size_t capacity = 4 * strlen(text) + 1;
+    char *printable = arena_array(arena, capacity, 1, err);
+    if (!printable)
+        return NULL;
+    /* The printable form is bytes, in which a TEXT_MARK has to be escaped again. */
+    text_printable(text, printable, capacity);
+    return text_from_bytes(arena, printable, strlen(printable), err);
+}
+
 bool text_starts_with(const char *text, const char *prefix)
 {
     return !strncmp(text, prefix, strlen(prefix));

@@ -28,6 +28,9 @@ const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *e
 bool text_is_valid(const char *text);
 /* Copies the text for a terminal or a log, with \xNN for control and invalid bytes, cut to fit. Returns `out`. */
 char *text_printable(const char *text, char *out, size_t capacity);
+/* For strict JSON, which cannot hold invalid UTF-8: the text itself if it is valid, or else its printable form. NULL
+ * fails and leaves `err` alone. */
+const char *text_made_valid(Arena *arena, const char *text, Error *err);
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);

@@ -32,6 +32,7 @@ struct Checkpoint {
     bool is_complete;         /* a base adds no tensors, since it may have the same ones under other names */
     List components;          /* of Checkpoint */
     const char *weights_stem; /* "model" or "diffusion_pytorch_model" */
+    json_t *metadata;         /* strings for the first shard's __metadata__, or NULL */
 };
 
 /* Adds every tensor in the original's terms, and may set `config`. When it fails, `err` says why there is no

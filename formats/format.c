@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "formats/discovery/adapters.h"
+#include "formats/discovery/title.h"
 
 extern const Format uqff_format, gguf_format, trellis_format, svdquant_format, pipeline_format, cellpose_format,
     single_files_format, hugging_face_format, onnx_format, ollama_format;
@@ -107,6 +108,13 @@ static bool warn_of_stale_index(Model *model, const Location *location, Error *e
                       location->folder->path, location->stale_index);
 }
 
+static bool give_title(Model *model, const Variant *variant, Error *err)
+{
+    if (!model->title)
+        model->title = title_of_model(model, variant ? variant->files.items[0] : NULL, err);
+    return model->title;
+}
+
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
 {
     Model *model = model_create(location->folder->tenant, location->folder, owner, err);
@@ -115,7 +123,7 @@ Model *format_open(const Format *format, Location *location, const Variant *vari
     model->format = location->format_name;
     model->config = location->config;
     if (format->open(model, location, variant, err) && review_sources(model, err) &&
-        warn_of_stale_index(model, location, err))
+        warn_of_stale_index(model, location, err) && give_title(model, variant, err))
         return model;
     arena_free(&model->arena);
     if (!err->names_file)

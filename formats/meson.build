@@ -7,7 +7,7 @@ engine_sources += files(
   'containers/pytorch_legacy.c', 'containers/pytorch_omissions.c', 'containers/pytorch_subclass.c',
   'containers/pytorch_tensor.c', 'containers/safetensors.c', 'containers/state_dict.c', 'containers/zip.c',
   'discovery/adapters.c', 'discovery/declaration.c', 'discovery/pickles.c', 'discovery/shard_names.c',
-  'discovery/shards.c', 'discovery/unused_files.c',
+  'discovery/shards.c', 'discovery/title.c', 'discovery/unused_files.c',
   'layouts/hugging_face.c', 'layouts/pipeline.c', 'layouts/single_files.c',
   'layouts/cellpose/cellpose.c', 'layouts/cellpose/decoder.c', 'layouts/cellpose/layers.c',
   'layouts/gguf/gguf.c', 'layouts/gguf/ollama.c', 'layouts/gguf/rotation.c', 'layouts/gguf/tensors.c',

@@ -275,7 +275,8 @@ typedef struct qfs_target {
 
 /** `settings` is NULL, or a list like the options: dtype=, names=, only= (repeated), shard_size= and single_file, as
  * the command's flags. With a `target`, which is copied, the destination is its name in messages; for a single file,
- * the target is the folder, and the destination ends in the file's name. Otherwise `target` is NULL. */
+ * the target is the folder, and the destination ends in the file's name. Otherwise `target` is NULL.
+ * "names=stored,single_file,dtype=bf16" gives the bytes of the mount's single/bf16/NAME.safetensors. */
 QFS_API qfs_job *qfs_export_plan(qfs_model *model, const char *destination, const qfs_target *target,
                                  const char *settings, qfs_error *error);
 /** `models` has the original and then the candidates. The settings are only=, sort=, by= and html=. */

@@ -140,3 +140,20 @@ bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
     const char *wanted = commit ? commit : revision, *own = entry_end + strlen(snapshots);
     return strlen(wanted) == strcspn(own, "/") && text_starts_with(own, wanted);
 }
+
+const char *hub_cache_folder_name(const char *path, Arena *arena, Error *err)
+{
+    const char *last = text_after_last(path, '/');
+    char *parent = text_without_suffix(arena, path, last, err);
+    if (!parent)
+        return NULL;
+    if (!text_ends_with(parent, "/snapshots/"))
+        return last;
+    parent[strlen(parent) - strlen("/snapshots/")] = 0;
+    const char *name = text_after_last(parent, '/');
+    if (!text_starts_with(name, "models--"))
+        return last;
+    while (strstr(name, "--"))
+        name = strstr(name, "--") + strlen("--");
+    return name;
+}

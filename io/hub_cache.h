@@ -14,3 +14,6 @@ const Folder *hub_cache_snapshot(const Folder *entry, const char *revision, Aren
 /* Whether a folder that was named by its path is, or is in, the snapshot of that revision. Callers of transformers pass
  * the default revision with any source, so that one fits unless the cache shows it to be another snapshot. */
 bool hub_cache_is_at_revision(const Folder *folder, const char *revision);
+/* The last part of a folder's path, which ends in no slash. For a snapshot that would be a commit, so it is the
+ * repository's NAME instead. */
+const char *hub_cache_folder_name(const char *path, Arena *arena, Error *err);

@@ -7,14 +7,15 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 
-enum { MAX_FILE_NAME = 251, HASH_ENDING = 2 + 16 };
+enum { MAX_FILE_NAME = 255, HASH_ENDING = 2 + 16 };
 
-const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, Error *err)
+const char *listing_file_stem(const char *text, const char *extension, unsigned attempt, Arena *arena, Error *err)
 {
+    const size_t most = MAX_FILE_NAME - strlen(extension);
     char name[MAX_FILE_NAME + 16] = "";
     size_t length = 0, cut = 0;
     const bool is_dots = !strcmp(text, ".") || !strcmp(text, "..");
-    for (const char *rest = text; *rest && length <= MAX_FILE_NAME;) {
+    for (const char *rest = text; *rest && length <= most;) {
         const Character c = text_next(&rest);
         const bool escape =
             !c.is_valid || c.is_control || c.bytes[0] == '%' || c.bytes[0] == '/' || (is_dots && !length);
@@ -24,12 +25,17 @@ const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, 
             else
                 name[length++] = (char)c.bytes[i];
         }
-        if (length <= MAX_FILE_NAME - HASH_ENDING)
+        if (length <= most - HASH_ENDING)
             cut = length;
     }
-    if (attempt || !length || length > MAX_FILE_NAME)
+    if (attempt || !length || length > most)
         sprintf(name + cut, "%%~%016" PRIx64, (uint64_t)XXH3_64bits_withSeed(text, strlen(text), attempt));
     return strcmp(name, text) ? arena_printf(arena, err, "%s", name) : text;
+}
+
+const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, Error *err)
+{
+    return listing_file_stem(text, ".npy", attempt, arena, err);
 }
 
 /* Where a model's tensors go. The prefixes are empty or end in a slash. */

@@ -23,3 +23,5 @@ bool listing_warnings(const Model *model, json_t *warnings, Error *err);
 /* A file name for any text, with room for ".npy". Different texts get different names, unless their hashes collide;
  * an `attempt` above 0 gives another name. Returns the text itself if it will do. */
 const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, Error *err);
+/* The same, with room for another extension, which it does not add. */
+const char *listing_file_stem(const char *text, const char *extension, unsigned attempt, Arena *arena, Error *err);

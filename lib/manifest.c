@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "lib/weights_alone.h"
 #include "tensor/plain.h"
 
 enum { SCHEMA = 1 };
@@ -35,6 +36,21 @@ static bool put_variants(json_t *head, Catalog *catalog, Error *err)
            put_if(head, "variant", catalog->top_entry ? catalog->top_entry->variant->name : NULL, err);
 }
 
+/* A pipeline says nothing itself, since each of its components has a file. */
+static bool put_single(json_t *object, const Model *model, Error *err)
+{
+    if (model->components.count)
+        return true;
+    AUTO_ARENA Arena scratch = {0};
+    SingleFile single;
+    if (!single_file_plan(model, &single, &scratch, err))
+        return false;
+    if (single.error)
+        return json_put(object, "single", json_pack("{so}", "error", json_printable(single.error)), err);
+    return json_put(object, "single", json_pack("{ss}", "path", "single"), err) &&
+           put_if(json_object_get(object, "single"), "warning", single.metadata.omission, err);
+}
+
 /* What a model and each of its components have alike. */
 static bool describe(json_t *object, const Model *model, Error *err)
 {
@@ -47,6 +63,8 @@ static bool describe(json_t *object, const Model *model, Error *err)
     const bool quantizes_activations =
         model->quantizes_activations || (model->base && model->base->quantizes_activations);
     if (quantizes_activations && !json_put(object, "quantizes_activations", json_true(), err))
+        return false;
+    if (!put_single(object, model, err))
         return false;
     if (model->components.count && !json_put(object, "components", json_array(), err))
         return false;

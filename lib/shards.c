@@ -1,7 +1,9 @@
 #include "lib/shards.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "lib/listing.h"
@@ -94,33 +96,77 @@ static const char *key_for(const Writer *writer, const char *name, Error *err)
     return key;
 }
 
-static bool add_header(Writer *writer, const List *tensors, json_t *file_name, Error *err)
+/* Writes the only member of an object, after the separator. It takes the reference. */
+static bool write_member(FILE *out, char separator, json_t *object, Error *err)
 {
-    AUTO_JSON json_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
+    AUTO_JSON json_t *owned = object;
+    if (!owned)
+        return fail_memory(err);
+    AUTO_FREE char *text = json_write(owned, 0, err);
+    if (!text)
+        return false;
+    return fprintf(out, "%c%.*s", separator, (int)strlen(text) - 2, text + 1) >= 0 || fail_memory(err);
+}
+
+static json_t *make_metadata(const Writer *writer)
+{
+    AUTO_JSON json_t *metadata = json_pack("{ss}", "format", "pt");
+    json_t *more = writer->checkpoint->metadata;
+    const bool is_first_shard = !writer->extents->bytes;
+    if (more && is_first_shard && json_object_update_missing(metadata, more))
+        return NULL;
+    return json_pack("{sO}", "__metadata__", metadata);
+}
+
+/* One tensor at a time, since a tree of them all would take ten times the memory of the text. */
+static bool write_header(Writer *writer, const List *tensors, json_t *file_name, FILE *out, Error *err)
+{
+    if (!write_member(out, '{', make_metadata(writer), err))
+        return false;
     uint64_t end = 0;
     list_each (const CheckpointTensor, entry, tensors) {
-        const char *key = key_for(writer, entry->name, err),
-                   *dtype = element_traits[type_of(writer, entry->tensor)].name;
+        const char *key = key_for(writer, entry->name, err);
+        if (!key || !json_put(writer->weight_map, key, json_incref(file_name), err))
+            return false;
+        const char *dtype = element_traits[type_of(writer, entry->tensor)].name;
         const uint64_t begin = end;
         end += dense_bytes(writer, entry->tensor);
-        if (!key ||
-            !json_put(header, key,
-                      json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_to_json(&entry->tensor->shape),
-                                "data_offsets", (json_int_t)begin, (json_int_t)end),
-                      err) ||
-            !json_put(writer->weight_map, key, json_incref(file_name), err))
+        json_t *member =
+            json_pack("{s{ss so s[II]}}", key, "dtype", dtype, "shape", shape_to_json(&entry->tensor->shape),
+                      "data_offsets", (json_int_t)begin, (json_int_t)end);
+        if (!write_member(out, ',', member, err))
             return false;
     }
     writer->total_bytes += end;
+    return fputc('}', out) != EOF || fail_memory(err);
+}
 
-    AUTO_FREE char *text = json_write(header, 0, err);
-    const uint64_t size = text ? round_up(LENGTH_BYTES + strlen(text), HEADER_ALIGNMENT) : 0,
-                   length = size - LENGTH_BYTES;
-    char *bytes = text ? arena_array(writer->arena, size, 1, err) : NULL;
+static bool add_header(Writer *writer, const List *tensors, json_t *file_name, Error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t text_bytes;
+    FILE *out = open_memstream(&text, &text_bytes);
+    if (!out)
+        return fail_memory(err);
+    const bool is_written = write_header(writer, tensors, file_name, out, err);
+    const bool is_closed = !fclose(out) && text;
+    if (!is_written)
+        return false;
+    if (!is_closed)
+        return fail_memory(err);
+
+    const uint64_t size = round_up(LENGTH_BYTES + text_bytes, HEADER_ALIGNMENT);
+    const uint64_t length = size - LENGTH_BYTES;
+    if (length > LIMIT_JSON_BYTES)
+        return fail_as(err, ERROR_LIMIT,
+                       "a header for %zu tensors has %" PRIu64 " bytes, past safetensors' limit of %" PRIu64,
+                       tensors->count, length, LIMIT_JSON_BYTES);
+    char *bytes = arena_array(writer->arena, size, 1, err);
     if (!bytes)
         return false;
     memset(bytes, ' ', size);
-    memcpy(mempcpy(bytes, &length, LENGTH_BYTES), text, strlen(text)); // NOLINT(bugprone-not-null-terminated-result)
+    memcpy(bytes, &length, LENGTH_BYTES);
+    memcpy(bytes + LENGTH_BYTES, text, text_bytes);
     return extents_add_literal(writer->extents, bytes, size, writer->arena, err);
 }
 

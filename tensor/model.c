@@ -164,6 +164,10 @@ bool model_warn_and_withhold(Model *model, Error *err, const char *code, const c
     va_start(arguments, format);
     error_set_from(&reason, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return error_is_lasting(&reason, err) && model_warn(model, err, code, "%s", reason.text) &&
+    if (!error_is_lasting(&reason, err))
+        return false;
+    if (!model->flaw)
+        model->flaw = arena_printf(&model->arena, err, "%s", reason.text);
+    return model->flaw && model_warn(model, err, code, "%s", reason.text) &&
            model_withhold_checkpoint(model, err, "%s", reason.text);
 }

@@ -23,7 +23,8 @@ struct Model {
     Tenant *tenant;
     const Folder *folder;
     const char *format;
-    const char *name; /* of a component: its subfolder */
+    const char *name;  /* of a component: its subfolder */
+    const char *title; /* for the name of a file that is made from it */
     List tensors;
     NameTable by_name;
     List components;          /* of Model */
@@ -33,6 +34,7 @@ struct Model {
     json_t *layouts;  /* an array of the byte layouts that were inferred or stated, shown in the manifest; or NULL */
     List checksums;   /* of Checksum: those that its tensors' sources do not carry themselves */
     List files_without_tensors; /* of Source: they may hold only a header, a graph or what an adapter replaced */
+    const char *flaw;           /* why its tensors are a wrong model even under their stored names, or NULL */
     bool quantizes_activations; /* or the KV cache, in the runtime that it was made for */
 
     /* For the checkpoint. */
@@ -74,5 +76,5 @@ bool model_warn(Model *model, Error *err, const char *code, const char *format, 
 bool model_has_warning(const Model *model, const char *code);
 /* The first reason stands. */
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);
-/* Both, with one text. */
+/* Both, with one text, for a fault of the tensors themselves. The first such text is also the `flaw`. */
 bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);

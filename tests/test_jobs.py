@@ -13,8 +13,9 @@ import pytest
 from support.clusters import cluster
 from support.containers import files_of, write_model
 from support.file_steps import steps_of, stopped_before
+from support.gguf_file import random_tensor, write_gguf
 from support.llama import write_q4_k_m
-from support.mounting import BUILD, IS_SANITIZED, run_qfs, wait_until
+from support.mounting import BUILD, IS_SANITIZED, mounted, run_qfs, wait_until
 from support.servers import serving
 
 if not IS_SANITIZED:
@@ -68,7 +69,8 @@ def front(request):
 
     def run(kind, *paths, **settings):
         if language == "c":
-            return report_from_c(how, kind, ",".join(f"{name}={value}" for name, value in settings.items()), *paths)
+            items = [name if value is True else f"{name}={value}" for name, value in settings.items()]
+            return report_from_c(how, kind, ",".join(items), *paths)
         return getattr(qfs.dask if language == "dask" else qfs, kind)(*paths, **settings, progress=False)
 
     return run
@@ -90,6 +92,14 @@ def test_each_front_gives_the_commands_bytes_and_figures(front, source, tmp_path
 
     want = json.loads(run_qfs("verify", b, "--json", status=1).stdout)
     assert front("verify", b) == want and [each["name"] for each in want["findings"]] == ["layers.7.w", "layers.2099.w"]
+
+
+def test_each_front_writes_the_mounts_single_file(front, tmp_path, rng):
+    tensors = {"w": random_tensor("q4_k", (4, 256), rng)[0], "bias": np.float32([0.1]), "ids": np.int64([7])}
+    source = write_gguf(tmp_path / "ltx.gguf", tensors, {"general.architecture": "ltxv", "config": "{}"})
+    front("export", source, tmp_path / "got.safetensors", dtype="bfloat16", names="stored", single_file=True)
+    with mounted(source) as mount:
+        assert (tmp_path / "got.safetensors").read_bytes() == (mount / "single/bf16/ltx.safetensors").read_bytes()
 
 
 def test_a_cancelled_export_keeps_whole_shards_and_resumes(source, tmp_path):

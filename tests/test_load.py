@@ -49,7 +49,7 @@ def descriptors_of(pid):
 @push_or_not
 def test_soak(mixed, option):
     model, contents = mixed
-    assert {path.parts[0] for path in contents} == {"fp16", "fp32", "bf16", "npy", "checkpoint", "stored"}
+    assert {path.parts[0] for path in contents} == {"fp16", "fp32", "bf16", "npy", "checkpoint", "stored", "single"}
     with in_foreground(model, "cache_size=2M", "threads=4", option) as mount:
         with reading({mount / path: data for path, data in contents.items()}, 32) as readers:
             time.sleep(SOAK_SECONDS / 3)

@@ -51,6 +51,7 @@ def test_the_tree(mount, tensors):
         "npy",
         "checkpoint",
         "stored",
+        "single",
     }
     assert sorted(os.listdir(mount / "int")) == ["mask", "positions"]
     assert os.listdir(mount / "bf16") == ["empty", "layer.2.weight", "layer.10.weight", "scalar"]

@@ -56,6 +56,14 @@ def test_by_name(name, number, store):
         assert (mount.manifest["format"], mount.warning_codes) == ("gguf", [])
 
 
+def test_a_single_file_has_the_models_name_and_not_its_blobs(store):
+    with mounted("ollama:tiny") as mount:
+        assert os.listdir(mount / "single/bf16") == ["tiny-latest.safetensors"]
+    with mounted(store) as mount:
+        names = {path.name for path in mount.root.glob("variants/*/single/bf16/*")}
+    assert names == {"tiny-latest.safetensors", "tiny-1b-q8_0.safetensors", "One-GGUF-Q4_K_M.safetensors"}
+
+
 def test_in_the_usual_place_and_as_either_side_of_a_diff(store, tmp_path):
     (tmp_path / ".ollama").mkdir()
     store.rename(tmp_path / ".ollama/models")

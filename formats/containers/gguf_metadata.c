@@ -34,16 +34,6 @@ char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *ar
     return cursor_text(cursor, length, arena);
 }
 
-/* Strict JSON has no way to write invalid UTF-8, so such bytes become \xNN. */
-static const char *as_valid_text(const char *text, Arena *arena, Error *err)
-{
-    if (!text || text_is_valid(text))
-        return text;
-    const size_t capacity = 4 * strlen(text) + 1;
-    char *printable = arena_array(arena, capacity, 1, err);
-    return printable ? text_printable(text, printable, capacity) : NULL;
-}
-
 static GgufType read_type(Cursor *cursor, const char *key)
 {
     const uint32_t type = cursor_u32(cursor);
@@ -118,7 +108,7 @@ static json_t *show_string(Cursor *cursor)
     if (length > MAX_SHOWN_STRING_BYTES)
         return cursor_skip(cursor, length) ? json_pack("{sI}", "string_bytes", (json_int_t)length) : NULL;
     AUTO_ARENA Arena scratch = {0};
-    return json_string(as_valid_text(cursor_text(cursor, length, &scratch), &scratch, cursor->err));
+    return json_string(text_made_valid(&scratch, cursor_text(cursor, length, &scratch), cursor->err));
 }
 
 static json_t *show_item(Cursor *cursor, GgufType type)
@@ -160,7 +150,7 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     Error *err = cursor->err;
     const char *name = gguf_read_text(cursor, "a key", LIMIT_NAME_BYTES, arena);
     GgufValue *value = name ? arena_new(arena, GgufValue, err) : NULL;
-    if (!value || !(value->key = as_valid_text(name, arena, err)))
+    if (!value || !(value->key = text_made_valid(arena, name, err)))
         return false;
     if (!name[0])
         return cursor_reject(cursor, ERROR_DAMAGED, "the key before byte %" PRIu64 " is empty", cursor->position);
@@ -171,6 +161,8 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     const uint64_t start = cursor->position;
     AUTO_JSON json_t *shown = value->type == GGUF_ARRAY ? show_array(cursor, value) : show_item(cursor, value->type);
     value->span = (Span){cursor->span.source, cursor->span.offset + start, cursor->position - start};
+    if (value->type == GGUF_STRING && !list_push(&metadata->strings, arena, value, err))
+        return false;
     return !cursor->failed && json_charge(arena, shown, err) &&
            json_put(metadata->shown, value->key, json_incref(shown), err) &&
            names_put(&metadata->values, arena, name, value, err);

@@ -34,6 +34,7 @@ typedef struct {
     /* Strict JSON. A long value is an object that describes it, and a number that JSON lacks is a string. */
     json_t *shown;
     NameTable values; /* of GgufValue */
+    List strings;     /* those of them that are a string */
 } GgufMetadata;
 
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata);

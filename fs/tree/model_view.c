@@ -1,6 +1,7 @@
 #include "fs/tree/model_view.h"
 
 #include "fs/tree/checkpoint_view.h"
+#include "fs/tree/single_view.h"
 #include "lib/listing.h"
 #include "lib/manifest.h"
 #include "lib/npy.h"
@@ -118,7 +119,8 @@ static bool add_views(Node *folder, const Subject *subject, Error *err)
             return false;
     }
     return (!subject->model->checkpoint || checkpoint_view_add(folder, subject->model, err)) &&
-           node_add(folder, &(Node){"stored", NODE_FOLDER, .prepare = prepare_stored, .context = subject}, err);
+           node_add(folder, &(Node){"stored", NODE_FOLDER, .prepare = prepare_stored, .context = subject}, err) &&
+           single_view_add(folder, subject->model, err);
 }
 
 bool model_view_add(Node *folder, Catalog *catalog, const Model *model, NodeOwner *manifest_owner, Error *err)

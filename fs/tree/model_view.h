@@ -1,4 +1,4 @@
-/* One model's part of the tree: its manifest, its tensors in each dtype, and its checkpoint. */
+/* One model's part of the tree: its manifest, its tensors in each dtype, its checkpoint and its single files. */
 #pragma once
 
 #include "fs/tree/node.h"

@@ -333,5 +333,8 @@ Job *export_plan(const JobModel *model, const char *destination, Target *target,
         return NULL;
     if (!export->plan.is_model && !side_weights_warn(&export->job, model->catalog->top, err))
         return NULL;
+    const char *omission = export->plan.omission;
+    if (omission && !job_warn(&export->job, err, "metadata_left_out", "%s: %s", model->source, omission))
+        return NULL;
     return choose_target(export, destination, target, err) && add_parts(export, err) ? &export->job : NULL;
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "lib/checksums.h"
 #include "lib/dense_folder.h"
+#include "lib/weights_alone.h"
 #include "tensor/plain.h"
 
 static bool has_other_types(const File *shard, ElementType type)
@@ -49,16 +50,15 @@ static bool add_checkpoint(Plan *plan, const Checkpoint *checkpoint, const char 
 }
 
 /* With a config beside them, they would pass for a model. */
-static bool add_weights_alone(Plan *plan, const List *listing, Arena *arena, Error *err)
+static bool add_weights_alone(Plan *plan, const Model *model, const List *listing, Arena *arena, Error *err)
 {
-    Checkpoint checkpoint = {arena, .weights_stem = "model"};
+    OwnMetadata metadata = {0};
+    if (!own_metadata_choose(model, &metadata, arena, err))
+        return false;
+    plan->omission = metadata.omission;
     List files = {0};
-    list_each (const Listed, listed, listing) {
-        if (!checkpoint_add(&checkpoint, listed->name, listed->tensor, err))
-            return false;
-    }
-    return (listing->count || fail(err, "the model has no tensors")) &&
-           shards_add(&files, &checkpoint, &plan->format, arena, err) && add_files(plan, &files, ".", arena, err);
+    return weights_alone_list(listing, &metadata, &plan->format, &files, arena, err) &&
+           add_files(plan, &files, ".", arena, err);
 }
 
 static int rank_of(const Planned *planned)
@@ -129,7 +129,7 @@ bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan,
 
     plan->is_model = settings->names != NAMES_STORED && !settings->globs.count && !settings->is_single_file;
     if (!(plan->is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
-                         : add_weights_alone(plan, &listing, arena, err)))
+                         : add_weights_alone(plan, top, &listing, arena, err)))
         return false;
     list_sort(&plan->files, compare_planned);
     plan->identity = identify(model->catalog, settings, plan, err);

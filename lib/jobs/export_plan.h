@@ -19,6 +19,7 @@ typedef struct {
     bool is_model;        /* it has the config and the side files, and not the tensors alone */
     bool has_other_types; /* some float tensors stay as they are stored */
     List checksums;       /* of Checksum: those whose bytes the export reads */
+    const char *omission; /* a sentence on metadata that is left out for its size, or NULL */
     const char *identity; /* a line that only an export of the same bytes has */
 } Plan;
 

@@ -48,6 +48,7 @@ def export(
 ) -> dict[str, Any]:
     """Writes what `qfs export` does, and gives the count of files, their bytes and the dtype. Run it again to resume.
 
+    With a dtype, `names="stored", single_file=True` gives the bytes of the mount's `single/`.
     `folder` may be a URL. That takes `target_options`, or else `storage_options`."""
     plan = export_plan(folder, dtype, names, only, single_file, target_options, options)
     return _run(plan, [source], options, progress)

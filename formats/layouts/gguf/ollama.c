@@ -93,8 +93,20 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
            gguf_format.check_variant(&own, &(Variant){.context = &files}, err);
 }
 
+/* A blob's name is a hash, so the title is the model's: NAME-TAG, less any host and user. */
+static const char *make_title(const Variant *variant, Arena *arena, Error *err)
+{
+    char *title = arena_printf(arena, err, "%s", text_after_last(variant->name, '/'));
+    if (title)
+        *strrchr(title, ':') = '-';
+    return title;
+}
+
 static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
 {
+    model->title = make_title(variant, &model->arena, err);
+    if (!model->title)
+        return false;
     GgufFiles files = {0};
     return find_layer(location, variant, "model", &files.first_seen, err) &&
            gguf_format.open(model, location, &(Variant){.context = &files}, err);
