@@ -20,6 +20,8 @@ BENCHMARKS = {
     "sequential": ("transport", "nullfs"),
     "readers": ("transport", "one reader"),
     "adapter": ("transport", "nullfs"),
+    "single_file": ("images", "tensor files"),
+    "single_file_loras": ("images", "tensor files"),
     "random_faults": ("transport", "nullfs"),
     "warm": ("transport", "cold"),
     "slow_storage": ("transport", "cat"),
