@@ -5,6 +5,7 @@ from qfs._jobs import diff, export, verify
 from qfs._model import Checkpoint, Model, open
 from qfs._native import version as __version__
 from qfs._options import Options
+from qfs._pretrained import from_pretrained
 from qfs._tensor import Tensor
 from qfs.errors import (
     DamagedError,
@@ -19,7 +20,6 @@ from qfs.errors import (
 )
 from qfs.safetensors import safe_open
 from qfs.scoring import score
-from qfs.transformers import from_pretrained
 
 __all__ = [
     "Checkpoint",

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map_only
 from qfs import _dtypes
 from qfs.errors import MisuseError, _warn
 from qfs.torch._products import bmm, grouped_mm, mm
-from qfs.torch._recipes import Box, Cast, Joined, Recipe, Source, Stored, view_of, whole
+from qfs.torch._recipes import Box, Joined, Recipe, Source, Stored, cast, view_of, whole
 
 aten = torch.ops.aten
 # `dense.data = packed` gives `dense` our null pointer without our class, and nothing tells us of it. It also gets this
@@ -62,6 +62,11 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
     def stored_bytes(self) -> int:
         """Of the model's tensors that it is made from."""
         return sum(source.stored_bytes for source in self._memory.recipe.sources())
+
+    @property
+    def source_names(self) -> set[str]:
+        """Of the model's tensors that it is made from."""
+        return {source.name for source in self._memory.recipe.sources()}
 
     def _recipe(self) -> Recipe:
         return view_of(self._memory.recipe, tuple(self.shape), self.stride(), self.storage_offset())
@@ -224,7 +229,7 @@ def _copy(tensor: Any, dtype: Any = None, device: Any = None, layout: Any = None
     if device.type == "meta":
         return torch.empty(tensor.shape, dtype=dtype, device=device)
     recipe = tensor._recipe()
-    return _of_recipe(recipe if dtype == tensor.dtype else Cast(recipe, dtype), dtype, device)
+    return _of_recipe(recipe if dtype == tensor.dtype else cast(recipe, dtype), dtype, device)
 
 
 def _cat(tensors: Sequence[Any], dim: int = 0) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias
 
 import torch
 
+from qfs import _dtypes
 from qfs.torch._arrays import from_numpy
 
 Box: TypeAlias = Sequence[slice]  # a start and a stop on each axis
@@ -24,6 +25,8 @@ class Source(Protocol):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def stored_bytes(self) -> int: ...
+    @property
+    def _exact_dtype(self) -> str: ...
     def _slicer(self, dtype: str) -> Any: ...
 
 
@@ -176,3 +179,15 @@ def view_of(inner: Recipe, shape: tuple[int, ...], strides: tuple[int, ...], off
         axes.append(axis)
     is_identity = shape == inner_shape and axes == list(range(len(shape)))
     return inner if is_identity else _Window(inner, shape, corner, tuple(axes))
+
+
+def cast(recipe: Recipe, dtype: torch.dtype) -> Recipe:
+    """Values that are still unrounded are decoded straight into a 16-bit dtype, which saves a pass over them."""
+    if isinstance(recipe, _Window | _Restrided):
+        return dataclasses.replace(recipe, inner=cast(recipe.inner, dtype))
+    if isinstance(recipe, Joined):
+        return Joined(tuple(cast(part, dtype) for part in recipe.parts), recipe.axis)
+    is_16_bit = dtype in (torch.float16, torch.bfloat16)
+    if is_16_bit and isinstance(recipe, Stored) and recipe.dtype == recipe.source._exact_dtype == "float32":
+        return Stored(recipe.source, _dtypes.name_of(dtype))
+    return Cast(recipe, dtype)

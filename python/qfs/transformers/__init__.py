@@ -4,34 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import hashlib
 import mmap
-import os
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from qfs import _dtypes
-from qfs._model import Checkpoint, Model, open
-from qfs._options import OPTION_NAMES, Source
+from qfs._loading import Request, descends_from, take_dtype
+from qfs._model import Model
 from qfs._tensor import Tensor
 from qfs.errors import MisuseError, UnsupportedError
-from qfs.remote import without_secrets
 from qfs.safetensors import Slice
 from qfs.transformers._faithful import lossless_dtype, refuse_made_up_weights
 from qfs.transformers._placement import take_placement
 
 _SMALL_ELEMENTS = 1 << 24
-# Arguments with which transformers would take other weights than those that qfs hands it, and what to do instead.
-_REFUSED = {
-    "state_dict": "the source gives the weights",
-    "adapter_kwargs": "pass adapter=",
-    "adapter_name": "pass adapter=",
-    "force_download": "qfs never downloads; run `hf download` first",
-    "from_tf": "qfs does not read TensorFlow's files",
-    "from_flax": "qfs does not read Flax's files",
-}
 
 
 class _Weight(Slice):
@@ -49,107 +35,61 @@ class _Weight(Slice):
         return from_numpy(self.tensor.numpy(self.dtype, out=memory), self.dtype)
 
 
-def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any:
-    """What `cls.from_pretrained()` gives for the mount's checkpoint/, with no mount and no dense copy on disk.
+def owns(cls: Any) -> bool:
+    return descends_from(cls, "transformers")
 
-    `cls` is a model, config, tokenizer or processor class of transformers, and by default the model class that the
-    config names. The options of `qfs.open()` go to qfs, and all other arguments to `cls`.
 
-    With `lazy=True` a model's weights stay packed, and are decoded as they are used; `device=` says where it runs."""
+def load(request: Request, cls: Any, arguments: dict[str, Any], may_add_head: bool = True) -> tuple[Any, bool]:
+    """What qfs.from_pretrained() gives, and whether any of its weights stay packed.
+
+    `may_add_head` lets a class for another task than the saved one start with a head of random weights."""
     import transformers
 
     if int(transformers.__version__.split(".")[0]) < 5:
         raise UnsupportedError(f"transformers is {transformers.__version__}; expected 5 or later")
-    if cls is not None and not any(base.__module__.startswith("transformers.") for base in getattr(cls, "__mro__", ())):
-        raise MisuseError(f"{cls!r} is no class of transformers; give it the folder of a mount, or of `qfs export`")
-    options, prefix = _take_choices(arguments)
-    shown = without_secrets(os.fsdecode(source))
-    with contextlib.ExitStack() as closing:
-        model = closing.enter_context(open(source, **options))
-        _check_subfolder(model.checkpoint, prefix, shown)
-        with _side_files(model.checkpoint, prefix, os.fsencode(source)) as folder:
-            if cls is None or issubclass(cls, transformers.PreTrainedModel) or hasattr(cls, "_model_mapping"):
-                result, has_packed_weights = _load_model(model, prefix, folder, cls, arguments)
-            else:
-                # A tokenizer or a config has no weights, so these change nothing.
-                arguments.pop("lazy", None)
-                result, has_packed_weights = cls.from_pretrained(folder, **arguments), False
-        if has_packed_weights:
-            # The files close when the last of those is dropped.
-            closing.pop_all()
-
-    loaded = result[0] if isinstance(result, tuple) else result
-    for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
-        if part is not None and hasattr(part, "name_or_path"):
-            part.name_or_path = shown
-    return result
-
-
-def _take_choices(arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """Removes the arguments that choose weights. Gives qfs's options, and the prefix of the names to load."""
-    for name, advice in _REFUSED.items():
-        if arguments.pop(name, None):
-            raise MisuseError(f"qfs.from_pretrained cannot apply {name}=; {advice}")
-    options = {name: arguments.pop(name) for name in OPTION_NAMES if name in arguments}
-    subfolder = os.path.normpath(arguments.pop("subfolder", None) or ".")
-    prefix = "" if subfolder == "." else f"{subfolder}/"
-    gguf_file = arguments.pop("gguf_file", None)
-    if not gguf_file:
-        return options, prefix
-    if options.get("variant"):
-        raise MisuseError("gguf_file= and variant= both choose a file; pass one of them")
-    return options | {"variant": prefix + os.fsdecode(gguf_file)}, ""
-
-
-def _check_subfolder(checkpoint: Checkpoint, prefix: str, shown: str) -> None:
-    if prefix and not any(name.startswith(prefix) for name in [*checkpoint, *checkpoint.files]):
-        raise MisuseError(f"subfolder={prefix[:-1]} is no component of {shown}; name that folder as the source")
+    request.check_exists()
+    with request.side_files() as folder:
+        if cls is None or issubclass(cls, transformers.PreTrainedModel) or hasattr(cls, "_model_mapping"):
+            result, has_packed_weights = _load_model(request, folder, cls, arguments, may_add_head)
+        else:
+            # A tokenizer or a config has no weights, so these change nothing.
+            arguments.pop("lazy", None)
+            result, has_packed_weights = cls.from_pretrained(folder, **arguments), False
+    request.put_name_on(result[0] if isinstance(result, tuple) else result)
+    return result, has_packed_weights
 
 
 def load_packed(model: Model, cls: Any, **arguments: Any) -> Any:
     """What from_pretrained(lazy=True) gives, for a model that is open."""
-    with _side_files(model.checkpoint, "", os.fsencode(model._opened.reference.shown)) as folder:
-        return _load_model(model, "", folder, cls, {**arguments, "lazy": True})[0]
+    request = Request(model=model, source=model._opened.reference.shown)
+    return load(request, cls, {**arguments, "lazy": True})[0]
 
 
-@contextlib.contextmanager
-def _side_files(checkpoint: Checkpoint, prefix: str, source: bytes) -> Iterator[Path]:
-    """A temporary folder with the config, the tokenizer and the like."""
-    with tempfile.TemporaryDirectory(prefix="qfs-") as scratch:
-        # transformers keeps a model's own code under the name of its folder.
-        folder = Path(scratch, "qfs_" + hashlib.sha256(source).hexdigest()[:16])
-        folder.mkdir()
-        files = checkpoint.files
-        for name in files:
-            if name.startswith(prefix):
-                path = folder / name.removeprefix(prefix)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(files[name])
-        yield folder
-
-
-def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: dict[str, Any]) -> tuple[Any, bool]:
-    """What from_pretrained() gives, and whether any of its weights stay packed."""
+def _load_model(
+    request: Request, folder: Path, cls: Any, arguments: dict[str, Any], may_add_head: bool
+) -> tuple[Any, bool]:
     import transformers
 
-    checkpoint = model.checkpoint
+    model = request.model
     wants_report = arguments.pop("output_loading_info", False)
     # These two would be taken for settings of the config.
-    dtype, old_dtype = arguments.pop("dtype", None), arguments.pop("torch_dtype", None)
+    dtype = take_dtype(arguments) or "auto"
     quantization = arguments.pop("quantization_config", None)
     trusts_code = arguments.pop("trust_remote_code", False)
 
     config = arguments.pop("config", None)
     is_config_given = config is not None
     if config is None and not (folder / "config.json").exists():
-        raise UnsupportedError(f"{checkpoint!r} has no {prefix}config.json; pass base=, config= or subfolder=")
+        raise UnsupportedError(
+            f"{model.checkpoint!r} has no {request.prefix}config.json; pass base=, config= or subfolder="
+        )
     if not isinstance(config, transformers.PreTrainedConfig):
         config_class = getattr(cls, "config_class", None) or transformers.AutoConfig
         trust = {"trust_remote_code": trusts_code} if config_class is transformers.AutoConfig else {}
         config, arguments = config_class.from_pretrained(
             config or folder, return_unused_kwargs=True, **trust, **arguments
         )
-    saved_classes = list(config.architectures or [])
+    saved_classes = list(config.architectures or []) if may_add_head else [cls.__name__]
     named_dtype = config.dtype
     if cls is None:
         cls = _named_class(config)
@@ -157,9 +97,8 @@ def _load_model(model: Model, prefix: str, folder: Path, cls: Any, arguments: di
         cls, config = _chosen_by(cls, config, trusts_code)
     if not arguments.get("generation_config"):
         arguments["generation_config"] = _generation_config(folder)
-    tensors = {name.removeprefix(prefix): tensor for name, tensor in checkpoint.items() if name.startswith(prefix)}
+    tensors = request.tensors()
 
-    dtype = dtype or old_dtype or "auto"
     if dtype == "auto":
         # The checkpoint's config always names a dtype, even where the model's own does not.
         is_named = is_config_given or model._opened.handle.names_dtype()
