@@ -65,7 +65,9 @@ class BadIndexError(MisuseError, IndexError, TypeError):
 
 
 class ModelWarning(UserWarning):
-    """Something about a model was inferred or is doubtful. `code` is as in the manifest, "overflow" or "made_dense"."""
+    """Something about a model was inferred or is doubtful.
+
+    `code` is as in the manifest, or "overflow", "made_dense" or "guessed_config"."""
 
     code: str
 

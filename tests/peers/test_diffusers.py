@@ -235,11 +235,46 @@ def test_each_model_of_a_file_that_holds_several(lazy, tmp_path):
         is_convolution = "attn_1" in name and value.ndim == 2
         tensors[f"first_stage_model.{name}"] = value[..., None, None] if is_convolution else value
     save_file(tensors, tmp_path / "sd.safetensors")
-    for name, model, prefix in ("unet", unet, PREFIX), ("vae", vae, "first_stage_model."):
+    for name, model, other in ("unet", unet, "first_stage_model."), ("vae", vae, PREFIX):
         model.save_config(tmp_path / "configs" / name)
         arguments = {"config": tmp_path / "configs", "subfolder": name, "lazy": lazy}
-        with pytest.warns(qfs.ModelWarning, match=f"takes only {prefix}"):
+        with pytest.warns(qfs.ModelWarning, match=f"does not use .* such as '{other}"):
             assert_same(qfs.from_pretrained(tmp_path / "sd.safetensors", type(model), **arguments), model, lazy)
+
+
+@LAZY_OR_NOT
+def test_a_converter_may_discard_a_tensor_or_compute_with_one(lazy, tmp_path, monkeypatch):
+    row = diffusers.loaders.single_file_model.SINGLE_FILE_LOADABLE_CLASSES["WanTransformer3DModel"]
+    rename = row["checkpoint_mapping_fn"]
+
+    def convert(checkpoint, **arguments):
+        del checkpoint["pos_embed"]
+        checkpoint["head.head.bias"] = checkpoint["head.head.bias"] / 2
+        return rename(checkpoint, **arguments)
+
+    monkeypatch.setitem(row, "checkpoint_mapping_fn", convert)
+    model = tiny.wan()
+    tensors = renamed(model.state_dict(), tiny.WAN_NAMES)
+    tensors |= {"pos_embed": torch.ones(3), "head.head.bias": tensors["head.head.bias"] * 2}
+    source = save_gguf(tmp_path / "m.gguf", tensors, "wan")
+    with pytest.warns(qfs.ModelWarning, match="does not use 1 of the tensors, such as 'pos_embed'"):
+        assert_same(qfs.from_pretrained(source, type(model), config=config_of(model, tmp_path), lazy=lazy), model, lazy)
+
+
+def test_a_scaled_fp8_file_of_comfyui(tmp_path):
+    model, tensors = tiny.wan(), {"scaled_fp8": torch.zeros(0, dtype=torch.float8_e4m3fn)}
+    for name, weight in renamed(model.state_dict(), tiny.WAN_NAMES).items():
+        tensors[name] = weight
+        if weight.ndim == 2:
+            tensors[name] = (weight * 64).to(torch.float8_e4m3fn)
+            tensors[name.removesuffix("weight") + "scale_weight"] = torch.tensor(1 / 64)
+            tensors[name.removesuffix("weight") + "scale_input"] = torch.tensor(1.0)
+            weight.copy_(tensors[name].float() / 64)
+    save_file(renamed(tensors, {"^": PREFIX}), tmp_path / "fp8.safetensors")
+    loaded = qfs.from_pretrained(
+        tmp_path / "fp8.safetensors", type(model), config=config_of(model, tmp_path), lazy=True
+    )
+    assert_same(loaded, model, lazy=True)
 
 
 def test_the_prefix_of_the_names_is_optional(tmp_path):
@@ -304,6 +339,17 @@ def test_a_lazy_model_is_cast_and_moved_and_closes_its_files(tmp_path):
     assert_same(lazy.float(), dense.float(), True)
     torch.testing.assert_close(output_of(lazy.to(memory_format=torch.channels_last)), output_of(dense))
     assert {weight.device.type for weight in qfs.from_pretrained(source, device="meta").parameters()} == {"meta"}
+
+
+def test_diffusers_own_rearrangements_keep_a_lazy_models_values(tmp_path):
+    model = tiny.flux()
+    source = save_folder(model, tmp_path)
+    fused, offloaded = qfs.from_pretrained(source, lazy=True), qfs.from_pretrained(source, lazy=True)
+    fused.fuse_qkv_projections()
+    offloaded.enable_group_offload(torch.device("cpu"), offload_type="leaf_level")
+    for changed in fused, offloaded, offloaded:
+        torch.testing.assert_close(output_of(changed), output_of(model), rtol=1e-4, atol=1e-4)
+    assert len(packed_names(offloaded)) == sum(weight.ndim > 1 for weight in model.parameters())
 
 
 def test_a_lora_trains_on_packed_convolutions_and_matrices(tmp_path):

@@ -205,6 +205,16 @@ def test_a_dense_parameter_cannot_use_its_memory(model):
         parameter.sum()
 
 
+@pytest.mark.parametrize("first", [torch.float32, torch.float16], ids=str)
+def test_a_cast_rounds_as_torch_does(first, model):
+    def rearranged(lazy):
+        w, v = (model[name].torch(first, lazy=lazy) for name in "wv")
+        return torch.cat([w[3:9], v.reshape(-1, 2 * COLUMNS)[:2, COLUMNS:]]).T.bfloat16()
+
+    assert rearranged(True).is_packed
+    assert torch.equal(rearranged(True).decode(), rearranged(False))
+
+
 def test_a_module_takes_it_and_moves_it(model):
     layer = torch.nn.Linear(COLUMNS, ROWS, bias=False, device="meta")
     layer.load_state_dict({"weight": model["w"].torch(lazy=True)}, assign=True)

@@ -23,7 +23,6 @@ def load_model(request: Request, cls: Any, settings: Settings, arguments: dict[s
     changes = {name: value for name, value in arguments.items() if name not in HUB_ARGUMENTS}
     model = empty_model(cls, config, settings.dtype_of(request.prefix), **changes)
     weights = Weights(request, request.tensors(), settings)
-    values = weights.packed()
     # Old VAEs have other names for their attention.
-    model._fix_state_dict_keys_on_load(values)
-    return weights.fill(model, values)
+    model._fix_state_dict_keys_on_load(weights.packed)
+    return weights.fill(model, weights.packed)

@@ -101,7 +101,7 @@ def _load(
 
     loader: Any = type(cls.__name__, (cls,), {"from_config": staticmethod(from_config)})
     try:
-        model = loader.from_single_file(weights.packed(), low_cpu_mem_usage=False, **arguments)
+        model = loader.from_single_file(weights.packed, low_cpu_mem_usage=False, **arguments)
     except (KeyError, IndexError, SingleFileComponentError) as error:
         raise DamagedError(
             f"{request.shown} lacks a weight that diffusers looks for in a {cls.__name__} ({error}); is it the right "

@@ -58,12 +58,11 @@ class Weights:
     def __init__(self, request: Request, tensors: Mapping[str, Tensor], settings: Settings) -> None:
         self._request, self._settings = request, settings
         self._tensors = {name: _Watched(each._opened, each._names, each.name) for name, each in tensors.items()}
-
-    def packed(self) -> dict[str, torch.Tensor]:
-        return {name: tensor.torch(tensor._exact_dtype, lazy=True) for name, tensor in self._tensors.items()}
+        # diffusers takes tensors out of this dict as it converts them.
+        self.packed = {name: tensor.torch(tensor._exact_dtype, lazy=True) for name, tensor in self._tensors.items()}
 
     def fill(self, model: Any, values: Mapping[str, torch.Tensor]) -> Any:
-        """`values` are made from packed(), and have the empty model's names."""
+        """`values` are made from `packed`, and have the empty model's names."""
         places = model.state_dict()
         self._check_places(model, places, values)
         self._check_rest(model, places, values)
@@ -111,10 +110,17 @@ class Weights:
                 obsolete |= _source_names(value)
             else:
                 unused |= _source_names(value) or {name}
-        # A converter drops the tensors that it does not look for.
-        dropped = {tensor.name for tensor in self._tensors.values() if tensor.size} - used - obsolete
-        unused |= {name for name in dropped if not is_obsolete(name)}
-        check_unused(unused, used, self._settings.ignored, self._where(model))
+        names = {tensor.name for tensor in self._tensors.values() if tensor.size and not is_obsolete(tensor.name)}
+        lost = names - used - unused - obsolete
+        # A converter leaves behind what it does not know, and takes out what it knows the model does not need.
+        left_behind = {name for value in self.packed.values() for name in _source_names(value)}
+        check_unused(
+            used=used,
+            unused=unused | (lost & left_behind),
+            discarded=lost - left_behind,
+            ignored=self._settings.ignored,
+            where=self._where(model),
+        )
 
     def _dtype_of(self, model: Any, name: str, place: torch.Tensor) -> torch.dtype:
         if not place.is_floating_point():
