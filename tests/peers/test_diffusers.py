@@ -317,15 +317,22 @@ def test_without_a_config_nothing_is_downloaded_unasked(tmp_path, monkeypatch):
 
     model.save_config(tmp_path / "repository/transformer")
     as_cache_entry(tmp_path / "repository", tmp_path / "hub", requests[0][0])
-    with pytest.warns(qfs.ModelWarning, match="chose one"):
+    with pytest.warns(qfs.ModelWarning, match="guessed its config"):
         assert_same(qfs.from_pretrained(source, WanTransformer3DModel), model)
-    with pytest.raises(qfs.MisuseError, match="subfolder="):
-        qfs.from_pretrained(save_folder(model, tmp_path / "m"), WanTransformer3DModel, subfolder="transformer_2")
 
 
-def test_a_class_that_has_no_converter(tmp_path):
+def test_what_a_single_file_cannot_be_loaded_as(tmp_path):
+    model = tiny.wan()
+    source, config = wan_gguf(model, tmp_path), config_of(model, tmp_path)
     with pytest.raises(qfs.UnsupportedError, match="UNet2DModel from a single file"):
-        qfs.from_pretrained(wan_gguf(tiny.wan(), tmp_path), diffusers.UNet2DModel)
+        qfs.from_pretrained(source, diffusers.UNet2DModel)
+    with pytest.raises(qfs.MisuseError, match="is no pipeline; load it with a model class"):
+        qfs.from_pretrained(source, diffusers.WanPipeline)
+    with pytest.raises(qfs.MisuseError, match="config= is a FrozenDict"):
+        qfs.from_pretrained(source, type(model), config=model.config)
+    for arguments in {}, {"config": config}:
+        with pytest.raises(qfs.MisuseError, match="subfolder=transformer_2 is neither"):
+            qfs.from_pretrained(source, type(model), subfolder="transformer_2", **arguments)
 
 
 def test_a_lazy_model_is_cast_and_moved_and_closes_its_files(tmp_path):

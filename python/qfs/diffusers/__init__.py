@@ -76,15 +76,17 @@ def _components(request: Request) -> list[str]:
 
 
 def _load_pipeline(request: Request, cls: Any, settings: Settings, arguments: dict[str, Any]) -> Any:
-    # The lack of a checkpoint has a reason, which tells more than the lack of the index.
+    if "components" in request.model.manifest:
+        # If the pipeline has no checkpoint, this tells why.
+        request.check_exists()
+    index = request.settings(_INDEX)
+    if not index:
+        raise MisuseError(
+            f"{request.shown} has no {request.prefix}{_INDEX}, so it is no pipeline; load it with a model class, and "
+            "pass that model to the pipeline's own from_pretrained()"
+        )
+    settings.check_dtypes(_components(request))
     with request.side_files() as folder:
-        index = request.settings(_INDEX)
-        if not index:
-            raise MisuseError(
-                f"{request.shown} has no {request.prefix}{_INDEX}, so it is no pipeline; load it with a model class, "
-                "and pass that model to the pipeline's own from_pretrained()"
-            )
-        settings.check_dtypes(_components(request))
         components = {}
         for name in _components(request):
             if name not in arguments:

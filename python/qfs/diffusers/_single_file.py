@@ -15,7 +15,7 @@ from qfs._loading import Request
 from qfs._tensor import Tensor
 from qfs.diffusers._settings import Settings, refuse_unknown
 from qfs.diffusers._weights import Weights, empty_model
-from qfs.errors import DamagedError, Error, MissingFileError, UnsupportedError, _warn
+from qfs.errors import DamagedError, Error, MissingFileError, MisuseError, UnsupportedError, _warn
 
 # Files have this before every name, or do not. Some of diffusers' converters need it, and others cannot take it.
 _OPTIONAL_PREFIX = "model.diffusion_model."
@@ -26,10 +26,14 @@ _NOT_WEIGHTS = ("transformed_weights", "unknown_codes")
 def load_single_file(request: Request, cls: Any, settings: Settings, arguments: dict[str, Any]) -> Any:
     has_config = "config" in arguments or "original_config" in arguments
     refuse_unknown(arguments, _known_arguments(request, cls, arguments), cls)
-    tensors = _tensors(request, is_subfolder_the_configs="config" in arguments)
     for name in "config", "original_config":
         if isinstance(arguments.get(name), os.PathLike):
             arguments[name] = os.fspath(arguments[name])
+    if not isinstance(arguments.get("config", ""), str):
+        raise MisuseError(
+            f"config= is a {type(arguments['config']).__name__}; expected a folder or a repository's name"
+        )
+    tensors = _tensors(request, arguments.get("config"))
     if request.prefix:
         arguments["subfolder"] = request.prefix[:-1]
     if not has_config and arguments.get("local_files_only") is None:
@@ -43,7 +47,7 @@ def load_single_file(request: Request, cls: Any, settings: Settings, arguments: 
         except (DamagedError, MissingFileError):
             raise error from error.__cause__
     if not has_config:
-        _warn("guessed_config", f"{request.shown} has no config, so diffusers chose one by its tensors; pass config=")
+        _warn("guessed_config", f"{request.shown}: diffusers guessed its config from its tensors; pass config=")
     return model
 
 
@@ -62,17 +66,23 @@ def _known_arguments(request: Request, cls: Any, arguments: Mapping[str, Any]) -
     return known | {"config_revision", *inspect.signature(cls.__init__).parameters, *row.get("legacy_kwargs", ())}
 
 
-def _tensors(request: Request, is_subfolder_the_configs: bool) -> Mapping[str, Tensor]:
-    """A GGUF file has a checkpoint only if it is a language model. For any other format, its lack is an error."""
+def _tensors(request: Request, config: str | None) -> Mapping[str, Tensor]:
     manifest = request.model.manifest
+    if "components" in manifest:
+        request.check_exists()
+        return request.tensors()
+    if request.prefix and not _may_have_subfolder(config, request.prefix):
+        raise MisuseError(f"subfolder={request.prefix[:-1]} is neither a component of {request.shown} nor in config=")
+    # A GGUF file has a checkpoint only if it is a language model. For any other format, the lack of one is an error.
     has_weights = not any(warning["code"] in _NOT_WEIGHTS for warning in manifest["warnings"])
-    is_single = not request.prefix or is_subfolder_the_configs
-    if manifest["format"] == "gguf" and has_weights and is_single and not request.has_checkpoint:
-        return request.model
-    if is_single and not manifest.get("components"):
-        return request.model.checkpoint
-    request.check_exists()
-    return request.tensors()
+    return request.model if manifest["format"] == "gguf" and has_weights else request.model.checkpoint
+
+
+def _may_have_subfolder(config: str | None, subfolder: str) -> bool:
+    """Where a local folder lacks it, diffusers would take the config at the top."""
+    if config is None:
+        return False
+    return not os.path.exists(config) or os.path.isfile(os.path.join(config, subfolder, "config.json"))
 
 
 def _with_prefix_switched(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -112,7 +122,7 @@ def _load(
             raise
         raise MissingFileError(
             errno.ENOENT,
-            f"{request.shown} has no config, and the one that diffusers guesses is not at hand; pass config=FOLDER, "
+            f"{request.shown}: the config that diffusers guesses for it is not at hand; pass config=FOLDER, "
             "config=REPOSITORY, or local_files_only=False to let diffusers download its guess",
         ) from error
     del model.load_state_dict
