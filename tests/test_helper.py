@@ -3,13 +3,12 @@
 import os
 import socket
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.containers import write_model
-from support.mounting import MOUNT_QFS, in_foreground, is_mounted, mounted, mountpoint, run_mount, unmount
+from support.mounting import MOUNT_QFS, in_foreground, is_mounted, mount_table, mounted, mountpoint, run_mount, unmount
 from support.users import as_ordinary_user, become_nobody, needs_root
 
 DATA = b"weights\n"
@@ -27,7 +26,7 @@ def point():
 
 
 def mount_table_entry(point):
-    return next(line.split() for line in Path("/proc/mounts").read_text().splitlines() if f" {point} " in line)
+    return next(line.split() for line in mount_table("/proc/mounts") if f" {point} " in line)
 
 
 def in_private_namespace(script, *arguments):

@@ -100,10 +100,15 @@ def run_mount(source, point, *options, flags=(), program=None, **popen):
     return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, **popen)
 
 
+def mount_table(path):
+    """Its lines. Another program's mount may have a name that is not UTF-8."""
+    return Path(path).read_text(errors="surrogateescape").splitlines()
+
+
 def is_mounted(point):
     """Asks the mount table, because a stale mount fails stat()."""
     escaped = str(point).replace("\\", "\\134").replace(" ", "\\040")
-    return any(line.split(" ")[4] == escaped for line in Path("/proc/self/mountinfo").read_text().splitlines())
+    return any(line.split(" ")[4] == escaped for line in mount_table("/proc/self/mountinfo"))
 
 
 def unmount(point):
