@@ -102,7 +102,8 @@ def _blocks(weight):
 def wan(layers=1):
     torch.manual_seed(0)
     sizes = {"num_attention_heads": 2, "attention_head_dim": 16, "text_dim": 32, "freq_dim": 32, "ffn_dim": 64}
-    model = diffusers.WanTransformer3DModel(in_channels=4, out_channels=4, num_layers=layers, rope_max_seq_len=8, **sizes)
+    sizes |= {"in_channels": 4, "out_channels": 4, "rope_max_seq_len": 8}
+    model = diffusers.WanTransformer3DModel(num_layers=layers, **sizes)
     return randomized(model)
 
 

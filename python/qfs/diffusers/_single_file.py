@@ -19,8 +19,6 @@ from qfs.errors import DamagedError, Error, MissingFileError, MisuseError, Unsup
 
 # Files have this before every name, or do not. Some of diffusers' converters need it, and others cannot take it.
 _OPTIONAL_PREFIX = "model.diffusion_model."
-# With one of these warnings, the stored tensors are not the model's weights.
-_NOT_WEIGHTS = ("transformed_weights", "unknown_codes")
 
 
 def load_single_file(request: Request, cls: Any, settings: Settings, arguments: dict[str, Any]) -> Any:
@@ -74,7 +72,8 @@ def _tensors(request: Request, config: str | None) -> Mapping[str, Tensor]:
     if request.prefix and not _may_have_subfolder(config, request.prefix):
         raise MisuseError(f"subfolder={request.prefix[:-1]} is neither a component of {request.shown} nor in config=")
     # A GGUF file has a checkpoint only if it is a language model. For any other format, the lack of one is an error.
-    has_weights = not any(warning["code"] in _NOT_WEIGHTS for warning in manifest["warnings"])
+    # There is a single file exactly if the stored tensors are the model's weights.
+    has_weights = "error" not in manifest["single"]
     return request.model if manifest["format"] == "gguf" and has_weights else request.model.checkpoint
 
 
