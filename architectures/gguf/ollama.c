@@ -108,6 +108,8 @@ const GgufDialect gguf_dialects[] = {
 
     {.gguf_names = "qwen25vl", .read_as = "qwen2vl"},
 
+    {.gguf_names = "gemma4", .tensors = RENAMINGS({"ffn_gate_inp.per_expert_scale", "ffn_down_exps.scale"})},
+
     /* Qwen3-Next can have the name of its successor, which has two tensors in place of ssm_ba. */
     {.gguf_names = "qwen35moe", .when = "any(has(ssm_ba.weight))", .read_as = "qwen3next"},
 

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from models.gguf import random_paired_mxfp4
+from support import newer_gguf
 from support.checks import assert_identical
 from support.gguf_file import write_gguf
 from support.library import assert_refused, opened
+from support.newer_gguf import ROUTING, write_architecture
 from support.tiny_gguf import SHAPES, view, write_llama
 from support.translations import assert_withheld
 
@@ -335,3 +337,11 @@ def test_default_pretokenizer(tmp_path, architecture, settings, pre):
 def test_default_pretokenizer_of_another_architecture_is_unknown(tmp_path):
     write_llama(tmp_path, vocabulary={"pre": "default"})
     assert warnings_of(tmp_path) == ["no_tokenizer"]
+
+
+def test_gemma4s_factors_of_experts_under_the_routers_name(tmp_path):
+    norms = dict.fromkeys(["pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2"], (8,))
+    experts = in_layers(weights(newer_gguf.EXPERTS | norms) | {"ffn_gate_inp.scale": (8,)}, 2)
+    factors = np.float32([2, 3])
+    write_architecture(tmp_path, "gemma4", ROUTING, experts | in_layers({"ffn_gate_inp.per_expert_scale": factors}, 2))
+    assert_identical(view(tmp_path)[0]["model.layers.1.router.per_expert_scale"], factors)
