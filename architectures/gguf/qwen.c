@@ -173,7 +173,8 @@ static const Setting qwen4_settings[] = {
     NEED("whole(attention.compress_ratios) || indexer_compress_ratio",
          "the ratio of the indexer, which some converters lose; -o base=PATH supplies it from a folder with only the"
          " original config"),
-    NEED("!whole(attention.compress_ratios) || !any(!is_linear && !item(attention.compress_ratios))",
+    /* The converters that lose the ratio still write it for a prediction layer. */
+    NEED("!any(item(attention.compress_ratios)) || !any(!is_linear && !item(attention.compress_ratios))",
          "a ratio in each layer with attention"),
     {0},
 };

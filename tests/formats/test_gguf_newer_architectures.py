@@ -79,6 +79,12 @@ def test_qwen4s_lost_ratio_needs_a_base(tmp_path):
     assert config_of(tmp_path / "gguf", option)["indexer_compress_ratio"] == 3
 
 
+def test_qwen4s_prediction_layer_keeps_the_ratio_that_the_others_lost(tmp_path):
+    settings = {"attention.compress_ratios": np.int32([0, 0, 3]), "block_count": 3, "nextn_predict_layers": 1}
+    write_architecture(tmp_path, "qwen4exp", settings)
+    assert config_of(tmp_path)["indexer_compress_ratio"] == 3
+
+
 def test_inkling2(tmp_path):
     stored = write_architecture(tmp_path, "inkling2")
     tensors = {name.removeprefix("model.llm."): tensor for name, tensor in view(tmp_path)[0].items()}
