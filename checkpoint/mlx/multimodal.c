@@ -17,6 +17,15 @@ static const Renaming *find_renaming(const Renaming *renamings, const char *name
     return NULL;
 }
 
+static const Tensor *first_with_start(const Model *model, const char *start)
+{
+    list_each (const Tensor, tensor, &model->tensors) {
+        if (text_starts_with(tensor->name, start))
+            return tensor;
+    }
+    return NULL;
+}
+
 /* The config cannot tell whether there is a tower, since mlx-vlm writes an empty vision_config for a model without. */
 static const Tensor *first_outside_language(const Model *model, const MlxMapping *mapping)
 {
@@ -72,6 +81,27 @@ static void remove_empty_sections(json_t *config)
     }
 }
 
+/* transformers would fill a missing tower at random, and drop or misread one that the config does not describe. */
+static bool check_towers(const Model *model, Error *err)
+{
+    static const struct {
+        const char *section, *start;
+    } towers[] = {
+        {.section = "vision_config", .start = "vision_tower."},
+        {.section = "audio_config", .start = "audio_tower."},
+    };
+    for (size_t i = 0; i < COUNT_OF(towers); i++) {
+        const char *section = towers[i].section;
+        const bool is_described = json_object_size(json_member(model->config, section)) > 0;
+        const Tensor *stored = first_with_start(model, towers[i].start);
+        if (is_described && !stored)
+            return fail(err, "config.json has %s, but no tensor starts with %s", section, towers[i].start);
+        if (stored && !is_described)
+            return fail(err, "tensor %s belongs to a tower, but config.json has no %s", stored->name, section);
+    }
+    return true;
+}
+
 const Renaming *multimodal_configure(const Model *model, const MlxMapping *mapping, Checkpoint *checkpoint, Error *err)
 {
     const TextModel *text = find_text_model(model->config, mapping, err);
@@ -86,7 +116,7 @@ const Renaming *multimodal_configure(const Model *model, const MlxMapping *mappi
         return fail_null(err,
                          "tensor %s is outside the language model, and qfs cannot restore the towers of MLX's \"%s\"",
                          of_tower->name, model_type_of(model->config));
-    return mapping->whole_names;
+    return check_towers(model, err) ? mapping->whole_names : NULL;
 }
 
 const char *multimodal_rename(const Renaming *renamings, const char *name, Arena *arena, Error *err)

@@ -173,8 +173,24 @@ def test_with_a_tower_the_checkpoint_is_the_whole_model(tmp_path, rng):
     assert "audio_config" not in config
 
 
+@pytest.mark.parametrize(
+    ("stored", "configured", "reason"),
+    [
+        (["vision"], ["vision", "audio"], "has audio_config, but no tensor starts with audio_tower."),
+        (["audio"], ["vision", "audio"], "has vision_config, but no tensor starts with vision_tower."),
+        (["vision", "audio"], ["vision"], "audio_tower.a belongs to a tower, but config.json has no audio_config"),
+    ],
+)
+def test_the_towers_must_be_those_of_the_config(stored, configured, reason, tmp_path, rng):
+    """transformers would fill a missing tower at random, and drop one that it does not expect."""
+    tensors = {f"{kind}_tower.a": floats(rng, 2) for kind in stored} | {"language_model.model.a": floats(rng, 2)}
+    sections = {f"{kind}_config": {"hidden_size": 2} for kind in configured}
+    assert_withheld(write_mlx(tmp_path, tensors, DEFAULT, model_type="gemma4", **sections), reason)
+
+
 def test_a_kernel_that_is_not_channel_last_is_not_moved(tmp_path, rng):
-    write_qwen(tmp_path, {"vision_tower.patch_embed.proj.weight": floats(rng, 4, 3, 2, 5, 5)})
+    tensors = {"vision_tower.patch_embed.proj.weight": floats(rng, 4, 3, 2, 5, 5)}
+    write_qwen(tmp_path, tensors, vision_config={"hidden_size": 4})
     assert_withheld(tmp_path, "vision_tower.patch_embed.proj.weight", "does not make one of")
 
 
