@@ -8,7 +8,6 @@
 #include "tensor/plain.h"
 
 enum { PIECE_ITEMS = 1024 };
-enum { ARRAY_HEADER_BYTES = 12 }; /* in the metadata: a u32 type and a u64 count */
 
 /* The bytes of `stored` as int64. */
 typedef struct {
@@ -117,9 +116,7 @@ static bool take_list(const Call *call, Value *out)
         .name = value->key,
         .type = item_types[value->item_type],
         .shape = SHAPE(value->count),
-        .span = {.source = value->span.source,
-                 .offset = value->span.offset + ARRAY_HEADER_BYTES,
-                 .bytes = value->span.bytes - ARRAY_HEADER_BYTES},
+        .span = gguf_items_of(value),
     };
     return give_widened(call, &stored, NULL, out);
 }

@@ -137,10 +137,17 @@ static json_t *show_array(Cursor *cursor, GgufValue *value)
     return show_items(cursor, type, count);
 }
 
+Span gguf_items_of(const GgufValue *array)
+{
+    Span items = array->span;
+    items.offset += types[GGUF_ARRAY].bytes;
+    items.bytes -= types[GGUF_ARRAY].bytes;
+    return items;
+}
+
 json_t *gguf_read_numbers(const GgufValue *value, Arena *arena, Error *err)
 {
-    AUTO_CURSOR Cursor cursor = {.span = value->span, .err = err};
-    cursor_skip(&cursor, types[GGUF_ARRAY].bytes);
+    AUTO_CURSOR Cursor cursor = {.span = gguf_items_of(value), .err = err};
     AUTO_JSON json_t *items = show_items(&cursor, value->item_type, value->count);
     return cursor.failed ? NULL : json_keep(arena, json_incref(items), err);
 }

@@ -40,6 +40,8 @@ typedef struct {
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata);
 /* Reads a string as text (see text.h). `what` names it if it is longer than `limit`. */
 char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *arena);
+/* The items of an array, without the type and the count that come before them. */
+Span gguf_items_of(const GgufValue *array);
 /* The whole of an array of numbers or booleans, as `shown` would have a short one. */
 json_t *gguf_read_numbers(const GgufValue *value, Arena *arena, Error *err);
 /* The shortest decimal that rounds to the float, so that 1e-5f reads as 1e-5. */

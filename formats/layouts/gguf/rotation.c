@@ -10,8 +10,7 @@
 #define PRISM "prism.hadamard."
 #define EMBEDDING "token_embd.weight"
 
-/* An array's value starts with the type and the number of its items. */
-enum { ARRAY_HEADER_BYTES = 12, MAX_SIGN_WIDTHS = 256 };
+enum { MAX_SIGN_WIDTHS = 256 };
 
 typedef struct {
     Model *model;
@@ -74,16 +73,13 @@ static bool read_settings(Reader *reader)
            json_unsupported(keys, PRISM "sign_mode", "identity or explicit", err);
 }
 
-/* The items of an array, without its header. */
 static bool find_items(const Reader *reader, const char *key, GgufType type, Span *items, uint64_t *count)
 {
     const GgufValue *value = names_get(&reader->metadata->values, key);
     if (!value || value->type != GGUF_ARRAY || value->item_type != type)
         return json_unexpected(reader->metadata->shown, key,
                                type == GGUF_STRING ? "an array of strings" : "an array of i32", reader->err);
-    *items = value->span;
-    items->offset += ARRAY_HEADER_BYTES;
-    items->bytes -= ARRAY_HEADER_BYTES;
+    *items = gguf_items_of(value);
     *count = value->count;
     return true;
 }
