@@ -57,14 +57,45 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
     return true;
 }
 
-/* A model with foreign names is one file: whatever lies beside it is not its own. An adapter's files come first, since
+static bool add_files_of_adapter(Checkpoint *checkpoint, Model *model, const AppliedAdapter *adapter, Error *err)
+{
+    return adapter->model->has_foreign_names || side_files_add(checkpoint, model, adapter->model, err);
+}
+
+/* The last adapter that has rows of the embedding, or NULL. Its rows win, so its tokenizer must too. */
+static const AppliedAdapter *find_owner_of_tokens(const Model *model)
+{
+    const AppliedAdapter *owner = NULL;
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (adapter->brings_tokens)
+            owner = adapter;
+    }
+    return owner;
+}
+
+/* The first file of a name stays, so later adapters go first. */
+static bool take_files_of_adapters(Checkpoint *checkpoint, Model *model, Error *err)
+{
+    const AppliedAdapter *owner = find_owner_of_tokens(model);
+    if (owner && !add_files_of_adapter(checkpoint, model, owner, err))
+        return false;
+    const bool has_owners_tokenizer = checkpoint->has_tokenizer;
+    for (size_t i = model->adapters.count; i > 0; i--) {
+        const AppliedAdapter *adapter = model->adapters.items[i - 1];
+        if (adapter != owner && !add_files_of_adapter(checkpoint, model, adapter, err))
+            return false;
+    }
+    checkpoint->has_adapters_tokenizer = owner ? has_owners_tokenizer : checkpoint->has_tokenizer;
+    return true;
+}
+
+/* A model with foreign names is one file: whatever lies beside it is not its own. The adapters' files come first, since
  * training may have changed the tokens or the chat template. */
 static bool take_side_files(Checkpoint *checkpoint, Model *model, Error *err)
 {
-    const Model *base = model->base, *adapter = model->adapter;
-    if (adapter && !adapter->has_foreign_names && !side_files_add(checkpoint, model, adapter, err))
+    const Model *base = model->base;
+    if (!take_files_of_adapters(checkpoint, model, err))
         return false;
-    checkpoint->has_adapters_tokenizer = checkpoint->has_tokenizer;
     return (model->has_foreign_names || side_files_add(checkpoint, model, model, err)) &&
            (!base || base->has_foreign_names || side_files_add(checkpoint, model, base, err));
 }

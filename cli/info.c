@@ -164,8 +164,12 @@ bool command_info(Invocation *call, Error *err)
     printf("format:      %s\n", catalog->location->format_name);
     if (catalog->top_entry)
         output_line("variant:     %s", catalog->top_entry->variant->name);
-    if (catalog->adapter)
-        printf("adapter:     %s\n", catalog->adapter->format);
+    list_each (const AppliedAdapter, adapter, &catalog->adapters) {
+        printf("adapter:     %s", adapter->model->format);
+        if (adapter->strength != 1)
+            printf(" at strength %g", adapter->strength);
+        putchar('\n');
+    }
     if (model && !print_summary(model, &summary, call->arena, err))
         return false;
     if (catalog->entries.count > 1) {

@@ -55,7 +55,7 @@ QFS_API void qfs_context_free(qfs_context *context);
 typedef struct qfs_model qfs_model;
 
 /** `source` is what mount.qfs takes. `options` is NULL, or a list of its options for a model, such as
- * "variant=q4k,base=original/". A source with several variants fails unless one is chosen. */
+ * "variant=q4k,adapter=chat/,adapter=code/@0.5". A source with several variants fails unless one is chosen. */
 QFS_API qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error);
 /** No call on the model, its tensors or its files may be under way. Takes NULL too. */
 QFS_API void qfs_close(qfs_model *model);
@@ -208,7 +208,8 @@ typedef struct qfs_storage {
     void (*close)(void *user, void *file);
     /** May be NULL. A number that differs between versions of an open file, for qfs_fingerprint(). */
     uint64_t (*stamp)(void *user, void *file);
-    /** Whether it gets only the paths that have "://" in them, and leaves the others to the filesystem. */
+    /** Whether it gets only the paths that have "://" in them, and leaves the others to the filesystem. In such
+     * a path of adapter=, a final @NUMBER is always the strength. */
     bool is_for_urls;
     /** May be NULL. With it, qfs joins neighbouring reads, and makes them ahead of time on threads of its own. */
     qfs_cost (*cost)(void *user, void *file);

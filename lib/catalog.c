@@ -13,6 +13,7 @@
 #include "formats/discovery/adapters.h"
 #include "formats/discovery/unused_files.h"
 #include "io/hub_cache.h"
+#include "lib/adapter_option.h"
 #include "lib/checksums.h"
 #include "lib/overlay.h"
 
@@ -66,15 +67,17 @@ static bool complete(Model *model, const Model *base, Error *err)
 }
 
 static Model *open_joined(const Catalog *catalog, Location *location, const Variant *variant, const Model *projector,
-                          const Model *adapter, Error *err)
+                          const List *adapters, Error *err)
 {
     Model *model = format_open(catalog->format, location, variant, location->arena, err);
     if (!model)
         return NULL;
     model->projector = projector;
-    model->adapter = adapter;
-    if (!(model->adapter ? adapter_merge_as_stored(model, err) : adapters_warn_of_neighbour(model, err)) ||
-        !complete(model, catalog->base, err) || !adapter_merge_in_checkpoint(model, err))
+    model->adapters = *adapters;
+    if (!adapters->count && !adapters_warn_of_neighbour(model, err))
+        return NULL;
+    if (!adapter_merge_as_stored(model, err) || !complete(model, catalog->base, err) ||
+        !adapter_merge_in_checkpoint(model, err))
         return NULL;
     /* A base need not be whole, and is verified as a part of the model that it serves. */
     if (!location->is_companion &&
@@ -96,26 +99,34 @@ static Location *locate_beside(const Location *location, const char *file, Error
 
 static const Model *open_projector(const Catalog *catalog, Location *location, Error *err);
 
-/* Options win over a variant's own companions. Without its own projector it is still the language model. */
+/* A variant's own adapter is part of the model, so those of the options come after it. */
+static bool list_adapters(const Catalog *catalog, const Location *location, const char *own, List *adapters, Error *err)
+{
+    if (own) {
+        Location *beside = locate_beside(location, own, err);
+        const AppliedAdapter *adapter = beside ? adapter_open(beside, 1, err) : NULL;
+        if (!list_push(adapters, location->arena, adapter, err))
+            return fail_in(err, "adapter");
+    }
+    return list_extend(adapters, location->arena, &catalog->adapters, err);
+}
+
+/* mmproj= wins over a variant's own projector. Without its own projector it is still the language model. */
 static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
 {
     Companions own = {0};
     if (catalog->format->find_companions && !catalog->format->find_companions(location, variant, &own, err))
         return NULL;
-    if (own.adapter && catalog->adapter)
-        return as_null(
-            fail_as(err, ERROR_UNSUPPORTED, "it has an adapter of its own, %s, and qfs merges only one", own.adapter));
-    Location *beside = own.adapter ? locate_beside(location, own.adapter, err) : NULL;
-    const Model *adapter = beside ? adapter_open(beside, err) : catalog->adapter;
-    if (own.adapter && !adapter)
-        return fail_null_in(err, "adapter");
+    List adapters = {0};
+    if (!list_adapters(catalog, location, own.adapter, &adapters, err))
+        return NULL;
     if (!own.projector || catalog->projector)
-        return open_joined(catalog, location, variant, catalog->projector, adapter, err);
+        return open_joined(catalog, location, variant, catalog->projector, &adapters, err);
     Error problem;
     const Model *projector = open_projector(catalog, locate_beside(location, own.projector, &problem), &problem);
-    Model *model = projector ? open_joined(catalog, location, variant, projector, adapter, &problem) : NULL;
+    Model *model = projector ? open_joined(catalog, location, variant, projector, &adapters, &problem) : NULL;
     if (model || !error_is_lasting(&problem, err) ||
-        !(model = open_joined(catalog, location, variant, NULL, adapter, err)))
+        !(model = open_joined(catalog, location, variant, NULL, &adapters, err)))
         return model;
     return model_warn(model, err, "projector_left_out", "only the language model is shown: %s", problem.text) ? model
                                                                                                               : NULL;
@@ -349,6 +360,8 @@ static uint64_t fingerprint_of(const Catalog *catalog)
     uint64_t sum = XXH3_64bits_withSeed(numbers, sizeof numbers, XXH3_64bits(QFS_VERSION, strlen(QFS_VERSION)));
     list_each (const char, layout, &options->layouts)
         sum = XXH3_64bits_withSeed(layout, strlen(layout), sum);
+    list_each (const AppliedAdapter, adapter, &catalog->adapters)
+        sum = XXH3_64bits_withSeed(&adapter->strength, sizeof adapter->strength, sum);
     return XXH3_64bits_withSeed(variant, strlen(variant), sum);
 }
 
@@ -369,10 +382,9 @@ static bool open_companions(Catalog *catalog, const Storage *storage, const Opti
         if (!catalog->projector)
             return fail_in(err, "mmproj");
     }
-    if (options->adapter) {
-        Location *location = location_resolve(tenant, storage, options->adapter, NULL, arena, err);
-        catalog->adapter = location ? adapter_open(location, err) : NULL;
-        if (!catalog->adapter)
+    list_each (const char, text, &options->adapters) {
+        const AppliedAdapter *adapter = adapter_option_open(tenant, storage, text, arena, err);
+        if (!list_push(&catalog->adapters, arena, adapter, err))
             return fail_in(err, "adapter");
     }
     return true;

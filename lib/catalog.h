@@ -19,7 +19,8 @@ typedef struct {
     CatalogEntry *top_entry;      /* the variant at the top, if any */
     Model *top;                   /* NULL if there are variants to choose from */
     const Model *folder_warnings; /* without `top`: a model that has only the warnings about the folder */
-    const Model *base, *projector, *adapter;
+    const Model *base, *projector;
+    List adapters;        /* of AppliedAdapter: those that adapter= names */
     uint64_t fingerprint; /* of all that decides the top model's values: the sources, the options and qfs's version */
 } Catalog;
 

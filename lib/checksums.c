@@ -59,9 +59,12 @@ static bool add_model(Collector *collector, const Model *model)
     }
     if (model->checkpoint && !add_side_files(collector, model->checkpoint))
         return false;
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (!add_model(collector, adapter->model))
+            return false;
+    }
     const bool uses_base = model->base && model->own_tensors < model->tensors.count;
-    return add_model(collector, model->adapter) && add_model(collector, model->projector) &&
-           add_model(collector, uses_base ? model->base : NULL);
+    return add_model(collector, model->projector) && add_model(collector, uses_base ? model->base : NULL);
 }
 
 bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err)

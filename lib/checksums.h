@@ -4,7 +4,7 @@
 #include "io/checksum.h"
 #include "tensor/model.h"
 
-/* Fills a list of Checksum with those of the model, its components, its side files, its adapter and its projector, and
+/* Fills a list of Checksum with those of the model, its components, its side files, its adapters and its projector, and
  * of its base if that supplies tensors. */
 bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err);
 /* Keeps those that cover just a stored part of one of the tensors, a list of Listed. */

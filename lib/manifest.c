@@ -51,6 +51,21 @@ static bool put_single(json_t *object, const Model *model, Error *err)
            put_if(json_object_get(object, "single"), "warning", single.metadata.omission, err);
 }
 
+/* "adapters" lists them all, and "adapter" has the format of the first. */
+static bool put_adapters(json_t *object, const List *adapters, Error *err)
+{
+    const AppliedAdapter *first = adapters->items[0];
+    if (!json_put(object, "adapter", json_pack("{ss}", "format", first->model->format), err) ||
+        !json_put(object, "adapters", json_array(), err))
+        return false;
+    list_each (const AppliedAdapter, adapter, adapters) {
+        json_t *item = json_pack("{ss sf}", "format", adapter->model->format, "strength", adapter->strength);
+        if (!json_push(json_object_get(object, "adapters"), item, err))
+            return false;
+    }
+    return true;
+}
+
 /* What a model and each of its components have alike. */
 static bool describe(json_t *object, const Model *model, Error *err)
 {
@@ -58,7 +73,7 @@ static bool describe(json_t *object, const Model *model, Error *err)
         !json_put(object, "metadata", json_incref(model->metadata), err) ||
         (model->layouts && !json_put(object, "layouts", json_incref(model->layouts), err)))
         return false;
-    if (model->adapter && !json_put(object, "adapter", json_pack("{ss}", "format", model->adapter->format), err))
+    if (model->adapters.count && !put_adapters(object, &model->adapters, err))
         return false;
     const bool quantizes_activations =
         model->quantizes_activations || (model->base && model->base->quantizes_activations);

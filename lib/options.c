@@ -7,14 +7,14 @@
 #include "base/arith.h"
 #include "io/cpus.h"
 
-enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16 };
+enum { MAX_THREADS = 256, MAX_DEFAULT_THREADS = 16, MAX_ADAPTERS = 16 };
 
 const char options_help[] =
     "  variant=NAME     one quantization of several\n"
     "  revision=NAME    a branch, tag or commit of a model in the Hugging Face cache (default main)\n"
     "  cache_dir=PATH   the Hugging Face cache in which names are looked up\n"
     "  base=PATH        a model that supplies missing tensors, config and tokenizer\n"
-    "  adapter=PATH     a LoRA adapter of PEFT, mlx-lm or llama.cpp, to merge into the weights\n"
+    "  adapter=PATH[@N] a LoRA to merge into the weights, at strength N (default 1); may be repeated\n"
     "  mmproj=PATH      a GGUF model's vision file, to join into the checkpoint\n"
     "  cache_size=SIZE  the budget for decoded pages, as 64M or 2G (default 256M)\n"
     "  shard_size=SIZE  the most that a shard of the checkpoint holds (default 5 GB)\n"
@@ -45,6 +45,13 @@ void options_free(Options *options)
 static bool add_layout(Options *options, const char *value, Error *err)
 {
     return list_push(&options->tenant.layouts, &options->arena, value, err);
+}
+
+static bool add_adapter(Options *options, const char *value, Error *err)
+{
+    if (options->adapters.count == MAX_ADAPTERS)
+        return fail_as(err, ERROR_LIMIT, "it is past the limit of %d adapters", MAX_ADAPTERS);
+    return list_push(&options->adapters, &options->arena, value, err);
 }
 
 bool options_parse_size(const char *value, uint64_t *size, Error *err)
@@ -99,10 +106,9 @@ static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
 }
 
 typedef enum {
-    TUNING,        /* changes no value, so the last one given counts */
-    CHOICE,        /* chooses data, so a second one must agree with the first */
-    SINGLE_CHOICE, /* a second one would mean more data, even if it is the same */
-    LIST_CHOICE,   /* each one given has its effect */
+    TUNING,      /* changes no value, so the last one given counts */
+    CHOICE,      /* chooses data, so a second one must agree with the first */
+    LIST_CHOICE, /* each one given has its effect */
 } OptionKind;
 
 typedef struct {
@@ -123,7 +129,7 @@ static const Option known[] = {
     {"revision", OPTIONS_MODEL, CHOICE, TEXT(revision)},
     {"cache_dir", OPTIONS_MODEL, CHOICE, TEXT(tenant.cache_dir)},
     {"base", OPTIONS_MODEL, CHOICE, TEXT(base)},
-    {"adapter", OPTIONS_MODEL, SINGLE_CHOICE, TEXT(adapter)},
+    {"adapter", OPTIONS_MODEL, LIST_CHOICE, .parse = add_adapter},
     {"mmproj", OPTIONS_MODEL, CHOICE, TEXT(mmproj)},
     {"layout", OPTIONS_MODEL, LIST_CHOICE, .parse = add_layout},
     {"f8q8_divisor", OPTIONS_MODEL, CHOICE, .parse = set_f8q8_divisor},
@@ -163,7 +169,7 @@ static bool note_choice(Options *options, const Option *option, const char *valu
     const char *earlier = names_get(&options->choices, option->name);
     if (!earlier)
         return names_put(&options->choices, &options->arena, option->name, value, err);
-    if (option->kind == LIST_CHOICE || (option->kind == CHOICE && !strcmp(earlier, value)))
+    if (option->kind == LIST_CHOICE || !strcmp(earlier, value))
         return true;
     return fail_as(err, ERROR_MISUSE, "option %s is given twice, as %s and as %s; expected one", option->name, earlier,
                    value);

@@ -9,7 +9,8 @@ typedef struct {
     RuntimeOptions runtime;
     TenantOptions tenant;
     /* These are about the model that was named, and not about its base or its components. */
-    const char *variant, *revision, *base, *mmproj, *adapter;
+    const char *variant, *revision, *base, *mmproj;
+    List adapters;     /* each PATH or PATH@STRENGTH, in the order given */
     NameTable choices; /* the first value of each option that chooses data */
     /* Several sources have these options, so variant= and revision= apply only to those that leave such a choice. A
      * diff makes sure that each applies to one. */

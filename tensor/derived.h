@@ -38,13 +38,30 @@ const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *
 /* Multiplies or divides each column by its element of a float array, which must outlive the result. */
 const Tensor *derived_by_columns(const Tensor *inner, const Array *factors, bool divides, Arena *arena, Error *err);
 
+/* Zeros that take their name and their file from `like`. */
+const Tensor *derived_zeros(const Tensor *like, const Shape *shape, Arena *arena, Error *err);
+/* inner + addend * scale, and inner * factors, element by element. The caller has checked that the counts agree. */
+const Tensor *derived_add(const Tensor *inner, const Tensor *addend, float scale, Arena *arena, Error *err);
+const Tensor *derived_multiply(const Tensor *inner, const Tensor *factors, Arena *arena, Error *err);
+
 /* inner + left * right * scale, for factors [R, n] and [n, C], or [E, R, n] and [E, n, C]. The caller has checked that
- * `inner` has as many elements as their product, and that none is empty. */
+ * `inner` has as many elements as their product, and that none is empty. If `inner` is such a sum of matrices too, the
+ * two become one product. */
 const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,
                                Error *err);
-/* Scales each row or column of a matrix to the length that `magnitudes` has for it. */
-const Tensor *derived_with_magnitudes(const Tensor *inner, const Tensor *magnitudes, bool are_of_columns, Arena *arena,
-                                      Error *err);
+
+/* DoRA's lengths, for the rows of a matrix or for its columns. */
+typedef struct {
+    const Tensor *lengths;
+    bool are_of_columns;
+    uint64_t kernel; /* for columns: how many neighbours share a length, as those of a convolution's channel do */
+    double epsilon;  /* added to each norm */
+} Magnitudes;
+/* Scales each row or column to its length. */
+const Tensor *derived_with_magnitudes(const Tensor *inner, const Magnitudes *magnitudes, Arena *arena, Error *err);
+/* inner + (V - inner) * strength, where V is inner + delta, scaled to the lengths. */
+const Tensor *derived_toward_magnitudes(const Tensor *inner, const Tensor *delta, const Magnitudes *magnitudes,
+                                        float strength, Arena *arena, Error *err);
 
 /* What a sum, a logarithm or rotation_undo() wraps; NULL for any other tensor. */
 const Tensor *derived_operand(const Tensor *tensor);

@@ -30,6 +30,12 @@ const Tensor *derived_reshape(const Tensor *inner, const Shape *shape, Arena *ar
     return derived_join(&inner, 1, 1, shape, arena, err);
 }
 
+const Tensor *derived_zeros(const Tensor *like, const Shape *shape, Arena *arena, Error *err)
+{
+    const Box nothing = box_of_run(like, 0, 0, 0);
+    return rearranged_create(&nothing, 1, shape, arena, err);
+}
+
 static const Tensor *cut(const Tensor *inner, unsigned axis, uint64_t first, uint64_t count, const Shape *shape,
                          Arena *arena, Error *err)
 {

@@ -144,22 +144,65 @@ static bool decode_low_rank(Decode *decode)
     return true;
 }
 
+static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_low_rank};
+
+static const Tensor *scaled(const Tensor *factor, float scale, Arena *arena, Error *err)
+{
+    return scale == 1 ? factor : derived_times(factor, scale, arena, err);
+}
+
+/* Whether the layout's inner tensor is itself a sum with a product of the same size, and neither is a stack. */
+static bool can_absorb_inner(const LowRank *layout)
+{
+    if (layout->inner->decoder != &decoder)
+        return false;
+    const LowRank *earlier = layout->inner->layout;
+    return layout->left->shape.rank == 2 && earlier->left->shape.rank == 2 && earlier->rows == layout->rows;
+}
+
+/* W + B1 A1 s1 + B2 A2 s2 is W + [B1 s1, B2 s2] [A1; A2], which takes one pass over W. */
+static bool absorb_inner(LowRank *layout, Arena *arena, Error *err)
+{
+    const LowRank *earlier = layout->inner->layout;
+    const uint64_t rank = earlier->rank + layout->rank;
+    const Tensor *lefts[] = {scaled(earlier->left, earlier->scale, arena, err),
+                             scaled(layout->left, layout->scale, arena, err)};
+    const Tensor *rights[] = {earlier->right, layout->right};
+    layout->left = derived_join(lefts, 2, layout->rows, &SHAPE(layout->rows, rank), arena, err);
+    if (!layout->left)
+        return false;
+    layout->right = derived_join(rights, 2, 1, &SHAPE(rank, layout->columns), arena, err);
+    layout->inner = earlier->inner;
+    layout->rank = rank;
+    layout->scale = 1;
+    return layout->right;
+}
+
 const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,
                                Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_low_rank};
     if (!inner || !left || !right || !tensor_check_floats(inner, err) || !tensor_check_floats(left, err) ||
         !tensor_check_floats(right, err))
         return NULL;
     const unsigned axis = left->shape.rank - 2;
     LowRank layout = {
-        inner,         left, right, left->shape.dims[axis], right->shape.dims[axis + 1], left->shape.dims[axis + 1],
-        .scale = scale};
+        .inner = inner,
+        .left = left,
+        .right = right,
+        .rows = left->shape.dims[axis],
+        .columns = right->shape.dims[axis + 1],
+        .rank = left->shape.dims[axis + 1],
+        .scale = scale,
+    };
+    if (can_absorb_inner(&layout) && !absorb_inner(&layout, arena, err))
+        return NULL;
     layout.block_rows = min_u64(round_up(div_ceil(LEFT_BLOCK_ELEMENTS, layout.rank), LOWRANK_ROWS), layout.rows);
+
     Tensor *tensor = tensor_keep(inner, arena, err);
-    if (!tensor || !(tensor->layout = arena_copy(arena, &layout, sizeof layout, err)))
+    if (!tensor)
         return NULL;
     tensor->decoder = &decoder;
-    tensor->granule = round_up(inner->granule, min_u64(layout.rows, LOWRANK_ROWS) * layout.columns);
-    return tensor;
+    tensor->granule = round_up(layout.inner->granule, min_u64(layout.rows, LOWRANK_ROWS) * layout.columns);
+    tensor->layout = arena_copy(arena, &layout, sizeof layout, err);
+    return tensor->layout ? tensor : NULL;
 }

@@ -18,6 +18,13 @@ typedef enum {
     DIALECT_ONNX_GENAI,
 } Dialect;
 
+/* An adapter as it is to be merged. */
+typedef struct {
+    const Model *model; /* its own tensors; see checkpoint/adapters/adapter.h */
+    double strength;
+    bool brings_tokens; /* it has rows of the token embedding, so its tokenizer belongs with them */
+} AppliedAdapter;
+
 struct Model {
     Arena arena; /* everything below, and the tensors' layouts and sources */
     Tenant *tenant;
@@ -53,8 +60,8 @@ struct Model {
 
     const char *base_component; /* the part of a pipeline that this model is an overlay on */
     const Model *base;
-    const Model *adapter; /* that is merged into the tensors, or NULL */
-    size_t own_tensors;   /* with a base: the rest came from it */
+    List adapters;      /* of AppliedAdapter: those that are merged into the tensors, in order */
+    size_t own_tensors; /* with a base: the rest came from it */
 };
 
 /* Lives as long as `owner`. */

@@ -366,3 +366,42 @@ const Box *rearranged_boxes(const Tensor *tensor, size_t *count)
     *count = layout->count;
     return layout->boxes;
 }
+
+/* Follows a run to the tensor that supplies it, as far as it stays in one piece. */
+static Box trace_run(Box run)
+{
+    size_t count = 0;
+    const Box *boxes = rearranged_boxes(run.source, &count);
+    const uint64_t length = box_elements(&run);
+    /* A later box overwrites an earlier one. */
+    for (size_t i = count; i > 0; i--) {
+        const Box *box = &boxes[i - 1];
+        const uint64_t end = box->to + box_to_extent(box);
+        if (end <= run.from || box->to >= run.from + length)
+            continue;
+        if (!is_run(box) || box->to > run.from || end < run.from + length)
+            break;
+        return trace_run(box_of_run(box->source, box->from + (run.from - box->to), run.to, length));
+    }
+    return run;
+}
+
+const Tensor *rearranged_underlying(const Tensor *tensor)
+{
+    size_t count = 0;
+    const Box *boxes = rearranged_boxes(tensor, &count);
+    if (!count || ((const Rearranged *)tensor->layout)->has_holes)
+        return tensor;
+    const Tensor *underlying = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_run(&boxes[i]))
+            return tensor;
+        const Box run = trace_run(boxes[i]);
+        if (run.from != run.to || !shape_equal(&run.source->shape, &tensor->shape))
+            return tensor;
+        if (underlying && underlying != run.source)
+            return tensor;
+        underlying = run.source;
+    }
+    return underlying;
+}

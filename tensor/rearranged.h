@@ -30,3 +30,5 @@ uint64_t box_to_extent(const Box *box);
 Tensor *rearranged_create(const Box *boxes, size_t count, const Shape *shape, Arena *arena, Error *err);
 /* NULL for any other tensor. */
 const Box *rearranged_boxes(const Tensor *tensor, size_t *count);
+/* The tensor whose pieces this one merely puts back in their places, as after a cut and a join; or else itself. */
+const Tensor *rearranged_underlying(const Tensor *tensor);

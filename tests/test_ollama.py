@@ -113,4 +113,6 @@ def test_its_adapter_is_merged_and_a_projector_that_does_not_fit_is_warned_of(st
             manifest = json.loads((mount / variant / "manifest.json").read_text())
             assert [warning["code"] for warning in manifest["warnings"]] == ["projector_left_out"]
             assert "path" in manifest["checkpoint"]
-    assert_refused("ollama:tuned", "adapter of its own", options=[f"adapter={adapter}"])
+    with mounted("ollama:tuned", f"adapter={adapter}@0.5") as mount:
+        assert np.allclose(mount.tensor(name), weights[name] + 3 * b @ a, rtol=1e-6, atol=1e-6)
+        assert [each["strength"] for each in mount.manifest["adapters"]] == [1, 0.5]

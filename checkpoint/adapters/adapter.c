@@ -1,7 +1,9 @@
 #include "checkpoint/adapters/adapter.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
+#include "architectures/module_names.h"
 #include "base/text.h"
 #include "checkpoint/adapters/install.h"
 #include "checkpoint/adapters/kinds.h"
@@ -75,7 +77,7 @@ static bool read_arrays(Model *adapter, const Source *source, Store *store, Erro
     return config;
 }
 
-const Model *adapter_open(Location *location, Error *err)
+static const Model *open_tensors(Location *location, Error *err)
 {
     const Folder *folder = location->folder;
     Model *adapter = model_create(folder->tenant, folder, location->arena, err);
@@ -90,6 +92,30 @@ const Model *adapter_open(Location *location, Error *err)
     return err->names_file ? NULL : as_null(fail_in_file(err, "%s", folder->path));
 }
 
+static bool brings_tokens(const Model *adapter)
+{
+    static const char rows[] = "?(*.)@(" TOKEN_EMBEDDING_NAMES ").?(*.)@(weight|trainable_tokens_delta)";
+    list_each (const Tensor, tensor, &adapter->tensors) {
+        if (!strstr(tensor->name, "lora_") && !fnmatch(rows, tensor->name, FNM_EXTMATCH))
+            return true;
+    }
+    return false;
+}
+
+const AppliedAdapter *adapter_open(Location *location, double strength, Error *err)
+{
+    const Model *model = open_tensors(location, err);
+    if (!model)
+        return NULL;
+    const AppliedAdapter adapter = {.model = model, .strength = strength, .brings_tokens = brings_tokens(model)};
+    return arena_copy(location->arena, &adapter, sizeof adapter, err);
+}
+
+static const char *path_of(const Model *adapter)
+{
+    return ((const Tensor *)adapter->tensors.items[0])->source->path;
+}
+
 static const Kind *kind_of(const Model *adapter)
 {
     const Kind *kind = kinds;
@@ -98,9 +124,9 @@ static const Kind *kind_of(const Model *adapter)
     return kind;
 }
 
-static bool is_in_own_terms(const Model *model)
+static bool is_in_own_terms(const Model *model, const Model *adapter)
 {
-    return model->dialect != DIALECT_ORIGINAL && model->dialect == kind_of(model->adapter)->dialect;
+    return model->dialect != DIALECT_ORIGINAL && model->dialect == kind_of(adapter)->dialect;
 }
 
 /* A merge takes care of the rotations that the model knows. */
@@ -127,9 +153,9 @@ static bool check_base(const Merge *merge)
     if (model->dialect == DIALECT_GGUF && has_unknown_transform(model))
         return fail_as(merge->err, ERROR_UNSUPPORTED, "it is for weights that are not rotated, but %s",
                        model->checkpoint_error);
-    if (is_in_own_terms(model))
+    if (is_in_own_terms(model, merge->adapter))
         return true;
-    if (kind_of(model->adapter) == &kinds[GGUF])
+    if (kind_of(merge->adapter) == &kinds[GGUF])
         return fail_as(merge->err, ERROR_MISUSE, "it is llama.cpp's, and the model is %s; expected gguf",
                        model->format);
     return model->checkpoint || model->dialect == DIALECT_ORIGINAL || model->dialect == DIALECT_LINEAR ||
@@ -137,23 +163,87 @@ static bool check_base(const Merge *merge)
                    model->checkpoint_error);
 }
 
-static bool run(Model *model, Error *err)
+/* Only one tokenizer can be shown, and qfs does not compare them. */
+static bool warn_of_rival_tokenizers(Model *model, Error *err)
+{
+    const Model *earlier = NULL;
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (!adapter->brings_tokens)
+            continue;
+        if (earlier)
+            return model_warn(model, err, "doubtful_tokenizer",
+                              "both %s and %s have rows of the embedding, and the checkpoint has one tokenizer; it is "
+                              "right only if they were trained with the same tokens",
+                              path_of(earlier), path_of(adapter->model));
+        if (folder_has(adapter->model->folder, "tokenizer_config.json") ||
+            folder_has(adapter->model->folder, "tokenizer.json"))
+            earlier = adapter->model;
+    }
+    return true;
+}
+
+/* `blank` has what all merges of the model share. */
+static bool merge_one(const Merge *blank, const AppliedAdapter *adapter)
+{
+    Merge merge = *blank;
+    merge.adapter = adapter->model;
+    merge.settings = adapter->model->metadata;
+    merge.strength = adapter->strength;
+    if (!check_base(&merge) || !merge_start(&merge))
+        return false;
+    if (!kind_of(merge.adapter)->merge(&merge) || !merge_install(&merge))
+        return false;
+    if (!warn_of_changed_base(merge.model, merge.err))
+        return false;
+    return !json_array_extend(merge.model->warnings, merge.adapter->warnings) || fail_memory(merge.err);
+}
+
+/* Merges the adapters that are in the model's own terms, or the others. */
+static bool merge_all(Model *model, bool in_own_terms, Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
-    const Model *adapter = model->adapter;
-    Merge merge = {model, adapter, model->checkpoint, &scratch, &model->arena, err};
-    if (check_base(&merge) && merge_start(&merge) && kind_of(adapter)->merge(&merge) && merge_install(&merge) &&
-        warn_of_changed_base(model, err))
-        return !json_array_extend(model->warnings, adapter->warnings) || fail_memory(err);
-    return fail_in_file(err, "adapter: %s", ((const Tensor *)adapter->tensors.items[0])->source->path);
+    MergeHistory history = {0};
+    const Merge blank = {
+        .model = model,
+        .history = &history,
+        .checkpoint = model->checkpoint,
+        .scratch = &scratch,
+        .arena = &model->arena,
+        .err = err,
+    };
+    const Model *last = NULL;
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (is_in_own_terms(model, adapter->model) != in_own_terms)
+            continue;
+        last = adapter->model;
+        if (!merge_one(&blank, adapter))
+            return fail_in_file(err, "adapter: %s", path_of(last));
+    }
+    return !last || merge_carry_back(&blank) || fail_in_file(err, "adapter: %s", path_of(last));
+}
+
+static bool check_order(const Model *model, Error *err)
+{
+    const Model *translated = NULL;
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (!is_in_own_terms(model, adapter->model))
+            translated = adapter->model;
+        else if (translated)
+            return fail_file(
+                err, ERROR_UNSUPPORTED,
+                "adapter: %s has this %s model's own names, so it cannot be merged after %s, which has the "
+                "original's; give it first",
+                path_of(adapter->model), model->format, path_of(translated));
+    }
+    return true;
 }
 
 bool adapter_merge_as_stored(Model *model, Error *err)
 {
-    return !model->adapter || !is_in_own_terms(model) || run(model, err);
+    return check_order(model, err) && merge_all(model, true, err);
 }
 
 bool adapter_merge_in_checkpoint(Model *model, Error *err)
 {
-    return !model->adapter || is_in_own_terms(model) || run(model, err);
+    return merge_all(model, false, err) && warn_of_rival_tokenizers(model, err);
 }

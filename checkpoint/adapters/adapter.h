@@ -5,10 +5,9 @@
 #include "formats/location.h"
 #include "tensor/model.h"
 
-const Model *adapter_open(Location *location, Error *err);
+const AppliedAdapter *adapter_open(Location *location, double strength, Error *err);
 
-/* An adapter in the model's own terms is merged before the checkpoint is planned, which then translates it too. Any
- * other is merged into the checkpoint, and carried back. Each does nothing if it is not its turn, or with no adapter.
- */
+/* Adapters in the model's own terms are merged before the checkpoint is planned, which then translates them too. The
+ * others are merged into the checkpoint, and carried back. So the first kind cannot follow the second. */
 bool adapter_merge_as_stored(Model *model, Error *err);
 bool adapter_merge_in_checkpoint(Model *model, Error *err);

@@ -11,7 +11,7 @@
 
 static bool check_settings(const Merge *merge)
 {
-    json_t *keys = merge->adapter->metadata;
+    json_t *keys = merge->settings;
     const json_t *architecture = json_member(merge->model->metadata, "general.architecture"), *value;
     const json_t *alpha = json_member(keys, "adapter.lora.alpha");
     Error *err = merge->err;
@@ -59,7 +59,7 @@ static bool check_lost_scale(const Merge *merge)
     if (!config)
         return error_is_lasting(&problem, merge->err);
     const float original = (float)json_number_value(json_member(config, "lora_alpha"));
-    const float converted = (float)json_number_value(json_member(merge->adapter->metadata, "adapter.lora.alpha"));
+    const float converted = (float)json_number_value(json_member(merge->settings, "adapter.lora.alpha"));
     const char *lost = original == converted ? find_other_scale(config) : NULL;
     if (!lost)
         return true;
@@ -96,7 +96,7 @@ static bool merge_tensor(Merge *merge, const char *name)
     if (update.a->shape.rank != 2 || update.b->shape.rank != 2)
         return fail_as(merge->err, ERROR_UNSUPPORTED, "%s: its factors are %s and %s; expected two matrices", name,
                        shape_text(&update.a->shape).text, shape_text(&update.b->shape).text);
-    const double alpha = json_number_value(json_member(merge->adapter->metadata, "adapter.lora.alpha"));
+    const double alpha = json_number_value(json_member(merge->settings, "adapter.lora.alpha"));
     update.scale = alpha != 0 ? alpha / (double)update.b->shape.dims[1] : 1;
     if (!strcmp(name, "token_embd.weight")) {
         if (!merge_find(merge, "output.weight"))

@@ -58,10 +58,10 @@ static Tensor *successor_of(const Merge *merge, const Tensor *old, const Tensor 
 }
 
 /* Sets each of the tensors that the changes reach to its new values. */
-static bool replace_all(const Merge *merge, List *tensors)
+static bool replace_all(const Merge *merge, const List *changes, List *tensors)
 {
     List results = {0};
-    if (!substitute_back(&merge->changes, tensors, &results, merge->scratch, merge->arena, merge->err))
+    if (!substitute_back(changes, tensors, &results, merge->scratch, merge->arena, merge->err))
         return false;
     list_sort(&results, compare_substitutions);
     for (size_t i = 0; i < tensors->count; i++) {
@@ -97,12 +97,13 @@ static bool set_stored(const Merge *merge, size_t index, Tensor *new)
 }
 
 /* A vision file's tensors show only in the checkpoint. */
-static bool install_stored(const Merge *merge)
+static bool install_stored(const Merge *merge, const List *changes)
 {
     Model *model = merge->model;
     List tensors = {0};
     if (!append(&tensors, &model->tensors, merge) ||
-        (model->projector && !append(&tensors, &model->projector->tensors, merge)) || !replace_all(merge, &tensors))
+        (model->projector && !append(&tensors, &model->projector->tensors, merge)) ||
+        !replace_all(merge, changes, &tensors))
         return false;
     for (size_t i = 0; i < min_u64(tensors.count, model->tensors.count); i++) {
         if (!set_stored(merge, i, tensors.items[i]))
@@ -119,7 +120,7 @@ static bool install_in_checkpoint(const Merge *merge)
         if (!list_push(&tensors, merge->scratch, entry->tensor, merge->err))
             return false;
     }
-    if (!replace_all(merge, &tensors))
+    if (!replace_all(merge, &merge->changes, &tensors))
         return false;
     for (size_t i = 0; i < tensors.count; i++)
         ((CheckpointTensor *)entries->items[i])->tensor = tensors.items[i];
@@ -185,6 +186,8 @@ static bool install_tie(const Merge *merge, const Tensor *shared)
     if (!stays_tied && !tied_head_is_copy(head, embedding, &stays_tied, merge->err))
         return false;
 
+    if (!stays_tied && (tie->is_head_implied || tied_head_is_configured(merge_config(merge))))
+        merge->history->untied_embedding = tie->embedding;
     json_t *config = merge->checkpoint ? merge->checkpoint->config : NULL;
     if (!stays_tied && config && !tied_head_untie(config, merge->err))
         return false;
@@ -196,6 +199,11 @@ static bool resize_vocabulary(const Merge *merge, const Change *resized)
 {
     const uint64_t old = resized->values.tensor->shape.dims[0], new = resized->values.replacement->shape.dims[0];
     const Checkpoint *checkpoint = merge->checkpoint;
+    if (merge->history->is_resized)
+        return fail_as(merge->err, ERROR_UNSUPPORTED,
+                       "it takes %s to %" PRIu64 " rows, but an earlier adapter has resized it to %" PRIu64,
+                       resized->name, new, old);
+    merge->history->is_resized = true;
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         if ((names_embedding(entry->name) || names_head(entry->name)) && entry->tensor->shape.dims[0] != new)
             return fail(merge->err, "it takes %s from %" PRIu64 " to %" PRIu64 " rows, but leaves %s with %" PRIu64,
@@ -228,17 +236,56 @@ static const Change *find_resized(const Merge *merge)
     return is_resized(of_head) ? of_head : NULL;
 }
 
+/* A trainer that adapts a tied embedding as one tensor means the head too. */
+static bool check_still_tied(const Merge *merge)
+{
+    const char *name = merge->history->untied_embedding;
+    if (!name || merge->tie.embedding || !names_get(&merge->changed, name))
+        return true;
+    return fail_as(
+        merge->err, ERROR_UNSUPPORTED,
+        "it changes %s together with the tied head, which an earlier adapter has untied; give this one first", name);
+}
+
+/* Notes the checkpoint's tensors that are new since the last call. */
+static bool note_unmerged(const Merge *merge)
+{
+    List *unmerged = &merge->history->unmerged;
+    while (unmerged->count < merge->checkpoint->tensors.count) {
+        const CheckpointTensor *entry = merge->checkpoint->tensors.items[unmerged->count];
+        if (!list_push(unmerged, merge->scratch, entry->tensor, merge->err))
+            return false;
+    }
+    return true;
+}
+
 bool merge_install(Merge *merge)
 {
     const Tensor *shared = merge->tie.embedding ? merge_find(merge, merge->tie.embedding) : NULL;
-    if (!check_all_used(merge))
+    if (!check_all_used(merge) || !check_still_tied(merge))
         return false;
-    if (merge->checkpoint && !install_in_checkpoint(merge))
+    if (merge->checkpoint && (!note_unmerged(merge) || !install_in_checkpoint(merge)))
         return false;
-    if (!install_stored(merge))
+    if (!merge->checkpoint && !install_stored(merge, &merge->changes))
         return false;
     if (shared && !install_tie(merge, shared))
         return false;
     const Change *resized = find_resized(merge);
     return !resized || !merge->checkpoint || resize_vocabulary(merge, resized);
+}
+
+bool merge_carry_back(const Merge *merge)
+{
+    const List *unmerged = &merge->history->unmerged;
+    List changes = {0};
+    for (size_t i = 0; i < unmerged->count; i++) {
+        const CheckpointTensor *entry = merge->checkpoint->tensors.items[i];
+        const Substitution change = {.tensor = unmerged->items[i], .replacement = entry->tensor};
+        if (change.tensor == change.replacement)
+            continue;
+        const Substitution *kept = arena_copy(merge->scratch, &change, sizeof change, merge->err);
+        if (!list_push(&changes, merge->scratch, kept, merge->err))
+            return false;
+    }
+    return !changes.count || install_stored(merge, &changes);
 }

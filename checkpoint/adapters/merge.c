@@ -7,6 +7,7 @@
 #include "architectures/module_names.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
+#include "tensor/rearranged.h"
 
 typedef struct {
     const Tensor *tensor;
@@ -138,6 +139,58 @@ Change *merge_change(Merge *merge, const char *name)
     return merge_change_of(merge, name, NULL, merge_find(merge, name));
 }
 
+/* DoRA at another strength than 1 needs the change apart from the weight. */
+static bool keeps_change_apart(const Merge *merge, const Magnitudes *magnitudes)
+{
+    return magnitudes->lengths && merge->strength != 1;
+}
+
+bool merge_begin_addition(Merge *merge, const Change *change, const Magnitudes *magnitudes, double scale,
+                          const char *module, Addition *addition)
+{
+    const Tensor *values = change->values.replacement;
+    if (!isfinite((float)scale) || !isfinite((float)merge->strength) || !isfinite((float)(scale * merge->strength)))
+        return fail(merge->err, "%s: its scale is %g; expected a finite number", module, scale * merge->strength);
+    if (keeps_change_apart(merge, magnitudes)) {
+        addition->onto = derived_zeros(values, &values->shape, merge->arena, merge->err);
+        addition->scale = (float)scale;
+    } else {
+        /* An earlier adapter may have changed the same piece of a tensor, and then the two products can be one. */
+        addition->onto = rearranged_underlying(values);
+        addition->scale = (float)(scale * merge->strength);
+    }
+    return addition->onto;
+}
+
+bool merge_end_addition(Merge *merge, Change *change, const Magnitudes *magnitudes, const Tensor *sum)
+{
+    const Tensor *values = sum;
+    if (keeps_change_apart(merge, magnitudes)) {
+        const Tensor *before = rearranged_underlying(change->values.replacement);
+        values = derived_toward_magnitudes(before, sum, magnitudes, (float)merge->strength, merge->arena, merge->err);
+    } else if (magnitudes->lengths) {
+        values = derived_with_magnitudes(sum, magnitudes, merge->arena, merge->err);
+    }
+    change->values.replacement = values;
+    return values;
+}
+
+bool merge_add(Merge *merge, Change *change, const Tensor *addend, double scale)
+{
+    if (!change)
+        return false;
+    const Shape *shape = &change->values.replacement->shape;
+    if (!shape_equal(&addend->shape, shape) || !shape_elements(shape))
+        return fail_as(merge->err, ERROR_MISUSE, "tensor %s: its shape is %s, and the model's %s is %s", addend->name,
+                       shape_text(&addend->shape).text, change->name, shape_text(shape).text);
+    const Magnitudes none = {0};
+    Addition addition;
+    if (!merge_begin_addition(merge, change, &none, scale, addend->name, &addition))
+        return false;
+    const Tensor *sum = derived_add(addition.onto, addend, addition.scale, merge->arena, merge->err);
+    return merge_end_addition(merge, change, &none, sum);
+}
+
 bool update_fits(const Update *update, const Shape *shape)
 {
     const Shape *b = &update->b->shape, *a = &update->a->shape;
@@ -165,8 +218,6 @@ bool merge_update(Merge *merge, Change *change, const Update *update, const char
         return fail_as(err, ERROR_MISUSE, "%s: its factors, %s times %s, do not fit the model's %s, which is %s",
                        module, shape_text(&left->shape).text, shape_text(&right->shape).text, change->name,
                        shape_text(&values->shape).text);
-    if (!isfinite((float)update->scale))
-        return fail(err, "%s: its scale is %g; expected a finite number", module, update->scale);
     const Tensor *magnitude = update->magnitude;
     if (magnitude && (left->shape.rank != 2 || shape_elements(&magnitude->shape) != left->shape.dims[0]))
         return fail(err, "tensor %s: its shape is %s; expected one value for each row of a matrix, here %s",
@@ -175,9 +226,12 @@ bool merge_update(Merge *merge, Change *change, const Update *update, const char
         left = derived_transpose(update->a, arena, err);
         right = left ? derived_transpose(update->b, arena, err) : NULL;
     }
-    values = derived_low_rank(values, left, right, (float)update->scale, arena, err);
-    return (change->values.replacement =
-                magnitude ? derived_with_magnitudes(values, magnitude, update->is_transposed, arena, err) : values);
+    const Magnitudes magnitudes = {.lengths = magnitude, .are_of_columns = update->is_transposed, .kernel = 1};
+    Addition addition;
+    if (!merge_begin_addition(merge, change, &magnitudes, update->scale, module, &addition))
+        return false;
+    const Tensor *sum = derived_low_rank(addition.onto, left, right, addition.scale, arena, err);
+    return merge_end_addition(merge, change, &magnitudes, sum);
 }
 
 bool merge_replace(Merge *merge, Change *change, const Tensor *tensor)
@@ -196,6 +250,11 @@ bool merge_replace(Merge *merge, Change *change, const Tensor *tensor)
                        "tensor %s is %s of shape %s, and does not fit the model's %s, %s of shape %s", tensor->name,
                        tensor->encoding, shape_text(&tensor->shape).text, change->name, old->encoding,
                        shape_text(&old->shape).text);
+    const bool was_changed = old->adapted && strcmp(old->adapted, "untied");
+    if (was_changed && !model_warn(merge->model, merge->err, "doubtful_adapter",
+                                   "%s replaces %s whole, which undoes an earlier adapter's change to it",
+                                   tensor->source->path, change->name))
+        return false;
     change->values.replacement = tensor;
     return tensor_check_readable(tensor, merge->err);
 }

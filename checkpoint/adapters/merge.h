@@ -3,6 +3,7 @@
 
 #include "checkpoint/adapters/pattern.h"
 #include "checkpoint/checkpoint.h"
+#include "tensor/derived.h"
 #include "tensor/substitute.h"
 
 /* The embedding and the head of a model that may tie them; tie.h fills it in. */
@@ -18,9 +19,21 @@ typedef struct {
     const char *chosen; /* the one that has fitted, or NULL */
 } BarePrefix;
 
+/* What the merges of one model's adapters pass on to each other. */
+typedef struct {
+    List unmerged; /* each tensor of the checkpoint, as it was made from the stored ones */
+    /* The two sides of a tie before an adapter changed them; one tensor if the head was implied. */
+    const Tensor *embedding, *head;
+    const char *untied_embedding; /* its name, once an adapter has untied the model */
+    bool is_resized;              /* the vocabulary */
+} MergeHistory;
+
 typedef struct {
     Model *model;
     const Model *adapter;
+    json_t *settings; /* the adapter's */
+    double strength;
+    MergeHistory *history;
     Checkpoint *checkpoint; /* whose names are in force; NULL for the stored ones */
     Arena *scratch, *arena;
     Error *err;
@@ -63,6 +76,19 @@ const Tensor *merge_values(const Merge *merge, const char *name);
 Change *merge_change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor);
 /* The same for a tensor of the model that the adapter changes without naming it. */
 Change *merge_change(Merge *merge, const char *name);
+
+/* A change is added in three steps, so that the strength and DoRA work alike for every kind of it. The first gives
+ * what to add it onto, and a factor for it. The caller adds. The last takes that sum, which may be NULL after a
+ * failure. `magnitudes->lengths` is NULL without DoRA. */
+typedef struct {
+    const Tensor *onto;
+    float scale;
+} Addition;
+bool merge_begin_addition(Merge *merge, const Change *change, const Magnitudes *magnitudes, double scale,
+                          const char *module, Addition *addition);
+bool merge_end_addition(Merge *merge, Change *change, const Magnitudes *magnitudes, const Tensor *sum);
+/* Adds a tensor of the same shape, times `scale`. A NULL change fails and leaves `err` alone. */
+bool merge_add(Merge *merge, Change *change, const Tensor *addend, double scale);
 
 /* Adds B * A * scale, for B [R, n] and A [n, C] or stacks of them. */
 typedef struct {

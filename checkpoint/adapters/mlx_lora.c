@@ -55,7 +55,7 @@ static bool is_before_adapted_blocks(const Merge *merge, const char *module)
     static const char marker[] = "layers.";
     const json_t *model = merge_config(merge), *text_config = json_member(model, "text_config");
     const json_int_t blocks = json_integer_value(json_member(text_config ? text_config : model, "num_hidden_layers"));
-    const json_int_t adapted = json_integer_value(json_member(merge->adapter->metadata, "num_layers"));
+    const json_int_t adapted = json_integer_value(json_member(merge->settings, "num_layers"));
     const char *found = strstr(module, marker);
     if (!found || adapted <= 0 || adapted >= blocks)
         return false;
@@ -65,7 +65,7 @@ static bool is_before_adapted_blocks(const Merge *merge, const char *module)
 /* mlx-lm refuses tensors that its settings do not provide for, and "scale" may then be another run's too. */
 static bool check_settings(Merge *merge, const PatternSet *keys, const char *module)
 {
-    const json_t *parameters = json_member(merge->adapter->metadata, "lora_parameters");
+    const json_t *parameters = json_member(merge->settings, "lora_parameters");
     const json_t *stated = json_member(parameters, "rank");
     const uint64_t rank = merge_take(merge, module, ".lora_a")->shape.dims[1];
     if (stated && json_number_value(stated) != (double)rank)
@@ -85,7 +85,7 @@ static bool check_settings(Merge *merge, const PatternSet *keys, const char *mod
 
 static bool merge_factors(Merge *merge, bool has_magnitudes)
 {
-    const json_t *parameters = json_member(merge->adapter->metadata, "lora_parameters");
+    const json_t *parameters = json_member(merge->settings, "lora_parameters");
     const json_t *scale = json_member(parameters, "scale");
     if (!json_is_number(scale))
         return json_unexpected(parameters, "scale", "a finite number", merge->err) ||
@@ -107,7 +107,7 @@ static bool merge_factors(Merge *merge, bool has_magnitudes)
 
 bool mlx_lora_merge(Merge *merge)
 {
-    const json_t *config = merge->adapter->metadata, *type = json_member(config, "fine_tune_type");
+    const json_t *config = merge->settings, *type = json_member(config, "fine_tune_type");
     if (!settings_expect_word(config, "fine_tune_type", (const char *const[]){"lora", "dora", "full", NULL},
                               merge->err))
         return false;

@@ -12,7 +12,6 @@
 #include "checkpoint/adapters/peft_saved.h"
 #include "checkpoint/adapters/tie.h"
 #include "tensor/derived.h"
-#include "tensor/rearranged.h"
 
 /* GPT-2's Conv1D layers hold [C, R]. The shape of a square one does not tell, but that of c_attn beside it does; the
  * saved flag describes only the last module that was adapted. */
@@ -47,23 +46,11 @@ static bool flatten_kernels(Merge *merge, Update *update, const Shape *shape)
            (update->b = derived_reshape(update->b, &flat_b, merge->arena, merge->err));
 }
 
-/* It is a product of rank 1, with a factor of one. */
 static bool merge_bias(Merge *merge, const char *path, const Tensor *bias, double scale)
 {
-    if (json_is_false(json_member(merge->adapter->metadata, "lora_bias")))
+    if (json_is_false(json_member(merge->settings, "lora_bias")))
         return fail(merge->err, "tensor %s: PEFT would ignore it, since \"lora_bias\" is false", bias->name);
-    Change *change = merge_target(merge, merge_name(merge, path, ".bias"));
-    if (!change)
-        return false;
-    const Tensor *old = change->values.replacement;
-    if (bias->shape.rank != 1 || !bias->shape.dims[0] || !shape_equal(&bias->shape, &old->shape))
-        return fail_as(merge->err, ERROR_MISUSE, "tensor %s: its shape is %s, and the model's %s is %s", bias->name,
-                       shape_text(&bias->shape).text, change->name, shape_text(&old->shape).text);
-    const Box nothing = box_of_run(bias, 0, 0, 0);
-    const Tensor *one = derived_sum(rearranged_create(&nothing, 1, &SHAPE(1, 1), merge->arena, merge->err), 1,
-                                    merge->arena, merge->err);
-    const Tensor *row = one ? derived_reshape(bias, &SHAPE(1, bias->shape.dims[0]), merge->arena, merge->err) : NULL;
-    return (change->values.replacement = derived_low_rank(old, one, row, (float)scale, merge->arena, merge->err));
+    return merge_add(merge, merge_target(merge, merge_name(merge, path, ".bias")), bias, scale);
 }
 
 static bool take_factors(Merge *merge, const PeftConfig *config, const char *stem, bool is_embedding, Update *update)
@@ -146,7 +133,7 @@ static void skip_training_state(Merge *merge, const Tensor *tensor)
         {.setting = "monteclora_config", .pattern = "*.lora_monteclora_sampler.*"},
     };
     for (size_t i = 0; i < COUNT_OF(states); i++) {
-        if (json_member(merge->adapter->metadata, states[i].setting) && !fnmatch(states[i].pattern, tensor->name, 0))
+        if (json_member(merge->settings, states[i].setting) && !fnmatch(states[i].pattern, tensor->name, 0))
             merge_take(merge, tensor->name, "");
     }
 }

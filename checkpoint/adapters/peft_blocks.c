@@ -29,11 +29,11 @@ static bool read_settings(json_t *settings, PeftBlocks *blocks, Error *err)
 
 bool peft_read_blocks(const Merge *merge, PeftBlocks *blocks)
 {
-    json_t *settings = json_member(merge->adapter->metadata, "use_bdlora");
+    json_t *settings = json_member(merge->settings, "use_bdlora");
     if (!settings || json_is_false(settings))
         return true;
     if (!json_is_object(settings))
-        return json_unexpected(merge->adapter->metadata, "use_bdlora", "an object", merge->err);
+        return json_unexpected(merge->settings, "use_bdlora", "an object", merge->err);
     return read_settings(settings, blocks, merge->err) || fail_in(merge->err, "use_bdlora");
 }
 

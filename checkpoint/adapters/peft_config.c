@@ -33,7 +33,7 @@ static bool is_set(const json_t *value)
 
 static bool review(Merge *merge)
 {
-    json_t *config = merge->adapter->metadata;
+    json_t *config = merge->settings;
     Error *err = merge->err;
     const json_t *start = json_member(config, "init_lora_weights"), *value;
     if (!json_string_is(json_member(config, "peft_type"), "LORA"))
@@ -64,9 +64,9 @@ static bool read_number(const json_t *object, const char *key, double *out, Erro
 /* An object whose keys are patterns, and whose values are numbers. */
 static bool read_patterns(Merge *merge, const char *setting, PatternSet *set, Error *err)
 {
-    json_t *patterns = json_member(merge->adapter->metadata, setting);
+    json_t *patterns = json_member(merge->settings, setting);
     if (patterns && !json_is_object(patterns))
-        return json_unexpected(merge->adapter->metadata, setting, "an object", err);
+        return json_unexpected(merge->settings, setting, "an object", err);
     const char *key;
     const json_t *value;
     json_object_foreach (patterns, key, value) {
@@ -103,7 +103,7 @@ static int64_t parse_version(const char *text)
 
 bool peft_read_config(Merge *merge, PeftConfig *config)
 {
-    const json_t *keys = merge->adapter->metadata;
+    const json_t *keys = merge->settings;
     Error *err = merge->err;
     const char *version = review(merge) ? json_get_string_or(keys, "peft_version", "", err) : NULL;
     if (!version)
@@ -130,7 +130,7 @@ bool peft_check_rank(const Merge *merge, const PeftConfig *config, const char *p
     if (!config->are_ranks_known)
         return true;
     const json_t *own = pattern_set_find(&config->ranks, path);
-    const json_t *stated = own ? own : json_member(merge->adapter->metadata, "r");
+    const json_t *stated = own ? own : json_member(merge->settings, "r");
     if (!stated || json_number_value(stated) == (double)rank)
         return true;
     return fail(merge->err,

@@ -27,7 +27,7 @@ bool peft_check_parameters(const Merge *merge, const PeftConfig *config)
         is_known = entry && !fnmatch("?(*.)@(gate_up_proj|down_proj|weight)", entry, FNM_EXTMATCH);
     }
     return is_known ||
-           json_unsupported(merge->adapter->metadata, "target_parameters",
+           json_unsupported(merge->settings, "target_parameters",
                             "a list of the experts' gate_up_proj and down_proj, and of weights", merge->err);
 }
 

@@ -47,7 +47,7 @@ static const char *unwrap(Merge *merge, const char *name, const char *wrapper)
  */
 static bool is_own_copy(const Saved *saved, const char *module)
 {
-    const json_t *entries = json_member(saved->merge->adapter->metadata, "modules_to_save");
+    const json_t *entries = json_member(saved->merge->settings, "modules_to_save");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         if (text_ends_with(module, json_string_value(json_array_get(entries, i))))
             return true;
@@ -122,8 +122,8 @@ static const Tensor *with_tokens(Merge *merge, const Tensor *table, const char *
         const json_t *index = json_array_get(tokens->indices, i);
         const uint64_t row = json_is_integer(index) ? (uint64_t)json_integer_value(index) : UINT64_MAX;
         if (row >= table->shape.dims[0] || is_taken[row])
-            return as_null(json_unexpected(merge->adapter->metadata, "trainable_token_indices",
-                                           "rows of the model, each once", merge->err));
+            return as_null(json_unexpected(merge->settings, "trainable_token_indices", "rows of the model, each once",
+                                           merge->err));
         is_taken[row] = true;
         boxes[i + 1] = box_of_run(rows, i * width, row * width, width);
     }

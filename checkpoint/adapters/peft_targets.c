@@ -5,19 +5,19 @@
 /* A setting is a list of names, or one regular expression. One that qfs cannot match leaves the set empty. */
 static bool read_modules(Merge *merge, const char *key, PatternSet *set)
 {
-    const json_t *setting = json_member(merge->adapter->metadata, key);
+    const json_t *setting = json_member(merge->settings, key);
     if (json_is_string(setting)) {
         Error problem;
         return pattern_set_add(set, json_string_value(setting), PATTERN_WHOLE, setting, merge->scratch, &problem) ||
                error_is_lasting(&problem, merge->err);
     }
-    return merge_read_names(merge, merge->adapter->metadata, key, set);
+    return merge_read_names(merge, merge->settings, key, set);
 }
 
 static bool add_layer(Merge *merge, const json_t *layer, PatternSet *layers)
 {
     if (!json_is_integer(layer))
-        return json_unexpected(merge->adapter->metadata, "layers_to_transform", "numbers of layers", merge->err);
+        return json_unexpected(merge->settings, "layers_to_transform", "numbers of layers", merge->err);
     const char *name = arena_printf(merge->scratch, merge->err, "%" JSON_INTEGER_FORMAT, json_integer_value(layer));
     return name && pattern_set_add(layers, name, PATTERN_NAME, layer, merge->scratch, merge->err);
 }
@@ -25,7 +25,7 @@ static bool add_layer(Merge *merge, const json_t *layer, PatternSet *layers)
 /* PEFT applies layers_to_transform only to a list of targets. */
 static bool read_layers(Merge *merge, const json_t *modules, PeftTargets *targets)
 {
-    const json_t *layers = json_member(merge->adapter->metadata, "layers_to_transform");
+    const json_t *layers = json_member(merge->settings, "layers_to_transform");
     if (!layers || !json_is_array(modules))
         return true;
     if (!json_is_array(layers) && !add_layer(merge, layers, &targets->layers))
@@ -45,7 +45,7 @@ static bool read_layers(Merge *merge, const json_t *modules, PeftTargets *target
 
 bool peft_read_targets(Merge *merge, PeftTargets *targets)
 {
-    const json_t *config = merge->adapter->metadata;
+    const json_t *config = merge->settings;
     const json_t *modules = json_member(config, "target_modules");
     const bool is_all_linear = json_is_string(modules) && !strcasecmp(json_string_value(modules), "all-linear");
     if (!is_all_linear && !read_modules(merge, "target_modules", &targets->targeted))

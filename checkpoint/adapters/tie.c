@@ -52,6 +52,11 @@ void tie_find(Merge *merge, bool is_for_head)
         return;
     tie.is_head_implied = !stores_head;
     merge->tie = tie;
+    MergeHistory *history = merge->history;
+    if (!history->head) {
+        history->embedding = merge_find(merge, tie.embedding);
+        history->head = merge_find(merge, tie.head);
+    }
 }
 
 bool tie_check_change(const Merge *merge, const char *name)
@@ -80,12 +85,14 @@ bool tie_was_shared(Merge *merge, bool *was_shared)
 {
     const Tie *tie = &merge->tie;
     const json_t *config = original_config(merge->model);
-    *was_shared = tie->is_head_implied;
-    if (!tie->head || tie->is_head_implied || tied_head_stated(config) == TIE_UNTIED)
+    /* Each adapter was trained on the model without the others. */
+    const MergeHistory *history = merge->history;
+    *was_shared = tie->head && (tie->is_head_implied || history->head == history->embedding);
+    if (!tie->head || *was_shared || tied_head_stated(config) == TIE_UNTIED)
         return true;
 
     /* transformers does not tie a head that differs from the embedding, whatever the config says. */
-    if (!tied_head_is_alike(merge_find(merge, tie->head), merge_find(merge, tie->embedding), was_shared, merge->err))
+    if (!tied_head_is_alike(history->head, history->embedding, was_shared, merge->err))
         return false;
     if (!*was_shared || tied_head_is_configured(config))
         return true;

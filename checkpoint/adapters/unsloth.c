@@ -62,7 +62,7 @@ static bool infer(Merge *merge, bool *is_grouped)
 
 bool unsloth_is_grouped(Merge *merge, const char *parameter, uint64_t experts, bool *is_grouped)
 {
-    const json_t *config = merge->adapter->metadata;
+    const json_t *config = merge->settings;
     if (!check_statements(config, parameter, experts, merge->err))
         return false;
     const json_t *statement = find_statement(config, parameter, "lora_B_layout");

@@ -148,7 +148,11 @@ static bool note_used(Audit *audit, const List *offered)
         if (!note_path(audit, name))
             return false;
     }
-    return note_files_of(audit, model) && note_files_of(audit, model->base) && note_files_of(audit, model->adapter);
+    list_each (const AppliedAdapter, adapter, &model->adapters) {
+        if (!note_files_of(audit, adapter->model))
+            return false;
+    }
+    return note_files_of(audit, model) && note_files_of(audit, model->base);
 }
 
 /* Whether it is X.bin or pytorch_X.bin beside X.safetensors, or another such twin of a file that is used. */
@@ -231,7 +235,7 @@ static bool search(Audit *audit, const char *path, unsigned levels, bool *has_we
         const char *inner = text_join_path(&scratch, path, name, audit->err);
         if (!inner)
             return false;
-        const bool is_merged = audit->model->adapter && adapters_is_file_name(name);
+        const bool is_merged = audit->model->adapters.count && adapters_is_file_name(name);
         *has_weights |= is_unused_weights(audit, inner, name) && !is_merged;
         if (*has_weights)
             return true;

@@ -42,12 +42,26 @@ static const char *canonical_path(const Folder *folder, const char *file, Arena 
     return resolved ? arena_adopt(arena, resolved, free, err) : path;
 }
 
+static bool have_same_strengths(const List *adapters, const List *others)
+{
+    if (adapters->count != others->count)
+        return false;
+    for (size_t i = 0; i < adapters->count; i++) {
+        const AppliedAdapter *adapter = adapters->items[i];
+        const AppliedAdapter *other = others->items[i];
+        if (adapter->strength != other->strength)
+            return false;
+    }
+    return true;
+}
+
 /* Gives "" if no variant of the catalog can be the original: that is a whole folder, or was opened on its own with an
  * adapter or a base that changes it. */
 static const char *path_of_original(const Catalog *catalog, const Catalog *original, Arena *arena, Error *err)
 {
     const char *file = original->top_entry ? catalog_top_file(original) : original->location->file;
-    const bool has_same_companions = !original->adapter == !catalog->adapter && !original->base == !catalog->base;
+    const bool has_same_companions =
+        have_same_strengths(&original->adapters, &catalog->adapters) && !original->base == !catalog->base;
     if (!file || !has_same_companions)
         return "";
     return canonical_path(original->location->folder, file, arena, err);

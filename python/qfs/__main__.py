@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from qfs._adapters import joined, split
 from qfs._native import run_command
 from qfs.errors import Error
 from qfs.remote import Storage, is_url
@@ -17,10 +18,18 @@ _IN_OPTIONS = re.compile(r"((?:^|^-o|,)(?:base|adapter|mmproj)=)([\w+.:-]+://[^,
 
 
 def _run_with(storage: Storage, words: list[str]) -> int:
+    def shown_option(found: re.Match[str]) -> str:
+        if found[1].endswith("adapter="):
+            url, strength = split(found[2], None)
+            value = joined(storage.add(url).shown, strength)
+        else:
+            value = storage.add(found[2]).shown
+        return found[1] + value.replace(",", r"\,")
+
     def shown(word: str) -> str:
         if is_url(word):
             return storage.add(word).shown
-        return _IN_OPTIONS.sub(lambda found: found[1] + storage.add(found[2]).shown.replace(",", r"\,"), word)
+        return _IN_OPTIONS.sub(shown_option, word)
 
     try:
         arguments = tuple(os.fsencode(shown(word)) for word in ["qfs", *words])

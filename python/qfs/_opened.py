@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from qfs._adapters import joined, with_adapter_pairs
 from qfs._native import Handle, list_variants
 from qfs._options import PATH_OPTIONS, Options, Source, anchored, library_arguments, with_single_paths
 from qfs._waiting import interruptibly
@@ -49,7 +50,19 @@ class Reference:
 
 
 def _paths(source: Source, options: Mapping[str, Any]) -> dict[str, Source]:
-    return {"source": source} | {name: options[name] for name in PATH_OPTIONS if options.get(name)}
+    """The source and each path among the options. An adapter's is under "adapter 0" and so on."""
+    single = {name: options[name] for name in PATH_OPTIONS if options.get(name)}
+    adapters = {f"adapter {place}": path for place, (path, _) in enumerate(options.get("adapter") or ())}
+    return {"source": source} | single | adapters
+
+
+def _with_paths(options: Mapping[str, Any], paths: Mapping[str, Source]) -> dict[str, Any]:
+    """The reverse: the options and "source", with these paths."""
+    changed = {**options, **paths}
+    if options.get("adapter"):
+        strengths = (strength for _, strength in options["adapter"])
+        changed["adapter"] = [(changed.pop(f"adapter {place}"), each) for place, each in enumerate(strengths)]
+    return changed
 
 
 def _storage_for(source: Source, options: Mapping[str, Any]) -> Storage | None:
@@ -71,7 +84,10 @@ def _as_shown(
     paths = _paths(source, options)
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
-    return {**options, **paths, **{name: backend.shown for name, backend in backends.items()}}, backends
+    shown = _with_paths(options, paths | {name: backend.shown for name, backend in backends.items()})
+    if shown.get("adapter"):
+        shown["adapter"] = [joined(path, strength) for path, strength in shown["adapter"]]
+    return shown, backends
 
 
 def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -> tuple[Handle, Reference]:
@@ -86,7 +102,9 @@ def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -
         raise
     for code, message in *(storage.warnings if storage else ()), *handle.warnings():
         _warn(code, message)
-    kept = {**options, **{name: backends[name].url if name in backends else anchored(paths[name]) for name in paths}}
+    kept = _with_paths(
+        options, {name: backends[name].url if name in backends else anchored(paths[name]) for name in paths}
+    )
     shown = backends["source"].shown if "source" in backends else kept["source"]
     return handle, Reference(
         shown=shown,
@@ -113,7 +131,7 @@ class Opened:
 
     @classmethod
     def now(cls, source: Source, options: Options) -> Opened:
-        single = with_single_paths(options)
+        single = with_adapter_pairs(with_single_paths(options))
         storage = _storage_for(source, single)
         handle, reference = _open(source, single, storage)
         return cls(reference, handle, storage)
@@ -141,7 +159,7 @@ class Opened:
 
     def variants_to_compare(self, source: Source, options: Options) -> list[str]:
         """The variants that a source stands for as a candidate, where this model is the original."""
-        single = with_single_paths(options)
+        single = with_adapter_pairs(with_single_paths(options))
         storage = _storage_for(source, single)
         try:
             given, _ = _as_shown(source, single, storage)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypedDict
 from qfs.errors import MisuseError
 
 Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Adapter: TypeAlias = Source | tuple[Source, float]  # with its strength
 
 
 class Options(TypedDict, total=False):
@@ -17,7 +18,7 @@ class Options(TypedDict, total=False):
     revision: str | None
     cache_dir: Source | None
     base: Source | None
-    adapter: Source | None
+    adapter: Adapter | Sequence[Adapter] | None
     mmproj: Source | None
     cache_size: int | str | None
     shard_size: int | str | None
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
 
 
 OPTION_NAMES = tuple(Options.__annotations__)
-PATH_OPTIONS = ("base", "adapter", "mmproj", "cache_dir")
+PATH_OPTIONS = ("base", "mmproj", "cache_dir")  # that take one path
 SIDE = "is a side of a diff"  # set among the options of such a model, so that it is reopened alike
 _OF_CONTEXT = ("cache_size", "threads")
 _FLAGS = ("verify", "follow_links", "single_file")
@@ -96,11 +97,16 @@ def library_arguments(source: Source, given: Mapping[str, object]) -> tuple[byte
     return _encoded(os.fspath(source)), as_list(of_context), as_list(options), is_side
 
 
+def is_path(name: str) -> bool:
+    """Whether the library would find a local file or folder under that name."""
+    spellings = name, os.path.expanduser(name)
+    return any(os.path.lexists(each) or os.path.lexists(each + ".zst") for each in spellings)
+
+
 def anchored(source: Source) -> str:
     """The same source from any working directory. What is no path is a URL, or a name in a cache or a store."""
     name = os.fsdecode(source)
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
-    is_path = os.path.lexists(name) or os.path.lexists(name + ".zst")
     # abspath() would fold "link/..", which leads elsewhere.
-    return os.path.join(os.getcwd(), name) if is_path and not os.path.isabs(name) else name
+    return os.path.join(os.getcwd(), name) if is_path(name) and not os.path.isabs(name) else name

@@ -8,9 +8,9 @@ shared_module('_native', '_command.c', '_gate.c', '_handle.c', '_job.c', '_nativ
 executable('qfs', command_main, dependencies: commands,
   install: get_option('wheel'), install_dir: package_folder)
 
-foreach file : ['__init__.py', '__main__.py', '_display.py', '_dtypes.py', '_indexing.py', '_jobs.py', '_loading.py',
-  '_model.py', '_native.pyi', '_opened.py', '_options.py', '_plans.py', '_pretrained.py', '_progress.py', '_report.py',
-  '_stored.py', '_tensor.py', '_waiting.py', 'errors.py', 'py.typed', 'safetensors.py']
+foreach file : ['__init__.py', '__main__.py', '_adapters.py', '_display.py', '_dtypes.py', '_indexing.py', '_jobs.py',
+  '_loading.py', '_model.py', '_native.pyi', '_opened.py', '_options.py', '_plans.py', '_pretrained.py', '_progress.py',
+  '_report.py', '_stored.py', '_tensor.py', '_waiting.py', 'errors.py', 'py.typed', 'safetensors.py']
   configure_file(input: file, output: file, copy: true, install: get_option('wheel'), install_dir: package_folder)
 endforeach
 subdir('dask')

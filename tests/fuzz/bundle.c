@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "tensor/array.h"
 
-enum { MAX_PART_BYTES = 1 << 20, MAX_RECORDS = 400 };
+enum { MAX_PART_BYTES = 1 << 20, MAX_ADAPTERS = 3, MAX_RECORDS = 400 };
 static const char separator[] = "\n@@";
 
 typedef struct {
@@ -184,8 +184,10 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
             add_tensor(&out, name, &record);
         else if (kind == 'P')
             source = path_inside(folder, name, options);
-        else if (kind == 'A' || kind == 'M')
-            *(kind == 'A' ? &options->adapter : &options->mmproj) = path_inside(folder, name, options);
+        else if (kind == 'A' && options->adapters.count < MAX_ADAPTERS)
+            list_push(&options->adapters, &options->arena, path_inside(folder, name, options), &err);
+        else if (kind == 'M')
+            options->mmproj = path_inside(folder, name, options);
         else if (kind == 'O' && name && !strchr(name, ',') &&
                  (text_starts_with(name, "layout=") || text_starts_with(name, "variant=")))
             options_parse(options, name, OPTIONS_ALL, NULL, NULL, &err);

@@ -66,6 +66,26 @@ def build_dora(is_transposed, folder, rows, columns, rng):
     return Built(layer.write(folder), layer.name, layer.encoding, expected, (f"adapter={adapter}",), TOLERANCE)
 
 
+def build_several(folder, rows, columns, rng):
+    """Two LoRAs that become one product, and then a DoRA that goes part of the way."""
+    layer, lengths, strengths = bnb_4bit(rows, columns, rng), 1 + noise(rng, rows), (0.8, -0.5, 0.25)
+    pairs = [(noise(rng, rows, 4), noise(rng, 4, columns)) for _ in strengths]
+    options = []
+    for place, (b, a) in enumerate(pairs):
+        tensors = {f"{MODULE}.lora_A.weight": a, f"{MODULE}.lora_B.weight": b}
+        if place == 2:
+            tensors[f"{MODULE}.lora_magnitude_vector"] = lengths
+        adapter = write_peft(folder / f"adapter{place}", tensors, use_dora=place == 2)
+        options.append(f"adapter={adapter}@{strengths[place]}")
+
+    def expected():
+        first, second, third = (2 * product(*pair) for pair in pairs)
+        weight = layer.expected() + 0.8 * first - 0.5 * second
+        return np.float32(weight + 0.25 * (with_lengths(weight + third, lengths) - weight))
+
+    return Built(layer.write(folder), layer.name, "nf4", expected, tuple(options), TOLERANCE)
+
+
 def build_experts(folder, rows, columns, rng):
     rows, path = -(-rows // 3), "model.layers.0.mlp.switch_mlp.up_proj"
     module, a, b = affine(rng, (3, rows, columns)), noise(rng, 3, 7, columns), noise(rng, 3, rows, 7)
@@ -99,6 +119,7 @@ BUILDERS = {
     "lora-nf4": build_qlora,
     "lora-dora-rows": partial(build_dora, False),
     "lora-dora-columns": partial(build_dora, True),
+    "lora-several": build_several,
     "lora-experts": build_experts,
     "lora-tied-head": build_tied_head,
 }

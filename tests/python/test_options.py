@@ -157,7 +157,9 @@ def test_a_choice_has_its_effect_or_is_refused(option, read, tmp_path):
     else:
         assert len({read(scene.source, scene.tensor, [each]) for each in options}) == 2
 
-    if read is through_python:
+    if option == "adapter":
+        assert read(scene.source, scene.tensor, [options[0], f"{options[1]}@-0.25"]) == filled(4).tobytes()
+    elif read is through_python:
         with pytest.raises(qfs.MisuseError, match=option):
             qfs.open(scene.source, **{option: scene.values})
     else:
@@ -184,8 +186,7 @@ def test_the_same_choice_twice_is_one_but_for_an_adapter(tmp_path):
     scene = variant(tmp_path)
     assert through_command(scene.source, scene.tensor, ["variant=m-2"] * 2) == filled(2).tobytes()
     scene = adapter(tmp_path)
-    with pytest.raises(Refused, match="adapter is given twice"):
-        through_command(scene.source, scene.tensor, [f"adapter={scene.values[0]}"] * 2)
+    assert through_command(scene.source, scene.tensor, [f"adapter={scene.values[0]}"] * 2) == filled(16).tobytes()
     assert np.array_equal(qfs.open(scene.source, adapter=scene.values[:1])[scene.tensor], filled(8))
 
 

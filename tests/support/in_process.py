@@ -15,7 +15,7 @@ def keywords(options):
     arguments = {}
     for name, has_value, value in (option.partition("=") for option in options):
         value = re.sub(r"\\([,\\])", r"\1", value) if has_value else True
-        arguments[name] = [*arguments.get(name, []), value] if name == "layout" else value
+        arguments[name] = [*arguments.get(name, []), value] if name in ("layout", "adapter") else value
     return arguments
 
 

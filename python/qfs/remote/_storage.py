@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from qfs._native import shut_gate
+from qfs.errors import StorageError
 from qfs.remote._backends import REQUESTS_IN_FLIGHT, S3, Backend
 from qfs.remote._failures import Failure, naming
 from qfs.remote._files import HEAD_BYTES, File
@@ -69,6 +70,24 @@ class Storage:
             number += 1
             backend.root = f"({number}) {root}"
         return self._backends.setdefault(backend.shown, backend)
+
+    def has(self, url: str) -> bool:
+        """Whether a file is there, or a folder with something in it."""
+        try:
+            name = os.fsencode(self.add(url).shown)
+        except StorageError as error:
+            if error.errno in (errno.ENOENT, errno.EACCES):
+                return False
+            raise
+        with naming(url):
+            for look in self.list, self.open:
+                try:
+                    if look(name):
+                        return True
+                except Failure as failure:
+                    if failure.is_transient:
+                        raise
+        return False
 
     def patiently(self) -> AbstractContextManager[None]:
         """While any thread is inside this, every read outlasts an outage of minutes. It may be nested."""

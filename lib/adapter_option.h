@@ -1,0 +1,8 @@
+/* The value of adapter=, which is PATH or PATH@STRENGTH. */
+#pragma once
+
+#include "tensor/model.h"
+
+/* The text after the last '@' is a strength if it is a finite decimal number, and the whole names nothing. */
+const AppliedAdapter *adapter_option_open(Tenant *tenant, const Storage *storage, const char *text, Arena *arena,
+                                          Error *err);
