@@ -4,6 +4,7 @@ engine_sources += files(
   'adapters/adapter.c', 'adapters/gguf_lora.c', 'adapters/install.c', 'adapters/merge.c', 'adapters/mlx_lora.c',
   'adapters/pattern.c', 'adapters/peft.c', 'adapters/peft_config.c', 'adapters/peft_experts.c',
   'adapters/peft_targets.c', 'adapters/unsloth.c',
+  'adapters/image_keys.c', 'adapters/image_lora.c', 'adapters/image_methods.c', 'adapters/image_target.c',
   'gguf/config.c', 'gguf/dialects.c', 'gguf/evaluator.c', 'gguf/formula.c', 'gguf/formula_settings.c',
   'gguf/formula_tensors.c', 'gguf/formula_value.c', 'gguf/gguf.c', 'gguf/rope.c', 'gguf/rules.c', 'gguf/settings.c',
   'gguf/formula_integers.c', 'gguf/rotation.c', 'gguf/stored.c', 'gguf/translation.c',

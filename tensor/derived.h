@@ -50,6 +50,11 @@ const Tensor *derived_multiply(const Tensor *inner, const Tensor *factors, Arena
 const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,
                                Error *err);
 
+/* inner + the Kronecker product of two matrices * scale: a copy of `block` for each element of `outer`, times that
+ * element. The caller has checked that `inner` has as many elements as the product, and that none is empty. */
+const Tensor *derived_kronecker(const Tensor *inner, const Tensor *outer, const Tensor *block, float scale,
+                                Arena *arena, Error *err);
+
 /* DoRA's lengths, for the rows of a matrix or for its columns. */
 typedef struct {
     const Tensor *lengths;

@@ -66,8 +66,10 @@ static bool fill_left(void *context, void *table, Error *err)
                                 (strip->block_end - strip->block_first) * rank, table, err);
 }
 
-/* `position` is that of the tile's first value. */
-static void emit_tile(Decode *decode, const LowRankUpdate *tile, uint64_t position, size_t count)
+/* `position` is that of the tile's first value. It is not inlined, so that its chunk is off the stack while the decodes
+ * of earlier adapters run. */
+static __attribute__((noinline)) void emit_tile(Decode *decode, const LowRankUpdate *tile, uint64_t position,
+                                                size_t count)
 {
     const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
     const size_t columns = tile->base_stride, padded = round_up(count, LOWRANK_PANEL);

@@ -19,11 +19,12 @@ typedef struct {
     bool (*merge)(Merge *merge);
 } Kind;
 
-enum { PEFT, MLX, GGUF };
+enum { PEFT, MLX, GGUF, IMAGE };
 static const Kind kinds[] = {
     [PEFT] = {"peft", "adapter_model.safetensors", DIALECT_ORIGINAL, peft_merge},
     [MLX] = {"mlx-lora", "adapters.safetensors", DIALECT_MLX, mlx_lora_merge},
     [GGUF] = {"gguf-lora", NULL, DIALECT_GGUF, gguf_lora_merge},
+    [IMAGE] = {"image-lora", "pytorch_lora_weights.safetensors", DIALECT_ORIGINAL, image_lora_merge},
 };
 
 static const char *choose_file(const Location *location, Error *err)
@@ -35,7 +36,7 @@ static const char *choose_file(const Location *location, Error *err)
     list_each (const char, name, &folder->names) {
         const bool is_candidate = folder_has(folder, CONFIG)
                                       ? !strcmp(name, kinds[PEFT].file) || !strcmp(name, kinds[MLX].file)
-                                      : text_ends_with(name, ".gguf");
+                                      : text_ends_with(name, ".gguf") || !strcmp(name, kinds[IMAGE].file);
         if (is_candidate && chosen)
             return as_null(fail_as(err, ERROR_MISUSE, "it has both %s and %s; name one", chosen, name));
         chosen = is_candidate ? name : chosen;
@@ -44,8 +45,8 @@ static const char *choose_file(const Location *location, Error *err)
         return "adapter_model.bin";
     return chosen ? chosen
                   : as_null(fail_as(err, ERROR_NOT_FOUND,
-                                    "no adapter found; expected " CONFIG " beside %s or %s, or one GGUF file",
-                                    kinds[PEFT].file, kinds[MLX].file));
+                                    "no adapter found; expected " CONFIG " beside %s or %s, or %s, or one GGUF file",
+                                    kinds[PEFT].file, kinds[MLX].file, kinds[IMAGE].file));
 }
 
 static bool read_gguf(Model *adapter, const Source *source, Store *store, Error *err)
@@ -60,6 +61,21 @@ static bool read_gguf(Model *adapter, const Source *source, Store *store, Error 
            gguf_add_tensors(adapter, store, &header->metadata, err);
 }
 
+/* The files of PEFT and mlx-lm have no scale without their config, so they must not pass for an image LoRA. */
+static bool is_image_lora(const Model *adapter, const Source *source)
+{
+    bool has_comfyui_names = false, has_peft_names = false;
+    list_each (const Tensor, tensor, &adapter->tensors) {
+        has_comfyui_names |= text_starts_with(tensor->name, "diffusion_model.");
+        has_peft_names |= text_starts_with(tensor->name, "base_model.model.");
+    }
+    if (has_peft_names || has_comfyui_names)
+        return !has_peft_names;
+    const char *file = text_after_last(source->path, '/');
+    return !folder_has(adapter->folder, CONFIG) && !text_starts_with(file, "adapter_model.") &&
+           !text_starts_with(file, kinds[MLX].file);
+}
+
 static bool read_arrays(Model *adapter, const Source *source, Store *store, Error *err)
 {
     bool is_pytorch;
@@ -68,6 +84,12 @@ static bool read_arrays(Model *adapter, const Source *source, Store *store, Erro
             store, source, &adapter->arena, err) ||
         !model_add_rest(adapter, store, err))
         return false;
+    if (is_image_lora(adapter, source)) {
+        adapter->format = kinds[IMAGE].name;
+        /* Such a file often lies among unrelated ones, which must not become side files. */
+        adapter->has_foreign_names = true;
+        return true;
+    }
     if (!folder_has(adapter->folder, CONFIG))
         return fail_as(err, ERROR_NOT_FOUND, "there is no " CONFIG ", which has the adapter's scale");
     json_t *config = adapter->metadata = folder_json(adapter->folder, CONFIG, &adapter->arena, err);
@@ -145,6 +167,14 @@ static bool warn_of_changed_base(Model *model, Error *err)
                       "if the adapter was trained on the quantized model, and not on its original");
 }
 
+/* The GGUF files of image models keep the names and the order of rows. llama.cpp's all have token_embd. */
+static bool stores_original_names(const Model *model)
+{
+    if (model->dialect == DIALECT_GGUF)
+        return !names_get(&model->by_name, "token_embd.weight");
+    return model->dialect == DIALECT_ORIGINAL || model->dialect == DIALECT_LINEAR;
+}
+
 static bool check_base(const Merge *merge)
 {
     const Model *model = merge->model;
@@ -158,7 +188,7 @@ static bool check_base(const Merge *merge)
     if (kind_of(merge->adapter) == &kinds[GGUF])
         return fail_as(merge->err, ERROR_MISUSE, "it is llama.cpp's, and the model is %s; expected gguf",
                        model->format);
-    return model->checkpoint || model->dialect == DIALECT_ORIGINAL || model->dialect == DIALECT_LINEAR ||
+    return model->checkpoint || stores_original_names(model) ||
            fail_as(merge->err, ERROR_UNSUPPORTED, "it has the original model's names, and there is no checkpoint: %s",
                    model->checkpoint_error);
 }

@@ -1,5 +1,5 @@
 /* LoRA adapters, merged into a model as its tensors are read. An open adapter is a Model of its own tensors, whose
- * `format` is "peft", "mlx-lora" or "gguf-lora", and whose `metadata` is its settings. */
+ * `format` is "peft", "mlx-lora", "gguf-lora" or "image-lora", and whose `metadata` is its settings. */
 #pragma once
 
 #include "formats/location.h"

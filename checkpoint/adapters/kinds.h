@@ -6,3 +6,4 @@
 bool peft_merge(Merge *merge);
 bool mlx_lora_merge(Merge *merge);
 bool gguf_lora_merge(Merge *merge);
+bool image_lora_merge(Merge *merge);

@@ -116,6 +116,9 @@ const Tensor *merge_values(const Merge *merge, const char *name)
 
 Change *merge_change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor)
 {
+    const char *rival = names_get(&merge->modules.claimed, name);
+    if (rival)
+        return fail_null(merge->err, "%s and %s both change the model's %s", rival, spelled ? spelled : name, name);
     Change *change = names_get(&merge->changed, name);
     if (change && change->spelled && spelled && strcmp(change->spelled, spelled))
         return fail_null(merge->err, "%s and %s are both the model's %s", change->spelled, spelled, name);

@@ -19,6 +19,12 @@ typedef struct {
     const char *chosen; /* the one that has fitted, or NULL */
 } BarePrefix;
 
+/* What image_target.c knows of the model's modules. */
+typedef struct {
+    NameTable own, translated; /* by their names with '_' for each dot: as the model has them, and in its other set */
+    NameTable claimed; /* for each tensor that is changed in pieces or with others, a module of the adapter that does */
+} ModuleIndex;
+
 /* What the merges of one model's adapters pass on to each other. */
 typedef struct {
     List unmerged; /* each tensor of the checkpoint, as it was made from the stored ones */
@@ -42,6 +48,7 @@ typedef struct {
     NameTable changed; /* the same, and that of an implied head, by name */
     Tie tie;
     BarePrefix bare;
+    ModuleIndex modules;
 } Merge;
 
 typedef struct {

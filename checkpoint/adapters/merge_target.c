@@ -4,6 +4,7 @@
 
 #include "architectures/registry.h"
 #include "base/text.h"
+#include "checkpoint/adapters/image_target.h"
 #include "checkpoint/adapters/tie.h"
 #include "tensor/derived.h"
 
@@ -131,6 +132,21 @@ static bool resolve_name(Merge *merge, const char *spelled, const char **name)
     return *name || try_as_bare(merge, spelled, name);
 }
 
+/* The last resort: an image model may have the other set of names than the one that the adapter was trained on. */
+static Change *target_in_image_model(Merge *merge, const char *spelled)
+{
+    const bool is_bias = text_ends_with(spelled, ".bias");
+    const char *ending = is_bias ? ".bias" : ".weight";
+    const char *stem =
+        text_without_suffix(merge->scratch, spelled, text_ends_with(spelled, ending) ? ending : "", merge->err);
+    const ImageModule *module = NULL;
+    if (!stem || !image_find_module(merge, stem, &module))
+        return NULL;
+    if (!module)
+        return as_null(fail_as(merge->err, ERROR_MISUSE, "it changes %s, which the model does not have", spelled));
+    return image_change_of(merge, module, spelled, is_bias);
+}
+
 Change *merge_target(Merge *merge, const char *spelled)
 {
     const char *name;
@@ -139,7 +155,7 @@ Change *merge_target(Merge *merge, const char *spelled)
     if (!tie_check_change(merge, name ? name : spelled))
         return NULL;
     if (!name)
-        return as_null(fail_as(merge->err, ERROR_MISUSE, "it changes %s, which the model does not have", spelled));
+        return target_in_image_model(merge, spelled);
     return merge_change_of(merge, name, spelled, merge_find(merge, name));
 }
 

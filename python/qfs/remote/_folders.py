@@ -19,7 +19,7 @@ _INDEX = "model.safetensors.index.json"
 _USUAL_NAMES = f"""{_INDEX} model.safetensors config.json generation_config.json quantize_config.json
     hf_quant_config.json tokenizer.json tokenizer_config.json tokenizer.model special_tokens_map.json added_tokens.json
     vocab.json merges.txt vocab.txt chat_template.jinja preprocessor_config.json adapter_config.json
-    adapter_model.safetensors""".split()
+    adapter_model.safetensors pytorch_lora_weights.safetensors""".split()
 _FILE_NAME = re.compile(r"\.(gguf|safetensors|uqff|onnx|json|zst|bin|pth?)$")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
