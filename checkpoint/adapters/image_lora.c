@@ -1,5 +1,4 @@
-/* The LoRAs of image and video models: those of sd-scripts, ComfyUI, diffusers and LyCORIS. One file holds everything.
- */
+/* The LoRAs of image and video models: those of sd-scripts, ComfyUI, diffusers and LyCORIS. */
 #include <string.h>
 
 #include "base/text.h"

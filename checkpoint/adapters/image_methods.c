@@ -180,8 +180,8 @@ static bool take_products(const Fitting *fitting, Factors *factors)
     return is_lora || take_product(fitting, &of_loha[1], &factors->products[1]);
 }
 
-/* The shape of LyCORIS's lengths tells their axis. PEFT's are always for rows, though a convolution's are [1, R, 1, 1].
- */
+/* The shape of LyCORIS's lengths tells their axis. PEFT's are always for rows, even though those of a convolution have
+ * the shape [1, R, 1, 1]. */
 static bool take_magnitudes(const Fitting *fitting, Magnitudes *magnitudes)
 {
     const bool is_pefts = fitting->keys->tensors[KEY_MAGNITUDE_VECTOR];

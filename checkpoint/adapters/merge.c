@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "architectures/module_names.h"
+#include "checkpoint/tied_head.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 #include "tensor/rearranged.h"
@@ -131,6 +132,9 @@ Change *merge_change_of(Merge *merge, const char *name, const char *spelled, con
     change = arena_copy(merge->scratch, &start, sizeof start, merge->err);
     if (!change || !names_put(&merge->changed, merge->scratch, name, change, merge->err))
         return NULL;
+    NameTable *bases = &merge->history->bases;
+    if (!names_get(bases, name) && !names_put(bases, merge->scratch, name, tensor, merge->err))
+        return NULL;
     /* An implied head has no stored values to carry the new ones back to. */
     if (is_implied_head(merge, name))
         return change;
@@ -237,6 +241,11 @@ bool merge_update(Merge *merge, Change *change, const Update *update, const char
     return merge_end_addition(merge, change, &magnitudes, sum);
 }
 
+static bool was_changed(const Tensor *tensor)
+{
+    return tensor->adapted && strcmp(tensor->adapted, "untied");
+}
+
 bool merge_replace(Merge *merge, Change *change, const Tensor *tensor)
 {
     if (!change)
@@ -253,11 +262,25 @@ bool merge_replace(Merge *merge, Change *change, const Tensor *tensor)
                        "tensor %s is %s of shape %s, and does not fit the model's %s, %s of shape %s", tensor->name,
                        tensor->encoding, shape_text(&tensor->shape).text, change->name, old->encoding,
                        shape_text(&old->shape).text);
-    const bool was_changed = old->adapted && strcmp(old->adapted, "untied");
-    if (was_changed && !model_warn(merge->model, merge->err, "doubtful_adapter",
-                                   "%s replaces %s whole, which undoes an earlier adapter's change to it",
-                                   tensor->source->path, change->name))
+    if (was_changed(old) && !model_warn(merge->model, merge->err, "doubtful_adapter",
+                                        "%s replaces %s whole, which undoes an earlier adapter's change to it",
+                                        tensor->source->path, change->name))
         return false;
     change->values.replacement = tensor;
-    return tensor_check_readable(tensor, merge->err);
+    return tensor_check_readable(tensor, merge->err) &&
+           names_put(&merge->history->bases, merge->scratch, change->name, tensor, merge->err);
+}
+
+bool merge_replace_frozen(Merge *merge, Change *change, const Tensor *tensor)
+{
+    if (!change || !was_changed(change->values.tensor))
+        return merge_replace(merge, change, tensor);
+    const Tensor *base = names_get(&merge->history->bases, change->name);
+    bool is_copy;
+    if (!tied_head_is_copy(tensor, base, &is_copy, merge->err))
+        return false;
+    return is_copy || fail_as(merge->err, ERROR_UNSUPPORTED,
+                              "tensor %s: it was trained on another %s than an earlier adapter, whose change this "
+                              "copy would undo",
+                              tensor->name, change->name);
 }

@@ -27,7 +27,8 @@ typedef struct {
 
 /* What the merges of one model's adapters pass on to each other. */
 typedef struct {
-    List unmerged; /* each tensor of the checkpoint, as it was made from the stored ones */
+    List unmerged;   /* each tensor of the checkpoint, as it was made from the stored ones */
+    NameTable bases; /* for the name of each changed tensor: its values as stored, or as they were last replaced */
     /* The two sides of a tie before an adapter changed them; one tensor if the head was implied. */
     const Tensor *embedding, *head;
     const char *untied_embedding; /* its name, once an adapter has untied the model */
@@ -110,6 +111,8 @@ bool update_fits(const Update *update, const Shape *shape);
 bool merge_update(Merge *merge, Change *change, const Update *update, const char *module);
 /* The adapter's tensor takes the place of the model's. Only the size of a checkpoint's vocabulary can change. */
 bool merge_replace(Merge *merge, Change *change, const Tensor *tensor);
+/* The same for a copy of a weight that was not trained. It must not undo what earlier adapters have added to that. */
+bool merge_replace_frozen(Merge *merge, Change *change, const Tensor *tensor);
 
 /* By name: the token embedding, and the head's weight or bias. */
 bool names_embedding(const char *name);

@@ -28,6 +28,7 @@ typedef struct {
     Merge *merge;
     const PeftConfig *config;
     const Tensor *shared_table; /* a replacement for the tensor that a tied embedding and head have in common */
+    bool is_shared_table_frozen;
     Tokens of_embedding, of_head;
 } Saved;
 
@@ -55,7 +56,7 @@ static bool is_own_copy(const Saved *saved, const char *module)
     return pattern_set_has_part_of(&saved->config->targets.saved, module);
 }
 
-static bool note_shared_table(Saved *saved, const Change *change, const Tensor *tensor)
+static bool note_shared_table(Saved *saved, const Change *change, const Tensor *tensor, bool is_frozen)
 {
     Merge *merge = saved->merge;
     const bool is_embedding = tie_is_side(change, merge->tie.embedding);
@@ -64,9 +65,29 @@ static bool note_shared_table(Saved *saved, const Change *change, const Tensor *
     const char *module = text_without_suffix(merge->scratch, change->spelled, ".weight", merge->err);
     if (!module)
         return false;
-    if (!is_own_copy(saved, module) || (is_embedding && saved->config->keeps_tie))
+    if (!is_own_copy(saved, module) || (is_embedding && saved->config->keeps_tie)) {
         saved->shared_table = tensor;
+        saved->is_shared_table_frozen = is_frozen;
+    }
     return true;
+}
+
+/* PEFT also saves weights that it did not train: those under a LoRA, and the tables of a vocabulary that was resized.
+ */
+static bool find_if_frozen(const Saved *saved, const Change *change, const Tensor *tensor, bool *is_frozen)
+{
+    *is_frozen = text_ends_with(tensor->name, ".base_layer.weight");
+    const bool is_table = names_embedding(change->name) || names_head(change->name);
+    if (*is_frozen || !is_table || !text_ends_with(change->spelled, ".weight"))
+        return true;
+    const char *module = text_without_suffix(saved->merge->scratch, change->spelled, ".weight", saved->merge->err);
+    *is_frozen = module && !is_own_copy(saved, module);
+    return module;
+}
+
+static bool put_in_place(Merge *merge, Change *change, const Tensor *tensor, bool is_frozen)
+{
+    return is_frozen ? merge_replace_frozen(merge, change, tensor) : merge_replace(merge, change, tensor);
 }
 
 static bool replace(Saved *saved, const Tensor *tensor)
@@ -83,9 +104,12 @@ static bool replace(Saved *saved, const Tensor *tensor)
 
     const char *name = unwrap(merge, peft_path(tensor->name), ".base_layer");
     Change *change = merge_target(merge, unwrap(merge, name, ".token_adapter"));
-    if (!merge_replace(merge, change, merge_take(merge, tensor->name, "")))
+    bool is_frozen;
+    if (!change || !find_if_frozen(saved, change, tensor, &is_frozen))
         return false;
-    return note_shared_table(saved, change, tensor);
+    if (!put_in_place(merge, change, merge_take(merge, tensor->name, ""), is_frozen))
+        return false;
+    return note_shared_table(saved, change, tensor, is_frozen);
 }
 
 /* A side of the tie for which the adapter has no table gets the shared one. */
@@ -100,7 +124,8 @@ static bool share_table(const Saved *saved)
     bool was_shared;
     if (!tie_was_shared(merge, &was_shared))
         return false;
-    return !was_shared || merge_replace(merge, merge_change(merge, other), saved->shared_table);
+    return !was_shared ||
+           put_in_place(merge, merge_change(merge, other), saved->shared_table, saved->is_shared_table_frozen);
 }
 
 /* Gives `table` with the tokens' rows in it. `name` is the table's in the model. */

@@ -129,10 +129,25 @@ def test_tokens_reach_a_head_that_an_earlier_adapter_untied(tied, tmp_path, rng)
     assert_values(checkpoint_of(source, mlx, head)[0]["lm_head.weight"], shared + 2 * delta, TOLERANCE)
 
 
+def test_an_untrained_copy_does_not_undo_an_earlier_adapter(tied, tmp_path, rng):
+    source, table, (of_head, one) = tied[0], noise(rng, 11, 19), factors(rng, "lm_head", 11, 19)
+    a, b = noise(rng, 4, 11), noise(rng, 19, 4)
+    of_embedding = {f"{EMBEDDING}.lora_embedding_A": a, f"{EMBEDDING}.lora_embedding_B": b}
+    head = write_peft(tmp_path / "head", of_head | {"lm_head.base_layer.weight": table})
+    embedding = write_peft(tmp_path / "embedding", of_embedding | {f"{EMBEDDING}.base_layer.weight": table})
+    for adapters in (head, embedding, f"{head}@0.5"), (embedding, f"{head}@1.5"):
+        got, config, warnings = checkpoint_of(source, *adapters)
+        assert_values(got["lm_head.weight"], table + 3 * one, TOLERANCE)
+        assert_values(got[f"{EMBEDDING}.weight"], table + 2 * product(b, a).T, TOLERANCE)
+        assert config["vocab_size"] == 11 and "doubtful_adapter" not in warnings
+    other = write_peft(tmp_path / "other", of_head | {"lm_head.base_layer.weight": table + 1})
+    assert_refused(source, "lm_head.base_layer.weight", "would undo", options=options(head, other))
+
+
 def test_the_tokenizer_goes_with_the_vocabulary(llama, tmp_path, rng):
     def resizing(name, rows):
         tables = {f"{module}.weight": noise(rng, rows, 19) for module in (EMBEDDING, "lm_head")}
-        return write_peft(tmp_path / name, tables)
+        return write_peft(tmp_path / name, tables, modules_to_save=["embed_tokens", "lm_head"])
 
     grown, first, second = resizing("grown", 11), *(write_peft(tmp_path / name, llama.factors) for name in "12")
     for folder in grown, first, second:
