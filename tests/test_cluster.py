@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 
+from models.adapters import write_peft
 from support.clusters import cluster
 from support.containers import files_of, read_checkpoint, write_model
 from support.llama import write_q4_k_m
@@ -40,6 +41,14 @@ def source(tmp_path_factory):
 def exported(source):
     run_qfs("export", source, source.with_name("dense"), "--shard-size", "4M")
     return files_of(source.with_name("dense"))
+
+
+def test_workers_merge_each_adapter_at_its_strength(client, tmp_path):
+    ones = np.ones((4, 4), np.float32)
+    source = write_model(tmp_path / "m", {"w.weight": ones}, {})
+    lora = write_peft(tmp_path / "lora", {"w.lora_A.weight": ones, "w.lora_B.weight": ones})
+    qfs.dask.export(source, tmp_path / "out", adapter=[(lora, 0.5), f"{lora}@2"], progress=False)
+    assert np.array_equal(read_checkpoint(tmp_path / "out")["w.weight"], 21 * ones)
 
 
 def test_an_export_keeps_plain_tensors_and_expands_a_tilde(client, tmp_path, monkeypatch):

@@ -94,3 +94,18 @@ def test_smollm2_on_the_hub(original):
         assert f"@{original.name}" in repr(model)
         assert list(model) == list(local) and model.checkpoint.config == local.checkpoint.config
         assert np.array_equal(model[name].numpy(), local[name].numpy())
+
+
+def test_a_strength_follows_a_repository_that_has_no_such_revision(hub, tmp_path):
+    ones = np.ones((2, 2), np.float32)
+    source = write_safetensors(tmp_path / "base.safetensors", {"a.weight": 0 * ones})
+    write_safetensors(tmp_path / "me/lora/pytorch_lora_weights.safetensors", {"unet.a.diff": ones})
+
+    def add_tag(request):
+        request.path = request.path.replace("/revision/2.0", "/revision/main")
+        request.answer()
+
+    hub.hook = add_tag
+    for revision, value in ("0.5", 0.5), ("main@3", 3), ("2.0", 1), ("2.0@4", 4):
+        with qfs.open(source, adapter=f"hf://me/lora@{revision}", storage_options=hub.options) as model:
+            assert model["a.weight"][0, 0] == value

@@ -14,6 +14,7 @@ from models.adapters import write_peft
 from qfs._options import from_text
 from support.containers import write_model
 from support.mounting import run_qfs
+from support.servers import serving
 
 ONES = np.ones((2, 2), np.float32)
 
@@ -74,6 +75,12 @@ def test_urls(source, tmp_path):
     command = [sys.executable, "-m", "qfs", "cat", source, "w.weight", "-o", options]
     environment = os.environ | {"PYTHONPATH": os.path.dirname(qfs.__path__[0])}
     assert subprocess.check_output(command, env=environment) == (206 * ONES).tobytes()
+
+
+def test_a_strength_follows_a_folder_or_a_query_on_a_server(source, tmp_path):
+    with serving(tmp_path) as server:
+        adapters = [f"{server.url}/a@3", f"{server.url}/b/adapter_model.safetensors?v=1@0.5"]
+        assert value_of(qfs.open(source, adapter=adapters)) == 16
 
 
 def test_strengths_and_order_are_part_of_a_models_identity(source):

@@ -15,7 +15,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from qfs._native import shut_gate
-from qfs.errors import StorageError
 from qfs.remote._backends import REQUESTS_IN_FLIGHT, S3, Backend
 from qfs.remote._failures import Failure, naming
 from qfs.remote._files import HEAD_BYTES, File
@@ -75,7 +74,7 @@ class Storage:
         """Whether a file is there, or a folder with something in it."""
         try:
             name = os.fsencode(self.add(url).shown)
-        except StorageError as error:
+        except OSError as error:
             if error.errno in (errno.ENOENT, errno.EACCES):
                 return False
             raise
