@@ -1,37 +1,56 @@
 #include "kernels/lowrank.h"
-#include "kernels/vec.h"
+#include "kernels/vec_wide.h"
 
-enum { HALVES = LOWRANK_PANEL / 8 };
-typedef F32x8 Sums[LOWRANK_ROWS][HALVES];
+/* A step has two vectors of columns: the halves of a panel, or two whole panels. */
+enum { STEP = 2 * WIDE_LANES };
+typedef WideFloats Sums[LOWRANK_ROWS][2];
 
-/* The product of `rows` rows and a panel, in registers. Missing rows repeat the first. */
-ALWAYS_INLINE void accumulate(const float *first_row, size_t rows, size_t rank, const float *right, Sums sums)
+/* The right factor's columns for each vector of a step. */
+typedef struct {
+    const float *first, *second;
+    size_t columns;
+} Step;
+
+/* A last panel with no neighbour is multiplied twice, and stored once. */
+ALWAYS_INLINE Step step_at(const float *panel, size_t panel_floats, size_t columns_left)
+{
+    if (STEP == (int)LOWRANK_PANEL)
+        return (Step){.first = panel, .second = panel + WIDE_LANES, .columns = STEP};
+    if (columns_left < STEP)
+        return (Step){.first = panel, .second = panel, .columns = LOWRANK_PANEL};
+    return (Step){.first = panel, .second = panel + panel_floats, .columns = STEP};
+}
+
+/* The product of `rows` rows and a step's columns, in registers. Missing rows repeat the first. */
+ALWAYS_INLINE void accumulate(const float *first_row, size_t rows, size_t rank, Step step, Sums sums)
 {
     const float *left[LOWRANK_ROWS];
 #pragma GCC unroll 6
     for (size_t row = 0; row < LOWRANK_ROWS; row++) {
         left[row] = first_row + (row < rows ? row * rank : 0);
-        sums[row][0] = sums[row][1] = (F32x8){0};
+        sums[row][0] = sums[row][1] = (WideFloats){0};
     }
 #pragma GCC unroll 2
-    for (size_t k = 0; k < rank; k++, right += LOWRANK_PANEL) {
+    for (size_t k = 0; k < rank; k++, step.first += LOWRANK_PANEL, step.second += LOWRANK_PANEL) {
 #pragma GCC unroll 6
         for (size_t row = 0; row < LOWRANK_ROWS; row++) {
-            sums[row][0] = vec_fma(vec_splat(left[row][k]), LOAD(F32x8, right), sums[row][0]);
-            sums[row][1] = vec_fma(vec_splat(left[row][k]), LOAD(F32x8, right + 8), sums[row][1]);
+            sums[row][0] = wide_fma(wide_splat(left[row][k]), LOAD(WideFloats, step.first), sums[row][0]);
+            sums[row][1] = wide_fma(wide_splat(left[row][k]), LOAD(WideFloats, step.second), sums[row][1]);
         }
     }
 }
 
-/* Needs every vector register, so it is not inlined beside work that keeps some. */
-static __attribute__((noinline)) void multiply(const LowRankTile *tile, const float *right, Sums out)
+/* Needs every vector register of AVX2, so it is not inlined beside work that keeps some. */
+static __attribute__((noinline)) void multiply(const LowRankTile *tile, const float *panel, size_t columns_left,
+                                               float out[LOWRANK_ROWS][STEP])
 {
     Sums sums;
-    accumulate(tile->left, tile->rows, tile->rank, right, sums);
+    accumulate(tile->left, tile->rows, tile->rank, step_at(panel, lowrank_panel_floats(tile->rank), columns_left),
+               sums);
 #pragma GCC unroll 6
     for (size_t row = 0; row < LOWRANK_ROWS; row++) {
-        out[row][0] = sums[row][0];
-        out[row][1] = sums[row][1];
+        VEC_STORE(out[row], sums[row][0]);
+        VEC_STORE(out[row] + WIDE_LANES, sums[row][1]);
     }
 }
 
@@ -51,7 +70,7 @@ ALWAYS_INLINE I32x8 group_steps(size_t first, size_t group)
 }
 
 /* Adds the 4-bit term to half a panel's sums, and divides. */
-ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t first, const F32x8 *sums, F32x8 divisors,
+ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t first, const float *sums, F32x8 divisors,
                           TileOutput out, size_t column)
 {
     const I32x8 steps = is_one_group ? (I32x8){0} : group_steps(first, tile->group);
@@ -61,20 +80,23 @@ ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t fir
         const F32x8 scale =
             is_one_group ? vec_splat(*scales) : vec_lookup_floats(LOAD(F32x8, scales), LOAD(F32x8, scales), steps);
         vec_store_as(out.format, out.values, row * out.stride + column,
-                     vec_fma(load_codes(codes), scale, sums[row * HALVES]) / divisors);
+                     vec_fma(load_codes(codes), scale, LOAD(F32x8, sums + row * STEP)) / divisors);
     }
 }
 
 ALWAYS_INLINE void decode_as(bool is_one_group, const LowRankTile *tile, size_t first, TileOutput out)
 {
     const LowRankTile copy = *tile; /* which no store can alias */
-    const float *right = tile->panels + first / LOWRANK_PANEL * lowrank_panel_floats(tile->rank);
-    for (size_t j = 0; j < out.count; j += LOWRANK_PANEL, right += lowrank_panel_floats(copy.rank)) {
-        Sums sums;
-        multiply(tile, right, sums);
-        for (size_t half = 0; half < HALVES; half++) {
-            const F32x8 divisors = LOAD(F32x8, right + copy.rank * LOWRANK_PANEL + half * 8);
-            finish(&copy, is_one_group, first + j + half * 8, &sums[0][half], divisors, out, j + half * 8);
+    const size_t panel_floats = lowrank_panel_floats(copy.rank);
+    for (size_t j = 0; j < out.count; j += STEP) {
+        const float *panel = copy.panels + (first + j) / LOWRANK_PANEL * panel_floats;
+        _Alignas(WideFloats) float sums[LOWRANK_ROWS][STEP];
+        multiply(tile, panel, out.count - j, sums);
+        const size_t columns = step_at(panel, panel_floats, out.count - j).columns;
+        for (size_t column = 0; column < columns; column += 8) {
+            const float *divisors = panel + column / LOWRANK_PANEL * panel_floats + copy.rank * LOWRANK_PANEL;
+            finish(&copy, is_one_group, first + j + column, &sums[0][0] + column,
+                   LOAD(F32x8, divisors + column % LOWRANK_PANEL), out, j + column);
         }
     }
 }
@@ -95,18 +117,21 @@ static void decode(const LowRankTile *tile, size_t first, const TileOutput *out)
 ALWAYS_INLINE void merge_as(const LowRankUpdate *update, TileOutput out)
 {
     const LowRankUpdate copy = *update; /* which no store can alias */
-    for (size_t j = 0; j < out.count; j += LOWRANK_PANEL) {
+    for (size_t j = 0; j < out.count; j += STEP) {
+        const Step step = step_at(copy.panels + j * copy.rank, LOWRANK_PANEL * copy.rank, out.count - j);
         Sums sums;
-        accumulate(copy.left, copy.rows, copy.rank, copy.panels + j * copy.rank, sums);
-        const F32x8 scale = vec_splat(update->scale);
+        accumulate(copy.left, copy.rows, copy.rank, step, sums);
+        const WideFloats scale = wide_splat(update->scale);
 #pragma GCC unroll 6
         for (size_t row = 0; row < LOWRANK_ROWS; row++) {
             if (row >= copy.rows)
                 break;
             const float *base = copy.base + row * copy.base_stride + j;
-            vec_store_as(out.format, out.values, row * out.stride + j, vec_fma(sums[row][0], scale, LOAD(F32x8, base)));
-            vec_store_as(out.format, out.values, row * out.stride + j + 8,
-                         vec_fma(sums[row][1], scale, LOAD(F32x8, base + 8)));
+            const size_t index = row * out.stride + j;
+            wide_store_as(out.format, out.values, index, wide_fma(sums[row][0], scale, LOAD(WideFloats, base)));
+            if (step.columns == STEP)
+                wide_store_as(out.format, out.values, index + WIDE_LANES,
+                              wide_fma(sums[row][1], scale, LOAD(WideFloats, base + WIDE_LANES)));
         }
     }
 }

@@ -15,8 +15,14 @@ kernel_flags = get_option('fuzzer') ? ['-fno-inline-functions'] : []
 
 # Only this library gets the instruction set's flags, so the program starts on any CPU.
 vector_flags = host_machine.cpu_family() == 'x86_64' ? ['-mavx2', '-mf16c', '-mfma'] : []
-vector_kernels = static_library('vector_kernels', vector_sources, c_args: [vector_flags, kernel_flags],
-  include_directories: root, override_options: kernel_options)
+vector_kernels = [static_library('vector_kernels', vector_sources, c_args: [vector_flags, kernel_flags],
+  include_directories: root, override_options: kernel_options)]
+# These families are written over vec_wide.h, so AVX-512 has a version of its own.
+if host_machine.cpu_family() == 'x86_64'
+  vector_kernels += static_library('widest_kernels', 'lowrank_vec.c',
+    c_args: [vector_flags, '-mavx512f', '-DSIMD_COMPILING_WIDEST', kernel_flags],
+    include_directories: root, override_options: kernel_options)
+endif
 kernels = declare_dependency(
   link_with: static_library('kernels', scalar_sources, link_whole: vector_kernels, include_directories: root,
     c_args: kernel_flags, override_options: kernel_options),

@@ -3,12 +3,19 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 
+/* The built-in also checks that the system saves the wide registers. It knows F16C only in newer compilers. */
+static bool has_avx2(void)
+{
+    unsigned a, b, c, d;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &a, &b, &c, &d) &&
+           (c & bit_F16C);
+}
+
 static bool has_vector_level(SimdLevel level)
 {
-    /* The built-in also checks that the system saves the wide registers. It knows F16C only in newer compilers. */
-    unsigned a, b, c, d;
-    return level == SIMD_AVX2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+    if (level == SIMD_AVX512)
+        return has_avx2() && __builtin_cpu_supports("avx512f");
+    return level == SIMD_AVX2 && has_avx2();
 }
 #else
 static bool has_vector_level(SimdLevel level)
@@ -19,7 +26,12 @@ static bool has_vector_level(SimdLevel level)
 
 const char *simd_name(SimdLevel level)
 {
-    static const char *const names[] = {[SIMD_SCALAR] = "scalar", [SIMD_NEON] = "neon", [SIMD_AVX2] = "avx2"};
+    static const char *const names[] = {
+        [SIMD_SCALAR] = "scalar",
+        [SIMD_NEON] = "neon",
+        [SIMD_AVX2] = "avx2",
+        [SIMD_AVX512] = "avx512",
+    };
     return names[level];
 }
 

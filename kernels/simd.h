@@ -14,22 +14,35 @@
 
 enum { KERNEL_OVERREAD = 64 };
 
-typedef enum { SIMD_SCALAR, SIMD_NEON, SIMD_AVX2, SIMD_LEVELS } SimdLevel;
+typedef enum { SIMD_SCALAR, SIMD_NEON, SIMD_AVX2, SIMD_AVX512, SIMD_LEVELS } SimdLevel;
 
 const char *simd_name(SimdLevel level);
 bool simd_is_supported(SimdLevel level);
 /* The highest level that this CPU runs, up to `cap`. */
 SimdLevel simd_best(SimdLevel cap);
 
-#define SIMD_DECLARE(Table, family) extern const Table family##_scalar, family##_neon, family##_avx2
+#define SIMD_DECLARE(Table, family) extern const Table family##_scalar, family##_neon, family##_avx2, family##_avx512
+
+/* SIMD_USUAL is the vector table that every family has. A family that is written over the backend's widest vectors has
+ * SIMD_WIDEST too, and is chosen with SIMD_PICK_WIDEST. */
 #if defined(__x86_64__)
-#define SIMD_VECTOR(family) family##_avx2
+#define SIMD_USUAL(family) family##_avx2
+#define SIMD_WIDEST(family) family##_avx512
 #elif defined(__aarch64__)
-#define SIMD_VECTOR(family) family##_neon
+#define SIMD_USUAL(family) family##_neon
+#define SIMD_WIDEST(family) family##_neon
 #else
 #error "qfs runs on x86-64 and arm64"
 #endif
-#define SIMD_PICK(family, level) ((level) == SIMD_SCALAR ? &family##_scalar : &SIMD_VECTOR(family))
+#define SIMD_PICK(family, level) ((level) == SIMD_SCALAR ? &family##_scalar : &SIMD_USUAL(family))
+#define SIMD_PICK_WIDEST(family, level) ((level) == SIMD_AVX512 ? &SIMD_WIDEST(family) : SIMD_PICK(family, level))
+
+/* The name of the table that is being compiled. */
+#ifdef SIMD_COMPILING_WIDEST
+#define SIMD_VECTOR(family) SIMD_WIDEST(family)
+#else
+#define SIMD_VECTOR(family) SIMD_USUAL(family)
+#endif
 
 /* Under ASan the kernels are built for size. */
 #ifdef WITH_ASAN

@@ -21,7 +21,7 @@ const char options_help[] =
     "  threads=N        threads that decode ahead or in parallel (default: the CPUs, up to 16)\n"
     "  verify           check the model's checksums first\n"
     "  layout=BITS:...  state a Cellpose or trellis byte layout instead of inferring it\n"
-    "  simd=LEVEL       use no more than scalar, neon or avx2\n"
+    "  simd=LEVEL       use no more than scalar, neon, avx2 or avx512\n"
     "  push, nopush     push pages to the kernel ahead of a reader (default nopush)\n"
     "  direct           let read() bypass the kernel's page cache, for one pass in large reads\n"
     "  follow_links     trust symlinks that lead out of the model's folder\n"
@@ -96,7 +96,7 @@ static bool set_simd(Options *options, const char *value, Error *err)
             return true;
         }
     }
-    return fail_as(err, ERROR_MISUSE, "expected scalar, neon or avx2");
+    return fail_as(err, ERROR_MISUSE, "expected scalar, neon, avx2 or avx512");
 }
 
 static bool set_f8q8_divisor(Options *options, const char *value, Error *err)

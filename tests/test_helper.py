@@ -43,7 +43,7 @@ def in_private_namespace(script, *arguments):
         (["-o", "cache_size=-1"], "such as 64M"),
         (["-o", "cache_size=99999999999T"], "such as 64M"),
         (["-o", "threads=0"], "from 1"),
-        (["-o", "simd=sse"], "scalar, neon or avx2"),
+        (["-o", "simd=sse"], "scalar, neon, avx2 or avx512"),
         (["-o", "variant"], "needs a value"),
         (["-o", "remount"], "unmount it"),
         (["-o"], "needs a value"),
