@@ -1,7 +1,7 @@
 engine_sources += files(
   'format.c', 'location.c',
   'codecs/ggml.c', 'codecs/group_index.c', 'codecs/grouped.c', 'codecs/ik.c', 'codecs/packed_rows.c',
-  'codecs/paired_mxfp4.c', 'codecs/qweight.c', 'codecs/tiled.c', 'codecs/zero_points.c',
+  'codecs/qweight.c', 'codecs/tiled.c', 'codecs/zero_points.c',
   'containers/gguf.c', 'containers/gguf_metadata.c', 'containers/gguf_spacing.c', 'containers/onnx.c',
   'containers/onnx_tensor.c', 'containers/pickle.c', 'containers/protobuf.c', 'containers/pytorch.c',
   'containers/pytorch_legacy.c', 'containers/pytorch_omissions.c', 'containers/pytorch_subclass.c',

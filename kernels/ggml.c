@@ -84,6 +84,12 @@ ALWAYS_INLINE float mxfp4(const uint8_t *block, unsigned j)
     return (float)ggml_fp4_values[plane(block + 1, 4, 16, j)] * ggml_mxfp4_scale(block[0]);
 }
 
+/* The same, but byte i has the weights 2i and 2i + 1, and not i and i + 16. */
+ALWAYS_INLINE float mxfp4_paired(const uint8_t *block, unsigned j)
+{
+    return (float)ggml_fp4_values[plane(block + 1, 4, 1, j)] * ggml_mxfp4_scale(block[0]);
+}
+
 /* s[4], q[32]: fp4(q) * s, with an s for each 16. It is E4M3 less the sign, except that 0x7f is 0 and 0xff is 480. */
 ALWAYS_INLINE float nvfp4(const uint8_t *block, unsigned j)
 {

@@ -1,5 +1,5 @@
-/* The block types of ggml, and from id 142 those of PrismML's fork. A block holds a fixed number of weights and their
- * scales. */
+/* The block types of ggml; from id 142 those of PrismML's fork; and under the retired id 4 Ollama's first MXFP4. A
+ * block holds a fixed number of weights and their scales. */
 #pragma once
 
 #include "kernels/floats.h"
@@ -8,6 +8,7 @@
 #define GGML_BLOCK_TYPES(X)                                                                                            \
     X(q4_0, 2, 32, 18)                                                                                                 \
     X(q4_1, 3, 32, 20)                                                                                                 \
+    X(mxfp4_paired, 4, 32, 17)                                                                                         \
     X(q5_0, 6, 32, 22)                                                                                                 \
     X(q5_1, 7, 32, 24)                                                                                                 \
     X(q8_0, 8, 32, 34)                                                                                                 \
@@ -36,7 +37,7 @@
     X(pq2_0, 142, 128, 34)                                                                                             \
     X(ptq1_0, 143, 128, 28)
 
-enum { GGML_Q2_0 = 42, GGML_PQ2_0 = 142, GGML_TYPE_IDS = 144 };
+enum { GGML_PAIRED_MXFP4 = 4, GGML_MXFP4 = 39, GGML_Q2_0 = 42, GGML_PQ2_0 = 142, GGML_TYPE_IDS = 144 };
 
 typedef struct {
     const char *encoding; /* NULL for an id that is not a block type */

@@ -114,14 +114,27 @@ ALWAYS_INLINE void pq2_0(const uint8_t *restrict block, Sink out)
     store_two_bit_block(block, 128, out);
 }
 
-ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, Sink out)
+ALWAYS_INLINE void store_mxfp4(Sink out, U8x32 codes, uint8_t exponent)
 {
     /* This scale can be too small for FROM_TOP. */
     I32x8 wide[4];
-    vec_widen_to_top((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), nibbles(block + 1)), wide);
+    vec_widen_to_top((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), wide);
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++)
-        store(out, 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(block[0]));
+        store(out, 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(exponent));
+}
+
+ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, Sink out)
+{
+    store_mxfp4(out, nibbles(block + 1), block[0]);
+}
+
+ALWAYS_INLINE void mxfp4_paired(const uint8_t *restrict block, Sink out)
+{
+    /* Each byte is doubled into a 16-bit lane, which then keeps one nibble in each half. */
+    const U16x16 byte_of_lane = (U16x16){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x0101;
+    const U16x16 doubled = (U16x16)vec_lookup_bytes(LOAD(U8x16, block + 1), (U8x32)byte_of_lane);
+    store_mxfp4(out, (U8x32)((doubled & 0x000f) | (doubled >> 4 & 0x0f00)), block[0]);
 }
 
 ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, Sink out)

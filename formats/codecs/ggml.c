@@ -47,6 +47,9 @@ static bool is_block_type(uint32_t type)
 
 bool ggml_type_is_known(uint32_t type)
 {
+    /* That id has had two meanings, so it says nothing by itself. */
+    if (type == GGML_PAIRED_MXFP4)
+        return false;
     return is_block_type(type) || plain_type(type) != TYPE_UNKNOWN;
 }
 

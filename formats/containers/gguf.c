@@ -7,8 +7,8 @@
 #include "base/scope.h"
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
-#include "formats/codecs/paired_mxfp4.h"
 #include "formats/containers/gguf_spacing.h"
+#include "kernels/ggml.h"
 
 enum { MAGIC_BYTES = 4, DEFAULT_ALIGNMENT = 32 };
 

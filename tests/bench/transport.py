@@ -36,7 +36,8 @@ OTHER_LAYOUTS = [
     "quark-uint4", "quark-int4-channels", "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "exl2",
     "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt", "pytorch-f16", "pytorch-transposed", "onnx-int8", "onnx-nbits4",
     "onnx-int4-blocked", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "marlin4", "awq4_gemv", "awq4_gemv_fast", "sparse-24",
-    "gguf-pq2_0", "gguf-ptq1_0",
+    "gguf-pq2_0", "gguf-ptq1_0", "gguf-mxfp4_paired", "w4afp8", "gemma-int2", "sdnq-int5", "sdnq-uint4",
+    "sdnq-int4-hadamard", "comfyui-convrot_w6a8", "mlx-prism",
 ]  # fmt: skip
 # The target for each option.
 TARGETS: dict[str, dict[str, float]] = (

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "formats/codecs/ggml.h"
 #include "formats/codecs/ik.h"
-#include "formats/codecs/paired_mxfp4.h"
 #include "kernels/ggml.h"
 #include "tensor/derived.h"
 #include "tensor/plain.h"
@@ -85,10 +84,8 @@ static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *e
                                           stored->span.bytes, stored->unknown_type, type);
         return describe_undecodable(stored, reason, arena, tensor, err);
     }
-    if (stored->has_paired_nibbles) {
-        *tensor = paired_mxfp4_tensor(stored);
-        return true;
-    }
+    if (stored->has_paired_nibbles)
+        return ggml_tensor(stored->name, GGML_PAIRED_MXFP4, &stored->shape, stored->span, arena, tensor, err);
     if (stored->has_wide_blocks) {
         if (!ggml_tensor(stored->name, GGML_PQ2_0, &stored->shape, stored->span, arena, tensor, err))
             return false;
