@@ -1,5 +1,7 @@
 #include "tensor/substitute.h"
 
+#include <xxhash.h>
+
 #include "base/names.h"
 #include "base/scope.h"
 #include "tensor/derived.h"
@@ -14,44 +16,71 @@ typedef struct {
 } Affected;
 
 typedef struct {
-    NameTable by_id;
+    NameTable by_id, by_layout;
     List affected;
     Arena *scratch, *arena;
     Error *err;
 } Way;
 
-static Affected *entry_of(Way *way, const Tensor *tensor)
+static const char *key_of(Way *way, uint64_t number)
 {
-    const char *id = arena_printf(way->scratch, way->err, "%" PRIu64, tensor->id);
-    Affected *entry = id ? names_get(&way->by_id, id) : NULL;
-    if (!id || entry)
-        return entry;
-    entry = arena_copy(way->scratch, &(Affected){tensor}, sizeof *entry, way->err);
-    return entry && names_put(&way->by_id, way->scratch, id, entry, way->err) ? entry : NULL;
+    return arena_printf(way->scratch, way->err, "%" PRIu64, number);
 }
 
-/* Lists it, and all that it was derived from. */
-static Affected *find_affected(Way *way, const Tensor *tensor)
+/* Finds the entry under that key, or starts one for the tensor. */
+static Affected *entry_in(Way *way, NameTable *table, const char *key, const Tensor *tensor)
 {
-    Affected *affected = entry_of(way, tensor);
-    if (!affected || affected->is_listed)
-        return affected;
-    affected->is_listed = true;
-    if (!list_push(&way->affected, way->scratch, affected, way->err))
-        return NULL;
-    if (affected->is_end)
-        return affected;
-    if (derived_operand(tensor))
-        return find_affected(way, derived_operand(tensor)) ? affected : NULL;
+    Affected *entry = key ? names_get(table, key) : NULL;
+    if (!key || entry)
+        return entry;
+    entry = arena_copy(way->scratch, &(Affected){tensor}, sizeof *entry, way->err);
+    return entry && names_put(table, way->scratch, key, entry, way->err) ? entry : NULL;
+}
+
+static Affected *find_affected(Way *way, const Tensor *tensor);
+
+/* A formula that names a tensor twice makes two equal views of it, and may use a part of each. They must share an
+ * entry, or the old values in the rest of one would overwrite the new ones of the other. */
+static Affected *entry_of_view(Way *way, const Tensor *tensor)
+{
     size_t count;
     const Box *boxes = rearranged_boxes(tensor, &count);
     if (!boxes)
         return fail_null(way->err, "tensor %s: qfs cannot tell which stored values it has", tensor->name);
-    for (size_t i = 0; i < count; i++) {
-        if (!find_affected(way, boxes[i].source))
+    uint64_t hash = XXH3_64bits(tensor->shape.dims, tensor->shape.rank * sizeof *tensor->shape.dims);
+    for (const Box *box = boxes; box < boxes + count; box++) {
+        const Affected *source = find_affected(way, box->source);
+        if (!source)
             return NULL;
+        const uint64_t places[] = {source->tensor->id, box->from, box->to};
+        hash = XXH3_64bits_withSeed(places, sizeof places, hash);
+        hash = XXH3_64bits_withSeed(box->axes, box->rank * sizeof *box->axes, hash);
     }
-    return affected;
+    return entry_in(way, &way->by_layout, key_of(way, hash), tensor);
+}
+
+static Affected *add_entry(Way *way, const char *id, const Tensor *tensor)
+{
+    const Tensor *operand = derived_operand(tensor);
+    if (operand)
+        return find_affected(way, operand) ? entry_in(way, &way->by_id, id, tensor) : NULL;
+    Affected *entry = entry_of_view(way, tensor);
+    return entry && names_put(&way->by_id, way->scratch, id, entry, way->err) ? entry : NULL;
+}
+
+/* Lists it, after all that it was derived from. */
+static Affected *find_affected(Way *way, const Tensor *tensor)
+{
+    const char *id = key_of(way, tensor->id);
+    if (!id)
+        return NULL;
+    Affected *affected = names_get(&way->by_id, id);
+    if (!affected)
+        affected = add_entry(way, id, tensor);
+    if (!affected || affected->is_listed)
+        return affected;
+    affected->is_listed = true;
+    return list_push(&way->affected, way->scratch, affected, way->err) ? affected : NULL;
 }
 
 /* The new values, and the old ones where there are none. */
@@ -103,17 +132,11 @@ static bool add_result(const Way *way, const Substitution *result, List *results
     return list_push(results, way->scratch, arena_copy(way->scratch, result, sizeof *result, way->err), way->err);
 }
 
-/* Ids only grow, so a tensor comes before all that it was derived from. */
-static int compare_newest_first(const void *a, const void *b)
-{
-    return ((const Affected *)a)->tensor->id > ((const Affected *)b)->tensor->id ? -1 : 1;
-}
-
 bool substitute_back(const List *changes, const List *ends, List *results, Arena *scratch, Arena *arena, Error *err)
 {
     Way way = {.scratch = scratch, .arena = arena, .err = err};
     list_each (const Tensor, end, ends) {
-        Affected *entry = entry_of(&way, end);
+        Affected *entry = entry_in(&way, &way.by_id, key_of(&way, end->id), end);
         if (!entry)
             return false;
         entry->is_end = true;
@@ -124,8 +147,8 @@ bool substitute_back(const List *changes, const List *ends, List *results, Arena
             return false;
         affected->whole = change->replacement;
     }
-    list_sort(&way.affected, compare_newest_first);
-    list_each (const Affected, affected, &way.affected) {
+    for (size_t i = way.affected.count; i > 0; i--) {
+        const Affected *affected = way.affected.items[i - 1];
         const Tensor *tensor = affected->tensor, *values = assemble(&way, affected);
         if (!values || !(affected->is_end ? add_result(&way, &(Substitution){tensor, values}, results)
                                           : pass_back(&way, tensor, values)))

@@ -16,6 +16,7 @@ from support.translations import assert_withheld
 
 EMBEDDING, HEAD, Q, DOWN = "token_embd.weight", "output.weight", "blk.0.attn_q.weight", "blk.0.ffn_down.weight"
 QKV, SSM_OUT = "blk.0.attn_qkv.weight", "blk.0.ssm_out.weight"
+GATE, QKV_GATE = "blk.0.attn_gate.weight", "blk.0.attn_qkv_gate.weight"
 MLP = {"blk.0.ffn_gate.weight": (128, 256), "blk.0.ffn_up.weight": (128, 256), DOWN: (256, 128)}
 FUSED = {f"blk.0.attn_{letter}.weight": None for letter in "qkv"} | {QKV: (512, 256)}
 
@@ -199,6 +200,25 @@ def test_pefts_adapter_is_for_the_original_weights(tmp_path, rng):
         tensors[f"model.layers.0.{module}.lora_B.weight"] = noise(rng, rows, 4)
     pair = Pair(tmp_path, rng, [QKV, DOWN], changes=FUSED)
     assert_merged_into_originals(pair, f"adapter={write_peft(tmp_path / 'adapter', tensors)}")
+
+
+def test_an_adapter_on_qwens_linear_attention_reaches_all_stored_rows(tmp_path, rng):
+    """The mapping takes the keys and the values from two equal views of one tensor."""
+    pair = linear_qwen(tmp_path, rng)
+    stored = {name: tensor for name, tensor in pair.originals.items() if name not in (QKV, GATE)}
+    stored[QKV_GATE] = np.vstack([pair.originals[QKV], pair.originals[GATE]])
+    source = write_gguf(tmp_path / "fused/m.gguf", stored, read_metadata(pair.plain / "m.gguf"))
+    shapes = {"in_proj_qkv.lora_A": (4, 256), "in_proj_qkv.lora_B": (16, 4)}
+    shapes |= {"conv1d.lora_A": (4, 1, 4), "conv1d.lora_B": (16, 4, 1)}
+    tensors = {f"model.layers.0.linear_attn.{name}.weight": noise(rng, *shape) for name, shape in shapes.items()}
+    option = f"adapter={write_peft(tmp_path / 'adapter', tensors)}"
+    with opened(source, option) as model:
+        merged = {name: model.tensor(name) for name in stored}
+    write_gguf(tmp_path / "merged/m.gguf", merged, read_metadata(source))
+    got, _ = view(tmp_path / "merged")
+    want, _ = view(source, option)
+    for name, values in want.items():
+        assert_identical(got[name], values)
 
 
 def test_adapters_that_are_refused(tmp_path, rng):
