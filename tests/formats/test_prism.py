@@ -86,6 +86,12 @@ def test_a_run_may_be_part_of_a_block_or_span_several(type_name, run, tmp_path, 
     assert_identical(view(pair.folder, "simd=scalar")[0]["model.layers.0.mlp.down_proj.weight"], restored)
 
 
+def test_no_single_file_has_the_rotated_weights(tmp_path, rng):
+    with mounted(Pair(tmp_path, rng).write()) as mount:
+        assert (mount / "checkpoint").exists() and not (mount / "single").exists()
+        assert "rotated" in mount.manifest["single"]["error"]
+
+
 def test_a_tied_head(tmp_path, rng):
     pair = Pair(tmp_path, rng, [EMBEDDING, Q], changes={HEAD: None})
     pair.assert_restored(version=2, tied_output=True)

@@ -263,10 +263,11 @@ bool gguf_read_rotations(Model *model, const GgufMetadata *metadata, Error *err)
     if (!read_prism(&reader))
         return error_is_lasting(&problem, err) && withhold(model, prism_key, problem.text, err);
     model->rotations = reader.rotations;
-    return model_warn(model, err, "transformed_weights",
-                      "the metadata has " PRISM
-                      "weight_names: the tensor views show those weights rotated, as they are "
-                      "stored; only checkpoint/ has the original ones");
+    static const char shown_rotated[] = "the metadata has " PRISM "weight_names: the tensor views show those weights "
+                                        "rotated, as they are stored; only checkpoint/ has the original ones";
+    if (!model->flaw)
+        model->flaw = shown_rotated;
+    return model_warn(model, err, "transformed_weights", "%s", shown_rotated);
 }
 
 bool gguf_has_grouped_columns(const Model *model, const char *name)
