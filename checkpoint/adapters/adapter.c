@@ -43,6 +43,8 @@ static const char *choose_file(const Location *location, Error *err)
     }
     if (!chosen && folder_has(folder, "adapter_model.bin"))
         return "adapter_model.bin";
+    if (!chosen && folder_has(folder, kinds[IMAGE].file))
+        return kinds[IMAGE].file;
     return chosen ? chosen
                   : as_null(fail_as(err, ERROR_NOT_FOUND,
                                     "no adapter found; expected " CONFIG " beside %s or %s, or %s, or one GGUF file",

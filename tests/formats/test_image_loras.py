@@ -267,6 +267,14 @@ def test_a_config_beside_the_file(scene, rng):
         scene.assert_merged({"a.weight": old["a.weight"] + change()}, warnings)
 
 
+def test_a_folder_with_a_config_beside_the_usual_file(scene, rng):
+    old, (tensors, change) = scene.model({"a.weight": LINEAR}), lora(rng, LINEAR)
+    write_json(scene.folder / "lora/adapter_config.json", {"peft_type": "LORA", "r": 4, "lora_alpha": 4})
+    write_lora(scene.folder / "lora/pytorch_lora_weights.safetensors", {"diffusion_model.a": tensors})
+    scene.options = [f"adapter={scene.folder}/lora"]
+    scene.assert_merged({"a.weight": old["a.weight"] + change()})
+
+
 def test_other_components(scene, rng):
     old, (tensors, change) = scene.model({"a.weight": LINEAR, "text_encoders.t5.weight": LINEAR}), lora(rng, LINEAR)
     others = {"lora_te1_x": tensors, "lora_te2_x": {".oft_blocks": noise(rng, 2)}, "text_encoders.clip": tensors}
