@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 
 import qfs
 from peers.tiny_originals import MULTIMODAL, SETTINGS, save_tiny
+from qfs.torch import PackedTensor
 from support.containers import write_model
 from support.pip_installs import WAYS, installed
 from support.users import needs_root
@@ -110,7 +111,8 @@ def test_layers_may_go_to_disk(quantized, tmp_path):
     places = {"model.embed_tokens": "cpu", "model.layers": "disk", "model.norm": "cpu", "lm_head": "cpu"}
     model = qfs.from_pretrained(quantized, device_map=places | {"model.rotary_emb": "cpu"}, offload_folder=tmp_path)
     ids = torch.arange(5)[None]
-    assert model.model.layers[0].mlp.up_proj.weight.is_meta
+    assert isinstance(model.model.layers[0].mlp.up_proj.weight, PackedTensor)
+    assert not list(tmp_path.iterdir())
     assert torch.equal(model(ids).logits, qfs.from_pretrained(quantized)(ids).logits)
 
 
