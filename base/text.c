@@ -168,6 +168,16 @@ char *text_join_path(Arena *arena, const char *folder, const char *name, Error *
     return arena_printf(arena, err, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name);
 }
 
+char *text_parent_path(Arena *arena, const char *path, Error *err)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash)
+        return arena_printf(arena, err, ".");
+    /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
+    const bool is_at_top = slash == path || slash[-1] == '/';
+    return arena_printf(arena, err, "%.*s", (int)(slash - path) + is_at_top, path);
+}
+
 int text_compare_natural(const char *a, const char *b)
 {
     return strverscmp(a, b);

@@ -40,5 +40,7 @@ const char *text_after_last(const char *text, char separator);
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err);
 /* "folder/name", or the name alone in the folder ".". */
 char *text_join_path(Arena *arena, const char *folder, const char *name, Error *err);
+/* The folder that the path names its last part in, or ".". It stays as it was given, wherever its symlinks lead. */
+char *text_parent_path(Arena *arena, const char *path, Error *err);
 /* Orders "layer.2" before "layer.10". Zero only for equal texts. */
 int text_compare_natural(const char *a, const char *b);

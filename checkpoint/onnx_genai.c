@@ -24,7 +24,7 @@ static const GgufMapping *find_mapping(const json_t *config, Error *err)
 
 static bool offer(Translation *translation, const char *name, const Tensor *tensor)
 {
-    return !tensor || names_put(&translation->tensors, translation->scratch, name, tensor, translation->err);
+    return names_put(&translation->tensors, translation->scratch, name, tensor, translation->err);
 }
 
 /* The builder counts the final norm as one more layer. */
@@ -57,7 +57,7 @@ static bool settle_head(Translation *translation, bool *has_head)
     if (is_copy)
         return names_put(&translation->taken, translation->scratch, head->name, head, translation->err);
     *has_head = true;
-    return tied_head_untie(translation->checkpoint->config, translation->err);
+    return tied_head_set_tied(translation->checkpoint->config, false, translation->err);
 }
 
 static bool offer_tensors(Translation *translation)

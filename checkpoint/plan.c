@@ -50,7 +50,7 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
     if (config && !(checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err)))
         return false;
     remove_quantization(checkpoint->config, true);
-    if (config && model->has_own_head && !tied_head_untie(checkpoint->config, err))
+    if (config && model->has_own_head && !tied_head_set_tied(checkpoint->config, false, err))
         return false;
     /* Only diffusers writes _class_name. */
     checkpoint->weights_stem = json_member(config, "_class_name") ? "diffusion_pytorch_model" : "model";

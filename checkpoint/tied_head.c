@@ -119,9 +119,9 @@ bool tied_head_is_alike(const Tensor *head, const Tensor *embedding, bool *is_al
     return true;
 }
 
-bool tied_head_untie(json_t *config, Error *err)
+bool tied_head_set_tied(json_t *config, bool is_tied, Error *err)
 {
     json_t *text_config = json_member(config, "text_config");
-    return json_put(config, "tie_word_embeddings", json_false(), err) &&
-           (!json_is_object(text_config) || json_put(text_config, "tie_word_embeddings", json_false(), err));
+    return json_put(config, "tie_word_embeddings", json_boolean(is_tied), err) &&
+           (!json_is_object(text_config) || json_put(text_config, "tie_word_embeddings", json_boolean(is_tied), err));
 }

@@ -19,5 +19,5 @@ const Tensor *tied_head_embedding(const Model *model, const Tensor *tensor);
 bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_copy, Error *err);
 /* Whether a sample of the two is as alike as one table that was quantized twice. */
 bool tied_head_is_alike(const Tensor *head, const Tensor *embedding, bool *is_alike, Error *err);
-/* Has the config's model load the head. */
-bool tied_head_untie(json_t *config, Error *err);
+/* States it at the top of the config and in its text_config. A model that is not tied loads its head. */
+bool tied_head_set_tied(json_t *config, bool is_tied, Error *err);

@@ -13,10 +13,8 @@
 /* The path stays unresolved: a cache's symlink has the name and the siblings, and its target has neither. */
 static bool find_file(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Place *place, Error *err)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
-    const bool is_at_top = slash && (slash == path || slash[-1] == '/');
-    const char *parent = slash ? arena_printf(arena, err, "%.*s", (int)(slash - path) + is_at_top, path) : ".";
+    const char *name = text_after_last(path, '/');
+    const char *parent = text_parent_path(arena, path, err);
     Folder *folder = parent ? folder_open(tenant, storage, parent, arena, err) : NULL;
     if (!folder)
         return false;

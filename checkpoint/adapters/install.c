@@ -189,7 +189,7 @@ static bool install_tie(const Merge *merge, const Tensor *shared)
     if (!stays_tied && (tie->is_head_implied || tied_head_is_configured(merge_config(merge))))
         merge->history->untied_embedding = tie->embedding;
     json_t *config = merge->checkpoint ? merge->checkpoint->config : NULL;
-    if (!stays_tied && config && !tied_head_untie(config, merge->err))
+    if (!stays_tied && config && !tied_head_set_tied(config, false, merge->err))
         return false;
     return !tie->is_head_implied || install_implied_head(merge, shared, head, stays_tied);
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "architectures/registry.h"
-#include "base/text.h"
 #include "checkpoint/experts.h"
 #include "checkpoint/mlx/multimodal.h"
 #include "checkpoint/mlx/rewrites.h"
@@ -34,7 +33,7 @@ static bool add_head(const Tensor *head, const Tensor *embedding, const char *na
         return false;
     if (is_copy)
         return true;
-    return tied_head_untie(checkpoint->config, err) && checkpoint_add(checkpoint, name, head, err);
+    return tied_head_set_tied(checkpoint->config, false, err) && checkpoint_add(checkpoint, name, head, err);
 }
 
 /* `name` is the tensor's, with the start that the original has. */
@@ -60,24 +59,14 @@ static bool add_tensor(Translation *translation, const MlxMapping *mapping, cons
     return checkpoint_add(checkpoint, name, tensor, err);
 }
 
-/* mlx-vlm also converts models without towers, and nests them as it does any language model. */
-static const Renaming *unnest(const Model *model)
-{
-    static const Renaming nested[] = {{.stored = "language_model.", .usual = ""}, {0}};
-    list_each (const Tensor, tensor, &model->tensors) {
-        if (text_starts_with(tensor->name, nested->stored))
-            return nested;
-    }
-    return NULL;
-}
-
 bool mlx_translate(Model *model, Checkpoint *checkpoint, Error *err)
 {
     const MlxMapping *mapping = find_mapping(model->config, err);
     if (!mapping)
         return false;
     const bool is_multimodal = mapping->text_models != NULL;
-    const Renaming *renamings = is_multimodal ? multimodal_configure(model, mapping, checkpoint, err) : unnest(model);
+    const Renaming *renamings =
+        is_multimodal ? multimodal_configure(model, mapping, checkpoint, err) : multimodal_unnest(model);
     if (is_multimodal && !renamings)
         return false;
 

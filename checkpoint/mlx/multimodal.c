@@ -6,8 +6,6 @@
 #include "base/text.h"
 #include "checkpoint/tied_head.h"
 
-static const char tie_key[] = "tie_word_embeddings";
-
 static const Renaming *find_renaming(const Renaming *renamings, const char *name)
 {
     for (const Renaming *renaming = renamings; renaming->stored; renaming++) {
@@ -119,6 +117,12 @@ const Renaming *multimodal_configure(const Model *model, const MlxMapping *mappi
     return check_towers(model, err) ? mapping->whole_names : NULL;
 }
 
+const Renaming *multimodal_unnest(const Model *model)
+{
+    static const Renaming nested[] = {{.stored = "language_model.", .usual = ""}, {0}};
+    return first_with_start(model, nested->stored) ? nested : NULL;
+}
+
 const char *multimodal_rename(const Renaming *renamings, const char *name, Arena *arena, Error *err)
 {
     const Renaming *renaming = find_renaming(renamings, name);
@@ -133,8 +137,5 @@ bool multimodal_settle_head(const Model *model, Checkpoint *checkpoint, Error *e
                           names_get(&checkpoint->by_name, "language_model.lm_head.weight");
     if (!has_head && tied_head_stated(model->config) == TIE_UNTIED)
         return fail(err, "tensor language_model.lm_head.weight is missing, though config.json does not tie it");
-    json_t *text_config = json_member(checkpoint->config, "text_config");
-    if (json_is_object(text_config) && !json_put(text_config, tie_key, json_boolean(!has_head), err))
-        return false;
-    return json_put(checkpoint->config, tie_key, json_boolean(!has_head), err);
+    return tied_head_set_tied(checkpoint->config, !has_head, err);
 }

@@ -77,24 +77,13 @@ static bool require_evidence(Model *model, const Location *location, Error *err)
                                      model_type);
 }
 
-/* For a path that ends in the subfolder's name. It stays as it was given, wherever its symlinks lead. */
-static const char *path_above(const char *path, Arena *arena, Error *err)
-{
-    const size_t length = strlen(path) - strlen(subfolder);
-    if (!length)
-        return ".";
-    /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
-    const bool is_at_top = length == 1 || path[length - 2] == '/';
-    return arena_printf(arena, err, "%.*s", (int)(length - !is_at_top), path);
-}
-
 /* A file that is named inside onnx/ has the config and the tokenizer of the folder above, as a variant of that does. */
 static bool adopt_folder_above(Model *model, const Location *location, Error *err)
 {
     const Folder *own = location->folder;
     if (!location->file || model->config || strcmp(text_after_last(own->path, '/'), subfolder))
         return true;
-    const char *path = path_above(own->path, &model->arena, err);
+    const char *path = text_parent_path(&model->arena, own->path, err);
     if (!path)
         return false;
     Error problem;
