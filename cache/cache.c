@@ -7,7 +7,13 @@
 #include "base/arith.h"
 #include "base/fork.h"
 
-enum { BLOB_OVERHEAD = 128, KEPT_SPENT_BYTES = 256 << 10, STOCK_BYTES = 2 << 20, MAX_SPARES = 64 };
+enum {
+    BLOB_OVERHEAD = 128,
+    KEPT_SPENT_BYTES = 256 << 10,
+    MOST_SPENT_BYTES = 64 << 20,
+    STOCK_BYTES = 2 << 20,
+    MAX_SPARES = 64,
+};
 
 /* Where an unpinned blob waits. A spare has no key. */
 typedef enum { QUEUE_SPENT, QUEUE_RECENT, QUEUE_SPARE, QUEUES } Queue;
@@ -279,15 +285,29 @@ static Blob *newest_of_class(BlobList *list, uint64_t bytes)
     return blob;
 }
 
+/* The oldest spent blob whose memory has this class. Those of other classes are left for their own kind, as a view's
+ * strips are for its next ones, until they crowd the cache. The latest stay, for reads that come out of order. */
+static Blob *spent_to_replace(Cache *cache, uint64_t bytes)
+{
+    BlobList *spent = &cache->queues[QUEUE_SPENT].oldest_first;
+    uint64_t from_here_on = cache->queues[QUEUE_SPENT].bytes;
+    for (Blob *blob = TAILQ_FIRST(spent); from_here_on > KEPT_SPENT_BYTES; blob = TAILQ_NEXT(blob, age)) {
+        if (blob->bytes == bytes)
+            return blob;
+        from_here_on -= blob->bytes;
+    }
+    const bool is_crowded = cache->queues[QUEUE_SPENT].bytes > min_u64(cache_capacity(cache) / 2, MOST_SPENT_BYTES);
+    return is_crowded ? TAILQ_FIRST(spent) : NULL;
+}
+
 /* A pinned blob that is charged to the budget. It has memory only if some was there to reuse. */
 static Blob *make_blob(Cache *cache, size_t size, Queue queue, BlobList *dropped)
 {
     const uint64_t bytes = memory_class(size);
     Blob *blob = newest_of_class(&cache->queues[QUEUE_SPARE].oldest_first, bytes);
-    /* The latest spent ones stay, for reads that come out of order. */
-    if (!blob && cache->queues[QUEUE_SPENT].bytes > KEPT_SPENT_BYTES) {
-        blob = TAILQ_FIRST(&cache->queues[QUEUE_SPENT].oldest_first);
-        cache->stats.evictions++;
+    if (!blob) {
+        blob = spent_to_replace(cache, bytes);
+        cache->stats.evictions += blob != NULL;
     }
     if (blob)
         drop(cache, blob, dropped);

@@ -1,5 +1,5 @@
 #include "kernels/codes.h"
-#include "kernels/vec.h"
+#include "kernels/formula_vec.h"
 
 /* Each 64-bit lane makes eight codes. */
 static void unpack_units(const uint8_t *packed, size_t bits, size_t count, uint8_t *codes)
@@ -60,36 +60,33 @@ static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t
 typedef struct {
     CodeKind kind;
     Formula formula;
-    F32x8 table[2];
+    WideFloats table[VECTORS_IN_16];
     const float *long_table;
 } Recipe;
 
-ALWAYS_INLINE F32x8 load_numbers(const Recipe *recipe, const uint8_t *codes)
+ALWAYS_INLINE WideFloats load_numbers(const Recipe *recipe, const uint8_t *codes)
 {
-    const float *table = recipe->long_table;
     switch (recipe->kind) {
     case CODE_SIGNED_BYTE:
-        return vec_to_float(vec_load_i8(codes));
+        return wide_to_float(wide_load_i8(codes));
     case CODE_TABLE:
-        return vec_lookup_floats(recipe->table[0], recipe->table[1], vec_load_u8(codes));
+        return wide_lookup(recipe->table, wide_load_u8(codes));
     case CODE_E4M3:
-        return vec_fp8_to_float(FP8_E4M3, vec_load_u8(codes));
+        return wide_load_fp8(FP8_E4M3, codes);
     case CODE_FLOAT:
-        return LOAD(F32x8, codes);
+        return LOAD(WideFloats, codes);
     case CODE_LONG_TABLE:
-        return (F32x8){table[codes[0]], table[codes[1]], table[codes[2]], table[codes[3]],
-                       table[codes[4]], table[codes[5]], table[codes[6]], table[codes[7]]};
+        return wide_gather(recipe->long_table, codes);
     default:
-        return vec_to_float(vec_load_u8(codes));
+        return wide_to_float(wide_load_u8(codes));
     }
 }
 
-ALWAYS_INLINE F32x8 scale_eight(const Recipe *recipe, const uint8_t *all, size_t i, F32x8 factor, F32x8 shift)
+ALWAYS_INLINE WideFloats scale_vector(const Recipe *recipe, const uint8_t *codes, size_t first, WideFloats scale,
+                                      WideFloats shift)
 {
-    const F32x8 x = load_numbers(recipe, all + i * code_bytes(recipe->kind));
-    if (!formula_has_shifts(recipe->formula))
-        return recipe->formula == FORMULA_SCALE ? x * factor : x / factor;
-    return recipe->formula == FORMULA_BIAS ? x * factor + shift : (x - shift) * factor;
+    const WideFloats x = load_numbers(recipe, codes + first * code_bytes(recipe->kind));
+    return apply_formula(recipe->formula, x, scale, shift);
 }
 
 /* Returns how many codes it did: it stops before a store would pass `count`. */
@@ -104,26 +101,30 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
 
     size_t i = 0;
     if (group == 1) {
-        for (; i + 8 <= count; i += 8)
-            vec_store_as(output, out, i,
-                         scale_eight(&recipe, codes, i, LOAD(F32x8, scales + i), LOAD(F32x8, shifts + i)));
+        for (; i + WIDE_LANES <= count; i += WIDE_LANES) {
+            const WideFloats scale = LOAD(WideFloats, scales + i), shift = LOAD(WideFloats, shifts + i);
+            wide_store_as(output, out, i, scale_vector(&recipe, codes, i, scale, shift));
+        }
         return i;
     }
     for (; group % 16 == 0 && i + group <= count; scales++, shifts++) {
-        const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
+        const WideFloats scale = wide_splat(*scales), shift = wide_splat(*shifts);
         for (const size_t end = i + group; i < end; i += 16) {
-            vec_store_as(output, out, i, scale_eight(&recipe, codes, i, factor, shift));
-            vec_store_as(output, out, i + 8, scale_eight(&recipe, codes, i + 8, factor, shift));
+#pragma GCC unroll 2
+            for (size_t v = 0; v < VECTORS_IN_16; v++) {
+                const size_t first = i + v * WIDE_LANES;
+                wide_store_as(output, out, first, scale_vector(&recipe, codes, first, scale, shift));
+            }
         }
     }
-    /* A store may run into the next group, which then overwrites it. */
+    /* A store may run into the next groups, which then overwrite it. */
     for (; i < count; scales++, shifts++) {
-        const F32x8 factor = vec_splat(*scales), shift = vec_splat(*shifts);
+        const WideFloats scale = wide_splat(*scales), shift = wide_splat(*shifts);
         const size_t end = i + group;
-        for (; i < end; i += 8) {
-            if (i + 8 > count)
+        for (; i < end; i += WIDE_LANES) {
+            if (i + WIDE_LANES > count)
                 return i;
-            vec_store_as(output, out, i, scale_eight(&recipe, codes, i, factor, shift));
+            wide_store_as(output, out, i, scale_vector(&recipe, codes, i, scale, shift));
         }
         i = end;
     }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/ggml_tables.h"
-#include "kernels/vec.h"
+#include "kernels/vec_wide.h"
 
 static const U32x8 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
@@ -56,4 +56,9 @@ ALWAYS_INLINE Sink skip(Sink out, size_t count)
 ALWAYS_INLINE void store(Sink out, size_t index, F32x8 values)
 {
     vec_store_as(out.format, out.at, index, values);
+}
+
+ALWAYS_INLINE void store_wide(Sink out, size_t index, WideFloats values)
+{
+    wide_store_as(out.format, out.at, index, values);
 }

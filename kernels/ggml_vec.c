@@ -4,28 +4,36 @@
 #include "kernels/ggml_grids_vec.h"
 #include "kernels/ggml_shared_vec.h"
 
-/* Widening multiplies a code by 2^24, so its scale takes this factor. No half float underflows by it. */
-#define FROM_TOP 0x1p-24F
+/* Widening may shift a code to the left, which this factor of its scale undoes. No half float underflows by it. */
+#define UNSHIFT (1.0F / (1 << WIDENED_CODE_SHIFT))
 
+/* A block's only scale. */
+ALWAYS_INLINE WideFloats block_scale(const uint8_t *half)
+{
+    return wide_splat_half(half) * UNSHIFT;
+}
+
+/* The factor that eight of a block's scales share. */
 ALWAYS_INLINE F32x8 half_scale(const uint8_t *half)
 {
-    return vec_splat_half(half) * FROM_TOP;
+    return vec_splat_half(half) * UNSHIFT;
 }
 
 /* code * scale + offset, with one scale and offset for the first 16 codes and one for the rest. */
-ALWAYS_INLINE void store_affine(Sink out, U8x32 codes, const F32x8 scales[2], const F32x8 offsets[2])
+ALWAYS_INLINE void store_affine(Sink out, U8x32 codes, const WideFloats scales[2], const WideFloats offsets[2])
 {
-    I32x8 wide[4];
-    vec_widen_to_top((I8x32)codes, wide);
+    WideInts widened[VECTORS_IN_32];
+    wide_widen_codes((I8x32)codes, widened);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++) {
-        const F32x8 x = vec_to_float(wide[i]);
-        store(out, 8 * i, offsets ? vec_fma(x, scales[i / 2], offsets[i / 2]) : x * scales[i / 2]);
+    for (size_t i = 0; i < VECTORS_IN_32; i++) {
+        const size_t half = i / VECTORS_IN_16;
+        const WideFloats x = wide_to_float(widened[i]);
+        store_wide(out, WIDE_LANES * i, offsets ? wide_fma(x, scales[half], offsets[half]) : x * scales[half]);
     }
 }
 
-#define BOTH(vector) ((F32x8[]){vector, vector})
-#define PAIR(floats) ((F32x8[]){vec_splat((floats)[0]), vec_splat((floats)[1])})
+#define BOTH(vector) ((WideFloats[]){vector, vector})
+#define PAIR(floats) ((WideFloats[]){wide_splat((floats)[0]), wide_splat((floats)[1])})
 
 /* The low nibbles of 16 bytes, then the high ones. */
 ALWAYS_INLINE U8x32 nibbles(const uint8_t *bytes)
@@ -46,46 +54,46 @@ ALWAYS_INLINE U8x32 five_bits(const uint8_t *bytes)
     return nibbles(bytes + 4) | ((U8x32)((high & bit) == bit) & 16);
 }
 
-ALWAYS_INLINE void store_bytes(Sink out, const uint8_t *codes, size_t count, F32x8 scale)
+ALWAYS_INLINE void store_bytes(Sink out, const uint8_t *codes, size_t count, WideFloats scale)
 {
 #pragma GCC unroll 32
-    for (size_t i = 0; i < count; i += 8)
-        store(out, i, vec_to_float(vec_load_i8(codes + i)) * scale);
+    for (size_t i = 0; i < count; i += WIDE_LANES)
+        store_wide(out, i, wide_to_float(wide_load_i8(codes + i)) * scale);
 }
 
 ALWAYS_INLINE void q4_0(const uint8_t *restrict block, Sink out)
 {
-    store_affine(out, nibbles(block + 2) - 8, BOTH(half_scale(block)), NULL);
+    store_affine(out, nibbles(block + 2) - 8, BOTH(block_scale(block)), NULL);
 }
 
 ALWAYS_INLINE void q4_1(const uint8_t *restrict block, Sink out)
 {
-    store_affine(out, nibbles(block + 4), BOTH(half_scale(block)), BOTH(vec_splat_half(block + 2)));
+    store_affine(out, nibbles(block + 4), BOTH(block_scale(block)), BOTH(wide_splat_half(block + 2)));
 }
 
 ALWAYS_INLINE void q5_0(const uint8_t *restrict block, Sink out)
 {
-    store_affine(out, five_bits(block + 2) - 16, BOTH(half_scale(block)), NULL);
+    store_affine(out, five_bits(block + 2) - 16, BOTH(block_scale(block)), NULL);
 }
 
 ALWAYS_INLINE void q5_1(const uint8_t *restrict block, Sink out)
 {
-    store_affine(out, five_bits(block + 4), BOTH(half_scale(block)), BOTH(vec_splat_half(block + 2)));
+    store_affine(out, five_bits(block + 4), BOTH(block_scale(block)), BOTH(wide_splat_half(block + 2)));
 }
 
 ALWAYS_INLINE void q8_0(const uint8_t *restrict block, Sink out)
 {
-    store_bytes(out, block + 2, 32, vec_splat_half(block));
+    store_bytes(out, block + 2, 32, wide_splat_half(block));
 }
 
 ALWAYS_INLINE void q8_1(const uint8_t *restrict block, Sink out)
 {
-    store_bytes(out, block + 4, 32, vec_splat_half(block));
+    store_bytes(out, block + 4, 32, wide_splat_half(block));
 }
 
 ALWAYS_INLINE void q8_k(const uint8_t *restrict block, Sink out)
 {
-    store_bytes(out, block + 4, 256, vec_splat(LOAD(float, block)));
+    store_bytes(out, block + 4, 256, wide_splat(LOAD(float, block)));
 }
 
 ALWAYS_INLINE void q1_0(const uint8_t *restrict block, Sink out)
@@ -116,12 +124,12 @@ ALWAYS_INLINE void pq2_0(const uint8_t *restrict block, Sink out)
 
 ALWAYS_INLINE void store_mxfp4(Sink out, U8x32 codes, uint8_t exponent)
 {
-    /* This scale can be too small for FROM_TOP. */
-    I32x8 wide[4];
-    vec_widen_to_top((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), wide);
+    /* This scale can be too small for UNSHIFT. */
+    WideInts widened[VECTORS_IN_32];
+    wide_widen_codes((I8x32)vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), widened);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < 4; i++)
-        store(out, 8 * i, vec_to_float(wide[i] >> 24) * ggml_mxfp4_scale(exponent));
+    for (size_t i = 0; i < VECTORS_IN_32; i++)
+        store_wide(out, WIDE_LANES * i, wide_to_float(widened[i] >> WIDENED_CODE_SHIFT) * ggml_mxfp4_scale(exponent));
 }
 
 ALWAYS_INLINE void mxfp4(const uint8_t *restrict block, Sink out)
@@ -141,7 +149,7 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, Sink out)
 {
     const I32x8 stored = vec_load_u8(block);
     Scales scales;
-    set_scales(&scales, 0, vec_fp8_to_float(GGML_NVFP4_SCALE, stored & (stored != 0x7f) & 127) * (FROM_TOP / 2));
+    set_scales(&scales, 0, vec_fp8_to_float(GGML_NVFP4_SCALE, stored & (stored != 0x7f) & 127) * (UNSHIFT / 2));
 #pragma GCC unroll 2
     for (size_t g = 0; g < 2; g++) {
         const uint64_t first = LOAD(uint64_t, block + 4 + 16 * g), second = LOAD(uint64_t, block + 12 + 16 * g);
@@ -196,7 +204,7 @@ ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, c
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++) {
         const U8x32 codes = high ? plane(low, 4, g, 0) | plane(high, 1, g, 4) : plane(low, 4, g, 0);
-        store_affine(skip(out, 32 * g), codes, BOTH(vec_splat(scales.at[g])), BOTH(vec_splat(offsets.at[g])));
+        store_affine(skip(out, 32 * g), codes, BOTH(wide_splat(scales.at[g])), BOTH(wide_splat(offsets.at[g])));
     }
 }
 
@@ -243,7 +251,7 @@ ALWAYS_INLINE void tq1_0(const uint8_t *restrict block, Sink out)
         {9, 9, 9, 9, 9, 9, 9, 9, 27, 27, 27, 27, 27, 27, 27, 27},
         {81, 81, 81, 81, 81, 81, 81, 81, 1, 1, 3, 3, 9, 9, 27, 27},
     };
-    const F32x8 d = half_scale(block + 52);
+    const WideFloats d = block_scale(block + 52);
     U8x32 fractions = LOAD(U8x32, block);
 #pragma GCC unroll 5
     for (size_t g = 0; g < 5; g++, fractions += fractions + fractions)
@@ -273,7 +281,7 @@ ALWAYS_INLINE void ptq1_0(const uint8_t *restrict block, Sink out)
         (U8x32)vec_select((I32x8)(lane_numbers < 4), (I32x8)first, middle),
         (U8x32)vec_select((I32x8)(lane_numbers < 6), middle, last),
     };
-    const F32x8 d = half_scale(block + 26);
+    const WideFloats d = block_scale(block + 26);
 #pragma GCC unroll 4
     for (size_t g = 0; g < 4; g++)
         store_affine(skip(out, 32 * g), first_digits(multiply_bytes(fractions[g], powers[g])), BOTH(d), NULL);
@@ -283,17 +291,17 @@ ALWAYS_INLINE void tq2_0(const uint8_t *restrict block, Sink out)
 {
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_affine(skip(out, 32 * g), plane(block, 2, g, 0) - 1, BOTH(half_scale(block + 64)), NULL);
+        store_affine(skip(out, 32 * g), plane(block, 2, g, 0) - 1, BOTH(block_scale(block + 64)), NULL);
 }
 
-ALWAYS_INLINE void store_iq4(Sink out, const uint8_t *codes, F32x8 scale)
+ALWAYS_INLINE void store_iq4(Sink out, const uint8_t *codes, WideFloats scale)
 {
     store_affine(out, vec_lookup_bytes(LOAD(U8x16, ggml_iq4_values), nibbles(codes)), BOTH(scale), NULL);
 }
 
 ALWAYS_INLINE void iq4_nl(const uint8_t *restrict block, Sink out)
 {
-    store_iq4(out, block + 2, half_scale(block));
+    store_iq4(out, block + 2, block_scale(block));
 }
 
 ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
@@ -303,7 +311,7 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
     set_scales(&scales, 0, half_scale(block) * vec_to_float(s - 32));
 #pragma GCC unroll 8
     for (size_t g = 0; g < 8; g++)
-        store_iq4(skip(out, 32 * g), block + 8 + 16 * g, vec_splat(scales.at[g]));
+        store_iq4(skip(out, 32 * g), block + 8 + 16 * g, wide_splat(scales.at[g]));
 }
 
 #define EACH_BLOCK(name, weights, bytes, format)                                                                       \

@@ -58,10 +58,10 @@ ALWAYS_INLINE void store_group(Sink out, size_t g, U8x32 values, const Runs *run
     VEC_STORE(bytes, values);
     __asm__("" : "+m"(bytes)); /* a load widens for free */
 #pragma GCC unroll 4
-    for (size_t i = 0; i < 32; i += 8) {
+    for (size_t i = 0; i < 32; i += WIDE_LANES) {
         const size_t index = (32 * g + i) / run;
-        store(out, 32 * g + i,
-              vec_splat(runs->scales.at[index]) * (vec_to_float(vec_load_i8(bytes + i)) + runs->shifts.at[index]));
+        const WideFloats shifted = wide_to_float(wide_load_i8(bytes + i)) + runs->shifts.at[index];
+        store_wide(out, 32 * g + i, wide_splat(runs->scales.at[index]) * shifted);
     }
 }
 

@@ -13,16 +13,15 @@ kernel_options = get_option('b_sanitize').contains('address') ? ['optimization=s
 # clang inlines them even for size.
 kernel_flags = get_option('fuzzer') ? ['-fno-inline-functions'] : []
 
-# Only this library gets the instruction set's flags, so the program starts on any CPU.
-vector_flags = host_machine.cpu_family() == 'x86_64' ? ['-mavx2', '-mf16c', '-mfma'] : []
-vector_kernels = [static_library('vector_kernels', vector_sources, c_args: [vector_flags, kernel_flags],
-  include_directories: root, override_options: kernel_options)]
-# These families are written over vec_wide.h, so AVX-512 has a version of its own.
-if host_machine.cpu_family() == 'x86_64'
-  vector_kernels += static_library('widest_kernels', 'lowrank_vec.c',
-    c_args: [vector_flags, '-mavx512f', '-DSIMD_COMPILING_WIDEST', kernel_flags],
+# Only these libraries get an instruction set's flags, so the program starts on any CPU.
+avx2_flags = ['-mavx2', '-mf16c', '-mfma']
+avx512_flags = avx2_flags + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
+backends = host_machine.cpu_family() == 'x86_64' ? {'avx2': avx2_flags + '-mno-avx512f', 'avx512': avx512_flags} : {'neon': []}
+vector_kernels = []
+foreach backend, flags : backends
+  vector_kernels += static_library(backend + '_kernels', vector_sources, c_args: [flags, kernel_flags],
     include_directories: root, override_options: kernel_options)
-endif
+endforeach
 kernels = declare_dependency(
   link_with: static_library('kernels', scalar_sources, link_whole: vector_kernels, include_directories: root,
     c_args: kernel_flags, override_options: kernel_options),

@@ -1,15 +1,10 @@
 #include "kernels/nibbles.h"
 
-/* The vector kernel zips bytes together within each half of a vector, which these orders undo. */
 NibbleOrder nibble_order(Packing packing)
 {
     NibbleOrder order;
-    for (unsigned i = 0; i < NIBBLE_STEP; i++) {
-        const unsigned half = i / 16, lane = i % 16;
-        order.in_order[i] = (uint8_t)(code_position(4, packing, i) / 4);
-        order.for_halves[i] = (uint8_t)(code_position(4, packing, lane / 8 * 16 + half * 8 + lane % 8) / 4);
-        order.for_floats[i] = (uint8_t)(code_position(4, packing, lane / 4 * 8 + half * 4 + lane % 4) / 4);
-    }
+    for (unsigned i = 0; i < NIBBLE_STEP; i++)
+        order.places[i] = (uint8_t)(code_position(4, packing, i) / 4);
     return order;
 }
 
@@ -22,7 +17,7 @@ static void scale_to(const Scaling *scaling, const uint8_t *packed, const Nibble
         group.scales += i / scaling->group;
         group.shifts = group.shifts ? group.shifts + i / scaling->group : NULL;
         for (size_t j = 0; j < 8; j++) {
-            const size_t nibble = i - i % NIBBLE_STEP + order->in_order[i % NIBBLE_STEP + j];
+            const size_t nibble = i - i % NIBBLE_STEP + order->places[i % NIBBLE_STEP + j];
             codes[j] = packed[nibble / 2] >> nibble % 2 * 4 & 15;
         }
         code_kernels_scalar.scale_to(&group, codes, 8, output, (uint8_t *)out + i * float_bytes(output));

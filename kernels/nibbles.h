@@ -8,12 +8,12 @@ enum { NIBBLE_STEP = 32 };
 /* Whether the kernel takes such codes. */
 static inline bool nibbles_fit(const Scaling *scaling)
 {
-    return (scaling->kind == CODE_UNSIGNED || scaling->kind == CODE_TABLE) && scaling->group % 8 == 0;
+    return (scaling->kind == CODE_UNSIGNED || scaling->kind == CODE_TABLE) && scaling->group % 16 == 0;
 }
 
-/* Where the codes of a step are, in nibbles: in their own order, and in two that suit the vector kernel. */
+/* For each code of a step, the nibble that holds it. */
 typedef struct {
-    uint8_t in_order[NIBBLE_STEP], for_halves[NIBBLE_STEP], for_floats[NIBBLE_STEP];
+    uint8_t places[NIBBLE_STEP];
 } NibbleOrder;
 NibbleOrder nibble_order(Packing packing);
 

@@ -11,10 +11,16 @@ static bool has_avx2(void)
            (c & bit_F16C);
 }
 
+static bool has_avx512(void)
+{
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
 static bool has_vector_level(SimdLevel level)
 {
     if (level == SIMD_AVX512)
-        return has_avx2() && __builtin_cpu_supports("avx512f");
+        return has_avx512();
     return level == SIMD_AVX2 && has_avx2();
 }
 #else

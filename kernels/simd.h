@@ -1,8 +1,8 @@
 /* Instruction sets, and the choice between them.
  *
  * A kernel family NAME is a table of functions in NAME.h, its scalar reference in NAME.c, and one vector version in
- * NAME_vec.c, which is written over vec.h and compiled for each instruction set. The scalar version defines the
- * result; the others match it bit for bit, except that any NaN may stand for any other.
+ * NAME_vec.c, which is written over vec.h and vec_wide.h, and compiled for each instruction set. The scalar version
+ * defines the result; the others match it bit for bit, except that any NaN may stand for any other.
  *
  * Kernels do no I/O and no allocation. Inputs need no alignment and may be read up to KERNEL_OVERREAD bytes past
  * their end; outputs are written exactly. */
@@ -23,25 +23,20 @@ SimdLevel simd_best(SimdLevel cap);
 
 #define SIMD_DECLARE(Table, family) extern const Table family##_scalar, family##_neon, family##_avx2, family##_avx512
 
-/* SIMD_USUAL is the vector table that every family has. A family that is written over the backend's widest vectors has
- * SIMD_WIDEST too, and is chosen with SIMD_PICK_WIDEST. */
+/* SIMD_PICK gives a family's table for a level. SIMD_VECTOR names the table that is being compiled. */
 #if defined(__x86_64__)
-#define SIMD_USUAL(family) family##_avx2
-#define SIMD_WIDEST(family) family##_avx512
+#define SIMD_PICK(family, level)                                                                                       \
+    ((level) == SIMD_AVX512 ? &family##_avx512 : (level) == SIMD_AVX2 ? &family##_avx2 : &family##_scalar)
+#ifdef __AVX512F__
+#define SIMD_VECTOR(family) family##_avx512
+#else
+#define SIMD_VECTOR(family) family##_avx2
+#endif
 #elif defined(__aarch64__)
-#define SIMD_USUAL(family) family##_neon
-#define SIMD_WIDEST(family) family##_neon
+#define SIMD_PICK(family, level) ((level) == SIMD_NEON ? &family##_neon : &family##_scalar)
+#define SIMD_VECTOR(family) family##_neon
 #else
 #error "qfs runs on x86-64 and arm64"
-#endif
-#define SIMD_PICK(family, level) ((level) == SIMD_SCALAR ? &family##_scalar : &SIMD_USUAL(family))
-#define SIMD_PICK_WIDEST(family, level) ((level) == SIMD_AVX512 ? &SIMD_WIDEST(family) : SIMD_PICK(family, level))
-
-/* The name of the table that is being compiled. */
-#ifdef SIMD_COMPILING_WIDEST
-#define SIMD_VECTOR(family) SIMD_WIDEST(family)
-#else
-#define SIMD_VECTOR(family) SIMD_USUAL(family)
 #endif
 
 /* Under ASan the kernels are built for size. */

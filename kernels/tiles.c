@@ -46,4 +46,25 @@ static void e2m1(const uint8_t *words, const float *scales, const TileOutput *ou
     }
 }
 
-const TileKernels tile_kernels_scalar = {zero_point, e2m1};
+/* Nibbles are cheapest to transpose between vectors, which leaves word w of a step with columns w, w + 4, w + 8... */
+NibbleOrder tile_row_order(TileLayout layout)
+{
+    NibbleOrder order;
+    for (unsigned column = 0; column < NIBBLE_STEP; column++)
+        order.places[column] = (uint8_t)(layout == TILE_STREAMS ? column : column % 4 * 8 + column / 4);
+    return order;
+}
+
+static void to_rows(const Tile *tile, size_t columns, uint8_t *rows, size_t stride)
+{
+    const NibbleOrder order = tile_row_order(tile->layout);
+    for (unsigned row = 0; row < TILE_ROWS; row++, rows += stride) {
+        memset(rows, 0, columns / 2);
+        for (size_t column = 0; column < columns; column++) {
+            const size_t nibble = column - column % NIBBLE_STEP + order.places[column % NIBBLE_STEP];
+            rows[nibble / 2] |= (uint8_t)(code_at(tile, row, column) << nibble % 2 * 4);
+        }
+    }
+}
+
+const TileKernels tile_kernels_scalar = {zero_point, e2m1, to_rows};

@@ -1,9 +1,9 @@
 /* Codes that are stored transposed, decoded eight output rows at a time. */
 #pragma once
 
-#include "kernels/floats.h"
+#include "kernels/nibbles.h"
 
-enum { TILE_ROWS = 8 };
+enum { TILE_ROWS = 8, TILE_ROWS_STEP = 64 };
 
 typedef enum {
     TILE_STREAMS,          /* each row is a bit stream of 2 to 8-bit codes; word i of row r is word 8 * i + r */
@@ -47,6 +47,11 @@ typedef struct {
     void (*zero_point)(const Tile *tile, size_t first, const TileOutput *out);
     /* E2M1(nibble r of word c) * scales[c]. */
     void (*e2m1)(const uint8_t *words, const float *scales, const TileOutput *out);
+    /* Regroups 4-bit codes as a stream for each row, `stride` bytes apart, which the kernel of nibbles.h can decode
+     * with tile_row_order(). `columns` is a multiple of TILE_ROWS_STEP. Signed codes come out as their value plus 8. */
+    void (*to_rows)(const Tile *tile, size_t columns, uint8_t *rows, size_t stride);
 } TileKernels;
+
+NibbleOrder tile_row_order(TileLayout layout);
 
 SIMD_DECLARE(TileKernels, tile_kernels);

@@ -3,8 +3,6 @@
 #include "kernels/codes.h"
 #include "kernels/vec.h"
 
-enum { RUN_COLUMNS = 32 };
-
 ALWAYS_INLINE void store_block_as(FloatFormat format, const TileOutput *out, size_t column, const F32x8 rows[TILE_ROWS])
 {
 #pragma GCC unroll 8
@@ -33,58 +31,16 @@ ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t po
     return bits == 2 ? low : low | LOAD(U32x8, at + sizeof(U32x8)) << 1 << (31 - shift);
 }
 
-ALWAYS_INLINE bool are_in_one_group(const uint32_t *group_of)
-{
-    U32x8 differences = {0};
-#pragma GCC unroll 4
-    for (size_t i = 0; i < RUN_COLUMNS; i += 8)
-        differences |= LOAD(U32x8, group_of + i) ^ group_of[0];
-    const U64x4 others = (U64x4)differences;
-    return !(others[0] | others[1] | others[2] | others[3]);
-}
-
-/* A run of nibbles in one group goes row by row, in whole cache lines, since the rows may all share a set of the L1
- * cache. Either layout has eight columns in the same 32 bytes. */
-ALWAYS_INLINE void nibble_run(TileLayout layout, FloatFormat format, const uint8_t *words, uint32_t signs,
-                              const unsigned shifts[TILE_ROWS], const TileGroup *group, TileOutput out, size_t first)
-{
-    for (size_t row = 0; row < TILE_ROWS; row++) {
-        const I32x8 zero = (I32x8){0} + group->zeros[row];
-        const U32x8 shift = layout == TILE_NIBBLES ? (U32x8){0} + shifts[row] : (U32x8){0, 4, 8, 12, 16, 20, 24, 28};
-        const float scale = group->scales[row];
-#pragma GCC unroll 4
-        for (size_t i = 0; i < RUN_COLUMNS; i += 8) {
-            const U32x8 packed = layout == TILE_NIBBLES ? LOAD(U32x8, words + 4 * i) ^ signs
-                                                        : (U32x8){0} + LOAD(uint32_t, words + 4 * (i + row));
-            vec_store_as(format, out.values, row * out.stride + first + i,
-                         vec_to_float((I32x8)(packed >> shift & 15) - zero) * scale);
-        }
-    }
-}
-
-/* Otherwise a vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups.
- * Eight columns are then transposed into rows. */
+/* A vector holds one column, so it finds its scales and zeros side by side whatever the order of the groups. Eight
+ * columns are then transposed into rows. */
 ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, uint32_t signs, Tile tile, size_t first,
                                  TileOutput out)
 {
     U32x8 nibble_shifts;
-    unsigned shifts[TILE_ROWS];
     for (unsigned row = 0; row < TILE_ROWS; row++)
-        nibble_shifts[row] = shifts[row] = tile_nibble_shift(tile.layout, row);
+        nibble_shifts[row] = tile_nibble_shift(tile.layout, row);
     for (size_t i = 0, column = first; i < out.count; i += 8, column += 8) {
         F32x8 block[8];
-        if (bits == 4 && i + RUN_COLUMNS <= out.count && are_in_one_group(tile.group_of + column)) {
-            const TileGroup *group = &tile.groups[tile.group_of[column]];
-            if (out.format == FLOAT_F16)
-                nibble_run(layout, FLOAT_F16, tile.words + 4 * column, signs, shifts, group, out, i);
-            else if (out.format == FLOAT_F32)
-                nibble_run(layout, FLOAT_F32, tile.words + 4 * column, signs, shifts, group, out, i);
-            else
-                nibble_run(layout, FLOAT_BF16, tile.words + 4 * column, signs, shifts, group, out, i);
-            i += RUN_COLUMNS - 8;
-            column += RUN_COLUMNS - 8;
-            continue;
-        }
         U32x8 window = {0};
 #pragma GCC unroll 8
         for (unsigned j = 0; j < 8; j++) {
@@ -135,4 +91,71 @@ static void e2m1(const uint8_t *words, const float *scales, const TileOutput *ou
     }
 }
 
-const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1};
+/* Eight lines of a word for each row become eight words of each row. */
+static void streams_to_rows(const uint8_t *words, size_t columns, uint8_t *rows, size_t stride)
+{
+    for (size_t column = 0; column < columns; column += TILE_ROWS_STEP) {
+        F32x8 block[TILE_ROWS];
+#pragma GCC unroll 8
+        for (size_t line = 0; line < 8; line++)
+            block[line] = LOAD(F32x8, words + 4 * column + line * sizeof(F32x8));
+        vec_transpose(block);
+#pragma GCC unroll 8
+        for (size_t row = 0; row < TILE_ROWS; row++)
+            VEC_STORE(rows + row * stride + column / 2, block[row]);
+    }
+}
+
+/* In each lane, nibble n of vector v trades places with nibble v of vector n. Each round swaps the corners of squares
+ * that are twice as large as those of the round before. */
+ALWAYS_INLINE void transpose_nibbles(U32x8 block[8])
+{
+    static const uint32_t low_parts[] = {0x0f0f0f0f, 0x00ff00ff, 0x0000ffff};
+#pragma GCC unroll 3
+    for (unsigned round = 0; round < 3; round++) {
+        const unsigned distance = 1U << round;
+#pragma GCC unroll 8
+        for (unsigned v = 0; v < 8; v++) {
+            if (v & distance)
+                continue;
+            const U32x8 change = (block[v] >> 4 * distance ^ block[v + distance]) & low_parts[round];
+            block[v] ^= change << 4 * distance;
+            block[v + distance] ^= change;
+        }
+    }
+}
+
+/* Each half of the vectors has the 32 columns of one step of the nibble kernel. */
+static void nibbles_to_rows(const Tile *tile, size_t columns, uint8_t *rows, size_t stride)
+{
+    const uint32_t signs = tile->is_signed ? TILE_NIBBLE_SIGNS : 0;
+    const uint8_t *words = tile->words;
+    uint8_t *row_of_nibble[TILE_ROWS];
+    for (unsigned row = 0; row < TILE_ROWS; row++)
+        row_of_nibble[tile_nibble_shift(tile->layout, row) / 4] = rows + row * stride;
+
+    for (size_t column = 0; column < columns; column += TILE_ROWS_STEP) {
+        U32x8 block[8];
+#pragma GCC unroll 4
+        for (size_t v = 0; v < 8; v += 2) {
+            const U32x8 first = LOAD(U32x8, words + 4 * (column + 4 * v)) ^ signs;
+            const U32x8 second = LOAD(U32x8, words + 4 * (column + 4 * v + NIBBLE_STEP)) ^ signs;
+            block[v] = __builtin_shufflevector(first, second, 0, 1, 2, 3, 8, 9, 10, 11);
+            block[v + 1] = __builtin_shufflevector(first, second, 4, 5, 6, 7, 12, 13, 14, 15);
+        }
+        transpose_nibbles(block);
+#pragma GCC unroll 8
+        for (size_t nibble = 0; nibble < TILE_ROWS; nibble++)
+            VEC_STORE(row_of_nibble[nibble] + column / 2, block[nibble]);
+    }
+}
+
+static void to_rows(const Tile *tile, size_t columns, uint8_t *rows, size_t stride)
+{
+    if (tile->layout == TILE_STREAMS)
+        streams_to_rows(tile->words, columns, rows, stride);
+    else
+        nibbles_to_rows(tile, columns, rows, stride);
+}
+
+const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1, to_rows};

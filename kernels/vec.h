@@ -79,6 +79,13 @@ ALWAYS_INLINE F32x8 vec_to_float(I32x8 values)
     return __builtin_convertvector(values, F32x8);
 }
 
+/* table[index[i]]. Eight loads are faster than the instruction for this, on most processors that have it. */
+ALWAYS_INLINE F32x8 vec_gather(const float *table, const uint8_t index[8])
+{
+    return (F32x8){table[index[0]], table[index[1]], table[index[2]], table[index[3]],
+                   table[index[4]], table[index[5]], table[index[6]], table[index[7]]};
+}
+
 /* `mask` is the result of a comparison. */
 ALWAYS_INLINE I32x8 vec_select(I32x8 mask, I32x8 if_set, I32x8 if_clear)
 {

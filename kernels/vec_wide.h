@@ -1,50 +1,90 @@
-/* The widest vector of floats that the backend has: sixteen lanes with AVX-512, and otherwise the eight of vec.h. */
+/* The part of the vector layer whose width belongs to the backend: sixteen lanes with AVX-512, and otherwise the eight
+ * of vec.h. A kernel steps by WIDE_LANES, so one source serves both. */
 #pragma once
 
 #include "kernels/vec.h"
 
 #ifdef __AVX512F__
-
-enum { WIDE_LANES = 16 };
-typedef float WideFloats __attribute__((vector_size(64)));
-typedef uint32_t U32x16 __attribute__((vector_size(64)));
-
-ALWAYS_INLINE WideFloats wide_splat(float x)
-{
-    return _mm512_set1_ps(x);
-}
-
-ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c)
-{
-    return _mm512_fmadd_ps(a, b, c);
-}
-
-/* To nearest even. A NaN is made quiet, since rounding could turn it into infinity. */
-ALWAYS_INLINE U16x16 wide_to_bfloats(WideFloats values)
-{
-    const U32x16 bits = (U32x16)values;
-    const U32x16 rounded = bits + 0x7fff + (bits >> 16 & 1);
-    const __mmask16 is_nan = _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q);
-    const U32x16 chosen = (U32x16)_mm512_mask_blend_epi32(is_nan, (__m512i)rounded, (__m512i)(bits | 0x400000));
-    return (U16x16)_mm512_cvtepi32_epi16((__m512i)(chosen >> 16));
-}
-
-ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, WideFloats values)
-{
-    if (output == FLOAT_F32)
-        VEC_STORE((float *)out + index, values);
-    else if (output == FLOAT_F16)
-        VEC_STORE((uint16_t *)out + index, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-    else
-        VEC_STORE((uint16_t *)out + index, wide_to_bfloats(values));
-}
-
+enum { WIDE_BYTES = 64 };
 #else
-
-enum { WIDE_LANES = 8 };
-typedef F32x8 WideFloats;
-#define wide_splat vec_splat
-#define wide_fma vec_fma
-#define wide_store_as vec_store_as
-
+enum { WIDE_BYTES = 32 };
 #endif
+
+enum {
+    WIDE_LANES = WIDE_BYTES / sizeof(float),
+    VECTORS_IN_16 = 16 / WIDE_LANES, /* the vectors that hold sixteen values */
+    VECTORS_IN_32 = 32 / WIDE_LANES,
+};
+
+typedef float WideFloats __attribute__((vector_size(WIDE_BYTES)));
+typedef double WideDoubles __attribute__((vector_size(WIDE_BYTES)));
+typedef int32_t WideInts __attribute__((vector_size(WIDE_BYTES)));
+typedef uint64_t WideLongs __attribute__((vector_size(WIDE_BYTES)));
+typedef uint16_t WideShorts __attribute__((vector_size(WIDE_BYTES)));
+
+/* Each backend defines these types, and the constant WIDENED_CODE_SHIFT. */
+typedef struct HalfTable HalfTable;   /* sixteen 16-bit results */
+typedef struct FloatTable FloatTable; /* sixteen floats */
+typedef struct HalfPicks HalfPicks;   /* where in 16 bytes a HalfTable finds each of 32 codes */
+typedef struct FloatPicks FloatPicks; /* the same for a FloatTable */
+
+/* WIDE_LANES consecutive numbers from memory, widened. */
+ALWAYS_INLINE WideInts wide_load_u8(const void *bytes);
+ALWAYS_INLINE WideInts wide_load_i8(const void *bytes);
+ALWAYS_INLINE WideFloats wide_load_halves(const void *bytes);
+ALWAYS_INLINE WideFloats wide_load_bfloats(const void *bytes);
+/* WIDE_LANES numbers of a format with one byte for each. */
+ALWAYS_INLINE WideFloats wide_load_fp8(Fp8Format format, const void *bytes);
+/* Half as many floats from memory. */
+ALWAYS_INLINE WideDoubles wide_load_as_doubles(const float *values);
+
+ALWAYS_INLINE WideFloats wide_splat(float x);
+/* One half float from memory. */
+ALWAYS_INLINE WideFloats wide_splat_half(const void *bytes);
+/* Each signed byte, shifted left by WIDENED_CODE_SHIFT. */
+ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32]);
+
+/* a * b + c with one rounding, as fmaf(). */
+ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c);
+ALWAYS_INLINE WideDoubles wide_fma_doubles(WideDoubles a, WideDoubles b, WideDoubles c);
+/* Of numbers that are not NaN. */
+ALWAYS_INLINE WideDoubles wide_max_doubles(WideDoubles a, WideDoubles b);
+
+/* Stores a vector from element `index` on, rounded to one of the FLOAT_OUTPUTS. */
+ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, WideFloats values);
+
+/* table[index[i]], for indices below 16. */
+ALWAYS_INLINE WideFloats wide_lookup(const WideFloats table[VECTORS_IN_16], WideInts index);
+/* table[index[i]], for a table in memory. */
+ALWAYS_INLINE WideFloats wide_gather(const float *table, const uint8_t index[WIDE_LANES]);
+
+/* Lookups of 32 codes of 4 bits, straight from their 16 bytes. Code i is in nibble places[i]. */
+ALWAYS_INLINE HalfPicks half_picks(U8x32 places);
+ALWAYS_INLINE FloatPicks float_picks(U8x32 places);
+/* Rounds the values to FLOAT_F16 or FLOAT_BF16. */
+ALWAYS_INLINE HalfTable half_table(FloatFormat format, const WideFloats values[VECTORS_IN_16]);
+ALWAYS_INLINE FloatTable float_table(const float values[16]);
+ALWAYS_INLINE void look_up_halves(const HalfTable *table, const HalfPicks *picks, const uint8_t *packed,
+                                  uint16_t out[32]);
+ALWAYS_INLINE void look_up_floats(const FloatTable *table, const FloatPicks *picks, const uint8_t *packed,
+                                  WideFloats out[VECTORS_IN_32]);
+
+#ifdef __AVX512F__
+#include "kernels/vec_wide_512.h"
+#else
+#include "kernels/vec_wide_256.h"
+#endif
+
+ALWAYS_INLINE WideFloats wide_to_float(WideInts values)
+{
+    return __builtin_convertvector(values, WideFloats);
+}
+
+ALWAYS_INLINE bool wide_has_any_bit(WideLongs bits)
+{
+    uint64_t found = 0;
+#pragma GCC unroll 8
+    for (size_t lane = 0; lane < WIDE_BYTES / sizeof found; lane++)
+        found |= bits[lane];
+    return found != 0;
+}

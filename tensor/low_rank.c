@@ -71,7 +71,7 @@ static bool fill_left(void *context, void *table, Error *err)
 static __attribute__((noinline)) void emit_tile(Decode *decode, const LowRankUpdate *tile, uint64_t position,
                                                 size_t count)
 {
-    const LowRankKernels *kernels = SIMD_PICK_WIDEST(lowrank_kernels, decode->simd);
+    const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
     const size_t columns = tile->base_stride, padded = round_up(count, LOWRANK_PANEL);
     void *place = count == padded ? decode_place(decode, position, (tile->rows - 1) * columns + count) : NULL;
     if (place) {

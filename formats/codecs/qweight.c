@@ -7,8 +7,59 @@ const char *const gptq_encodings[9] = {[2] = "gptq2", "gptq3", "gptq4", "gptq5",
 
 enum { CODES, SCALES, ZEROS };
 
+/* What all tiles of a weight share. */
+typedef struct {
+    bool has_plain_rows; /* the groups are runs of columns that the nibble kernel can take */
+    NibbleOrder order;
+    uint32_t group_of[]; /* each column */
+} ColumnTable;
+
+/* A tile's scratch memory. The last three parts are only for plain rows, and have a run for each row. */
+typedef struct {
+    TileGroup *groups;
+    float *row_scales, *row_zeros;
+    uint8_t *row_codes;
+} Scratch;
+
+/* An odd number of cache lines, so that the rows spread over the cache's sets. */
+static uint64_t row_codes_stride(const QWeight *weight)
+{
+    return round_up(weight->index.columns / 2, 64) | 64;
+}
+
+static uint64_t scratch_bytes(const QWeight *weight)
+{
+    const uint64_t group_bytes = sizeof(TileGroup) + 2 * sizeof(float[TILE_ROWS]);
+    return weight->index.groups * group_bytes + TILE_ROWS * row_codes_stride(weight);
+}
+
+static Scratch scratch_of(const LoadedTile *tile)
+{
+    const QWeight *weight = tile->layout->context;
+    const uint64_t groups = weight->index.groups;
+    Scratch scratch = {.groups = tile->scratch};
+    scratch.row_scales = (float *)(scratch.groups + groups);
+    scratch.row_zeros = scratch.row_scales + TILE_ROWS * groups;
+    scratch.row_codes = (uint8_t *)(scratch.row_zeros + TILE_ROWS * groups);
+    return scratch;
+}
+
+static Tile tile_of(const LoadedTile *loaded)
+{
+    const QWeight *weight = loaded->layout->context;
+    const ColumnTable *table = loaded->table;
+    return (Tile){
+        .layout = weight->layout,
+        .bits = weight->bits,
+        .words = loaded->parts[CODES],
+        .group_of = table->group_of,
+        .groups = loaded->scratch,
+        .is_signed = weight->is_signed,
+    };
+}
+
 /* A tile's eight zero points are `bits` whole bytes of its slab's words. */
-static void prepare(const LoadedTile *tile)
+static void load_groups(const LoadedTile *tile, TileGroup *groups)
 {
     const QWeight *weight = tile->layout->context;
     const unsigned bits = weight->bits;
@@ -18,7 +69,6 @@ static void prepare(const LoadedTile *tile)
     unsigned shifts[TILE_ROWS];
     for (unsigned row = 0; row < TILE_ROWS; row++)
         shifts[row] = weight->layout == TILE_STREAMS ? row * bits : tile_nibble_shift(weight->layout, row);
-    TileGroup *groups = tile->scratch;
     for (uint64_t i = 0; i < weight->index.groups; i++) {
         uint32_t words[10];
         memcpy(words, tile->parts[ZEROS] + i * bits * sizeof *words, sizeof words);
@@ -32,19 +82,85 @@ static void prepare(const LoadedTile *tile)
     }
 }
 
-static bool fill_group_index(Decode *decode, uint64_t index, void *table)
+static void prepare(const LoadedTile *loaded)
+{
+    const QWeight *weight = loaded->layout->context;
+    const ColumnTable *table = loaded->table;
+    const Scratch scratch = scratch_of(loaded);
+    load_groups(loaded, scratch.groups);
+    if (!table->has_plain_rows)
+        return;
+
+    const uint64_t groups = weight->index.groups;
+    for (unsigned row = 0; row < TILE_ROWS; row++) {
+        for (uint64_t group = 0; group < groups; group++) {
+            scratch.row_scales[row * groups + group] = scratch.groups[group].scales[row];
+            scratch.row_zeros[row * groups + group] = (float)scratch.groups[group].zeros[row];
+        }
+    }
+    const Tile tile = tile_of(loaded);
+    SIMD_PICK(tile_kernels, loaded->simd)
+        ->to_rows(&tile, weight->index.columns, scratch.row_codes, row_codes_stride(weight));
+}
+
+/* With a power of two, each run of columns that tiled.c asks for begins a group or lies inside one. */
+static bool has_plain_rows(const QWeight *weight, const uint32_t *group_of)
+{
+    const GroupIndex *index = &weight->index;
+    const uint64_t group = index->group_columns;
+    const bool has_usable_groups = index->groups == 1 || (group >= 16 && (group & (group - 1)) == 0);
+    if (weight->bits != 4 || index->columns % TILE_ROWS_STEP != 0 || !has_usable_groups)
+        return false;
+    for (uint64_t column = 0; column < index->columns; column++) {
+        if (group_of[column] != column / group)
+            return false;
+    }
+    return true;
+}
+
+static bool fill_column_table(Decode *decode, uint64_t index, void *memory)
 {
     (void)index;
     const Tiled *layout = decode->tensor->layout;
     const QWeight *weight = layout->context;
-    return group_index_read(&weight->index, table, decode->err);
+    ColumnTable *table = memory;
+    if (!group_index_read(&weight->index, (int32_t *)table->group_of, decode->err))
+        return false;
+    table->has_plain_rows = has_plain_rows(weight, table->group_of);
+    table->order = tile_row_order(weight->layout);
+    return true;
+}
+
+static void decode_plain_rows(const LoadedTile *loaded, uint64_t first_column, const TileOutput *out)
+{
+    const QWeight *weight = loaded->layout->context;
+    const ColumnTable *table = loaded->table;
+    const Scratch scratch = scratch_of(loaded);
+    const uint64_t groups = weight->index.groups;
+    for (unsigned row = 0; row < TILE_ROWS; row++) {
+        const uint64_t first_group = row * groups + table->group_of[first_column];
+        const Scaling scaling = {
+            .kind = CODE_UNSIGNED,
+            .formula = FORMULA_ZERO,
+            .group = groups == 1 ? weight->index.columns : weight->index.group_columns,
+            .scales = scratch.row_scales + first_group,
+            .shifts = scratch.row_zeros + first_group,
+        };
+        const uint8_t *codes = scratch.row_codes + row * row_codes_stride(weight) + first_column / 2;
+        void *values = (uint8_t *)out->values + row * out->stride * float_bytes(out->format);
+        SIMD_PICK(nibble_kernels, loaded->simd)
+            ->scale_to(&scaling, codes, &table->order, out->count, out->format, values);
+    }
 }
 
 static void decode_tile(const LoadedTile *loaded, uint64_t first_column, const TileOutput *out)
 {
-    const QWeight *weight = loaded->layout->context;
-    const Tile tile = {weight->layout, weight->bits,    loaded->parts[CODES],
-                       loaded->table,  loaded->scratch, weight->is_signed};
+    const ColumnTable *table = loaded->table;
+    if (table->has_plain_rows) {
+        decode_plain_rows(loaded, first_column, out);
+        return;
+    }
+    const Tile tile = tile_of(loaded);
     SIMD_PICK(tile_kernels, loaded->simd)->zero_point(&tile, first_column, out);
 }
 
@@ -72,7 +188,7 @@ bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWei
 
 bool qweight_add(const Quantized *quantized, const char *module, const char *encoding, QWeight *weight)
 {
-    static const TileCodec codec = {fill_group_index, prepare, decode_tile};
+    static const TileCodec codec = {fill_column_table, prepare, decode_tile};
     Arena *arena = &quantized->model->arena;
     Error *err = quantized->err;
     const uint64_t rows = weight->rows, columns = weight->index.columns, groups = weight->index.groups;
@@ -102,8 +218,8 @@ bool qweight_add(const Quantized *quantized, const char *module, const char *enc
                   [SCALES] = {scales->span, groups, TILE_ROWS,
                               (uint64_t)TILE_ROWS * element_traits[scales->type].bytes},
                   [ZEROS] = {zeros->span, groups, SLAB_ROWS, SLAB_ROWS * weight->bits / 8}},
-        .table_bytes = group_index_bytes(&weight->index),
-        .scratch_bytes = groups * sizeof(TileGroup),
+        .table_bytes = size_add(sizeof(ColumnTable), group_index_bytes(&weight->index)),
+        .scratch_bytes = scratch_bytes(weight),
         .codec = &codec,
         .context = arena_copy(arena, weight, sizeof *weight, err),
     };

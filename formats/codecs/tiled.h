@@ -32,6 +32,7 @@ typedef struct {
     TableFill *fill_table;
     /* Writes Tiled.scratch_bytes, before the tile is decoded. */
     void (*prepare)(const LoadedTile *tile);
+    /* Gets whole rows, or runs of them that start at multiples of a power of two, which is 64 or more. */
     void (*decode)(const LoadedTile *tile, uint64_t first_column, const TileOutput *out);
 } TileCodec;
 

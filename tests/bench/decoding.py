@@ -30,11 +30,16 @@ def decode_seconds(source: Path, name: str, *options: str) -> float:
     return float(subprocess.check_output([BUILD / "tests/decode-rate", source, name, ",".join(options)]))
 
 
+def best_level(case: dict[str, float]) -> float:
+    """The rate at the level that qfs would choose."""
+    return next(case[level] for level in ("avx512", "avx2", "neon") if level in case)
+
+
 def ggml_kernels(only: str) -> Iterator[Row]:
     library = Path(sys.prefix) / "lib" / "libggml-base.so"
     lines = subprocess.check_output([BUILD / "tests/kernels/check-kernels", "--bench", "--ggml", library, only])
     rows = {
-        case["name"]: Row(case["name"], case.get("avx2") or case["neon"], case["ggml"], UNIT, 1.3)
+        case["name"]: Row(case["name"], best_level(case), case["ggml"], UNIT, 1.3)
         for case in map(json.loads, lines.splitlines())
         if "ggml" in case
     }
@@ -42,7 +47,8 @@ def ggml_kernels(only: str) -> Iterator[Row]:
     if rows.keys() >= set(MAIN_TYPES):
         ours = statistics.geometric_mean(rows[name].ours for name in MAIN_TYPES)
         peer = statistics.geometric_mean(rows[name].peer for name in MAIN_TYPES)
-        yield Row("geometric mean of q4_0, q8_0 and q2_k to q6_k", ours, peer, UNIT, 3)
+        target = 6 if b"avx512" in lines else 3
+        yield Row("geometric mean of q4_0, q8_0 and q2_k to q6_k", ours, peer, UNIT, target)
 
 
 def libraries(only: str) -> Iterator[Row]:

@@ -27,7 +27,7 @@ static void run_decode(const KernelCase *self, SimdLevel level, const KernelInpu
         const size_t width = columns - done < BAND ? columns - done : BAND;
         const FloatFormat format = output_format(self);
         const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
-        SIMD_PICK_WIDEST(lowrank_kernels, level)->decode(&tile, done % COLUMNS, &output);
+        SIMD_PICK(lowrank_kernels, level)->decode(&tile, done % COLUMNS, &output);
     }
 }
 
@@ -73,7 +73,7 @@ static void run_merge(const KernelCase *self, SimdLevel level, const KernelInput
             .scale = in->floats[0],
         };
         const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
-        SIMD_PICK_WIDEST(lowrank_kernels, level)->merge(&update, &output);
+        SIMD_PICK(lowrank_kernels, level)->merge(&update, &output);
     }
 }
 

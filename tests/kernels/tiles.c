@@ -47,9 +47,16 @@ static void run_e2m1(const KernelCase *self, SimdLevel level, const KernelInput 
     }
 }
 
+static void run_to_rows(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
+{
+    const Tile tile = {.layout = self->parameters[0], .bits = 4, .words = in->bytes, .is_signed = self->parameters[1]};
+    const size_t row_bytes = count / TILE_ROWS;
+    SIMD_PICK(tile_kernels, level)->to_rows(&tile, 2 * row_bytes, out, row_bytes);
+}
+
 KERNEL_FAMILY(tile_cases)
 {
-    enum { STEP = 8 * TILE_ROWS };
+    enum { STEP = 8 * TILE_ROWS, ROWS_STEP = TILE_ROWS * TILE_ROWS_STEP / 2 };
     static const KernelCase cases[] = {
         {"gptq2", run_zero_point, STEP, .parameters = {TILE_STREAMS, 2}},
         {"gptq3", run_zero_point, STEP, .parameters = {TILE_STREAMS, 3}},
@@ -67,6 +74,9 @@ KERNEL_FAMILY(tile_cases)
         {"gptq4, to bf16", run_zero_point, STEP, OUTPUT_BF16, {TILE_STREAMS, 4}},
         {"awq4, to fp16", run_zero_point, STEP, OUTPUT_F16, {TILE_NIBBLES, 4}},
         {"mxfp4, transposed, to fp16", run_e2m1, STEP, OUTPUT_F16},
+        {"gptq4, to rows", run_to_rows, ROWS_STEP, OUTPUT_BYTES, {TILE_STREAMS}},
+        {"awq4, to rows", run_to_rows, ROWS_STEP, OUTPUT_BYTES, {TILE_NIBBLES}},
+        {"awq4, in order and signed, to rows", run_to_rows, ROWS_STEP, OUTPUT_BYTES, {TILE_NIBBLES_IN_ORDER, true}},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         check_kernel(&cases[i]);

@@ -82,7 +82,7 @@ static LowRankTile tile_at(LowRankTile all, uint64_t row)
 /* `position` is that of the tile's first row at `column`. */
 static void emit_band(Decode *decode, const LowRankTile *tile, uint64_t column, uint64_t position)
 {
-    const LowRankKernels *kernels = SIMD_PICK_WIDEST(lowrank_kernels, decode->simd);
+    const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
     const uint64_t columns = ((const SvdquantLayer *)decode->tensor->layout)->columns;
     const size_t count = min_u64(columns - column, BAND_COLUMNS), padded = round_up(count, LOWRANK_PANEL);
     /* Writing in place lets the arithmetic overlap the wait for memory. */
