@@ -28,6 +28,8 @@ struct Blob {
     Queue queue;
     bool is_for_scan; /* nothing else has asked for it */
     bool is_filling;
+    _Atomic uint64_t bytes_read;
+    _Atomic bool was_read_to_end;
 };
 
 typedef LIST_HEAD(, Blob) Bucket;
@@ -473,6 +475,15 @@ void cache_restock(Cache *cache)
 void *blob_data(const Blob *blob)
 {
     return blob->data;
+}
+
+/* Some readers take a piece twice, so the count alone would say so too early. */
+bool blob_count_read(Blob *blob, uint64_t bytes, uint64_t size, bool reaches_end)
+{
+    if (reaches_end)
+        blob->was_read_to_end = true;
+    blob->bytes_read += bytes;
+    return blob->bytes_read >= size && blob->was_read_to_end;
 }
 
 /* An owner of 0 stands for all. */

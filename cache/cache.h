@@ -53,6 +53,10 @@ bool cache_has(Cache *cache, BlobKey key);
 void cache_unpin(Cache *cache, Blob *blob);
 void *blob_data(const Blob *blob);
 
+/* For a blob of `size` bytes that is read piece by piece, by any threads in any order. Counts a piece, and returns
+ * whether the blob has now been read through. */
+bool blob_count_read(Blob *blob, uint64_t bytes, uint64_t size, bool reaches_end);
+
 /* cache_get() in steps, for filling several blobs in one go. */
 typedef enum {
     BLOB_REUSED, /* keep it as long as the LRU order allows */

@@ -1,14 +1,22 @@
 #include "cache/pool.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/spin.h"
 #include "base/thread.h"
+
+/* Long enough for a caller in Python to come back with its next read. */
+static const double awake_seconds = 100e-6;
+
+enum { NO_CPU = -1 };
 
 typedef struct Job {
     void (*body)(void *context);
     void *context;
-    unsigned wanted, running; /* helpers; the job is in the queue while it wants any */
+    unsigned wanted; /* helpers; the job is in the queue while it wants any */
+    atomic_uint running;
     TAILQ_ENTRY(Job) link;
 } Job;
 
@@ -17,6 +25,8 @@ struct Pool {
     pthread_cond_t offered, finished;
     TAILQ_HEAD(, Job) jobs;
     ForkWatch fork_watch;
+    atomic_bool has_jobs; /* for helpers that wait without the lock */
+    int avoided_cpu;      /* where no helper may run */
     bool is_stopping;
     unsigned capacity, started, idle;
     pthread_t helpers[];
@@ -29,6 +39,8 @@ static void start_afresh(void *context)
     pthread_cond_init(&pool->offered, NULL);
     pthread_cond_init(&pool->finished, NULL);
     TAILQ_INIT(&pool->jobs);
+    pool->has_jobs = false;
+    pool->avoided_cpu = NO_CPU;
     pool->started = pool->idle = 0;
 }
 
@@ -58,27 +70,56 @@ void pool_destroy(Pool *pool)
     free(pool);
 }
 
+static bool has_jobs(const void *context)
+{
+    const Pool *pool = context;
+    return pool->has_jobs;
+}
+
+static bool has_no_helpers(const void *context)
+{
+    const Job *job = context;
+    return job->running == 0;
+}
+
+static void remove_job(Pool *pool, Job *job)
+{
+    TAILQ_REMOVE(&pool->jobs, job, link);
+    pool->has_jobs = !TAILQ_EMPTY(&pool->jobs);
+}
+
+/* Has the lock before and after. */
+static void help_with(Pool *pool, Job *job)
+{
+    job->wanted--;
+    if (job->wanted == 0)
+        remove_job(pool, job);
+    job->running++;
+    pool->idle--;
+    pthread_mutex_unlock(&pool->lock);
+
+    job->body(job->context);
+
+    pthread_mutex_lock(&pool->lock);
+    pool->idle++;
+    if (--job->running == 0)
+        pthread_cond_broadcast(&pool->finished);
+    pthread_mutex_unlock(&pool->lock);
+
+    spin_until(has_jobs, pool, awake_seconds);
+    pthread_mutex_lock(&pool->lock);
+}
+
 static void *help(void *context)
 {
     Pool *pool = context;
     pthread_setname_np(pthread_self(), "qfs-decode");
     pthread_mutex_lock(&pool->lock);
     while (!pool->is_stopping) {
-        Job *job = TAILQ_FIRST(&pool->jobs);
-        if (!job) {
+        if (pool->has_jobs)
+            help_with(pool, TAILQ_FIRST(&pool->jobs));
+        else
             pthread_cond_wait(&pool->offered, &pool->lock);
-            continue;
-        }
-        if (!--job->wanted)
-            TAILQ_REMOVE(&pool->jobs, job, link);
-        job->running++;
-        pool->idle--;
-        pthread_mutex_unlock(&pool->lock);
-        job->body(job->context);
-        pthread_mutex_lock(&pool->lock);
-        pool->idle++;
-        if (!--job->running)
-            pthread_cond_broadcast(&pool->finished);
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -86,10 +127,29 @@ static void *help(void *context)
 
 static bool start_helper(Pool *pool)
 {
-    const bool has_started = thread_start(&pool->helpers[pool->started], help, pool);
-    pool->started += has_started;
-    pool->idle += has_started;
-    return has_started;
+    if (!thread_start(&pool->helpers[pool->started], help, pool))
+        return false;
+    pool->started++;
+    pool->idle++;
+    pool->avoided_cpu = NO_CPU;
+    return true;
+}
+
+/* In a virtual machine Linux often wakes a thread on the core that woke it, and leaves it there for milliseconds while
+ * another core idles. So the helpers get the caller's cores, less the one that it is on. This is only a hint, and is
+ * left out where it would crowd them. */
+static void keep_helpers_off_this_cpu(Pool *pool)
+{
+    const int cpu = sched_getcpu();
+    if (cpu < 0 || cpu == pool->avoided_cpu || pool->idle < pool->started)
+        return;
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || (unsigned)CPU_COUNT(&cpus) <= pool->started)
+        return;
+    CPU_CLR(cpu, &cpus);
+    for (unsigned i = 0; i < pool->started; i++)
+        pthread_setaffinity_np(pool->helpers[i], sizeof cpus, &cpus);
+    pool->avoided_cpu = cpu;
 }
 
 void pool_run(Pool *pool, unsigned threads, void (*body)(void *context), void *context)
@@ -98,20 +158,23 @@ void pool_run(Pool *pool, unsigned threads, void (*body)(void *context), void *c
         body(context);
         return;
     }
-    Job job = {body, context, threads - 1};
+    Job job = {.body = body, .context = context, .wanted = threads - 1};
     pthread_mutex_lock(&pool->lock);
     TAILQ_INSERT_TAIL(&pool->jobs, &job, link);
     while (pool->idle < job.wanted && pool->started < pool->capacity && start_helper(pool))
         continue;
+    keep_helpers_off_this_cpu(pool);
+    pool->has_jobs = true;
     pthread_mutex_unlock(&pool->lock);
     for (unsigned i = 1; i < threads; i++)
         pthread_cond_signal(&pool->offered);
 
     body(context);
 
+    spin_until(has_no_helpers, &job, awake_seconds);
     pthread_mutex_lock(&pool->lock);
     if (job.wanted)
-        TAILQ_REMOVE(&pool->jobs, &job, link);
+        remove_job(pool, &job);
     while (job.running)
         pthread_cond_wait(&pool->finished, &pool->lock);
     pthread_mutex_unlock(&pool->lock);

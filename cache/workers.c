@@ -1,10 +1,16 @@
 #include "cache/workers.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/spin.h"
+
 enum { QUEUE_JOBS = 256, MAX_JOB_BYTES = 128 };
+
+/* Longer than a reader takes from one large request to the next. */
+static const double awake_seconds = 300e-6;
 
 struct Workers {
     pthread_mutex_t lock;
@@ -15,11 +21,33 @@ struct Workers {
     struct Job {
         _Alignas(max_align_t) char bytes[MAX_JOB_BYTES];
     } queue[QUEUE_JOBS];
-    uint64_t taken_jobs, offered_jobs;
-    bool is_stopping;
+    _Atomic uint64_t taken_jobs, offered_jobs;
+    atomic_bool is_stopping;
+    bool has_core_to_spare, has_awake_waiter;
     unsigned thread_count;
     pthread_t threads[];
 };
+
+static bool has_news(const void *context)
+{
+    const Workers *workers = context;
+    return workers->is_stopping || workers->taken_jobs != workers->offered_jobs;
+}
+
+/* Has the lock before and after. One worker stays awake for a while, which saves the next offer the cost of waking it.
+ */
+static void wait_for_job(Workers *workers)
+{
+    if (workers->has_core_to_spare && !workers->has_awake_waiter) {
+        workers->has_awake_waiter = true;
+        pthread_mutex_unlock(&workers->lock);
+        spin_until(has_news, workers, awake_seconds);
+        pthread_mutex_lock(&workers->lock);
+        workers->has_awake_waiter = false;
+    }
+    if (!has_news(workers))
+        pthread_cond_wait(&workers->offered, &workers->lock);
+}
 
 static void *work(void *context)
 {
@@ -30,7 +58,7 @@ static void *work(void *context)
     pthread_mutex_lock(&workers->lock);
     while (!workers->is_stopping) {
         if (workers->taken_jobs == workers->offered_jobs) {
-            pthread_cond_wait(&workers->offered, &workers->lock);
+            wait_for_job(workers);
             continue;
         }
         const struct Job job = workers->queue[workers->taken_jobs++ % QUEUE_JOBS];
@@ -59,14 +87,17 @@ Workers *workers_start(unsigned threads, size_t job_bytes, void (*run)(void *con
     return workers;
 }
 
-bool workers_offer(Workers *workers, const void *job)
+bool workers_offer(Workers *workers, const void *job, bool has_core_to_spare)
 {
     pthread_mutex_lock(&workers->lock);
+    workers->has_core_to_spare = has_core_to_spare;
+    const bool needs_waking = !workers->has_awake_waiter || has_news(workers);
     const bool is_taken = !workers->is_stopping && workers->offered_jobs - workers->taken_jobs < QUEUE_JOBS;
     if (is_taken)
         memcpy(&workers->queue[workers->offered_jobs++ % QUEUE_JOBS], job, workers->job_bytes);
     pthread_mutex_unlock(&workers->lock);
-    pthread_cond_signal(&workers->offered);
+    if (needs_waking)
+        pthread_cond_signal(&workers->offered);
     return is_taken;
 }
 

@@ -10,8 +10,9 @@ typedef struct Workers Workers;
 /* Each job is `job_bytes` of plain data. */
 Workers *workers_start(unsigned threads, size_t job_bytes, void (*run)(void *context, const void *job), void *context,
                        Error *err);
-/* Copies the job. False if the queue is full or the workers have stopped. */
-bool workers_offer(Workers *workers, const void *job);
+/* Copies the job. False if the queue is full or the workers have stopped. With `has_core_to_spare`, a worker then
+ * waits a moment for the next job without sleeping. */
+bool workers_offer(Workers *workers, const void *job, bool has_core_to_spare);
 /* Drops the queued jobs and waits for the running ones. */
 void workers_stop(Workers *workers);
 /* Stops them first. */

@@ -67,11 +67,15 @@ static void dispatch(Repliers *repliers, struct fuse_in_header *header)
 /* False once the connection has ended. */
 static bool serve_one(Repliers *repliers, union RequestBuffer *buffer)
 {
+    polling_before_read(&repliers->polling);
     const ssize_t size = read(repliers->taken->backlog.connection, buffer, REQUEST_BYTES);
+    const int problem = errno;
+    polling_after_read(&repliers->polling, size > 0 ? &buffer->header : NULL,
+                       readahead_leaves_a_core(repliers->filesystem->readahead));
     if (size > 0)
         dispatch(repliers, &buffer->header);
     /* ENOENT is a request that was interrupted before we got it. */
-    return size > 0 || errno == EINTR || errno == EAGAIN || errno == ENOENT || errno == ENOMEM;
+    return size > 0 || problem == EINTR || problem == EAGAIN || problem == ENOENT || problem == ENOMEM;
 }
 
 static void *serve(void *context)
@@ -131,6 +135,7 @@ bool repliers_connect(Repliers *repliers, Filesystem *filesystem, Error *err)
     if (shared == MAP_FAILED)
         return fail_memory(err);
     backlog_init(&repliers->taken->backlog, fuse_session_fd(filesystem->session));
+    polling_init(&repliers->polling, fuse_session_fd(filesystem->session));
     return shake_hands(repliers, err);
 }
 

@@ -1,4 +1,5 @@
-/* The threads that take requests from the kernel. One is always free to take the next. They read into shared memory,
+/* The threads that take requests from the kernel. One is always free to take the next, or parked for a moment
+ * (see polling.h). They read into shared memory,
  * which libfuse's own loop does not, for the guard's sake. */
 #pragma once
 
@@ -6,6 +7,7 @@
 
 #include "fs/backlog.h"
 #include "fs/operations.h"
+#include "fs/polling.h"
 
 enum { FIRST_REPLIERS = LANE_WIDTH + 2, MOST_REPLIERS = MOST_RUNNING + 2, REQUEST_BYTES = LARGEST_REQUEST + 8192 };
 
@@ -29,6 +31,7 @@ typedef struct Repliers {
         pthread_t thread;
         struct Repliers *all;
     } threads[MOST_REPLIERS];
+    Polling polling;
     unsigned count;
     atomic_uint idle;
     atomic_bool is_stopping;

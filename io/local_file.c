@@ -103,15 +103,26 @@ static bool examine_new_ctime(FileSource *file, Error *err)
     return true;
 }
 
-/* A write stamps the file before it changes the bytes, so a check after each read sees every mix of old and new. A
- * writer may have put the mtime back by then; if the ctime has moved, the read may be torn, and is made again. */
-static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+static bool read_each(FileSource *file, SpacedRanges *ranges, Error *err)
+{
+    for (size_t i = 0; i < ranges->count; i++) {
+        if (!read_all(file, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch, ranges->bytes, err))
+            return false;
+        if (source_is_slow(&file->source))
+            ranges->count = i + 1;
+    }
+    return true;
+}
+
+/* A write stamps the file before it changes the bytes, so a check after the reads sees every mix of old and new. A
+ * writer may have put the mtime back by then; if the ctime has moved, a read may be torn, and all are made again. */
+static bool read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
 {
     FileSource *file = (FileSource *)source;
     for (int attempt = 1;; attempt++) {
         const uint64_t stamps = file->stamps;
         struct stat st;
-        if (!read_all(file, offset, out, bytes, err))
+        if (!read_each(file, ranges, err))
             return false;
         if (fstat(file->fd, &st))
             return fail_errno_in(err, errno, "%s", source->path);
@@ -121,12 +132,18 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
         const bool is_examined =
             file->has_changed || is_same_time(st.st_ctim, file->ctime) || examine_new_ctime(file, err);
         const bool has_changed = file->has_changed, is_final = file->stamps == stamps || attempt == MOST_ATTEMPTS;
-        if (is_examined && !has_changed && is_final)
-            witness_note(&file->witness, offset, out, bytes);
+        for (size_t i = 0; is_examined && !has_changed && is_final && i < ranges->count; i++)
+            witness_note(&file->witness, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch,
+                         ranges->bytes);
         pthread_mutex_unlock(file->lock);
         if (!is_examined || has_changed || is_final)
             return is_examined && (!has_changed || fail_as_changed(file, err));
     }
+}
+
+static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
+{
+    return read_spaced(source, &(SpacedRanges){.offset = offset, .bytes = bytes, .count = 1, .out = out}, err);
 }
 
 /* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read. So
@@ -185,6 +202,7 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
             .fetch = read_descriptor,
         };
     } else {
+        file->source.read_spaced = read_spaced;
         file->source.inode = st.st_ino;
     }
     return arena_adopt(arena, file, close_file, err) && probe(&file->source, err) ? &file->source : NULL;

@@ -17,6 +17,15 @@ bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes,
     return false;
 }
 
+bool source_read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
+{
+    if (source->read_spaced(source, ranges, err))
+        return true;
+    if (!err->names_file)
+        error_prefix_file(err, "%s", source->path);
+    return false;
+}
+
 void source_set_working_bytes(Source *source, uint64_t bytes)
 {
     _Atomic uint64_t *most = &source->tenant->source_working_bytes;
@@ -31,6 +40,7 @@ void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64
     *view = *inner;
     view->size = size;
     view->read = read;
+    view->read_spaced = NULL;
     view->announce = NULL;
     view->start_in_file = inner->file ? inner->start_in_file : offset;
     view->file = source_file(inner);

@@ -6,6 +6,13 @@
 #include "base/list.h"
 #include "io/tenant.h"
 
+/* `count` ranges of `bytes` each, which are `stride` apart in a source and `pitch` apart in memory. */
+typedef struct {
+    uint64_t offset, stride;
+    size_t bytes, count, pitch;
+    uint8_t *out;
+} SpacedRanges;
+
 typedef struct Source {
     const char *path; /* as the user would write it */
     uint64_t size;
@@ -13,6 +20,9 @@ typedef struct Source {
     Tenant *tenant;
     /* Gets ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
+    /* Optional: reads ranges that lie within `size`, for less than a call of `read` for each. If the source proves
+     * slow, it stops after one or more, and lowers `count` to say so. */
+    bool (*read_spaced)(const struct Source *source, SpacedRanges *ranges, Error *err);
     /* NULL unless the scheduler reads its bytes. It is as scheduler_announce(), and gets ranges within `size`. */
     void (*announce)(const struct Source *source, uint64_t offset, uint64_t bytes, bool may_go_on);
     bool was_inflated; /* into a temporary file, since it could not be read in place */
@@ -39,6 +49,8 @@ void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64
 
 /* All the bytes or an error, which names the file. */
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
+/* The same through `read_spaced`, whose conditions the caller has checked. */
+bool source_read_spaced(const Source *source, SpacedRanges *ranges, Error *err);
 
 /* Whether reads should be few, large and in order: the storage says so, or the model's local files have shown it. */
 bool source_is_slow(const Source *source);

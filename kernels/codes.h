@@ -87,7 +87,7 @@ typedef struct {
     void (*scale)(const Scaling *scaling, const uint8_t *codes, size_t count, float *out);
     /* The same, rounded to one of the FLOAT_OUTPUTS. */
     void (*scale_to)(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out);
-    /* One field of each item of 1 or 4 bytes. */
+    /* One field of each item of 1, 2 or 4 bytes. */
     void (*extract)(const uint8_t *items, size_t item_bytes, unsigned shift, unsigned bits, size_t count,
                     uint8_t *codes);
     /* codes[i] |= high[i] << shift, where that fits in a byte. */

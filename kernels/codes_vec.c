@@ -163,6 +163,8 @@ static void extract(const uint8_t *items, size_t item_bytes, unsigned shift, uns
     size_t i = 0;
     for (; item_bytes == 1 && i + 32 <= count; i += 32)
         VEC_STORE(codes + i, (U8x32)(LOAD(U16x16, items + i) >> shift) & mask);
+    for (; item_bytes == 2 && i + 16 <= count; i += 16)
+        VEC_STORE(codes + i, vec_narrow_u16(LOAD(U16x16, items + 2 * i) >> shift & mask));
     for (; item_bytes == 4 && i + 16 <= count; i += 16) {
         U8x16 low, high;
         vec_split_bytes(vec_narrow_u32(LOAD(U32x8, items + 4 * i) >> shift & mask),

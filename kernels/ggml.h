@@ -47,8 +47,7 @@ typedef struct {
 extern const GgmlBlockType ggml_block_types[GGML_TYPE_IDS];
 
 typedef struct {
-    /* By type id. `count` is in blocks. No content is invalid. `output` is FLOAT_F32 or FLOAT_F16: rounding to bf16
-     * is no faster here than in a second pass. */
+    /* By type id. `count` is in blocks. No content is invalid. `output` is one of the FLOAT_OUTPUTS. */
     void (*dequantize[GGML_TYPE_IDS])(const uint8_t *blocks, size_t count, FloatFormat output, void *out);
 } GgmlKernels;
 #define GGML_KERNEL_ROW(name, id, weights, bytes) [id] = dequantize_##name,

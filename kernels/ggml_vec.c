@@ -324,6 +324,8 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
     {                                                                                                                  \
         if (output == FLOAT_F16)                                                                                       \
             EACH_BLOCK(name, weights, bytes, FLOAT_F16);                                                               \
+        else if (output == FLOAT_BF16)                                                                                 \
+            EACH_BLOCK(name, weights, bytes, FLOAT_BF16);                                                              \
         else                                                                                                           \
             EACH_BLOCK(name, weights, bytes, FLOAT_F32);                                                               \
     }

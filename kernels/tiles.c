@@ -31,9 +31,11 @@ static int32_t code_at(const Tile *tile, unsigned row, size_t column)
 static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
 {
     for (size_t i = 0; i < out->count; i++) {
-        const TileGroup *group = &tile->groups[tile->group_of[first + i]];
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            store(out, row, i, (float)(code_at(tile, row, first + i) - group->zeros[row]) * group->scales[row]);
+        const size_t group_start = (size_t)tile->group_of[first + i] * TILE_ROWS;
+        for (unsigned row = 0; row < TILE_ROWS; row++) {
+            const float code = (float)code_at(tile, row, first + i);
+            store(out, row, i, (code - tile->zeros[group_start + row]) * tile->scales[group_start + row]);
+        }
     }
 }
 

@@ -20,19 +20,13 @@ static inline unsigned tile_nibble_shift(TileLayout layout, unsigned row)
     return layout == TILE_NIBBLES_IN_ORDER ? 4 * row : 4 * (row / 2) + 16 * (row % 2);
 }
 
-/* What the columns of one group share, for each row. */
-typedef struct {
-    float scales[TILE_ROWS];
-    int32_t zeros[TILE_ROWS];
-} TileGroup;
-
 typedef struct {
     TileLayout layout;
     unsigned bits;
     const uint8_t *words;
-    const uint32_t *group_of; /* each column */
-    const TileGroup *groups;
-    bool is_signed; /* for nibbles: a code counts as its value plus 8 */
+    const uint32_t *group_of;    /* each column */
+    const float *scales, *zeros; /* for each group, those of its TILE_ROWS rows; zeros are whole numbers */
+    bool is_signed;              /* for nibbles: a code counts as its value plus 8 */
 } Tile;
 
 /* `count` columns of each row, a multiple of 8; row r begins at value r * stride. */

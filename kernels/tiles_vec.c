@@ -48,9 +48,9 @@ ALWAYS_INLINE void zero_point_as(TileLayout layout, unsigned bits, uint32_t sign
                 window = ((U32x8){0} + (LOAD(uint32_t, tile.words + 4 * (column + j)) ^ signs)) >> nibble_shifts;
             else
                 window = j % (32 / bits) ? window >> bits : stream_window(tile.words, bits, (column + j) * bits);
-            const TileGroup *group = &tile.groups[tile.group_of[column + j]];
-            const I32x8 codes = (I32x8)(window & ((1U << bits) - 1));
-            block[j] = vec_to_float(codes - LOAD(I32x8, group->zeros)) * LOAD(F32x8, group->scales);
+            const size_t group_start = (size_t)tile.group_of[column + j] * TILE_ROWS;
+            const F32x8 codes = vec_to_float((I32x8)(window & ((1U << bits) - 1)));
+            block[j] = (codes - LOAD(F32x8, tile.zeros + group_start)) * LOAD(F32x8, tile.scales + group_start);
         }
         vec_transpose(block);
         store_block(&out, i, block);

@@ -1,69 +1,54 @@
 #include "kernels/transpose.h"
-#include "kernels/vec.h"
+#include "kernels/vec_wide.h"
 
-enum { BLOCK_BYTES = 32 };
+/* A square has sixteen bytes a side. A block is as many squares, one below the other, as fill a vector. */
+enum { SQUARE_BYTES = 16, SQUARES = WIDE_BYTES / SQUARE_BYTES, PREFETCHED_ITEMS = 16 };
 
-ALWAYS_INLINE void transpose_words(const uint8_t *in, size_t in_stride, uint8_t *out, size_t out_stride)
+/* Zipping line i with line i + side / 2, once for each bit of the side, transposes a square. Each line of the result
+ * is stored as one whole vector, since such lines are far apart and often compete for one set of the L1 cache. */
+ALWAYS_INLINE void transpose_block(size_t item_bytes, const uint8_t *in, size_t in_stride, uint8_t *out,
+                                   size_t out_stride)
 {
-    F32x8 block[8];
-#pragma GCC unroll 8
-    for (size_t j = 0; j < 8; j++)
-        block[j] = LOAD(F32x8, in + j * in_stride);
-    vec_transpose(block);
-#pragma GCC unroll 8
-    for (size_t j = 0; j < 8; j++)
-        VEC_STORE(out + j * out_stride, block[j]);
-}
-
-/* Each half of the vectors is a square, which as many zips as it has bits in its size transpose. */
-ALWAYS_INLINE void transpose_small(size_t size, const uint8_t *in, size_t in_stride, uint8_t *out, size_t out_stride)
-{
-    const size_t lines = 16 / size;
-    U8x32 block[16], zipped[16];
+    const size_t side = SQUARE_BYTES / item_bytes;
+    WideLongs lines[SQUARE_BYTES], zipped[SQUARE_BYTES];
 #pragma GCC unroll 16
-    for (size_t j = 0; j < lines; j++)
-        block[j] = LOAD(U8x32, in + j * in_stride);
+    for (size_t i = 0; i < side; i++)
+        lines[i] = wide_load_sixteens(in + i * in_stride, side * in_stride);
 #pragma GCC unroll 4
-    for (size_t round = 1; round < lines; round *= 2) {
+    for (size_t round = 1; round < side; round *= 2) {
 #pragma GCC unroll 8
-        for (size_t j = 0; j < lines / 2; j++) {
-            U16x16 pairs[2];
-            vec_zip_u8(block[j], block[j + lines / 2], zipped + 2 * j);
-            vec_zip_u16((U16x16)block[j], (U16x16)block[j + lines / 2], pairs);
-            zipped[2 * j] = size == 1 ? zipped[2 * j] : (U8x32)pairs[0];
-            zipped[2 * j + 1] = size == 1 ? zipped[2 * j + 1] : (U8x32)pairs[1];
-        }
+        for (size_t i = 0; i < side / 2; i++)
+            wide_zip(item_bytes, lines[i], lines[i + side / 2], zipped + 2 * i);
 #pragma GCC unroll 16
-        for (size_t j = 0; j < lines; j++)
-            block[j] = zipped[j];
+        for (size_t i = 0; i < side; i++)
+            lines[i] = zipped[i];
     }
 #pragma GCC unroll 16
-    for (size_t j = 0; j < lines; j++) {
-        memcpy(out + j * out_stride, &block[j], 16);
-        memcpy(out + (lines + j) * out_stride, (const uint8_t *)&block[j] + 16, 16);
+    for (size_t i = 0; i < side; i++) {
+        /* The processor does not foresee stores that jump like this. A prefetch past the end is harmless. */
+        __builtin_prefetch(out + (i + PREFETCHED_ITEMS) * out_stride, 1, 2);
+        VEC_STORE(out + i * out_stride, lines[i]);
     }
 }
 
-ALWAYS_INLINE void transpose_as(size_t size, const uint8_t *in, size_t in_stride, size_t lines, size_t width,
+ALWAYS_INLINE void transpose_as(size_t item_bytes, const uint8_t *in, size_t in_stride, size_t lines, size_t width,
                                 uint8_t *out, size_t out_stride)
 {
-    const size_t block_lines = size == 4 ? 8 : 16 / size, block_width = BLOCK_BYTES / size;
-    const size_t whole_lines = lines - lines % block_lines, whole_width = width - width % block_width;
-    for (size_t item = 0; item < whole_width; item += block_width) {
-        for (size_t line = 0; line < whole_lines; line += block_lines) {
-            const uint8_t *from = in + line * in_stride + size * item;
-            if (size == 4)
-                transpose_words(from, in_stride, out + item * out_stride + size * line, out_stride);
-            else
-                transpose_small(size, from, in_stride, out + item * out_stride + size * line, out_stride);
-        }
+    const size_t side = SQUARE_BYTES / item_bytes;
+    const size_t block_lines = SQUARES * side;
+    const size_t whole_lines = lines - lines % block_lines;
+    const size_t whole_width = width - width % side;
+    for (size_t item = 0; item < whole_width; item += side) {
+        for (size_t line = 0; line < whole_lines; line += block_lines)
+            transpose_block(item_bytes, in + line * in_stride + item_bytes * item, in_stride,
+                            out + item * out_stride + item_bytes * line, out_stride);
     }
     if (whole_width < width)
-        transpose_kernels_scalar.transpose(size, in + size * whole_width, in_stride, whole_lines, width - whole_width,
-                                           out + whole_width * out_stride, out_stride);
+        transpose_kernels_scalar.transpose(item_bytes, in + item_bytes * whole_width, in_stride, whole_lines,
+                                           width - whole_width, out + whole_width * out_stride, out_stride);
     if (whole_lines < lines)
-        transpose_kernels_scalar.transpose(size, in + whole_lines * in_stride, in_stride, lines - whole_lines, width,
-                                           out + size * whole_lines, out_stride);
+        transpose_kernels_scalar.transpose(item_bytes, in + whole_lines * in_stride, in_stride, lines - whole_lines,
+                                           width, out + item_bytes * whole_lines, out_stride);
 }
 
 static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out,

@@ -26,6 +26,8 @@ ALWAYS_INLINE float vec_load_half(const void *bytes);
 ALWAYS_INLINE F32x8 vec_splat_half(const void *bytes);
 /* Sixteen bytes from memory, in both halves. */
 ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes);
+/* Two halves as one vector. */
+ALWAYS_INLINE U8x32 vec_join(U8x16 low, U8x16 high);
 /* Each byte times 2^24, which is cheaper than extending its sign. */
 ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4]);
 

@@ -38,6 +38,11 @@ ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes)
     return (U8x32)_mm256_broadcastsi128_si256(LOAD(__m128i, bytes));
 }
 
+ALWAYS_INLINE U8x32 vec_join(U8x16 low, U8x16 high)
+{
+    return (U8x32)_mm256_set_m128i((__m128i)high, (__m128i)low);
+}
+
 ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
 {
     /* A byte shuffle stays within its half of the register, and gives 0 for an index of 0x80. */

@@ -62,6 +62,11 @@ ALWAYS_INLINE U8x32 vec_load_twice(const void *bytes)
     return NEON_JOIN(U8x32, vld1q_u8(bytes), vld1q_u8(bytes));
 }
 
+ALWAYS_INLINE U8x32 vec_join(U8x16 low, U8x16 high)
+{
+    return NEON_JOIN(U8x32, low, high);
+}
+
 ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
 {
 #pragma GCC unroll 4

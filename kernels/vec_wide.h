@@ -44,6 +44,11 @@ ALWAYS_INLINE WideFloats wide_splat_half(const void *bytes);
 /* Each signed byte, shifted left by WIDENED_CODE_SHIFT. */
 ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32]);
 
+/* Sixteen bytes from each of WIDE_BYTES / 16 places, `stride` bytes apart. */
+ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride);
+/* Takes items of 1, 2 or 4 bytes from `a` and `b` in turn, within each sixteen bytes: out[0] has the first items. */
+ALWAYS_INLINE void wide_zip(size_t item_bytes, WideLongs a, WideLongs b, WideLongs out[2]);
+
 /* a * b + c with one rounding, as fmaf(). */
 ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c);
 ALWAYS_INLINE WideDoubles wide_fma_doubles(WideDoubles a, WideDoubles b, WideDoubles c);

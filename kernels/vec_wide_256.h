@@ -49,6 +49,29 @@ ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32])
     vec_widen_to_top(codes, out);
 }
 
+ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride)
+{
+    return (WideLongs)vec_join(LOAD(U8x16, bytes), LOAD(U8x16, bytes + stride));
+}
+
+ALWAYS_INLINE void wide_zip(size_t item_bytes, WideLongs a, WideLongs b, WideLongs out[2])
+{
+    U8x32 bytes[2];
+    U16x16 pairs[2];
+    if (item_bytes == 1) {
+        vec_zip_u8((U8x32)a, (U8x32)b, bytes);
+        out[0] = (WideLongs)bytes[0];
+        out[1] = (WideLongs)bytes[1];
+    } else if (item_bytes == 2) {
+        vec_zip_u16((U16x16)a, (U16x16)b, pairs);
+        out[0] = (WideLongs)pairs[0];
+        out[1] = (WideLongs)pairs[1];
+    } else {
+        out[0] = (WideLongs)__builtin_shufflevector((U32x8)a, (U32x8)b, 0, 8, 1, 9, 4, 12, 5, 13);
+        out[1] = (WideLongs)__builtin_shufflevector((U32x8)a, (U32x8)b, 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+}
+
 ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c)
 {
     return vec_fma(a, b, c);

@@ -70,6 +70,28 @@ ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32])
     out[1] = (WideInts)_mm512_cvtepi8_epi32(_mm256_extracti128_si256((__m256i)codes, 1));
 }
 
+ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride)
+{
+    __m512i all = _mm512_castsi128_si512(LOAD(__m128i, bytes));
+    all = _mm512_inserti32x4(all, LOAD(__m128i, bytes + stride), 1);
+    all = _mm512_inserti32x4(all, LOAD(__m128i, bytes + 2 * stride), 2);
+    return (WideLongs)_mm512_inserti32x4(all, LOAD(__m128i, bytes + 3 * stride), 3);
+}
+
+ALWAYS_INLINE void wide_zip(size_t item_bytes, WideLongs a, WideLongs b, WideLongs out[2])
+{
+    if (item_bytes == 1) {
+        out[0] = (WideLongs)_mm512_unpacklo_epi8((__m512i)a, (__m512i)b);
+        out[1] = (WideLongs)_mm512_unpackhi_epi8((__m512i)a, (__m512i)b);
+    } else if (item_bytes == 2) {
+        out[0] = (WideLongs)_mm512_unpacklo_epi16((__m512i)a, (__m512i)b);
+        out[1] = (WideLongs)_mm512_unpackhi_epi16((__m512i)a, (__m512i)b);
+    } else {
+        out[0] = (WideLongs)_mm512_unpacklo_epi32((__m512i)a, (__m512i)b);
+        out[1] = (WideLongs)_mm512_unpackhi_epi32((__m512i)a, (__m512i)b);
+    }
+}
+
 ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c)
 {
     return _mm512_fmadd_ps(a, b, c);

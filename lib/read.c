@@ -15,11 +15,15 @@ bool tensor_needs_long_steps(const Tensor *tensor)
     return source_is_slow(tensor->source) && !source_file(tensor->source)->announce;
 }
 
-/* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. */
+/* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. Each sample is capped,
+ * since the one decode in hundreds that fills the strips of a view says nothing of the others. */
 static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
 {
-    *microseconds_per_mib =
-        (uint64_t)((8 * (double)*microseconds_per_mib + 1e6 * seconds) / (8 + (double)bytes / MIB) + 0.5);
+    enum { AVERAGED_MIB = 8, MOST_MICROSECONDS_PER_MIB = 4000 };
+    const double mib = (double)bytes / MIB;
+    const double microseconds = fmin(1e6 * seconds, MOST_MICROSECONDS_PER_MIB * mib);
+    const double earlier_microseconds = AVERAGED_MIB * (double)*microseconds_per_mib;
+    *microseconds_per_mib = (uint64_t)lround((earlier_microseconds + microseconds) / (AVERAGED_MIB + mib));
 }
 
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err)

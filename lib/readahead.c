@@ -27,6 +27,7 @@ typedef struct {
     uint64_t ahead;       /* jobs cover up to here */
     uint64_t last_used;
     bool crosses_files;
+    bool is_direct;
     atomic_size_t *users;
 } Stream;
 
@@ -106,10 +107,13 @@ static void run_job(void *context, const void *data)
 
 static bool offer(Readahead *readahead, Job job)
 {
+    /* A direct reader sleeps while it is answered. */
+    const unsigned busy_cores = job.stream->is_direct ? 1 : 2;
+    const bool has_core_to_spare = readahead->tenant->runtime->threads > busy_cores;
     job.users = job.stream->users;
     if (job.users)
         ++*job.users;
-    const bool is_taken = workers_offer(readahead->workers, &job);
+    const bool is_taken = workers_offer(readahead->workers, &job, has_core_to_spare);
     if (job.users && !is_taken)
         --*job.users;
     return is_taken;
@@ -180,20 +184,36 @@ static uint64_t limit_of(const Stream *stream, const File *file)
     return stream->crosses_files ? stream->extents->bytes : end_of(file);
 }
 
+typedef struct {
+    uint64_t largest_job, widest_window;
+} Limits;
+
+static Limits limits_for(const Readahead *readahead, const Stream *stream, bool is_slow)
+{
+    const unsigned threads = readahead->tenant->runtime->threads;
+    if (readahead->push)
+        return (Limits){.largest_job = is_slow ? 4 * MIB : 2 * MIB, .widest_window = PUSH_WINDOW};
+    if (is_slow)
+        return (Limits){.largest_job = 4 * MIB, .widest_window = (threads + 2) * (4 * MIB)};
+    /* A direct reader copies each page soon after its decode, which is cheap only while the CPU has it cached. */
+    if (stream->is_direct)
+        return (Limits){.largest_job = min_u64((uint64_t)threads * SMALLEST_JOB, MIB), .widest_window = threads * MIB};
+    /* Short jobs let few cores go back and forth between them and the reader. */
+    return (Limits){
+        .largest_job = min_u64(div_ceil(threads, 2) * SMALLEST_JOB, MIB),
+        .widest_window = (threads + 2) * (2 * MIB),
+    };
+}
+
 static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, BlobUse use, bool is_slow)
 {
-    const Tenant *tenant = readahead->tenant;
-    const unsigned threads = tenant->runtime->threads;
-    /* Short jobs let few cores go back and forth between them and the reader. */
-    const uint64_t largest_job = is_slow           ? 4 * MIB
-                                 : readahead->push ? 2 * MIB
-                                                   : min_u64(div_ceil(threads, 2) * SMALLEST_JOB, MIB);
+    const Limits limits = limits_for(readahead, stream, is_slow);
     const uint64_t share = share_of_cache(readahead);
-    const uint64_t widest =
-        readahead->push ? PUSH_WINDOW : min_u64(share, (threads + 2) * max_u64(largest_job, 2 * MIB));
+    /* Pushed pages leave our cache at once. */
+    const uint64_t widest = readahead->push ? limits.widest_window : min_u64(share, limits.widest_window);
     /* No stream looks much further ahead than it has come. */
     const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
-    const uint64_t step = min_u64(min_u64(window, share) / 2, largest_job) / SMALLEST_JOB * SMALLEST_JOB;
+    const uint64_t step = min_u64(min_u64(window, share) / 2, limits.largest_job) / SMALLEST_JOB * SMALLEST_JOB;
     const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
     /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
     const uint64_t limit = readahead->push ? end_of(file) : limit_of(stream, file);
@@ -224,6 +244,12 @@ static bool is_worthwhile(const Readahead *readahead)
     return readahead->push || tenant->runtime->threads > 2 || tenant->cpu_microseconds_per_mib > COSTLY_DECODE;
 }
 
+bool readahead_leaves_a_core(const Readahead *readahead)
+{
+    const unsigned threads = readahead->tenant->runtime->threads;
+    return threads > 2 || (threads == 2 && !is_worthwhile(readahead));
+}
+
 BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
                           bool is_direct)
 {
@@ -235,6 +261,7 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
         stream->ahead = readahead->push ? position : stream->ahead;
     }
     stream->users = users;
+    stream->is_direct = is_direct;
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
@@ -242,13 +269,14 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
     const bool is_slow = is_sequential && is_slow_at(file->extents, position);
-    if (is_sequential && (is_direct || is_slow || is_worthwhile(readahead)))
+    const bool works_ahead = is_sequential && (is_direct || is_slow || is_worthwhile(readahead));
+    if (works_ahead)
         offer_jobs(readahead, stream, file, use, is_slow);
-    if (length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
+    if (works_ahead && length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
         offer_scout(readahead, stream, file);
     pthread_mutex_unlock(&readahead->lock);
     if (!is_sequential && cache_wants_restock(readahead->tenant->runtime->cache))
-        workers_offer(readahead->workers, &(Job){0});
+        workers_offer(readahead->workers, &(Job){0}, false);
     return use;
 }
 

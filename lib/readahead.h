@@ -18,6 +18,8 @@ Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err
  * idle. */
 BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
                           bool is_direct);
+/* Whether one reader, and the work ahead of it, leave a core for a thread that never sleeps. */
+bool readahead_leaves_a_core(const Readahead *readahead);
 /* Waits for the work in progress and starts no more. Reads must still be answered meanwhile. */
 void readahead_stop(Readahead *readahead);
 void readahead_free(Readahead *readahead);

@@ -89,7 +89,7 @@ static bool decode_blocks(Decode *decode)
     for (uint64_t done = 0; done < decode->count; done += DECODE_CHUNK) {
         DecodeChunk values;
         const size_t count = min_u64(DECODE_CHUNK, decode->count - done);
-        void *place = decode->output->type == TYPE_BF16 ? NULL : decode_place(decode, decode->first + done, count);
+        void *place = decode_place(decode, decode->first + done, count);
         kernels->dequantize[blocks->type](stored + done / block->weights * block->bytes, count / block->weights,
                                           place ? (FloatFormat)decode->output->type : FLOAT_F32,
                                           place ? place : values);

@@ -112,7 +112,8 @@ typedef struct {
     uint64_t first_byte;
     BlockScales blocks;
     uint64_t first_block;
-    const uint32_t *block_of_column; /* if they are scattered */
+    const uint32_t *block_of_column;              /* if they are scattered */
+    const uint8_t *stored_scales, *stored_shifts; /* in place of `blocks`, if widens_by_run() */
 } Loaded;
 
 static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
@@ -120,6 +121,34 @@ static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
     (void)index;
     const Grouped *grouped = decode->tensor->layout;
     return group_index_read(grouped->scattered, table, decode->err);
+}
+
+/* With a scale and a shift for each weight, widening those of a whole decode would overflow the CPU's cache. */
+static bool widens_by_run(const Grouped *grouped)
+{
+    const bool has_plain_arrays = !grouped->load && !grouped->scale_values && !grouped->shift_values &&
+                                  grouped->scales.span.source && grouped->shifts.span.source;
+    return has_plain_arrays && formula_has_shifts(grouped->formula) && grouped->block_columns == 1 &&
+           !grouped->scattered;
+}
+
+static const uint8_t *read_elements(Decode *decode, const Array *array, uint64_t first, uint64_t count)
+{
+    const size_t width = element_traits[array->type].bytes;
+    return decode_read(decode, array->span, first * width, count * width);
+}
+
+static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, Loaded *loaded)
+{
+    if (grouped->load)
+        return grouped->load(grouped, decode, loaded->first_block, count, &loaded->blocks);
+    if (!widens_by_run(grouped))
+        return grouped_load_arrays(grouped, decode, loaded->first_block, count, &loaded->blocks);
+    loaded->stored_scales = read_elements(decode, &grouped->scales, loaded->first_block, count);
+    if (!loaded->stored_scales)
+        return false;
+    loaded->stored_shifts = read_elements(decode, &grouped->shifts, loaded->first_block, count);
+    return loaded->stored_shifts != NULL;
 }
 
 static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
@@ -145,8 +174,15 @@ static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
     }
     loaded->first_block = block_of(grouped, first_row, first_column);
     const uint64_t blocks = block_of(grouped, last_row, last_column) + 1 - loaded->first_block;
-    return loaded->codes && (grouped->load ? grouped->load : grouped_load_arrays)(grouped, decode, loaded->first_block,
-                                                                                  blocks, &loaded->blocks);
+    return loaded->codes && load_blocks(grouped, decode, blocks, loaded);
+}
+
+static const float *widen(const Decode *decode, const Array *array, const uint8_t *stored, uint64_t first, size_t count,
+                          float *out)
+{
+    SIMD_PICK(float_kernels, decode->simd)
+        ->widen((FloatFormat)array->type, stored + first * element_traits[array->type].bytes, count, out);
+    return out;
 }
 
 static const float *gather(const float *values, const uint32_t *indices, size_t count, float *out)
@@ -179,7 +215,7 @@ static Scaling scaling_at(const Grouped *grouped, const Loaded *loaded, uint64_t
         .formula = grouped->formula,
         .table = blocks->table ? blocks->table : grouped->table,
         .group = grouped->block_columns,
-        .scales = blocks->scales + block,
+        .scales = blocks->scales ? blocks->scales + block : NULL,
         .shifts = blocks->shifts ? blocks->shifts + block : NULL,
     };
 }
@@ -195,6 +231,11 @@ static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loade
         scaling.group = 1;
         scaling.scales = gather(scaling.scales, indices, count, scales);
         scaling.shifts = scaling.shifts ? gather(scaling.shifts, indices, count, shifts) : NULL;
+    }
+    if (loaded->stored_scales) {
+        const uint64_t block = block_of(grouped, position / grouped->columns, column) - loaded->first_block;
+        scaling.scales = widen(decode, &grouped->scales, loaded->stored_scales, block, count, scales);
+        scaling.shifts = widen(decode, &grouped->shifts, loaded->stored_shifts, block, count, shifts);
     }
     if (grouped->final_factor == 0) {
         decode_emit_scaled(decode, position, &scaling, codes, count);

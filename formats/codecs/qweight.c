@@ -2,6 +2,7 @@
 
 #include "formats/codecs/tiled.h"
 #include "kernels/numbers.h"
+#include "kernels/transpose.h"
 
 const char *const gptq_encodings[9] = {[2] = "gptq2", "gptq3", "gptq4", "gptq5", "gptq6", "gptq7", "gptq8"};
 
@@ -14,9 +15,10 @@ typedef struct {
     uint32_t group_of[]; /* each column */
 } ColumnTable;
 
-/* A tile's scratch memory. The last three parts are only for plain rows, and have a run for each row. */
+/* A tile's scratch memory. */
 typedef struct {
-    TileGroup *groups;
+    float *scales, *zeros; /* as in Tile */
+    /* These are only for plain rows, and have a run for each row. */
     float *row_scales, *row_zeros;
     uint8_t *row_codes;
 } Scratch;
@@ -29,57 +31,50 @@ static uint64_t row_codes_stride(const QWeight *weight)
 
 static uint64_t scratch_bytes(const QWeight *weight)
 {
-    const uint64_t group_bytes = sizeof(TileGroup) + 2 * sizeof(float[TILE_ROWS]);
+    const uint64_t group_bytes = 4 * sizeof(float[TILE_ROWS]);
     return weight->index.groups * group_bytes + TILE_ROWS * row_codes_stride(weight);
 }
 
 static Scratch scratch_of(const LoadedTile *tile)
 {
     const QWeight *weight = tile->layout->context;
-    const uint64_t groups = weight->index.groups;
-    Scratch scratch = {.groups = tile->scratch};
-    scratch.row_scales = (float *)(scratch.groups + groups);
-    scratch.row_zeros = scratch.row_scales + TILE_ROWS * groups;
-    scratch.row_codes = (uint8_t *)(scratch.row_zeros + TILE_ROWS * groups);
-    return scratch;
+    const uint64_t count = weight->index.groups * TILE_ROWS;
+    float *floats = tile->scratch;
+    return (Scratch){
+        .scales = floats,
+        .zeros = floats + count,
+        .row_scales = floats + 2 * count,
+        .row_zeros = floats + 3 * count,
+        .row_codes = (uint8_t *)(floats + 4 * count),
+    };
 }
 
 static Tile tile_of(const LoadedTile *loaded)
 {
     const QWeight *weight = loaded->layout->context;
     const ColumnTable *table = loaded->table;
+    const Scratch scratch = scratch_of(loaded);
     return (Tile){
         .layout = weight->layout,
         .bits = weight->bits,
         .words = loaded->parts[CODES],
         .group_of = table->group_of,
-        .groups = loaded->scratch,
+        .scales = scratch.scales,
+        .zeros = scratch.zeros,
         .is_signed = weight->is_signed,
     };
 }
 
 /* A tile's eight zero points are `bits` whole bytes of its slab's words. */
-static void load_groups(const LoadedTile *tile, TileGroup *groups)
+static uint64_t zero_fields_of(const LoadedTile *tile, uint64_t group)
 {
     const QWeight *weight = tile->layout->context;
     const unsigned bits = weight->bits;
-    const FloatFormat format = (FloatFormat)weight->scales.type;
-    const ZeroFields coded = zero_fields(*weight->zero_coding, bits);
-    const uint64_t signs = weight->is_signed ? TILE_NIBBLE_SIGNS : 0;
-    unsigned shifts[TILE_ROWS];
-    for (unsigned row = 0; row < TILE_ROWS; row++)
-        shifts[row] = weight->layout == TILE_STREAMS ? row * bits : tile_nibble_shift(weight->layout, row);
-    for (uint64_t i = 0; i < weight->index.groups; i++) {
-        uint32_t words[10];
-        memcpy(words, tile->parts[ZEROS] + i * bits * sizeof *words, sizeof words);
-        zero_words_restore(*weight->zero_coding, bits, words, bits);
-        const uint64_t fields = LOAD(uint64_t, (uint8_t *)words + tile->index % (SLAB_ROWS / TILE_ROWS) * bits) ^ signs;
-#pragma GCC unroll 8
-        for (unsigned row = 0; row < TILE_ROWS; row++)
-            groups[i].zeros[row] = zero_point_of(coded, fields >> shifts[row]);
-        SIMD_PICK(float_kernels, tile->simd)
-            ->widen(format, tile->parts[SCALES] + i * TILE_ROWS * float_bytes(format), TILE_ROWS, groups[i].scales);
-    }
+    uint32_t words[10];
+    memcpy(words, tile->parts[ZEROS] + group * bits * sizeof *words, sizeof words);
+    zero_words_restore(*weight->zero_coding, bits, words, bits);
+    const uint64_t fields = LOAD(uint64_t, (uint8_t *)words + tile->index % (SLAB_ROWS / TILE_ROWS) * bits);
+    return weight->is_signed ? fields ^ TILE_NIBBLE_SIGNS : fields;
 }
 
 static void prepare(const LoadedTile *loaded)
@@ -87,17 +82,29 @@ static void prepare(const LoadedTile *loaded)
     const QWeight *weight = loaded->layout->context;
     const ColumnTable *table = loaded->table;
     const Scratch scratch = scratch_of(loaded);
-    load_groups(loaded, scratch.groups);
+    const uint64_t groups = weight->index.groups;
+    SIMD_PICK(float_kernels, loaded->simd)
+        ->widen((FloatFormat)weight->scales.type, loaded->parts[SCALES], groups * TILE_ROWS, scratch.scales);
+
+    const ZeroFields coded = zero_fields(*weight->zero_coding, weight->bits);
+    unsigned shifts[TILE_ROWS];
+    for (unsigned row = 0; row < TILE_ROWS; row++)
+        shifts[row] = weight->layout == TILE_STREAMS ? row * weight->bits : tile_nibble_shift(weight->layout, row);
+    for (uint64_t group = 0; group < groups; group++) {
+        const uint64_t fields = zero_fields_of(loaded, group);
+#pragma GCC unroll 8
+        for (unsigned row = 0; row < TILE_ROWS; row++)
+            scratch.zeros[group * TILE_ROWS + row] = (float)zero_point_of(coded, fields >> shifts[row]);
+    }
     if (!table->has_plain_rows)
         return;
 
-    const uint64_t groups = weight->index.groups;
-    for (unsigned row = 0; row < TILE_ROWS; row++) {
-        for (uint64_t group = 0; group < groups; group++) {
-            scratch.row_scales[row * groups + group] = scratch.groups[group].scales[row];
-            scratch.row_zeros[row * groups + group] = (float)scratch.groups[group].zeros[row];
-        }
-    }
+    const TransposeKernels *transposes = SIMD_PICK(transpose_kernels, loaded->simd);
+    const size_t group_bytes = TILE_ROWS * sizeof(float), row_bytes = groups * sizeof(float);
+    transposes->transpose(sizeof(float), (uint8_t *)scratch.scales, group_bytes, groups, TILE_ROWS,
+                          (uint8_t *)scratch.row_scales, row_bytes);
+    transposes->transpose(sizeof(float), (uint8_t *)scratch.zeros, group_bytes, groups, TILE_ROWS,
+                          (uint8_t *)scratch.row_zeros, row_bytes);
     const Tile tile = tile_of(loaded);
     SIMD_PICK(tile_kernels, loaded->simd)
         ->to_rows(&tile, weight->index.columns, scratch.row_codes, row_codes_stride(weight));

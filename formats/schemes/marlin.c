@@ -8,10 +8,28 @@
 #include "formats/schemes/marlin.h"
 
 #include "formats/schemes/common/matrix.h"
+#include "io/views/fields.h"
 
 typedef struct {
     const char *codes, *scales;
 } Names;
+
+/* Whole words are put in order first, since that takes a quarter of the moves that bytes would. Each eight rows then
+ * still alternate, byte by byte, with the next eight. */
+static Span view_as_rows(const Matrix *matrix, const Array *codes, uint64_t rows, uint64_t lines)
+{
+    Error *err = matrix->quantized->err;
+    const Stride *words = AXES({rows / 64, 128}, {4, 1}, {8, 16}, {lines, 2 * rows}, {4, 4});
+    const uint64_t row_bytes = 8 * lines;
+    const Fields pairs = {
+        .span = strided_units(codes->span, sizeof(uint32_t), words, matrix_arena(matrix), err),
+        .item_bytes = 2,
+        .bits = 8,
+        .count = 2,
+        .slab = 8 * row_bytes,
+    };
+    return pairs.span.source ? fields_view(&pairs, matrix_arena(matrix), err) : pairs.span;
+}
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *found, void *context)
 {
@@ -36,9 +54,8 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     matrix.layout.scales = matrix_view(&matrix, scales, SHAPE(rows, groups),
                                        groups > 1 ? AXES({rows / 64, 64}, {8, 1}, {8, 8}, {groups, rows})
                                                   : AXES({rows / 32, 32}, {4, 2}, {4, 8}, {2, 1}));
-    const Stride *bytes = AXES({rows / 64, 512}, {4, 4}, {2, 1}, {8, 64}, {lines, 8 * rows}, {4, 16}, {2, 2});
     return matrix.layout.scales.span.source &&
-           matrix_set_codes(&matrix, strided_units(codes->span, 1, bytes, matrix_arena(&matrix), err), 4, NULL) &&
+           matrix_set_codes(&matrix, view_as_rows(&matrix, codes, rows, lines), 4, NULL) &&
            matrix_add(&matrix, matrix_tensor(&matrix, "marlin4")) && quantized_require_linear(quantized, module);
 }
 

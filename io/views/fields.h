@@ -7,7 +7,7 @@
 
 typedef struct {
     Span span;           /* whole slabs of items */
-    unsigned item_bytes; /* 1 or 4 */
+    unsigned item_bytes; /* 1, 2 or 4 */
     unsigned bits, count;
     bool is_high_first; /* the first slab is in the highest field */
     uint64_t slab;      /* items */

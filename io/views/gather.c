@@ -7,8 +7,8 @@
 #include "kernels/transpose.h"
 
 enum {
-    FREE_GAP_BYTES = 4096, /* as cheap to copy as another call is to make */
-    STAGE_BYTES = 256 << 10,
+    FREE_GAP_BYTES = 4096,   /* as cheap to copy as another call is to make */
+    STAGE_BYTES = 640 << 10, /* the more lines it holds, the longer the runs that are written to each strip */
     WIDE_STAGE_BYTES = 4 << 20,
     BYTES_PER_THREAD = 2 << 20,
     MAX_THREADS = 4,
@@ -45,6 +45,24 @@ static bool read_piece(const Copier *copier, uint64_t offset, uint8_t *out, uint
     const uint64_t there = min_u64(bytes, span.bytes - min_u64(span.bytes, offset));
     memset(out + there, 0, bytes - there);
     return !there || span_read_forwards(span, offset, out, there, copier->end, copier->err);
+}
+
+/* `ranges` counts from the start of the span. May lower its count, as Source.read_spaced does. */
+static bool read_pieces(const Copier *copier, SpacedRanges *ranges)
+{
+    const Span span = copier->gather->span;
+    const uint64_t end = ranges->offset + (ranges->count - 1) * ranges->stride + ranges->bytes;
+    if (span.source->read_spaced && end <= span.bytes && size_add(span.offset, end) <= span.source->size) {
+        ranges->offset += span.offset;
+        return source_read_spaced(span.source, ranges, copier->err);
+    }
+    for (size_t i = 0; i < ranges->count; i++) {
+        if (!read_piece(copier, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch, ranges->bytes))
+            return false;
+        if (gather_reads_through(span.source))
+            ranges->count = i + 1;
+    }
+    return true;
 }
 
 static void copy_units(uint64_t unit, GatherAxis axis, const uint8_t *in, uint8_t *out)
@@ -142,19 +160,27 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
     const uint64_t pitch = is_one_read ? lines->stride : round_up(lines->bytes, CACHE_LINE) | CACHE_LINE;
     const uint64_t room = is_one_read ? copier->stage_bytes : min_u64(copier->stage_bytes, STAGE_BYTES);
     *count = pitch ? (room - min_u64(room, lines->bytes)) / pitch + 1 : 1;
-    *count -= *count > 32 ? *count % 32 : 0;
+    const uint64_t step = div_ceil(TRANSPOSE_STEP_BYTES, gather->unit_bytes);
+    *count -= *count > step ? *count % step : 0;
     *count = min_u64(*count, lines->count - first);
     Part batch = lines->stride ? steps_of(part, lines->axis, first, *count) : *part;
-    uint64_t done = 0;
-    for (; !is_one_read && done < *count && !(done && gather_reads_through(gather->span.source)); done++) {
-        if (!read_piece(copier, batch.from + done * lines->stride, copier->stage + done * pitch, lines->bytes))
+    if (is_one_read) {
+        if (!read_piece(copier, batch.from, copier->stage, (*count - 1) * pitch + lines->bytes))
             return false;
-    }
-    if (!is_one_read) {
-        batch.axes[lines->axis].length = *count = done;
+    } else {
+        SpacedRanges pieces = {
+            .offset = batch.from,
+            .stride = lines->stride,
+            .bytes = lines->bytes,
+            .count = *count,
+            .pitch = pitch,
+            .out = copier->stage,
+        };
+        if (!read_pieces(copier, &pieces))
+            return false;
+        *count = pieces.count;
+        batch.axes[lines->axis].length = pieces.count;
         batch.axes[lines->axis].from = pitch;
-    } else if (!read_piece(copier, batch.from, copier->stage, (*count - 1) * pitch + lines->bytes)) {
-        return false;
     }
     scatter_part(gather, batch, copier->stage);
     return true;
@@ -223,8 +249,9 @@ bool gather_run(const Gather *gather, Error *err)
     const uint64_t spare = wanted ? cache_reserve_spare(runtime->cache, wanted) : 0;
     const bool has_room = spare == wanted;
     job.stage_bytes = has_room ? stage : covered;
-    job.turn_lines =
-        has_room && threads > 1 ? round_up(div_ceil(WIDE_STAGE_BYTES, job.lines.stride + 1), 32) : job.lines.count;
+    job.turn_lines = has_room && threads > 1
+                         ? round_up(div_ceil(WIDE_STAGE_BYTES, job.lines.stride + 1), TRANSPOSE_STEP_BYTES)
+                         : job.lines.count;
     pool_run(runtime->pool, has_room ? (unsigned)threads : 1, take_turns, &job);
     if (spare)
         cache_unreserve(runtime->cache, spare);

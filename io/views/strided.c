@@ -11,8 +11,10 @@
 enum {
     STRIP_BYTES = 256 << 10,
     LARGEST_STEP_BYTES = 4 << 20,
-    WORTHWHILE_PIECE_BYTES = 2048,
-    REORDERING_BYTES = 2 << 20, /* the threads of one reader are no further apart, so what lies behind is spent */
+    /* Each piece of a line costs a system call. Long pieces save calls, and a short run stays in the CPU's caches. */
+    SHORT_PIECE_BYTES = 2048,
+    LONG_PIECE_BYTES = 8192,
+    SHORT_RUN_BYTES = 4 << 20,
     PAGES_IN_FLIGHT_BYTES = 8 << 20,
 };
 
@@ -79,6 +81,15 @@ static bool gather_strips(const View *view, uint64_t first, uint64_t count, uint
     return gather_run(&gather, err);
 }
 
+/* Beyond this, a longer run saves little. */
+static uint64_t worthwhile_run_bytes(const View *view)
+{
+    if (gather_reads_through(&view->source))
+        return UINT64_MAX;
+    const uint64_t with_long_pieces = min_u64(view->lines * LONG_PIECE_BYTES, SHORT_RUN_BYTES);
+    return max_u64(view->lines * SHORT_PIECE_BYTES, with_long_pieces);
+}
+
 /* Half of what is free, so that n readers settle at a part in n + 1 each. */
 static uint64_t bytes_to_fill(const View *view, uint64_t strip)
 {
@@ -93,7 +104,7 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
     const uint64_t whole = view->strided.axes[view->axis].length * view->step_bytes;
     if (gather_reads_through(&view->source) && whole <= free / 6 * 5)
         return whole;
-    const uint64_t worthwhile = gather_reads_through(&view->source) ? UINT64_MAX : view->lines * WORTHWHILE_PIECE_BYTES;
+    const uint64_t worthwhile = worthwhile_run_bytes(view);
     /* Whole lines take a few large reads, and pieces of them one each. */
     return rest <= free / 6 * 5 && rest / 4 <= worthwhile ? rest : min_u64(share, worthwhile);
 }
@@ -208,28 +219,37 @@ static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, 
     return claim_strip(view, strip, wanted_bytes, err);
 }
 
+/* A small view of slow or compressed storage costs little to keep, and much to fill again. */
+static bool keeps_spent_strips(const Source *source)
+{
+    return gather_reads_through(source) && source->size <= cache_capacity(source->tenant->runtime->cache) / 16;
+}
+
 static bool read_strips(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const View *view = (const View *)source;
     Runtime *runtime = source->tenant->runtime;
-    const uint64_t strip_bytes = view->strip_steps * view->step_bytes;
+    const uint64_t full_strip_bytes = view->strip_steps * view->step_bytes;
     const uint64_t axis_bytes = view->strided.axes[view->axis].length * view->step_bytes;
-    const uint64_t lag = div_ceil(REORDERING_BYTES, strip_bytes);
-    for (uint64_t at = offset, count; at < offset + bytes; at += count) {
-        const uint64_t strip = at / axis_bytes * view->strips_in_axis + at % axis_bytes / strip_bytes;
-        const uint64_t skipped = at % axis_bytes % strip_bytes,
-                       rest = steps_in(view, strip, 1) * view->step_bytes - skipped;
-        count = min_u64(rest, offset + bytes - at);
+    for (uint64_t at = offset; at < offset + bytes;) {
+        const uint64_t strip = at / axis_bytes * view->strips_in_axis + at % axis_bytes / full_strip_bytes;
+        const uint64_t strip_bytes = steps_in(view, strip, 1) * view->step_bytes;
+        const uint64_t skipped = at % axis_bytes % full_strip_bytes;
+        const uint64_t count = min_u64(strip_bytes - skipped, offset + bytes - at);
         Blob *blob = pin_strip(view, strip, 0, err);
         if (!blob)
             return false;
         memcpy((uint8_t *)out + (at - offset), (const uint8_t *)blob_data(blob) + skipped, count);
+        const bool reaches_end = skipped + count == strip_bytes;
+        const bool is_spent = blob_count_read(blob, count, strip_bytes, reaches_end);
         cache_unpin(runtime->cache, blob);
-        if (count == rest && strip >= lag &&
-            (!gather_reads_through(source) || source->size > cache_capacity(runtime->cache) / 16))
-            cache_retire(runtime->cache, key_of(view, strip - lag));
-        if (view->lines > 1)
+
+        /* The next strips can then have its memory. */
+        if (is_spent && !keeps_spent_strips(source))
+            cache_retire(runtime->cache, key_of(view, strip));
+        if (view->lines > 1 && (skipped == 0 || reaches_end))
             leads_touch(&runtime->leads, view->id, strip);
+        at += count;
     }
     return true;
 }
@@ -284,7 +304,7 @@ static void plan_strips(View *view, const Cache *cache)
         view->step_bytes *= axes[view->axis--].length;
     const Stride split = axes[view->axis];
     view->strip_steps = div_ceil(min_u64(STRIP_BYTES, cache_capacity(cache) / 32 + 1), view->step_bytes);
-    /* The kernel transposes 32 bytes of each line at a time. */
+    /* The kernel transposes 16 bytes of each line at a time, and half a cache line is worth the visit. */
     if (split.stride == unit && unit < 32 && view->step_bytes * 32 / unit <= largest)
         view->strip_steps = round_up(view->strip_steps, 32 / unit);
     view->strip_steps = min_u64(view->strip_steps, split.length);

@@ -1,4 +1,4 @@
-/* Prints the seconds that one thread takes to decode a whole tensor to f32, source reads included.
+/* Prints the seconds that one thread takes to read a whole tensor as f32, as a user of the library does.
  * usage: decode-rate SOURCE TENSOR OPTIONS */
 #include <stdio.h>
 #include <string.h>
@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "io/local_storage.h"
 #include "lib/catalog.h"
+#include "lib/read.h"
 #include "program/log.h"
-#include "tensor/decode.h"
 
 enum { STEP = 1 << 20 };
 
@@ -15,9 +15,10 @@ static bool time_decode(Options *options, char **argv, Error *err)
 {
     static float values[STEP];
     AUTO_ARENA Arena arena = {0};
-    Runtime *runtime = options_parse(options, argv[3], OPTIONS_ALL, NULL, NULL, err)
-                           ? runtime_create(&options->runtime, &arena, err)
-                           : NULL;
+    if (!options_parse(options, argv[3], OPTIONS_ALL, NULL, NULL, err))
+        return false;
+    options->runtime.threads = 1;
+    Runtime *runtime = runtime_create(&options->runtime, &arena, err);
     const Catalog *catalog = runtime ? catalog_open(runtime, &local_storage, argv[1], options, &arena, err) : NULL;
     const Tensor *tensor = catalog && catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
     if (!tensor)
@@ -27,7 +28,7 @@ static bool time_decode(Options *options, char **argv, Error *err)
     memset(values, 0, sizeof values); /* so that its page faults are not timed */
     const double start = clock_seconds();
     for (uint64_t first = 0; first < elements; first += step) {
-        if (!tensor_decode_floats(tensor, first, min_u64(step, elements - first), values, err))
+        if (!tensor_read(tensor, TYPE_F32, first, min_u64(step, elements - first), values, NULL, err))
             return false;
     }
     printf("%.9f\n", clock_seconds() - start);

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import shutil
@@ -94,6 +95,30 @@ def whole_model(only: str) -> Iterator[Row]:
     yield Row("the mount to fp16, against gguf-py and a cast", billions / mounted, billions / by_gguf_py, UNIT, 8)
 
 
+def reused_buffer(only: str) -> Iterator[Row]:
+    """As packed torch weights are read: pieces of 8 MiB, one after another, into the same memory."""
+    width, hidden = 1024, 2048
+    buffer = np.zeros(width * hidden, np.float32)
+
+    def decode() -> None:
+        for tensor in pieces:
+            tensor.numpy("float32", out=buffer.reshape(tensor.shape))
+
+    def fill() -> None:
+        for _ in pieces:
+            buffer.fill(1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.gguf"
+        write_q4_k_m(path, width, hidden, hidden, 64, 0)
+        subprocess.run(["sync", "-f", folder], check=True)
+        with qfs.open(path) as opened:
+            pieces = [tensor for tensor in opened.values() if math.prod(tensor.shape) == buffer.size]
+            decoded, filled = times(decode, fill)
+    billions = len(pieces) * buffer.size / 1e9
+    yield Row("Python to a reused f32 buffer, against filling it", billions / decoded, billions / filled, UNIT, 1)
+
+
 def schemes(only: str) -> Iterator[Row]:
     """Sixteen matrices to bf16, from the open on. The libraries have every core too, and their weights in memory."""
     import torch
@@ -109,7 +134,8 @@ def schemes(only: str) -> Iterator[Row]:
             with repeated(label, HIDDEN, WIDTH, 16) as (source, _):
                 ours, q4_k = times(partial(with_qfs, source, "bfloat16"), partial(with_qfs, blocks, "bfloat16"))
             name, call = libraries[label]
-            yield Row(f"{label}, against Q4_K", 16 * billions / ours, 16 * billions / q4_k, UNIT, 0.5)
+            target = 0.75 if label in ("gptq4", "awq4") else 0.5
+            yield Row(f"{label}, against Q4_K", 16 * billions / ours, 16 * billions / q4_k, UNIT, target)
             yield Row(f"{label}, against {name}", 16 * billions / ours, billions / times(call, rounds=3)[0], UNIT, 1)
 
 

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "warm": ("transport", "cold"),
     "slow_storage": ("transport", "cat"),
     "whole_model": ("jobs", "peer"),
+    "reused_buffer": ("jobs", "numpy"),
     "schemes": ("jobs", "peer"),
     "from_pretrained": ("jobs", "transformers"),
     "commands": ("jobs", "peer"),

@@ -59,6 +59,7 @@ KERNEL_FAMILY(high_bits_cases)
 KERNEL_FAMILY(extract_cases)
 {
     check_kernel(&(KernelCase){"extract from bytes", run_extract, 1, OUTPUT_BYTES, {1, 6, 2}});
+    check_kernel(&(KernelCase){"extract from pairs", run_extract, 1, OUTPUT_BYTES, {2, 8, 8}});
     check_kernel(&(KernelCase){"extract from words", run_extract, 1, OUTPUT_BYTES, {4, 27, 3}});
 }
 

@@ -42,5 +42,8 @@ KERNEL_FAMILY(ggml_cases)
         KernelCase rounded = {.run = run_blocks, .step = type->weights, .output = OUTPUT_F16, .parameters = {id}};
         snprintf(rounded.name, sizeof rounded.name, "%s, to fp16", type->encoding);
         check_kernel(&rounded);
+        rounded.output = OUTPUT_BF16;
+        snprintf(rounded.name, sizeof rounded.name, "%s, to bf16", type->encoding);
+        check_kernel(&rounded);
     }
 }

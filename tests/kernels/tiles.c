@@ -1,7 +1,5 @@
 #include "kernels/tiles.h"
 
-#include <string.h>
-
 #include "tests/kernels/harness.h"
 
 enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
@@ -24,15 +22,18 @@ static void run_zero_point(const KernelCase *self, SimdLevel level, const Kernel
     }
     has_orders = true;
 
-    TileGroup groups[GROUPS];
-    for (size_t i = 0; i < GROUPS; i++) {
-        memcpy(groups[i].scales, in->floats + i * TILE_ROWS, sizeof groups[i].scales);
-        for (size_t row = 0; row < TILE_ROWS; row++)
-            groups[i].zeros[row] = in->codes[i * TILE_ROWS + row];
-    }
+    float zeros[GROUPS * TILE_ROWS];
+    for (size_t i = 0; i < sizeof zeros / sizeof *zeros; i++)
+        zeros[i] = in->codes[i];
     const Tile tile = {
-        self->parameters[0], (unsigned)self->parameters[1], in->bytes, orders[self->parameters[2]], groups,
-        self->parameters[3]};
+        .layout = self->parameters[0],
+        .bits = (unsigned)self->parameters[1],
+        .words = in->bytes,
+        .group_of = orders[self->parameters[2]],
+        .scales = in->floats,
+        .zeros = zeros,
+        .is_signed = self->parameters[3],
+    };
     for (size_t first = 0; first < count / TILE_ROWS; first += RUN_COLUMNS) {
         const TileOutput output = output_at(self, out, count, first);
         SIMD_PICK(tile_kernels, level)->zero_point(&tile, first, &output);
