@@ -1,23 +1,27 @@
 #include "fs/polling.h"
 
+#include <math.h>
 #include <poll.h>
 
 #include "base/spin.h"
 
-enum {
-    STREAK_TO_BEGIN = 16, /* enough to repay the waking of every parked thread at the end */
-    WATCH_NANOSECONDS = 2000000,
-    NANOSECONDS_IN_SECOND = 1000000000,
-};
+enum { WATCH_NANOSECONDS = 2000000, NANOSECONDS_IN_SECOND = 1000000000 };
 
-/* How long after the answer to a READ the next request counts as prompt, and so how long it is polled for. A reader
- * that needs longer to use the bytes would gain too little to be worth a core. */
-static double patience_for(const struct fuse_in_header *request)
+/* Polling begins once the reader is this far ahead of the slowest pace, which repays the waking of every parked thread
+ * at the end. It ends when the lead is used up. */
+static const double lead_to_begin_seconds = 4e-3;
+static const double longest_lead_seconds = 8e-3;
+/* One long wait, as for the strips of a view, does not use it all. */
+static const double longest_loss_seconds = 2e-3;
+
+/* What a READ takes at the slowest pace that is worth a core. A slower reader would gain little from polling, and a
+ * slower source needs several repliers. */
+static double slowest_seconds_for(const struct fuse_in_header *request)
 {
     const double round_trip_seconds = 100e-6;
-    const double slowest_bytes_per_second = 1e9;
+    const double bytes_per_second = 1e9;
     const struct fuse_read_in *read = (const struct fuse_read_in *)(request + 1);
-    return round_trip_seconds + read->size / slowest_bytes_per_second;
+    return round_trip_seconds + read->size / bytes_per_second;
 }
 
 void polling_init(Polling *polling, int connection)
@@ -29,12 +33,12 @@ void polling_init(Polling *polling, int connection)
     };
 }
 
-static void end_streak(Polling *polling)
+static void end_polling(Polling *polling)
 {
     if (polling->is_active)
         pthread_cond_broadcast(&polling->changed);
     polling->is_active = false;
-    polling->streak = 0;
+    polling->lead_seconds = 0;
 }
 
 static struct timespec next_watch(void)
@@ -59,7 +63,7 @@ static void keep_watch(Polling *polling)
             continue;
         if (polling->listeners == 0)
             break;
-        end_streak(polling);
+        end_polling(polling);
     }
     polling->has_watcher = false;
     /* Another parked thread takes over the watch. */
@@ -83,32 +87,31 @@ static bool has_request(const void *context)
 void polling_before_read(Polling *polling)
 {
     pthread_mutex_lock(&polling->lock);
-    polling->finished_at = clock_seconds();
     if (polling->listeners > 0)
         park(polling);
     polling->listeners++;
     const bool is_active = polling->is_active;
-    const double patience_seconds = polling->patience_seconds;
+    const double allowed_seconds = polling->allowed_seconds;
     pthread_mutex_unlock(&polling->lock);
 
     if (is_active)
-        spin_until(has_request, polling, patience_seconds);
+        spin_until(has_request, polling, allowed_seconds);
 }
 
 static void count_read(Polling *polling, const struct fuse_in_header *request, bool has_spare_core)
 {
-    const bool is_prompt = clock_seconds() < polling->finished_at + polling->patience_seconds;
-    polling->patience_seconds = patience_for(request);
-    /* Several readers need several repliers. */
-    if (request->pid != polling->reader || !has_spare_core)
-        end_streak(polling);
-    polling->reader = request->pid;
+    const double now = clock_seconds();
+    const double gain = fmax(polling->allowed_seconds - (now - polling->read_at), -longest_loss_seconds);
+    polling->lead_seconds = fmin(polling->lead_seconds + gain, longest_lead_seconds);
+    polling->read_at = now;
+    polling->allowed_seconds = slowest_seconds_for(request);
 
-    /* One late request, as at the start of the next file, is not worth waking every thread. */
-    if (!is_prompt && polling->streak == 0)
-        end_streak(polling);
-    polling->streak = is_prompt ? polling->streak + 1 : 0;
-    if (polling->streak == STREAK_TO_BEGIN)
+    /* Several readers need several repliers. All those in another PID namespace have the id 0. */
+    const bool is_same_reader = request->pid != 0 && request->pid == polling->reader;
+    polling->reader = request->pid;
+    if (!is_same_reader || !has_spare_core || polling->lead_seconds <= 0)
+        end_polling(polling);
+    else if (polling->lead_seconds >= lead_to_begin_seconds)
         polling->is_active = true;
 }
 

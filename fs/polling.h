@@ -19,10 +19,10 @@ typedef struct {
     unsigned listeners; /* the threads that are between polling_before_read() and polling_after_read() */
     uint64_t taken_requests;
 
-    uint32_t reader;    /* the thread that sent the latest READ */
-    unsigned streak;    /* how many of its READs in a row came promptly */
-    double finished_at; /* when a replier last came back for more */
-    double patience_seconds;
+    /* The latest READ: the thread that sent it, when it came, and how soon the next must follow to keep the pace. */
+    uint32_t reader;
+    double read_at, allowed_seconds;
+    double lead_seconds; /* how far the reader is ahead of that pace */
 } Polling;
 
 void polling_init(Polling *polling, int connection);

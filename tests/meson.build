@@ -2,6 +2,8 @@ test('cache', executable('test-cache', 'unit/test_cache.c', dependencies: [progr
 test('scheduler', executable('test-scheduler', 'unit/test_scheduler.c', dependencies: [engine, dependency('cmocka')]),
   timeout: 300)
 test('formula', executable('test-formula', 'unit/test_formula.c', dependencies: [engine, dependency('cmocka')]))
+test('polling', executable('test-polling', 'unit/test_polling.c', '../fs/polling.c',
+  dependencies: [engine, dependency('cmocka')]))
 
 wrapped = []
 foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']

@@ -1,11 +1,13 @@
-"""-o direct: read() goes past the kernel's cache, and mmap still works."""
+"""-o direct: read() goes past the kernel's cache, and mmap still works. Threads stay awake only while it is read."""
 
 import mmap
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.mounting import mounted
+from support.mounting import mounted, wait_until
 from support.readers import read_in_random_order
 
 
@@ -32,3 +34,23 @@ def test_a_read_of_a_mib_is_one_request(big):
             file.readinto(aligned)
             assert aligned[:] == big.values.tobytes()[: 2**20]
         assert mount.stats["reads"] == 1
+
+
+def times_scheduled(pid):
+    """How often the process's threads have been given a core, and for how long."""
+    return sorted(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
+@pytest.mark.parametrize("options", [("threads=2",), ("threads=2", "direct"), ("threads=4",)], ids=",".join)
+def test_threads_that_polled_for_a_fast_reader_go_to_sleep(options, big):
+    def is_asleep():
+        before = times_scheduled(mount.pid)
+        time.sleep(0.1)
+        return times_scheduled(mount.pid) == before
+
+    with mounted(big.source, *options) as mount:
+        with open(mount / big.path, "rb", buffering=0) as file:
+            pieces = list(iter(lambda: file.read(2**17), b""))
+        assert b"".join(pieces) == big.values.tobytes()
+        assert times_scheduled(mount.pid)
+        wait_until(is_asleep, "every thread sleeps")

@@ -31,18 +31,22 @@ Reader = Callable[[Path, int], None]
 BLOCK_FORMATS = ["gguf-q4_k", "gguf-q6_k", "gguf-q8_0", "uqff-afq3", "uqff-afq4", "trellis8-tile-4", "cellpose8"]
 IQ_TYPES = ["iq1_m", "iq2_xs", "iq3_s", "iq4_xs"]
 # One label for each way that the other formats decode.
+TRANSPOSED_LAYOUTS = [
+    "quark-uint4", "quark-int4-channels", "exl2", "pytorch-transposed", "onnx-int8", "onnx-int4-blocked", "marlin4",
+    "awq4_gemv_fast",
+]  # fmt: skip
 OTHER_LAYOUTS = [
     "modelopt-nvfp4", "modelopt-fp8", "modelopt-int4", "torchao-int8", "torchao-int4", "torchao-nvfp4", "quanto-int4",
-    "quark-uint4", "quark-int4-channels", "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "exl2",
-    "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt", "pytorch-f16", "pytorch-transposed", "onnx-int8", "onnx-nbits4",
-    "onnx-int4-blocked", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "marlin4", "awq4_gemv", "awq4_gemv_fast", "sparse-24",
-    "gguf-pq2_0", "gguf-ptq1_0", "gguf-mxfp4_paired", "w4afp8", "gemma-int2", "sdnq-int5", "sdnq-uint4",
-    "sdnq-int4-hadamard", "comfyui-convrot_w6a8", "mlx-prism",
+    "comfyui-mxfp8", "comfyui-convrot_int8", "comfyui-convrot_w4a8", "ik-iq4_k", "ik-iq2_ks", "ik-iq6_k", "ik-iq2_kt",
+    "pytorch-f16", "onnx-nbits4", "hqq4", "hqq3", "hqq4-axis0", "bitnet", "awq4_gemv", "sparse-24", "gguf-pq2_0",
+    "gguf-ptq1_0", "gguf-mxfp4_paired", "w4afp8", "gemma-int2", "sdnq-int5", "sdnq-uint4", "sdnq-int4-hadamard",
+    "comfyui-convrot_w6a8", "mlx-prism",
 ]  # fmt: skip
 # The target for each option.
 TARGETS: dict[str, dict[str, float]] = (
     dict.fromkeys(BLOCK_FORMATS, {"nopush": 0.85, "push": 1.0, "direct": 1.5})
     | dict.fromkeys(["gptq4", "awq4"], {"nopush": 0.75})
+    | dict.fromkeys(TRANSPOSED_LAYOUTS, {"nopush": 0.6})
     | dict.fromkeys([*(f"gguf-{name}" for name in IQ_TYPES), *OTHER_LAYOUTS], {"nopush": 0.7})
     | dict.fromkeys(["vptq", "svdquant", "exl3", "nunchaku-int4", "aqlm-1x16"], {"nopush": 0.4})
 )

@@ -35,6 +35,27 @@ def test_awq_odd_shapes(rows, columns, group, tmp_path, rng):
     assert_decodes(layer.write(tmp_path), layer, "cache_size=512K")
 
 
+@pytest.mark.parametrize("columns", [64, 1088, 2048 + 32, 3072])
+@pytest.mark.parametrize("group", [8, 16, 32, 96, 128, 1024, 4096])
+@pytest.mark.parametrize("make", [gptq, awq])
+def test_four_bits_with_groups_in_order(make, group, columns, tmp_path, rng):
+    """Most of these decode as plain rows. The last tile of GPTQ is short, and so goes in runs of columns."""
+    layer = make(44 if make is gptq else 48, columns, rng, group=group)
+    assert_decodes(layer.write(tmp_path), layer)
+
+
+def test_one_column_out_of_order_is_not_taken_for_plain_rows(tmp_path, rng):
+    layer = gptq(16, 256, rng, group=128, sym=True)
+    in_order = layer.expected()
+    scales = layer.parts[".scales"].astype(np.float32)
+    groups = np.arange(256, dtype=np.int32) // 128
+    groups[255] = 0
+    expected = in_order.copy()
+    expected[:, 255] = in_order[:, 255] / scales[1] * scales[0]
+    with mounted(layer.with_parts({".g_idx": groups}).write(tmp_path)) as mount:
+        assert np.array_equal(mount.tensor(f"{MODULE}.weight"), expected)
+
+
 def test_old_gptq_has_no_method_and_no_g_idx(tmp_path, rng):
     layer = gptq(16, 96, rng, group=32).with_parts({".g_idx": None})
     write_json(tmp_path / "quantize_config.json", {"bits": 4, "group_size": 32, "sym": False})

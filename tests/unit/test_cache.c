@@ -126,6 +126,48 @@ static void a_late_read_ahead_leaves_the_rest(void **state)
         assert_false(touch(i, BLOB_REUSED));
 }
 
+/* A scan's pages are smaller than the strips that they are decoded from. */
+static void spent_memory_waits_for_its_own_kind(void **state)
+{
+    (void)state;
+    enum { STRIP_BYTES = 4 * SIZE, STRIPS = 4 };
+    cache_destroy(cache);
+    cache = cache_create(64 << 20, &(Error){0});
+    uint64_t used_after_first_round = 0;
+    for (uint64_t round = 0; round < 5; round++) {
+        for (uint64_t i = 0; i < STRIPS; i++) {
+            bool must_fill;
+            const BlobKey key = {.owner = 1, .item = 2, .index = round * STRIPS + i};
+            Blob *strip = cache_claim(cache, key, STRIP_BYTES, BLOB_AHEAD, &must_fill, &(Error){0});
+            cache_publish(cache, strip, true);
+            cache_unpin(cache, strip);
+        }
+        for (uint64_t i = 0; i < STRIPS; i++)
+            cache_retire(cache, (BlobKey){.owner = 1, .item = 2, .index = round * STRIPS + i});
+        for (uint64_t page = 0; page < 100; page++)
+            touch(100 * round + page, BLOB_SPENT);
+        assert_true(cache_has(cache, (BlobKey){.owner = 1, .item = 2, .index = round * STRIPS}));
+        if (round == 0)
+            used_after_first_round = cache_stats(cache).used_bytes;
+        assert_int_equal(cache_stats(cache).used_bytes, used_after_first_round);
+    }
+}
+
+static void a_blob_is_read_through_only_with_its_end(void **state)
+{
+    (void)state;
+    Blob *in_order = pin(0, NULL);
+    assert_false(blob_count_read(in_order, SIZE / 2, SIZE, false));
+    assert_false(blob_count_read(in_order, SIZE / 2, SIZE, false));
+    assert_true(blob_count_read(in_order, SIZE / 2, SIZE, true));
+    cache_unpin(cache, in_order);
+
+    Blob *backwards = pin(1, NULL);
+    assert_false(blob_count_read(backwards, SIZE / 2, SIZE, true));
+    assert_true(blob_count_read(backwards, SIZE / 2, SIZE, false));
+    cache_unpin(cache, backwards);
+}
+
 static void a_pinned_blob_stays(void **state)
 {
     (void)state;
@@ -239,6 +281,7 @@ int main(void)
         TEST(an_oversized_blob_is_freed_after_use), TEST(concurrent_misses_share_one_fill),
         TEST(a_failure_costs_only_its_own_thread),  TEST(fills_run_at_the_same_time),
         TEST(oversized_reservations_run_alone),     TEST(finds_only_what_is_filled),
+        TEST(spent_memory_waits_for_its_own_kind),  TEST(a_blob_is_read_through_only_with_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
