@@ -27,12 +27,12 @@ typedef enum {
 /* A way in which mistral.rs departs from the original, for the tensors whose names end in `suffix`. */
 typedef struct {
     enum {
-        SLIP_RENAMED, /* the original has `other` in its place */
-        SLIP_RELAID,  /* the original has these weights fused or split otherwise */
-        SLIP_NEEDS,   /* the original also has `other` in its place, which mistral.rs may drop */
+        QUIRK_RENAMED, /* the original has `other` in its place */
+        QUIRK_RELAID,  /* the original has these weights fused or split otherwise */
+        QUIRK_NEEDS,   /* the original also has `other` in its place, which mistral.rs may drop */
     } kind;
     const char *suffix, *other;
-} UqffSlip;
+} UqffQuirk;
 
 /* A module of a block, and the axis of its weight that has the hidden size. */
 typedef struct {
@@ -40,14 +40,14 @@ typedef struct {
     enum { WRITES_HIDDEN, READS_HIDDEN } axis;
 } BlockModule;
 
-enum { MAX_SLIPS = 4, MAX_GGUF_MAPPINGS = 2 };
+enum { MAX_QUIRKS = 4, MAX_GGUF_MAPPINGS = 2 };
 
 typedef struct {
     bool is_compared; /* the peer suite has mistral.rs write one model, and compares it with the original */
     /* The order in which UQFF 0.x numbers the layers of a block, and then those of each expert. Each list is optional,
      * and ends with an empty module. */
     const BlockModule *numbered, *numbered_expert;
-    UqffSlip slips[MAX_SLIPS]; /* the last is empty */
+    UqffQuirk quirks[MAX_QUIRKS]; /* the last is empty */
 } UqffFacts;
 
 /* How ExLlama's converters depart from the original. */

@@ -1,3 +1,3 @@
 engine_sources += files(
-  'cache.c', 'leads.c', 'memory.c', 'pool.c', 'runtime.c', 'workers.c',
+  'cache.c', 'prefetched.c', 'memory.c', 'pool.c', 'runtime.c', 'workers.c',
 )

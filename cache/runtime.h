@@ -3,8 +3,8 @@
 
 #include "base/arena.h"
 #include "cache/cache.h"
-#include "cache/leads.h"
 #include "cache/pool.h"
+#include "cache/prefetched.h"
 
 typedef struct {
     uint64_t cache_size;
@@ -15,7 +15,7 @@ typedef struct {
     Cache *cache;
     Pool *pool;
     unsigned threads; /* that share a decode: the one that asks for it, and the pool's */
-    Leads leads;
+    Prefetched prefetched;
 } Runtime;
 
 /* Lives as long as the arena. */

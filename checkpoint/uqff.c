@@ -19,14 +19,14 @@ static bool is_available(const Model *model, const char *name)
 /* The tensor's name in the original. Fails if it cannot be restored. */
 static const char *original_name(const Model *model, const Tensor *tensor, Arena *arena, Error *err)
 {
-    for (const UqffSlip *slip = architecture_of(model->config)->uqff.slips; slip->suffix; slip++) {
-        if (!text_ends_with(tensor->name, slip->suffix))
+    for (const UqffQuirk *quirk = architecture_of(model->config)->uqff.quirks; quirk->suffix; quirk++) {
+        if (!text_ends_with(tensor->name, quirk->suffix))
             continue;
-        if (slip->kind == SLIP_RELAID)
+        if (quirk->kind == QUIRK_RELAID)
             return fail_null(err, "tensor %s is fused or split differently in the original model", tensor->name);
-        const int kept = (int)(strlen(tensor->name) - strlen(slip->suffix));
-        const char *other = arena_printf(arena, err, "%.*s%s", kept, tensor->name, slip->other);
-        if (!other || slip->kind == SLIP_RENAMED)
+        const int kept = (int)(strlen(tensor->name) - strlen(quirk->suffix));
+        const char *other = arena_printf(arena, err, "%.*s%s", kept, tensor->name, quirk->other);
+        if (!other || quirk->kind == QUIRK_RENAMED)
             return other;
         if (!is_available(model, other))
             return fail_null(err, "mistral.rs did not save tensor %s; -o base= can supply it", other);

@@ -67,7 +67,7 @@ static bool write_bytes(const Invocation *call, const Tensor *tensor, ElementTyp
     const File file = extents_since(&extents, 0);
     ProgressBar bar = {0};
     Written written = {.progress = progress_bar_begin(&bar, "decoding", file.size)};
-    const bool is_written = file_stream(tensor->source->tenant->runtime, &file, false, write_piece, &written, err);
+    const bool is_written = file_stream(tensor->source->open_state->runtime, &file, false, write_piece, &written, err);
     progress_bar_erase(&bar);
     if (written.overflows)
         log_line(LOG_WARNING, "tensor %s: %s of its finite values overflow %s, and were written as infinity",

@@ -15,7 +15,7 @@
 #include "io/zstd/zstd_writer.h"
 #include "lib/jobs/staging.h"
 
-static const Source *open_input(Tenant *tenant, const char *path, struct stat *st, Arena *arena, Error *err)
+static const Source *open_input(OpenState *open_state, const char *path, struct stat *st, Arena *arena, Error *err)
 {
     if (text_ends_with(path, ".zst"))
         return fail_null(err, "%s is compressed already; to make it seekable, run `zstd -d --rm` on it first", path);
@@ -26,14 +26,14 @@ static const Source *open_input(Tenant *tenant, const char *path, struct stat *s
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
-    const Source *source = local_file_adopt(tenant, fd, path, arena, err);
+    const Source *source = local_file_adopt(open_state, fd, path, arena, err);
     return source && placeholder_refuse(source, err) ? source : NULL;
 }
 
-static bool compress_file(Tenant *tenant, const char *path, Arena *arena, Error *err)
+static bool compress_file(OpenState *open_state, const char *path, Arena *arena, Error *err)
 {
     struct stat st;
-    const Source *source = open_input(tenant, path, &st, arena, err);
+    const Source *source = open_input(open_state, path, &st, arena, err);
     const char *destination = source ? arena_printf(arena, err, "%s.zst", path) : NULL;
     const char *folder = destination ? staging_folder_of(path, arena, err) : NULL;
     if (!folder)
@@ -65,12 +65,12 @@ bool command_compress(Invocation *call, Error *err)
     if (choice)
         return fail_as(err, ERROR_MISUSE, "compress copies files as they are, so it cannot apply %s=", choice);
     Runtime *runtime = runtime_create(&call->options->runtime, call->arena, err);
-    Tenant *tenant = runtime ? tenant_create(runtime, &call->options->tenant, call->arena, err) : NULL;
+    OpenState *open_state = runtime ? open_state_create(runtime, &call->options->open, call->arena, err) : NULL;
     interrupt_defer();
-    bool is_done = tenant;
+    bool is_done = open_state;
     for (int i = 0; is_done && i < call->operand_count; i++) {
         AUTO_ARENA Arena scratch = {0};
-        is_done = compress_file(tenant, call->operands[i], &scratch, err);
+        is_done = compress_file(open_state, call->operands[i], &scratch, err);
     }
     return is_done;
 }

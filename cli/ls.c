@@ -134,7 +134,7 @@ bool command_ls(Invocation *call, Error *err)
                        arena_copy(call->arena, &(Row){{listed->tensor}, listed, {"-"}}, sizeof(Row), err), err))
             return false;
     }
-    if (call->wants_hash && !hash_rows(catalog->tenant->runtime, &rows, call->arena, err))
+    if (call->wants_hash && !hash_rows(catalog->open_state->runtime, &rows, call->arena, err))
         return false;
     list_each (const Row, row, &rows)
         call->has_findings |= call->wants_hash && !has_hash(row);

@@ -117,7 +117,7 @@ static bool give_title(Model *model, const Variant *variant, Error *err)
 
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err)
 {
-    Model *model = model_create(location->folder->tenant, location->folder, owner, err);
+    Model *model = model_create(location->folder->open_state, location->folder, owner, err);
     if (!model)
         return NULL;
     model->format = location->format_name;
@@ -137,7 +137,7 @@ bool format_open_component(Model *model, const Location *location, const char *s
     if (!inner)
         return false;
     *inner = (Location){.arena = location->arena, .depth = location->depth + 1, .has_base = location->has_base};
-    if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->tenant->components > LIMIT_COMPONENTS)
+    if (inner->depth > MAX_COMPONENT_DEPTH || ++location->folder->open_state->components > LIMIT_COMPONENTS)
         return fail_file(err, ERROR_LIMIT, "%s: past the limit of %d components, %d deep", location->folder->path,
                          LIMIT_COMPONENTS, MAX_COMPONENT_DEPTH);
     inner->folder = folder_enter(location->folder, subfolder, inner->arena, err);

@@ -2,11 +2,11 @@
 
 #include "io/place.h"
 
-Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, const char *revision,
+Location *location_resolve(OpenState *open_state, const Storage *storage, const char *source, const char *revision,
                            Arena *arena, Error *err)
 {
     Place place;
-    if (!place_find(tenant, storage, source, revision, arena, &place, err))
+    if (!place_find(open_state, storage, source, revision, arena, &place, err))
         return NULL;
     const Location location = {
         .arena = arena,

@@ -28,7 +28,7 @@ typedef struct {
 } Location;
 
 /* `source` and `revision` are as for place_find(). */
-Location *location_resolve(Tenant *tenant, const Storage *storage, const char *source, const char *revision,
+Location *location_resolve(OpenState *open_state, const Storage *storage, const char *source, const char *revision,
                            Arena *arena, Error *err);
 /* Sets `*config` to config.json, or to NULL if there is none. */
 bool location_config(Location *location, json_t **config, Error *err);

@@ -72,7 +72,7 @@ static bool apply_mount_option(void *context, const char *option, Error *err)
         return parse_id(option, option[0] == 'u' ? &arguments->owner : &arguments->group, err);
     if (!strcmp(option, "remount"))
         return fail_as(err, ERROR_MISUSE, "a qfs mount cannot be remounted; unmount it and mount again");
-    arguments->options.tenant.is_shared |= !strcmp(option, "allow_other");
+    arguments->options.open.is_shared |= !strcmp(option, "allow_other");
     if (matches_any(option, passed_options, COUNT_OF(passed_options)))
         return list_push(&arguments->fuse_options, &arguments->options.arena, option, err);
     return matches_any(option, ignored_options, COUNT_OF(ignored_options)) || arguments->is_sloppy ||

@@ -28,16 +28,16 @@ void backlog_init(Backlog *backlog, int connection)
     TAILQ_INIT(&backlog->spare);
 }
 
-static bool has_room(const Backlog *backlog, uintptr_t lane)
+static bool has_room(const Backlog *backlog, uintptr_t queue)
 {
-    unsigned running = 0, in_lane = 0;
+    unsigned running = 0, in_queue = 0;
     const Request *request;
     TAILQ_FOREACH(request, &backlog->running, link)
     {
         running++;
-        in_lane += request->lane == lane;
+        in_queue += request->queue == queue;
     }
-    return running < MOST_RUNNING && in_lane < LANE_WIDTH;
+    return running < MOST_RUNNING && in_queue < MOST_RUNNING_IN_QUEUE;
 }
 
 static Request *take_spare(Backlog *backlog)
@@ -54,7 +54,7 @@ static void retire(Backlog *backlog, struct RequestList *list, Request *request)
     TAILQ_INSERT_HEAD(&backlog->spare, request, link);
 }
 
-Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t lane, Request **admitted)
+Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t queue, Request **admitted)
 {
     Admission admission = NOT_ADMITTED;
     pthread_mutex_lock(&backlog->lock);
@@ -64,9 +64,9 @@ Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, u
     } else if (header->len <= sizeof(*admitted)->bytes && (*admitted = take_spare(backlog))) {
         Request *request = *admitted;
         memcpy(request->bytes, header, header->len);
-        request->lane = lane;
+        request->queue = queue;
         request->interrupted_at = 0;
-        admission = has_room(backlog, lane) ? ADMITTED_TO_RUN : ADMITTED_TO_WAIT;
+        admission = has_room(backlog, queue) ? ADMITTED_TO_RUN : ADMITTED_TO_WAIT;
         struct RequestList *list = admission == ADMITTED_TO_RUN ? &backlog->running : &backlog->waiting;
         TAILQ_INSERT_TAIL(list, request, link);
     }
@@ -79,7 +79,7 @@ Request *backlog_finish(Backlog *backlog, Request *request)
     pthread_mutex_lock(&backlog->lock);
     retire(backlog, &backlog->running, request);
     Request *next = TAILQ_FIRST(&backlog->waiting);
-    while (next && !has_room(backlog, next->lane))
+    while (next && !has_room(backlog, next->queue))
         next = TAILQ_NEXT(next, link);
     if (next) {
         TAILQ_REMOVE(&backlog->waiting, next, link);

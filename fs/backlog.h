@@ -1,6 +1,6 @@
 /* The requests that may have to wait for a source, from when they are taken until they are answered.
  *
- * Each has a lane, such as the reads of one variant. Only a few of a lane run at once and the others wait without a
+ * Each has a queue, such as the reads of one variant. Only a few of a queue run at once and the others wait without a
  * thread, so a source that hangs holds up nothing else. The backlog is in shared memory, so that the guard can tell
  * which requests a dead daemon left unanswered. */
 #pragma once
@@ -11,14 +11,14 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-enum { LANE_WIDTH = 10, MOST_RUNNING = 62, BACKLOG_REQUESTS = 4096 };
+enum { MOST_RUNNING_IN_QUEUE = 10, MOST_RUNNING = 62, BACKLOG_REQUESTS = 4096 };
 
 typedef struct Request {
     union {
         struct fuse_in_header header;
         char bytes[sizeof(struct fuse_in_header) + 320]; /* enough for any name that the tree has */
     };
-    uintptr_t lane;
+    uintptr_t queue;
     double interrupted_at; /* 0 unless its caller has a signal, and it is not yet answered */
     TAILQ_ENTRY(Request) link;
 } Request;
@@ -37,7 +37,7 @@ void backlog_init(Backlog *backlog, int connection);
 
 typedef enum { ADMITTED_TO_RUN, ADMITTED_TO_WAIT, NOT_ADMITTED } Admission;
 /* Keeps a copy, and sets `*admitted` if that is to run now. If there is no room, the caller just runs the request. */
-Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t lane, Request **admitted);
+Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t queue, Request **admitted);
 /* Returns a request that waited, and that the caller is to run now; or NULL. */
 Request *backlog_finish(Backlog *backlog, Request *request);
 

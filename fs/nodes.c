@@ -28,13 +28,13 @@ void nodes_release(Held *held)
         branch_leave(held->branch);
 }
 
-static uintptr_t lane_to_prepare(const Node *node)
+static uintptr_t queue_to_prepare(const Node *node)
 {
     return node && !node_is_ready(node) ? (uintptr_t)node->owner : 0;
 }
 
-/* A lane is the address of a branch or an owner, plus one for its reads. */
-static uintptr_t lane_in_branch(const Branch *branch, const struct fuse_in_header *request)
+/* A queue is the address of a branch or an owner, plus one for its reads. */
+static uintptr_t queue_in_branch(const Branch *branch, const struct fuse_in_header *request)
 {
     switch (request->opcode) {
     case FUSE_READ:
@@ -53,21 +53,21 @@ static uintptr_t lane_in_branch(const Branch *branch, const struct fuse_in_heade
     }
 }
 
-uintptr_t nodes_lane(const Tree *tree, const struct fuse_in_header *request)
+uintptr_t nodes_queue(const Tree *tree, const struct fuse_in_header *request)
 {
     if (id_is_in_branch(request->nodeid))
-        return lane_in_branch(nodes_branch(tree, request->nodeid), request);
+        return queue_in_branch(nodes_branch(tree, request->nodeid), request);
     const Node *node = lasting_node(tree, request->nodeid), *child;
     switch (request->opcode) {
     case FUSE_READ:
         return node->kind == NODE_FILE && !file_is_in_memory(&node->file) ? (uintptr_t)node->owner + 1 : 0;
     case FUSE_OPENDIR:
-        return lane_to_prepare(node);
+        return queue_to_prepare(node);
     case FUSE_LOOKUP:
         if (!node_is_ready(node))
             return (uintptr_t)node->owner;
         child = node_child(node, (const char *)(request + 1));
-        return child && child->kind == NODE_FILE ? lane_to_prepare(child) : 0;
+        return child && child->kind == NODE_FILE ? queue_to_prepare(child) : 0;
     default:
         return 0;
     }

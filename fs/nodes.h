@@ -18,6 +18,6 @@ bool nodes_hold(const Tree *tree, uint64_t id, bool enters, Held *held, Error *e
 void nodes_release(Held *held);
 #define AUTO_HELD __attribute__((cleanup(nodes_release)))
 
-/* 0 if the request is answered from memory. Otherwise a lane of the backlog: the same for those that would wait for the
- * same lock or source. */
-uintptr_t nodes_lane(const Tree *tree, const struct fuse_in_header *request);
+/* 0 if the request is answered from memory. Otherwise a queue of the backlog: the same for those that would wait for
+ * the same lock or source. */
+uintptr_t nodes_queue(const Tree *tree, const struct fuse_in_header *request);

@@ -29,10 +29,10 @@ static bool is_own_thread(pid_t caller)
     return caller > 0 && !tgkill(getpid(), caller, 0);
 }
 
-uintptr_t filesystem_lane(const Filesystem *fs, const struct fuse_in_header *request)
+uintptr_t filesystem_queue(const Filesystem *fs, const struct fuse_in_header *request)
 {
-    const uintptr_t lane = nodes_lane(fs->tree, request);
-    return lane && request->opcode != FUSE_READ && is_own_thread((pid_t)request->pid) ? 0 : lane;
+    const uintptr_t queue = nodes_queue(fs->tree, request);
+    return queue && request->opcode != FUSE_READ && is_own_thread((pid_t)request->pid) ? 0 : queue;
 }
 
 /* Each replies itself if it returns false. */
@@ -72,7 +72,7 @@ static mode_t mode_of(const Node *node)
 static uint64_t size_of(Filesystem *fs, const Node *node)
 {
     Error ignored;
-    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->tenant, &ignored) : NULL;
+    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->open_state, &ignored) : NULL;
     return node->kind == NODE_FILE   ? node->file.size
            : node->kind == NODE_LINK ? strlen(node->link_target)
            : stats                   ? strlen(stats)
@@ -199,7 +199,7 @@ static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *in
     const Node *node = held.node;
     if (node->kind == NODE_STATS) {
         info->direct_io = 1;
-        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->tenant, &err);
+        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->open_state, &err);
         if (!info->fh)
             reply_failure(request, &err);
         else if (fuse_reply_open(request, info))

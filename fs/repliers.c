@@ -50,8 +50,8 @@ static void dispatch(Repliers *repliers, struct fuse_in_header *header)
         return;
     }
     Request *request;
-    const uintptr_t lane = filesystem_lane(repliers->filesystem, header);
-    const Admission admission = lane ? backlog_admit(backlog, header, lane, &request) : NOT_ADMITTED;
+    const uintptr_t queue = filesystem_queue(repliers->filesystem, header);
+    const Admission admission = queue ? backlog_admit(backlog, header, queue, &request) : NOT_ADMITTED;
     if (admission == NOT_ADMITTED)
         answer(repliers, header);
     if (admission != ADMITTED_TO_RUN)

@@ -9,7 +9,11 @@
 #include "fs/operations.h"
 #include "fs/polling.h"
 
-enum { FIRST_REPLIERS = LANE_WIDTH + 2, MOST_REPLIERS = MOST_RUNNING + 2, REQUEST_BYTES = LARGEST_REQUEST + 8192 };
+enum {
+    FIRST_REPLIERS = MOST_RUNNING_IN_QUEUE + 2,
+    MOST_REPLIERS = MOST_RUNNING + 2,
+    REQUEST_BYTES = LARGEST_REQUEST + 8192
+};
 
 /* They send it to the process when backlog_release_callers() has something to look at. */
 #define INTERRUPT_SIGNAL SIGUSR2

@@ -74,7 +74,7 @@ bool service_run(Filesystem *fs, const Arguments *arguments, Error *err)
     AUTO_ARENA Arena arena = {0};
     Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;
     if (pusher || !pushes)
-        fs->readahead = readahead_start(fs->tree->tenant, pushes ? pusher_store : NULL, pusher, err);
+        fs->readahead = readahead_start(fs->tree->open_state, pushes ? pusher_store : NULL, pusher, err);
     const bool is_serving = fs->readahead && repliers_start(&repliers, err);
     if (is_serving) {
         if (!arguments->stays_in_foreground)

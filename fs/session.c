@@ -66,7 +66,7 @@ static bool build_options(char **text, const Arguments *arguments, Error *err)
     const char *name = arena_printf(&scratch, err, "fsname=%s", absolute ? absolute : arguments->source);
     bool is_built = name && !fuse_opt_add_opt(text, "ro,nosuid,nodev,subtype=qfs") &&
                     !fuse_opt_add_opt_escaped(text, name) &&
-                    (!arguments->options.tenant.is_shared || !fuse_opt_add_opt(text, "default_permissions"));
+                    (!arguments->options.open.is_shared || !fuse_opt_add_opt(text, "default_permissions"));
     list_each (const char, option, &arguments->fuse_options)
         is_built = is_built && !fuse_opt_add_opt_escaped(text, option);
     return is_built || fail_memory(err);
@@ -88,7 +88,7 @@ bool session_mount(Filesystem *filesystem, const Arguments *arguments, const cha
     fuse_session_destroy(filesystem->session);
     return fail_as(err, ERROR_MISUSE, "cannot mount on %s; %s", mountpoint,
                    !geteuid() ? "in a container, mounting needs --cap-add SYS_ADMIN"
-                   : arguments->options.tenant.is_shared
+                   : arguments->options.open.is_shared
                        ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
                        : "without root, mounting needs fusermount3 from the fuse3 package");
 }

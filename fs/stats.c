@@ -32,15 +32,15 @@ static json_t *latest_errors(Stats *stats)
     return is_whole ? json_incref(errors) : NULL;
 }
 
-char *stats_write(Stats *stats, Tenant *tenant, Error *err)
+char *stats_write(Stats *stats, OpenState *open_state, Error *err)
 {
-    const CacheStats cache = cache_stats(tenant->runtime->cache);
+    const CacheStats cache = cache_stats(open_state->runtime->cache);
     // clang-format off
     AUTO_JSON json_t *object = json_pack("{si ss sI sI sI sI so s{sI sI sI sI sI}}",
         "pid", getpid(),
-        "simd", simd_name(tenant->options.simd),
-        "source_bytes_read", (json_int_t)tenant->source_bytes_read,
-        "decoded_bytes", (json_int_t)tenant->decoded_bytes,
+        "simd", simd_name(open_state->options.simd),
+        "source_bytes_read", (json_int_t)open_state->source_bytes_read,
+        "decoded_bytes", (json_int_t)open_state->decoded_bytes,
         "reads", (json_int_t)stats->reads,
         "pushed_bytes", (json_int_t)stats->pushed_bytes,
         "errors", latest_errors(stats),
@@ -54,9 +54,9 @@ char *stats_write(Stats *stats, Tenant *tenant, Error *err)
     return json_write(object, 2, err);
 }
 
-Snapshot *stats_open(Stats *stats, Tenant *tenant, Error *err)
+Snapshot *stats_open(Stats *stats, OpenState *open_state, Error *err)
 {
-    char *text = stats_write(stats, tenant, err);
+    char *text = stats_write(stats, open_state, err);
     Snapshot *snapshot = text ? malloc(sizeof *snapshot) : NULL;
     if (!snapshot) {
         free(text);

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
-#include "io/tenant.h"
+#include "io/open_state.h"
 
 enum { KEPT_ERRORS = 8 };
 
@@ -25,9 +25,9 @@ typedef struct {
 /* Keeps and logs the error, unless it is among the latest already. */
 void stats_report(Stats *stats, const Error *error);
 /* The text, to be freed. */
-char *stats_write(Stats *stats, Tenant *tenant, Error *err);
+char *stats_write(Stats *stats, OpenState *open_state, Error *err);
 
-Snapshot *stats_open(Stats *stats, Tenant *tenant, Error *err);
+Snapshot *stats_open(Stats *stats, OpenState *open_state, Error *err);
 void stats_close(Stats *stats, Snapshot *snapshot);
 /* Once no thread uses them. A mount can end with files open, or before the kernel has said that they are closed. */
 void stats_close_all(Stats *stats);

@@ -64,9 +64,9 @@ static Folder *open_and_list(const Storage *storage, const Folder *description, 
     return folder;
 }
 
-Folder *folder_open(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Error *err)
+Folder *folder_open(OpenState *open_state, const Storage *storage, const char *path, Arena *arena, Error *err)
 {
-    return open_and_list(storage, &(Folder){tenant, NULL, arena_printf(arena, err, "%s", path)}, path, arena, err);
+    return open_and_list(storage, &(Folder){open_state, NULL, arena_printf(arena, err, "%s", path)}, path, arena, err);
 }
 
 static bool check_name(const Folder *folder, const char *name, Error *err)
@@ -81,7 +81,7 @@ static bool check_name(const Folder *folder, const char *name, Error *err)
 
 Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
-    const Folder description = {folder->tenant, folder->directory, folder_path_of(folder, name, arena, err),
+    const Folder description = {folder->open_state, folder->directory, folder_path_of(folder, name, arena, err),
                                 .kept = folder->kept};
     return check_name(folder, name, err) ? open_and_list(folder->directory->storage, &description, name, arena, err)
                                          : NULL;
@@ -133,11 +133,11 @@ char *folder_path_of(const Folder *folder, const char *name, Arena *arena, Error
 /* Each hash seeds the next, so that a model and its base cannot trade places unnoticed. */
 static void add_to_fingerprint(const Source *source, const char *name)
 {
-    Tenant *tenant = source->tenant;
+    OpenState *open_state = source->open_state;
     const uint64_t state[] = {XXH3_64bits(name, strlen(name)), source->size, source->stamp,
                               (uint64_t)source->mtime.tv_sec, (uint64_t)source->mtime.tv_nsec};
-    tenant->files_sum = XXH3_64bits_withSeed(state, sizeof state, tenant->files_sum);
-    tenant->inodes_sum = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, tenant->inodes_sum);
+    open_state->files_sum = XXH3_64bits_withSeed(state, sizeof state, open_state->files_sum);
+    open_state->inodes_sum = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, open_state->inodes_sum);
 }
 
 /* These downloaders give a file its name and size at once, and keep a control file beside it until it is whole. */
@@ -171,10 +171,10 @@ static Source *open_stored(const Folder *folder, const char *stored_name, Conten
     const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
     if (!path || !refuse_unfinished(folder, stored_name, path, err))
         return NULL;
-    const TenantOptions *options = &folder->tenant->options;
+    const OpenOptions *options = &folder->open_state->options;
     const bool is_chosen = folder->chosen && !strcmp(stored_name, folder->chosen);
     const bool is_trusted = options->follow_links || is_chosen || (content == CONTENT_PARSED && !options->is_shared);
-    const FileRequest request = {folder->tenant, stored_name, path, !is_trusted};
+    const FileRequest request = {folder->open_state, stored_name, path, !is_trusted};
     Source *source = folder->directory->storage->open_file(folder->directory, &request, arena, err);
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
@@ -260,25 +260,25 @@ Source *folder_source(const Folder *folder, const char *name, Content content, A
 }
 
 typedef struct {
-    Tenant *tenant;
+    OpenState *open_state;
     uint64_t values;
 } JsonCharge;
 
 static void refund_json(void *context)
 {
     const JsonCharge *charge = context;
-    charge->tenant->json_values -= charge->values;
+    charge->open_state->json_values -= charge->values;
 }
 
 /* Symlinks and zstd let a few bytes stand for many large files, so the limit holds for all that are in memory. */
-static bool charge_json(Tenant *tenant, const char *path, uint64_t cost, Arena *arena, Error *err)
+static bool charge_json(OpenState *open_state, const char *path, uint64_t cost, Arena *arena, Error *err)
 {
-    JsonCharge *charge = arena_copy(arena, &(JsonCharge){tenant, cost}, sizeof *charge, err);
+    JsonCharge *charge = arena_copy(arena, &(JsonCharge){open_state, cost}, sizeof *charge, err);
     if (!charge)
         return false;
-    tenant->json_values += charge->values;
+    open_state->json_values += charge->values;
     return arena_adopt(arena, charge, refund_json, err) &&
-           (tenant->json_values <= LIMIT_JSON_VALUES ||
+           (open_state->json_values <= LIMIT_JSON_VALUES ||
             fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", path,
                       LIMIT_JSON_VALUES));
 }
@@ -328,7 +328,7 @@ json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error 
     if (!value)
         return as_null(fail_in_file(err, "%s", text->path));
     uint64_t cost;
-    if (!json_keep_measured(arena, value, &cost, err) || !charge_json(folder->tenant, text->path, cost, arena, err))
+    if (!json_keep_measured(arena, value, &cost, err) || !charge_json(folder->open_state, text->path, cost, arena, err))
         return NULL;
     return json_is_object(value)
                ? value

@@ -13,7 +13,7 @@ typedef struct {
 } KeptFiles;
 
 typedef struct {
-    Tenant *tenant;
+    OpenState *open_state;
     Directory *directory;
     const char *path;
     List names; /* of its entries, in natural order, without hidden ones; NAME.zst and NAME.partNofM are NAME */
@@ -24,7 +24,7 @@ typedef struct {
     KeptFiles *kept;           /* optional; its subfolders share it */
 } Folder;
 
-Folder *folder_open(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Error *err);
+Folder *folder_open(OpenState *open_state, const Storage *storage, const char *path, Arena *arena, Error *err);
 /* A subfolder, as part of the same model. */
 Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err);
 

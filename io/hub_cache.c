@@ -114,7 +114,7 @@ const Folder *hub_cache_snapshot(const Folder *entry, const char *revision, Aren
     if (!commit)
         return NULL;
     const char *path = arena_printf(arena, err, "%s/snapshots/%s", entry->path, commit);
-    return path ? folder_open(entry->tenant, entry->directory->storage, path, arena, err) : NULL;
+    return path ? folder_open(entry->open_state, entry->directory->storage, path, arena, err) : NULL;
 }
 
 bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
@@ -131,7 +131,7 @@ bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
     Error ignored;
     const char *entry_path = arena_printf(&scratch, &ignored, "%.*s", (int)(entry_end - path), path);
     const Folder *entry =
-        entry_path ? folder_open(folder->tenant, folder->directory->storage, entry_path, &scratch, &ignored) : NULL;
+        entry_path ? folder_open(folder->open_state, folder->directory->storage, entry_path, &scratch, &ignored) : NULL;
     const char *commit;
     if (!entry || !read_reference(entry, revision, &commit, &scratch, &ignored))
         return false;

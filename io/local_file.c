@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/scope.h"
+#include "io/change_detector.h"
 #include "io/linux.h"
-#include "io/witness.h"
 
 enum { PROBE_BYTES = 512, MOST_ATTEMPTS = 3 };
 
@@ -20,7 +20,7 @@ typedef struct {
     pthread_mutex_t *lock; /* for what follows */
     struct timespec ctime;
     _Atomic uint64_t stamps; /* how often the ctime has moved */
-    Witness witness;
+    ChangeDetector detector;
     bool has_changed;
 } FileSource;
 
@@ -51,7 +51,7 @@ static bool read_descriptor(void *context, unsigned stream, uint64_t offset, voi
     const FileSource *file = context;
     const Source *source = &file->source;
     for (size_t done = 0; done < bytes;) {
-        const ssize_t got = fuse_streams_read(source->tenant->fuse_streams, file->fd, stream, (char *)out + done,
+        const ssize_t got = fuse_streams_read(source->open_state->fuse_streams, file->fd, stream, (char *)out + done,
                                               bytes - done, offset + done);
         struct stat st;
         if (got < 0 && errno != EINTR)
@@ -75,7 +75,7 @@ static bool read_all(void *context, uint64_t offset, void *out, size_t bytes, Er
         return false;
     if (!file->source.is_remote)
         source_note_read_time(&file->source, bytes, clock_seconds() - start);
-    file->source.tenant->source_bytes_read += bytes;
+    file->source.open_state->source_bytes_read += bytes;
     return true;
 }
 
@@ -95,7 +95,7 @@ static bool examine_new_ctime(FileSource *file, Error *err)
         return true;
     if (file->source.is_remote)
         scheduler_invalidate(&file->on_fuse);
-    if (!witness_compare(&file->witness, read_all, file, &is_same, err))
+    if (!change_detector_compare(&file->detector, read_all, file, &is_same, err))
         return false;
     file->has_changed |= !is_same || !has_same_size_and_mtime(file, &st);
     file->stamps++;
@@ -133,8 +133,8 @@ static bool read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
             file->has_changed || is_same_time(st.st_ctim, file->ctime) || examine_new_ctime(file, err);
         const bool has_changed = file->has_changed, is_final = file->stamps == stamps || attempt == MOST_ATTEMPTS;
         for (size_t i = 0; is_examined && !has_changed && is_final && i < ranges->count; i++)
-            witness_note(&file->witness, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch,
-                         ranges->bytes);
+            change_detector_note(&file->detector, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch,
+                                 ranges->bytes);
         pthread_mutex_unlock(file->lock);
         if (!is_examined || has_changed || is_final)
             return is_examined && (!has_changed || fail_as_changed(file, err));
@@ -147,8 +147,8 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
 }
 
 /* Another model of the same shape has the same header, and a shard may be overwritten before its weights are read. So
- * the end and the middle are read now, for the witness and for the stamp. On remote storage each such read would fetch
- * megabytes. */
+ * the end and the middle are read now, for the change detector and for the stamp. On remote storage each such read
+ * would fetch megabytes. */
 static bool probe(Source *source, Error *err)
 {
     if (source->is_remote)
@@ -168,15 +168,15 @@ static bool probe(Source *source, Error *err)
 static void close_file(void *context)
 {
     FileSource *file = context;
-    witness_free(&file->witness);
+    change_detector_free(&file->detector);
     if (file->source.is_remote) {
         scheduler_close(&file->on_fuse);
-        fuse_streams_forget(file->source.tenant->fuse_streams, file->fd);
+        fuse_streams_forget(file->source.open_state->fuse_streams, file->fd);
     }
     close(file->fd);
 }
 
-Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena, Error *err)
+Source *local_file_adopt(OpenState *open_state, int fd, const char *path, Arena *arena, Error *err)
 {
     AUTO_CLOSE int owned = fd;
     struct stat st;
@@ -187,7 +187,7 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
     if (!file)
         return NULL;
     *file = (FileSource){
-        .source = {path, (uint64_t)st.st_size, st.st_mtim, tenant, read_file, .is_remote = linux_is_on_fuse(fd)},
+        .source = {path, (uint64_t)st.st_size, st.st_mtim, open_state, read_file, .is_remote = linux_is_on_fuse(fd)},
         .fd = scope_take_fd(&owned),
         .lock = lock,
         .ctime = st.st_ctim,
@@ -195,7 +195,7 @@ Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena,
     if (file->source.is_remote) {
         file->source.announce = announce;
         file->on_fuse = (RemoteFile){
-            .scheduler = tenant->scheduler,
+            .scheduler = open_state->scheduler,
             .cost = fuse_cost,
             .size = file->source.size,
             .context = file,

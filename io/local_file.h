@@ -4,4 +4,4 @@
 #include "io/source.h"
 
 /* Takes the descriptor of a regular file, and closes it with the arena. */
-Source *local_file_adopt(Tenant *tenant, int fd, const char *path, Arena *arena, Error *err);
+Source *local_file_adopt(OpenState *open_state, int fd, const char *path, Arena *arena, Error *err);

@@ -187,7 +187,7 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     const int fd = linux_open_for_reading(handle);
     if (fd < 0)
         return as_null(fail_errno(err, errno));
-    Source *source = local_file_adopt(request->tenant, fd, request->path, arena, err);
+    Source *source = local_file_adopt(request->open_state, fd, request->path, arena, err);
     return source && find_checksum(folder, request->name, source, arena, err) ? source : NULL;
 }
 

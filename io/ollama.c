@@ -78,7 +78,7 @@ static const char *store_in_environment(Arena *arena, Error *err)
     return path;
 }
 
-Folder *ollama_find(Tenant *tenant, const char *name, const char **manifest, Arena *arena, Error *err)
+Folder *ollama_find(OpenState *open_state, const char *name, const char **manifest, Arena *arena, Error *err)
 {
     const char *chosen = store_in_environment(arena, err);
     if (!chosen)
@@ -96,7 +96,7 @@ Folder *ollama_find(Tenant *tenant, const char *name, const char **manifest, Are
     if (!places[0] || !nearest.wanted)
         return NULL;
     for (size_t i = 0; i < (places[0] == chosen ? 1 : COUNT_OF(places)); i++) {
-        Folder *store = folder_open(tenant, &local_storage, places[i], arena, err);
+        Folder *store = folder_open(open_state, &local_storage, places[i], arena, err);
         List models = {0};
         forbidden = !store && err->number == EACCES ? places[i] : forbidden;
         if (store ? ollama_is_store(store) && !ollama_list(store, &models, arena, err)

@@ -14,4 +14,4 @@ bool ollama_is_store(const Folder *folder);
 /* Fills a list of OllamaModel. */
 bool ollama_list(const Folder *store, List *models, Arena *arena, Error *err);
 /* Finds NAME[:TAG] in $OLLAMA_MODELS, or else in the usual places. Gives the store, and sets `*manifest`. */
-Folder *ollama_find(Tenant *tenant, const char *name, const char **manifest, Arena *arena, Error *err);
+Folder *ollama_find(OpenState *open_state, const char *name, const char **manifest, Arena *arena, Error *err);

@@ -50,7 +50,7 @@ static void announce_parts(const Source *source, uint64_t offset, uint64_t bytes
 Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err)
 {
     const Source *first = sources->items[0];
-    Joined joined = {{path, 0, first->mtime, first->tenant, read_parts, .is_remote = first->is_remote}, *sources};
+    Joined joined = {{path, 0, first->mtime, first->open_state, read_parts, .is_remote = first->is_remote}, *sources};
     joined.source.announce = first->announce ? announce_parts : NULL;
     list_each (const Source, part, sources) {
         joined.source.size = size_add(joined.source.size, part->size);

@@ -11,11 +11,12 @@
 #include "io/ollama.h"
 
 /* The path stays unresolved: a cache's symlink has the name and the siblings, and its target has neither. */
-static bool find_file(Tenant *tenant, const Storage *storage, const char *path, Arena *arena, Place *place, Error *err)
+static bool find_file(OpenState *open_state, const Storage *storage, const char *path, Arena *arena, Place *place,
+                      Error *err)
 {
     const char *name = text_after_last(path, '/');
     const char *parent = text_parent_path(arena, path, err);
-    Folder *folder = parent ? folder_open(tenant, storage, parent, arena, err) : NULL;
+    Folder *folder = parent ? folder_open(open_state, storage, parent, arena, err) : NULL;
     if (!folder)
         return false;
     place->folder = folder;
@@ -32,9 +33,9 @@ static bool exists(const char *path)
     return !lstat(path, &st);
 }
 
-static bool find_in_ollama(Tenant *tenant, const char *name, Arena *arena, Place *place, Error *err)
+static bool find_in_ollama(OpenState *open_state, const char *name, Arena *arena, Place *place, Error *err)
 {
-    place->folder = ollama_find(tenant, name, &place->file, arena, err);
+    place->folder = ollama_find(open_state, name, &place->file, arena, err);
     if (!place->folder)
         return false;
     place->source = folder_source(place->folder, place->file, CONTENT_PARSED, arena, err);
@@ -42,17 +43,17 @@ static bool find_in_ollama(Tenant *tenant, const char *name, Arena *arena, Place
 }
 
 /* A local name that is no path may be that of a repository. */
-static const Folder *find_in_hub_cache(Tenant *tenant, const char *name, Arena *arena, Error *err)
+static const Folder *find_in_hub_cache(OpenState *open_state, const char *name, Arena *arena, Error *err)
 {
     /* The rest of a URL may be a token, so only its scheme is shown. */
     if (strstr(name, "://"))
         return as_null(fail_file(err, ERROR_MISUSE,
                                  "%.*s:// is a URL; read it with the Python package, or through `rclone mount`",
                                  (int)strcspn(name, ":"), name));
-    const char *entry = hub_cache_entry(name, tenant->options.cache_dir, arena, err);
+    const char *entry = hub_cache_entry(name, open_state->options.cache_dir, arena, err);
     if (!entry)
         return as_null(fail_in_file(err, "%s", name));
-    return folder_open(tenant, &local_storage, entry, arena, err);
+    return folder_open(open_state, &local_storage, entry, arena, err);
 }
 
 static bool take_folder(const Folder *folder, const char *revision, Arena *arena, Place *place, Error *err)
@@ -63,7 +64,7 @@ static bool take_folder(const Folder *folder, const char *revision, Arena *arena
     return place->folder;
 }
 
-bool place_find(Tenant *tenant, const Storage *storage, const char *name, const char *revision, Arena *arena,
+bool place_find(OpenState *open_state, const Storage *storage, const char *name, const char *revision, Arena *arena,
                 Place *place, Error *err)
 {
     *place = (Place){0};
@@ -72,22 +73,22 @@ bool place_find(Tenant *tenant, const Storage *storage, const char *name, const 
     const bool is_local = storage == &local_storage;
     if (is_local && !exists(name)) {
         if (text_starts_with(name, OLLAMA_PREFIX))
-            return find_in_ollama(tenant, name + strlen(OLLAMA_PREFIX), arena, place, err);
+            return find_in_ollama(open_state, name + strlen(OLLAMA_PREFIX), arena, place, err);
         name = expand_home(name, arena, err);
     }
     const char *compressed_name = name ? arena_printf(arena, err, "%s.zst", name) : NULL;
     if (!compressed_name)
         return false;
 
-    const Folder *folder = folder_open(tenant, storage, name, arena, err);
+    const Folder *folder = folder_open(open_state, storage, name, arena, err);
     if (folder)
         return take_folder(folder, revision, arena, place, err);
     if (err->kind != ERROR_NOT_FOUND)
         return false;
     if (!is_local || exists(name) || exists(compressed_name))
-        return find_file(tenant, storage, name, arena, place, err);
+        return find_file(open_state, storage, name, arena, place, err);
     if (err->number != ENOENT)
         return false;
-    folder = find_in_hub_cache(tenant, name, arena, err);
+    folder = find_in_hub_cache(open_state, name, arena, err);
     return folder && take_folder(folder, revision, arena, place, err);
 }

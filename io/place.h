@@ -12,5 +12,5 @@ typedef struct {
 
 /* `name` is a folder, a file, an entry of a Hugging Face cache, or in local storage the name of such an entry, or
  * ollama:NAME, which gives the store and the manifest. `revision` is optional, and only an entry has any. */
-bool place_find(Tenant *tenant, const Storage *storage, const char *name, const char *revision, Arena *arena,
+bool place_find(OpenState *open_state, const Storage *storage, const char *name, const char *revision, Arena *arena,
                 Place *place, Error *err);

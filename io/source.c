@@ -28,7 +28,7 @@ bool source_read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
 
 void source_set_working_bytes(Source *source, uint64_t bytes)
 {
-    _Atomic uint64_t *most = &source->tenant->source_working_bytes;
+    _Atomic uint64_t *most = &source->open_state->source_working_bytes;
     source->working_bytes = bytes;
     for (uint64_t seen = *most; seen < bytes;)
         atomic_compare_exchange_weak(most, &seen, bytes);
@@ -52,7 +52,7 @@ enum { ENOUGH_SLOW_READS = 4 };
 
 bool source_is_slow(const Source *source)
 {
-    return source->is_remote || source->tenant->slow_reads >= ENOUGH_SLOW_READS;
+    return source->is_remote || source->open_state->slow_reads >= ENOUGH_SLOW_READS;
 }
 
 void source_note_read_time(const Source *source, size_t bytes, double seconds)
@@ -60,7 +60,7 @@ void source_note_read_time(const Source *source, size_t bytes, double seconds)
     const double slow_latency = 300e-6;
     const double slow_bytes_per_second = 400e6;
     const bool is_slow = seconds > slow_latency + (double)bytes / slow_bytes_per_second;
-    atomic_int *count = &source->tenant->slow_reads;
+    atomic_int *count = &source->open_state->slow_reads;
     if (is_slow && *count < 2 * ENOUGH_SLOW_READS)
         ++*count;
     if (!is_slow && *count > 0)

@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/list.h"
-#include "io/tenant.h"
+#include "io/open_state.h"
 
 /* `count` ranges of `bytes` each, which are `stride` apart in a source and `pitch` apart in memory. */
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct Source {
     const char *path; /* as the user would write it */
     uint64_t size;
     struct timespec mtime;
-    Tenant *tenant;
+    OpenState *open_state;
     /* Gets ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
     /* Optional: reads ranges that lie within `size`, for less than a call of `read` for each. If the source proves

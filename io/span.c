@@ -24,7 +24,7 @@ void span_announce(Span span, uint64_t offset, uint64_t bytes, bool may_go_on)
 /* The horizon moves in large steps, since each may become a request. */
 static void announce_ahead(Span span, uint64_t offset, uint64_t end)
 {
-    const uint64_t step = scheduler_window(span.source->tenant->runtime->cache) / 2;
+    const uint64_t step = scheduler_window(span.source->open_state->runtime->cache) / 2;
     const uint64_t horizon = min_u64(offset - offset % step + 2 * step, end);
     span_announce(span, offset, horizon - min_u64(horizon, offset), false);
 }

@@ -20,7 +20,7 @@ typedef struct {
 } Entry;
 
 typedef struct {
-    Tenant *tenant;
+    OpenState *open_state;
     const char *name, *path; /* in the directory, and for messages */
     bool must_stay_inside;   /* the model's folder, wherever its symlinks lead */
 } FileRequest;

@@ -29,7 +29,7 @@ static const AppliedAdapter *open_at(Location *location, double strength, Error 
     return location ? adapter_open(location, strength, err) : NULL;
 }
 
-const AppliedAdapter *adapter_option_open(Tenant *tenant, const Storage *storage, const char *text, Arena *arena,
+const AppliedAdapter *adapter_option_open(OpenState *open_state, const Storage *storage, const char *text, Arena *arena,
                                           Error *err)
 {
     const char *mark = strrchr(text, '@');
@@ -37,17 +37,17 @@ const AppliedAdapter *adapter_option_open(Tenant *tenant, const Storage *storage
     if (mark && mark != text && !parse_decimal(mark + 1, &strength, err))
         return NULL;
     if (!isfinite(strength))
-        return open_at(location_resolve(tenant, storage, text, NULL, arena, err), 1, err);
+        return open_at(location_resolve(open_state, storage, text, NULL, arena, err), 1, err);
 
     /* A server may answer for a URL with any ending, so whoever supplies URLs decides, and appends "@1" if need be. */
     const bool is_url = storage->is_for_urls && strstr(text, "://");
     if (!is_url) {
-        Location *whole = location_resolve(tenant, storage, text, NULL, arena, err);
+        Location *whole = location_resolve(open_state, storage, text, NULL, arena, err);
         if (whole || err->kind != ERROR_NOT_FOUND)
             return open_at(whole, 1, err);
     }
     const char *path = arena_printf(arena, err, "%.*s", (int)(mark - text), text);
     if (!path)
         return NULL;
-    return open_at(location_resolve(tenant, storage, path, NULL, arena, err), strength, err);
+    return open_at(location_resolve(open_state, storage, path, NULL, arena, err), strength, err);
 }

@@ -4,5 +4,5 @@
 #include "tensor/model.h"
 
 /* The text after the last '@' is a strength if it is a finite decimal number, and the whole names nothing. */
-const AppliedAdapter *adapter_option_open(Tenant *tenant, const Storage *storage, const char *text, Arena *arena,
+const AppliedAdapter *adapter_option_open(OpenState *open_state, const Storage *storage, const char *text, Arena *arena,
                                           Error *err);

@@ -46,7 +46,7 @@ static void announce_part(const Tensor *tensor, Span part, uint64_t first, uint6
     /* The first row of a transpose needs all of its part. The view announces what is past the window as it reads. */
     if (tensor->is_gathered) {
         start = 0;
-        stop = first ? 0 : min_u64(part.bytes, scheduler_window(part.source->tenant->runtime->cache));
+        stop = first ? 0 : min_u64(part.bytes, scheduler_window(part.source->open_state->runtime->cache));
     }
     span_announce(part, start, stop - start, may_go_on);
 }

@@ -29,14 +29,14 @@ static bool has_layouts(const Model *model)
 /* An option that did nothing must not pass for one that worked. */
 static bool warn_of_idle_layouts(Model *model, Error *err)
 {
-    return !model->tenant->options.layouts.count || has_layouts(model) ||
+    return !model->open_state->options.layouts.count || has_layouts(model) ||
            model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
                       model->folder->path);
 }
 
 static bool verify_if_asked(Model *model, Error *err)
 {
-    if (!model->tenant->options.verify)
+    if (!model->open_state->options.verify)
         return true;
     AUTO_ARENA Arena scratch = {0};
     List checksums = {0};
@@ -311,10 +311,10 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
     return !catalog->top_entry || (catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err));
 }
 
-static const Model *open_base(Tenant *tenant, const Storage *storage, const char *source, bool takes_tensors,
+static const Model *open_base(OpenState *open_state, const Storage *storage, const char *source, bool takes_tensors,
                               Arena *arena, Error *err)
 {
-    Catalog base = {tenant, location_resolve(tenant, storage, source, NULL, arena, err)};
+    Catalog base = {open_state, location_resolve(open_state, storage, source, NULL, arena, err)};
     if (!base.location)
         return NULL;
 
@@ -331,14 +331,14 @@ static const Model *open_base(Tenant *tenant, const Storage *storage, const char
         !(folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
           folder_has(folder, "tokenizer_config.json") || folder_has(folder, "tokenizer.model")))
         return NULL;
-    Model *model = model_create(tenant, folder, arena, err);
+    Model *model = model_create(open_state, folder, arena, err);
     return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
 }
 
 /* A NULL location fails and leaves `err` alone. */
 static const Model *open_projector(const Catalog *catalog, Location *location, Error *err)
 {
-    Catalog projector = {catalog->tenant, location};
+    Catalog projector = {catalog->open_state, location};
     if (!location)
         return NULL;
     location->is_companion = true;
@@ -354,8 +354,8 @@ static const Model *open_projector(const Catalog *catalog, Location *location, E
 
 static uint64_t fingerprint_of(const Catalog *catalog)
 {
-    const TenantOptions *options = &catalog->tenant->options;
-    const uint64_t numbers[] = {catalog->tenant->files_sum, (uint64_t)options->f8q8_divisor};
+    const OpenOptions *options = &catalog->open_state->options;
+    const uint64_t numbers[] = {catalog->open_state->files_sum, (uint64_t)options->f8q8_divisor};
     const char *variant = catalog->top_entry ? catalog->top_entry->variant->name : "";
     uint64_t sum = XXH3_64bits_withSeed(numbers, sizeof numbers, XXH3_64bits(QFS_VERSION, strlen(QFS_VERSION)));
     list_each (const char, layout, &options->layouts)
@@ -367,23 +367,23 @@ static uint64_t fingerprint_of(const Catalog *catalog)
 
 static bool open_companions(Catalog *catalog, const Storage *storage, const Options *options, Error *err)
 {
-    Tenant *tenant = catalog->tenant;
+    OpenState *open_state = catalog->open_state;
     Arena *arena = catalog->location->arena;
     if (options->base) {
         /* GGUF names never match a base's, so such a model takes only the config and the side files. */
         const bool takes_tensors = strcmp(catalog->location->format_name, "gguf");
-        catalog->base = open_base(tenant, storage, options->base, takes_tensors, arena, err);
+        catalog->base = open_base(open_state, storage, options->base, takes_tensors, arena, err);
         if (!catalog->base)
             return fail_in(err, "base");
     }
     if (options->mmproj) {
-        Location *location = location_resolve(tenant, storage, options->mmproj, NULL, arena, err);
+        Location *location = location_resolve(open_state, storage, options->mmproj, NULL, arena, err);
         catalog->projector = open_projector(catalog, location, err);
         if (!catalog->projector)
             return fail_in(err, "mmproj");
     }
     list_each (const char, text, &options->adapters) {
-        const AppliedAdapter *adapter = adapter_option_open(tenant, storage, text, arena, err);
+        const AppliedAdapter *adapter = adapter_option_open(open_state, storage, text, arena, err);
         if (!list_push(&catalog->adapters, arena, adapter, err))
             return fail_in(err, "adapter");
     }
@@ -419,7 +419,7 @@ static bool warn_of_unused_files(Catalog *catalog, Error *err)
     }
     if (catalog->top)
         return warn_of_unused_in(catalog->top, &offered, &scratch, err);
-    Model *holder = model_create(catalog->tenant, location->folder, location->arena, err);
+    Model *holder = model_create(catalog->open_state, location->folder, location->arena, err);
     if (!holder)
         return false;
     holder->format = location->format_name;
@@ -446,9 +446,10 @@ bool catalog_has_variant(const Catalog *catalog, const char *variant)
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err)
 {
-    Tenant *tenant = tenant_create(runtime, &options->tenant, arena, err);
-    Location *location = tenant ? location_resolve(tenant, storage, source, options->revision, arena, err) : NULL;
-    Catalog *catalog = location ? arena_copy(arena, &(Catalog){tenant, location}, sizeof *catalog, err) : NULL;
+    OpenState *open_state = open_state_create(runtime, &options->open, arena, err);
+    Location *location =
+        open_state ? location_resolve(open_state, storage, source, options->revision, arena, err) : NULL;
+    Catalog *catalog = location ? arena_copy(arena, &(Catalog){open_state, location}, sizeof *catalog, err) : NULL;
     if (!catalog)
         return NULL;
     if (options->revision && !options->are_shared && !catalog_has_revision(catalog, options->revision))

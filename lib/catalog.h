@@ -12,7 +12,7 @@ typedef struct {
 } CatalogEntry;
 
 typedef struct {
-    Tenant *tenant;
+    OpenState *open_state;
     Location *location;
     const Format *format;
     List entries;                 /* in natural order; empty for a format without variants */

@@ -111,6 +111,6 @@ ShardFormat dense_folder_usual_format(const Model *model)
     return (ShardFormat){
         .type = dense_folder_usual_type(model),
         .plain = PLAIN_LOSSLESS,
-        .shard_bytes = model->tenant->options.shard_bytes,
+        .shard_bytes = model->open_state->options.shard_bytes,
     };
 }

@@ -33,7 +33,7 @@ Options options_default(void)
     return (Options){
         .runtime = {.cache_size = 256 * MIB,
                     .threads = cpus && cpus < MAX_DEFAULT_THREADS ? cpus : MAX_DEFAULT_THREADS},
-        .tenant = {.simd = simd_best(SIMD_LEVELS - 1), .shard_bytes = 5000000000, .f8q8_divisor = 416},
+        .open = {.simd = simd_best(SIMD_LEVELS - 1), .shard_bytes = 5000000000, .f8q8_divisor = 416},
     };
 }
 
@@ -44,7 +44,7 @@ void options_free(Options *options)
 
 static bool add_layout(Options *options, const char *value, Error *err)
 {
-    return list_push(&options->tenant.layouts, &options->arena, value, err);
+    return list_push(&options->open.layouts, &options->arena, value, err);
 }
 
 static bool add_adapter(Options *options, const char *value, Error *err)
@@ -76,7 +76,7 @@ static bool set_cache_size(Options *options, const char *value, Error *err)
 
 static bool set_shard_size(Options *options, const char *value, Error *err)
 {
-    return options_parse_size(value, &options->tenant.shard_bytes, err);
+    return options_parse_size(value, &options->open.shard_bytes, err);
 }
 
 static bool set_threads(Options *options, const char *value, Error *err)
@@ -92,7 +92,7 @@ static bool set_simd(Options *options, const char *value, Error *err)
 {
     for (SimdLevel level = 0; level < SIMD_LEVELS; level++) {
         if (!strcmp(value, simd_name(level))) {
-            options->tenant.simd = simd_best(level);
+            options->open.simd = simd_best(level);
             return true;
         }
     }
@@ -101,7 +101,7 @@ static bool set_simd(Options *options, const char *value, Error *err)
 
 static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
 {
-    options->tenant.f8q8_divisor = strtof(value, NULL);
+    options->open.f8q8_divisor = strtof(value, NULL);
     return !strcmp(value, "416") || !strcmp(value, "448") || fail_as(err, ERROR_MISUSE, "expected 416 or 448");
 }
 
@@ -127,7 +127,7 @@ typedef struct {
 static const Option known[] = {
     {"variant", OPTIONS_MODEL, CHOICE, TEXT(variant)},
     {"revision", OPTIONS_MODEL, CHOICE, TEXT(revision)},
-    {"cache_dir", OPTIONS_MODEL, CHOICE, TEXT(tenant.cache_dir)},
+    {"cache_dir", OPTIONS_MODEL, CHOICE, TEXT(open.cache_dir)},
     {"base", OPTIONS_MODEL, CHOICE, TEXT(base)},
     {"adapter", OPTIONS_MODEL, LIST_CHOICE, .parse = add_adapter},
     {"mmproj", OPTIONS_MODEL, CHOICE, TEXT(mmproj)},
@@ -137,11 +137,11 @@ static const Option known[] = {
     {"shard_size", OPTIONS_MODEL, TUNING, .parse = set_shard_size},
     {"threads", OPTIONS_RUNTIME, TUNING, .parse = set_threads},
     {"simd", OPTIONS_MODEL, TUNING, .parse = set_simd},
-    {"verify", OPTIONS_MODEL, TUNING, FLAG(tenant.verify, true)},
+    {"verify", OPTIONS_MODEL, TUNING, FLAG(open.verify, true)},
     {"push", OPTIONS_MOUNT, TUNING, FLAG(push, true)},
     {"nopush", OPTIONS_MOUNT, TUNING, FLAG(push, false)},
     {"direct", OPTIONS_MOUNT, TUNING, FLAG(direct, true)},
-    {"follow_links", OPTIONS_MODEL, TUNING, FLAG(tenant.follow_links, true)},
+    {"follow_links", OPTIONS_MODEL, TUNING, FLAG(open.follow_links, true)},
 };
 
 const char *options_first_choice(const Options *options)

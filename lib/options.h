@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/names.h"
-#include "io/tenant.h"
+#include "io/open_state.h"
 
 typedef struct {
     Arena arena;
     RuntimeOptions runtime;
-    TenantOptions tenant;
+    OpenOptions open;
     /* These are about the model that was named, and not about its base or its components. */
     const char *variant, *revision, *base, *mmproj;
     List adapters;     /* each PATH or PATH@STRENGTH, in the order given */

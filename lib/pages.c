@@ -123,7 +123,7 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
 {
     if (!tensor_check_readable(tensor, err))
         return false;
-    Cache *cache = tensor->source->tenant->runtime->cache;
+    Cache *cache = tensor->source->open_state->runtime->cache;
     Run run = {
         cache, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
     const uint64_t stride = run.page_elements * element_traits[type].bytes;

@@ -28,13 +28,13 @@ static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, 
 
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err)
 {
-    Tenant *tenant = tensor->source->tenant;
+    OpenState *open_state = tensor->source->open_state;
     const double cpu_start = clock_cpu_seconds();
     if (!tensor_decode(tensor, output, err))
         return false;
     const uint64_t bytes = output->count * element_traits[output->type].bytes;
-    tenant->decoded_bytes += bytes;
-    record_cost(&tenant->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
+    open_state->decoded_bytes += bytes;
+    record_cost(&open_state->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
     return true;
 }
 
@@ -83,11 +83,11 @@ static void announce_ahead(Reading *reading)
 static Output take_stretch(Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
-    const Tenant *tenant = tensor->source->tenant;
+    const OpenState *open_state = tensor->source->open_state;
     const bool keeps_order = source_is_slow(tensor->source) || tensor->source->is_compressed;
     pthread_mutex_lock(&reading->lock);
     const uint64_t first = reading->next, step = step_elements(reading);
-    const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, tenant->runtime->threads);
+    const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, open_state->runtime->threads);
     if (reading->failed_at == reading->end) {
         reading->next = min_u64(first - first % tensor->granule + steps * step, reading->end);
         announce_ahead(reading);
@@ -145,7 +145,7 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
         return false;
     if (!count)
         return true;
-    Cache *cache = tensor->source->tenant->runtime->cache;
+    Cache *cache = tensor->source->open_state->runtime->cache;
     const uint64_t reserved = tensor_reservation(tensor, count);
     cache_reserve(cache, reserved);
     const bool is_decoded = tensor_decode_counted(tensor, &(Output){type, first, count, count, &out}, err);
@@ -156,7 +156,7 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
 /* Has every thread while nothing else runs. */
 static void prepare(const Tensor *tensor, uint64_t first, uint64_t count)
 {
-    Cache *cache = tensor->source->tenant->runtime->cache;
+    Cache *cache = tensor->source->open_state->runtime->cache;
     const uint64_t reserved = tensor_reservation(tensor, 1);
     cache_reserve(cache, reserved);
     tensor->decoder->prepare(tensor, first, count);
@@ -167,7 +167,7 @@ static void prepare(const Tensor *tensor, uint64_t first, uint64_t count)
 static uint64_t round_elements(const Tensor *tensor)
 {
     const double stored_bytes = (double)tensor->stored_bytes + 1;
-    const double room = (double)min_u64(cache_capacity(tensor->source->tenant->runtime->cache) / 2, ROUND_BYTES);
+    const double room = (double)min_u64(cache_capacity(tensor->source->open_state->runtime->cache) / 2, ROUND_BYTES);
     const double elements = fmin(room / stored_bytes, 1) * (double)shape_elements(&tensor->shape);
     return tensor->decoder->prepare ? round_up((uint64_t)elements + 1, tensor->granule) : UINT64_MAX;
 }
@@ -179,7 +179,7 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
         *overflows = 0;
     if (!tensor_check_readable(tensor, err))
         return false;
-    const Runtime *runtime = tensor->source->tenant->runtime;
+    const Runtime *runtime = tensor->source->open_state->runtime;
     for (uint64_t done = 0, part; done < count; done += part) {
         part = min_u64(count - done, round_elements(tensor));
         const uint64_t start = first + done, end = start + part;

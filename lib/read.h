@@ -12,7 +12,7 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
 /* The same on this thread alone, in one decode. */
 bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);
 
-/* What those two, and the cached pages, are made of: tensor_decode(), counted and timed for the tenant. */
+/* What those two, and the cached pages, are made of: tensor_decode(), counted and timed in the OpenState. */
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);
 
 /* Whether each decode is a read of slow storage that no scheduler joins with others. Steps are then this long. */

@@ -12,8 +12,8 @@ enum {
     LONG_SCAN = 16 << 20,
     REORDERING = 2 << 20, /* the kernel has several reads in flight, and threads pick them up in any order */
     SMALLEST_JOB = 128 << 10,
-    SCOUT_INTERVAL = 8 << 20,
-    SCOUT_DISTANCE = 64 << 20,
+    DISTANT_PAGE_INTERVAL = 8 << 20,
+    DISTANT_PAGE_LEAD = 64 << 20,
     PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
     PUSH_WINDOW = 32 << 20,
     /* Microseconds to decode a MiB: more than the kernel takes to carry it. */
@@ -41,7 +41,7 @@ typedef struct {
 } Job;
 
 struct Readahead {
-    Tenant *tenant;
+    OpenState *open_state;
     Push *push;
     void *context;
     Workers *workers;
@@ -84,11 +84,11 @@ static bool is_slow_at(const Extents *extents, uint64_t position)
 static void run_job(void *context, const void *data)
 {
     Readahead *readahead = context;
-    Tenant *tenant = readahead->tenant;
+    OpenState *open_state = readahead->open_state;
     Job job = *(const Job *)data;
     Error ignored;
     if (!job.stream) {
-        cache_restock(tenant->runtime->cache);
+        cache_restock(open_state->runtime->cache);
         return;
     }
     /* A push goes in small steps, which must not each wait for a slow source. */
@@ -109,7 +109,7 @@ static bool offer(Readahead *readahead, Job job)
 {
     /* A direct reader sleeps while it is answered. */
     const unsigned busy_cores = job.stream->is_direct ? 1 : 2;
-    const bool has_core_to_spare = readahead->tenant->runtime->threads > busy_cores;
+    const bool has_core_to_spare = readahead->open_state->runtime->threads > busy_cores;
     job.users = job.stream->users;
     if (job.users)
         ++*job.users;
@@ -119,14 +119,14 @@ static bool offer(Readahead *readahead, Job job)
     return is_taken;
 }
 
-Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err)
+Readahead *readahead_start(OpenState *open_state, Push *push, void *context, Error *err)
 {
     Readahead *readahead = malloc(sizeof *readahead);
     if (!readahead)
         return as_null(fail_memory(err));
-    *readahead = (Readahead){tenant, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *readahead = (Readahead){open_state, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
     /* Pushers never rest, so they leave the reader a core. */
-    const unsigned threads = tenant->runtime->threads - (push && tenant->runtime->threads > 1);
+    const unsigned threads = open_state->runtime->threads - (push && open_state->runtime->threads > 1);
     readahead->workers = workers_start(threads, sizeof(Job), run_job, readahead, err);
     if (readahead->workers)
         return readahead;
@@ -170,7 +170,7 @@ static uint64_t share_of_cache(const Readahead *readahead)
     unsigned active = 0;
     for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
         active += length_of(stream) >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
-    return cache_capacity(readahead->tenant->runtime->cache) / 4 / max_u64(active, 1);
+    return cache_capacity(readahead->open_state->runtime->cache) / 4 / max_u64(active, 1);
 }
 
 static uint64_t end_of(const File *file)
@@ -190,7 +190,7 @@ typedef struct {
 
 static Limits limits_for(const Readahead *readahead, const Stream *stream, bool is_slow)
 {
-    const unsigned threads = readahead->tenant->runtime->threads;
+    const unsigned threads = readahead->open_state->runtime->threads;
     if (readahead->push)
         return (Limits){.largest_job = is_slow ? 4 * MIB : 2 * MIB, .widest_window = PUSH_WINDOW};
     if (is_slow)
@@ -230,9 +230,9 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 
 /* Decodes one page far ahead, so that what its neighbours share, such as the strips of a transposed layout, is ready in
  * time. On slow storage that would be a jump. */
-static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
+static void offer_distant_page(Readahead *readahead, Stream *stream, const File *file)
 {
-    const uint64_t position = stream->next + min_u64(share_of_cache(readahead), SCOUT_DISTANCE);
+    const uint64_t position = stream->next + min_u64(share_of_cache(readahead), DISTANT_PAGE_LEAD);
     if (position < limit_of(stream, file) && !is_slow_at(stream->extents, position))
         offer(readahead, (Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
 }
@@ -240,13 +240,13 @@ static void offer_scout(Readahead *readahead, Stream *stream, const File *file)
 /* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page. */
 static bool is_worthwhile(const Readahead *readahead)
 {
-    const Tenant *tenant = readahead->tenant;
-    return readahead->push || tenant->runtime->threads > 2 || tenant->cpu_microseconds_per_mib > COSTLY_DECODE;
+    const OpenState *open_state = readahead->open_state;
+    return readahead->push || open_state->runtime->threads > 2 || open_state->cpu_microseconds_per_mib > COSTLY_DECODE;
 }
 
 bool readahead_leaves_a_core(const Readahead *readahead)
 {
-    const unsigned threads = readahead->tenant->runtime->threads;
+    const unsigned threads = readahead->open_state->runtime->threads;
     return threads > 2 || (threads == 2 && !is_worthwhile(readahead));
 }
 
@@ -265,17 +265,18 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
-    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->tenant->runtime->cache) / 4);
+    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->open_state->runtime->cache) / 4);
     const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
     const bool is_slow = is_sequential && is_slow_at(file->extents, position);
     const bool works_ahead = is_sequential && (is_direct || is_slow || is_worthwhile(readahead));
     if (works_ahead)
         offer_jobs(readahead, stream, file, use, is_slow);
-    if (works_ahead && length_of(stream) > LONG_SCAN && previous / SCOUT_INTERVAL != stream->next / SCOUT_INTERVAL)
-        offer_scout(readahead, stream, file);
+    if (works_ahead && length_of(stream) > LONG_SCAN &&
+        previous / DISTANT_PAGE_INTERVAL != stream->next / DISTANT_PAGE_INTERVAL)
+        offer_distant_page(readahead, stream, file);
     pthread_mutex_unlock(&readahead->lock);
-    if (!is_sequential && cache_wants_restock(readahead->tenant->runtime->cache))
+    if (!is_sequential && cache_wants_restock(readahead->open_state->runtime->cache))
         workers_offer(readahead->workers, &(Job){0}, false);
     return use;
 }

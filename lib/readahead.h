@@ -12,7 +12,7 @@ enum { PUSH_STEP = 256 << 10 };
 typedef bool Push(void *context, const File *file, uint64_t offset, const struct iovec *pieces, int count);
 
 /* Without `push`, pages go no further than the cache. */
-Readahead *readahead_start(Tenant *tenant, Push *push, void *context, Error *err);
+Readahead *readahead_start(OpenState *open_state, Push *push, void *context, Error *err);
 /* Call before serving each read. Returns how that read should use the cache. `users` is optional, and counts each job
  * that needs the file, or its neighbours, to stay in memory. Direct reads come one at a time, so they leave a core
  * idle. */

@@ -15,7 +15,7 @@ uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
 {
     const uint64_t scratch =
-        size_add(tensor_working_bytes(tensor, count), tensor->source->tenant->source_working_bytes);
+        size_add(tensor_working_bytes(tensor, count), tensor->source->open_state->source_working_bytes);
     /* A quarter more covers the rounding of each piece to its memory class. */
     return size_add(scratch, scratch / 4 + 4 * KIB);
 }
@@ -36,14 +36,14 @@ bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
     const uint64_t first = output->first - output->first % tensor->granule;
     const uint64_t end =
         min_u64(round_up(output->first + output->count, tensor->granule), shape_elements(&tensor->shape));
-    Tenant *tenant = tensor->source->tenant;
+    OpenState *open_state = tensor->source->open_state;
     Decode decode = {
         .tensor = tensor,
         .first = first,
         .count = end - first,
-        .simd = tenant->options.simd,
-        .tenant = tenant,
-        .cache = tenant->runtime->cache,
+        .simd = open_state->options.simd,
+        .open_state = open_state,
+        .cache = open_state->runtime->cache,
         .err = err,
         .output = output,
     };
@@ -70,7 +70,7 @@ bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, 
 
 bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
 {
-    Cache *cache = tensor->source->tenant->runtime->cache;
+    Cache *cache = tensor->source->open_state->runtime->cache;
     const uint64_t reserved = tensor_reservation(tensor, count);
     cache_reserve(cache, reserved);
     const bool is_decoded = tensor_decode_floats(tensor, first, count, out, err);

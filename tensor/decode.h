@@ -25,7 +25,7 @@ struct Decode {
     const Tensor *tensor;
     uint64_t first, count; /* whole granules, and at least one element */
     SimdLevel simd;
-    Tenant *tenant;
+    OpenState *open_state;
     Cache *cache;
     Error *err; /* the file and the tensor are added later */
     const Output *output;

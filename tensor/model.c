@@ -16,13 +16,13 @@ static void free_model(void *model)
     arena_free(&((Model *)model)->arena);
 }
 
-Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *err)
+Model *model_create(OpenState *open_state, const Folder *folder, Arena *owner, Error *err)
 {
     Model *model = arena_new(owner, Model, err);
     if (!model || !arena_adopt(owner, model, free_model, err))
         return NULL;
     model->arena = arena_within(owner);
-    model->tenant = tenant;
+    model->open_state = open_state;
     model->folder = folder;
     model->warnings = json_keep(&model->arena, json_array(), err);
     model->metadata = json_keep(&model->arena, json_object(), err);

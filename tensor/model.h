@@ -27,7 +27,7 @@ typedef struct {
 
 struct Model {
     Arena arena; /* everything below, and the tensors' layouts and sources */
-    Tenant *tenant;
+    OpenState *open_state;
     const Folder *folder;
     const char *format;
     const char *name;  /* of a component: its subfolder */
@@ -65,7 +65,7 @@ struct Model {
 };
 
 /* Lives as long as `owner`. */
-Model *model_create(Tenant *tenant, const Folder *folder, Arena *owner, Error *err);
+Model *model_create(OpenState *open_state, const Folder *folder, Arena *owner, Error *err);
 
 /* Checks the limits and that the name is new, and keeps a copy. A NULL name or encoding fails and leaves `err`
  * alone, so the call that makes it can be the initializer. A tensor with an `error` also gets a warning. */

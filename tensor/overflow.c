@@ -26,7 +26,7 @@ static bool may_overflow(const Tensor *tensor, ElementType type)
 
 static bool has_nonfinite(const DecodedRange *range)
 {
-    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, range->tensor->source->tenant->options.simd);
+    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, range->tensor->source->open_state->options.simd);
     if (range->type == TYPE_F32)
         return kernels->reaches(range->values, range->count, infinity_bits[TYPE_F32]);
     return kernels->halves_reach(range->values, range->count, (uint16_t)infinity_bits[range->type]);

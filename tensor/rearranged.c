@@ -280,7 +280,7 @@ static void choose_decoder(Tensor *tensor, Rearranged *layout)
     if (shortest_run < PAGE_ELEMENTS && layout->period <= MAX_GRANULE) {
         tensor->granule = layout->period;
     } else if (shortest_run < SHORT_RUN) {
-        const uint64_t budget = decode_band_budget(tensor->source->tenant->runtime) / sizeof(float);
+        const uint64_t budget = decode_band_budget(tensor->source->open_state->runtime) / sizeof(float);
         layout->band_elements = div_ceil(layout->period, div_ceil(layout->period, max_u64(budget, PAGE_ELEMENTS)));
         tensor->decoder = &in_bands;
         tensor->granule = 1;

@@ -15,7 +15,7 @@ Tensor *tensor_keep(const Tensor *description, Arena *arena, Error *err)
 BlobKey tensor_key(const Tensor *tensor, unsigned slot, uint64_t index)
 {
     assert(tensor->id);
-    return (BlobKey){tensor->source->tenant->id, tensor->id, index * SLOTS + slot};
+    return (BlobKey){tensor->source->open_state->id, tensor->id, index * SLOTS + slot};
 }
 
 bool tensor_check_readable(const Tensor *tensor, Error *err)

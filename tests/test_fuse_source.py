@@ -49,7 +49,7 @@ def test_a_scan_in_another_order_fetches_each_byte_once(name, tmp_path):
 
 
 def test_a_scan_does_not_look_far_ahead(tmp_path, rng):
-    """The read-ahead covers up to 24 MiB of the tensor, and a scout would be 64 MiB on."""
+    """The read-ahead covers up to 24 MiB of the tensor, and a distant page would be 64 MiB on."""
     model = SizedModel(tmp_path / "model", "gguf-q4_k", 16384, 4096, rng)
     with uncached(model.folder) as point, mounted(point, "threads=4") as mount:
         before = bytes_read_by(mount)

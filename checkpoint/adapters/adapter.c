@@ -104,7 +104,7 @@ static bool read_arrays(Model *adapter, const Source *source, Store *store, Erro
 static const Model *open_tensors(Location *location, Error *err)
 {
     const Folder *folder = location->folder;
-    Model *adapter = model_create(folder->tenant, folder, location->arena, err);
+    Model *adapter = model_create(folder->open_state, folder, location->arena, err);
     const char *file = adapter ? choose_file(location, err) : NULL;
     const Source *source = file ? folder_source(folder, file, CONTENT_PARSED, &adapter->arena, err) : NULL;
     Store store = {0};

@@ -80,7 +80,7 @@ bool zero_check_sample(ZeroCheck *check, Model *model, const Array *qzeros, unsi
     }
     /* Under another label a few equal zero points may be chance. */
     if (asymmetric != (1U << ZERO_CODINGS) - 1 && (check->is_symmetric || tallies->count >= FEWEST_FOR_SCATTER)) {
-        check->witness = asymmetric & ~check->ruled_out ? qzeros : check->witness;
+        check->ruled_out_by = asymmetric & ~check->ruled_out ? qzeros : check->ruled_out_by;
         check->ruled_out |= asymmetric;
         return true;
     }
@@ -124,7 +124,7 @@ bool zero_check_settle(const ZeroCheck *check, Model *model, Error *err)
             best = *each;
     }
     if (best == ZERO_CODINGS)
-        return array_fail(check->witness, err,
+        return array_fail(check->ruled_out_by, err,
                           "its zero points are stored otherwise than those of an earlier module; expected one "
                           "\"checkpoint_format\" for the whole model");
     /* Skewed weights can look like a shift by one, but not like the pattern that sets the two kinds of v1 apart. */

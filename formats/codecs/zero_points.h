@@ -36,7 +36,7 @@ typedef struct {
 
     unsigned sampled[9];          /* modules of each width */
     unsigned ruled_out;           /* a bit for each coding under which some symmetric module is not */
-    const Array *witness;         /* the last module to rule one out */
+    const Array *ruled_out_by;    /* the last module to rule one out */
     uint64_t count;               /* of the zero points in `scatter` */
     double scatter[ZERO_CODINGS]; /* of the other modules: the sum of squared distances from the middle code */
 } ZeroCheck;

@@ -39,9 +39,9 @@ bool checkpoint_view_add(Node *parent, const Model *model, Error *err)
 {
     Node *top = node_add(parent, &(Node){"checkpoint", NODE_FOLDER}, err);
     for (int type = 0; top && type < FLOAT_OUTPUTS; type++) {
-        if (!add_folder(top, float_views[type].folder,
-                        &(DenseFolder){model->checkpoint, {type, .shard_bytes = model->tenant->options.shard_bytes}},
-                        err))
+        if (!add_folder(
+                top, float_views[type].folder,
+                &(DenseFolder){model->checkpoint, {type, .shard_bytes = model->open_state->options.shard_bytes}}, err))
             return false;
     }
     return top;

@@ -34,7 +34,7 @@ Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model
 {
     NodeOwner *owner = node_owner_create(arena, err), *manifest_owner = node_owner_create(arena_child(arena, err), err);
     const Node top = {"", NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
-    const Tree description = {catalog->tenant,
+    const Tree description = {catalog->open_state,
                               arena_copy(arena, &top, sizeof top, err),
                               {catalog, on_variant_opened, .lock = PTHREAD_MUTEX_INITIALIZER}};
     Tree *tree = arena_copy(arena, &description, sizeof description, err);

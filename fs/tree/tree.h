@@ -4,7 +4,7 @@
 #include "fs/tree/branch.h"
 
 typedef struct {
-    Tenant *tenant;
+    OpenState *open_state;
     Node *root;
     Branches branches;
 } Tree;

@@ -18,7 +18,7 @@ static uint64_t item_of(const Fields *fields, uint64_t code)
 static bool read_fields(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const Fields *fields = &((const View *)source)->fields;
-    Cache *cache = source->tenant->runtime->cache;
+    Cache *cache = source->open_state->runtime->cache;
     const uint64_t end = offset + bytes, period = fields->slab * fields->count;
     const uint64_t room = min_u64(STAGE_BYTES, fields->span.bytes) / fields->item_bytes;
     Blob *stage = cache_scratch(cache, room * fields->item_bytes, err);
@@ -38,7 +38,7 @@ static bool read_fields(const Source *source, uint64_t offset, void *out, size_t
         const unsigned field = (unsigned)(at % period / fields->slab);
         count = min_u64(min_u64(end - at, fields->slab - at % fields->slab), first + staged - item);
         if (is_read)
-            SIMD_PICK(code_kernels, source->tenant->options.simd)
+            SIMD_PICK(code_kernels, source->open_state->options.simd)
                 ->extract((const uint8_t *)blob_data(stage) + (item - first) * fields->item_bytes, fields->item_bytes,
                           fields->bits * (fields->is_high_first ? fields->count - 1 - field : field), fields->bits,
                           count, (uint8_t *)out + (at - offset));

@@ -31,7 +31,7 @@ typedef struct {
 
 uint64_t gather_stage_bytes(const Source *source)
 {
-    return max_u64(min_u64(STAGE_BYTES, cache_capacity(source->tenant->runtime->cache) / 16), LONGEST_UNIT_BYTES);
+    return max_u64(min_u64(STAGE_BYTES, cache_capacity(source->open_state->runtime->cache) / 16), LONGEST_UNIT_BYTES);
 }
 
 bool gather_reads_through(const Source *source)
@@ -87,7 +87,7 @@ static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank,
     if (rank == 1) {
         copy_units(unit, axes[0], in, out);
     } else if (rank == 2 && (unit == 1 || unit == 2 || unit == 4) && axes[0].from == unit && axes[1].to == unit) {
-        SIMD_PICK(transpose_kernels, gather->span.source->tenant->options.simd)
+        SIMD_PICK(transpose_kernels, gather->span.source->open_state->options.simd)
             ->transpose(unit, in, axes[1].from, axes[1].length, axes[0].length, out, axes[0].to);
     } else {
         for (uint64_t i = 0; i < axes[0].length; i++)
@@ -212,7 +212,7 @@ typedef struct {
 static void take_turns(void *context)
 {
     Job *job = context;
-    Cache *cache = job->gather->span.source->tenant->runtime->cache;
+    Cache *cache = job->gather->span.source->open_state->runtime->cache;
     Error err;
     Blob *stage = cache_scratch(cache, job->stage_bytes, &err);
     bool is_copied = stage;
@@ -232,7 +232,7 @@ static void take_turns(void *context)
 bool gather_run(const Gather *gather, Error *err)
 {
     const Source *source = gather->span.source;
-    Runtime *runtime = source->tenant->runtime;
+    Runtime *runtime = source->open_state->runtime;
     Job job = {gather, {gather->offset}, .err = err};
     memcpy(job.whole.axes, gather->axes, sizeof gather->axes);
     job.lines = lines_of(gather, &job.whole);

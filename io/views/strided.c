@@ -55,7 +55,7 @@ static bool read_directly(const Source *source, uint64_t offset, void *out, size
 
 static BlobKey key_of(const View *view, uint64_t strip)
 {
-    return (BlobKey){view->source.tenant->id, view->id, strip};
+    return (BlobKey){view->source.open_state->id, view->id, strip};
 }
 
 static uint64_t steps_in(const View *view, uint64_t strip, uint64_t count)
@@ -93,10 +93,11 @@ static uint64_t worthwhile_run_bytes(const View *view)
 /* Half of what is free, so that n readers settle at a part in n + 1 each. */
 static uint64_t bytes_to_fill(const View *view, uint64_t strip)
 {
-    const Runtime *runtime = view->source.tenant->runtime;
+    const Runtime *runtime = view->source.open_state->runtime;
     const uint64_t capacity = cache_capacity(runtime->cache);
     const uint64_t total = capacity - min_u64(max_u64(capacity / 4, PAGES_IN_FLIGHT_BYTES), capacity / 8 * 7);
-    const uint64_t free = total - min_u64(total, leads_bytes(&runtime->leads)), share = max_u64(free / 2, total / 32);
+    const uint64_t free = total - min_u64(total, prefetched_bytes(&runtime->prefetched)),
+                   share = max_u64(free / 2, total / 32);
     const uint64_t rest = steps_in(view, strip, view->strips_in_axis) * view->step_bytes;
     if (view->lines == 1)
         return 0;
@@ -112,7 +113,7 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
 /* The strips that are missing around one. A reader that looks ahead must not leave a gap for a pass of its own. */
 static uint64_t choose_run(const View *view, uint64_t strip, uint64_t most, uint64_t *first)
 {
-    Cache *cache = view->source.tenant->runtime->cache;
+    Cache *cache = view->source.open_state->runtime->cache;
     const uint64_t start = strip - strip % view->strips_in_axis, end = start + view->strips_in_axis;
     const uint64_t most_before = most < view->strips_in_axis ? most / 2 : most;
     *first = strip;
@@ -129,7 +130,7 @@ static uint64_t choose_run(const View *view, uint64_t strip, uint64_t most, uint
 /* Fills the strips that it can claim; another thread may have come first for some. The caller has claimed `strip`. */
 static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t first, uint64_t count, Error *err)
 {
-    Runtime *runtime = view->source.tenant->runtime;
+    Runtime *runtime = view->source.open_state->runtime;
     AUTO_FREE Blob **blobs = calloc(count, sizeof *blobs);
     AUTO_FREE uint8_t **strips = calloc(count, sizeof *strips);
     if (!blobs || !strips)
@@ -152,8 +153,8 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t f
     for (uint64_t i = low; i < high; i++)
         strips[i] = blob_data(blobs[i]);
     if (high - low > 1)
-        leads_add(&runtime->leads, view->id, first + low, first + high,
-                  steps_in(view, first + low, high - low) * view->step_bytes);
+        prefetched_add(&runtime->prefetched, view->id, first + low, first + high,
+                       steps_in(view, first + low, high - low) * view->step_bytes);
     const bool is_filled = gather_strips(view, first + low, high - low, strips + low, err);
     /* The last is the first to leave the cache. */
     for (uint64_t i = high; i-- > low;) {
@@ -168,7 +169,7 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t f
 /* Without `wanted_bytes`, it judges how much to fill. */
 static bool fill(const View *view, uint64_t strip, uint64_t wanted_bytes, Blob *claimed, Error *err)
 {
-    Cache *cache = view->source.tenant->runtime->cache;
+    Cache *cache = view->source.open_state->runtime->cache;
     const uint64_t strip_bytes = view->strip_steps * view->step_bytes, cost = cache_cost(strip_bytes);
     const uint64_t more =
         max_u64(div_ceil(wanted_bytes ? wanted_bytes : bytes_to_fill(view, strip), strip_bytes), 1) - 1;
@@ -183,7 +184,7 @@ static bool fill(const View *view, uint64_t strip, uint64_t wanted_bytes, Blob *
 
 static Blob *claim_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
 {
-    Runtime *runtime = view->source.tenant->runtime;
+    Runtime *runtime = view->source.open_state->runtime;
     for (bool must_fill = false; !must_fill;) {
         Blob *blob = cache_claim(runtime->cache, key_of(view, strip), steps_in(view, strip, 1) * view->step_bytes,
                                  BLOB_AHEAD, &must_fill, err);
@@ -202,7 +203,7 @@ static Blob *claim_strip(const View *view, uint64_t strip, uint64_t wanted_bytes
  * they take turns. The turn is a blob that is never filled, since the cache knows how to wait and to fork. */
 static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, Error *err)
 {
-    Cache *cache = view->source.tenant->runtime->cache;
+    Cache *cache = view->source.open_state->runtime->cache;
     while (view->lines > 1 && gather_reads_through(&view->source) && !cache_has(cache, key_of(view, strip))) {
         bool is_mine;
         Blob *turn = cache_claim(cache, key_of(view, ~(strip / view->strips_in_axis)), 1, BLOB_AHEAD, &is_mine, err);
@@ -222,13 +223,13 @@ static Blob *pin_strip(const View *view, uint64_t strip, uint64_t wanted_bytes, 
 /* A small view of slow or compressed storage costs little to keep, and much to fill again. */
 static bool keeps_spent_strips(const Source *source)
 {
-    return gather_reads_through(source) && source->size <= cache_capacity(source->tenant->runtime->cache) / 16;
+    return gather_reads_through(source) && source->size <= cache_capacity(source->open_state->runtime->cache) / 16;
 }
 
 static bool read_strips(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const View *view = (const View *)source;
-    Runtime *runtime = source->tenant->runtime;
+    Runtime *runtime = source->open_state->runtime;
     const uint64_t full_strip_bytes = view->strip_steps * view->step_bytes;
     const uint64_t axis_bytes = view->strided.axes[view->axis].length * view->step_bytes;
     for (uint64_t at = offset; at < offset + bytes;) {
@@ -248,7 +249,7 @@ static bool read_strips(const Source *source, uint64_t offset, void *out, size_t
         if (is_spent && !keeps_spent_strips(source))
             cache_retire(runtime->cache, key_of(view, strip));
         if (view->lines > 1 && (skipped == 0 || reaches_end))
-            leads_touch(&runtime->leads, view->id, strip);
+            prefetched_touch(&runtime->prefetched, view->id, strip);
         at += count;
     }
     return true;
@@ -259,7 +260,7 @@ void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
     const View *view = (const View *)span.source;
     if (span.source->read != read_strips || view->lines == 1)
         return;
-    Cache *cache = span.source->tenant->runtime->cache;
+    Cache *cache = span.source->open_state->runtime->cache;
     const uint64_t strip_bytes = view->strip_steps * view->step_bytes;
     const uint64_t axis_bytes = view->strided.axes[view->axis].length * view->step_bytes;
     for (uint64_t at = span.offset + offset, end = at + bytes, count; at < end; at += count) {
@@ -331,7 +332,7 @@ Span strided_view(const Strided *strided, Arena *arena, Error *err)
     if (!view->rank || view->strided.unit_bytes >= LONGEST_UNIT_BYTES) {
         source_make_view(&view->source, inner, strided->span.offset, size, 0, read_directly);
     } else {
-        plan_strips(view, inner->tenant->runtime->cache);
+        plan_strips(view, inner->open_state->runtime->cache);
         const uint64_t stage = min_u64(gather_stage_bytes(inner), 2 * size + strided->span.bytes);
         source_make_view(&view->source, inner, strided->span.offset, size, view->strip_steps * view->step_bytes + stage,
                          read_strips);

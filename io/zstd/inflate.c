@@ -30,7 +30,7 @@ typedef struct {
 
 bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err)
 {
-    const uint64_t spent = min_u64(compressed->tenant->free_inflated_bytes, LIMIT_ZSTD_FREE_BYTES);
+    const uint64_t spent = min_u64(compressed->open_state->free_inflated_bytes, LIMIT_ZSTD_FREE_BYTES);
     const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - spent, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     return inflated_bytes <= limit ||
            fail_file(err, ERROR_LIMIT,
@@ -164,12 +164,12 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
     };
     if (!begin(&state, err) || !inflate_all(&state, err))
         return NULL;
-    compressed->tenant->free_inflated_bytes +=
+    compressed->open_state->free_inflated_bytes +=
         state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
     /* The mount shows its source's mtime. */
     if (futimens(state.fd, (struct timespec[]){compressed->mtime, compressed->mtime}))
         return as_null(fail_errno_in(err, errno, "%s: its temporary file", compressed->path));
-    Source *source = local_file_adopt(compressed->tenant, scope_take_fd(&state.fd), compressed->path, arena, err);
+    Source *source = local_file_adopt(compressed->open_state, scope_take_fd(&state.fd), compressed->path, arena, err);
     if (source)
         source->was_inflated = true;
     return source;

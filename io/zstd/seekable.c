@@ -44,7 +44,7 @@ static bool inflate_batch(void *context, void *out, Error *err)
 {
     const Batch *batch = context;
     const Frame *first = batch->first;
-    Cache *cache = batch->file->source.tenant->runtime->cache;
+    Cache *cache = batch->file->source.open_state->runtime->cache;
     const uint64_t bytes = stored_bytes(first, batch->end - 1);
     Blob *scratch = cache_scratch(cache, bytes, err);
     if (!scratch)
@@ -61,8 +61,8 @@ static bool inflate_batch(void *context, void *out, Error *err)
 /* The frame stays in the cache, since the rest of it is likely to be wanted next. */
 static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped, void *out, size_t bytes, Error *err)
 {
-    Cache *cache = file->source.tenant->runtime->cache;
-    const BlobKey key = {file->source.tenant->id, file->id, (uint64_t)(frame - file->table.frames)};
+    Cache *cache = file->source.open_state->runtime->cache;
+    const BlobKey key = {file->source.open_state->id, file->id, (uint64_t)(frame - file->table.frames)};
     Blob *blob = cache_get(cache, key, frame->bytes, inflate_batch, &(Batch){file, frame, frame + 1}, err);
     if (!blob)
         return false;

@@ -126,7 +126,7 @@ static bool read_file(const Source *source, uint64_t offset, void *out, size_t b
     if (!(source->announce ? scheduler_read(&file->scheduled, offset, out, bytes, err)
                            : fetch(file, 0, offset, out, bytes, err)))
         return false;
-    source->tenant->source_bytes_read += bytes;
+    source->open_state->source_bytes_read += bytes;
     return true;
 }
 
@@ -141,7 +141,7 @@ static void schedule(CallersFile *file)
     const qfs_cost cost = callers->cost(callers->user, file->handle);
     file->source.announce = announce;
     file->scheduled = (RemoteFile){
-        .scheduler = file->source.tenant->scheduler,
+        .scheduler = file->source.open_state->scheduler,
         .cost = {.request_bytes = cost.request_size, .requests = cost.requests ? cost.requests : 1},
         .size = file->source.size,
         .context = file,
@@ -165,8 +165,8 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     CallersFile *file = path ? arena_new(arena, CallersFile, err) : NULL;
     if (!file)
         return NULL;
-    *file = (CallersFile){{.path = request->path, .tenant = request->tenant, .read = read_file, .is_remote = true},
-                          callers};
+    *file = (CallersFile){
+        {.path = request->path, .open_state = request->open_state, .read = read_file, .is_remote = true}, callers};
     qfs_error error = {0};
     if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
         return as_null(call_take_error(&error, err));

@@ -169,7 +169,7 @@ static bool measure_step(void *context, const ScanStep *step, Error *err)
         values[1] = row_decode(row, 1, step, &outcome->problem);
         outcome->has_failed = !values[1];
         if (values[1])
-            outcome->sums = sums_measure(row->sides[0]->source->tenant->options.simd, types, values, step->count);
+            outcome->sums = sums_measure(row->sides[0]->source->open_state->options.simd, types, values, step->count);
     }
     return values[0];
 }

@@ -105,7 +105,7 @@ static ShardFormat choose_format(const JobSettings *settings, const Model *model
 static bool find_checksums(Plan *plan, const Model *model, const List *listing, bool is_whole, Arena *arena, Error *err)
 {
     /* With the option verify, opening has checked them all. */
-    if (model->tenant->options.verify)
+    if (model->open_state->options.verify)
         return true;
     if (!checksums_of_model(model, &plan->checksums, arena, err))
         return false;

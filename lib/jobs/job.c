@@ -15,7 +15,7 @@ bool job_start(Job *job, const JobKind *kind, const JobModel *model, const char 
 {
     job->kind = kind;
     job->arena = arena;
-    job->runtime = model->catalog->tenant->runtime;
+    job->runtime = model->catalog->open_state->runtime;
     job->settings = job_settings_default(arena);
     job->warnings = json_keep(arena, json_array(), err);
     return job->warnings && job_settings_parse(&job->settings, settings, allowed, err);

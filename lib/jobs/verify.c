@@ -78,7 +78,7 @@ static bool look_at_step(void *context, const ScanStep *step, Error *err)
         return fail_as(err, ERROR_UNSUPPORTED, "%s", tensor->error);
     if (!tensor_read_here(tensor, tensor_type_in_view(tensor, TYPE_F32), step->first, step->count, step->buffer, err))
         return false;
-    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, tensor->source->tenant->options.simd);
+    const DistanceKernels *kernels = SIMD_PICK(distance_kernels, tensor->source->open_state->options.simd);
     *(bool *)step->result =
         !tensor_is_integer(tensor) && kernels->reaches((const float *)step->buffer, step->count, FP16_OVERFLOW_BITS);
     return true;
@@ -215,7 +215,7 @@ Job *verify_plan(const JobModel *model, Arena *arena, Error *err)
         return NULL;
     verification->has_checksums = checksums.count;
     /* With the option verify, opening has checked them. */
-    if (!top->tenant->options.verify && !job_add_checksums(&verification->job, &checksums, err))
+    if (!top->open_state->options.verify && !job_add_checksums(&verification->job, &checksums, err))
         return NULL;
     return add_checks(verification, top, err) ? &verification->job : NULL;
 }

@@ -88,7 +88,7 @@ static bool adopt_folder_above(Model *model, const Location *location, Error *er
         return false;
     Error problem;
     Location above = {.arena = &model->arena};
-    above.folder = folder_open(own->tenant, own->directory->storage, path, &model->arena, &problem);
+    above.folder = folder_open(own->open_state, own->directory->storage, path, &model->arena, &problem);
     if (!above.folder)
         return error_is_lasting(&problem, err);
     if (!location_config(&above, &model->config, err))

@@ -90,7 +90,7 @@ static bool parse(const char *text, LayoutFamily family, Layout *layout)
     return take_word(&text, packing_names, COUNT_OF(packing_names), &layout->packing) && !*text;
 }
 
-bool layout_parse_stated(const TenantOptions *options, LayoutFamily family, StatedLayouts *stated, Error *err)
+bool layout_parse_stated(const OpenOptions *options, LayoutFamily family, StatedLayouts *stated, Error *err)
 {
     *stated = (StatedLayouts){0};
     list_each (const char, text, &options->layouts) {

@@ -1,7 +1,7 @@
 /* The byte layout that a Cellpose or trellis manifest leaves unsaid, and its text in -o layout=. */
 #pragma once
 
-#include "io/tenant.h"
+#include "io/open_state.h"
 #include "kernels/codes.h"
 
 /* From a stored code u to its value q, with h = 2^(bits - 1). Each mapping has one u that it never writes. */
@@ -56,4 +56,4 @@ const char *layout_grammar(LayoutFamily family);
 typedef struct {
     Layout of_width[9];
 } StatedLayouts;
-bool layout_parse_stated(const TenantOptions *options, LayoutFamily family, StatedLayouts *stated, Error *err);
+bool layout_parse_stated(const OpenOptions *options, LayoutFamily family, StatedLayouts *stated, Error *err);

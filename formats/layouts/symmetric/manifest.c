@@ -87,7 +87,7 @@ const Source *manifest_open_file(Model *model, const json_t *entry, const char *
 {
     const char *name, *sum = NULL;
     int64_t bytes;
-    if (!parse_file_entry(entry, model->tenant->options.verify, &name, &bytes, &sum, err))
+    if (!parse_file_entry(entry, model->open_state->options.verify, &name, &bytes, &sum, err))
         return as_null(fail_in_file(err, "%s", where));
     const Source *source = folder_source(model->folder, name, content, &model->arena, err);
     if (source && source->size != (uint64_t)bytes)

@@ -80,7 +80,7 @@ static const char *infer(Settling *settling, const List *members, Layout *layout
             fail_as(err, ERROR_LIMIT,
                     "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
                     MAX_INFERRED_CLASSES, layout_grammar(settling->family)));
-    const TensorClass question = {settling->family, members, settling->matrices, model->tenant->options.simd};
+    const TensorClass question = {settling->family, members, settling->matrices, model->open_state->options.simd};
     bool is_confirmed;
     if (!infer_layout(&question, layout, &is_confirmed, err)) {
         /* The bytes may be sound, in a layout that is not among the candidates. */
@@ -117,7 +117,7 @@ static bool settle_class(Settling *settling, const List *members, Error *err)
 bool settle_layouts(Model *model, LayoutFamily family, List *matrices, Error *err)
 {
     Settling settling = {.model = model, .family = family, .matrices = matrices};
-    if (!layout_parse_stated(&model->tenant->options, family, &settling.stated, err) ||
+    if (!layout_parse_stated(&model->open_state->options, family, &settling.stated, err) ||
         !(model->layouts = json_keep(&model->arena, json_array(), err)))
         return false;
     list_sort(matrices, family == FAMILY_TILED ? compare_tiled : compare_row_major);

@@ -41,7 +41,7 @@ static bool decode_f8q8(Decode *decode)
     for (uint64_t done = 0; blocks && done < count; done += CHUNK_BLOCKS) {
         const size_t run = min_u64(count - done, CHUNK_BLOCKS);
         DecodeChunk values;
-        decode_chunk(decode->simd, decode->tenant->options.f8q8_divisor, blocks + done * BLOCK_BYTES, run, values);
+        decode_chunk(decode->simd, decode->open_state->options.f8q8_divisor, blocks + done * BLOCK_BYTES, run, values);
         decode_emit(decode, (first + done) * BLOCK_WEIGHTS, values, run * BLOCK_WEIGHTS);
     }
     return blocks;

@@ -45,7 +45,7 @@ static uint64_t start_of(const Sparse *sparse, const Stage *stage, uint64_t firs
 /* Reads the values of the rows from the i-th on that follow each other, as all do in a usual file. Sets `*end`. */
 static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first, uint64_t i, uint64_t *end, Error *err)
 {
-    const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.tenant->options.simd);
+    const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.open_state->options.simd);
     const uint64_t start = start_of(sparse, stage, first, i), total = shape_elements(&sparse->values.shape);
     uint64_t next = start;
     for (; i < *end && start_of(sparse, stage, first, i) == next; i++) {
@@ -64,7 +64,7 @@ static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first
 static bool read_batch(const Sparse *sparse, const Stage *stage, uint64_t first, uint64_t rows, Span wanted,
                        uint8_t *out, Error *err)
 {
-    const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.tenant->options.simd);
+    const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.open_state->options.simd);
     const uint64_t row_bytes = sparse->columns * sparse->width;
     if (!span_read(sparse->mask.span, first * mask_bytes(sparse), stage->mask, rows * mask_bytes(sparse), err) ||
         (sparse->offsets.name &&
@@ -90,7 +90,7 @@ static bool read_batch(const Sparse *sparse, const Stage *stage, uint64_t first,
 static bool read_dense(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const Sparse *sparse = (const Sparse *)source;
-    Cache *cache = source->tenant->runtime->cache;
+    Cache *cache = source->open_state->runtime->cache;
     Blob *blob = cache_scratch(cache, stage_bytes(sparse), err);
     if (!blob)
         return false;

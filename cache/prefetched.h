@@ -4,20 +4,20 @@
 
 #include <stdint.h>
 
-enum { MAX_LEADS = 64 };
+enum { MAX_PREFETCHED_RUNS = 64 };
 
 /* A run of an item's blobs that a reader has yet to reach the end of. */
 typedef struct {
     _Atomic uint64_t item, first, end, bytes;
     _Atomic uint64_t touched_at; /* in milliseconds; 0 once it is over */
-} Lead;
+} PrefetchedRun;
 
 /* All zeros is none. */
 typedef struct {
-    Lead all[MAX_LEADS];
-} Leads;
+    PrefetchedRun runs[MAX_PREFETCHED_RUNS];
+} Prefetched;
 
-void leads_add(Leads *leads, uint64_t item, uint64_t first, uint64_t end, uint64_t bytes);
+void prefetched_add(Prefetched *prefetched, uint64_t item, uint64_t first, uint64_t end, uint64_t bytes);
 /* For each blob that is read. */
-void leads_touch(Leads *leads, uint64_t item, uint64_t index);
-uint64_t leads_bytes(const Leads *leads);
+void prefetched_touch(Prefetched *prefetched, uint64_t item, uint64_t index);
+uint64_t prefetched_bytes(const Prefetched *prefetched);

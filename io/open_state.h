@@ -18,12 +18,12 @@ typedef struct {
     bool verify;
     bool follow_links; /* trust symlinks that leave the model */
     bool is_shared;    /* other users will see the model */
-} TenantOptions;
+} OpenOptions;
 
 typedef struct {
     Runtime *runtime;
     uint64_t id; /* the owner of its blobs */
-    TenantOptions options;
+    OpenOptions options;
     Scheduler *scheduler;
     FuseStreams *fuse_streams;
     /* Hashes of the files opened so far, in that order: of their names, sizes, times and stamps, and of their inodes.
@@ -36,7 +36,7 @@ typedef struct {
     /* Limits that hold for all files together. */
     _Atomic uint64_t json_values, free_inflated_bytes;
     atomic_uint components; /* opened so far */
-} Tenant;
+} OpenState;
 
 /* Lives as long as the arena, which the runtime and the options' texts must outlive. Its blobs go with it. */
-Tenant *tenant_create(Runtime *runtime, const TenantOptions *options, Arena *arena, Error *err);
+OpenState *open_state_create(Runtime *runtime, const OpenOptions *options, Arena *arena, Error *err);

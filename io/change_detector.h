@@ -4,23 +4,23 @@
 
 #include "base/arena.h"
 
-enum { WITNESS_RANGES = 256, WITNESS_RANGE_BYTES = 256 << 10 };
+enum { MOST_SUMMED_RANGES = 256, LONGEST_SUMMED_BYTES = 256 << 10 };
 
 /* All zeros has seen nothing. It keeps every read at first, and then a thinning sample of them all. */
 typedef struct {
-    struct WitnessRange {
+    struct SummedRange {
         uint64_t offset, sum;
         size_t bytes;
     } * ranges;
     size_t count, capacity;
     uint64_t reads;
     unsigned thinning; /* it keeps one read in 2^thinning */
-} Witness;
+} ChangeDetector;
 
 /* The first few reads are never dropped. Without memory a read is only left out. */
-void witness_note(Witness *witness, uint64_t offset, const void *bytes, size_t size);
+void change_detector_note(ChangeDetector *detector, uint64_t offset, const void *bytes, size_t size);
 
-typedef bool WitnessRead(void *file, uint64_t offset, void *out, size_t bytes, Error *err);
+typedef bool ReadRange(void *file, uint64_t offset, void *out, size_t bytes, Error *err);
 /* Reads each range again. */
-bool witness_compare(const Witness *witness, WitnessRead *read, void *file, bool *is_same, Error *err);
-void witness_free(Witness *witness);
+bool change_detector_compare(const ChangeDetector *detector, ReadRange *read, void *file, bool *is_same, Error *err);
+void change_detector_free(ChangeDetector *detector);
