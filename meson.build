@@ -1,4 +1,4 @@
-project('qfs', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
+project('qfs', 'c', version: '0.2.0', license: 'MIT', meson_version: '>=0.61',
   default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'])
 
 cc = meson.get_compiler('c')
@@ -60,7 +60,7 @@ if get_option('wheel')
   subdir_done()
 endif
 
-libqfs = shared_library('qfs', link_whole: engine_library, dependencies: [libraries, kernels], version: '1.0.0',
+libqfs = shared_library('qfs', link_whole: engine_library, dependencies: [libraries, kernels], version: '1.1.0',
   install: true)
 install_headers('include/qfs.h')
 # Without the library as its subject, pkg-config would ask for the headers of all that it links.

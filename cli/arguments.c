@@ -20,8 +20,8 @@ typedef struct {
 } Command;
 
 static const Command commands[] = {
-    {"info", "MODEL [--json]", "format, variants, sizes, encodings and warnings", "model.gguf", command_info, 1, 1,
-     "j"},
+    {"info", "MODEL [--json]", "format, variants, sizes, encodings and warnings, also of a mountpoint", "model.gguf",
+     command_info, 1, 1, "j"},
     {"ls", "MODEL [GLOB] [--names stored|checkpoint] [--hash] [--json]",
      "each tensor's name, shape, encoding and stored size; --hash adds the XXH3 of its fp32 values",
      "model/ '*.mlp.*' -o variant=q4k", command_ls, 1, 2, "jHn"},

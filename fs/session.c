@@ -2,22 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/scope.h"
-
-static bool holds_qfs(const char *path)
-{
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    bool is_found = false;
-    for (const struct mntent *entry; table && (entry = getmntent(table));)
-        is_found |= !strcmp(entry->mnt_dir, path) && !strcmp(entry->mnt_type, "fuse.qfs");
-    if (table)
-        endmntent(table);
-    return is_found;
-}
+#include "program/mounts.h"
 
 const char *session_check_mountpoint(const char *mountpoint, Arena *arena, Error *err)
 {
@@ -36,7 +25,8 @@ const char *session_check_mountpoint(const char *mountpoint, Arena *arena, Error
         return as_null(
             fail_as(err, ERROR_MISUSE, "mountpoint %s: %s; expected a folder", mountpoint, strerror(ENOTDIR)));
     const char *path = arena_adopt(arena, realpath(mountpoint, NULL), free, err);
-    if (path && holds_qfs(path))
+    char mounted_source[PATH_MAX];
+    if (path && mounts_find(path, mounted_source))
         return as_null(fail_as(
             err, ERROR_MISUSE,
             "%s is busy: a model is already mounted there; run `fusermount3 -u %s` first, or choose another folder",

@@ -18,7 +18,7 @@ extern "C" {
 
 #define QFS_API __attribute__((visibility("default")))
 
-/** The library's version, such as "0.1.0". */
+/** The library's version, as "MAJOR.MINOR.PATCH". */
 QFS_API const char *qfs_version(void);
 
 /* Errors */

@@ -51,19 +51,24 @@ static bool put_single(json_t *object, const Model *model, Error *err)
            put_if(json_object_get(object, "single"), "warning", single.metadata.omission, err);
 }
 
+json_t *manifest_adapters(const List *adapters)
+{
+    AUTO_JSON json_t *items = json_array();
+    list_each (const AppliedAdapter, adapter, adapters) {
+        json_t *item = json_pack("{ss sf}", "format", adapter->model->format, "strength", adapter->strength);
+        if (json_array_append_new(items, item) != 0)
+            return NULL;
+    }
+    return json_incref(items);
+}
+
 /* "adapters" lists them all, and "adapter" has the format of the first. */
 static bool put_adapters(json_t *object, const List *adapters, Error *err)
 {
     const AppliedAdapter *first = adapters->items[0];
-    if (!json_put(object, "adapter", json_pack("{ss}", "format", first->model->format), err) ||
-        !json_put(object, "adapters", json_array(), err))
+    if (!json_put(object, "adapter", json_pack("{ss}", "format", first->model->format), err))
         return false;
-    list_each (const AppliedAdapter, adapter, adapters) {
-        json_t *item = json_pack("{ss sf}", "format", adapter->model->format, "strength", adapter->strength);
-        if (!json_push(json_object_get(object, "adapters"), item, err))
-            return false;
-    }
-    return true;
+    return json_put(object, "adapters", manifest_adapters(adapters), err);
 }
 
 /* What a model and each of its components have alike. */

@@ -13,3 +13,5 @@ char *manifest_write(Catalog *catalog, const Model *model, const List *listing, 
 
 /* "variants/NAME". */
 const char *manifest_variant_path(const Variant *variant, Arena *arena, Error *err);
+/* The array "adapters", from a list of AppliedAdapter. NULL is an allocation that failed. */
+json_t *manifest_adapters(const List *adapters);

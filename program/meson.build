@@ -1,3 +1,3 @@
 program_sources = files(
-  'json_allocator.c', 'log.c', 'process.c',
+  'json_allocator.c', 'log.c', 'mounts.c', 'process.c',
 )

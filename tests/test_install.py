@@ -46,6 +46,15 @@ def test_the_manuals_example_builds_with_pkg_config(root, tmp_path):
     assert output == "f16: 0 0.5 1 1.5\n"
 
 
+def test_one_version_is_shown_everywhere(root):
+    version = re.search(r"version: '(.*?)'", (REPOSITORY / "meson.build").read_text())[1]
+    assert run_qfs("--version").stdout == f"qfs {version}\n"
+    helper = subprocess.check_output([root / "usr/local/bin/mount.qfs", "--version"], text=True)
+    assert helper == f"mount.qfs {version}\n"
+    assert f"\nVersion: {version}\n" in next(root.rglob("qfs.pc")).read_text()
+    assert f"\n## {version}\n" in (REPOSITORY / "CHANGELOG.md").read_text()
+
+
 def test_the_manual_has_every_command_and_option(root):
     usage, options = run_qfs("--help").stdout.split("options, as")
     commands = {line.split()[1] for line in usage.splitlines() if line.startswith("  qfs ")}

@@ -40,8 +40,16 @@ def mount(model):
         yield mount
 
 
+def test_the_readme_explains_each_entry(mount):
+    text = (mount / "README.txt").read_text()
+    entries = [f"{path.name}/" if path.is_dir() else path.name for path in mount.root.iterdir()]
+    assert [entry for entry in entries if entry not in text.split()] == ["README.txt"]
+    assert "no disk space" in text
+
+
 def test_the_tree(mount, tensors):
     assert set(os.listdir(mount.root)) == {
+        "README.txt",
         "manifest.json",
         "stats.json",
         "fp16",

@@ -1,1 +1,1 @@
-tree_sources = files('branch.c', 'checkpoint_view.c', 'model_view.c', 'node.c', 'single_view.c', 'tree.c')
+tree_sources = files('branch.c', 'checkpoint_view.c', 'model_view.c', 'node.c', 'readme.c', 'single_view.c', 'tree.c')

@@ -1,6 +1,9 @@
 #include "fs/tree/tree.h"
 
+#include <string.h>
+
 #include "fs/tree/model_view.h"
+#include "fs/tree/readme.h"
 #include "lib/manifest.h"
 
 static bool add_variant(Tree *tree, CatalogEntry *entry, Arena *arena, Error *err)
@@ -10,6 +13,15 @@ static bool add_variant(Tree *tree, CatalogEntry *entry, Arena *arena, Error *er
         return node_add(tree->root, &(Node){path, NODE_LINK, .link_target = ".."}, err);
     Node *anchor = node_add(tree->root, &(Node){path, NODE_FOLDER}, err);
     return anchor && branches_add(&tree->branches, entry, anchor, arena, err);
+}
+
+static bool add_readme(Node *root, Arena *arena, Error *err)
+{
+    Extents *extents = arena_new(arena, Extents, err);
+    if (!extents || !extents_add_literal(extents, readme_text, strlen(readme_text), arena, err))
+        return false;
+    const Node readme = {.name = "README.txt", .kind = NODE_FILE, .file = extents_since(extents, 0)};
+    return node_add(root, &readme, err) != NULL;
 }
 
 static struct timespec newest_mtime(const Model *model, struct timespec newest)
@@ -38,7 +50,7 @@ Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model
                               arena_copy(arena, &top, sizeof top, err),
                               {catalog, on_variant_opened, .lock = PTHREAD_MUTEX_INITIALIZER}};
     Tree *tree = arena_copy(arena, &description, sizeof description, err);
-    if (!owner || !manifest_owner || !tree || !tree->root ||
+    if (!owner || !manifest_owner || !tree || !tree->root || !add_readme(tree->root, arena, err) ||
         !node_add(tree->root, &(Node){"stats.json", NODE_STATS}, err) ||
         !model_view_add(tree->root, catalog, catalog->top, manifest_owner, err))
         return NULL;

@@ -8,7 +8,7 @@ import pytest
 
 from models import all_builders
 from support.containers import write_model
-from support.mounting import QFS, REPOSITORY, run_qfs
+from support.mounting import QFS, REPOSITORY, mounted, run_qfs
 from support.numbers import to_bf16
 from support.terminal import on_terminal
 
@@ -87,6 +87,38 @@ def test_variants(variants):
     assert "q4_0, q8_0" in run_qfs("ls", variants, status=1).stderr
     assert "q8_0" in run_qfs("ls", variants, "-o", "variant=Q8_0").stdout
     assert as_json("diff", variants, variants / "q8_0.gguf", "-o", "variant=q8_0")["identical"]
+
+
+def assert_described_alike(mountpoint, source, *options):
+    flags = [word for option in options for word in ("-o", option)]
+    assert as_json("info", mountpoint) == as_json("info", source, *flags) | {"mounted": str(source)}
+    assert run_qfs("info", mountpoint).stdout == f"mounted:     {source}\n" + run_qfs("info", source, *flags).stdout
+
+
+def test_info_of_a_mountpoint(model, tmp_path):
+    source = model.rename(tmp_path / "a model, é")
+    with mounted(source) as mount:
+        assert_described_alike(mount.root, source)
+        (tmp_path / "link").symlink_to(mount.root)
+        assert_described_alike(tmp_path / "link", source)
+        assert "mounted" not in as_json("info", mount / "single/fp32")
+        for option in "variant=a", "verify":
+            assert "cannot apply" in run_qfs("info", mount.root, "-o", option, status=2).stderr
+
+
+@pytest.mark.parametrize("options", [(), ("variant=q8_0",)])
+def test_info_of_a_mountpoint_with_variants(options, variants):
+    (variants / "broken.gguf").write_bytes((variants / "q4_0.gguf").read_bytes()[:-40])
+    with mounted(variants, *options) as mount:
+        assert_described_alike(mount.root, variants, *options)
+        assert list(as_json("info", mount / "variants/q4_0")["encodings"]) == ["q4_0"]
+
+
+def test_info_of_a_mountpoint_has_its_adapter(tmp_path, rng):
+    built = all_builders()["lora-nf4"](tmp_path, 8, 256, rng)
+    with mounted(built.source, *built.options) as mount:
+        assert "adapter: " in run_qfs("info", mount.root).stdout
+        assert_described_alike(mount.root, built.source, *built.options)
 
 
 def test_ls(model):

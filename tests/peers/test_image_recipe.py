@@ -1,50 +1,23 @@
 """The recipe that takes a GGUF and two LoRAs to diffusers and to a file for ComfyUI, on a tiny Wan."""
 
-import diffusers
 import pytest
 import torch
 from diffusers import WanPipeline, WanTransformer3DModel
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 import qfs
 from support import tiny_diffusers as tiny
 from support.mounting import mounted, run_qfs
+from support.wan_recipe import write_wan_recipe_files
 
 ADAPTERS = ["style.safetensors", ("motion.safetensors", 0.8)]
 OPTIONS = "adapter=style.safetensors,adapter=motion.safetensors@0.8"
-RANK, ALPHA = 4, 2
-
-
-def random_factors(model, module):
-    rows, columns = model.get_submodule(module).weight.shape
-    return 0.2 * torch.randn(rows, RANK), 0.2 * torch.randn(RANK, columns)
 
 
 @pytest.fixture
 def merged(tmp_path, monkeypatch):
-    """Puts the recipe's files in the working directory, and gives the transformer with both LoRAs merged by torch."""
     monkeypatch.chdir(tmp_path)
-    model = tiny.wan().requires_grad_(False)
-    tiny.save_gguf(tmp_path / "wan-Q8_0.gguf", tiny.renamed(model.state_dict(), tiny.WAN_NAMES), "wan")
-    statistics = {"latents_mean": [0.0] * 4, "latents_std": [1.0] * 4}
-    vae = diffusers.AutoencoderKLWan(base_dim=4, z_dim=4, dim_mult=[1, 1, 1, 1], num_res_blocks=1, **statistics)
-    scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
-    pipeline = WanPipeline(tokenizer=None, text_encoder=None, transformer=model, vae=vae, scheduler=scheduler)
-    pipeline.save_pretrained("repository")
-
-    style, motion = {}, {}
-    for module, original in ("blocks.0.attn1.to_q", "blocks.0.self_attn.q"), ("blocks.0.ffn.net.2", "blocks.0.ffn.2"):
-        up, down = random_factors(model, module)
-        parts = {"lora_up.weight": up, "lora_down.weight": down, "alpha": torch.tensor(ALPHA)}
-        style |= {f"diffusion_model.{original}.{part}": value for part, value in parts.items()}
-        model.get_submodule(module).weight += ALPHA / RANK * up @ down
-    for module in "blocks.0.attn1.to_q", "blocks.0.attn2.to_out.0":
-        up, down = random_factors(model, module)
-        motion |= {f"transformer.{module}.lora_B.weight": up, f"transformer.{module}.lora_A.weight": down}
-        model.get_submodule(module).weight += 0.8 * up @ down
-    save_file(style, "style.safetensors")
-    save_file(motion, "motion.safetensors")
-    return model
+    return write_wan_recipe_files()
 
 
 def video_of(transformer, dtype):
