@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "base/spin.h"
 #include "lib/announce.h"
 #include "lib/read.h"
 #include "tensor/parts.h"
@@ -13,6 +14,8 @@ enum {
     LARGEST_STEP_ELEMENTS = 1 << 22,
     BUFFER_BYTES = 40 << 20, /* of all threads */
 };
+
+static const double usual_step_seconds = 100e-6;
 
 typedef struct {
     const Scan *scan;
@@ -24,7 +27,8 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t advanced;
     size_t next_item;
-    uint64_t next_element, taken, finished;
+    uint64_t next_element, taken;
+    _Atomic uint64_t finished;
     /* What has been announced ends at this element of this item, so many bytes past the latest step. */
     size_t announced_item;
     uint64_t announced_element;
@@ -119,9 +123,22 @@ static uint64_t take_step(Scanner *scanner, ScanStep *step)
     return turn;
 }
 
+typedef struct {
+    const Scanner *scanner;
+    uint64_t number;
+} Turn;
+
+static bool has_come(const void *context)
+{
+    const Turn *turn = context;
+    return turn->scanner->finished + 1 == turn->number;
+}
+
 static void finish_in_turn(Scanner *scanner, uint64_t turn, const ScanStep *step, const Error *problem)
 {
     const Scan *scan = scanner->scan;
+    /* The step before this one usually ends sooner than a sleeping thread could be woken. */
+    spin_until(has_come, &(Turn){.scanner = scanner, .number = turn}, usual_step_seconds);
     pthread_mutex_lock(&scanner->lock);
     while (scanner->finished + 1 != turn)
         pthread_cond_wait(&scanner->advanced, &scanner->lock);

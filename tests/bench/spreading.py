@@ -93,7 +93,7 @@ def worker_memory(only: str) -> Iterator[Row]:
         subprocess.run([sys.executable, FULLSIZE, "uqff", f"{folder}/m"], check=True)
         with qfs.open(f"{folder}/m", variant="q4k", cache_size="64M") as model:
             billions = sum(tensor.size for tensor in model.values()) / 1e9
-            qfs.dask.export(model, f"{folder}/dense", progress=False)
+            qfs.dask.export(model, f"{folder}/dense", names="stored", progress=False)
             qfs.dask.diff(model, model, progress=False)
         peak = max(map(memory_of, client.run(os.getpid).values())) / 2**20
     yield Row(f"export and diff of {billions:.1f} billion weights", peak, 64 + 256, "MiB", 1, is_ceiling=True)
