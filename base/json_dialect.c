@@ -88,7 +88,8 @@ static size_t word_length(const Rewriter *r)
 
 static bool is_beyond_jansson(const char *start, size_t length)
 {
-    char word[512], *end;
+    char word[512];
+    char *end;
     if (length >= sizeof word)
         return false;
     memcpy(word, start, length);
@@ -136,7 +137,8 @@ static void import(Rewriter *r, size_t stop)
 
 static void *fail_at(const char *text, const char *position, Error *err)
 {
-    size_t line = 1, column = 0;
+    size_t line = 1;
+    size_t column = 0;
     for (const char *at = text; at < position; at++) {
         line += *at == '\n';
         column = *at == '\n' ? 0 : column + ((*at & 0xc0) != 0x80);
@@ -240,7 +242,8 @@ char *json_write(const json_t *value, unsigned indent, Error *err)
     AUTO_FREE char *strict = json_dump_checked(value, JSON_ENCODE_ANY | (indent ? JSON_INDENT(indent) : JSON_COMPACT));
     if (!strict)
         return as_null(fail_memory(err));
-    Rewriter measure = {.at = strict, .end = strict + strlen(strict)}, r = measure;
+    Rewriter measure = {.at = strict, .end = strict + strlen(strict)};
+    Rewriter r = measure;
     export(&measure);
     r.out = malloc(measure.written + 2);
     if (!r.out)

@@ -254,7 +254,8 @@ static bool parse_item(Parser *parser) // NOLINT(misc-no-recursion)
         return false;
     if (!is_among(*parser->at, "*+?{"))
         return true;
-    int least, most;
+    int least;
+    int most;
     if (!parse_bounds(parser, &least, &most))
         return false;
     /* A lazy repeat changes where a match ends, but not where one starts. */

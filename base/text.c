@@ -146,7 +146,8 @@ bool text_starts_with(const char *text, const char *prefix)
 
 bool text_ends_with(const char *text, const char *suffix)
 {
-    const size_t length = strlen(text), tail = strlen(suffix);
+    const size_t length = strlen(text);
+    const size_t tail = strlen(suffix);
     return length >= tail && !strcmp(text + length - tail, suffix);
 }
 

@@ -119,7 +119,8 @@ static bool remember(NameTable *set, const char *name, Arena *arena, Error *err)
 
 static bool find_stacks(const Checkpoint *checkpoint, List *stacks, Arena *arena, Error *err)
 {
-    NameTable blocks = {0}, by_prefix = {0};
+    NameTable blocks = {0};
+    NameTable by_prefix = {0};
     char text[MOST_BLOCK_BYTES];
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         uint64_t number;
@@ -146,7 +147,8 @@ static bool find_stacks(const Checkpoint *checkpoint, List *stacks, Arena *arena
 /* `path` is that of `object`. The outermost match wins. */
 static json_t *find_section(const char *pattern, json_t *object, const char *path, unsigned levels)
 {
-    json_t *nested = NULL, *member;
+    json_t *nested = NULL;
+    json_t *member;
     const char *key;
     json_object_foreach (object, key, member) {
         if (!json_is_object(member))

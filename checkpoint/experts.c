@@ -15,7 +15,8 @@ static StackName cut_name(const char *name)
 {
     static const char *const markers[] = {".experts.", ".switch_mlp."};
     for (size_t i = 0; i < COUNT_OF(markers); i++) {
-        const char *marker = strstr(name, markers[i]), *rest = marker ? marker + strlen(markers[i]) : "";
+        const char *marker = strstr(name, markers[i]);
+        const char *rest = marker ? marker + strlen(markers[i]) : "";
         if (!isdigit((unsigned char)*rest) && strchr(rest, '.'))
             return (StackName){(int)(marker - name), rest};
     }

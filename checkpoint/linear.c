@@ -22,7 +22,8 @@ static bool is_of_one_expert(const Tensor *tensor)
 /* Whether it is in P.experts.N.PROJECTION. */
 static bool is_projection(const Tensor *tensor, const char *const *projections)
 {
-    const char *number = strstr(tensor->name, marker) + strlen(marker), *end = number + strspn(number, digits);
+    const char *number = strstr(tensor->name, marker) + strlen(marker);
+    const char *end = number + strspn(number, digits);
     for (int i = 0; end > number && *end == '.' && i < EXPERT_PROJECTIONS; i++) {
         if (text_starts_with(end + 1, projections[i]) && end[1 + strlen(projections[i])] == '.')
             return true;
@@ -63,19 +64,20 @@ static bool list_parts(const Model *model, const char *parent, List *gates_and_u
 static bool fuse(const Model *model, const char *parent, Checkpoint *checkpoint, size_t *fused, Error *err)
 {
     Arena *arena = checkpoint->arena;
-    List gates_and_ups = {0}, downs = {0};
+    List gates_and_ups = {0};
+    List downs = {0};
     if (!list_parts(model, parent, &gates_and_ups, &downs, arena, err))
         return false;
     if (!downs.count)
         return fail(err, "%s0 lacks a projection, so the experts cannot be fused", parent);
-    const Shape *up = &((const Tensor *)gates_and_ups.items[0])->shape,
-                *down = &((const Tensor *)downs.items[0])->shape;
+    const Shape *up = &((const Tensor *)gates_and_ups.items[0])->shape;
+    const Shape *down = &((const Tensor *)downs.items[0])->shape;
     if (up->rank != 2 || !shape_equal(down, &SHAPE(up->dims[1], up->dims[0])))
         return fail(err, "%s0 has weights of %s and %s; expected a matrix and its transpose", parent,
                     shape_text(up).text, shape_text(down).text);
     *fused += gates_and_ups.count + downs.count;
-    const Shape both = SHAPE(downs.count, 2 * up->dims[0], up->dims[1]),
-                last = SHAPE(downs.count, up->dims[1], up->dims[0]);
+    const Shape both = SHAPE(downs.count, 2 * up->dims[0], up->dims[1]);
+    const Shape last = SHAPE(downs.count, up->dims[1], up->dims[0]);
     return checkpoint_add(checkpoint, arena_printf(arena, err, "%sgate_up_proj", parent),
                           derived_concatenate(&gates_and_ups, &both, arena, err), err) &&
            checkpoint_add(checkpoint, arena_printf(arena, err, "%sdown_proj", parent),
@@ -95,7 +97,8 @@ static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     NameTable parents = {0};
-    size_t split = 0, fused = 0;
+    size_t split = 0;
+    size_t fused = 0;
     list_each (const Tensor, tensor, &model->tensors) {
         if (!is_of_one_expert(tensor)) {
             if (!add_tensor(model, tensor, checkpoint, err))

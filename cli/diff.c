@@ -110,7 +110,8 @@ static bool print_alone(const Invocation *call, const Candidate *candidate, Erro
 
 static int by_rank(const void *first, const void *second)
 {
-    Row *a = first, *b = second;
+    Row *a = first;
+    Row *b = second;
     return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
@@ -141,7 +142,8 @@ static bool print_side_by_side(const Invocation *call, const List *candidates, E
 {
     Arena *arena = call->arena;
     const size_t count = candidates->count;
-    NameTable *by_name = arena_array(arena, count, sizeof *by_name, err), printed = {0};
+    NameTable *by_name = arena_array(arena, count, sizeof *by_name, err);
+    NameTable printed = {0};
     const char **cells = by_name ? arena_array(arena, count + 1, sizeof *cells, err) : NULL;
     char *alignment = cells ? arena_array(arena, count + 2, 1, err) : NULL;
     List merged = {0};

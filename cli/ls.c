@@ -123,7 +123,9 @@ bool command_ls(Invocation *call, Error *err)
 {
     const char *source = call->operands[0];
     const Catalog *catalog = command_open_model(call, source, err);
-    List globs = {0}, listing = {0}, rows = {0};
+    List globs = {0};
+    List listing = {0};
+    List rows = {0};
     if (!catalog || (call->operand_count > 1 && !list_push(&globs, call->arena, call->operands[1], err)))
         return false;
     if (!selection_list(catalog->top, source, call->settings.names, &listing, call->arena, err) ||

@@ -41,8 +41,10 @@ void table_print(const Table *table)
 {
     list_each (const Cell, row, &table->rows) {
         for (size_t i = 0; table->alignment[i]; i++) {
-            const bool is_last = !table->alignment[i + 1], is_right = table->alignment[i] == 'r';
-            const int missing = table->widths[i] - count_characters(row[i]), padding = missing > 0 ? missing : 0;
+            const bool is_last = !table->alignment[i + 1];
+            const bool is_right = table->alignment[i] == 'r';
+            const int missing = table->widths[i] - count_characters(row[i]);
+            const int padding = missing > 0 ? missing : 0;
             printf("%*s%s%*s%s", is_right ? padding : 0, "", row[i], is_right || is_last ? 0 : padding, "",
                    is_last ? "\n" : "  ");
         }

@@ -38,7 +38,8 @@ bool summary_count(Summary *summary, const CountedTensor *tensor, Error *err)
 
 static int compare_shares(const void *first, const void *second)
 {
-    const Share *a = first, *b = second;
+    const Share *a = first;
+    const Share *b = second;
     if (a->parameters == b->parameters)
         return strcmp(a->encoding, b->encoding);
     return a->parameters > b->parameters ? -1 : 1;

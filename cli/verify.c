@@ -11,8 +11,8 @@ static void print_tally(const char *subject, const json_t *tally)
 
 static void print_finding(const json_t *finding)
 {
-    const char *name = json_string_value(json_object_get(finding, "name")),
-               *error = json_string_value(json_object_get(finding, "error"));
+    const char *name = json_string_value(json_object_get(finding, "name"));
+    const char *error = json_string_value(json_object_get(finding, "error"));
     const json_t *experts = json_object_get(finding, "experts");
     if (error)
         output_line("%s: %s", name, error);

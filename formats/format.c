@@ -81,7 +81,8 @@ static bool review_sources(Model *model, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     NameTable seen = {0};
-    uint64_t weights = 0, bytes = 0;
+    uint64_t weights = 0;
+    uint64_t bytes = 0;
     list_each (const Tensor, tensor, &model->tensors) {
         const Source *source = source_file(tensor->source);
         weights = size_add(weights, tensor->error ? 0 : shape_elements(&tensor->shape));

@@ -30,7 +30,8 @@ void backlog_init(Backlog *backlog, int connection)
 
 static bool has_room(const Backlog *backlog, uintptr_t queue)
 {
-    unsigned running = 0, in_queue = 0;
+    unsigned running = 0;
+    unsigned in_queue = 0;
     const Request *request;
     TAILQ_FOREACH(request, &backlog->running, link)
     {

@@ -57,7 +57,8 @@ uintptr_t nodes_queue(const Tree *tree, const struct fuse_in_header *request)
 {
     if (id_is_in_branch(request->nodeid))
         return queue_in_branch(nodes_branch(tree, request->nodeid), request);
-    const Node *node = lasting_node(tree, request->nodeid), *child;
+    const Node *node = lasting_node(tree, request->nodeid);
+    const Node *child;
     switch (request->opcode) {
     case FUSE_READ:
         return node->kind == NODE_FILE && !file_is_in_memory(&node->file) ? (uintptr_t)node->owner + 1 : 0;

@@ -13,7 +13,8 @@ enum { FIRST_RANGES = 8, SAMPLED_BYTES = 4096 };
 static bool grow(ChangeDetector *detector)
 {
     const size_t capacity = max_u64(2 * detector->capacity, FIRST_RANGES);
-    struct SummedRange *old = detector->ranges, *ranges = calloc(capacity, sizeof *ranges);
+    struct SummedRange *old = detector->ranges;
+    struct SummedRange *ranges = calloc(capacity, sizeof *ranges);
     if (!ranges)
         return false;
     if (old)

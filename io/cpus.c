@@ -33,7 +33,8 @@ static const Hierarchy hierarchies[] = {
 /* Gives 0 for a file that is not there, and for "max" or -1, which mean that there is no quota. */
 static uint64_t read_number(const Hierarchy *hierarchy, const char *group, const char *name, unsigned word)
 {
-    char path[PATH_MAX], words[2][24] = {""};
+    char path[PATH_MAX];
+    char words[2][24] = {""};
     snprintf(path, sizeof path, "%s%s/%s", hierarchy->mountpoint, group, name);
     FILE *file = fopen(path, "re");
     if (!file)

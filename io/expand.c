@@ -11,8 +11,10 @@ const char *expand_home(const char *path, Arena *arena, Error *err)
     const size_t length = strcspn(path, "/");
     if (path[0] != '~')
         return path;
-    char buffer[4096], user[256];
-    struct passwd entry, *found = NULL;
+    char buffer[4096];
+    char user[256];
+    struct passwd entry;
+    struct passwd *found = NULL;
     snprintf(user, sizeof user, "%.*s", (int)length - 1, path + 1);
     if (user[0])
         getpwnam_r(user, &entry, buffer, sizeof buffer, &found);
@@ -24,7 +26,8 @@ const char *expand_variables(const char *path, Arena *arena, Error *err)
 {
     for (size_t done = 0; path && path[done += strcspn(path + done, "$")];) {
         const bool has_braces = path[done + 1] == '{';
-        const char *start = path + done + 1 + has_braces, *end = start;
+        const char *start = path + done + 1 + has_braces;
+        const char *end = start;
         while (isalnum((unsigned char)*end) || *end == '_')
             end++;
         char name[256];

@@ -110,7 +110,8 @@ const char *folder_stored_name(const Folder *folder, const char *name, Arena *ar
     /* Of two copies, the user may have named the compressed one. */
     if (!compressed_name || (folder->chosen && !strcmp(folder->chosen, compressed_name)))
         return compressed_name;
-    Entry plain, compressed = {0};
+    Entry plain;
+    Entry compressed = {0};
     if (!look_up(folder, name, &plain, err) || (!plain.exists && !look_up(folder, compressed_name, &compressed, err)))
         return as_null(fail_in_file(err, "%s/%s", folder->path, name));
     return compressed.exists ? compressed_name : name;

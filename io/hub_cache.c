@@ -137,7 +137,8 @@ bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
         return false;
     if (!commit && is_default)
         return true;
-    const char *wanted = commit ? commit : revision, *own = entry_end + strlen(snapshots);
+    const char *wanted = commit ? commit : revision;
+    const char *own = entry_end + strlen(snapshots);
     return strlen(wanted) == strcspn(own, "/") && text_starts_with(own, wanted);
 }
 

@@ -131,7 +131,8 @@ static bool read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
         file->has_changed |= !has_same_size_and_mtime(file, &st);
         const bool is_examined =
             file->has_changed || is_same_time(st.st_ctim, file->ctime) || examine_new_ctime(file, err);
-        const bool has_changed = file->has_changed, is_final = file->stamps == stamps || attempt == MOST_ATTEMPTS;
+        const bool has_changed = file->has_changed;
+        const bool is_final = file->stamps == stamps || attempt == MOST_ATTEMPTS;
         for (size_t i = 0; is_examined && !has_changed && is_final && i < ranges->count; i++)
             change_detector_note(&file->detector, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch,
                                  ranges->bytes);

@@ -138,7 +138,9 @@ static bool add_checksum_in(const LocalFolder *folder, const char *path, Source 
     const char *name = text_after_last(path, '/');
     if (!content_name_is_possible(name))
         return true;
-    char parent[PATH_MAX], real_parent[PATH_MAX], real_path[2 * PATH_MAX];
+    char parent[PATH_MAX];
+    char real_parent[PATH_MAX];
+    char real_path[2 * PATH_MAX];
     snprintf(parent, sizeof parent, "%.*s.", (int)(name - path), path);
     AUTO_CLOSE const int handle = linux_open_handle(folder->fd, parent, true);
     if (handle < 0)

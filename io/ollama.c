@@ -83,7 +83,8 @@ Folder *ollama_find(OpenState *open_state, const char *name, const char **manife
     const char *chosen = store_in_environment(arena, err);
     if (!chosen)
         return NULL;
-    const char *home = getenv("HOME"), *slash = strrchr(name, '/');
+    const char *home = getenv("HOME");
+    const char *slash = strrchr(name, '/');
     const char *const places[] = {*chosen ? chosen : arena_printf(arena, err, "%s/.ollama/models", home ? home : ""),
                                   "/usr/share/ollama/.ollama/models",
                                   "/var/lib/ollama/.ollama/models",
@@ -92,7 +93,8 @@ Folder *ollama_find(OpenState *open_state, const char *name, const char **manife
                                   "/var/snap/ollama/common/models"};
     Nearest nearest = {
         arena_printf(arena, err, "%s%s", without_defaults(name), strchr(slash ? slash : name, ':') ? "" : ":latest")};
-    const char *searched = NULL, *forbidden = NULL;
+    const char *searched = NULL;
+    const char *forbidden = NULL;
     if (!places[0] || !nearest.wanted)
         return NULL;
     for (size_t i = 0; i < (places[0] == chosen ? 1 : COUNT_OF(places)); i++) {

@@ -14,7 +14,8 @@ PartName parts_parse_name(const char *name)
         return (PartName){0};
     const char *digits = dot + strlen(".part");
     char *of;
-    const unsigned long number = strtoul(digits, &of, 10), count = strtoul(of + strlen("of"), NULL, 10);
+    const unsigned long number = strtoul(digits, &of, 10);
+    const unsigned long count = strtoul(of + strlen("of"), NULL, 10);
     return (PartName){(int)(dot - name), of,
                       number >= 1 && number <= count && count <= LIMIT_SHARDS ? (unsigned)count : 0};
 }

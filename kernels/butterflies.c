@@ -6,7 +6,8 @@ static void hadamard(float *values, size_t count, size_t run)
         for (size_t i = 0; i < count; i++) {
             if (i & d)
                 continue;
-            const float a = values[i], b = values[i + d];
+            const float a = values[i];
+            const float b = values[i + d];
             values[i] = a + b;
             values[i + d] = a - b;
         }

@@ -26,7 +26,8 @@ ALWAYS_INLINE void hadamard_pass(size_t radix, bool is_first, float *values, siz
 #pragma GCC unroll 4
                 for (size_t pair = 0; pair < radix / 2; pair++) {
                     const size_t i = pair / step * 2 * step + pair % step;
-                    const F32x8 a = v[i], b = v[i + step];
+                    const F32x8 a = v[i];
+                    const F32x8 b = v[i + step];
                     v[i] = a + b;
                     v[i + step] = a - b;
                 }
@@ -84,8 +85,10 @@ static void convrot(float *values, size_t count, size_t run)
         return;
     }
     for (float *at = values; at < values + count; at += 16) {
-        const F32x8 low = rotate_neighbours(LOAD(F32x8, at)), high = rotate_neighbours(LOAD(F32x8, at + 8));
-        const F32x8 pairs = low + high, sum = pairs + SWAP(pairs, 4);
+        const F32x8 low = rotate_neighbours(LOAD(F32x8, at));
+        const F32x8 high = rotate_neighbours(LOAD(F32x8, at + 8));
+        const F32x8 pairs = low + high;
+        const F32x8 sum = pairs + SWAP(pairs, 4);
         VEC_STORE(at, less_twice(sum, SWAP(high, 4)));
         VEC_STORE(at + 8, less_twice(sum, SWAP(low, 4)));
     }

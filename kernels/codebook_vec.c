@@ -9,7 +9,8 @@ static uint32_t locate(const uint8_t *codes, IndexField field, size_t count, uin
                        uint32_t *offsets)
 {
     const U32x8 position = (U32x8){0, 1, 2, 3, 4, 5, 6, 7} * field.code_bits + field.shift;
-    const I32x8 word = (I32x8)(position / 32), next_word = (word + 1) & 7;
+    const I32x8 word = (I32x8)(position / 32);
+    const I32x8 next_word = (word + 1) & 7;
     const uint32_t mask = (1U << field.bits) - 1;
     I32x8 highest = {0};
     size_t i = 0;
@@ -82,7 +83,8 @@ static void rescale(const float *scales, const float *shifts, size_t step, size_
         for (; i + 8 <= count; i += 8)
             VEC_STORE(values + i, LOAD(F32x8, values + i) * LOAD(F32x8, scales + i) + LOAD(F32x8, shifts + i));
     } else {
-        const F32x8 scale = vec_splat(*scales), shift = vec_splat(*shifts);
+        const F32x8 scale = vec_splat(*scales);
+        const F32x8 shift = vec_splat(*shifts);
 #pragma GCC unroll 4
         for (; i + 8 <= count; i += 8)
             VEC_STORE(values + i, LOAD(F32x8, values + i) * scale + shift);

@@ -65,7 +65,8 @@ static float code_value(const Scaling *scaling, const uint8_t *codes, size_t i)
 static float scale_one(const Scaling *scaling, const uint8_t *codes, size_t i)
 {
     const size_t group = i / scaling->group;
-    const float x = code_value(scaling, codes, i), factor = scaling->scales[group];
+    const float x = code_value(scaling, codes, i);
+    const float factor = scaling->scales[group];
     if (!formula_has_shifts(scaling->formula))
         return scaling->formula == FORMULA_SCALE ? x * factor : x / factor;
     return scaling->formula == FORMULA_BIAS ? x * factor + scaling->shifts[group]

@@ -4,7 +4,8 @@
 /* Each 64-bit lane makes eight codes. */
 static void unpack_units(const uint8_t *packed, size_t bits, size_t count, uint8_t *codes)
 {
-    U64x4 masks[UNIT_MOVES], shifts[UNIT_MOVES];
+    U64x4 masks[UNIT_MOVES];
+    U64x4 shifts[UNIT_MOVES];
     for (size_t m = 0; m < UNIT_MOVES; m++) {
         masks[m] = (U64x4){0} + unit_moves[bits][m].mask;
         shifts[m] = (U64x4){0} + unit_moves[bits][m].shift;
@@ -36,9 +37,11 @@ static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t
     }
     const unsigned step = packing == PACK_WHOLE_WORDS && bits > 1 ? 16 - 16 % (32 / bits) : 16;
     const size_t step_bytes = code_position(bits, packing, step) / 8;
-    U16x16 pairs = {0}, multipliers = {0};
+    U16x16 pairs = {0};
+    U16x16 multipliers = {0};
     for (unsigned lane = 0; lane < step; lane++) {
-        const uint64_t position = code_position(bits, packing, lane), byte = position / 8;
+        const uint64_t position = code_position(bits, packing, lane);
+        const uint64_t byte = position / 8;
         pairs[lane] = (uint16_t)(byte | (byte + 1) % 16 << 8);
         multipliers[lane] = (uint16_t)(256 >> position % 8);
     }
@@ -97,18 +100,21 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
     if (kind == CODE_TABLE)
         memcpy(recipe.table, scaling->table, sizeof recipe.table);
     const size_t group = scaling->group;
-    const float *scales = scaling->scales, *shifts = formula_has_shifts(formula) ? scaling->shifts : scales;
+    const float *scales = scaling->scales;
+    const float *shifts = formula_has_shifts(formula) ? scaling->shifts : scales;
 
     size_t i = 0;
     if (group == 1) {
         for (; i + WIDE_LANES <= count; i += WIDE_LANES) {
-            const WideFloats scale = LOAD(WideFloats, scales + i), shift = LOAD(WideFloats, shifts + i);
+            const WideFloats scale = LOAD(WideFloats, scales + i);
+            const WideFloats shift = LOAD(WideFloats, shifts + i);
             wide_store_as(output, out, i, scale_vector(&recipe, codes, i, scale, shift));
         }
         return i;
     }
     for (; group % 16 == 0 && i + group <= count; scales++, shifts++) {
-        const WideFloats scale = wide_splat(*scales), shift = wide_splat(*shifts);
+        const WideFloats scale = wide_splat(*scales);
+        const WideFloats shift = wide_splat(*shifts);
         for (const size_t end = i + group; i < end; i += 16) {
 #pragma GCC unroll 2
             for (size_t v = 0; v < VECTORS_IN_16; v++) {
@@ -119,7 +125,8 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
     }
     /* A store may run into the next groups, which then overwrite it. */
     for (; i < count; scales++, shifts++) {
-        const WideFloats scale = wide_splat(*scales), shift = wide_splat(*shifts);
+        const WideFloats scale = wide_splat(*scales);
+        const WideFloats shift = wide_splat(*shifts);
         const size_t end = i + group;
         for (; i < end; i += WIDE_LANES) {
             if (i + WIDE_LANES > count)
@@ -166,7 +173,8 @@ static void extract(const uint8_t *items, size_t item_bytes, unsigned shift, uns
     for (; item_bytes == 2 && i + 16 <= count; i += 16)
         VEC_STORE(codes + i, vec_narrow_u16(LOAD(U16x16, items + 2 * i) >> shift & mask));
     for (; item_bytes == 4 && i + 16 <= count; i += 16) {
-        U8x16 low, high;
+        U8x16 low;
+        U8x16 high;
         vec_split_bytes(vec_narrow_u32(LOAD(U32x8, items + 4 * i) >> shift & mask),
                         vec_narrow_u32(LOAD(U32x8, items + 4 * i + 32) >> shift & mask), &low, &high);
         VEC_STORE(codes + i, low);

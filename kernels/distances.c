@@ -9,7 +9,9 @@ static DistanceLanes compare(const float *a, const float *b, size_t count)
     DistanceLanes sums = {0};
     for (size_t i = 0; i < count; i++) {
         const size_t lane = i % DISTANCE_LANES;
-        const double x = a[i], y = b[i], error = x - y;
+        const double x = a[i];
+        const double y = b[i];
+        const double error = x - y;
         sums.squared_errors[lane] = fma(error, error, sums.squared_errors[lane]);
         sums.squares[0][lane] += x * x;
         sums.squares[1][lane] += y * y;

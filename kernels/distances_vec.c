@@ -6,8 +6,10 @@ enum { DOUBLE_LANES = WIDE_LANES / 2, PARTS = DISTANCE_LANES / DOUBLE_LANES };
 /* A product of two floats is exact in double, so fusing it changes nothing. */
 static DistanceLanes compare(const float *a, const float *b, size_t count)
 {
-    WideDoubles squared_errors[PARTS] = {{0}}, squares[2][PARTS] = {{{0}}};
-    WideDoubles products[PARTS] = {{0}}, largest[PARTS] = {{0}};
+    WideDoubles squared_errors[PARTS] = {{0}};
+    WideDoubles squares[2][PARTS] = {{{0}}};
+    WideDoubles products[PARTS] = {{0}};
+    WideDoubles largest[PARTS] = {{0}};
     I32x8 differing = {0};
     for (size_t i = 0; i < count; i += DISTANCE_LANES) {
         differing -= LOAD(F32x8, a + i) != LOAD(F32x8, b + i);

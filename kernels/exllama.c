@@ -11,7 +11,8 @@ static float as_half(float value)
 
 static float value_of(const Exl3Codebook *codebook, uint32_t state)
 {
-    const uint32_t x = state * codebook->multiplier + codebook->addend, y = (x & EXL3_HALVES_MASK) ^ EXL3_HALVES_BITS;
+    const uint32_t x = state * codebook->multiplier + codebook->addend;
+    const uint32_t y = (x & EXL3_HALVES_MASK) ^ EXL3_HALVES_BITS;
     const uint32_t sum = (x & 255) + (x >> 8 & 255) + (x >> 16 & 255) + (x >> 24);
     return as_half(codebook->sums_bytes ? (float)(1024 + sum) * EXL3_SUM_STEP - EXL3_SUM_OFFSET
                                         : half_to_float((uint16_t)y) + half_to_float((uint16_t)(y >> 16)));
@@ -21,7 +22,8 @@ static float value_of(const Exl3Codebook *codebook, uint32_t state)
  * its own, and t is | r % 8 (3 bits) | c % 8 / 2 (2) | r / 8 | c / 8 | c % 2 |. */
 static uint32_t state_of(const uint8_t *tile, unsigned half_bits, size_t r, size_t c)
 {
-    const size_t t = 32 * (r % 8) + 8 * (c % 8 / 2) + 4 * (r / 8) + 2 * (c / 8) + c % 2, words = (size_t)4 * half_bits;
+    const size_t t = 32 * (r % 8) + 8 * (c % 8 / 2) + 4 * (r / 8) + 2 * (c / 8) + c % 2;
+    const size_t words = (size_t)4 * half_bits;
     const size_t first = ((t + 1) * half_bits / 2 + 32 * words - 16) % (32 * words);
     const uint64_t pair =
         (uint64_t)LOAD(uint32_t, tile + first / 32 * 4) << 32 | LOAD(uint32_t, tile + (first / 32 + 1) % words * 4);

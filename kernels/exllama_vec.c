@@ -4,8 +4,8 @@
 /* The half float in the top of each lane. The mask and the bits make it a normal number. */
 ALWAYS_INLINE F32x8 masked_half(U32x8 x)
 {
-    const uint32_t mask = 0x80000000 | (EXL3_HALVES_MASK & 0x7fff) << 13,
-                   bits = ((EXL3_HALVES_BITS & 0x7fff) << 13) + (112U << 23);
+    const uint32_t mask = 0x80000000 | (EXL3_HALVES_MASK & 0x7fff) << 13;
+    const uint32_t bits = ((EXL3_HALVES_BITS & 0x7fff) << 13) + (112U << 23);
     return (F32x8)(((U32x8)((I32x8)x >> 3) & mask) ^ bits);
 }
 

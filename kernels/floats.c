@@ -40,7 +40,9 @@ static uint32_t shift_to_nearest_even(uint32_t bits, unsigned shift)
 /* A carry out of the mantissa raises the exponent, up to infinity, which is the right result. */
 static uint16_t to_half(uint32_t bits)
 {
-    const uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff, exponent = magnitude >> 23;
+    const uint32_t sign = bits >> 16 & 0x8000;
+    const uint32_t magnitude = bits & 0x7fffffff;
+    const uint32_t exponent = magnitude >> 23;
     if (magnitude > 0x7f800000)
         return (uint16_t)(sign | 0x7e00 | (magnitude >> 13 & 1023));
     if (exponent >= 127 + 16)

@@ -101,7 +101,8 @@ ALWAYS_INLINE float nvfp4(const uint8_t *block, unsigned j)
 /* so[16], q[64], d, m: d * s * q - m * o, with a nibble each of s and o for each 16 */
 ALWAYS_INLINE float q2_k(const uint8_t *block, unsigned j)
 {
-    const int s = block[j / 16] & 15, o = block[j / 16] >> 4;
+    const int s = block[j / 16] & 15;
+    const int o = block[j / 16] >> 4;
     return half_at(block + 80) * (float)s * (float)plane(block + 16, 2, 32, j) - half_at(block + 82) * (float)o;
 }
 
@@ -156,7 +157,8 @@ ALWAYS_INLINE float q8_k(const uint8_t *block, unsigned j)
 ALWAYS_INLINE int ternary_digit(const uint8_t *bytes, unsigned width, unsigned j)
 {
     static const uint8_t powers[] = {1, 3, 9, 27, 81};
-    const unsigned middle = width / 2, last = width / 8;
+    const unsigned middle = width / 2;
+    const unsigned last = width / 8;
     uint8_t fraction;
     if (j < 5 * width)
         fraction = bytes[j % width] * powers[j / width];

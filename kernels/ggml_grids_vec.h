@@ -54,7 +54,8 @@ ALWAYS_INLINE void store_signed(Sink out, size_t group, size_t v, F32x8 magnitud
 
 ALWAYS_INLINE void iq2_xxs(const uint8_t *restrict block, Sink out)
 {
-    const U32x8 a = LOAD(U32x8, block + 2), b = LOAD(U32x8, block + 34);
+    const U32x8 a = LOAD(U32x8, block + 2);
+    const U32x8 b = LOAD(U32x8, block + 34);
     uint8_t signs[32];
     Scales scales;
     unpack_words((U32x8){a[1], a[3], a[5], a[7], b[1], b[3], b[5], b[7]}, vec_splat_half(block) / 8, signs, &scales);
@@ -108,7 +109,8 @@ ALWAYS_INLINE void iq3_xxs(const uint8_t *restrict block, Sink out)
 #pragma GCC unroll 4
         for (size_t v = 0; v < 4; v++) {
             const uint8_t *index = block + 2 + 8 * g + 2 * v;
-            const uint16_t first = ggml_iq3_xxs_grid[index[0]], second = ggml_iq3_xxs_grid[index[1]];
+            const uint16_t first = ggml_iq3_xxs_grid[index[0]];
+            const uint16_t second = ggml_iq3_xxs_grid[index[1]];
             store_signed(out, g, v, three_bit_entries(levels * scales.at[g], first, second), signs);
         }
     }

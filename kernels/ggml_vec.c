@@ -152,7 +152,8 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, Sink out)
     set_scales(&scales, 0, vec_fp8_to_float(GGML_NVFP4_SCALE, stored & (stored != 0x7f) & 127) * (UNSHIFT / 2));
 #pragma GCC unroll 2
     for (size_t g = 0; g < 2; g++) {
-        const uint64_t first = LOAD(uint64_t, block + 4 + 16 * g), second = LOAD(uint64_t, block + 12 + 16 * g);
+        const uint64_t first = LOAD(uint64_t, block + 4 + 16 * g);
+        const uint64_t second = LOAD(uint64_t, block + 12 + 16 * g);
         const U8x32 codes = (U8x32)((U64x4){first, first, second, second} >> (U64x4){0, 4, 0, 4}) & 15;
         store_affine(skip(out, 32 * g), vec_lookup_bytes(LOAD(U8x16, ggml_fp4_values), codes), PAIR(scales.at + 2 * g),
                      NULL);
@@ -161,7 +162,8 @@ ALWAYS_INLINE void nvfp4(const uint8_t *restrict block, Sink out)
 
 ALWAYS_INLINE void q2_k(const uint8_t *restrict block, Sink out)
 {
-    Scales scales, offsets;
+    Scales scales;
+    Scales offsets;
 #pragma GCC unroll 2
     for (size_t i = 0; i < 16; i += 8) {
         set_scales(&scales, i, half_scale(block + 80) * vec_to_float(vec_load_u8(block + i) & 15));
@@ -190,7 +192,8 @@ ALWAYS_INLINE void q3_k(const uint8_t *restrict block, Sink out)
 /* Eight six-bit numbers, from the word that holds the first four and a word with the others' low nibbles. */
 ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
 {
-    const uint64_t others = (low & 0x0f0f0f0f) | (first >> 2 & 0x30303030), bytes = (first & 0x3f3f3f3f) | others << 32;
+    const uint64_t others = (low & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
+    const uint64_t bytes = (first & 0x3f3f3f3f) | others << 32;
     return vec_to_float(vec_load_u8(&bytes));
 }
 
@@ -198,7 +201,8 @@ ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
 ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, const uint8_t *low, Sink out)
 {
     const uint32_t shared = LOAD(uint32_t, block + 12);
-    Scales scales, offsets;
+    Scales scales;
+    Scales offsets;
     set_scales(&scales, 0, half_scale(block) * six_bit_numbers(LOAD(uint32_t, block + 4), shared));
     set_scales(&offsets, 0, -vec_splat_half(block + 2) * six_bit_numbers(LOAD(uint32_t, block + 8), shared >> 4));
 #pragma GCC unroll 8

@@ -167,8 +167,9 @@ BLOCK(iq4_kss)
     /* The product gathers bits that are 16 apart. */
     EACH_GROUP(g)
     {
-        const uint64_t lowest = 0x0001000100010001, bits = (LOAD(uint64_t, block + 16 * g) & lowest) |
-                                                           (LOAD(uint64_t, block + 16 * g + 8) & lowest) << 4;
+        const uint64_t lowest = 0x0001000100010001;
+        const uint64_t bits = (LOAD(uint64_t, block + 16 * g) & lowest) | (LOAD(uint64_t, block + 16 * g + 8) & lowest)
+                                                                              << 4;
         scales[g] = (int32_t)(bits * 0x0001000200040008 >> 48 & 255);
     }
     set_runs(&runs, 0, D, (scales & 254) - 127, 4 * (scales & 1));
@@ -219,7 +220,8 @@ static const U32x8 four_powers = {M1, M2, M2 *M1, M4, M1, M2, M2 *M1, M4};
 /* No sum of bytes of 6 bits carries. */
 ALWAYS_INLINE F32x8 generated(U32x8 indices, U32x8 powers)
 {
-    const U32x8 bytes = (indices + 4096) * powers & 0x3f3f3f3f, pairs = bytes + (bytes >> 16);
+    const U32x8 bytes = (indices + 4096) * powers & 0x3f3f3f3f;
+    const U32x8 pairs = bytes + (bytes >> 16);
     return vec_to_float((I32x8)((pairs + (pairs >> 8)) & 255) - 126);
 }
 

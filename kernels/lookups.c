@@ -5,7 +5,8 @@
 static void add_entries(const Additive *row, size_t count, FloatFormat output, void *out)
 {
     for (size_t i = 0; i < count; i++) {
-        float sum = 0, value;
+        float sum = 0;
+        float value;
         for (size_t k = 0; k < row->codebooks; k++) {
             const size_t code =
                 LOAD(uint32_t, row->codes + (i / row->width * row->codebooks + k) * row->code_bytes) & (row->size - 1);

@@ -3,7 +3,8 @@
 
 ALWAYS_INLINE void add_entries_as(FloatFormat format, FloatFormat output, Additive row, size_t count, void *out)
 {
-    const size_t entry_bytes = row.stride * float_bytes(format), book_bytes = row.size * entry_bytes;
+    const size_t entry_bytes = row.stride * float_bytes(format);
+    const size_t book_bytes = row.size * entry_bytes;
     for (size_t i = 0; i < count; i += row.width, row.codes += row.codebooks * row.code_bytes) {
         for (size_t j = 0; j < row.width; j += 8) {
             F32x8 sum = {0};
@@ -62,7 +63,8 @@ ALWAYS_INLINE void expand_as(size_t item_bytes, const uint8_t *mask, const uint8
                                               : LOAD(I32x8, kept);
         const U32x8 spread = (U32x8)((I32x8)vec_lookup_eight((F32x8)items, (U32x8)place) & (place >= 0));
         const U16x8 narrow = vec_narrow_u32(spread & 0xffff);
-        U8x16 low, high;
+        U8x16 low;
+        U8x16 high;
         vec_split_bytes(narrow, narrow, &low, &high);
         memcpy(out,
                item_bytes == 1   ? (const void *)&low

@@ -11,10 +11,12 @@ static Moments measure(const int8_t *codes, size_t count, uint8_t peak)
         I8x32 values = LOAD(I8x32, codes + i);
         if (count - i < 32)
             values &= lane < (int8_t)(count - i);
-        const U8x32 sign = (U8x32)(values < 0), magnitudes = ((U8x32)values ^ sign) - sign;
+        const U8x32 sign = (U8x32)(values < 0);
+        const U8x32 magnitudes = ((U8x32)values ^ sign) - sign;
         peaks |= magnitudes == peak;
         /* Two squares fit in 16 bits. */
-        const U16x16 even = (U16x16)magnitudes & 255, odd = (U16x16)magnitudes >> 8;
+        const U16x16 even = (U16x16)magnitudes & 255;
+        const U16x16 odd = (U16x16)magnitudes >> 8;
         const U32x8 pairs = (U32x8)(even * even + odd * odd);
         squares += (pairs & 0xffff) + (pairs >> 16);
     }

@@ -21,7 +21,9 @@ static inline float float_from_bits(uint32_t bits)
 
 static inline float half_to_float(uint16_t half)
 {
-    const uint32_t sign = (uint32_t)(half >> 15) << 31, exponent = half >> 10 & 31, mantissa = half & 1023;
+    const uint32_t sign = (uint32_t)(half >> 15) << 31;
+    const uint32_t exponent = half >> 10 & 31;
+    const uint32_t mantissa = half & 1023;
     if (exponent == 0) {
         const float magnitude = (float)mantissa * 0x1p-24F;
         return sign ? -magnitude : magnitude;
@@ -58,7 +60,9 @@ static inline float power_of_two(int exponent)
 
 static inline float fp8_to_float(Fp8Format format, uint8_t byte)
 {
-    const int one = 1 << format.mantissa_bits, exponent = (byte & 127) / one, mantissa = byte % one;
+    const int one = 1 << format.mantissa_bits;
+    const int exponent = (byte & 127) / one;
+    const int mantissa = byte % one;
     float magnitude = (float)(exponent ? one + mantissa : mantissa) *
                       power_of_two((exponent ? exponent : 1) - format.bias - format.mantissa_bits);
     if (format.specials == FP8_IEEE && exponent == 127 / one)

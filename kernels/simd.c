@@ -6,7 +6,10 @@
 /* The built-in also checks that the system saves the wide registers. It knows F16C only in newer compilers. */
 static bool has_avx2(void)
 {
-    unsigned a, b, c, d;
+    unsigned a;
+    unsigned b;
+    unsigned c;
+    unsigned d;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &a, &b, &c, &d) &&
            (c & bit_F16C);
 }

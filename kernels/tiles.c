@@ -22,7 +22,8 @@ static int32_t code_at(const Tile *tile, unsigned row, size_t column)
         const uint32_t word = word_at(tile->words, column) ^ (tile->is_signed ? TILE_NIBBLE_SIGNS : 0);
         return (int32_t)(word >> tile_nibble_shift(tile->layout, row) & 15);
     }
-    const size_t position = column * tile->bits, word = position / 32 * TILE_ROWS + row;
+    const size_t position = column * tile->bits;
+    const size_t word = position / 32 * TILE_ROWS + row;
     const uint64_t pair = word_at(tile->words, word) | (uint64_t)word_at(tile->words, word + TILE_ROWS) << 32;
     return (int32_t)(pair >> position % 32 & ((1U << tile->bits) - 1));
 }

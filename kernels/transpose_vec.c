@@ -10,7 +10,8 @@ ALWAYS_INLINE void transpose_block(size_t item_bytes, const uint8_t *in, size_t 
                                    size_t out_stride)
 {
     const size_t side = SQUARE_BYTES / item_bytes;
-    WideLongs lines[SQUARE_BYTES], zipped[SQUARE_BYTES];
+    WideLongs lines[SQUARE_BYTES];
+    WideLongs zipped[SQUARE_BYTES];
 #pragma GCC unroll 16
     for (size_t i = 0; i < side; i++)
         lines[i] = wide_load_sixteens(in + i * in_stride, side * in_stride);

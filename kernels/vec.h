@@ -101,7 +101,8 @@ ALWAYS_INLINE F32x8 vec_load_bfloats(const void *bytes)
 
 ALWAYS_INLINE U16x8 vec_to_bfloats(F32x8 values)
 {
-    const U32x8 bits = (U32x8)values, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const U32x8 bits = (U32x8)values;
+    const U32x8 rounded = bits + 0x7fff + (bits >> 16 & 1);
     const I32x8 is_nan = (I32x8)(bits & 0x7fffffff) > 0x7f800000;
     return vec_narrow_u32((U32x8)vec_select(is_nan, (I32x8)(bits | 0x400000), (I32x8)rounded) >> 16);
 }
@@ -119,7 +120,8 @@ ALWAYS_INLINE void vec_store_as(FloatFormat output, void *out, size_t index, F32
 ALWAYS_INLINE F32x8 vec_fp8_to_float(Fp8Format format, I32x8 bytes)
 {
     const int one = 1 << format.mantissa_bits;
-    const I32x8 magnitude = bytes & 127, moved = magnitude << (23 - format.mantissa_bits);
+    const I32x8 magnitude = bytes & 127;
+    const I32x8 moved = magnitude << (23 - format.mantissa_bits);
     const F32x8 subnormal = vec_to_float(magnitude) * power_of_two(1 - format.bias - format.mantissa_bits);
     I32x8 bits = vec_select(magnitude < one, (I32x8)subnormal, moved + ((127 - format.bias) << 23));
     if (format.specials == FP8_IEEE)

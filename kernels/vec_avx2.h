@@ -123,10 +123,10 @@ ALWAYS_INLINE void vec_transpose(F32x8 rows[8])
     __m256 quads[8];
 #pragma GCC unroll 4
     for (int i = 0; i < 8; i += 4) {
-        const __m256 low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]),
-                     high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
-        const __m256 low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]),
-                     high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+        const __m256 low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        const __m256 high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+        const __m256 low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+        const __m256 high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
         quads[i] = _mm256_shuffle_ps(low01, low23, 0x44);
         quads[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
         quads[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);

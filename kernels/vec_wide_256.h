@@ -182,7 +182,8 @@ ALWAYS_INLINE void look_up_floats(const FloatTable *table, const FloatPicks *pic
                                   WideFloats out[VECTORS_IN_32])
 {
     const U8x32 codes = pick_nibbles(&picks->nibbles, packed);
-    U8x32 low[2], high[2];
+    U8x32 low[2];
+    U8x32 high[2];
     vec_zip_u8(vec_lookup_bytes(table->planes[0], codes), vec_lookup_bytes(table->planes[1], codes), low);
     vec_zip_u8(vec_lookup_bytes(table->planes[2], codes), vec_lookup_bytes(table->planes[3], codes), high);
 #pragma GCC unroll 2

@@ -228,7 +228,8 @@ static bool list_entries(Catalog *catalog, Error *err)
 /* From the start of a word, so that F16 is not BF16. */
 static bool ends_with_words(const char *name, const char *ending)
 {
-    const size_t length = strlen(name), start = length - min_u64(length, strlen(ending));
+    const size_t length = strlen(name);
+    const size_t start = length - min_u64(length, strlen(ending));
     return start && !isalnum((unsigned char)name[start - 1]) && !strcasecmp(name + start, ending);
 }
 
@@ -246,7 +247,8 @@ static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
 /* Finds a variant by its whole name, in that case or any; by one of its files; or by an ending that no other has. */
 static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error *problem)
 {
-    CatalogEntry *found = NULL, *ending[2] = {0};
+    CatalogEntry *found = NULL;
+    CatalogEntry *ending[2] = {0};
     Nearest nearest = {name, .compares_endings = true};
     list_each (CatalogEntry, entry, &catalog->entries) {
         const Variant *variant = entry->variant;
@@ -270,7 +272,8 @@ static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error 
 /* The only complete variant goes to the top. If none is complete, the first does, to fail with its reason. */
 static bool choose_only_complete(Catalog *catalog, Error *err)
 {
-    CatalogEntry *first = NULL, *complete_entry = NULL;
+    CatalogEntry *first = NULL;
+    CatalogEntry *complete_entry = NULL;
     if (catalog->entries.count == 1)
         return (catalog->top_entry = catalog->entries.items[0]);
     list_each (CatalogEntry, entry, &catalog->entries) {

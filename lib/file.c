@@ -62,7 +62,8 @@ bool file_is_in_memory(const File *file)
 
 static size_t find_extent(const Extents *extents, uint64_t position)
 {
-    size_t low = 0, high = extents->extents.count;
+    size_t low = 0;
+    size_t high = extents->extents.count;
     while (high - low > 1) {
         const size_t middle = low + (high - low) / 2;
         *(((const Extent *)extents->extents.items[middle])->start <= position ? &low : &high) = middle;
@@ -82,7 +83,8 @@ bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const 
 {
     for (size_t i = find_extent(extents, start); bytes; i++) {
         const Extent *extent = extents->extents.items[i];
-        const uint64_t offset = start - extent->start, part = min_u64(bytes, extent->bytes - offset);
+        const uint64_t offset = start - extent->start;
+        const uint64_t part = min_u64(bytes, extent->bytes - offset);
         if (!read_extent(extent, offset, part, consumer, err))
             return false;
         start += part;
@@ -110,7 +112,8 @@ bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Err
     uint8_t *at = out;
     for (uint64_t start = file->start + offset, end = start + bytes, part; start < end; start += part, at += part) {
         const Extent *extent = file->extents->extents.items[find_extent(file->extents, start)];
-        const uint64_t within = start - extent->start, width = element_traits[extent->type].bytes;
+        const uint64_t within = start - extent->start;
+        const uint64_t width = element_traits[extent->type].bytes;
         part = min_u64(end - start, extent->bytes - within);
         if (!(extent->tensor && (within | part | (uintptr_t)at) % width == 0
                   ? tensor_read(extent->tensor, extent->type, within / width, part / width, at, NULL, err)

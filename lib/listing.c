@@ -13,7 +13,8 @@ const char *listing_file_stem(const char *text, const char *extension, unsigned 
 {
     const size_t most = MAX_FILE_NAME - strlen(extension);
     char name[MAX_FILE_NAME + 16] = "";
-    size_t length = 0, cut = 0;
+    size_t length = 0;
+    size_t cut = 0;
     const bool is_dots = !strcmp(text, ".") || !strcmp(text, "..");
     for (const char *rest = text; *rest && length <= most;) {
         const Character c = text_next(&rest);
@@ -95,7 +96,8 @@ static bool link_to_checkpoint(const Place *place, const Checkpoint *checkpoint,
 static bool add_own_tensors(const Place *place, const Model *model, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    NameTable files = {0}, by_name = {0};
+    NameTable files = {0};
+    NameTable by_name = {0};
     const List *tensors = place->of_checkpoint ? &model->checkpoint->tensors : &model->tensors;
     const NameTable *names = place->of_checkpoint ? &model->checkpoint->by_name : &model->by_name;
     for (size_t i = 0; i < tensors->count; i++) {

@@ -250,7 +250,8 @@ const char *options_join(const List *items, Arena *arena, Error *err)
     size_t size = 1;
     list_each (const char, item, items)
         size += 2 * strlen(item) + 1;
-    char *text = arena_array(arena, size, 1, err), *out = text;
+    char *text = arena_array(arena, size, 1, err);
+    char *out = text;
     if (!text)
         return NULL;
     list_each (const char, item, items) {

@@ -98,7 +98,8 @@ static bool list_strings(const Model *model, List *entries, Arena *arena, Error 
 
 static int compare_sizes(const void *a, const void *b)
 {
-    const MetadataEntry *left = a, *right = b;
+    const MetadataEntry *left = a;
+    const MetadataEntry *right = b;
     if (left->bytes != right->bytes)
         return left->bytes < right->bytes ? -1 : 1;
     return strcmp(left->key, right->key);

@@ -86,7 +86,8 @@ static Output take_stretch(Reading *reading)
     const OpenState *open_state = tensor->source->open_state;
     const bool keeps_order = source_is_slow(tensor->source) || tensor->source->is_compressed;
     pthread_mutex_lock(&reading->lock);
-    const uint64_t first = reading->next, step = step_elements(reading);
+    const uint64_t first = reading->next;
+    const uint64_t step = step_elements(reading);
     const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, open_state->runtime->threads);
     if (reading->failed_at == reading->end) {
         reading->next = min_u64(first - first % tensor->granule + steps * step, reading->end);
@@ -182,7 +183,8 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
     const Runtime *runtime = tensor->source->open_state->runtime;
     for (uint64_t done = 0, part; done < count; done += part) {
         part = min_u64(count - done, round_elements(tensor));
-        const uint64_t start = first + done, end = start + part;
+        const uint64_t start = first + done;
+        const uint64_t end = start + part;
         Reading reading = {
             .tensor = tensor,
             .type = type,

@@ -151,7 +151,8 @@ static bool continues(const Readahead *readahead, const Stream *stream, uint64_t
 /* The latest stream that the read continues, or else the stalest one, started afresh. */
 static Stream *find_stream(Readahead *readahead, const File *file, uint64_t position)
 {
-    Stream *latest = NULL, *stalest = readahead->streams;
+    Stream *latest = NULL;
+    Stream *stalest = readahead->streams;
     for (Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
         if (stream->extents == file->extents && continues(readahead, stream, position) &&
             (!latest || stream->last_used > latest->last_used))

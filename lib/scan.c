@@ -196,7 +196,8 @@ bool scan_run(const Runtime *runtime, const List *items, const Scan *scan, Error
 
 static int compare_places(const void *first, const void *second)
 {
-    const Tensor *a = ((const ScanItem *)first)->tensor, *b = ((const ScanItem *)second)->tensor;
+    const Tensor *a = ((const ScanItem *)first)->tensor;
+    const Tensor *b = ((const ScanItem *)second)->tensor;
     return a && b ? parts_compare_places(a, b) : !a ? -!!b : 1;
 }
 

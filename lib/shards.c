@@ -70,7 +70,8 @@ static uint64_t dense_bytes(const Writer *writer, const Tensor *tensor)
 static size_t shard_end(const Writer *writer, const List *tensors, size_t first)
 {
     const uint64_t most = writer->format->shard_bytes;
-    uint64_t data = 0, header = 0;
+    uint64_t data = 0;
+    uint64_t header = 0;
     size_t end = first;
     for (; end < tensors->count; end++) {
         const CheckpointTensor *entry = tensors->items[end];

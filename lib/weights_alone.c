@@ -79,7 +79,8 @@ bool single_file_open(const SingleFile *single, ElementType type, File *file, Ar
 {
     AUTO_ARENA Arena scratch = {0};
     const ShardFormat format = {.type = type, .plain = PLAIN_ROUNDED, .shard_bytes = SINGLE_FILE};
-    List listing = {0}, files = {0};
+    List listing = {0};
+    List files = {0};
     if (!listing_make(single->model, &listing, &scratch, err) ||
         !weights_alone_list(&listing, &single->metadata, &format, &files, arena, err))
         return false;

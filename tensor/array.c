@@ -103,7 +103,8 @@ bool array_blame(const Array *array, Error *err)
 bool array_expect(const Array *array, TypeSet types, const Shape *shape, Error *err)
 {
     if (!(types & TYPE_BIT(array->type))) {
-        char expected[256] = "", *at = expected;
+        char expected[256] = "";
+        char *at = expected;
         for (ElementType type = 0; type < TYPE_UNKNOWN; type++) {
             if (types & TYPE_BIT(type))
                 at += sprintf(at, "%s%s", at == expected ? "" : " or ", element_traits[type].name);

@@ -167,7 +167,8 @@ void decode_emit_stored(Decode *decode, uint64_t position, const void *values, s
 void *decode_place(const Decode *decode, uint64_t position, uint64_t count)
 {
     const Output *output = decode->output;
-    const uint64_t start = position - output->first, offset = start % output->piece_elements;
+    const uint64_t start = position - output->first;
+    const uint64_t offset = start % output->piece_elements;
     if (position < output->first || start + count > output->count || offset + count > output->piece_elements)
         return NULL;
     return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;

@@ -43,7 +43,8 @@ static const Tensor *cut(const Tensor *inner, unsigned axis, uint64_t first, uin
     if (axis >= whole->rank || size_add(first, count) > whole->dims[axis])
         return fail_null(err, "tensor %s: its shape %s has no %" PRIu64 " slices from %" PRIu64 " on axis %u",
                          inner->name, shape_text(whole).text, count, first, axis);
-    const uint64_t step = elements_from(whole, axis + 1), run = count * step;
+    const uint64_t step = elements_from(whole, axis + 1);
+    const uint64_t run = count * step;
     const Box box = {
         inner, first * step, 0, 2, {{elements_before(whole, axis), elements_from(whole, axis), run}, {run, 1, 1}}};
     return rearranged_create(&box, 1, shape, arena, err);
@@ -73,7 +74,9 @@ const Tensor *derived_permute(const Tensor *inner, const Shape *view, unsigned a
     if (!inner || !check_elements(inner, shape_elements(&inner->shape), view, err) ||
         !check_elements(inner, shape_elements(&inner->shape), shape, err))
         return NULL;
-    const uint64_t rows = view->dims[axis], columns = view->dims[axis + 1], run = elements_from(view, axis + 2);
+    const uint64_t rows = view->dims[axis];
+    const uint64_t columns = view->dims[axis + 1];
+    const uint64_t run = elements_from(view, axis + 2);
     const uint64_t plane = elements_from(view, axis);
     const Box box = {inner, .rank = 4,
                      .axes = {{elements_before(view, axis), plane, plane},
@@ -108,7 +111,8 @@ const Tensor *derived_join(const Tensor *const *parts, size_t count, uint64_t tu
         return as_null(fail_memory(err));
     uint64_t taken = 0;
     for (size_t i = 0; i < count; i++) {
-        const uint64_t elements = shape_elements(&parts[i]->shape), piece = turns ? elements / turns : 0;
+        const uint64_t elements = shape_elements(&parts[i]->shape);
+        const uint64_t piece = turns ? elements / turns : 0;
         if (!turns || elements % turns)
             return fail_null(err, "tensor %s: its shape %s does not divide into %" PRIu64 " pieces", parts[i]->name,
                              shape_text(&parts[i]->shape).text, turns);

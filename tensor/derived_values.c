@@ -99,7 +99,9 @@ static uint64_t product_working_bytes(const Tensor *tensor, uint64_t count)
 static bool decode_product(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
-    const uint64_t first = decode->first, count = decode->count, run = derived->run;
+    const uint64_t first = decode->first;
+    const uint64_t count = decode->count;
+    const uint64_t run = derived->run;
     const float *next = decode_read_floats(decode, derived->factors, first / run, div_ceil(first % run + count, run));
     float *values = next ? decode_inner(decode) : NULL;
     if (!values)
@@ -133,7 +135,8 @@ static bool fill_factors(Decode *decode, uint64_t index, void *table)
 static bool decode_by_columns(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
-    const uint64_t first = decode->first, columns = derived->run;
+    const uint64_t first = decode->first;
+    const uint64_t columns = derived->run;
     const float *factors = decode_table(decode, 0, columns * sizeof *factors, fill_factors);
     const float *values = factors ? decode_inner(decode) : NULL;
     for (uint64_t i = 0, length; values && i < decode->count; i += length) {

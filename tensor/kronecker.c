@@ -32,7 +32,9 @@ static void add_row(const Kronecker *layout, const float *outer, const float *re
 static bool decode_kronecker(Decode *decode)
 {
     const Kronecker *layout = decode->tensor->layout;
-    const uint64_t across = layout->blocks_across, width = layout->block_columns, columns = across * width;
+    const uint64_t across = layout->blocks_across;
+    const uint64_t width = layout->block_columns;
+    const uint64_t columns = across * width;
     float *values = decode_nested(decode, layout->inner, decode->first, decode->count);
     float *outer = values ? decode_scratch(decode, across * sizeof *outer) : NULL;
     float *block = outer ? decode_scratch(decode, decode->count / across * sizeof *block) : NULL;

@@ -26,7 +26,8 @@ static uint64_t panels_bytes(const LowRank *layout)
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
     const LowRank *layout = tensor->layout;
-    const uint64_t right = layout->rank * layout->columns, left = layout->block_rows * layout->rank;
+    const uint64_t right = layout->rank * layout->columns;
+    const uint64_t left = layout->block_rows * layout->rank;
     const uint64_t nested = max_u64(tensor_working_bytes(layout->inner, count),
                                     max_u64(size_add(right * sizeof(float), tensor_working_bytes(layout->right, right)),
                                             tensor_working_bytes(layout->left, left)));
@@ -44,11 +45,13 @@ static bool fill_panels(void *context, void *table, Error *err)
 {
     const Strip *strip = context;
     const LowRank *layout = strip->layout;
-    const uint64_t columns = layout->columns, count = layout->rank * columns;
+    const uint64_t columns = layout->columns;
+    const uint64_t count = layout->rank * columns;
     Blob *scratch = cache_scratch(strip->decode->cache, count * sizeof(float), err);
     if (!scratch)
         return false;
-    float *right = blob_data(scratch), *out = memset(table, 0, panels_bytes(layout));
+    float *right = blob_data(scratch);
+    float *out = memset(table, 0, panels_bytes(layout));
     const bool is_read = tensor_decode_floats(layout->right, strip->first / layout->rows * count, count, right, err);
     for (uint64_t first = 0; is_read && first < columns; first += LOWRANK_PANEL) {
         for (uint64_t k = 0; k < layout->rank; k++, out += LOWRANK_PANEL)
@@ -72,7 +75,8 @@ static __attribute__((noinline)) void emit_tile(Decode *decode, const LowRankUpd
                                                 size_t count)
 {
     const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
-    const size_t columns = tile->base_stride, padded = round_up(count, LOWRANK_PANEL);
+    const size_t columns = tile->base_stride;
+    const size_t padded = round_up(count, LOWRANK_PANEL);
     void *place = count == padded ? decode_place(decode, position, (tile->rows - 1) * columns + count) : NULL;
     if (place) {
         kernels->merge(tile, &(TileOutput){place, count, columns, (FloatFormat)decode->output->type});
@@ -87,7 +91,8 @@ static __attribute__((noinline)) void emit_tile(Decode *decode, const LowRankUpd
 static void emit_strip(const Strip *strip, const float *base, const float *left, const float *panels)
 {
     const LowRank *layout = strip->layout;
-    const uint64_t columns = layout->columns, rank = layout->rank;
+    const uint64_t columns = layout->columns;
+    const uint64_t rank = layout->rank;
     for (uint64_t column = 0; column < columns; column += BAND_COLUMNS) {
         for (uint64_t row = strip->first; row < strip->end; row += LOWRANK_ROWS) {
             const uint64_t position = row * columns + column;

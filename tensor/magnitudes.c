@@ -84,7 +84,8 @@ static void emit_row(Decode *decode, const Range *range, uint64_t offset)
 
 static double sum_of_squares(const float *values, uint64_t count)
 {
-    double sums[LANES] = {0}, sum = 0;
+    double sums[LANES] = {0};
+    double sum = 0;
     uint64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
         for (unsigned lane = 0; lane < LANES; lane++)
@@ -105,7 +106,8 @@ static float factor_for(const Layout *layout, float length, double squares)
 static bool decode_by_rows(Decode *decode)
 {
     const Layout *layout = decode->tensor->layout;
-    const uint64_t columns = layout->columns, rows = decode->count / columns;
+    const uint64_t columns = layout->columns;
+    const uint64_t rows = decode->count / columns;
     const float *lengths = decode_nested(decode, layout->magnitudes.lengths, decode->first / columns, rows);
     Range range;
     if (!lengths || !allocate_range(decode, decode->count, &range) ||
@@ -140,7 +142,8 @@ static bool measure_columns(Decode *decode, float *factors)
 {
     const Layout *layout = decode->tensor->layout;
     const Tensor *lengths = layout->magnitudes.lengths;
-    const uint64_t columns = layout->columns, step = pass_elements(decode->tensor);
+    const uint64_t columns = layout->columns;
+    const uint64_t step = pass_elements(decode->tensor);
     const uint64_t elements = shape_elements(&decode->tensor->shape);
     double *sums = decode_scratch(decode, columns * sizeof *sums);
     Range range;
@@ -191,7 +194,8 @@ static bool decode_by_columns(Decode *decode)
 static const Tensor *create(const Tensor *inner, const Tensor *delta, const Magnitudes *magnitudes, float strength,
                             Arena *arena, Error *err)
 {
-    static const Decoder by_rows = {working_bytes, decode_by_rows}, by_columns = {working_bytes, decode_by_columns};
+    static const Decoder by_rows = {working_bytes, decode_by_rows};
+    static const Decoder by_columns = {working_bytes, decode_by_columns};
     if (!inner || !tensor_check_floats(inner, err) || !tensor_check_floats(magnitudes->lengths, err))
         return NULL;
     Layout *layout = arena_new(arena, Layout, err);

@@ -56,7 +56,8 @@ static Span largest_part(const Tensor *tensor)
 
 int parts_compare_places(const Tensor *a, const Tensor *b)
 {
-    const Span left = largest_part(a), right = largest_part(b);
+    const Span left = largest_part(a);
+    const Span right = largest_part(b);
     const int order = text_compare_natural(left.source->path, right.source->path);
     return order ? order : (span_place(left) > span_place(right)) - (span_place(left) < span_place(right));
 }
@@ -94,7 +95,8 @@ static Array as_bytes(Array array)
 bool parts_show(const Tensor *tensor, List *shown, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    NameTable owners = {0}, taken = {0};
+    NameTable owners = {0};
+    NameTable taken = {0};
     list_each (const Array, part, &tensor->parts) {
         const char *word = text_after_last(part->name, '.');
         if (!names_put(&owners, &scratch, word, names_get(&owners, word) ? (void *)tensor : (void *)part, err))

@@ -139,7 +139,9 @@ static bool copy_overlap(Filling *filling, Box box)
         return true;
     if (box.to >= filling->first && box.to + extent <= filling->end)
         return copy_box(filling, &box);
-    const uint64_t length = box.axes[0].length, stride = box.axes[0].to_stride, inner = extent - (length - 1) * stride;
+    const uint64_t length = box.axes[0].length;
+    const uint64_t stride = box.axes[0].to_stride;
+    const uint64_t inner = extent - (length - 1) * stride;
     const uint64_t first = filling->first > box.to ? min_u64(div_ceil(filling->first - box.to, stride), length) : 0;
     const uint64_t fitting = filling->end >= box.to + inner ? (filling->end - box.to - inner) / stride + 1 : 0;
     const uint64_t end = max_u64(min_u64(fitting, length), first);

@@ -83,7 +83,8 @@ static bool decode_normalized(Decode *decode)
 {
     const Rotated *rotated = decode->tensor->layout;
     const Rotation *rotation = &rotated->rotation;
-    const uint64_t columns = sign_count(rotation), step = max_u64(rotation->run, DECODE_CHUNK);
+    const uint64_t columns = sign_count(rotation);
+    const uint64_t step = max_u64(rotation->run, DECODE_CHUNK);
     const float *factors = columns ? decode_table(decode, 0, columns * sizeof *factors, fill_factors) : NULL;
     if (columns && !factors)
         return false;

@@ -53,7 +53,8 @@ bool store_sort(const Store *store, List *sorted, Arena *arena, Error *err)
 
 List store_arrays_under(const List *sorted, const char *prefix)
 {
-    size_t low = 0, high = sorted->count;
+    size_t low = 0;
+    size_t high = sorted->count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
         if (strcmp(((const Array *)sorted->items[middle])->name, prefix) < 0)

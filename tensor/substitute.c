@@ -149,7 +149,8 @@ bool substitute_back(const List *changes, const List *ends, List *results, Arena
     }
     for (size_t i = way.affected.count; i > 0; i--) {
         const Affected *affected = way.affected.items[i - 1];
-        const Tensor *tensor = affected->tensor, *values = assemble(&way, affected);
+        const Tensor *tensor = affected->tensor;
+        const Tensor *values = assemble(&way, affected);
         if (!values || !(affected->is_end ? add_result(&way, &(Substitution){tensor, values}, results)
                                           : pass_back(&way, tensor, values)))
             return false;

@@ -12,7 +12,8 @@
 static bool check_settings(const Merge *merge)
 {
     json_t *keys = merge->settings;
-    const json_t *architecture = json_member(merge->model->metadata, "general.architecture"), *value;
+    const json_t *architecture = json_member(merge->model->metadata, "general.architecture");
+    const json_t *value;
     const json_t *alpha = json_member(keys, "adapter.lora.alpha");
     Error *err = merge->err;
     if (!json_string_is(json_member(keys, "general.type"), "adapter"))

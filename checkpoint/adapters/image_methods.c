@@ -92,7 +92,8 @@ static const Tensor *multiply(Merge *merge, const Product *product)
 static const Tensor *contract_core(const Fitting *fitting, const ProductKeys *keys, uint64_t rank)
 {
     Merge *merge = fitting->merge;
-    const uint64_t inputs = fitting->shape.dims[1], kernel = kernel_of(&fitting->shape);
+    const uint64_t inputs = fitting->shape.dims[1];
+    const uint64_t kernel = kernel_of(&fitting->shape);
     Shape of_core = fitting->shape;
     of_core.dims[0] = of_core.dims[1] = rank;
     const Tensor *core = take_matrix(fitting, keys->core, &of_core);
@@ -157,7 +158,8 @@ static bool take_lokr(const Fitting *fitting, Factors *factors)
     if (fitting->shape.dims[1] % across)
         return fail_to_fit(fitting, fitting->keys->tensors[with_columns], "columns that divide the weight's");
 
-    Fitting outer = *fitting, block = *fitting;
+    Fitting outer = *fitting;
+    Fitting block = *fitting;
     outer.shape = SHAPE(down, across);
     block.shape.dims[0] /= down;
     block.shape.dims[1] /= across;

@@ -198,7 +198,8 @@ static const Tensor *fail_rows(const Merge *merge, const Stored *stored, const c
 
 static const Tensor *cut_part(Merge *merge, const ImageModule *module, const Stored *fused, const char *spelled)
 {
-    const uint64_t rows = rows_of(fused), width = fused->width;
+    const uint64_t rows = rows_of(fused);
+    const uint64_t width = fused->width;
     const bool has_rest = module->parts == DIFFUSION_MAX_PARTS;
     if (!width || (has_rest ? rows <= 3 * width : rows != 3 * width))
         return fail_rows(merge, fused, spelled, "square queries, keys and values in its rows");

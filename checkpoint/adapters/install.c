@@ -17,14 +17,16 @@ static bool check_all_used(const Merge *merge)
 
 static int compare_substitutions(const void *a, const void *b)
 {
-    const uint64_t left = ((const Substitution *)a)->tensor->id, right = ((const Substitution *)b)->tensor->id;
+    const uint64_t left = ((const Substitution *)a)->tensor->id;
+    const uint64_t right = ((const Substitution *)b)->tensor->id;
     return left < right ? -1 : left > right;
 }
 
 /* `results` are sorted. */
 static const Substitution *find_result(const List *results, const Tensor *tensor)
 {
-    size_t low = 0, high = results->count;
+    size_t low = 0;
+    size_t high = results->count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
         const Substitution *result = results->items[middle];
@@ -197,7 +199,8 @@ static bool install_tie(const Merge *merge, const Tensor *shared)
 /* The embedding and the head must grow or shrink together, and the config with them. */
 static bool resize_vocabulary(const Merge *merge, const Change *resized)
 {
-    const uint64_t old = resized->values.tensor->shape.dims[0], new = resized->values.replacement->shape.dims[0];
+    const uint64_t old = resized->values.tensor->shape.dims[0];
+    const uint64_t new = resized->values.replacement->shape.dims[0];
     const Checkpoint *checkpoint = merge->checkpoint;
     if (merge->history->is_resized)
         return fail_as(merge->err, ERROR_UNSUPPORTED,

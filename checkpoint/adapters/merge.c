@@ -200,7 +200,8 @@ bool merge_add(Merge *merge, Change *change, const Tensor *addend, double scale)
 
 bool update_fits(const Update *update, const Shape *shape)
 {
-    const Shape *b = &update->b->shape, *a = &update->a->shape;
+    const Shape *b = &update->b->shape;
+    const Shape *a = &update->a->shape;
     const unsigned axis = b->rank - 2;
     if ((b->rank != 2 && b->rank != 3) || a->rank != b->rank || !shape_elements(a) || !shape_elements(b) ||
         b->dims[axis + 1] != a->dims[axis] || (axis && a->dims[0] != b->dims[0]))
@@ -220,7 +221,9 @@ bool merge_update(Merge *merge, Change *change, const Update *update, const char
     Error *err = merge->err;
     if (!change || !update->a || !update->b)
         return false;
-    const Tensor *values = change->values.replacement, *left = update->b, *right = update->a;
+    const Tensor *values = change->values.replacement;
+    const Tensor *left = update->b;
+    const Tensor *right = update->a;
     if (!update_fits(update, &values->shape))
         return fail_as(err, ERROR_MISUSE, "%s: its factors, %s times %s, do not fit the model's %s, which is %s",
                        module, shape_text(&left->shape).text, shape_text(&right->shape).text, change->name,

@@ -163,9 +163,9 @@ Change *merge_target(Merge *merge, const char *spelled)
 static bool list_experts(Merge *merge, const char *module, const char *const *projections, unsigned count, List *parts)
 {
     for (size_t i = 0;; i++) {
-        const char *name = arena_printf(merge->scratch, merge->err, "%s.%zu.%s.weight", module, i / count,
-                                        projections[i % count]),
-                   *spelled = name;
+        const char *name =
+            arena_printf(merge->scratch, merge->err, "%s.%zu.%s.weight", module, i / count, projections[i % count]);
+        const char *spelled = name;
         if (!spelled || !resolve_name(merge, spelled, &name))
             return false;
         if (!name)

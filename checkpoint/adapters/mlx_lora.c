@@ -19,7 +19,8 @@ static const char stack_marker[] = ".switch_mlp.";
 /* A model that MLX did not save may number its experts. */
 static Change *find_target(Merge *merge, const char *module)
 {
-    const char *weight = merge_name(merge, module, ".weight"), *marker = strstr(module, stack_marker);
+    const char *weight = merge_name(merge, module, ".weight");
+    const char *marker = strstr(module, stack_marker);
     const char *const *projections = expert_projections(EXPERTS_JOINED_AS_LLAMA);
     for (unsigned i = 0; weight && marker && i < EXPERT_PROJECTIONS; i++) {
         if (!strcmp(marker + strlen(stack_marker), projections[i]))
@@ -32,7 +33,8 @@ static Change *find_target(Merge *merge, const char *module)
 
 static bool merge_module(Merge *merge, const char *module, double scale, bool has_magnitudes)
 {
-    const Tensor *a = merge_require(merge, module, ".lora_a"), *b = a ? merge_require(merge, module, ".lora_b") : NULL;
+    const Tensor *a = merge_require(merge, module, ".lora_a");
+    const Tensor *b = a ? merge_require(merge, module, ".lora_b") : NULL;
     const Tensor *magnitude = b && has_magnitudes ? merge_require(merge, module, ".m") : NULL;
     Change *change = b && (magnitude || !has_magnitudes) ? find_target(merge, module) : NULL;
     if (!change)
@@ -53,7 +55,8 @@ static bool merge_module(Merge *merge, const char *module, double scale, bool ha
 static bool is_before_adapted_blocks(const Merge *merge, const char *module)
 {
     static const char marker[] = "layers.";
-    const json_t *model = merge_config(merge), *text_config = json_member(model, "text_config");
+    const json_t *model = merge_config(merge);
+    const json_t *text_config = json_member(model, "text_config");
     const json_int_t blocks = json_integer_value(json_member(text_config ? text_config : model, "num_hidden_layers"));
     const json_int_t adapted = json_integer_value(json_member(merge->settings, "num_layers"));
     const char *found = strstr(module, marker);
@@ -107,7 +110,8 @@ static bool merge_factors(Merge *merge, bool has_magnitudes)
 
 bool mlx_lora_merge(Merge *merge)
 {
-    const json_t *config = merge->settings, *type = json_member(config, "fine_tune_type");
+    const json_t *config = merge->settings;
+    const json_t *type = json_member(config, "fine_tune_type");
     if (!settings_expect_word(config, "fine_tune_type", (const char *const[]){"lora", "dora", "full", NULL},
                               merge->err))
         return false;

@@ -98,7 +98,8 @@ void pattern_set_finish(PatternSet *set)
 
 static size_t count_before(const List *patterns, size_t depth, int letter)
 {
-    size_t low = 0, high = patterns->count;
+    size_t low = 0;
+    size_t high = patterns->count;
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
         if (letter_of(patterns->items[middle], depth) < letter)

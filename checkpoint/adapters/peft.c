@@ -34,14 +34,16 @@ static bool is_square_transposed(Merge *merge, const PeftConfig *config, const C
 /* A convolution has A [n, in, k...] and B [R, n, 1...]. Those of a grouped one stay as they are, and do not fit. */
 static bool flatten_kernels(Merge *merge, Update *update, const Shape *shape)
 {
-    const Shape *a = &update->a->shape, *b = &update->b->shape;
+    const Shape *a = &update->a->shape;
+    const Shape *b = &update->b->shape;
     Shape kernels = *shape;
     kernels.dims[0] = a->dims[0];
     if (!shape_equal(a, &kernels) || !a->dims[0] || b->rank != a->rank ||
         shape_elements(b) != size_mul(b->dims[0], a->dims[0]) || b->dims[1] != a->dims[0])
         return fail_as(merge->err, ERROR_MISUSE, "tensor %s: %s and %s do not fit an ungrouped convolution of %s",
                        update->a->name, shape_text(a).text, shape_text(b).text, shape_text(shape).text);
-    const Shape flat_a = SHAPE(a->dims[0], shape_elements(a) / a->dims[0]), flat_b = SHAPE(b->dims[0], a->dims[0]);
+    const Shape flat_a = SHAPE(a->dims[0], shape_elements(a) / a->dims[0]);
+    const Shape flat_b = SHAPE(b->dims[0], a->dims[0]);
     return (update->a = derived_reshape(update->a, &flat_a, merge->arena, merge->err)) &&
            (update->b = derived_reshape(update->b, &flat_b, merge->arena, merge->err));
 }

@@ -35,7 +35,8 @@ static bool review(Merge *merge)
 {
     json_t *config = merge->settings;
     Error *err = merge->err;
-    const json_t *start = json_member(config, "init_lora_weights"), *value;
+    const json_t *start = json_member(config, "init_lora_weights");
+    const json_t *value;
     if (!json_string_is(json_member(config, "peft_type"), "LORA"))
         return json_unsupported(config, "peft_type", "\"LORA\"", err);
     const bool is_harmless = json_is_string(start) && !fnmatch(STARTS, json_string_value(start), FNM_EXTMATCH);

@@ -52,7 +52,8 @@ static bool transposes_squares(const Merge *merge, const PeftConfig *config)
 /* Gives B as [E, R, n]. */
 static const Tensor *split_by_expert(Merge *merge, const Tensor *b, const char *path, uint64_t experts)
 {
-    const uint64_t rows = b->shape.dims[0], rank = b->shape.dims[1] / experts;
+    const uint64_t rows = b->shape.dims[0];
+    const uint64_t rank = b->shape.dims[1] / experts;
     bool is_grouped = false;
     /* With one column for each expert, the two orders are the same. */
     if (rank > 1 && !unsloth_is_grouped(merge, strrchr(path, '.') + 1, experts, &is_grouped))
@@ -68,7 +69,9 @@ static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *
     if (!b)
         return false;
     const Shape *shape = &change->values.tensor->shape;
-    const uint64_t experts = shape->dims[0], rank = experts ? a->shape.dims[0] / experts : 0, rows = b->shape.dims[0];
+    const uint64_t experts = shape->dims[0];
+    const uint64_t rank = experts ? a->shape.dims[0] / experts : 0;
+    const uint64_t rows = b->shape.dims[0];
     if (shape->rank != 3 || a->shape.rank != 2 || !rank || a->shape.dims[0] % experts ||
         !shape_equal(&b->shape, &SHAPE(rows, a->shape.dims[0])))
         return fail_as(merge->err, ERROR_MISUSE, "%s: its factors, %s and %s, do not fit the model's experts, %s", path,

@@ -46,7 +46,8 @@ static bool check_statements(const json_t *config, const char *parameter, uint64
 static bool infer(Merge *merge, bool *is_grouped)
 {
     const json_t *model = merge_config(merge);
-    const char *outer = model_type_of(model), *inner = model_type_of(json_member(model, "text_config"));
+    const char *outer = model_type_of(model);
+    const char *inner = model_type_of(json_member(model, "text_config"));
     if (!*outer && !*inner)
         return fail_as(merge->err, ERROR_UNSUPPORTED,
                        "it is Unsloth's and has no \"lora_B_layout\", so the order of its experts depends on the "

@@ -50,7 +50,8 @@ static double calculate(char sign, double a, double b)
 static bool apply_operator(const FormulaNode *formula, const Value *left, const Value *right, Value *out)
 {
     const char *sign = formula->name;
-    const double a = left->number, b = right->number;
+    const double a = left->number;
+    const double b = right->number;
     if (*sign == '=' || *sign == '!') {
         const bool is_equal = is_number(left) ? is_number(right) && a == b : json_equal(left->json, right->json);
         *out = value_boolean(is_equal == (*sign == '='));
@@ -71,7 +72,8 @@ static bool apply_operator(const FormulaNode *formula, const Value *left, const 
 /* Evaluates the first operand, and then the others only if the result depends on them. */
 static bool evaluate_operator(Translation *translation, const FormulaNode *formula, Value *out)
 {
-    Value left, right;
+    Value left;
+    Value right;
     if (!evaluate(translation, formula->operands[0], &left))
         return false;
     const bool is_true = value_is_true(&left);

@@ -76,7 +76,8 @@ static int read_digits(Parser *parser, double *number)
 /* As in C, a point or an exponent makes a real. strtod() would follow the locale of the program that uses qfs. */
 static bool parse_number(Parser *parser, FormulaNode *node)
 {
-    double digits = 0, exponent = 0;
+    double digits = 0;
+    double exponent = 0;
     const int whole_digits = read_digits(parser, &digits);
     int decimals = 0;
     if (*parser->at == '.') {
@@ -103,7 +104,8 @@ static bool parse_number(Parser *parser, FormulaNode *node)
 
 static bool parse_text(Parser *parser, FormulaNode *node)
 {
-    const char *start = parser->at + 1, *end = strchr(start, '\'');
+    const char *start = parser->at + 1;
+    const char *end = strchr(start, '\'');
     if (!end)
         return fail_at(parser, parser->at, "text without a closing quote");
     parser->at = end + 1;
@@ -116,7 +118,8 @@ static bool parse_text(Parser *parser, FormulaNode *node)
 static bool read_name(Parser *parser, bool is_key, FormulaNode *node)
 {
     const char *start = skip_spaces(parser->at);
-    const size_t slashes = *start == '/', length = slashes + strspn(start + slashes, NAME_CHARACTERS);
+    const size_t slashes = *start == '/';
+    const size_t length = slashes + strspn(start + slashes, NAME_CHARACTERS);
     if (length == slashes || start[slashes] == '.')
         return fail_at(parser, start, is_key ? "expected a key" : "expected a value");
     if (length > MAX_FORMULA_NAME)

@@ -66,7 +66,8 @@ static bool give_widened(const Call *call, const Array *stored, const Tensor *or
 static bool take_matrix(const Call *call, Value *out)
 {
     Translation *translation = call->translation;
-    int64_t rows, columns;
+    int64_t rows;
+    int64_t columns;
     if (!call_integer(call, 0, LIMIT_ELEMENTS, &rows) || !call_integer(call, 1, LIMIT_ELEMENTS, &columns))
         return false;
     const Tensor *tensor = gguf_find_tensor(translation, call->formula->name);

@@ -185,13 +185,16 @@ static bool pad(const Call *call, Value *out)
 static bool join(const Call *call, Value *out)
 {
     const bool is_woven = call_is(call, "weave");
-    const unsigned first = is_woven ? 2 : 1, count = call->formula->count - first;
+    const unsigned first = is_woven ? 2 : 1;
+    const unsigned count = call->formula->count - first;
     const Tensor *parts[MAX_ARGUMENTS];
-    Shape sizes, shape = {0};
+    Shape sizes;
+    Shape shape = {0};
     if (!size_arguments(call, 0, first, &sizes))
         return false;
     const uint64_t axis = sizes.dims[0];
-    uint64_t length = 0, turns = is_woven ? sizes.dims[1] : 1;
+    uint64_t length = 0;
+    uint64_t turns = is_woven ? sizes.dims[1] : 1;
     for (unsigned i = 0; i < count; i++) {
         parts[i] = tensor_argument(call, first + i);
         if (!parts[i])

@@ -26,7 +26,8 @@ static bool finish(Translation *translation, const LanguagePart *part)
         return false;
     if (!gguf_check_settings_taken(translation))
         return false;
-    int64_t layers, predicting;
+    int64_t layers;
+    int64_t predicting;
     if (!formula_integer(translation, "layers", 1, MAX_LAYERS, &layers))
         return false;
     if (!formula_integer(translation, "whole(nextn_predict_layers, 0)", 0, MAX_LAYERS, &predicting))

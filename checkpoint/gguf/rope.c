@@ -79,7 +79,8 @@ static bool reproduces(const Llama3 *scaling, const Divisors *divisors)
 /* Where s is not clamped it is linear in the frequency, so the two ends of that stretch give the settings. */
 static void fit_ramp(Llama3 *scaling, const Divisors *divisors)
 {
-    double x[2] = {0}, s[2] = {0};
+    double x[2] = {0};
+    double s[2] = {0};
     size_t found = 0;
     for (size_t i = 0; i < divisors->count; i++) {
         const double divisor = divisors->values[i];
@@ -93,7 +94,8 @@ static void fit_ramp(Llama3 *scaling, const Divisors *divisors)
         scaling->high = 1;
     if (found < 2)
         return;
-    const double slope = (s[0] - s[1]) / (x[0] - x[1]), offset = slope * x[1] - s[1];
+    const double slope = (s[0] - s[1]) / (x[0] - x[1]);
+    const double offset = slope * x[1] - s[1];
     scaling->context = round(slope / offset);
     scaling->high = round(1000 * (1 + 1 / offset)) / 1000;
 }
@@ -220,8 +222,10 @@ static bool configure_scaling(Translation *translation, int64_t rotated)
 {
     Error *err = translation->err;
     const RopeKind kind = translation->mapping->rope;
-    Value type_value, factor_value;
-    int64_t context, original;
+    Value type_value;
+    Value factor_value;
+    int64_t context;
+    int64_t original;
     /* llama.cpp reads a factor of 0 as 1, and also knows it under an older key. */
     if (!formula_evaluate(translation, "text(rope.scaling.type, 'linear')", &type_value) ||
         !formula_evaluate(translation, "number(rope.scaling.factor, number(rope.scale_linear, 0.0)) || 1.0",
@@ -264,7 +268,8 @@ bool gguf_configure_rope(Translation *translation)
 static bool put_shares_by_layer_type(Translation *translation)
 {
     Error *err = translation->err;
-    int64_t width, rotated;
+    int64_t width;
+    int64_t rotated;
     if (!formula_integer(translation, "rope_head", 1, MAX_HEAD_WIDTH, &width))
         return false;
     if (!formula_integer(translation, "count(rope.dimension_count_swa, count(rope.dimension_count, rope_head))", 1,
@@ -291,7 +296,8 @@ bool gguf_finish_rope(Translation *translation)
         {"rope_parameters.sliding_attention.rope_theta", "real(rope.freq_base_swa, sliding_theta)"},
         {0},
     };
-    json_t *config = translation->config, *scaling = json_member(config, "rope_scaling");
+    json_t *config = translation->config;
+    json_t *scaling = json_member(config, "rope_scaling");
     const RopeKind kind = translation->mapping->rope;
     if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL && kind != ROPE_PARTIAL_BY_LAYER)
         return !scaling || json_member(scaling, "rope_type") || json_member(scaling, "type") ||

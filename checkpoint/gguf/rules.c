@@ -18,8 +18,10 @@ static bool add_tensor(const Naming *naming, const char *name, const Tensor *ten
     Checkpoint *checkpoint = translation->checkpoint;
     Error *err = translation->err;
     const bool is_renamed = text_starts_with(naming->module, naming->old_prefix);
-    const char *prefix = is_renamed ? naming->prefix : "", *suffix = translation->position.suffix;
-    const char *module = naming->module + (is_renamed ? strlen(naming->old_prefix) : 0), *mark = strchr(name, '%');
+    const char *prefix = is_renamed ? naming->prefix : "";
+    const char *suffix = translation->position.suffix;
+    const char *module = naming->module + (is_renamed ? strlen(naming->old_prefix) : 0);
+    const char *mark = strchr(name, '%');
     if (!strcmp(name, ".")) {
         const char *whole = arena_printf(checkpoint->arena, err, "%s%.*s", prefix, (int)strlen(module) - 1, module);
         return checkpoint_add(checkpoint, whole, tensor, err);

@@ -33,7 +33,8 @@ typedef struct {
 static Name name_at(const Translation *translation, const char *name)
 {
     const bool is_whole = name[0] == '/';
-    const char *dot = strrchr(name, '.'), *ending = dot ? dot : name + strlen(name);
+    const char *dot = strrchr(name, '.');
+    const char *ending = dot ? dot : name + strlen(name);
     return (Name){is_whole ? "" : translation->position.stored_prefix, name + is_whole, (int)(ending - name) - is_whole,
                   ending};
 }
@@ -100,7 +101,8 @@ static const Tensor *take_stored(Translation *translation, Name name, const Shap
     const Tensor *tensor = find(translation, name);
     if (!tensor)
         return fail_null(err, "tensor %s is missing", spelled(name).text);
-    const Shape found = squeezed(&tensor->shape), expected = squeezed(shape);
+    const Shape found = squeezed(&tensor->shape);
+    const Shape expected = squeezed(shape);
     if (tensor_is_integer(tensor) || !shape_equal(&found, &expected))
         return fail_null(err, "tensor %s is %s of shape %s; expected floats of shape %s", tensor->name,
                          tensor->encoding, shape_text(&tensor->shape).text, shape_text(shape).text);

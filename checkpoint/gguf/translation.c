@@ -20,8 +20,10 @@ static json_t *whole_value(const Translation *translation, const char *key, json
 bool gguf_start_translation(Translation *translation)
 {
     Error *err = translation->err;
-    json_t *metadata = translation->file->metadata, *shown;
-    const char *name = translation->gguf_name = json_get_string(metadata, "general.architecture", err), *key;
+    json_t *metadata = translation->file->metadata;
+    json_t *shown;
+    const char *name = translation->gguf_name = json_get_string(metadata, "general.architecture", err);
+    const char *key;
     if (!name || !(translation->settings = json_keep(translation->scratch, json_object(), err)) ||
         !(translation->untaken = json_keep(translation->scratch, json_object(), err)) ||
         !(translation->config = json_keep(translation->checkpoint->arena, json_object(), err)) ||
@@ -91,7 +93,8 @@ json_t *gguf_base_setting(const Translation *translation, const char *path)
 
 json_t *gguf_base_rope(const Translation *translation, const char *key)
 {
-    const json_t *base = translation->base, *parameters = json_member(base, "rope_parameters");
+    const json_t *base = translation->base;
+    const json_t *parameters = json_member(base, "rope_parameters");
     const json_t *const places[] = {json_member(parameters, "full_attention"), parameters,
                                     json_member(base, "rope_scaling"), base};
     json_t *value = NULL;

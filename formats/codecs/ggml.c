@@ -60,7 +60,8 @@ bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error
     const GgmlBlockType block = fork                  ? (GgmlBlockType){fork->encoding, fork->weights, fork->bytes}
                                 : is_block_type(type) ? ggml_block_types[type]
                                                       : (GgmlBlockType){plain->encoding, 1, plain->bytes};
-    const uint64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1, elements = shape_elements(shape);
+    const uint64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1;
+    const uint64_t elements = shape_elements(shape);
     if (row % block.weights)
         return fail(err, "its shape %s has rows of %" PRIu64 " weights; expected a multiple of %u, the block of %s",
                     shape_text(shape).text, row, block.weights, block.encoding);

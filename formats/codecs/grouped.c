@@ -154,8 +154,10 @@ static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, 
 static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
 {
     const uint64_t last = decode->first + decode->count - 1;
-    const uint64_t first_row = decode->first / grouped->columns, last_row = last / grouped->columns;
-    uint64_t first_column = decode->first % grouped->columns, last_column = last % grouped->columns;
+    const uint64_t first_row = decode->first / grouped->columns;
+    const uint64_t last_row = last / grouped->columns;
+    uint64_t first_column = decode->first % grouped->columns;
+    uint64_t last_column = last % grouped->columns;
 
     const GroupIndex *scattered = grouped->scattered;
     if (scattered && !(loaded->block_of_column = decode_table(decode, GROUPED_TABLE_INDEX, group_index_bytes(scattered),
@@ -225,7 +227,8 @@ static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loade
 {
     const uint64_t column = position % grouped->columns;
     Scaling scaling = scaling_at(grouped, loaded, position / grouped->columns, column);
-    DecodeChunk scales, shifts;
+    DecodeChunk scales;
+    DecodeChunk shifts;
     if (loaded->block_of_column) {
         const uint32_t *indices = loaded->block_of_column + column;
         scaling.group = 1;
@@ -261,7 +264,8 @@ static void add_high_bits(const Grouped *grouped, const CodeKernels *kernels, co
 static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position, size_t count)
 {
     const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
-    const uint64_t row = position / grouped->columns, column = position % grouped->columns;
+    const uint64_t row = position / grouped->columns;
+    const uint64_t column = position % grouped->columns;
     const Start start = start_of(grouped, row, column);
     const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte) * code_bytes(grouped->kind);
     const Scaling scaling = scaling_at(grouped, loaded, row, column);
@@ -290,7 +294,8 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
 static bool decode_grouped(Decode *decode)
 {
     const Grouped *grouped = decode->tensor->layout;
-    const uint64_t group = grouped->block_columns, end = decode->first + decode->count;
+    const uint64_t group = grouped->block_columns;
+    const uint64_t end = decode->first + decode->count;
     const uint64_t longest = group < DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % group : DECODE_CHUNK;
     Loaded loaded = {0};
     if (!load(grouped, decode, &loaded))

@@ -66,7 +66,8 @@ static bool load_global_scales(const Grouped *grouped, Decode *decode, uint64_t 
 {
     const Array *global_scales = grouped->context;
     const uint64_t per_matrix = shape_elements(&grouped->scales.shape) / shape_elements(&global_scales->shape);
-    const uint64_t first_matrix = first / per_matrix, matrices = (first + count - 1) / per_matrix + 1 - first_matrix;
+    const uint64_t first_matrix = first / per_matrix;
+    const uint64_t matrices = (first + count - 1) / per_matrix + 1 - first_matrix;
     float *scales = decode_read_floats(decode, &grouped->scales, first, count);
     const float *globals = scales ? decode_read_floats(decode, global_scales, first_matrix, matrices) : NULL;
     for (uint64_t matrix = 0, i = 0; globals && matrix < matrices; matrix++) {

@@ -100,7 +100,8 @@ static void prepare(const LoadedTile *loaded)
         return;
 
     const TransposeKernels *transposes = SIMD_PICK(transpose_kernels, loaded->simd);
-    const size_t group_bytes = TILE_ROWS * sizeof(float), row_bytes = groups * sizeof(float);
+    const size_t group_bytes = TILE_ROWS * sizeof(float);
+    const size_t row_bytes = groups * sizeof(float);
     transposes->transpose(sizeof(float), (uint8_t *)scratch.scales, group_bytes, groups, TILE_ROWS,
                           (uint8_t *)scratch.row_scales, row_bytes);
     transposes->transpose(sizeof(float), (uint8_t *)scratch.zeros, group_bytes, groups, TILE_ROWS,
@@ -183,7 +184,8 @@ bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWei
     const Array *scales = store_take(quantized->store, module, ".scales", TYPES_FLOAT, NULL, quantized->err);
     if (!scales || !quantized_expect_rank(scales, TYPES_FLOAT, 2, quantized->err))
         return false;
-    const uint64_t groups = scales->shape.dims[0], columns = weight->index.columns;
+    const uint64_t groups = scales->shape.dims[0];
+    const uint64_t columns = weight->index.columns;
     qweight_set_group_size(weight, size);
     if (weight->index.groups == groups)
         return true;
@@ -198,7 +200,9 @@ bool qweight_add(const Quantized *quantized, const char *module, const char *enc
     static const TileCodec codec = {fill_column_table, prepare, decode_tile};
     Arena *arena = &quantized->model->arena;
     Error *err = quantized->err;
-    const uint64_t rows = weight->rows, columns = weight->index.columns, groups = weight->index.groups;
+    const uint64_t rows = weight->rows;
+    const uint64_t columns = weight->index.columns;
+    const uint64_t groups = weight->index.groups;
     const char *scales_suffix = weight->has_long_names ? ".weight_scale" : ".scales";
     const char *zeros_suffix = weight->has_long_names ? ".weight_zero_point" : ".qzeros";
     const Array *scales = store_take(quantized->store, module, scales_suffix, TYPES_FLOAT, &SHAPE(groups, rows), err);

@@ -11,8 +11,8 @@ enum {
 static void emit_tile(Decode *decode, const LoadedTile *tile)
 {
     const Tiled *layout = tile->layout;
-    const uint64_t first_row = tile->index * TILE_ROWS,
-                   rows = min_u64(TILE_ROWS, layout->planes * layout->rows - first_row);
+    const uint64_t first_row = tile->index * TILE_ROWS;
+    const uint64_t rows = min_u64(TILE_ROWS, layout->planes * layout->rows - first_row);
     /* Writing in place lets the arithmetic overlap the wait for memory. */
     void *place = decode_place(decode, first_row * layout->columns, TILE_ROWS * layout->columns);
     if (place && rows == TILE_ROWS && layout->columns % 8 == 0) {
@@ -51,7 +51,8 @@ static bool decode_tiles(Decode *decode)
     if (!tile.scratch || (layout->codec->fill_table &&
                           !(tile.table = decode_table(decode, 0, layout->table_bytes, layout->codec->fill_table))))
         return false;
-    const uint64_t first = decode->first / layout->columns, end = first + decode->count / layout->columns;
+    const uint64_t first = decode->first / layout->columns;
+    const uint64_t end = first + decode->count / layout->columns;
     for (uint64_t row = first; row < end; row += TILE_ROWS) {
         for (size_t i = 0; i < MAX_TILE_PARTS && layout->parts[i].lines; i++) {
             const TilePart *part = &layout->parts[i];
@@ -72,8 +73,8 @@ static void prepare_tiles(const Tensor *tensor, uint64_t first, uint64_t count)
 {
     const Tiled *layout = tensor->layout;
     const TilePart *codes = layout->parts;
-    const uint64_t start = first / layout->columns / codes->rows,
-                   end = div_ceil(div_ceil(first + count, layout->columns), codes->rows);
+    const uint64_t start = first / layout->columns / codes->rows;
+    const uint64_t end = div_ceil(div_ceil(first + count, layout->columns), codes->rows);
     strided_prepare(codes->span, start * piece_bytes(codes), (end - start) * piece_bytes(codes));
 }
 

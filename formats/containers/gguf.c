@@ -73,7 +73,8 @@ static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
 {
     if (!check_version(cursor))
         return false;
-    const uint64_t tensor_count = cursor_u64(cursor), key_count = cursor_u64(cursor);
+    const uint64_t tensor_count = cursor_u64(cursor);
+    const uint64_t key_count = cursor_u64(cursor);
     if (tensor_count > LIMIT_TENSORS)
         return cursor_reject(cursor, ERROR_LIMIT, "%" PRIu64 " tensors are past the limit of %" PRIu64, tensor_count,
                              LIMIT_TENSORS);

@@ -53,7 +53,8 @@ static bool place_listed(const OnnxFile *file, Field message, Array *array, uint
 {
     Cursor *cursor = file->cursor;
     const ElementType type = array->type;
-    const uint64_t width = max_u64(element_traits[type].bytes, 1), count = bytes / width;
+    const uint64_t width = max_u64(element_traits[type].bytes, 1);
+    const uint64_t count = bytes / width;
     Numbers numbers = type == TYPE_F32   ? protobuf_numbers(message, FLOATS, WIRE_4_BYTES)
                       : type == TYPE_F64 ? protobuf_numbers(message, DOUBLES, WIRE_8_BYTES)
                                          : protobuf_numbers(message,
@@ -65,7 +66,8 @@ static bool place_listed(const OnnxFile *file, Field message, Array *array, uint
                                  sizeof *marks, cursor->err);
     if (!marks)
         return false;
-    uint64_t found = 0, value;
+    uint64_t found = 0;
+    uint64_t value;
     for (marks[0] = numbers; protobuf_next_number(cursor, &numbers, &value);) {
         /* Floats that are packed in one piece are raw bytes already. */
         if (!found && numbers.type != WIRE_VARINT && numbers.field.type == WIRE_BYTES &&
@@ -120,7 +122,8 @@ static bool place_external(OnnxFile *file, Field field, Array *array, uint64_t b
     const char *location = "";
     Span span = {.bytes = bytes};
     while (protobuf_next(cursor, &field)) {
-        const char *key = "", *value = "";
+        const char *key = "";
+        const char *value = "";
         for (Field entry = protobuf_inside(&field);
              protobuf_is(cursor, &field, EXTERNAL, WIRE_BYTES) && protobuf_next(cursor, &entry);) {
             key = protobuf_is(cursor, &entry, ENTRY_KEY, WIRE_BYTES) ? protobuf_text(cursor, &entry, file->arena) : key;

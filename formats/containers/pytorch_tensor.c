@@ -85,7 +85,8 @@ bool pytorch_read_sizes(const PickleValue *tuple, Shape *sizes, Error *err)
 
 static bool place(Array *array, Span storage, uint64_t offset, const Shape *strides, Arena *arena, Error *err)
 {
-    const uint64_t width = element_traits[array->type].bytes, elements = shape_elements(&array->shape);
+    const uint64_t width = element_traits[array->type].bytes;
+    const uint64_t elements = shape_elements(&array->shape);
     array->span = (Span){storage.source};
     if (elements > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",

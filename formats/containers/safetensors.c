@@ -90,7 +90,8 @@ static bool check_coverage(const Source *source, uint64_t data_start, void *cons
 
 static bool keep_metadata(Store *store, const json_t *header, Arena *arena, Error *err)
 {
-    json_t *metadata = json_member(header, "__metadata__"), *value;
+    json_t *metadata = json_member(header, "__metadata__");
+    json_t *value;
     const char *key;
     if (!metadata)
         return true;

@@ -53,7 +53,8 @@ static void read_extras(Cursor *cursor, uint64_t bytes, uint64_t *const fields[3
     const uint64_t end = cursor->position + bytes;
     while (cursor->position + 4 <= end && !cursor->failed) {
         const uint16_t id = cursor_u16(cursor);
-        const uint64_t length = cursor_u16(cursor), next = min_u64(cursor->position + length, end);
+        const uint64_t length = cursor_u16(cursor);
+        const uint64_t next = min_u64(cursor->position + length, end);
         for (size_t i = 0; id == ZIP64_EXTRA && i < 3; i++) {
             if (*fields[i] == UINT32_MAX && cursor->position + sizeof(uint64_t) <= next)
                 *fields[i] = cursor_u64(cursor);

@@ -40,7 +40,8 @@ static bool find_settings(const Location *location, const json_t *config, Declar
 /* The oldest files of three libraries have no "quant_method". */
 static const char *declared_method(const Declaration *declared)
 {
-    const json_t *settings = declared->settings, *method = json_member(settings, "quant_method");
+    const json_t *settings = declared->settings;
+    const json_t *method = json_member(settings, "quant_method");
     if (method)
         return json_string_value(method);
     if (json_is_true(json_member(settings, "load_in_4bit")) || json_is_true(json_member(settings, "load_in_8bit")))
@@ -65,7 +66,8 @@ bool declaration_find(Location *location, const Store *store, Declaration *decla
         return false;
     const char *method = declared->settings ? declared_method(declared) : NULL;
     for (const Scheme *const *scheme = schemes; method && *scheme; scheme++) {
-        const char *name = (*scheme)->name, *alias = (*scheme)->alias;
+        const char *name = (*scheme)->name;
+        const char *alias = (*scheme)->alias;
         if (name && !(*scheme)->is_declared && (!strcasecmp(method, name) || (alias && !strcasecmp(method, alias))))
             declared->scheme = *scheme;
     }

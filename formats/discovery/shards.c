@@ -64,7 +64,9 @@ static json_t *read_weight_map(const Location *location, const char *index_name,
  * there, in other places, or for the most part renamed. Any other gap means that a shard is not this model's. */
 static bool check_places(Location *location, const Store *store, json_t *map, const char *index_name, Error *err)
 {
-    const char *tensor, *misplaced = NULL, *absent = NULL;
+    const char *tensor;
+    const char *misplaced = NULL;
+    const char *absent = NULL;
     size_t absent_count = 0;
     json_t *file;
     json_object_foreach (map, tensor, file) {

@@ -67,7 +67,8 @@ static bool add_component(Model *model, const Location *location, const char *na
 static bool open_pipeline(Model *model, Location *location, const Variant *variant, Error *err)
 {
     (void)variant;
-    json_t *index = folder_json(location->folder, index_name, &model->arena, err), *entry;
+    json_t *index = folder_json(location->folder, index_name, &model->arena, err);
+    json_t *entry;
     const char *name;
     model->config = NULL;
     json_object_foreach (index, name, entry) {

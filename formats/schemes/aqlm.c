@@ -33,9 +33,13 @@ static bool fill_codebooks(Decode *decode, uint64_t index, void *table)
 static bool decode_rows(Decode *decode)
 {
     const Aqlm *aqlm = decode->tensor->layout;
-    const uint64_t *dims = aqlm->codebooks.shape.dims, height = dims[2], columns = decode->tensor->granule;
-    const uint64_t first = decode->first / columns, end = first + decode->count / columns;
-    const uint64_t first_line = first / height, lines = div_ceil(end, height) - first_line;
+    const uint64_t *dims = aqlm->codebooks.shape.dims;
+    const uint64_t height = dims[2];
+    const uint64_t columns = decode->tensor->granule;
+    const uint64_t first = decode->first / columns;
+    const uint64_t end = first + decode->count / columns;
+    const uint64_t first_line = first / height;
+    const uint64_t lines = div_ceil(end, height) - first_line;
     const uint8_t *table = decode_table(decode, 0, aqlm->codebooks.span.bytes, fill_codebooks);
     const uint8_t *codes =
         table ? decode_read(decode, aqlm->codes.span, first_line * line_bytes(aqlm), lines * line_bytes(aqlm)) : NULL;
@@ -77,7 +81,8 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
         codebooks ? matrix_take(&matrix, ".scales", TYPES_FLOAT, &SHAPE(codes->shape.dims[0], 1, 1, 1)) : NULL;
     if (!scales)
         return false;
-    const uint64_t *dims = codebooks->shape.dims, most = (uint64_t)1 << 8 * element_traits[codes->type].bytes;
+    const uint64_t *dims = codebooks->shape.dims;
+    const uint64_t most = (uint64_t)1 << 8 * element_traits[codes->type].bytes;
     if (dims[0] != codes->shape.dims[2] || !is_power_of_two(dims[1]) || dims[1] > most)
         return array_fail(codebooks, err,
                           "its shape is %s; expected %" PRIu64

@@ -15,7 +15,8 @@ static bool add_gptq_weight(const Quantized *quantized, const char *module, cons
     if (!zeros || !quantized_expect_rank(zeros, TYPE_BIT(TYPE_I32), 2, err) ||
         !quantized_expect_rank(qweight, TYPE_BIT(TYPE_I32), 2, err))
         return false;
-    const uint64_t rows = qweight->shape.dims[1], stream_bits = 32 * qweight->shape.dims[0];
+    const uint64_t rows = qweight->shape.dims[1];
+    const uint64_t stream_bits = 32 * qweight->shape.dims[0];
     const uint64_t bits = 32 * zeros->shape.dims[1] / rows;
     if (bits < 2 || bits > 8 || bits * rows != 32 * zeros->shape.dims[1] || stream_bits % bits)
         return array_fail(zeros, err, "its shape is %s beside codes of %s; expected both to hold codes of 2 to 8 bits",

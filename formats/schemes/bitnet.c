@@ -46,8 +46,8 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
 
 static bool take(const Quantized *quantized)
 {
-    static const char *const classes[] = {"bitlinear", "autobitlinear", NULL}, *const modes[] = {"offline", "online",
-                                                                                                 NULL};
+    static const char *const classes[] = {"bitlinear", "autobitlinear", NULL};
+    static const char *const modes[] = {"offline", "online", NULL};
     const json_t *settings = quantized->settings;
     if (!settings_expect_word(settings, "linear_class", classes, quantized->err) ||
         !settings_expect_word(settings, "quantization_mode", modes, quantized->err))

@@ -48,7 +48,8 @@ static const float *load_nested(const Grouped *grouped, Decode *decode, const Ma
                                 uint64_t count)
 {
     const Maps *maps = grouped->context;
-    const uint64_t size = maps->nested_blocksize, first_outer = first / size;
+    const uint64_t size = maps->nested_blocksize;
+    const uint64_t first_outer = first / size;
     const float *outer =
         decode_read_floats(decode, &maps->nested_absmax, first_outer, (first + count - 1) / size + 1 - first_outer);
     const uint8_t *codes = outer ? decode_read(decode, grouped->scales.span, first, count) : NULL;
@@ -92,7 +93,8 @@ static json_t *read_state(const Array *state, Error *err)
 
 static bool parse_state(const json_t *state, Tensor *tensor, Grouped *layout, Maps *maps, Error *err)
 {
-    int64_t blocksize, nested_blocksize;
+    int64_t blocksize;
+    int64_t nested_blocksize;
     if (!json_string_is(json_member(state, "quant_type"), tensor->encoding))
         return json_unexpected(state, "quant_type", tensor->encoding, err);
     if (!shape_from_json(state, "shape", &tensor->shape, err) ||

@@ -50,7 +50,8 @@ static bool size_blocks_by_shape(Grouped *layout, const Shape *shape, TypeSet ty
     const Array *scales = &layout->scales;
     if (!quantized_expect_rank(scales, types, shape->rank, err))
         return false;
-    const uint64_t down = scales->shape.dims[shape->rank - 2], across = scales->shape.dims[shape->rank - 1];
+    const uint64_t down = scales->shape.dims[shape->rank - 2];
+    const uint64_t across = scales->shape.dims[shape->rank - 1];
     if (layout->plane_rows % down || layout->columns % across ||
         (shape->rank == 3 && scales->shape.dims[0] != shape->dims[0]))
         return array_fail(scales, err, "its shape is %s; expected one that divides %s into whole blocks",
@@ -74,7 +75,8 @@ static bool size_fp8_blocks(Grouped *layout, const Shape *shape, uint64_t pieces
 {
     const TypeSet types = TYPES_FLOAT | TYPES_E8M0;
     const Shape *stored = &layout->scales.shape;
-    const uint64_t rows = (uint64_t)settings->block[0], columns = (uint64_t)settings->block[1];
+    const uint64_t rows = (uint64_t)settings->block[0];
+    const uint64_t columns = (uint64_t)settings->block[1];
     if (settings->blocks_vary && stored->rank == shape->rank)
         return size_blocks_by_shape(layout, shape, types, err);
     Shape grid = try_blocks(layout, shape, 1, 0, 0);
@@ -201,7 +203,8 @@ static bool add_mistral_module(const Quantized *quantized, const char *module, c
 
 static bool parse_settings(const json_t *json, Settings *settings, Error *err)
 {
-    static const char *const semantics[] = {"inverse", NULL}, *const methods[] = {"row", "block", "tensor", NULL};
+    static const char *const semantics[] = {"inverse", NULL};
+    static const char *const methods[] = {"row", "block", "tensor", NULL};
     static const char *const stored_as[] = {"mxfp4", "fp4", "fp8", "mxfp8", NULL};
     const char *method = json_string_value(json_member(json, "quant_method"));
     const bool is_mx = method && !strcasecmp(method, "mxfp8");

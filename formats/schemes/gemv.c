@@ -34,7 +34,8 @@ bool gemv_describe_fast(Matrix *matrix, int64_t group, const char *scales_suffix
     const Array *offsets = scales ? matrix_take(matrix, offsets_suffix, TYPES_FLOAT, &scales->shape) : NULL;
     if (!offsets)
         return false;
-    const uint64_t lines = codes->shape.dims[0], columns = codes->span.bytes / lines / 2;
+    const uint64_t lines = codes->shape.dims[0];
+    const uint64_t columns = codes->span.bytes / lines / 2;
     if (columns % 64)
         return array_fail(codes, err, "it has %" PRIu64 " inputs; expected a multiple of 64", columns);
     matrix_set_shape(matrix, 4 * lines, columns);
@@ -55,7 +56,8 @@ static bool describe_plain(Matrix *matrix, int64_t group)
     const Array *scales = matrix_take_nibbles(matrix, ".qweight", TYPE_BIT(TYPE_I32), NULL)
                               ? matrix_take_rank(matrix, ".scales", TYPES_FLOAT, 2)
                               : NULL;
-    const uint64_t rows = layout->rows, groups = scales ? set_groups(matrix, group, scales, 1) : 0;
+    const uint64_t rows = layout->rows;
+    const uint64_t groups = scales ? set_groups(matrix, group, scales, 1) : 0;
     if (!groups)
         return false;
     const uint64_t padded = scales->shape.dims[1];
@@ -70,9 +72,10 @@ static bool describe_plain(Matrix *matrix, int64_t group)
 static bool check_padding(const Matrix *matrix, bool is_fast)
 {
     const Array *scales = matrix_part(matrix, ".scales");
-    const uint64_t groups = matrix->layout.columns / matrix->layout.block_columns,
-                   stride = is_fast ? matrix->layout.rows : 1;
-    float last, next = 0;
+    const uint64_t groups = matrix->layout.columns / matrix->layout.block_columns;
+    const uint64_t stride = is_fast ? matrix->layout.rows : 1;
+    float last;
+    float next = 0;
     Error *err = matrix->quantized->err;
     if (!array_read_float_range(scales, (groups - 1) * stride, 1, &last, err) ||
         (groups < scales->shape.dims[!is_fast] && !array_read_float_range(scales, groups * stride, 1, &next, err)))

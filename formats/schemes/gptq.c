@@ -39,8 +39,8 @@ static void note_writer(const json_t *json, Settings *settings)
 /* The version has two keys, in either of two files. All that are there must agree. */
 static bool parse_version(const json_t *json, Settings *settings, Error *err)
 {
-    static const char *const keys[] = {"checkpoint_format", "format"}, *const versions[] = {"gptq", "gptq_v2", "marlin",
-                                                                                            NULL};
+    static const char *const keys[] = {"checkpoint_format", "format"};
+    static const char *const versions[] = {"gptq", "gptq_v2", "marlin", NULL};
     if (json_is_true(json_member(json, "awq_gemm_checkpoint")))
         return json_unsupported(json, "awq_gemm_checkpoint", "false: qfs does not read AWQ's layout as GPTQ", err);
     settings->is_marlin |= json_is_true(json_member(json, "is_marlin_format"));
@@ -87,7 +87,8 @@ static bool infer_settings(const Quantized *quantized, const char *module, QWeig
     if (!scales || !quantized_expect_rank(scales, TYPES_FLOAT, 2, quantized->err) ||
         !quantized_expect_rank(&weight->index.stored, TYPE_BIT(TYPE_I32), 1, quantized->err))
         return false;
-    const uint64_t columns = weight->index.stored.shape.dims[0], stream_bits = 32 * weight->qweight.shape.dims[0];
+    const uint64_t columns = weight->index.stored.shape.dims[0];
+    const uint64_t stream_bits = 32 * weight->qweight.shape.dims[0];
     if (stream_bits % columns || !is_known_width(stream_bits / columns))
         return array_fail(&weight->qweight, quantized->err,
                           "it has %" PRIu64 " bits for %" PRIu64 " inputs; expected 2, 3, 4 or 8 for each", stream_bits,

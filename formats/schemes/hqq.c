@@ -49,7 +49,8 @@ static bool take_integers(const Matrix *matrix, const char *suffix, size_t count
 static bool take_scales(Matrix *matrix, int64_t axis, uint64_t group, uint64_t groups)
 {
     Grouped *layout = &matrix->layout;
-    const Shape shape = axis ? SHAPE(groups, 1) : SHAPE(1, groups), repeated = SHAPE(axis ? 1 : group, groups);
+    const Shape shape = axis ? SHAPE(groups, 1) : SHAPE(1, groups);
+    const Shape repeated = SHAPE(axis ? 1 : group, groups);
     const Stride *axes = AXES({repeated.dims[0], 0}, {groups, 1});
     layout->block_columns = axis ? group : 1;
     layout->formula = FORMULA_ZERO;
@@ -81,14 +82,19 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     Error *err = quantized->err;
     Matrix matrix = {quantized, module};
     const Form *form = matrix_take(&matrix, ".W_q", TYPES_ANY, NULL) ? take_form(quantized, module) : NULL;
-    int64_t dims[2], axis, size;
+    int64_t dims[2];
+    int64_t axis;
+    int64_t size;
     if (!form || !take_integers(&matrix, ".shape", 2, 1, LIMIT_ELEMENTS, dims) ||
         !take_integers(&matrix, ".axis", 1, 0, 1, &axis) ||
         !take_integers(&matrix, ".group_size", 1, 1, LIMIT_ELEMENTS, &size))
         return false;
     const Shape shape = SHAPE((uint64_t)dims[0], (uint64_t)dims[1]);
-    const uint64_t elements = shape_elements(&shape), group = (uint64_t)size, groups = elements / group;
-    const uint64_t lines = axis ? groups : group, slab = size_mul(div_ceil(lines, form->count), axis ? group : groups);
+    const uint64_t elements = shape_elements(&shape);
+    const uint64_t group = (uint64_t)size;
+    const uint64_t groups = elements / group;
+    const uint64_t lines = axis ? groups : group;
+    const uint64_t slab = size_mul(div_ceil(lines, form->count), axis ? group : groups);
     if (elements > LIMIT_ELEMENTS || elements % group || (form->item_bytes == 1 && lines % form->count) ||
         codes->span.bytes != size_mul(slab, form->item_bytes))
         return array_fail(codes, err,

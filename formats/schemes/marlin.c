@@ -42,7 +42,9 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     const Array *codes = scales ? matrix_take_rank(&matrix, names->codes, TYPE_BIT(TYPE_I32), 2) : NULL;
     if (!codes)
         return false;
-    const uint64_t lines = codes->shape.dims[0], groups = scales->shape.dims[0], rows = scales->shape.dims[1];
+    const uint64_t lines = codes->shape.dims[0];
+    const uint64_t groups = scales->shape.dims[0];
+    const uint64_t rows = scales->shape.dims[1];
     if (codes->shape.dims[1] != 2 * rows || rows % 64 || 16 * lines % groups)
         return array_fail(codes, err,
                           "its shape is %s, with scales of %s; expected Marlin's [C / 16, 2 * R] and [G, R], where 64 "

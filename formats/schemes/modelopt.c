@@ -84,7 +84,8 @@ static bool check_settings(const Quantized *quantized, const json_t *settings)
 /* That of the module, or of its nearest parent that has settings. */
 static bool find_block_size(const Quantized *quantized, const char *module, int64_t *size)
 {
-    const json_t *layers = json_member(quantized->settings, "quantized_layers"), *own = NULL;
+    const json_t *layers = json_member(quantized->settings, "quantized_layers");
+    const json_t *own = NULL;
     for (const char *end = module + strlen(module); end && !own; end = memrchr(module, '.', (size_t)(end - module)))
         own = json_object_getn(layers, module, (size_t)(end - module));
     return json_get_int_or(json_member(own, "group_size") ? own : quantized->settings, "group_size", 1, LIMIT_ELEMENTS,

@@ -40,7 +40,9 @@ static bool add_transposed(const Quantized *quantized, const char *name, const A
     const Array *scales = take_scales(quantized, name, "_scales", blocks);
     if (!scales)
         return false;
-    const uint64_t experts = scales->shape.dims[0], outputs = scales->shape.dims[1], slabs = scales->shape.dims[2];
+    const uint64_t experts = scales->shape.dims[0];
+    const uint64_t outputs = scales->shape.dims[1];
+    const uint64_t slabs = scales->shape.dims[2];
     const Tiled layout = {
         .planes = experts,
         .rows = slabs * BLOCK_CODES,

@@ -51,7 +51,8 @@ static bool add_packed(Matrix *matrix, const json_t *map)
     const Array *scales = codes ? matrix_take_rank(matrix, ".weight._scale", TYPES_FLOAT, 2) : NULL;
     if (!scales)
         return false;
-    const uint64_t groups = scales->shape.dims[0], group = codes->shape.dims[1];
+    const uint64_t groups = scales->shape.dims[0];
+    const uint64_t group = codes->shape.dims[1];
     const Array *shifts = array_expect(scales, TYPES_FLOAT, &SHAPE(groups, 1), err)
                               ? matrix_take(matrix, ".weight._shift", TYPES_FLOAT, &scales->shape)
                               : NULL;

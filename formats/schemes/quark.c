@@ -38,17 +38,18 @@ static const json_t *settings_of(const Quantized *quantized, const Settings *set
 
 static bool check_weight(const json_t *layer, Error *err)
 {
-    static const char *const dtypes[] = {"fp8_e4m3", "int8", "fp4", "int4", "uint4", NULL}, *const e8m0[] = {"e8m0",
-                                                                                                             NULL};
-    static const char *const wide[] = {"per_tensor", "per_channel", NULL}, *const groups[] = {"per_group", NULL};
+    static const char *const dtypes[] = {"fp8_e4m3", "int8", "fp4", "int4", "uint4", NULL};
+    static const char *const e8m0[] = {"e8m0", NULL};
+    static const char *const wide[] = {"per_tensor", "per_channel", NULL};
+    static const char *const groups[] = {"per_group", NULL};
     static const char *const narrow[] = {"per_group", "per_channel", NULL};
     const json_t *weight = json_member(layer, "weight");
     if (!json_is_object(weight))
         return json_unsupported(layer, "weight", "the settings of one stage", err);
     if (json_member(layer, "bias"))
         return json_unsupported(layer, "bias", "null", err);
-    const bool is_fp4 = is_word(weight, "dtype", "fp4"),
-               is_byte = is_word(weight, "dtype", "int8") || is_word(weight, "dtype", "fp8_e4m3");
+    const bool is_fp4 = is_word(weight, "dtype", "fp4");
+    const bool is_byte = is_word(weight, "dtype", "int8") || is_word(weight, "dtype", "fp8_e4m3");
     if (!json_get_string(weight, "dtype", err) || !settings_expect_word(weight, "dtype", dtypes, err) ||
         !json_get_string(weight, "qscheme", err) ||
         !settings_expect_word(weight, "qscheme",
@@ -127,7 +128,8 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     static const char known[] = "dtype qscheme ch_axis group_size symmetric scale_format scale_type zero_point_type "
                                 "scale_calculation_mode round_method observer_cls is_dynamic is_scale_quant "
                                 "enable_buffer_reuse max_input_numel";
-    const json_t *layer = settings_of(quantized, settings, module), *weight = json_member(layer, "weight");
+    const json_t *layer = settings_of(quantized, settings, module);
+    const json_t *weight = json_member(layer, "weight");
     if (!check_weight(layer, quantized->err)) {
         error_prefix(quantized->err, "%s", module);
         return quantized_blame_settings(quantized);
@@ -142,8 +144,10 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
 
 static bool parse_settings(const json_t *json, Settings *settings, Arena *arena, Error *err)
 {
-    static const char *const methods[] = {"reorder", "order", NULL}, *const formats[] = {"real_quantized", NULL};
-    const json_t *export = json_member(json, "export"), *layer;
+    static const char *const methods[] = {"reorder", "order", NULL};
+    static const char *const formats[] = {"real_quantized", NULL};
+    const json_t *export = json_member(json, "export");
+    const json_t *layer;
     const char *key;
     if (!settings_expect_word(export, "pack_method", methods, err) ||
         !settings_expect_word(export, "weight_format", formats, err))

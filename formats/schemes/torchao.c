@@ -117,8 +117,10 @@ static bool describe_affine_float8(Matrix *matrix, const json_t *data)
         return matrix_take_scales(matrix, "scale", TYPES_FLOAT, 0, 0);
     if (scales->shape.rank != 2)
         return take_block_scales(matrix, data);
-    const uint64_t rows = matrix->layout.rows, columns = matrix->layout.columns;
-    const uint64_t down = scales->shape.dims[0], across = scales->shape.dims[1];
+    const uint64_t rows = matrix->layout.rows;
+    const uint64_t columns = matrix->layout.columns;
+    const uint64_t down = scales->shape.dims[0];
+    const uint64_t across = scales->shape.dims[1];
     if (rows % down || columns % across)
         return array_fail(scales, err, "its shape is %s; expected one that divides %s into whole blocks",
                           shape_text(&scales->shape).text, shape_text(&matrix->shape).text);

@@ -30,7 +30,8 @@ bool branches_add(Branches *branches, CatalogEntry *entry, Node *anchor, Arena *
 static bool detach_one(Branches *branches, Arena *detached)
 {
     Branch *stalest = NULL;
-    uint64_t idle = 0, bytes = 0;
+    uint64_t idle = 0;
+    uint64_t bytes = 0;
     pthread_mutex_lock(&branches->lock);
     list_each (Branch, branch, &branches->all) {
         if (branch->users || !branch->top)

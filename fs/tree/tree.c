@@ -44,7 +44,8 @@ static struct timespec source_mtime(const Catalog *catalog)
 
 Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err)
 {
-    NodeOwner *owner = node_owner_create(arena, err), *manifest_owner = node_owner_create(arena_child(arena, err), err);
+    NodeOwner *owner = node_owner_create(arena, err);
+    NodeOwner *manifest_owner = node_owner_create(arena_child(arena, err), err);
     const Node top = {"", NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
     const Tree description = {catalog->open_state,
                               arena_copy(arena, &top, sizeof top, err),

@@ -19,7 +19,8 @@ static bool read_fields(const Source *source, uint64_t offset, void *out, size_t
 {
     const Fields *fields = &((const View *)source)->fields;
     Cache *cache = source->open_state->runtime->cache;
-    const uint64_t end = offset + bytes, period = fields->slab * fields->count;
+    const uint64_t end = offset + bytes;
+    const uint64_t period = fields->slab * fields->count;
     const uint64_t room = min_u64(STAGE_BYTES, fields->span.bytes) / fields->item_bytes;
     Blob *stage = cache_scratch(cache, room * fields->item_bytes, err);
     bool is_read = stage;

@@ -99,7 +99,8 @@ static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank,
 static void scatter_strip(const Gather *gather, const GatherAxis *axes, const uint8_t *in, uint8_t *out)
 {
     GatherAxis order[GATHER_AXES];
-    unsigned inner = gather->rank - 1, rank = 0;
+    unsigned inner = gather->rank - 1;
+    unsigned rank = 0;
     for (unsigned i = 0; axes[gather->rank - 1].length < 8 && i < gather->rank; i++)
         inner = axes[i].length > axes[inner].length ? i : inner;
     for (unsigned i = 0; i < gather->rank; i++) {

@@ -96,8 +96,8 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
     const Runtime *runtime = view->source.open_state->runtime;
     const uint64_t capacity = cache_capacity(runtime->cache);
     const uint64_t total = capacity - min_u64(max_u64(capacity / 4, PAGES_IN_FLIGHT_BYTES), capacity / 8 * 7);
-    const uint64_t free = total - min_u64(total, prefetched_bytes(&runtime->prefetched)),
-                   share = max_u64(free / 2, total / 32);
+    const uint64_t free = total - min_u64(total, prefetched_bytes(&runtime->prefetched));
+    const uint64_t share = max_u64(free / 2, total / 32);
     const uint64_t rest = steps_in(view, strip, view->strips_in_axis) * view->step_bytes;
     if (view->lines == 1)
         return 0;
@@ -114,7 +114,8 @@ static uint64_t bytes_to_fill(const View *view, uint64_t strip)
 static uint64_t choose_run(const View *view, uint64_t strip, uint64_t most, uint64_t *first)
 {
     Cache *cache = view->source.open_state->runtime->cache;
-    const uint64_t start = strip - strip % view->strips_in_axis, end = start + view->strips_in_axis;
+    const uint64_t start = strip - strip % view->strips_in_axis;
+    const uint64_t end = start + view->strips_in_axis;
     const uint64_t most_before = most < view->strips_in_axis ? most / 2 : most;
     *first = strip;
     while (*first > start && strip - *first < most_before && !cache_has(cache, key_of(view, *first - 1)))
@@ -135,7 +136,8 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t f
     AUTO_FREE uint8_t **strips = calloc(count, sizeof *strips);
     if (!blobs || !strips)
         return fail_memory(err);
-    uint64_t low = strip - first, high = low + 1;
+    uint64_t low = strip - first;
+    uint64_t high = low + 1;
     blobs[low] = claimed;
     for (int is_upwards = 0; is_upwards < 2; is_upwards++) {
         for (bool must_fill = true; must_fill && (is_upwards ? high < count : low > 0);) {
@@ -170,7 +172,8 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, uint64_t f
 static bool fill(const View *view, uint64_t strip, uint64_t wanted_bytes, Blob *claimed, Error *err)
 {
     Cache *cache = view->source.open_state->runtime->cache;
-    const uint64_t strip_bytes = view->strip_steps * view->step_bytes, cost = cache_cost(strip_bytes);
+    const uint64_t strip_bytes = view->strip_steps * view->step_bytes;
+    const uint64_t cost = cache_cost(strip_bytes);
     const uint64_t more =
         max_u64(div_ceil(wanted_bytes ? wanted_bytes : bytes_to_fill(view, strip), strip_bytes), 1) - 1;
     const uint64_t spare = more ? cache_reserve_spare(cache, more * cost) : 0;
@@ -265,7 +268,8 @@ void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
     const uint64_t axis_bytes = view->strided.axes[view->axis].length * view->step_bytes;
     for (uint64_t at = span.offset + offset, end = at + bytes, count; at < end; at += count) {
         count = min_u64(end - at, axis_bytes - at % axis_bytes);
-        const uint64_t first = at % axis_bytes / strip_bytes, last = (at % axis_bytes + count - 1) / strip_bytes;
+        const uint64_t first = at % axis_bytes / strip_bytes;
+        const uint64_t last = (at % axis_bytes + count - 1) / strip_bytes;
         const uint64_t base = at / axis_bytes * view->strips_in_axis;
         uint64_t strip = first;
         while (strip < last && cache_has(cache, key_of(view, base + strip)))

@@ -102,7 +102,8 @@ bool seek_table_read(const Source *compressed, Arena *arena, SeekTable *table, E
 const Frame *seek_table_find(const SeekTable *table, uint64_t offset)
 {
     /* The last frame that starts at or before the byte, which passes over empty ones. */
-    size_t low = 0, high = table->count;
+    size_t low = 0;
+    size_t high = table->count;
     while (high - low > 1) {
         const size_t middle = low + (high - low) / 2;
         *(table->frames[middle].offset <= offset ? &low : &high) = middle;

@@ -74,7 +74,8 @@ static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped
 /* The frames that lie wholly in a range, from its start, as far as one batch goes. */
 static Batch whole_frames(const Seekable *file, const Frame *first, uint64_t offset, uint64_t end)
 {
-    const Frame *next = first, *last = &file->table.frames[file->table.count - 1];
+    const Frame *next = first;
+    const Frame *last = &file->table.frames[file->table.count - 1];
     while (first->offset == offset && next <= last && next->offset + next->bytes <= end &&
            (next == first || stored_bytes(first, next) <= BATCH_BYTES))
         next++;

@@ -34,7 +34,8 @@ typedef struct {
 
 static bool collect(Listing *listing, const char *name, bool is_folder, Error *err)
 {
-    static const Entry file = {.exists = true}, folder = {.exists = true, .is_folder = true};
+    static const Entry file = {.exists = true};
+    static const Entry folder = {.exists = true, .is_folder = true};
     if (!name || !name[0] || strchr(name, '/'))
         return fail_as(err, ERROR_MISUSE, "the storage lists \"%s\"; expected a name without a slash",
                        name ? name : "");

@@ -18,7 +18,8 @@ static void *make_parts(qfs_model *model, const void *tensor, Arena *arena, Erro
 {
     (void)model;
     AUTO_ARENA Arena scratch = {0};
-    List shown = {0}, *handles = arena_new(arena, List, err);
+    List shown = {0};
+    List *handles = arena_new(arena, List, err);
     Extents *extents = handles ? arena_new(arena, Extents, err) : NULL;
     if (!extents || !parts_show(tensor, &shown, &scratch, err))
         return NULL;

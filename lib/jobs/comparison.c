@@ -108,7 +108,8 @@ static bool check_globs(const Comparing *comparing, const Candidate *candidate, 
 
 static bool add_pair(Comparing *comparing, Candidate *candidate, Names names, const Pair *pair)
 {
-    const Listed *a = pair->sides[0], *b = pair->sides[1];
+    const Listed *a = pair->sides[0];
+    const Listed *b = pair->sides[1];
     const bool is_selected =
         (a && selection_has(comparing->globs, a->name)) || (b && selection_has(comparing->globs, b->name));
     if (!is_selected)
@@ -121,11 +122,14 @@ static bool add_pair(Comparing *comparing, Candidate *candidate, Names names, co
 /* Two formats agree on names and row order only in the checkpoint's terms. */
 static bool match(Comparing *comparing, Candidate *candidate, bool formats_differ)
 {
-    const Model *original = comparing->original, *model = candidate->model;
+    const Model *original = comparing->original;
+    const Model *model = candidate->model;
     const bool translates =
         !is_stored_alike(model, original) || (formats_differ && model->checkpoint && original->checkpoint);
     const Names names = translates && original->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
-    List *left = &comparing->listings[names], right = {0}, pairs = {0};
+    List *left = &comparing->listings[names];
+    List right = {0};
+    List pairs = {0};
     if (!list_side(comparing, original, comparing->comparison->original, translates, left))
         return false;
     if (!list_side(comparing, model, candidate->source, translates, &right))

@@ -46,7 +46,8 @@ static bool add_step(void *progress, const ScanStep *step, const Error *problem,
 static json_t *histograms_to_json(const Job *job, const Candidate *candidate, Progress *progress, Error *err)
 {
     Arena *arena = job->arena;
-    List rows = {0}, histograms = {0};
+    List rows = {0};
+    List histograms = {0};
     list_each (const Row, row, &candidate->rows) {
         const bool has_spread = row->sums.squared_error > 0 && isfinite(row->sums.squared_error);
         if (row_counts(row) && has_spread && !list_push(&rows, arena, row, err))

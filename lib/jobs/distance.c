@@ -54,7 +54,8 @@ Sums sums_measure(SimdLevel simd, const ElementType types[2], const uint8_t *con
     Sums sums =
         measure_floats(simd, (const float *)values[0], (const float *)values[1], are_floats ? count / 8 * 8 : 0);
     for (size_t i = sums.finite; i < count; i++) {
-        const long double a = value_at(types[0], values[0], i), b = value_at(types[1], values[1], i);
+        const long double a = value_at(types[0], values[0], i);
+        const long double b = value_at(types[1], values[1], i);
         add_pair(&sums, (double)a, (double)b, (double)(a - b));
     }
     return sums;

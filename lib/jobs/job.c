@@ -66,7 +66,8 @@ typedef struct Placed {
 /* Each process must come to the same order, however it spells the paths. So files come as their first items do. */
 static int compare_placed(const void *first, const void *second)
 {
-    const Placed *a = first, *b = second;
+    const Placed *a = first;
+    const Placed *b = second;
     if (a->first_in_file != b->first_in_file)
         return a->first_in_file->number < b->first_in_file->number ? -1 : 1;
     const int order = parts_compare_places(a->item->tensor, b->item->tensor);

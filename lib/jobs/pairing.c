@@ -73,7 +73,8 @@ static bool add_pair(List *pairs, const Listed *first, const Listed *second, Are
 bool pair_tensors(const List *const listings[2], List *pairs, Arena *arena, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    Side first = {.listing = listings[0], .prefix = ""}, second = {.listing = listings[1], .prefix = ""};
+    Side first = {.listing = listings[0], .prefix = ""};
+    Side second = {.listing = listings[1], .prefix = ""};
     if (!index_names(&first, &scratch, err) || !index_names(&second, &scratch, err))
         return false;
     if (!find_prefix(&first, &second, &scratch, err))

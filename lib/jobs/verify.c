@@ -86,7 +86,8 @@ static bool look_at_step(void *context, const ScanStep *step, Error *err)
 
 static bool count_step(Counting *counting, const ScanStep *step, const Tensor *tensor, Error *err)
 {
-    const uint64_t stacked = count_experts(tensor), length = shape_elements(&tensor->shape) / max_u64(stacked, 1);
+    const uint64_t stacked = count_experts(tensor);
+    const uint64_t length = shape_elements(&tensor->shape) / max_u64(stacked, 1);
     for (uint64_t at = step->first, end = at + step->count, count; at < end; at += count) {
         count = min_u64(end - at, length - at % length);
         if (*(const bool *)step->result)

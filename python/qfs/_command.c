@@ -9,7 +9,8 @@
 PyObject *run_command(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    PyObject *words, *object;
+    PyObject *words;
+    PyObject *object;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &words, &object))
         return NULL;
     const int count = (int)PyTuple_Size(words);

@@ -277,7 +277,8 @@ static bool fill(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, cons
 
 METHOD(read)
 {
-    int names, dtype;
+    int names;
+    int dtype;
     Py_ssize_t index;
     long long first;
     Py_buffer out;
@@ -338,7 +339,8 @@ static bool has_number(const void *items, size_t count, Py_ssize_t number, qfs_e
 METHOD(read_part)
 {
     int names;
-    Py_ssize_t index, number;
+    Py_ssize_t index;
+    Py_ssize_t number;
     Py_buffer out;
     if (!PyArg_ParseTuple(arguments, "innw*", &names, &index, &number, &out))
         return NULL;

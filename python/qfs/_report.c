@@ -17,7 +17,8 @@ PyObject *check_html_path(PyObject *module, PyObject *arguments)
 PyObject *write_score_html(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    const char *result, *path;
+    const char *result;
+    const char *path;
     if (!PyArg_ParseTuple(arguments, "sy", &result, &path))
         return NULL;
     qfs_error error;
@@ -39,7 +40,8 @@ static PyObject *take_bytes(char *text, const qfs_error *error)
 PyObject *group_of_name(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    const char *name, *by;
+    const char *name;
+    const char *by;
     if (!PyArg_ParseTuple(arguments, "ss", &name, &by))
         return NULL;
     qfs_error error;

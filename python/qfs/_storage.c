@@ -11,7 +11,9 @@ static void take_error(qfs_error *error)
 {
     const bool is_interrupt = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
     error->error_number = is_interrupt ? EINTR : PyErr_ExceptionMatches(PyExc_MemoryError) ? ENOMEM : EIO;
-    PyObject *type, *value, *traceback;
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     /* Only a Failure has these. The text of any other exception may hold a secret. */

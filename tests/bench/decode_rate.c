@@ -24,7 +24,8 @@ static bool time_decode(Options *options, char **argv, Error *err)
     if (!tensor)
         return catalog && fail_as(err, ERROR_NOT_FOUND, "there is no tensor %s", argv[2]);
 
-    const uint64_t elements = shape_elements(&tensor->shape), step = max_u64(STEP - STEP % tensor->granule, 1);
+    const uint64_t elements = shape_elements(&tensor->shape);
+    const uint64_t step = max_u64(STEP - STEP % tensor->granule, 1);
     memset(values, 0, sizeof values); /* so that its page faults are not timed */
     const double start = clock_seconds();
     for (uint64_t first = 0; first < elements; first += step) {

@@ -107,8 +107,10 @@ static uint64_t size_in_heading(const Record *record)
 /* Fields that qfs does not read are left zero. */
 static void add_entry(Zip *zip, const char *name, const Record *record)
 {
-    const uint32_t size = (uint32_t)size_in_heading(record), start = (uint32_t)ftell(zip->file);
-    uint8_t local[30] = "PK\3\4", listed[46] = "PK\1\2";
+    const uint32_t size = (uint32_t)size_in_heading(record);
+    const uint32_t start = (uint32_t)ftell(zip->file);
+    uint8_t local[30] = "PK\3\4";
+    uint8_t listed[46] = "PK\1\2";
     memcpy(listed + 20, (uint32_t[]){size, size, (uint32_t)strlen(name)}, 12);
     memcpy(listed + 42, &start, sizeof start);
     fwrite(local, 1, sizeof local, zip->file);
@@ -172,7 +174,8 @@ const char *bundle_unpack(const uint8_t *data, size_t size, const char *folder, 
     const uint8_t *at = memmem(data, size, separator, strlen(separator));
     for (int count = 0; at && count < MAX_RECORDS; count++) {
         Record record = take_record(&at, data + size);
-        const char kind = record.heading[0], *name = strtok(record.heading + 1, " ");
+        const char kind = record.heading[0];
+        const char *name = strtok(record.heading + 1, " ");
         Error err;
         if (kind == 'F' || kind == 'S' || kind == 'Z')
             add_file(kind, path_inside(folder, name, options), &record, &out, &zip);

@@ -84,7 +84,8 @@ static bool print_listed_merges(FILE *out, Items merges, Error *err)
 
 static int compare_best_first(const void *a, const void *b)
 {
-    const Token *left = a, *right = b;
+    const Token *left = a;
+    const Token *right = b;
     return left->score != right->score ? (left->score > right->score ? -1 : 1) : left < right ? -1 : left > right;
 }
 
@@ -141,7 +142,8 @@ static json_t *model_settings(const Tokens *tokens)
 /* Without the braces. */
 static bool print_members(FILE *out, json_t *object, const char *separator, Error *err)
 {
-    const char *key, *before = "";
+    const char *key;
+    const char *before = "";
     json_t *value;
     json_object_foreach (object, key, value) {
         if (!print(out, before, json_string(key), err) || !print(out, ":", json_incref(value), err))

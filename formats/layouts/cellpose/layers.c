@@ -123,7 +123,8 @@ static bool take_scales(const Layer *layer, Error *err)
     if (count != 1 && count_role(layer, is_named_as_scales, &scales) != 1)
         return fail(err, "%zu float tensors named %s* could be its %" PRIu64 " scales; expected one", count,
                     layer->prefix, matrix->rows * matrix->groups);
-    const Shape found = squeeze(&scales->shape), expected = SHAPE(matrix->rows, matrix->groups);
+    const Shape found = squeeze(&scales->shape);
+    const Shape expected = SHAPE(matrix->rows, matrix->groups);
     if (found.rank > 1 && !shape_equal(&found, &expected))
         return array_fail(scales, err, "its shape is %s; expected scales that are flat or %s",
                           shape_text(&scales->shape).text, shape_text(&expected).text);

@@ -13,7 +13,8 @@ typedef struct {
 static bool check_split_keys(const GgufHeader *header, const GgufFiles *files, unsigned index, Tally *tally, Error *err)
 {
     const json_t *keys = header->metadata.shown;
-    int64_t count, number;
+    int64_t count;
+    int64_t number;
     tally->found += header->arrays.count;
     if (tally->found > LIMIT_TENSORS)
         return fail_as(err, ERROR_LIMIT, "the model is past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);

@@ -67,8 +67,8 @@ static bool find_layer(const Location *location, const Variant *variant, const c
 {
     AUTO_ARENA Arena scratch = arena_within(location->arena);
     const char *file = variant->files.items[0];
-    const json_t *manifest = folder_json(location->folder, file, &scratch, err),
-                 *layers = json_member(manifest, "layers");
+    const json_t *manifest = folder_json(location->folder, file, &scratch, err);
+    const json_t *layers = json_member(manifest, "layers");
     bool is_found = manifest;
     *name = NULL;
     for (size_t i = 0; is_found && i < json_array_size(layers); i++) {

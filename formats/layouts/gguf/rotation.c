@@ -54,7 +54,8 @@ static bool read_settings(Reader *reader)
 {
     const json_t *keys = reader->metadata->shown;
     Error *err = reader->err;
-    int64_t run, version;
+    int64_t run;
+    int64_t version;
     bool is_tied, is_grouped;
     if (!json_get_int(keys, PRISM "block_size", 1, ROTATION_MAX_RUN, &run, err))
         return false;
@@ -111,8 +112,10 @@ static bool add_signs(Reader *reader, Span values, uint64_t first, uint64_t widt
 static bool read_signs(Reader *reader)
 {
     Error *err = reader->err;
-    Span widths_span = {0}, values = {0};
-    uint64_t width_count = 0, value_count = 0;
+    Span widths_span = {0};
+    Span values = {0};
+    uint64_t width_count = 0;
+    uint64_t value_count = 0;
     if (!find_items(reader, PRISM "sign_widths", GGUF_I32, &widths_span, &width_count) ||
         !find_items(reader, PRISM "sign_values", GGUF_I32, &values, &value_count))
         return false;
@@ -247,7 +250,8 @@ static bool withhold(Model *model, const char *key, const char *detail, Error *e
 
 bool gguf_read_rotations(Model *model, const GgufMetadata *metadata, Error *err)
 {
-    const char *key, *prism_key = NULL;
+    const char *key;
+    const char *prism_key = NULL;
     const json_t *value;
     json_object_foreach (metadata->shown, key, value) {
         if (!speaks_of_rotation(key, value))

@@ -124,7 +124,8 @@ static bool apply_scale(Model *model, const Array *stored, const Array *scale, T
 
 static bool add_tensor(Model *model, const Store *store, const GgufMetadata *metadata, const Array *stored, Error *err)
 {
-    const Array *scale, *scaled_weight;
+    const Array *scale;
+    const Array *scaled_weight;
     if (!find_partner(store, stored, ".weight", ".scale", &scale, err) ||
         !find_partner(store, stored, ".scale", ".weight", &scaled_weight, err))
         return false;

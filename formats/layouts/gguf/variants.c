@@ -141,7 +141,9 @@ static const char *longer_name(const GgufFiles *files, Arena *arena, Error *err)
 /* All that share a name get a longer one: were one to keep it, a later download could change what it means. */
 static bool make_names_unique(const List *variants, Arena *arena, Error *err)
 {
-    NameTable seen = {0}, shared = {0}, given = {0};
+    NameTable seen = {0};
+    NameTable shared = {0};
+    NameTable given = {0};
     list_each (Variant, variant, variants) {
         if (!names_put(names_get(&seen, variant->name) ? &shared : &seen, arena, variant->name, variant, err))
             return false;

@@ -55,7 +55,8 @@ bool candidates_offer(const Candidates *candidates, Error *err)
         return fail_more(
             err, "; %zu layouts are still possible, such as layout=%s; if you know which is right, state it as %s",
             candidates->count, layout_text(first).text, layout_grammar(first->family));
-    char list[MAX_OFFERED * (sizeof(LayoutText) + sizeof " layout=")] = "", *at = list;
+    char list[MAX_OFFERED * (sizeof(LayoutText) + sizeof " layout=")] = "";
+    char *at = list;
     for (size_t i = 0; i < candidates->count; i++)
         at += sprintf(at, " layout=%s", layout_text(&candidates->items[i].layout).text);
     return fail_more(err, "; if you know the layout, state it with -o; still possible:%s", list);

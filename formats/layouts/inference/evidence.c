@@ -21,7 +21,8 @@ bool evidence_count_codes(const Sample *sample, uint64_t counts[256], Error *err
         const uint64_t codes = window.rows * window.groups * matrix->group_size;
         const uint64_t last_group =
             (window.first_row + window.rows - 1) * matrix->groups + window.first_group + window.groups;
-        const uint64_t end = last_group * matrix->group_size, stored = matrix_stored_codes(matrix);
+        const uint64_t end = last_group * matrix->group_size;
+        const uint64_t stored = matrix_stored_codes(matrix);
         const uint64_t in_last_byte = end - min_u64(end, stored - stored % (8 / matrix->bits));
         for (uint64_t i = 0; i + in_last_byte < codes; i++)
             counts[reader.slab.codes[i]]++;
@@ -138,7 +139,8 @@ static void add_pairing(const Grid *grid, Pairing *pairing, RowSpreads *spreads)
     for (uint64_t row = 0; row < grid->rows; row++) {
         Pairing sums = {0};
         for (uint64_t cell = row * grid->groups; cell < (row + 1) * grid->groups; cell++) {
-            const double y = grid->y[cell], z = grid->z[cell];
+            const double y = grid->y[cell];
+            const double z = grid->z[cell];
             if (!isnan(y))
                 sums = (Pairing){sums.count + 1, sums.yy + y * y, sums.zz + z * z, sums.yz + y * z,
                                  sums.agreement + ((y * z > 0) - (y * z < 0))};
@@ -221,8 +223,10 @@ bool evidence_row_length(const Sample *sample, const Layout *layout, double *len
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_READER PatchReader reader = {0};
-    double *lengths = arena_array(&arena, count_rows(sample), sizeof *lengths, err), medians[SAMPLE_MAX_TENSORS];
-    size_t rows = 0, tensors = 0;
+    double *lengths = arena_array(&arena, count_rows(sample), sizeof *lengths, err);
+    double medians[SAMPLE_MAX_TENSORS];
+    size_t rows = 0;
+    size_t tensors = 0;
     for (const Patch *patch = sample->patches, *end = patch + sample->count; patch < end; patch++) {
         if (!lengths || !reader_read(&reader, patch, layout, sample->simd, err))
             return false;

@@ -20,7 +20,8 @@ static bool is_marked(const Candidate *candidate)
 
 static bool keep_one_mapping(const Sample *sample, Candidates *candidates, Error *err)
 {
-    uint64_t counts[256] = {0}, seen[MAPPINGS] = {0};
+    uint64_t counts[256] = {0};
+    uint64_t seen[MAPPINGS] = {0};
     uint8_t codes[MAPPINGS] = {0};
     if (!evidence_count_codes(sample, counts, err))
         return false;
@@ -158,7 +159,8 @@ static bool keep_finalists(Candidates *candidates, Candidates *rivals, bool is_p
 static bool decide(const TensorClass *class, Candidates *candidates, bool *is_confirmed, Error *err)
 {
     Partners partners;
-    size_t tally[LINKS] = {0}, passing = 0;
+    size_t tally[LINKS] = {0};
+    size_t passing = 0;
     if (!partners_choose(class, candidates->count, &partners, err))
         return false;
     for (size_t i = 0; i < candidates->count; i++) {

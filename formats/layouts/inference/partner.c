@@ -90,7 +90,8 @@ static uint64_t tile_cost(Patch patch)
 /* UINT64_MAX if a tile is too large to read. */
 static uint64_t pair_cost(const Pair *pair)
 {
-    const Patch up = up_patch(pair), down = down_patch(pair);
+    const Patch up = up_patch(pair);
+    const Patch down = down_patch(pair);
     return max_u64(tile_cost(up), tile_cost(down)) > MOMENTS_MAX_CODES ? UINT64_MAX
                                                                        : size_add(patch_cost(&up), patch_cost(&down));
 }
@@ -137,7 +138,8 @@ static void note_row(Energies *energies, const Patch *band, uint64_t row)
 static void add_to_columns(Energies *energies, const Patch *band, uint64_t row)
 {
     const MomentKernels *kernels = SIMD_PICK(moment_kernels, energies->simd);
-    const uint64_t size = band->matrix->group_size, columns = patch_columns(band);
+    const uint64_t size = band->matrix->group_size;
+    const uint64_t columns = patch_columns(band);
     const int8_t *values = reader_row(&energies->reader, row);
     const float *scale = energies->reader.slab.scales + row * band->window.groups;
     for (uint64_t column = 0; column < columns; column += size, scale++)
@@ -215,7 +217,8 @@ static Link judge(const Votes *votes)
 static bool poll_pair(Energies *energies, const Pair *pair, Votes *votes, Error *err)
 {
     AUTO_ARENA Arena arena = {0};
-    const Patch up = up_patch(pair), down = down_patch(pair);
+    const Patch up = up_patch(pair);
+    const Patch down = down_patch(pair);
     if (!(energies->row_energy = arena_array(&arena, patch_rows(&up), sizeof(double), err)) ||
         !(energies->column_energy = arena_array(&arena, patch_columns(&down), sizeof(float), err)) ||
         !visit_rows(energies, up, note_row, err) || !visit_rows(energies, down, add_to_columns, err))

@@ -78,9 +78,11 @@ static bool add_bands(Sample *sample, const Matrix *matrix, size_t wanted, Error
         return fail_as(err, ERROR_LIMIT,
                        "sample: tensor %s has blocks of %" PRIu64 " by %" PRIu64 " codes, too large to sample",
                        matrix->name, matrix->tile, matrix->group_size);
-    const uint64_t tiles = div_ceil(matrix->rows, matrix->tile), height = band.window.rows / matrix->tile;
+    const uint64_t tiles = div_ceil(matrix->rows, matrix->tile);
+    const uint64_t height = band.window.rows / matrix->tile;
     const uint64_t spare_groups = div_ceil(matrix->columns, matrix->group_size) - band.window.groups;
-    const uint64_t bands = min_u64(wanted, tiles / height), stratum = tiles / bands;
+    const uint64_t bands = min_u64(wanted, tiles / height);
+    const uint64_t stratum = tiles / bands;
     for (uint64_t i = 0; i < bands; i++) {
         const uint64_t scatter = (sample->count + 1) * 0x9e3779b97f4a7c15U >> 20;
         const bool is_corner = !i && is_padded(matrix);
@@ -96,12 +98,14 @@ static bool add_bands(Sample *sample, const Matrix *matrix, size_t wanted, Error
 bool sample_choose(const TensorClass *class, Sample *sample, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    List padded = {0}, plain = {0};
+    List padded = {0};
+    List plain = {0};
     list_each (const Matrix, matrix, class->members) {
         if (!list_push(is_padded(matrix) ? &padded : &plain, &scratch, matrix, err))
             return false;
     }
-    const size_t from_padded = min_u64(padded.count, PADDED_TENSORS), from_plain = min_u64(plain.count, PLAIN_TENSORS);
+    const size_t from_padded = min_u64(padded.count, PADDED_TENSORS);
+    const size_t from_plain = min_u64(plain.count, PLAIN_TENSORS);
     *sample = (Sample){.simd = class->simd};
     for (size_t i = 0; i < from_padded + from_plain; i++) {
         const Matrix *matrix = i < from_padded ? sample_spread(&padded, i, from_padded)

@@ -84,7 +84,8 @@ static bool find_users(Naming *naming)
 /* "/layers.0/mlp/mlp.2/MatMul" is of the module layers.0.mlp.2. */
 static const char *weight_at(const Naming *naming, const char *path)
 {
-    char *name = arena_array(&naming->model->arena, strlen(path) + sizeof "weight", 1, naming->err), *end = name;
+    char *name = arena_array(&naming->model->arena, strlen(path) + sizeof "weight", 1, naming->err);
+    char *end = name;
     const char *last = strrchr(path, '/');
     for (const char *part = path + 1, *next; name && part <= last; part = next) {
         const size_t length = strcspn(part, "/");
@@ -99,7 +100,8 @@ static const char *weight_at(const Naming *naming, const char *path)
 
 static bool is_conv1d(const char *stem)
 {
-    const char *last = strrchr(stem, '.'), *dot = last ? memrchr(stem, '.', (size_t)(last - stem)) : NULL;
+    const char *last = strrchr(stem, '.');
+    const char *dot = last ? memrchr(stem, '.', (size_t)(last - stem)) : NULL;
     return !fnmatch("@(" GPT2_LAYER_NAMES ").weight", dot ? dot + 1 : stem, FNM_EXTMATCH);
 }
 
@@ -126,7 +128,8 @@ static bool find_original(const Naming *naming, Shown *shown)
 {
     if (naming->model->dialect == DIALECT_ONNX_GENAI)
         return find_original_of_genai(naming, shown);
-    const char *stem = shown->stem, *path = shown->user ? shown->user->name : NULL;
+    const char *stem = shown->stem;
+    const char *path = shown->user ? shown->user->name : NULL;
     if (!path)
         return true;
     if (text_ends_with(stem, "_Transposed"))

@@ -102,7 +102,8 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
     OnnxGraph graph;
-    NameTable recipes = {0}, strays = {0};
+    NameTable recipes = {0};
+    NameTable strays = {0};
     if (!onnx_read(&graph, location->folder, variant->files.items[0], &model->arena, err))
         return false;
     if (!strcmp(graph.producer, "onnxruntime-genai"))

@@ -87,7 +87,8 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
 {
     Grouped *layout = &matrix->layout;
     const Shape *shape = &matrix->shape;
-    const uint64_t elements = shape_elements(shape), block = (uint64_t)recipe->block;
+    const uint64_t elements = shape_elements(shape);
+    const uint64_t block = (uint64_t)recipe->block;
     layout->scales = *recipe->scales;
     layout->rows = 1;
     layout->columns = layout->block_columns = elements;
@@ -95,7 +96,9 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
         return array_expect(recipe->scales, TYPES_FLOAT, NULL, matrix->quantized->err);
     Shape grid = *shape;
     grid.rank = axis;
-    const uint64_t outer = shape_elements(&grid), length = shape->dims[axis], inner = elements / outer / length;
+    const uint64_t outer = shape_elements(&grid);
+    const uint64_t length = shape->dims[axis];
+    const uint64_t inner = elements / outer / length;
     grid.rank = shape->rank;
     grid.dims[axis] = block ? div_ceil(length, block) : length;
     layout->rows = block && inner > 1 ? outer * length : outer;
@@ -112,7 +115,8 @@ static const Tensor *affine(Matrix *matrix, const Recipe *recipe, bool *transpos
     static const char *const encodings[] = {"int4", "int8", "int16", NULL, "int32"};
     Error *err = matrix->quantized->err;
     const Array *codes = recipe->codes;
-    const bool is_nibbles = onnx_is_nibbles(codes), is_single = shape_elements(&recipe->scales->shape) == 1;
+    const bool is_nibbles = onnx_is_nibbles(codes);
+    const bool is_single = shape_elements(&recipe->scales->shape) == 1;
     if (!is_nibbles && !array_expect(codes, TYPES_INTEGER_CODES | TYPES_FP8, NULL, err))
         return NULL;
     if (!codes->span.bytes || recipe->block < 0 || (!is_single && (uint64_t)recipe->axis >= codes->shape.rank))
@@ -161,7 +165,8 @@ static const Tensor *packed_rows(Matrix *matrix, const Recipe *recipe)
                                      "it has %" PRId64 " bits; expected 2, 4 or 8", recipe->bits));
     if (!set_sizes(matrix, recipe))
         return NULL;
-    const uint64_t rows = layout->rows, groups = div_ceil(layout->columns, layout->block_columns);
+    const uint64_t rows = layout->rows;
+    const uint64_t groups = div_ceil(layout->columns, layout->block_columns);
     const Shape padded = SHAPE(rows, groups, layout->block_columns * bits / 8);
     if (recipe->is_transposed && layout->block_columns * bits % 8)
         return as_null(array_fail(recipe->codes, err, "its blocks of %" PRId64 " are not whole bytes", recipe->block));
@@ -229,7 +234,8 @@ bool onnx_add_plain(Model *model, Array *array, const char *name, bool transpose
     if (!parts_add_named(&parts, array, name, &model->arena, err))
         return false;
     if (transposes) {
-        const uint64_t rows = array->shape.dims[0], columns = array->shape.dims[1];
+        const uint64_t rows = array->shape.dims[0];
+        const uint64_t columns = array->shape.dims[1];
         array->shape = SHAPE(columns, rows);
         if (array->type != TYPE_UNKNOWN && array->span.bytes &&
             !(array->span = strided_units(array->span, element_traits[array->type].bytes,

@@ -60,8 +60,10 @@ static bool fill_panels(Decode *decode, uint64_t index, void *table)
 /* Describes all the rows of the decode, as one tall tile. */
 static bool load_rows(Decode *decode, const SvdquantLayer *layer, LowRankTile *all)
 {
-    const uint64_t first = decode->first / layer->columns, rows = decode->count / layer->columns;
-    const uint64_t row_bytes = layer->codes->shape.dims[1], row_scales = layer->scales->shape.dims[1];
+    const uint64_t first = decode->first / layer->columns;
+    const uint64_t rows = decode->count / layer->columns;
+    const uint64_t row_bytes = layer->codes->shape.dims[1];
+    const uint64_t row_scales = layer->scales->shape.dims[1];
     *all = (LowRankTile){
         .rows = rows, .rank = layer->rank, .group = layer->group, .row_bytes = row_bytes, .row_scales = row_scales};
     return (all->panels = decode_table(decode, 0, panels_bytes(layer), fill_panels)) &&
@@ -84,7 +86,8 @@ static void emit_band(Decode *decode, const LowRankTile *tile, uint64_t column, 
 {
     const LowRankKernels *kernels = SIMD_PICK(lowrank_kernels, decode->simd);
     const uint64_t columns = ((const SvdquantLayer *)decode->tensor->layout)->columns;
-    const size_t count = min_u64(columns - column, BAND_COLUMNS), padded = round_up(count, LOWRANK_PANEL);
+    const size_t count = min_u64(columns - column, BAND_COLUMNS);
+    const size_t padded = round_up(count, LOWRANK_PANEL);
     /* Writing in place lets the arithmetic overlap the wait for memory. */
     void *place = decode_place(decode, position, (tile->rows - 1) * columns + count);
     if (place && count == padded) {

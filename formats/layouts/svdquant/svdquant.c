@@ -46,7 +46,8 @@ static bool read_settings(Overlay *overlay, const json_t *config, Error *err)
 
 static bool read_entry(const Overlay *overlay, const json_t *entry, SvdquantLayer *layer, Error *err)
 {
-    int64_t shape[2], group;
+    int64_t shape[2];
+    int64_t group;
     if (!json_get_ints(entry, "shape", 1, LIMIT_ELEMENTS, 2, shape, err) ||
         !json_get_int_or(entry, "group_size", 1, LIMIT_ELEMENTS, overlay->group, &group, err))
         return false;
@@ -57,7 +58,8 @@ static bool read_entry(const Overlay *overlay, const json_t *entry, SvdquantLaye
 /* A layer's parts are stored under its name with two underscores for each dot. */
 static const char *claim_key(Overlay *overlay, const char *name, Error *err)
 {
-    char *key = arena_array(&overlay->model->arena, strlen(name) + 1, 2, err), *out = key;
+    char *key = arena_array(&overlay->model->arena, strlen(name) + 1, 2, err);
+    char *out = key;
     if (!key)
         return NULL;
     for (const char *in = name; *in; in++)
@@ -83,7 +85,8 @@ static bool take_factors(Store *store, const char *key, SvdquantLayer *layer, Er
 
 static bool take_parts(Store *store, const char *key, SvdquantLayer *layer, Error *err)
 {
-    const uint64_t groups = div_ceil(layer->columns, layer->group), row_bytes = div_ceil(groups * layer->group, 2);
+    const uint64_t groups = div_ceil(layer->columns, layer->group);
+    const uint64_t row_bytes = div_ceil(groups * layer->group, 2);
     return (layer->codes =
                 store_take(store, key, CODES_SUFFIX, TYPE_BIT(TYPE_U8), &SHAPE(layer->rows, row_bytes), err)) &&
            (layer->scales = store_take(store, key, ".weight_scales", TYPES_FLOAT, &SHAPE(layer->rows, groups), err)) &&

@@ -12,7 +12,8 @@ static const char *const packing_names[] = {[PACK_LOW_FIRST] = "low", [PACK_HIGH
 
 CodeRule layout_code_rule(const Layout *layout)
 {
-    const uint8_t qmax = layout_qmax(layout), half = qmax + 1;
+    const uint8_t qmax = layout_qmax(layout);
+    const uint8_t half = qmax + 1;
     const CodeRule rules[MAPPINGS] = {
         [MAPPING_TWOS] = {half, half, half},
         [MAPPING_HALF] = {0, half, 0},

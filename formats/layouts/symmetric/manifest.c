@@ -85,7 +85,8 @@ static bool parse_file_entry(const json_t *entry, bool needs_sum, const char **n
 
 const Source *manifest_open_file(Model *model, const json_t *entry, const char *where, Content content, Error *err)
 {
-    const char *name, *sum = NULL;
+    const char *name;
+    const char *sum = NULL;
     int64_t bytes;
     if (!parse_file_entry(entry, model->open_state->options.verify, &name, &bytes, &sum, err))
         return as_null(fail_in_file(err, "%s", where));

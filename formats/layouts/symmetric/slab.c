@@ -22,7 +22,8 @@ enum { PART_SCALES, PART_WIDE_SCALES, PART_STORED_SCALES, PART_CODES, PART_TILE,
 /* Where a part begins in the slab's memory. */
 static uint64_t part_offset(const Matrix *matrix, Window window, unsigned part)
 {
-    const uint64_t groups = size_mul(window.rows, window.groups), codes = size_mul(groups, matrix->group_size);
+    const uint64_t groups = size_mul(window.rows, window.groups);
+    const uint64_t codes = size_mul(groups, matrix->group_size);
     const uint64_t sizes[PARTS] = {
         [PART_SCALES] = size_mul(groups, sizeof(float)),
         [PART_WIDE_SCALES] = size_mul(groups, sizeof(float)),
@@ -100,7 +101,8 @@ static void unstage(const Slab *slab, uint64_t bit, unsigned bits, uint64_t coun
 
 static bool gather(const Slab *slab, Span span, unsigned bits, Stretches stretches, uint8_t *out, Error *err)
 {
-    const uint64_t stride_bits = stretches.stride * bits, stride_bytes = div_ceil(stride_bits, 8);
+    const uint64_t stride_bits = stretches.stride * bits;
+    const uint64_t stride_bytes = div_ceil(stride_bits, 8);
     const uint64_t per_read = stride_bytes <= NEAR_BYTES ? JOINED_READ_BYTES / stride_bytes : 1;
     const uint64_t out_bytes = stretches.length * div_ceil(bits, 8);
     for (uint64_t done = 0; done < stretches.count; done += per_read) {
@@ -132,7 +134,8 @@ bool slab_read_scales(Slab *slab, Order order, Error *err)
 {
     const Array *array = &slab->matrix->scales;
     const Window window = slab->window;
-    const uint64_t count = window.rows * window.groups, row_bytes = window.groups * sizeof(float);
+    const uint64_t count = window.rows * window.groups;
+    const uint64_t row_bytes = window.groups * sizeof(float);
     float *wide = order == ORDER_ROWS ? slab->scales : slab->wide_scales;
     if (!gather(slab, array->span, 8 * element_traits[array->type].bytes, find_stretches(slab, order, 1),
                 slab->stored_scales, err))

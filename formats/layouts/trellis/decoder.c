@@ -22,7 +22,8 @@ static uint64_t stored_rows(const Matrix *matrix)
 /* Padding is read along with its rows, which keeps them in one piece. */
 static Window window_of(const Matrix *matrix, uint64_t first_row, uint64_t rows)
 {
-    const uint64_t above = first_row % stored_rows(matrix), top = first_row - above;
+    const uint64_t above = first_row % stored_rows(matrix);
+    const uint64_t top = first_row - above;
     return (Window){top, round_up(above + rows, stored_rows(matrix)), 0, matrix->groups};
 }
 
@@ -62,7 +63,8 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
 static bool decode_tiles(Decode *decode)
 {
     const Matrix *matrix = decode->tensor->layout;
-    const uint64_t first_row = decode->first / matrix->columns, rows = decode->count / matrix->columns;
+    const uint64_t first_row = decode->first / matrix->columns;
+    const uint64_t rows = decode->count / matrix->columns;
     const Window window = window_of(matrix, first_row, rows);
     void *memory = decode_scratch(decode, slab_bytes(matrix, window));
     if (!memory)

@@ -56,7 +56,8 @@ static bool parse_range(Pack *pack, const json_t *entry, const char *key, uint64
 {
     static const char *const keys[] = {"shard", "offset", "bytes", NULL};
     json_t *range = json_get_object(entry, key, err);
-    int64_t shard, offset;
+    int64_t shard;
+    int64_t offset;
     if (!range)
         return false;
     if (!pack->shards.count)
@@ -131,7 +132,8 @@ static bool parse_quantized(Pack *pack, const char *name, json_t *entry, Error *
     Matrix *matrix = arena_new(&pack->model->arena, Matrix, err);
     if (!matrix || !refuse_unknown_keys(entry, keys, err) || !parse_geometry(matrix, entry, err))
         return false;
-    NamedSpan data = {name}, scales = {name};
+    NamedSpan data = {name};
+    NamedSpan scales = {name};
     if (!parse_range(pack, entry, "data", matrix_stored_codes(matrix) * matrix->bits / 8, &data, err) ||
         !parse_range(pack, entry, "scales", 2 * matrix->padded_rows * matrix->groups, &scales, err))
         return false;

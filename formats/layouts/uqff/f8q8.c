@@ -20,7 +20,8 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 
 static void decode_chunk(SimdLevel simd, float divisor, const uint8_t *blocks, size_t count, float *out)
 {
-    _Alignas(64) uint8_t codes[DECODE_CHUNK + KERNEL_OVERREAD], stored_scales[CHUNK_BLOCKS + KERNEL_OVERREAD];
+    _Alignas(64) uint8_t codes[DECODE_CHUNK + KERNEL_OVERREAD];
+    _Alignas(64) uint8_t stored_scales[CHUNK_BLOCKS + KERNEL_OVERREAD];
     float scales[CHUNK_BLOCKS];
     for (size_t i = 0; i < count; i++) {
         stored_scales[i] = blocks[i * BLOCK_BYTES];
@@ -36,7 +37,8 @@ static void decode_chunk(SimdLevel simd, float divisor, const uint8_t *blocks, s
 static bool decode_f8q8(Decode *decode)
 {
     const Layer *layer = decode->tensor->layout;
-    const uint64_t first = decode->first / BLOCK_WEIGHTS, count = div_ceil(decode->count, BLOCK_WEIGHTS);
+    const uint64_t first = decode->first / BLOCK_WEIGHTS;
+    const uint64_t count = div_ceil(decode->count, BLOCK_WEIGHTS);
     const uint8_t *blocks = decode_read(decode, layer->weight.span, first * BLOCK_BYTES, count * BLOCK_BYTES);
     for (uint64_t done = 0; blocks && done < count; done += CHUNK_BLOCKS) {
         const size_t run = min_u64(count - done, CHUNK_BLOCKS);

@@ -21,8 +21,10 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 /* The values that the range needs, starting with its first element's and wrapping around at the last column. */
 static const float *read_columns(Decode *decode, const Array *array)
 {
-    const uint64_t columns = column_count(decode->tensor->layout), width = element_traits[array->type].bytes;
-    const uint64_t first = decode->first % columns, count = min_u64(decode->count, columns);
+    const uint64_t columns = column_count(decode->tensor->layout);
+    const uint64_t width = element_traits[array->type].bytes;
+    const uint64_t first = decode->first % columns;
+    const uint64_t count = min_u64(decode->count, columns);
     const uint64_t before_wrap = min_u64(count, columns - first);
     uint8_t *stored = decode_scratch(decode, count * width);
     if (!stored || !span_read(array->span, first * width, stored, before_wrap * width, decode->err) ||
@@ -55,7 +57,8 @@ static const uint8_t *read_codes(Decode *decode)
     const Span span = layer->weight.span;
     uint8_t *codes = decode_scratch(decode, decode->count);
     for (uint64_t done = 0; codes && done < decode->count;) {
-        const uint64_t position = decode->first + done, byte = position % span.bytes;
+        const uint64_t position = decode->first + done;
+        const uint64_t byte = position % span.bytes;
         const uint64_t count = min_u64(decode->count - done, span.bytes - byte);
         if (!span_read(span, byte, codes + done, count, decode->err))
             return NULL;
@@ -87,7 +90,8 @@ static bool decode_hqq(Decode *decode)
 bool hqq_check(Layer *layer, Error *err)
 {
     const Array *weight = &layer->weight;
-    const uint64_t elements = shape_elements(&layer->shape), group = layer->group_size;
+    const uint64_t elements = shape_elements(&layer->shape);
+    const uint64_t group = layer->group_size;
     if (layer->bits != 4 && layer->bits != 8)
         return array_fail(weight, err, "it has %u bits; expected 4 or 8", layer->bits);
     if (layer->axis != 0 || layer->channel_wise != 1)

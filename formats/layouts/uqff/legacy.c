@@ -40,7 +40,8 @@ static Array skip_data(Cursor *cursor, ElementType type, Shape shape)
 
 static Array read_tensor(Cursor *cursor)
 {
-    const uint32_t bytes = cursor_u32(cursor), dtype = cursor_u32(cursor);
+    const uint32_t bytes = cursor_u32(cursor);
+    const uint32_t dtype = cursor_u32(cursor);
     if (dtype >= COUNT_OF(dtypes)) {
         reject(cursor, "a part has dtype code %u; expected 0 to %zu", dtype, COUNT_OF(dtypes) - 1);
         return (Array){0};
@@ -110,7 +111,8 @@ static void read_fields(Cursor *cursor, Layer *layer)
 static bool parse_blob(Span span, Layer *layer, Error *err)
 {
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
-    const uint32_t version = cursor_u32(&cursor), format = cursor_u8(&cursor);
+    const uint32_t version = cursor_u32(&cursor);
+    const uint32_t format = cursor_u8(&cursor);
     if (version >> 8 > NEWEST_MINOR)
         return fail_as(err, ERROR_UNSUPPORTED, "its UQFF version is %u.%u; expected 0.%d at most", version >> 16,
                        version >> 8 & 255, NEWEST_MINOR);

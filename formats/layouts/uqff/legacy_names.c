@@ -68,7 +68,8 @@ static bool make_plan(const json_t *config, const Store *residual, Plan *plan, E
 
 static bool name_block_layer(const Plan *plan, size_t index, Layer *layer, Arena *arena, Error *err)
 {
-    const size_t place = index % plan->block_layers, shared = plan->shared_layers;
+    const size_t place = index % plan->block_layers;
+    const size_t shared = plan->shared_layers;
     const UqffFacts *order = &plan->architecture->uqff;
     const BlockModule *module =
         place < shared ? &order->numbered[place] : &order->numbered_expert[(place - shared) % plan->expert_layers];

@@ -75,7 +75,8 @@ static const Tensor *rotated(Matrix *matrix, const json_t *settings, const char 
     static const char key[] = "convrot_groupsize";
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
-    const uint64_t rows = matrix->layout.rows, columns = matrix->layout.columns;
+    const uint64_t rows = matrix->layout.rows;
+    const uint64_t columns = matrix->layout.columns;
     int64_t size;
     if (!json_get_int_or(holder_of(settings, key), key, 4, ROTATION_MAX_RUN, DEFAULT_RUN, &size, err))
         return NULL;
@@ -142,7 +143,8 @@ static const Width *take_planes(Matrix *matrix, uint64_t group, unsigned fewest_
     const Array *scales = store_take(matrix->quantized->store, matrix->stem, ".weight_s_rel", TYPES_ANY, NULL, err);
     if (!scales || !quantized_expect_rank(scales, TYPES_ANY, 2, err))
         return NULL;
-    const uint64_t columns = size_mul(scales->shape.dims[1], group), row_bits = 8 * codes->shape.dims[1];
+    const uint64_t columns = size_mul(scales->shape.dims[1], group);
+    const uint64_t row_bits = 8 * codes->shape.dims[1];
     const uint64_t bits = row_bits / columns;
     if (row_bits % columns || bits < fewest_bits || bits > MOST_BITS)
         return as_null(array_fail(codes, err,
@@ -288,7 +290,8 @@ static bool add_listed(const Quantized *quantized, const char *text)
 {
     Error *err = quantized->err;
     AUTO_JSON json_t *header = json_parse(text, strlen(text), JSON_LAST_KEY_WINS, err);
-    json_t *layers = header ? json_get_object(header, "layers", err) : NULL, *settings;
+    json_t *layers = header ? json_get_object(header, "layers", err) : NULL;
+    json_t *settings;
     const char *key;
     if (!layers)
         return fail_in(err, "ComfyUI's safetensors metadata %s", header_key);

@@ -50,7 +50,8 @@ static bool fit_signs(const Scheme *scheme, const Store *store, const Array *arr
 static bool refuse_telltale(const Store *store, const Array *array, Error *err)
 {
     char titles[256];
-    Fit best = FIT_NONE, fit;
+    Fit best = FIT_NONE;
+    Fit fit;
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
         if (!fit_signs(*scheme, store, array, &fit, err))
             return false;
@@ -69,7 +70,9 @@ static bool refuse_telltale(const Store *store, const Array *array, Error *err)
 /* A scale S belongs to X if it is named X.S or X_S, or if X is the weight of its module. */
 static bool refuse_scaled_codes(const Store *store, const Array *scale, Error *err)
 {
-    const char *dot = strrchr(scale->name, '.'), *leaf = dot ? dot + 1 : scale->name, *word = strstr(leaf, "scal");
+    const char *dot = strrchr(scale->name, '.');
+    const char *leaf = dot ? dot + 1 : scale->name;
+    const char *word = strstr(leaf, "scal");
     if (!word)
         return true;
     for (size_t i = 0; i < COUNT_OF(unrelated_scales); i++) {

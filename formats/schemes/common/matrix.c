@@ -124,8 +124,9 @@ bool matrix_take_tiled_scales(Matrix *matrix, const char *suffix, ElementType ty
     const Array *scales = matrix_take(matrix, suffix, TYPE_BIT(type) | TYPE_BIT(TYPE_U8), NULL);
     if (!scales)
         return false;
-    const uint64_t groups = div_ceil(layout->columns, group), down = div_ceil(layout->rows, 128),
-                   across = div_ceil(groups, 4);
+    const uint64_t groups = div_ceil(layout->columns, group);
+    const uint64_t down = div_ceil(layout->rows, 128);
+    const uint64_t across = div_ceil(groups, 4);
     if (scales->span.bytes != down * across * 512)
         return array_fail(scales, err, "its shape is %s; expected the %" PRIu64 " tiled scales of a weight of %s",
                           shape_text(&scales->shape).text, down * across * 512, shape_text(&matrix->shape).text);

@@ -46,7 +46,8 @@ static uint64_t start_of(const Sparse *sparse, const Stage *stage, uint64_t firs
 static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first, uint64_t i, uint64_t *end, Error *err)
 {
     const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.open_state->options.simd);
-    const uint64_t start = start_of(sparse, stage, first, i), total = shape_elements(&sparse->values.shape);
+    const uint64_t start = start_of(sparse, stage, first, i);
+    const uint64_t total = shape_elements(&sparse->values.shape);
     uint64_t next = start;
     for (; i < *end && start_of(sparse, stage, first, i) == next; i++) {
         const uint64_t kept = kernels->count_bits(stage->mask + i * mask_bytes(sparse), sparse->columns);
@@ -74,7 +75,8 @@ static bool read_batch(const Sparse *sparse, const Stage *stage, uint64_t first,
         if (!read_values(sparse, stage, first, i, &end, err))
             return false;
         for (const uint64_t start = start_of(sparse, stage, first, i); i < end; i++) {
-            const uint64_t at = (first + i) * row_bytes, from = max_u64(at, wanted.offset);
+            const uint64_t at = (first + i) * row_bytes;
+            const uint64_t from = max_u64(at, wanted.offset);
             const uint64_t count = min_u64(at + row_bytes, wanted.offset + wanted.bytes) - from;
             uint8_t *place = out + (from - wanted.offset);
             kernels->expand(stage->mask + i * mask_bytes(sparse),
@@ -94,8 +96,9 @@ static bool read_dense(const Source *source, uint64_t offset, void *out, size_t 
     Blob *blob = cache_scratch(cache, stage_bytes(sparse), err);
     if (!blob)
         return false;
-    const uint64_t row_bytes = sparse->columns * sparse->width, batch = sparse->batch_rows,
-                   end = div_ceil(offset + bytes, row_bytes);
+    const uint64_t row_bytes = sparse->columns * sparse->width;
+    const uint64_t batch = sparse->batch_rows;
+    const uint64_t end = div_ceil(offset + bytes, row_bytes);
     Stage stage = {blob_data(blob)};
     stage.mask = stage.offsets + batch * sizeof(int64_t);
     stage.values = stage.mask + batch * mask_bytes(sparse);

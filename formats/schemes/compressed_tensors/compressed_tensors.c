@@ -243,7 +243,8 @@ static Array first_of(const Array *stack)
 
 static bool add_stack(const Quantized *quantized, const CompressedConfig *config, Module *module)
 {
-    const Array *stack = module->codes, *scales = module->scales;
+    const Array *stack = module->codes;
+    const Array *scales = module->scales;
     if (!quantized_expect_rank(stack, BYTE_CODES | TYPE_BIT(TYPE_U8), 3, quantized->err))
         return false;
     if (module->zero_points || module->g_idx)
@@ -252,7 +253,8 @@ static bool add_stack(const Quantized *quantized, const CompressedConfig *config
     if (!scales->shape.rank || scales->shape.dims[0] != stack->shape.dims[0])
         return array_fail(scales, quantized->err, "its shape is %s; expected a first axis as in %s",
                           shape_text(&scales->shape).text, shape_text(&stack->shape).text);
-    const Array first_codes = first_of(stack), first_scales = first_of(scales);
+    const Array first_codes = first_of(stack);
+    const Array first_scales = first_of(scales);
     return add_compressed(quantized, config,
                           &(Module){module->name, &first_codes, &first_scales, .global_scale = module->global_scale,
                                     .stack = stack, .stacked_scales = scales});

@@ -25,7 +25,8 @@ static bool parse_block(const json_t *weights, int64_t block[2], Error *err)
 
 static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *err)
 {
-    int64_t group, block[2] = {0};
+    int64_t group;
+    int64_t block[2] = {0};
     if (!json_get_int_or(weights, "group_size", -1, LIMIT_ELEMENTS, 0, &group, err))
         return false;
     const char *implied = group > 0 ? "group" : group < 0 ? "channel" : "tensor";

@@ -38,7 +38,8 @@ static const float *load_packed_zeros(const Grouped *grouped, Decode *decode, ui
 {
     const CompressedScales *parts = grouped->context;
     const unsigned bits = grouped->bits;
-    const uint64_t across = parts->blocks_across, line_bytes = across * sizeof(uint32_t);
+    const uint64_t across = parts->blocks_across;
+    const uint64_t line_bytes = across * sizeof(uint32_t);
     const uint64_t first_line = code_position(bits, grouped->packing, first / across) / 32;
     const uint64_t end_line = div_ceil(code_position(bits, grouped->packing, (first + count - 1) / across) + bits, 32);
     const uint8_t *lines =

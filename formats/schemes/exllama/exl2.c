@@ -40,8 +40,9 @@ static Group *read_groups(const Exl2 *exl2, Error *err)
         stored && groups ? span_read(exl2->groups.span, 0, stored, exl2->groups.span.bytes, err) : fail_memory(err);
     uint64_t columns = 0;
     for (uint64_t i = 0; is_valid && i < count; i++) {
-        const uint64_t bits = stored[2 * i], first = stored[2 * i + 1],
-                       end = i + 1 < count ? stored[2 * i + 3] : exl2->lines;
+        const uint64_t bits = stored[2 * i];
+        const uint64_t first = stored[2 * i + 1];
+        const uint64_t end = i + 1 < count ? stored[2 * i + 3] : exl2->lines;
         groups[i] = (Group){(uint32_t)bits, (uint32_t)first, (uint32_t)columns};
         is_valid =
             (bits >= 2 && bits <= 8 && bits != 7 && (i || !first) && first < end && (end - first) * 32 % bits == 0) ||
@@ -135,8 +136,10 @@ static bool add_module(const Quantized *quantized, const char *module, const Arr
     const Array *maxima = order ? matrix_take_rank(&matrix, ".q_scale_max", TYPE_BIT(TYPE_F16), 1) : NULL;
     if (!maxima)
         return false;
-    const uint64_t lines = codes->shape.dims[0], rows = codes->shape.dims[1], count = maxima->shape.dims[0],
-                   columns = order->shape.dims[0];
+    const uint64_t lines = codes->shape.dims[0];
+    const uint64_t rows = codes->shape.dims[1];
+    const uint64_t count = maxima->shape.dims[0];
+    const uint64_t columns = order->shape.dims[0];
     if (rows % 8 || count > MAX_GROUPS || columns > MAX_COLUMNS)
         return array_fail(codes, err,
                           "it has %" PRIu64 " outputs, %" PRIu64 " inputs and %" PRIu64

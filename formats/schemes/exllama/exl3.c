@@ -32,7 +32,8 @@ static const Tensor *take_scales(Matrix *matrix, const char *const suffixes[2], 
 
 static bool take_codebook(Matrix *matrix, Exl3Matrix *layout)
 {
-    const Array *mcg = matrix_part(matrix, ".mcg"), *mul1 = matrix_part(matrix, ".mul1");
+    const Array *mcg = matrix_part(matrix, ".mcg");
+    const Array *mul1 = matrix_part(matrix, ".mul1");
     layout->codebook = mcg || mul1 ? (Exl3Codebook){.sums_bytes = mul1} : first_codebook;
     if (mcg && mul1)
         return array_fail(mcg, matrix->quantized->err, "the module has a mul1 too; expected one codebook");
@@ -64,10 +65,13 @@ static const Tensor *describe(const Matrix *matrix, const Array *trellis, const 
 
 static bool add_matrix(Originals *originals, Matrix *matrix, const Array *trellis)
 {
-    static const char *const inputs[] = {".suh", ".su"}, *const outputs[] = {".svh", ".sv"};
+    static const char *const inputs[] = {".suh", ".su"};
+    static const char *const outputs[] = {".svh", ".sv"};
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
-    const uint64_t *dims = trellis->shape.dims, rows = dims[1] * EXL3_TILE, columns = dims[0] * EXL3_TILE;
+    const uint64_t *dims = trellis->shape.dims;
+    const uint64_t rows = dims[1] * EXL3_TILE;
+    const uint64_t columns = dims[0] * EXL3_TILE;
     Exl3Matrix layout = {.blocks_across = columns / EXL3_BLOCK, .half_bits = (unsigned)(dims[2] / 8)};
     if (!take_codebook(matrix, &layout))
         return false;
@@ -102,7 +106,9 @@ static bool add_embedding(Originals *originals, Matrix *matrix, const Array *tre
     const Array *signs = matrix_take_rank(matrix, ".signs", TYPES_FLOAT, 2);
     if (!signs || !array_expect(signs, TYPES_FLOAT, &SHAPE(signs->shape.dims[0], EXL3_GROUP), err))
         return false;
-    const uint64_t groups = signs->shape.dims[0], words = trellis->shape.dims[1], bits = words / groups / 16;
+    const uint64_t groups = signs->shape.dims[0];
+    const uint64_t words = trellis->shape.dims[1];
+    const uint64_t bits = words / groups / 16;
     if (bits < 1 || bits > 8 || words != groups * (1 + 16 * bits))
         return array_fail(trellis, err,
                           "its shape is %s; expected rows of %" PRIu64 " groups, each of 1 + 16 * bits items",

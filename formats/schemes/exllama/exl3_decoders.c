@@ -13,7 +13,8 @@ static uint64_t block_bytes(const Exl3Matrix *matrix)
 static uint64_t matrix_working_bytes(const Tensor *tensor, uint64_t count)
 {
     const Exl3Matrix *matrix = tensor->layout;
-    const uint64_t columns = tensor->shape.dims[1], rows = count / columns;
+    const uint64_t columns = tensor->shape.dims[1];
+    const uint64_t rows = count / columns;
     const uint64_t nested =
         max_u64(tensor_working_bytes(matrix->input_scales, columns), tensor_working_bytes(matrix->output_scales, rows));
     return matrix->blocks_across * block_bytes(matrix) + (BLOCK_ELEMENTS + columns + rows) * sizeof(float) + nested;
@@ -32,8 +33,8 @@ static void decode_band(Decode *decode, const Exl3Codebook *codebook, const uint
     const Exl3Matrix *matrix = decode->tensor->layout;
     const ExllamaKernels *kernels = SIMD_PICK(exllama_kernels, decode->simd);
     const FloatFormat format = (FloatFormat)decode->output->type;
-    const uint64_t columns = decode->tensor->shape.dims[1],
-                   rows = min_u64(decode->tensor->shape.dims[0] - first_row, EXL3_BLOCK);
+    const uint64_t columns = decode->tensor->shape.dims[1];
+    const uint64_t rows = min_u64(decode->tensor->shape.dims[0] - first_row, EXL3_BLOCK);
     uint8_t *place = decode_place(decode, first_row * columns, rows * columns);
     for (uint64_t column = 0; column < columns; column += EXL3_BLOCK, blocks += block_bytes(matrix)) {
         const uint64_t count = min_u64(columns - column, EXL3_BLOCK);
@@ -53,8 +54,9 @@ static void decode_band(Decode *decode, const Exl3Codebook *codebook, const uint
 static bool decode_matrix(Decode *decode)
 {
     const Exl3Matrix *matrix = decode->tensor->layout;
-    const uint64_t columns = decode->tensor->shape.dims[1], first = decode->first / columns,
-                   rows = decode->count / columns;
+    const uint64_t columns = decode->tensor->shape.dims[1];
+    const uint64_t first = decode->first / columns;
+    const uint64_t rows = decode->count / columns;
     const uint64_t band_bytes = matrix->blocks_across * block_bytes(matrix);
     Exl3Codebook codebook = matrix->codebook;
     if (matrix->multiplier.source &&
@@ -106,9 +108,11 @@ static void decode_group(const Decode *decode, const uint8_t *group, float *valu
 static bool decode_embedding(Decode *decode)
 {
     const Exl3Embedding *embedding = decode->tensor->layout;
-    const uint64_t columns = decode->tensor->granule, groups = embedding->signs.shape.dims[0];
-    const uint64_t first = decode->first / columns, rows = decode->count / columns,
-                   row_bytes = groups * group_bytes(embedding);
+    const uint64_t columns = decode->tensor->granule;
+    const uint64_t groups = embedding->signs.shape.dims[0];
+    const uint64_t first = decode->first / columns;
+    const uint64_t rows = decode->count / columns;
+    const uint64_t row_bytes = groups * group_bytes(embedding);
     const float *signs = decode_read_floats(decode, &embedding->signs, 0, groups * EXL3_GROUP);
     const uint8_t *stored = signs ? decode_read(decode, embedding->rows, first * row_bytes, rows * row_bytes) : NULL;
     for (uint64_t i = 0; stored && i < rows * groups; i++) {

@@ -63,9 +63,10 @@ static uint64_t setting(const json_t *config, const char *key, uint64_t fallback
 static uint64_t size_in_config(const Model *model, const char *module, Size size)
 {
     const json_t *config = language_config(model);
-    const uint64_t hidden = setting(config, "hidden_size", 0), heads = setting(config, "num_attention_heads", 0);
-    const uint64_t head = setting(config, "head_dim", heads ? hidden / heads : 0),
-                   inner = setting(config, "intermediate_size", 0);
+    const uint64_t hidden = setting(config, "hidden_size", 0);
+    const uint64_t heads = setting(config, "num_attention_heads", 0);
+    const uint64_t head = setting(config, "head_dim", heads ? hidden / heads : 0);
+    const uint64_t inner = setting(config, "intermediate_size", 0);
     const uint64_t sizes[] = {
         [HIDDEN] = hidden,
         [QUERIES] = size_mul(heads, head),
@@ -92,7 +93,8 @@ static bool check_sizes(const json_t *config, Error *err)
 /* Of the module that ends at `end`. The config's sizes are not those of a vision tower. */
 static const Projection *projection_of(const char *module, const char *end)
 {
-    const char *dot = memrchr(module, '.', (size_t)(end - module)), *leaf = dot ? dot + 1 : module;
+    const char *dot = memrchr(module, '.', (size_t)(end - module));
+    const char *leaf = dot ? dot + 1 : module;
     const Projection *found = projections;
     const bool is_tower = strstr(module, "vision") || strstr(module, "visual") || strstr(module, "audio");
     while (found->name[0] &&
@@ -210,8 +212,8 @@ static bool join_slices(Joining *joining, const char *first)
     const Tensor *joined = join(originals, &parts, axis);
     if (!joined)
         return false;
-    const uint64_t stored = joined->shape.dims[axis],
-                   wanted = size_in_config(originals->quantized->model, first, INNER);
+    const uint64_t stored = joined->shape.dims[axis];
+    const uint64_t wanted = size_in_config(originals->quantized->model, first, INNER);
     if (wanted > stored)
         return fail(err, "tensor %s: its slices have %" PRIu64 " of the config's %" PRIu64 " features", first, stored,
                     wanted);

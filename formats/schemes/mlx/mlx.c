@@ -53,7 +53,8 @@ static bool read_size(const json_t *settings, const char *key, bool is_required,
 /* A module's own object inherits nothing from the top level. */
 static bool read_settings(const json_t *top, const char *module, PackedRows *packed, Error *err)
 {
-    const json_t *own = json_member(top, module), *settings = json_is_object(own) ? own : top;
+    const json_t *own = json_member(top, module);
+    const json_t *settings = json_is_object(own) ? own : top;
     if (own && !json_is_object(own) && !json_is_true(own))
         return json_unexpected(top, module, "true or an object, since the module is packed", err);
     if (!read_mode(settings, &packed->mode, err))

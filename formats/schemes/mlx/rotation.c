@@ -9,8 +9,8 @@ static const char *find_module(Model *model, const Store *store, const char *pat
     const char *nested = arena_printf(&model->arena, err, "language_model.%s", path);
     if (!nested)
         return NULL;
-    const Array *nested_weight = store_find(store, nested, ".weight"),
-                *bare_weight = store_find(store, path, ".weight");
+    const Array *nested_weight = store_find(store, nested, ".weight");
+    const Array *bare_weight = store_find(store, path, ".weight");
     if (nested_weight && bare_weight)
         return fail_null(err, "both %s and %s could be its weight", nested_weight->name, bare_weight->name);
     const Array *weight = nested_weight ? nested_weight : bare_weight;

@@ -52,8 +52,10 @@ static bool expect_width(const Model *model, const Store *store, const char *mod
  * upper half of the codes. Sets 0 unless most groups agree on a width that fits. */
 static bool bits_by_scales(const PackedRows *packed, uint32_t *bits, Error *err)
 {
-    float scales[SAMPLED_GROUPS], biases[SAMPLED_GROUPS];
-    const uint64_t groups = shape_elements(&packed->scales->shape), count = min_u64(groups, SAMPLED_GROUPS);
+    float scales[SAMPLED_GROUPS];
+    float biases[SAMPLED_GROUPS];
+    const uint64_t groups = shape_elements(&packed->scales->shape);
+    const uint64_t count = min_u64(groups, SAMPLED_GROUPS);
     /* The first rows of an embedding are often padding. */
     const uint64_t first = (groups - count) / 2;
     *bits = 0;

@@ -38,8 +38,8 @@ static bool decode_bias(Decode *decode)
         if (terms->biases[i] && !(biases[i] = decode_nested(decode, terms->biases[i], decode->first, decode->count)))
             return false;
     }
-    const uint64_t columns = terms->shifted ? terms->shifted->shape.dims[1] : 0,
-                   batch = columns ? batch_rows(terms->shifted) : 1;
+    const uint64_t columns = terms->shifted ? terms->shifted->shape.dims[1] : 0;
+    const uint64_t batch = columns ? batch_rows(terms->shifted) : 1;
     float *rows = decode_scratch(decode, batch * columns * sizeof *rows);
     for (uint64_t i = 0; rows && i < decode->count; i++) {
         if (columns && i % batch == 0 &&

@@ -26,7 +26,10 @@ static bool take_codes(Matrix *matrix, bool is_fp4)
     Error *err = matrix->quantized->err;
     if (!matrix_take_nibbles(matrix, ".qweight", TYPE_BIT(TYPE_I8), is_fp4 ? e2m1_table : int4_table))
         return false;
-    const uint64_t rows = layout->rows, columns = layout->columns, down = rows / TILE, across = columns / 64;
+    const uint64_t rows = layout->rows;
+    const uint64_t columns = layout->columns;
+    const uint64_t down = rows / TILE;
+    const uint64_t across = columns / 64;
     if (rows % TILE || columns % TILE)
         return array_fail(matrix_part(matrix, ".qweight"), err, "it holds a weight of %s; expected multiples of %d",
                           shape_text(&matrix->shape).text, TILE);
@@ -48,7 +51,8 @@ static const Tensor *take_residual(Matrix *matrix, bool is_fp4)
     Error *err = matrix->quantized->err;
     const Tensor *residual =
         take_codes(matrix, is_fp4) ? matrix_tensor(matrix, is_fp4 ? "nunchaku_nvfp4" : "nunchaku_int4") : NULL;
-    const Array *scale = matrix_part(matrix, ".wtscale"), *factors;
+    const Array *scale = matrix_part(matrix, ".wtscale");
+    const Array *factors;
     if (residual && scale)
         residual = matrix_take(matrix, ".wtscale", TYPES_FLOAT, shape_elements(&scale->shape) == 1 ? NULL : &SHAPE(1))
                        ? derived_product(residual, scale, arena, err)
@@ -69,13 +73,14 @@ static const Tensor *add_low_rank(Matrix *matrix, const Tensor *residual)
 {
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
-    const char *up_suffix = either(matrix, ".lora_up", ".proj_up"),
-               *down_suffix = either(matrix, ".lora_down", ".proj_down");
+    const char *up_suffix = either(matrix, ".lora_up", ".proj_up");
+    const char *down_suffix = either(matrix, ".lora_down", ".proj_down");
     const Array *found = matrix_part(matrix, up_suffix);
     if (!found && !matrix_part(matrix, down_suffix))
         return residual;
-    const uint64_t rows = matrix->layout.rows, columns = matrix->layout.columns,
-                   rank = found ? round_up(found->shape.dims[1], FRAGMENT) : 0;
+    const uint64_t rows = matrix->layout.rows;
+    const uint64_t columns = matrix->layout.columns;
+    const uint64_t rank = found ? round_up(found->shape.dims[1], FRAGMENT) : 0;
     const Array *up = matrix_take(matrix, up_suffix, TYPES_FLOAT, &SHAPE(rows, rank));
     const Array *down = up ? matrix_take(matrix, down_suffix, TYPES_FLOAT, &SHAPE(columns, rank)) : NULL;
     if (!down || !rank)
@@ -114,10 +119,12 @@ static const Tensor *take_interleaved_bias(Matrix *matrix, uint64_t parts)
 {
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
-    const uint64_t rows = matrix->layout.rows, length = rows / parts;
+    const uint64_t rows = matrix->layout.rows;
+    const uint64_t length = rows / parts;
     const Array stored = matrix_view(matrix, matrix_take(matrix, ".bias", TYPES_FLOAT, &SHAPE(rows)),
                                      SHAPE(parts, length), AXES({parts, 1}, {length, parts}));
-    const Tensor *all = derived_floats(&stored, arena, err), *each[MAX_PARTS];
+    const Tensor *all = derived_floats(&stored, arena, err);
+    const Tensor *each[MAX_PARTS];
     for (uint64_t i = 0; i < parts; i++) {
         each[i] = derived_slice(all, i, arena, err);
         each[i] = parts > 1 && (i == 1 || i + 2 == parts) ? derived_sum(each[i], -1, arena, err) : each[i];

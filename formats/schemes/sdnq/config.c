@@ -139,8 +139,8 @@ static bool check_copy(const SdnqConfig *config)
         return true;
     const json_t *copy = folder_json(folder, file, config->scratch, quantized->err);
     for (size_t i = 0; copy && i < COUNT_OF(deciding); i++) {
-        const json_t *declared = json_member(quantized->settings, deciding[i]),
-                     *copied = json_member(copy, deciding[i]);
+        const json_t *declared = json_member(quantized->settings, deciding[i]);
+        const json_t *copied = json_member(copy, deciding[i]);
         const bool is_off = !copied || json_is_false(copied) || (json_is_object(copied) && !json_object_size(copied));
         if (declared ? copied && !json_equal(declared, copied) : !is_off)
             return fail_file(quantized->err, ERROR_DAMAGED, "%s/%s: its \"%s\" is not that of %s; expected a copy",

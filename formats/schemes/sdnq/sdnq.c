@@ -72,7 +72,8 @@ static bool set_codes(Layer *layer, const Array *codes)
 /* A convolution's groups run across its kernels, so a view repeats its scales to give each weight one. */
 static Array in_order_of_codes(const Layer *layer, const Array *scales)
 {
-    const uint64_t kernel = layer->shape.kernel, group = layer->shape.group;
+    const uint64_t kernel = layer->shape.kernel;
+    const uint64_t group = layer->shape.group;
     if (kernel == 1)
         return *scales;
     const uint64_t groups = shape_elements(&scales->shape) / kernel;
@@ -117,7 +118,8 @@ static const Tensor *add_low_rank(Layer *layer, const Tensor *weight)
     const Array *down = up ? matrix_take_rank(matrix, ".svd_down", TYPES_FLOAT, 2) : NULL;
     if (!down)
         return NULL;
-    const uint64_t rows = weight->shape.dims[0], columns = shape_elements(&weight->shape) / rows;
+    const uint64_t rows = weight->shape.dims[0];
+    const uint64_t columns = shape_elements(&weight->shape) / rows;
     const bool is_plain = up->shape.dims[0] == rows && shape_equal(&down->shape, &SHAPE(up->shape.dims[1], columns));
     const bool is_transposed =
         up->shape.dims[1] == rows && shape_equal(&down->shape, &SHAPE(columns, up->shape.dims[0]));

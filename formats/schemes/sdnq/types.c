@@ -80,10 +80,12 @@ const char *sdnq_encoding(const SdnqType *type, Arena *arena, Error *err)
 static float float_value(const SdnqType *type, bool has_subnormals, unsigned code)
 {
     const unsigned one = 1U << type->mantissa_bits;
-    const unsigned mantissa = code % one, exponent = code / one % (1U << type->exponent_bits);
+    const unsigned mantissa = code % one;
+    const unsigned exponent = code / one % (1U << type->exponent_bits);
     if (!exponent && !mantissa)
         return 0;
-    const int bias = (1 << (type->exponent_bits - 1)) - 1, step = -bias - (int)type->mantissa_bits;
+    const int bias = (1 << (type->exponent_bits - 1)) - 1;
+    const int step = -bias - (int)type->mantissa_bits;
     const float magnitude = !exponent && has_subnormals ? ldexpf((float)mantissa, step + 1)
                                                         : ldexpf((float)(one + mantissa), step + (int)exponent);
     return code >> (type->exponent_bits + type->mantissa_bits) ? -magnitude : magnitude;

@@ -15,7 +15,8 @@ static const IndexField unpacked_field = {.code_bits = 16, .bits = 16};
 /* The two early layouts have no tag. */
 static bool is_vptq(json_t *settings)
 {
-    const json_t *method = json_member(settings, "quant_method"), *member;
+    const json_t *method = json_member(settings, "quant_method");
+    const json_t *member;
     if (method)
         return json_string_is(method, "vptq");
     const char *key;
@@ -147,7 +148,8 @@ static bool packed_width(const json_t *entry, const char *key, uint64_t entries,
 /* One code has the main index in its low bits, and the residual index above. */
 static bool pack_planes(const json_t *entry, VptqPlane *planes, Error *err)
 {
-    unsigned low, high;
+    unsigned low;
+    unsigned high;
     if (!packed_width(entry, "num_centroids", planes[VPTQ_MAIN].entries, &low, err) ||
         !packed_width(entry, "num_res_centroids", planes[VPTQ_RESIDUAL].entries, &high, err))
         return false;
@@ -160,7 +162,8 @@ static bool pack_planes(const json_t *entry, VptqPlane *planes, Error *err)
 /* transformers takes the shape from the architecture, so an entry may leave it out. */
 static bool read_shape(const json_t *entry, const Sizes *sizes, const Array *bias, VptqLayer *layer, Error *err)
 {
-    int64_t rows, columns;
+    int64_t rows;
+    int64_t columns;
     if (!json_get_int_or(entry, "out_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &rows, err) ||
         !json_get_int_or(entry, "in_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &columns, err))
         return false;

@@ -156,7 +156,8 @@ static void gather_groups(const Job *job, const Tile *tile)
 static void overwrite_outliers(const Job *job, const Tile *tile)
 {
     const PlaneCodes *codes = &job->planes[VPTQ_OUTLIERS];
-    const uint64_t length = codes->plane->length, outliers = codes->plane->group_columns;
+    const uint64_t length = codes->plane->length;
+    const uint64_t outliers = codes->plane->group_columns;
     const uint32_t *order = job->tables.order + tile->column;
     uint16_t columns[BAND_COLUMNS];
     size_t count = 0;

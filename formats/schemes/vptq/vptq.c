@@ -156,7 +156,8 @@ static bool add_layers(Loader *loader, Arena *scratch, Error *err)
 /* A layer that is named in full must exist, quantized or not. */
 static bool check_named_layers(const Loader *loader, Error *err)
 {
-    const char *name, *suffix = parts[VPTQ_CENTROIDS].suffix;
+    const char *name;
+    const char *suffix = parts[VPTQ_CENTROIDS].suffix;
     const json_t *entry;
     json_object_foreach (loader->entries.by_name, name, entry) {
         if (json_member(entry, "vector_lens") && !store_find(loader->store, name, suffix) &&
