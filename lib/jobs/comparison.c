@@ -11,16 +11,17 @@
 #include "lib/read.h"
 #include "tensor/plain.h"
 
+/* The state of pairing each candidate's tensors with the original's. */
 typedef struct {
     Comparison *comparison;
     Arena *arena;
     const List *globs;
     const Model *original;
     List listings[NAMES_CHECKPOINT + 1]; /* of the original */
-    NameTable subjects_by_name[NAMES_CHECKPOINT + 1];
-    NameTable roles; /* by what follows the layer, since finding one is slow */
+    NameTable tensors_by_name[NAMES_CHECKPOINT + 1];
+    NameTable roles; /* by the part of a name that follows its layer; role_of() is slow */
     Error *err;
-} Comparing;
+} Matcher;
 
 bool row_counts(const Row *row)
 {
@@ -32,54 +33,73 @@ double row_bits(const Row *row)
     return row->weights ? 8.0 * (double)row->stored_bytes / (double)row->weights : 0;
 }
 
-static bool classify(Comparing *comparing, Row *row)
+/* Sets the row's layer and role. */
+static bool classify(Matcher *matcher, Row *row)
 {
-    Arena *arena = comparing->arena;
-    if (!(row->layer = layer_of(row->name, arena, comparing->err)))
+    Arena *arena = matcher->arena;
+    row->layer = layer_of(row->name, arena, matcher->err);
+    if (!row->layer)
         return false;
     const char *rest = row->name + (text_starts_with(row->name, row->layer) ? strlen(row->layer) : 0);
-    return (row->role = names_get(&comparing->roles, rest)) ||
-           ((row->role = role_of(row->name, arena, comparing->err)) &&
-            names_put(&comparing->roles, arena, rest, row->role, comparing->err));
+    row->role = names_get(&matcher->roles, rest);
+    if (row->role)
+        return true;
+    row->role = role_of(row->name, arena, matcher->err);
+    return row->role && names_put(&matcher->roles, arena, rest, row->role, matcher->err);
 }
 
-static bool add_row(Comparing *comparing, Candidate *candidate, Names names, const Listed *a, const Listed *b)
+static OriginalTensor *find_or_add_original(Matcher *matcher, Names names, const Listed *original)
 {
-    Arena *arena = comparing->arena;
-    Error *err = comparing->err;
-    const Shape *shapes[] = {&a->tensor->shape, &b->tensor->shape};
-    Row *row = arena_copy(arena,
-                          &(Row){a->name, b->tensor->encoding, .sides = {a->tensor, b->tensor}, 1,
-                                 shape_elements(shapes[1]), b->tensor->stored_bytes},
-                          sizeof *row, err);
-    if (!list_push(&candidate->rows, arena, row, err) || !classify(comparing, row))
+    Arena *arena = matcher->arena;
+    Error *err = matcher->err;
+    NameTable *by_name = &matcher->tensors_by_name[names];
+    OriginalTensor *tensor = names_get(by_name, original->name);
+    if (tensor)
+        return tensor;
+    tensor = arena_copy(arena, &(OriginalTensor){.item.tensor = original->tensor}, sizeof *tensor, err);
+    if (!list_push(&matcher->comparison->original_tensors, arena, tensor, err))
+        return NULL;
+    return names_put(by_name, arena, original->name, tensor, err) ? tensor : NULL;
+}
+
+static bool add_row(Matcher *matcher, Candidate *candidate, Names names, const Listed *original, const Listed *partner)
+{
+    Arena *arena = matcher->arena;
+    Error *err = matcher->err;
+    const Shape *shapes[] = {&original->tensor->shape, &partner->tensor->shape};
+    const Row initial = {
+        .name = original->name,
+        .encoding = partner->tensor->encoding,
+        .sides = {original->tensor, partner->tensor},
+        .tensors = 1,
+        .weights = shape_elements(shapes[1]),
+        .stored_bytes = partner->tensor->stored_bytes,
+    };
+    Row *row = arena_copy(arena, &initial, sizeof initial, err);
+    if (!list_push(&candidate->rows, arena, row, err) || !classify(matcher, row))
         return false;
-    if (!shape_equal(shapes[0], shapes[1]))
-        return (row->problem = arena_printf(arena, err, "the shapes differ: %s and %s", shape_text(shapes[0]).text,
-                                            shape_text(shapes[1]).text));
-    Subject *subject = names_get(&comparing->subjects_by_name[names], a->name);
-    if (!subject) {
-        subject = arena_copy(arena, &(Subject){{a->tensor}}, sizeof *subject, err);
-        if (!list_push(&comparing->comparison->subjects, arena, subject, err) ||
-            !names_put(&comparing->subjects_by_name[names], arena, a->name, subject, err))
-            return false;
+    if (!shape_equal(shapes[0], shapes[1])) {
+        row->problem = arena_printf(arena, err, "the shapes differ: %s and %s", shape_text(shapes[0]).text,
+                                    shape_text(shapes[1]).text);
+        return row->problem != NULL;
     }
-    return list_push(&subject->rows, arena, row, err);
+    OriginalTensor *tensor = find_or_add_original(matcher, names, original);
+    return tensor && list_push(&tensor->rows, arena, row, err);
 }
 
 /* Lists a side under its checkpoint's names if it is to be translated and can be, and otherwise as it is stored. */
-static bool list_side(Comparing *comparing, const Model *model, const char *source, bool translates, List *listing)
+static bool list_side(Matcher *matcher, const Model *model, const char *source, bool translates, List *listing)
 {
     if (translates && !model->checkpoint &&
-        !job_warn(&comparing->comparison->job, comparing->err, "no_checkpoint",
+        !job_warn(&matcher->comparison->job, matcher->err, "no_checkpoint",
                   "%s is compared under its stored names and order, since it has no checkpoint: %s",
                   model->folder->path, model->checkpoint_error))
         return false;
     const Names names = translates && model->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
     if (listing->count)
         return true;
-    return selection_list(model, source, names, listing, comparing->arena, comparing->err) &&
-           side_weights_list(model, listing, comparing->arena, comparing->err);
+    return selection_list(model, source, names, listing, matcher->arena, matcher->err) &&
+           side_weights_list(model, listing, matcher->arena, matcher->err);
 }
 
 /* A dense folder of MLX has the format of the original, but not its names or its values. */
@@ -89,57 +109,59 @@ static bool is_stored_alike(const Model *a, const Model *b)
 }
 
 /* A glob that selects nothing would make models that differ look identical. */
-static bool check_globs(const Comparing *comparing, const Candidate *candidate, const List *pairs, Names names)
+static bool check_globs(const Matcher *matcher, const Candidate *candidate, const List *pairs, Names names)
 {
     List listing = {0};
     list_each (const Pair, pair, pairs) {
         for (int side = 0; side < 2; side++) {
-            if (pair->sides[side] && !list_push(&listing, comparing->arena, pair->sides[side], comparing->err))
+            if (pair->sides[side] && !list_push(&listing, matcher->arena, pair->sides[side], matcher->err))
                 return false;
         }
     }
-    if (selection_check(comparing->globs, candidate->source, &listing, comparing->err))
+    if (selection_check(matcher->globs, candidate->source, &listing, matcher->err))
         return true;
     if (names == NAMES_CHECKPOINT && listing.count)
-        error_append(comparing->err, "; two formats are compared under their checkpoint names, such as %s",
+        error_append(matcher->err, "; two formats are compared under their checkpoint names, such as %s",
                      ((const Listed *)listing.items[0])->name);
     return false;
 }
 
-static bool add_pair(Comparing *comparing, Candidate *candidate, Names names, const Pair *pair)
+static bool add_pair(Matcher *matcher, Candidate *candidate, Names names, const Pair *pair)
 {
-    const Listed *a = pair->sides[0];
-    const Listed *b = pair->sides[1];
-    const bool is_selected =
-        (a && selection_has(comparing->globs, a->name)) || (b && selection_has(comparing->globs, b->name));
+    const Listed *original = pair->sides[0];
+    const Listed *partner = pair->sides[1];
+    const bool is_selected = (original && selection_has(matcher->globs, original->name)) ||
+                             (partner && selection_has(matcher->globs, partner->name));
     if (!is_selected)
         return true;
-    if (a && b)
-        return add_row(comparing, candidate, names, a, b);
-    return list_push(&candidate->only[a ? 0 : 1], comparing->arena, a ? a->name : b->name, comparing->err);
+    if (!original)
+        return list_push(&candidate->only[1], matcher->arena, partner->name, matcher->err);
+    if (!partner)
+        return list_push(&candidate->only[0], matcher->arena, original->name, matcher->err);
+    return add_row(matcher, candidate, names, original, partner);
 }
 
 /* Two formats agree on names and row order only in the checkpoint's terms. */
-static bool match(Comparing *comparing, Candidate *candidate, bool formats_differ)
+static bool match(Matcher *matcher, Candidate *candidate, bool formats_differ)
 {
-    const Model *original = comparing->original;
+    const Model *original = matcher->original;
     const Model *model = candidate->model;
     const bool translates =
         !is_stored_alike(model, original) || (formats_differ && model->checkpoint && original->checkpoint);
     const Names names = translates && original->checkpoint ? NAMES_CHECKPOINT : NAMES_STORED;
-    List *left = &comparing->listings[names];
+    List *left = &matcher->listings[names];
     List right = {0};
     List pairs = {0};
-    if (!list_side(comparing, original, comparing->comparison->original, translates, left))
+    if (!list_side(matcher, original, matcher->comparison->original, translates, left))
         return false;
-    if (!list_side(comparing, model, candidate->source, translates, &right))
+    if (!list_side(matcher, model, candidate->source, translates, &right))
         return false;
-    if (!pair_tensors((const List *const[]){left, &right}, &pairs, comparing->arena, comparing->err))
+    if (!pair_tensors((const List *const[]){left, &right}, &pairs, matcher->arena, matcher->err))
         return false;
-    if (comparing->globs->count && !check_globs(comparing, candidate, &pairs, names))
+    if (matcher->globs->count && !check_globs(matcher, candidate, &pairs, names))
         return false;
     list_each (const Pair, pair, &pairs) {
-        if (!add_pair(comparing, candidate, names, pair))
+        if (!add_pair(matcher, candidate, names, pair))
             return false;
     }
     return true;
@@ -152,7 +174,7 @@ const uint8_t *row_decode(const Row *row, int side, const ScanStep *step, Error 
     return tensor_read_here(tensor, tensor_exact_type(tensor), step->first, step->count, out, err) ? out : NULL;
 }
 
-/* Of one row in one step. */
+/* What one step of the scan found for one row. */
 typedef struct {
     Sums sums;
     bool has_failed;
@@ -162,9 +184,11 @@ typedef struct {
 static bool measure_step(void *context, const ScanStep *step, Error *err)
 {
     (void)context;
-    const List *rows = &((const Subject *)step->item)->rows;
+    const List *rows = &((const OriginalTensor *)step->item)->rows;
     const uint8_t *values[2] = {row_decode(rows->items[0], 0, step, err)};
-    for (size_t i = 0; values[0] && i < rows->count; i++) {
+    if (!values[0])
+        return false;
+    for (size_t i = 0; i < rows->count; i++) {
         const Row *row = rows->items[i];
         const ElementType types[] = {tensor_exact_type(row->sides[0]), tensor_exact_type(row->sides[1])};
         Outcome *outcome = (Outcome *)step->result + i;
@@ -175,7 +199,7 @@ static bool measure_step(void *context, const ScanStep *step, Error *err)
         if (values[1])
             outcome->sums = sums_measure(row->sides[0]->source->open_state->options.simd, types, values, step->count);
     }
-    return values[0];
+    return true;
 }
 
 typedef struct {
@@ -197,24 +221,27 @@ static bool note_problem(Row *row, const Error *problem, Arena *arena, Error *er
 static bool add_step(void *context, const ScanStep *step, const Error *problem, Error *err)
 {
     const Measuring *measuring = context;
-    const List *rows = &((const Subject *)step->item)->rows;
+    const List *rows = &((const OriginalTensor *)step->item)->rows;
     for (size_t i = 0; i < rows->count; i++) {
         Row *row = rows->items[i];
         const Outcome *outcome = problem ? NULL : (const Outcome *)step->result + i;
         /* A part that failed may run again. */
         if (!step->first)
             row->sums = (Sums){0};
-        if (outcome && !outcome->has_failed)
+        if (outcome && !outcome->has_failed) {
             sums_add(&row->sums, &outcome->sums);
-        else if (!note_problem(row, outcome ? &outcome->problem : problem, measuring->arena, err))
+            continue;
+        }
+        const Error *cause = outcome ? &outcome->problem : problem;
+        if (!note_problem(row, cause, measuring->arena, err))
             return false;
     }
     return progress_add(measuring->progress, step->count, err);
 }
 
-static const Tensor *candidate_of(const void *subject, size_t index)
+static const Tensor *candidate_of(const void *tensor, size_t index)
 {
-    const List *rows = &((const Subject *)subject)->rows;
+    const List *rows = &((const OriginalTensor *)tensor)->rows;
     return index < rows->count ? ((const Row *)rows->items[index])->sides[1] : NULL;
 }
 
@@ -232,10 +259,13 @@ bool comparison_measure(Job *job, Part *part, Progress *progress, Error *err)
     return scan_run(job->runtime, &part->items, &scan, err);
 }
 
+/* `words` has a "+" between its words. */
 static bool lists_word(const char *words, const char *word)
 {
-    for (const char *at = words; (at = strstr(at, word)); at++) {
-        if ((at == words || at[-1] == '+') && strchr("+", at[strlen(word)]))
+    for (const char *at = strstr(words, word); at; at = strstr(at + 1, word)) {
+        const char after = at[strlen(word)];
+        const bool begins_word = at == words || at[-1] == '+';
+        if (begins_word && (after == '+' || after == '\0'))
             return true;
     }
     return false;
@@ -246,9 +276,12 @@ static bool add_to_sum(Row *sum, const Row *row, Arena *arena, Error *err)
     sums_add(&sum->sums, &row->sums);
     sum->weights += row->weights;
     sum->stored_bytes += row->stored_bytes;
-    return (sum->tensors++ && lists_word(sum->encoding, row->encoding)) ||
-           (sum->encoding =
-                sum->tensors > 1 ? arena_printf(arena, err, "%s+%s", sum->encoding, row->encoding) : row->encoding);
+    sum->tensors++;
+    if (sum->tensors == 1)
+        sum->encoding = row->encoding;
+    else if (!lists_word(sum->encoding, row->encoding))
+        sum->encoding = arena_printf(arena, err, "%s+%s", sum->encoding, row->encoding);
+    return sum->encoding != NULL;
 }
 
 static Sorting sorting_of_groups(const JobSettings *settings)
@@ -259,22 +292,24 @@ static Sorting sorting_of_groups(const JobSettings *settings)
 
 static bool summarise(const JobSettings *settings, Candidate *candidate, Error *err)
 {
+    Arena *arena = settings->arena;
     NameTable groups = {0};
-    candidate->overall = (Row){"overall", ""};
+    candidate->overall = (Row){.name = "overall", .encoding = ""};
     list_each (const Row, row, &candidate->rows) {
-        candidate->differing += row->problem || row->sums.differing;
+        if (row->problem || row->sums.differing)
+            candidate->differing++;
         if (!row_counts(row))
             continue;
         const char *name = settings->grouping == BY_LAYER ? row->layer : row->role;
         Row *group = names_get(&groups, name);
-        if (settings->grouping && !group) {
-            group = arena_copy(settings->arena, &(Row){name}, sizeof *group, err);
-            if (!list_push(&candidate->groups, settings->arena, group, err) ||
-                !names_put(&groups, settings->arena, name, group, err))
+        if (settings->grouping != BY_TENSOR && !group) {
+            group = arena_copy(arena, &(Row){.name = name}, sizeof *group, err);
+            if (!list_push(&candidate->groups, arena, group, err) || !names_put(&groups, arena, name, group, err))
                 return false;
         }
-        if (!add_to_sum(&candidate->overall, row, settings->arena, err) ||
-            (group && !add_to_sum(group, row, settings->arena, err)))
+        if (!add_to_sum(&candidate->overall, row, arena, err))
+            return false;
+        if (group && !add_to_sum(group, row, arena, err))
             return false;
     }
     rows_sort(&candidate->rows, settings->sorting);
@@ -282,13 +317,18 @@ static bool summarise(const JobSettings *settings, Candidate *candidate, Error *
     return true;
 }
 
-static int compare_worst_first(const Row *a, const Row *b, double left, double right)
+/* Rows with a problem come first, then those with more non-finite differences, then those with a larger figure. */
+static int compare_worst_first(const Row *a, const Row *b, double figure_of_a, double figure_of_b)
 {
-    if (!a->problem != !b->problem)
+    if (a->problem && b->problem)
+        return text_compare_natural(a->name, b->name);
+    if (a->problem || b->problem)
         return a->problem ? -1 : 1;
-    if (!a->problem && a->sums.nonfinite != b->sums.nonfinite)
+    if (a->sums.nonfinite != b->sums.nonfinite)
         return a->sums.nonfinite > b->sums.nonfinite ? -1 : 1;
-    return !a->problem && left != right ? (left > right ? -1 : 1) : text_compare_natural(a->name, b->name);
+    if (figure_of_a != figure_of_b)
+        return figure_of_a > figure_of_b ? -1 : 1;
+    return text_compare_natural(a->name, b->name);
 }
 
 #define WORST_FIRST(figure)                                                                                            \
@@ -308,7 +348,7 @@ static int by_name(const void *a, const void *b)
 
 void rows_sort(List *rows, Sorting sorting)
 {
-    static int (*const orders[])(const void *, const void *) = {[SORT_UNSAID] = by_rmse,
+    static int (*const orders[])(const void *, const void *) = {[SORT_DEFAULT] = by_rmse,
                                                                 [SORT_RMSE] = by_rmse,
                                                                 [SORT_RELATIVE] = by_relative_rmse,
                                                                 [SORT_MAX] = by_max_error,
@@ -345,13 +385,13 @@ bool comparison_match(Comparison *comparison, const JobModel *models, size_t cou
     bool formats_differ = false;
     list_each (const Candidate, candidate, &comparison->candidates)
         formats_differ |= !is_stored_alike(candidate->model, original);
-    Comparing comparing = {.comparison = comparison,
-                           .arena = arena,
-                           .globs = &comparison->job.settings.globs,
-                           .original = original,
-                           .err = err};
+    Matcher matcher = {.comparison = comparison,
+                       .arena = arena,
+                       .globs = &comparison->job.settings.globs,
+                       .original = original,
+                       .err = err};
     list_each (Candidate, candidate, &comparison->candidates) {
-        if (!match(&comparing, candidate, formats_differ))
+        if (!match(&matcher, candidate, formats_differ))
             return false;
     }
     return true;

@@ -12,25 +12,45 @@ static json_t *real_or_null(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static json_t *row_to_json(const void *item)
+static json_t *figures_to_json(const Row *row)
 {
-    const Row *row = item;
+    if (row->problem)
+        return json_pack("{ss so}", "name", row->name, "error", json_printable(row->problem));
     const Distance distance = sums_distance(&row->sums);
-    json_t *figures =
-        row->problem ? json_pack("{ss so}", "name", row->name, "error", json_printable(row->problem))
-                     : json_pack("{ss so so so so sI sI}", "name", row->name, "rmse", real_or_null(distance.rmse),
-                                 "relative_rmse", real_or_null(distance.relative_rmse), "max_error",
-                                 real_or_null(distance.max_error), "cosine", real_or_null(distance.cosine), "differing",
-                                 (json_int_t)row->sums.differing, "nonfinite", (json_int_t)row->sums.nonfinite);
-    json_t *more = row->layer ? json_pack("{ss sf ss ss}", "encoding", row->encoding, "bits", row_bits(row), "layer",
-                                          row->layer, "role", row->role)
-                              : json_pack("{ss sf sI sI sI}", "encoding", row->encoding, "bits", row_bits(row),
-                                          "tensors", (json_int_t)row->tensors, "weights", (json_int_t)row->weights,
-                                          "stored_bytes", (json_int_t)row->stored_bytes);
-    if (!json_object_update_new(figures, more))
-        return figures;
-    json_decref(figures);
-    return NULL;
+    // clang-format off
+    return json_pack("{ss so so so so sI sI}",
+        "name", row->name,
+        "rmse", real_or_null(distance.rmse),
+        "relative_rmse", real_or_null(distance.relative_rmse),
+        "max_error", real_or_null(distance.max_error),
+        "cosine", real_or_null(distance.cosine),
+        "differing", (json_int_t)row->sums.differing,
+        "nonfinite", (json_int_t)row->sums.nonfinite);
+    // clang-format on
+}
+
+static json_t *details_to_json(const Row *row)
+{
+    const bool is_one_tensor = row->layer != NULL;
+    if (is_one_tensor)
+        return json_pack("{ss sf ss ss}", "encoding", row->encoding, "bits", row_bits(row), "layer", row->layer, "role",
+                         row->role);
+    // clang-format off
+    return json_pack("{ss sf sI sI sI}",
+        "encoding", row->encoding,
+        "bits", row_bits(row),
+        "tensors", (json_int_t)row->tensors,
+        "weights", (json_int_t)row->weights,
+        "stored_bytes", (json_int_t)row->stored_bytes);
+    // clang-format on
+}
+
+static json_t *row_to_json(const void *row)
+{
+    AUTO_JSON json_t *object = figures_to_json(row);
+    if (json_object_update_new(object, details_to_json(row)) != 0)
+        return NULL;
+    return json_incref(object);
 }
 
 static json_t *name_to_json(const void *name)
@@ -40,23 +60,31 @@ static json_t *name_to_json(const void *name)
 
 static bool put_list(json_t *object, const char *key, const List *list, json_t *convert(const void *), Error *err)
 {
-    bool is_put = json_put(object, key, json_array(), err);
-    list_each (const char, item, list)
-        is_put = is_put && json_push(json_object_get(object, key), convert(item), err);
-    return is_put;
+    if (!json_put(object, key, json_array(), err))
+        return false;
+    list_each (const char, item, list) {
+        if (!json_push(json_object_get(object, key), convert(item), err))
+            return false;
+    }
+    return true;
 }
 
 static json_t *candidate_to_json(const JobSettings *settings, const Candidate *candidate, Error *err)
 {
     AUTO_JSON json_t *report = json_pack("{sb}", "identical", candidate_is_identical(candidate));
-    return put_list(report, "tensors", &candidate->rows, row_to_json, err) &&
-                   put_list(report, "only_in_a", &candidate->only[0], name_to_json, err) &&
-                   put_list(report, "only_in_b", &candidate->only[1], name_to_json, err) &&
-                   (!settings->grouping || put_list(report, "groups", &candidate->groups, row_to_json, err)) &&
-                   json_put(report, "overall", row_to_json(&candidate->overall), err) &&
-                   json_put(report, "source", json_printable(candidate->source), err)
-               ? json_incref(report)
-               : NULL;
+    if (!put_list(report, "tensors", &candidate->rows, row_to_json, err))
+        return NULL;
+    if (!put_list(report, "only_in_a", &candidate->only[0], name_to_json, err))
+        return NULL;
+    if (!put_list(report, "only_in_b", &candidate->only[1], name_to_json, err))
+        return NULL;
+    if (settings->grouping != BY_TENSOR && !put_list(report, "groups", &candidate->groups, row_to_json, err))
+        return NULL;
+    if (!json_put(report, "overall", row_to_json(&candidate->overall), err))
+        return NULL;
+    if (!json_put(report, "source", json_printable(candidate->source), err))
+        return NULL;
+    return json_incref(report);
 }
 
 static json_t *report(const Job *job, Error *err)
@@ -89,10 +117,10 @@ static json_t *save_row(const Row *row)
     return json_incref(saved);
 }
 
-static json_t *save_subject(const void *item)
+static json_t *save_rows(const void *item)
 {
     AUTO_JSON json_t *saved = json_array();
-    list_each (const Row, row, &((const Subject *)item)->rows) {
+    list_each (const Row, row, &((const OriginalTensor *)item)->rows) {
         if (json_array_append_new(saved, save_row(row)))
             return NULL;
     }
@@ -114,9 +142,9 @@ static bool load_row(Row *row, const json_t *saved, Arena *arena, Error *err)
     return true;
 }
 
-static bool load_subject(void *item, json_t *saved, Arena *arena, Error *err)
+static bool load_rows(void *item, json_t *saved, Arena *arena, Error *err)
 {
-    const List *rows = &((const Subject *)item)->rows;
+    const List *rows = &((const OriginalTensor *)item)->rows;
     for (size_t i = 0; i < rows->count; i++) {
         if (!load_row(rows->items[i], json_array_get(saved, i), arena, err))
             return false;
@@ -132,15 +160,16 @@ static bool begin(Job *job, Error *err)
 static bool finish(Job *job, Progress *progress, Error *err)
 {
     Comparison *comparison = (Comparison *)job;
-    return comparison_summarise(comparison, err) &&
-           (!job->settings.html || diff_report_write(comparison, progress, err));
+    if (!comparison_summarise(comparison, err))
+        return false;
+    return !job->settings.html || diff_report_write(comparison, progress, err);
 }
 
 static const JobKind kind = {
     .begin = begin,
     .run = comparison_measure,
-    .save = save_subject,
-    .load = load_subject,
+    .save = save_rows,
+    .load = load_rows,
     .finish = finish,
     .report = report,
 };
@@ -156,7 +185,7 @@ Job *diff_plan(const JobModel *models, size_t count, const char *settings, Arena
         return NULL;
     if (!comparison_match(comparison, models, count, err))
         return NULL;
-    return job_add_scans(&comparison->job, "comparing", &comparison->subjects, err) ? &comparison->job : NULL;
+    return job_add_scans(&comparison->job, "comparing", &comparison->original_tensors, err) ? &comparison->job : NULL;
 }
 
 const Comparison *diff_comparison(const Job *job)

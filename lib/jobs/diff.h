@@ -1,9 +1,9 @@
-/* The error of each candidate against an original, as a job whose report is JSON. */
+/* The diff job, which measures the error of each candidate against an original and reports it as JSON. */
 #pragma once
 
 #include "lib/jobs/comparison.h"
 
 /* `models` begins with the original. */
 Job *diff_plan(const JobModel *models, size_t count, const char *settings, Arena *arena, Error *err);
-/* NULL for any other job. */
+/* Returns NULL if the job is not a diff. */
 const Comparison *diff_comparison(const Job *job);

@@ -35,24 +35,29 @@ void sums_add(Sums *sums, const Sums *more)
     sums->nonfinite += more->nonfinite;
 }
 
-/* No element counts if one is not finite. */
+/* Returns empty sums if any element is not finite, so that the caller measures them all one by one. */
 static Sums measure_floats(SimdLevel simd, const float *a, const float *b, size_t count)
 {
     const DistanceLanes lanes = SIMD_PICK(distance_kernels, simd)->compare(a, b, count);
     Sums sums = {.finite = count, .differing = lanes.differing};
-    for (size_t i = 0; i < DISTANCE_LANES; i++)
-        sums_add(&sums, &(Sums){lanes.squared_errors[i],
-                                lanes.largest_errors[i],
-                                {lanes.squares[0][i], lanes.squares[1][i]},
-                                lanes.products[i]});
+    for (size_t i = 0; i < DISTANCE_LANES; i++) {
+        const Sums lane = {
+            .squared_error = lanes.squared_errors[i],
+            .max_error = lanes.largest_errors[i],
+            .squares = {lanes.squares[0][i], lanes.squares[1][i]},
+            .product = lanes.products[i],
+        };
+        sums_add(&sums, &lane);
+    }
     return isfinite(sums.squared_error) ? sums : (Sums){0};
 }
 
 Sums sums_measure(SimdLevel simd, const ElementType types[2], const uint8_t *const values[2], size_t count)
 {
     const bool are_floats = types[0] == TYPE_F32 && types[1] == TYPE_F32;
-    Sums sums =
-        measure_floats(simd, (const float *)values[0], (const float *)values[1], are_floats ? count / 8 * 8 : 0);
+    /* The kernel takes floats in whole groups of eight, and the loop below takes whatever it has not counted. */
+    const size_t kernel_count = are_floats ? count / 8 * 8 : 0;
+    Sums sums = measure_floats(simd, (const float *)values[0], (const float *)values[1], kernel_count);
     for (size_t i = sums.finite; i < count; i++) {
         const long double a = value_at(types[0], values[0], i);
         const long double b = value_at(types[1], values[1], i);
@@ -65,6 +70,10 @@ Distance sums_distance(const Sums *sums)
 {
     if (sums->squared_error == 0)
         return (Distance){.max_error = sums->max_error, .cosine = 1};
-    return (Distance){sqrt(sums->squared_error / (double)sums->finite), sqrt(sums->squared_error / sums->squares[0]),
-                      sums->max_error, sums->product / sqrt(sums->squares[0]) / sqrt(sums->squares[1])};
+    return (Distance){
+        .rmse = sqrt(sums->squared_error / (double)sums->finite),
+        .relative_rmse = sqrt(sums->squared_error / sums->squares[0]),
+        .max_error = sums->max_error,
+        .cosine = sums->product / sqrt(sums->squares[0]) / sqrt(sums->squares[1]),
+    };
 }

@@ -46,7 +46,7 @@ static bool write_piece(void *context, const Piece *piece, Error *err)
            progress_add(writing->progress, piece->size, err);
 }
 
-static bool write_file(Export *export, Planned *planned, Progress *progress, Error *err)
+static bool write_file(Export *export, PlannedFile *planned, Progress *progress, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     Target *target = export->target;
@@ -56,13 +56,14 @@ static bool write_file(Export *export, Planned *planned, Progress *progress, Err
         return false;
     /* A slow source is read in its own order, if the file can be written so. */
     const bool as_stored = writing.file->can_seek && file_is_slow(&planned->file);
-    planned->is_written = file_stream(export->job.runtime, &planned->file, as_stored, write_piece, &writing, err) &&
-                          target->commit(writing.file, err);
+    if (!file_stream(export->job.runtime, &planned->file, as_stored, write_piece, &writing, err))
+        return false;
+    planned->is_written = target->commit(writing.file, err);
     return planned->is_written;
 }
 
 /* Sets `is_written` if the folder has the file, whole. */
-static bool look_for(const Export *export, Planned *planned, Error *err)
+static bool look_for(const Export *export, PlannedFile *planned, Error *err)
 {
     uint64_t size;
     if (!export->target->size(export->target, planned->name, &size, err))
@@ -75,8 +76,9 @@ static bool look_for(const Export *export, Planned *planned, Error *err)
 static bool run_part(Job *job, Part *part, Progress *progress, Error *err)
 {
     Export *export = (Export *)job;
-    Planned *shard = part->items.items[0];
-    if (!job->has_begun && !job->settings.is_single_file && !look_for(export, shard, err))
+    PlannedFile *shard = part->items.items[0];
+    const bool is_worker = !job->has_begun;
+    if (is_worker && !job->settings.is_single_file && !look_for(export, shard, err))
         return false;
     return shard->is_written || write_file(export, shard, progress, err);
 }
@@ -98,6 +100,7 @@ static bool write_marker(Export *export, Error *err)
         return false;
     export->owns_marker = true;
     if (!target->commit(file, err)) {
+        /* ERROR_MISUSE means that a marker exists already, and so is another export's. */
         export->owns_marker = err->kind != ERROR_MISUSE;
         return false;
     }
@@ -133,19 +136,21 @@ static bool review_entry(void *context, const char *name, bool is_folder, Error 
     /* A worker of an earlier run may still be writing. Whichever of the two ends first gives the shard its name. */
     if (export->owns_marker && staging_is_hidden(name))
         return true;
-    Planned *planned = export->owns_marker ? names_get(&export->files, name) : NULL;
+    PlannedFile *planned = export->owns_marker ? names_get(&export->files, name) : NULL;
     if (planned && !look_for(export, planned, err))
         return false;
     if (planned && planned->is_written) {
         export->resumed_files++;
         return true;
     }
-    if (export->has_marker && !export->owns_marker)
-        return is_folder ||
-               fail_file(err, ERROR_MISUSE,
+    if (export->has_marker && !export->owns_marker) {
+        if (is_folder)
+            return true;
+        return fail_file(err, ERROR_MISUSE,
                          "%s has an unfinished export of other files, with other settings or by another version; qfs "
                          "overwrites nothing, so remove it or name another folder",
                          export->target->path);
+    }
     /* The folder is not this export's after all, so a failure must leave it as it is. */
     export->owns_marker = false;
     return fail_file(err, ERROR_MISUSE,
@@ -161,7 +166,7 @@ static bool make_folder(const Export *export, const char *name, Error *err)
 static bool index_files(Export *export, List *folders, Error *err)
 {
     Arena *arena = export->job.arena;
-    list_each (Planned, planned, &export->plan.files) {
+    list_each (PlannedFile, planned, &export->plan.files) {
         if (!names_put(&export->files, arena, planned->name, planned, err))
             return false;
         for (const char *slash = strchr(planned->name, '/'); slash; slash = strchr(slash + 1, '/')) {
@@ -192,21 +197,25 @@ static bool claim_folder(Export *export, Error *err)
         if (!make_folder(export, folder, err))
             return false;
     }
-    return !export->resumed_files || job_warn(&export->job, err, "resuming", "%s: resuming, with %zu of %zu files done",
-                                              target->path, export->resumed_files, export->plan.files.count);
+    if (!export->resumed_files)
+        return true;
+    return job_warn(&export->job, err, "resuming", "%s: resuming, with %zu of %zu files done", target->path,
+                    export->resumed_files, export->plan.files.count);
 }
 
 static bool begin(Job *job, Error *err)
 {
     Export *export = (Export *)job;
-    if (!make_folder(export, ".", err) || (!job->settings.is_single_file && !claim_folder(export, err)))
+    if (!make_folder(export, ".", err))
+        return false;
+    if (!job->settings.is_single_file && !claim_folder(export, err))
         return false;
     list_each (Part, part, &job->parts) {
-        if (!part->has_checksums && ((const Planned *)part->items.items[0])->is_written)
+        if (!part->has_checksums && ((const PlannedFile *)part->items.items[0])->is_written)
             part->is_done = true;
     }
     uint64_t bytes = 0;
-    list_each (const Planned, planned, &export->plan.files)
+    list_each (const PlannedFile, planned, &export->plan.files)
         bytes += planned->is_written ? 0 : planned->file.size;
     return !export->target->check_room || export->target->check_room(export->target, bytes, err);
 }
@@ -223,7 +232,7 @@ static bool finish(Job *job, Progress *progress, Error *err)
 {
     Export *export = (Export *)job;
     (void)progress;
-    list_each (Planned, planned, &export->plan.files) {
+    list_each (PlannedFile, planned, &export->plan.files) {
         if (planned->is_shard && !planned->is_written && !look_for(export, planned, err))
             return false;
         if (planned->is_shard && !planned->is_written)
@@ -241,10 +250,11 @@ static bool finish(Job *job, Progress *progress, Error *err)
 /* Counts the shards that are there, whichever process wrote them. */
 static bool count_finished_shards(const Export *export, size_t *count, Error *err)
 {
-    list_each (Planned, planned, &export->plan.files) {
+    list_each (PlannedFile, planned, &export->plan.files) {
         if (planned->is_shard && !planned->is_written && !look_for(export, planned, err))
             return false;
-        *count += planned->is_shard && planned->is_written;
+        if (planned->is_shard && planned->is_written)
+            (*count)++;
     }
     return true;
 }
@@ -252,7 +262,7 @@ static bool count_finished_shards(const Export *export, size_t *count, Error *er
 static void remove_written(const Export *export)
 {
     Error ignored;
-    list_each (const Planned, planned, &export->plan.files) {
+    list_each (const PlannedFile, planned, &export->plan.files) {
         if (planned->is_written)
             export->target->remove(export->target, planned->name, &ignored);
     }
@@ -267,6 +277,7 @@ static void abandon(Job *job, Error *cause)
     size_t finished = 0;
     Error ignored;
     if (cause && export->owns_marker && count_finished_shards(export, &finished, &ignored)) {
+        /* ERANGE is an overflow of the dtype, which a rerun would meet again. */
         const bool is_hopeless = cause->number == ERANGE;
         if (!finished || export->plan.shards == 1 || is_hopeless)
             remove_written(export);
@@ -294,15 +305,18 @@ static bool choose_target(Export *export, const char *destination, Target *targe
     if (!target && strstr(destination, "://"))
         return fail_as(err, ERROR_MISUSE, "the target is a URL; name a folder, or use qfs.export in Python");
     if (export->job.settings.is_single_file) {
-        ((Planned *)export->plan.files.items[0])->name = text_after_last(destination, '/');
+        ((PlannedFile *)export->plan.files.items[0])->name = text_after_last(destination, '/');
         folder = staging_folder_of(destination, arena, err);
         if (!folder)
             return false;
     }
-    export->target = target ? target : target_in_filesystem(folder, arena, err);
-    if (target)
+    if (target) {
         target->path = folder;
-    return export->target;
+        export->target = target;
+        return true;
+    }
+    export->target = target_in_filesystem(folder, arena, err);
+    return export->target != NULL;
 }
 
 static bool add_parts(Export *export, Error *err)
@@ -310,7 +324,7 @@ static bool add_parts(Export *export, Error *err)
     Job *job = &export->job;
     if (!job_add_checksums(job, &export->plan.checksums, err))
         return false;
-    list_each (const Planned, planned, &export->plan.files) {
+    list_each (const PlannedFile, planned, &export->plan.files) {
         if (!planned->is_shard)
             continue;
         Part *part = job_add_part(job, "exporting", err);
@@ -336,5 +350,7 @@ Job *export_plan(const JobModel *model, const char *destination, Target *target,
     const char *omission = export->plan.omission;
     if (omission && !job_warn(&export->job, err, "metadata_left_out", "%s: %s", model->source, omission))
         return NULL;
-    return choose_target(export, destination, target, err) && add_parts(export, err) ? &export->job : NULL;
+    if (!choose_target(export, destination, target, err) || !add_parts(export, err))
+        return NULL;
+    return &export->job;
 }

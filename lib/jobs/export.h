@@ -1,4 +1,4 @@
-/* Writing a model's dense checkpoint.
+/* The export job, which writes a model's dense checkpoint.
  *
  * A marker in the folder says which export it belongs to, and is locked while that runs. Each shard is a part, and gets
  * its name when it is whole, so a rerun keeps it. The other files follow at the end, with what a loader starts from

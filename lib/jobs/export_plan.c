@@ -22,14 +22,19 @@ static bool has_other_types(const File *shard, ElementType type)
 static bool add_files(Plan *plan, const List *files, const char *folder, Arena *arena, Error *err)
 {
     list_each (const NamedFile, named, files) {
-        Planned planned = {text_join_path(arena, folder, named->name, err),
-                           .is_shard = named->is_weights && text_ends_with(named->name, ".safetensors")};
-        if (!planned.name || !named_file_open(named, &planned.file, arena, err) ||
-            !list_push(&plan->files, arena, arena_copy(arena, &planned, sizeof planned, err), err))
+        PlannedFile planned = {
+            .name = text_join_path(arena, folder, named->name, err),
+            .is_shard = named->is_weights && text_ends_with(named->name, ".safetensors"),
+        };
+        if (!planned.name || !named_file_open(named, &planned.file, arena, err))
+            return false;
+        if (!list_push(&plan->files, arena, arena_copy(arena, &planned, sizeof planned, err), err))
             return false;
         plan->bytes += planned.file.size;
-        plan->shards += planned.is_shard;
-        plan->has_other_types |= planned.is_shard && has_other_types(&planned.file, plan->format.type);
+        if (planned.is_shard) {
+            plan->shards++;
+            plan->has_other_types |= has_other_types(&planned.file, plan->format.type);
+        }
     }
     return true;
 }
@@ -37,19 +42,21 @@ static bool add_files(Plan *plan, const List *files, const char *folder, Arena *
 static bool add_checkpoint(Plan *plan, const Checkpoint *checkpoint, const char *folder, Arena *arena, Error *err)
 {
     List files = {0};
-    if (!dense_folder_list(&(DenseFolder){checkpoint, plan->format}, &files, arena, err) ||
-        !add_files(plan, &files, folder, arena, err))
+    const DenseFolder dense = {.checkpoint = checkpoint, .format = plan->format};
+    if (!dense_folder_list(&dense, &files, arena, err) || !add_files(plan, &files, folder, arena, err))
         return false;
     list_each (const Checkpoint, component, &checkpoint->components) {
         const char *name = listing_file_name(component->name, 0, arena, err);
-        const char *subfolder = name ? text_join_path(arena, folder, name, err) : NULL;
+        if (!name)
+            return false;
+        const char *subfolder = text_join_path(arena, folder, name, err);
         if (!subfolder || !add_checkpoint(plan, component, subfolder, arena, err))
             return false;
     }
     return true;
 }
 
-/* With a config beside them, they would pass for a model. */
+/* The tensors get no config, since with one beside them they would pass for a whole model. */
 static bool add_weights_alone(Plan *plan, const Model *model, const List *listing, Arena *arena, Error *err)
 {
     OwnMetadata metadata = {0};
@@ -61,16 +68,23 @@ static bool add_weights_alone(Plan *plan, const Model *model, const List *listin
            add_files(plan, &files, ".", arena, err);
 }
 
-static int rank_of(const Planned *planned)
+/* Files are written in this order, so that the one that a loader starts from appears last. */
+enum { RANK_SHARD, RANK_SIDE_FILE, RANK_CONFIG, RANK_MODEL_INDEX };
+
+static int rank_of(const PlannedFile *planned)
 {
+    if (planned->is_shard)
+        return RANK_SHARD;
     const char *name = text_after_last(planned->name, '/');
-    return !planned->is_shard + !strcmp(name, "config.json") + 2 * !strcmp(name, "model_index.json");
+    if (!strcmp(name, "model_index.json"))
+        return RANK_MODEL_INDEX;
+    return !strcmp(name, "config.json") ? RANK_CONFIG : RANK_SIDE_FILE;
 }
 
 static int compare_planned(const void *a, const void *b)
 {
     const int order = rank_of(a) - rank_of(b);
-    return order ? order : strcmp(((const Planned *)a)->name, ((const Planned *)b)->name);
+    return order ? order : strcmp(((const PlannedFile *)a)->name, ((const PlannedFile *)b)->name);
 }
 
 static const char *identify(const Catalog *catalog, const JobSettings *settings, const Plan *plan, Error *err)
@@ -81,8 +95,11 @@ static const char *identify(const Catalog *catalog, const JobSettings *settings,
         arena_printf(settings->arena, err, "%016" PRIx64 " %s%s%s shard_size=%" PRIu64, catalog->fingerprint,
                      float_views[plan->format.type].torch_name, rules[plan->format.plain],
                      settings->names == NAMES_STORED ? " stored" : "", plan->format.shard_bytes);
-    list_each (const char, glob, &settings->globs)
-        line = line ? arena_printf(settings->arena, err, "%s only=%s", line, glob) : NULL;
+    list_each (const char, glob, &settings->globs) {
+        if (!line)
+            return NULL;
+        line = arena_printf(settings->arena, err, "%s only=%s", line, glob);
+    }
     return line;
 }
 
@@ -119,7 +136,8 @@ bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan,
     Arena *arena = settings->arena;
     *plan = (Plan){.format = choose_format(settings, top)};
     List listing = {0};
-    if (!selection_list(top, model->source, settings->names ? settings->names : NAMES_CHECKPOINT, &listing, arena, err))
+    const Names names = settings->names ? settings->names : NAMES_CHECKPOINT;
+    if (!selection_list(top, model->source, names, &listing, arena, err))
         return false;
     const size_t all_tensors = listing.count;
     if (!selection_apply(&settings->globs, model->source, &listing, err))
@@ -128,8 +146,9 @@ bool plan_export(const JobModel *model, const JobSettings *settings, Plan *plan,
         return false;
 
     plan->is_model = settings->names != NAMES_STORED && !settings->globs.count && !settings->is_single_file;
-    if (!(plan->is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
-                         : add_weights_alone(plan, top, &listing, arena, err)))
+    const bool has_files = plan->is_model ? add_checkpoint(plan, top->checkpoint, ".", arena, err)
+                                          : add_weights_alone(plan, top, &listing, arena, err);
+    if (!has_files)
         return false;
     list_sort(&plan->files, compare_planned);
     plan->identity = identify(model->catalog, settings, plan, err);

@@ -1,19 +1,20 @@
-/* What an export writes. */
+/* Decides which files an export writes, and in which order. */
 #pragma once
 
 #include "lib/jobs/job.h"
 #include "lib/shards.h"
 
+/* One file of the export. */
 typedef struct {
     const char *name; /* inside the folder */
     File file;
     bool is_shard;
     bool is_written; /* by this job, or by an earlier one that it resumes */
-} Planned;
+} PlannedFile;
 
 typedef struct {
     ShardFormat format;
-    List files; /* of Planned: the shards first, and what a loader starts from last */
+    List files; /* of PlannedFile: the shards first, and what a loader starts from last */
     uint64_t bytes;
     size_t shards;
     bool is_model;        /* it has the config and the side files, and not the tensors alone */

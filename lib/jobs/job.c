@@ -57,13 +57,15 @@ bool job_add_checksums(Job *job, const List *checksums, Error *err)
     return true;
 }
 
+/* A ScanItem with what decides its position among the others. */
 typedef struct Placed {
     const ScanItem *item;
     size_t number;
     const struct Placed *first_in_file;
 } Placed;
 
-/* Each process must come to the same order, however it spells the paths. So files come as their first items do. */
+/* Every process must reach the same order, however it spells the paths. So files are ordered by their first items, and
+ * not by name. */
 static int compare_placed(const void *first, const void *second)
 {
     const Placed *a = first;
@@ -71,7 +73,9 @@ static int compare_placed(const void *first, const void *second)
     if (a->first_in_file != b->first_in_file)
         return a->first_in_file->number < b->first_in_file->number ? -1 : 1;
     const int order = parts_compare_places(a->item->tensor, b->item->tensor);
-    return order ? order : (a->number > b->number) - (a->number < b->number);
+    if (order != 0 || a->number == b->number)
+        return order;
+    return a->number < b->number ? -1 : 1;
 }
 
 static bool place_items(const List *items, List *ordered, Arena *arena, Error *err)
@@ -135,7 +139,9 @@ static bool run(Job *job, Part *part, Progress *progress, Error *err)
 bool job_run_part(Job *job, Part *part, Progress *progress, Error *err)
 {
     progress_begin(progress, part->stage, part->work);
-    return check_not_ended(job, err) && (part->is_done || run(job, part, progress, err));
+    if (!check_not_ended(job, err))
+        return false;
+    return part->is_done || run(job, part, progress, err);
 }
 
 static size_t count_results(const Job *job, const Part *part)
@@ -177,8 +183,10 @@ bool job_load_part(Job *job, Part *part, const char *text, Error *err)
 static uint64_t work_left(const Job *job, const char *stage)
 {
     uint64_t work = 0;
-    list_each (const Part, part, &job->parts)
-        work += !part->is_done && !strcmp(part->stage, stage) ? part->work : 0;
+    list_each (const Part, part, &job->parts) {
+        if (!part->is_done && !strcmp(part->stage, stage))
+            work += part->work;
+    }
     return work;
 }
 

@@ -1,4 +1,4 @@
-/* Work on whole models: export, diff and verify. Each is a plan, parts, and an end.
+/* Jobs work on whole models: export, diff and verify. Each has a plan, parts, and an end.
  *
  * The plan follows from the models and the settings alone, so another process that plans the same job has the same
  * parts. One process begins and finishes the job. The parts may run anywhere and in any order, and their results are
@@ -32,16 +32,17 @@ typedef struct {
 typedef struct {
     bool (*begin)(Job *job, Error *err);
     bool (*run)(Job *job, Part *part, Progress *progress, Error *err);
-    /* The result of one item of a part, as a new reference; and the reverse. */
+    /* `save` gives the result of one item of a part, as a new reference, and `load` puts one into the item. */
     json_t *(*save)(const void *item);
     bool (*load)(void *item, json_t *result, Arena *arena, Error *err);
     bool (*finish)(Job *job, Progress *progress, Error *err);
     json_t *(*report)(const Job *job, Error *err);
-    /* For a job that began and did not finish. `cause` is the failure, if this process saw it, and may get advice. */
+    /* Cleans up after a job that began and did not finish. `cause` is the failure, if this process saw it, and advice
+     * may be appended to it. */
     void (*abandon)(Job *job, Error *cause);
 } JobKind;
 
-/* A kind's own type begins with this. */
+/* The struct of each kind of job has this as its first member. */
 struct Job {
     const JobKind *kind;
     Arena *arena;
@@ -53,8 +54,7 @@ struct Job {
     bool has_findings; /* the models differ, or the model has problems */
 };
 
-/* Fills the common fields of a job that lives in the arena. `settings` and `allowed` are as for job_settings_parse().
- */
+/* Fills the common fields of a job that lives in the arena. `settings` and `allowed` go to job_settings_parse(). */
 bool job_start(Job *job, const JobKind *kind, const JobModel *model, const char *settings, const char *allowed,
                Arena *arena, Error *err);
 bool job_warn(Job *job, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
@@ -64,7 +64,7 @@ bool job_add_checksums(Job *job, const List *checksums, Error *err);
 /* Shares a list of ScanItem out among parts, in the order of the files. */
 bool job_add_scans(Job *job, const char *stage, const List *items, Error *err);
 
-/* The steps of qfs.h. */
+/* The functions below implement the qfs_job functions of qfs.h. */
 bool job_begin(Job *job, Error *err);
 bool job_run_part(Job *job, Part *part, Progress *progress, Error *err);
 /* Returns text to be freed. */

@@ -38,7 +38,9 @@ const char *label_of(const char *const *sources, size_t count, size_t index, Are
     while (label > source && fits_another(sources, count, source, label))
         label = name_before(source, label);
     size_t repeats = 0;
-    for (size_t i = 0; i < index; i++)
-        repeats += !strcmp(sources[i], source);
+    for (size_t i = 0; i < index; i++) {
+        if (!strcmp(sources[i], source))
+            repeats++;
+    }
     return repeats ? arena_printf(arena, err, "%s (%zu)", label, repeats + 1) : label;
 }

@@ -40,7 +40,8 @@ static bool find_prefix(Side *side, const Side *other, Arena *arena, Error *err)
             continue;
         if (names_get(&side->by_name, rest) || (found && !text_starts_with(listed->name, found)))
             return true;
-        found = found ? found : arena_printf(arena, err, "%.*s", (int)length + 1, listed->name);
+        if (!found)
+            found = arena_printf(arena, err, "%.*s", (int)length + 1, listed->name);
         if (!found)
             return false;
     }

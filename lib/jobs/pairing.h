@@ -1,4 +1,4 @@
-/* Which tensor of a candidate stands for which of the original's. */
+/* Decides which tensor of a candidate stands for which of the original's. */
 #pragma once
 
 #include "lib/listing.h"

@@ -10,7 +10,7 @@
 #include "lib/jobs/report_page.h"
 #include "lib/jobs/staging.h"
 
-/* Every report begins so, a score's too. Changing it would keep earlier reports from being replaced. */
+/* Every report begins with this, a score's too. Changing it would keep earlier reports from being replaced. */
 static const char signature[] = "<!doctype html>\n<!-- qfs diff -->\n";
 static const char data_slot[] = "REPORT_DATA";
 
@@ -34,8 +34,10 @@ static bool is_empty_or_report(int fd)
     struct stat st;
     if (fstat(fd, &st) || !S_ISREG(st.st_mode))
         return false;
+    if (st.st_size == 0)
+        return true;
     char start[sizeof signature] = "";
-    return !st.st_size || (read(fd, start, sizeof start - 1) > 0 && !strcmp(start, signature));
+    return read(fd, start, sizeof start - 1) > 0 && !strcmp(start, signature);
 }
 
 /* Missing folders will be made, so the nearest one that exists must be writable. */
@@ -74,7 +76,9 @@ static bool write_page(FILE *out, const Report *report, const char *path, Error 
     if (!report->write_data(out, report->context, err))
         return false;
     fprintf(out, "}%s", slot + strlen(data_slot));
-    return (!fflush(out) && !ferror(out)) || fail_errno_in(err, errno, "%s", path);
+    if (fflush(out) != 0 || ferror(out))
+        return fail_errno_in(err, errno, "%s", path);
+    return true;
 }
 
 static bool write_file(const Report *report, const char *path, Error *err)

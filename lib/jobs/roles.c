@@ -8,7 +8,8 @@
 #include "base/arith.h"
 #include "base/text.h"
 
-/* The first that matches the end of a module's name decides. Each has the names of transformers, diffusers and GGUF. */
+/* The first row that matches the end of a module's name decides. Each has the names of transformers, diffusers and
+ * GGUF. */
 // clang-format off
 static const struct {
     const char *role, *modules;
@@ -31,11 +32,15 @@ static const struct {
 };
 // clang-format on
 
-/* Where the first word that is a number ends, or NULL. */
+/* A module with a name this long is not matched against the patterns. */
+enum { MODULE_NAME_LIMIT = 200 };
+
+/* Gives the end of the first word that is a number, or NULL. */
 static const char *end_of_layer(const char *name)
 {
-    for (const char *word = strchr(name, '.'); word; word = strchr(word, '.')) {
-        const size_t digits = strspn(++word, "0123456789");
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        const char *word = dot + 1;
+        const size_t digits = strspn(word, "0123456789");
         if (digits && word[digits] == '.')
             return word + digits;
     }
@@ -48,15 +53,19 @@ const char *layer_of(const char *name, Arena *arena, Error *err)
     return end ? arena_printf(arena, err, "%.*s", (int)(end - name), name) : "other";
 }
 
+/* Tries the patterns on the module's whole name, and on each ending of it that follows a dot or a slash. */
 static bool is_any_of(const char *modules, const char *module)
 {
-    for (const char *words = module; words; words = strpbrk(words, "./") ? strpbrk(words, "./") + 1 : NULL) {
-        char pattern[128];
-        snprintf(pattern, sizeof pattern, "@(%s)", modules);
-        if (!fnmatch(pattern, words, FNM_EXTMATCH))
-            return true;
+    char pattern[128];
+    snprintf(pattern, sizeof pattern, "@(%s)", modules);
+    const char *ending = module;
+    while (fnmatch(pattern, ending, FNM_EXTMATCH) != 0) {
+        const char *separator = strpbrk(ending, "./");
+        if (!separator)
+            return false;
+        ending = separator + 1;
     }
-    return false;
+    return true;
 }
 
 const char *role_of(const char *name, Arena *arena, Error *err)
@@ -65,9 +74,12 @@ const char *role_of(const char *name, Arena *arena, Error *err)
         return "bias";
     if (!strcmp(name, "output.weight"))
         return "head";
-    const char *rest = end_of_layer(name) ? end_of_layer(name) + 1 : name;
+    const char *layer_end = end_of_layer(name);
+    const char *rest = layer_end ? layer_end + 1 : name;
     const char *module = text_without_suffix(arena, rest, text_ends_with(rest, ".weight") ? ".weight" : "", err);
-    for (size_t i = 0; module && strlen(module) < 200 && i < COUNT_OF(roles); i++) {
+    if (!module || strlen(module) >= MODULE_NAME_LIMIT)
+        return module;
+    for (size_t i = 0; i < COUNT_OF(roles); i++) {
         if (is_any_of(roles[i].modules, module))
             return roles[i].role;
     }

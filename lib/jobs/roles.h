@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 
-/* The name up to its first number, as "model.layers.3" or "blk.3"; "other" if it has none. */
+/* Gives the name up to its first number, such as "model.layers.3" or "blk.3", or "other" if it has none. */
 const char *layer_of(const char *name, Arena *arena, Error *err);
-/* Such as "q", "down" or "experts". For a name that is not known, what follows its layer. */
+/* Gives a role such as "q", "down" or "experts". For an unknown name, it gives the part that follows the layer. */
 const char *role_of(const char *name, Arena *arena, Error *err);

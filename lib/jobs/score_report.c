@@ -44,7 +44,9 @@ static bool check_groups(const json_t *candidate, Error *err)
 
 static bool check_candidate(const json_t *candidate, bool has_groups, Error *err)
 {
-    if (!check_model(candidate, err) || !CHECK_NUMBERS(candidate, err, "top1") || !check_divergence(candidate, err))
+    if (!check_model(candidate, err) || !CHECK_NUMBERS(candidate, err, "top1"))
+        return false;
+    if (!check_divergence(candidate, err))
         return false;
     if (!json_get_string(candidate, "label", err) || !json_get_array(candidate, "notes", err))
         return false;

@@ -23,11 +23,12 @@ static bool set_dtype(JobSettings *settings, const char *value, Error *err)
         if (!fnmatch(spellings[type], value, FNM_EXTMATCH | FNM_CASEFOLD))
             settings->dtype = type;
     }
-    return settings->keeps_plain || settings->dtype != TYPE_UNKNOWN ||
-           fail_as(err, ERROR_MISUSE, "%s is no dtype; expected fp16, fp32 or bf16", value);
+    if (!settings->keeps_plain && settings->dtype == TYPE_UNKNOWN)
+        return fail_as(err, ERROR_MISUSE, "%s is no dtype; expected fp16, fp32 or bf16", value);
+    return true;
 }
 
-/* Gives the value's place among words that bars separate, from 1; or 0, with an error. */
+/* Gives the value's position, from 1, among words that "|" separates. Any other value gives 0 and an error. */
 static unsigned choose(const char *name, const char *value, const char *words, Error *err)
 {
     unsigned place = 1;
@@ -35,7 +36,9 @@ static unsigned choose(const char *name, const char *value, const char *words, E
         const size_t length = strcspn(word, "|");
         if (length == strlen(value) && !strncmp(word, value, length))
             return place;
-        word += length + (word[length] == '|');
+        word += length;
+        if (*word == '|')
+            word++;
     }
     error_set(err, ERROR_MISUSE, "%s is %s; expected %s", name, value, words);
     return 0;
@@ -51,6 +54,7 @@ static bool set_value(JobSettings *settings, const char *name, const char *value
         settings->has_shard_bytes = true;
         return options_parse_size(value, &settings->shard_bytes, err);
     }
+    /* Each list of words is in the order of its enum, whose 0 is the default. */
     if (!strcmp(name, "names")) {
         settings->names = choose("the value", value, "stored|checkpoint", err);
         return settings->names;
@@ -70,13 +74,17 @@ static bool set_value(JobSettings *settings, const char *name, const char *value
 bool job_settings_set(JobSettings *settings, const char *name, const char *value, Error *err)
 {
     const bool is_flag = !strcmp(name, "single_file");
-    if (is_flag != !value)
-        return fail_as(err, ERROR_MISUSE, "%s %s", name, is_flag ? "takes no value" : "needs a value");
-    settings->is_single_file |= is_flag;
-    if (!is_flag && !set_value(settings, name, value, err))
+    if (is_flag && value)
+        return fail_as(err, ERROR_MISUSE, "%s takes no value", name);
+    if (!is_flag && !value)
+        return fail_as(err, ERROR_MISUSE, "%s needs a value", name);
+    if (is_flag)
+        settings->is_single_file = true;
+    else if (!set_value(settings, name, value, err))
         return false;
-    return !(settings->is_single_file && settings->has_shard_bytes) ||
-           fail_as(err, ERROR_MISUSE, "a single file has no shard size");
+    if (settings->is_single_file && settings->has_shard_bytes)
+        return fail_as(err, ERROR_MISUSE, "a single file has no shard size");
+    return true;
 }
 
 bool job_settings_parse(JobSettings *settings, const char *text, const char *allowed, Error *err)

@@ -1,10 +1,10 @@
-/* What a job is asked to do, parsed from a list such as "dtype=bf16,only=*.mlp.*". The command's flags are these too.
- */
+/* What a job is asked to do, parsed from a list such as "dtype=bf16,only=*.mlp.*". The command's flags set the
+ * same fields. */
 #pragma once
 
 #include "lib/selection.h"
 
-typedef enum { SORT_UNSAID, SORT_RMSE, SORT_RELATIVE, SORT_MAX, SORT_NAME } Sorting;
+typedef enum { SORT_DEFAULT, SORT_RMSE, SORT_RELATIVE, SORT_MAX, SORT_NAME } Sorting;
 typedef enum { BY_TENSOR, BY_LAYER, BY_ROLE } Grouping;
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     const char *html; /* the report's path, or NULL */
 } JobSettings;
 
-/* The names that each job takes, with bars between. */
+/* These are the names of the settings that each job takes. */
 #define EXPORT_SETTINGS "dtype|names|only|shard_size|single_file"
 #define DIFF_SETTINGS "only|sort|by|html"
 

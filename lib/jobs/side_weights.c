@@ -8,9 +8,13 @@
 static bool add_file(const CheckpointFile *file, const char *folder, List *listing, Arena *arena, Error *err)
 {
     const char *name = text_join_path(arena, folder, file->name, err);
-    const Tensor *tensor = name ? tensor_from_source(file->source, arena, err) : NULL;
+    if (!name)
+        return false;
+    const Tensor *tensor = tensor_from_source(file->source, arena, err);
+    if (!tensor)
+        return false;
     const Listed listed = {.tensor = tensor, .name = name, .path = name};
-    return tensor && list_push(listing, arena, arena_copy(arena, &listed, sizeof listed, err), err);
+    return list_push(listing, arena, arena_copy(arena, &listed, sizeof listed, err), err);
 }
 
 static bool add_files(const Checkpoint *checkpoint, const char *folder, List *listing, Arena *arena, Error *err)

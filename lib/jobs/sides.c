@@ -6,7 +6,8 @@
 /* Sides that share their options need not all have the variant or the revision that those ask for, but one must. */
 static bool check_shared_choices(const JobModel *models, size_t count, const Options *options, Error *err)
 {
-    bool has_variant = !options->variant, has_revision = !options->revision;
+    bool has_variant = !options->variant;
+    bool has_revision = !options->revision;
     for (size_t i = 0; i < count; i++) {
         has_variant = has_variant || catalog_has_variant(models[i].catalog, options->variant);
         has_revision = has_revision || catalog_has_revision(models[i].catalog, options->revision);

@@ -24,15 +24,16 @@ bool staging_is_hidden(const char *path)
 void staging_sweep(const char *folder)
 {
     DIR *listing = opendir(folder);
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+    if (!listing)
+        return;
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
         if (!staging_is_hidden(entry->d_name))
             continue;
         AUTO_CLOSE const int fd = openat(dirfd(listing), entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
         if (fd >= 0 && !flock(fd, LOCK_SH | LOCK_NB))
             unlinkat(dirfd(listing), entry->d_name, 0);
     }
-    if (listing)
-        closedir(listing);
+    closedir(listing);
 }
 
 const char *staging_folder_of(const char *path, Arena *arena, Error *err)
@@ -57,8 +58,8 @@ static const char *make_hidden_path(const char *path, Arena *arena, Error *err)
     if (getrandom(&number, sizeof number, 0) < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
     const char *slash = strrchr(path, '/');
-    return arena_printf(arena, err, "%.*s" HIDDEN_PREFIX "%016" PRIx64, slash ? (int)(slash + 1 - path) : 0, path,
-                        number);
+    const int folder_length = slash ? (int)(slash + 1 - path) : 0;
+    return arena_printf(arena, err, "%.*s" HIDDEN_PREFIX "%016" PRIx64, folder_length, path, number);
 }
 
 static bool fail_as_existing(const char *path, Error *err)
@@ -72,8 +73,10 @@ Staged *staging_create(const char *path, Arena *arena, Error *err)
     if (!lstat(path, &st))
         return as_null(fail_as_existing(path, err));
     const char *hidden_path = make_hidden_path(path, arena, err);
+    if (!hidden_path)
+        return NULL;
     const Staged empty = {.fd = -1, .lock_fd = -1, .path = path};
-    Staged *staged = hidden_path ? arena_copy(arena, &empty, sizeof empty, err) : NULL;
+    Staged *staged = arena_copy(arena, &empty, sizeof empty, err);
     if (!staged || !arena_adopt(arena, staged, discard, err))
         return NULL;
 
@@ -81,7 +84,7 @@ Staged *staging_create(const char *path, Arena *arena, Error *err)
     if (staged->fd < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
     staged->hidden_path = hidden_path;
-    /* Where there are no locks, nothing is swept either. */
+    /* A failure to lock is harmless: on a filesystem without locks, staging_sweep() removes nothing. */
     flock(staged->fd, LOCK_EX);
     staged->lock_fd = fcntl(staged->fd, F_DUPFD_CLOEXEC, 0);
     return staged->lock_fd >= 0 ? staged : as_null(fail_errno_in(err, errno, "%s", path));
@@ -92,7 +95,9 @@ static bool rename_without_replacing(const char *from, const char *to)
 {
     if (!renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE))
         return true;
-    return errno == EINVAL && !link(from, to) && !unlink(from);
+    if (errno != EINVAL)
+        return false;
+    return link(from, to) == 0 && unlink(from) == 0;
 }
 
 /* Some filesystems cannot sync a folder, and a folder may be writable but not readable. */
@@ -103,7 +108,11 @@ static bool sync_folder_of(const char *path, Error *err)
     if (!folder)
         return false;
     AUTO_CLOSE const int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return (fd >= 0 && !fsync(fd)) || errno == EINVAL || errno == EACCES || fail_errno_in(err, errno, "%s", folder);
+    if (fd >= 0 && fsync(fd) == 0)
+        return true;
+    if (errno == EINVAL || errno == EACCES)
+        return true;
+    return fail_errno_in(err, errno, "%s", folder);
 }
 
 bool staging_commit(Staged *staged, Error *err)
@@ -125,7 +134,9 @@ bool staging_make_folders(const char *path, List *made, Arena *arena, Error *err
     if (errno != ENOENT)
         return fail_errno_in(err, errno, "%s", path);
     const char *parent = staging_folder_of(path, arena, err);
-    if (!parent || (strcmp(parent, path) && !staging_make_folders(parent, made, arena, err)))
+    if (!parent)
+        return false;
+    if (strcmp(parent, path) != 0 && !staging_make_folders(parent, made, arena, err))
         return false;
     if (mkdir(path, 0777))
         return errno == EEXIST || fail_errno_in(err, errno, "%s", path);
@@ -134,6 +145,6 @@ bool staging_make_folders(const char *path, List *made, Arena *arena, Error *err
 
 void staging_remove_folders(const List *made)
 {
-    for (size_t i = made->count; i--;)
-        rmdir(made->items[i]);
+    for (size_t i = made->count; i > 0; i--)
+        rmdir(made->items[i - 1]);
 }

@@ -23,7 +23,7 @@ void staging_sweep(const char *folder);
 
 /* Makes the folder and its parents, where they are missing, and adds those to `made`. */
 bool staging_make_folders(const char *path, List *made, Arena *arena, Error *err);
-/* Removes those again, if they are empty. */
+/* Removes the folders that staging_make_folders() made, if they are empty. */
 void staging_remove_folders(const List *made);
-/* The folder that a path is in. */
+/* Gives the folder that a path is in. */
 const char *staging_folder_of(const char *path, Arena *arena, Error *err);

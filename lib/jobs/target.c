@@ -48,7 +48,7 @@ static bool list_folder(Target *target, const char *folder, VisitEntry *visit, v
     __attribute__((cleanup(close_listing))) DIR *listing = opendir(path);
     if (!listing)
         return fail_errno_in(err, errno, "%s", path);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") || !strcmp(entry->d_name, "lost+found"))
             continue;
         struct stat st;
@@ -86,8 +86,10 @@ static int open_file(const Target *target, const char *name, int access, Error *
 {
     AUTO_ARENA Arena scratch = {0};
     const char *path = path_of(target, name, &scratch, err);
-    const int fd = path ? open(path, access | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1;
-    if (path && fd < 0)
+    if (!path)
+        return -1;
+    const int fd = open(path, access | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
         (void)fail_errno_in(err, errno, "%s", path);
     return fd;
 }
@@ -103,7 +105,9 @@ static bool read_file(Target *target, const char *name, void *out, size_t size, 
 static TargetFile *create(Target *target, const char *name, Arena *arena, Error *err)
 {
     const char *path = path_of(target, name, arena, err);
-    LocalFile *file = path ? arena_new(arena, LocalFile, err) : NULL;
+    if (!path)
+        return NULL;
+    LocalFile *file = arena_new(arena, LocalFile, err);
     if (!file)
         return NULL;
     file->staged = staging_create(path, arena, err);
@@ -133,7 +137,9 @@ static bool remove_file(Target *target, const char *name, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     const char *path = path_of(target, name, &scratch, err);
-    return path && (!unlink(path) || fail_errno_in(err, errno, "%s", path));
+    if (!path)
+        return false;
+    return unlink(path) == 0 || fail_errno_in(err, errno, "%s", path);
 }
 
 static bool make_folder(Target *target, const char *name, Error *err)
@@ -211,5 +217,7 @@ Target *target_in_filesystem(const char *path, Arena *arena, Error *err)
         .lock_fd = -1,
     };
     LocalTarget *local = arena_copy(arena, &description, sizeof description, err);
-    return local && arena_adopt(arena, local, unlock, err) ? &local->target : NULL;
+    if (!local || !arena_adopt(arena, local, unlock, err))
+        return NULL;
+    return &local->target;
 }

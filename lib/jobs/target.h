@@ -8,7 +8,7 @@
 
 typedef struct Target Target;
 
-/* A file that is being written. A target's own type begins with this. */
+/* A file that is being written. Each kind of target has this as the first member of its own struct for files. */
 typedef struct {
     bool can_seek; /* otherwise it is written in order */
 } TargetFile;
@@ -16,7 +16,8 @@ typedef struct {
 /* A folder is visited before what it holds, if the target has folders. */
 typedef bool VisitEntry(void *context, const char *name, bool is_folder, Error *err);
 
-/* A target's own type begins with this. Workers call only `size` and the three that write a file, from any thread. */
+/* Each kind of target has this as the first member of its struct. Workers call only `size`, `create`, `write` and
+ * `commit`, from any thread. */
 struct Target {
     const char *path; /* for messages */
     bool (*list)(Target *target, VisitEntry *visit, void *context, Error *err);
@@ -29,7 +30,7 @@ struct Target {
     bool (*commit)(TargetFile *file, Error *err);
     bool (*remove)(Target *target, const char *name, Error *err);
 
-    /* These are optional. The first makes a subfolder, or for "." the target itself. */
+    /* The remaining functions are optional. `make_folder` makes a subfolder, or for "." the target itself. */
     bool (*make_folder)(Target *target, const char *name, Error *err);
     bool (*check_room)(Target *target, uint64_t bytes, Error *err);
     /* Keeps other exports from locking that file, until `release` or the next lock. */
@@ -38,5 +39,5 @@ struct Target {
     void (*release)(Target *target);
 };
 
-/* A folder of the filesystem, which need not exist yet. Lives as long as the arena. */
+/* Gives a folder of the filesystem, which need not exist yet. The target lives as long as the arena. */
 Target *target_in_filesystem(const char *path, Arena *arena, Error *err);

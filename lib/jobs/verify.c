@@ -12,8 +12,8 @@
 
 enum { MAX_EXPERTS = 4096 };
 
-/* Magnitudes, as f32 bits: 65520 is the least that rounds to infinity in fp16. */
-enum { FP16_OVERFLOW_BITS = 0x477ff000, INFINITY_BITS = 0x7f800000 };
+/* These are the bits of f32 magnitudes. The first is 65520, the least that rounds to infinity in fp16. */
+enum { FP16_OVERFLOW_BITS = 0x477ff000, INFINITY_BITS = 0x7f800000, MAGNITUDE_MASK = 0x7fffffff };
 
 typedef struct {
     uint64_t nan, infinity, fp16_overflow;
@@ -25,7 +25,7 @@ typedef struct {
     json_t *finding; /* NULL if the tensor is clean */
 } Check;
 
-/* The tensor that is being finished. */
+/* The counts so far of the tensor whose steps are being finished, and of its current expert. */
 typedef struct {
     Tally total, expert;
     json_t *experts;
@@ -43,16 +43,24 @@ static bool is_empty(Tally tally)
     return !tally.nan && !tally.infinity && !tally.fp16_overflow;
 }
 
-static void count_values(const uint8_t *values, size_t count, Tally *total, Tally *part)
+static void tally_add(Tally *tally, uint32_t magnitude)
+{
+    if (magnitude > INFINITY_BITS)
+        tally->nan++;
+    else if (magnitude == INFINITY_BITS)
+        tally->infinity++;
+    else
+        tally->fp16_overflow++;
+}
+
+static void count_values(const uint8_t *values, size_t count, Tally *total, Tally *expert)
 {
     for (size_t i = 0; i < count; i++) {
-        const uint32_t magnitude = LOAD(uint32_t, values + 4 * i) & 0x7fffffff;
+        const uint32_t magnitude = LOAD(uint32_t, values + sizeof(float) * i) & MAGNITUDE_MASK;
         if (__builtin_expect(magnitude < FP16_OVERFLOW_BITS, true))
             continue;
-        for (Tally *const *tally = (Tally *const[]){total, part, NULL}; *tally; tally++)
-            ++*(magnitude > INFINITY_BITS    ? &(*tally)->nan
-                : magnitude == INFINITY_BITS ? &(*tally)->infinity
-                                             : &(*tally)->fp16_overflow);
+        tally_add(total, magnitude);
+        tally_add(expert, magnitude);
     }
 }
 
@@ -62,14 +70,15 @@ static json_t *tally_to_json(const char *key, json_t *value, Tally tally)
                      "fp16_overflow", (json_int_t)tally.fp16_overflow);
 }
 
+/* Gives 0 unless the tensor looks like a stack of experts. */
 static uint64_t count_experts(const Tensor *tensor)
 {
-    return tensor->shape.rank == 3 && tensor->shape.dims[0] <= MAX_EXPERTS && !strstr(tensor->name, "conv")
-               ? tensor->shape.dims[0]
-               : 0;
+    const Shape *shape = &tensor->shape;
+    const bool is_stack = shape->rank == 3 && shape->dims[0] <= MAX_EXPERTS && !strstr(tensor->name, "conv");
+    return is_stack ? shape->dims[0] : 0;
 }
 
-/* The result is whether any value needs counting. */
+/* Decodes a step. Its result is a bool that says whether any value needs counting. */
 static bool look_at_step(void *context, const ScanStep *step, Error *err)
 {
     (void)context;
@@ -86,18 +95,25 @@ static bool look_at_step(void *context, const ScanStep *step, Error *err)
 
 static bool count_step(Counting *counting, const ScanStep *step, const Tensor *tensor, Error *err)
 {
-    const uint64_t stacked = count_experts(tensor);
-    const uint64_t length = shape_elements(&tensor->shape) / max_u64(stacked, 1);
-    for (uint64_t at = step->first, end = at + step->count, count; at < end; at += count) {
-        count = min_u64(end - at, length - at % length);
-        if (*(const bool *)step->result)
+    const uint64_t experts = count_experts(tensor);
+    const uint64_t expert_elements = shape_elements(&tensor->shape) / max_u64(experts, 1);
+    const bool needs_counting = *(const bool *)step->result;
+    const uint64_t end = step->first + step->count;
+    uint64_t at = step->first;
+    while (at < end) {
+        const uint64_t expert = at / expert_elements;
+        const uint64_t count = min_u64(end - at, expert_elements - at % expert_elements);
+        if (needs_counting)
             count_values(step->buffer + (at - step->first) * sizeof(float), count, &counting->total, &counting->expert);
-        if ((at + count) % length)
+        at += count;
+        const bool has_ended_expert = at % expert_elements == 0;
+        if (!has_ended_expert)
             continue;
-        if (stacked && !is_empty(counting->expert) &&
-            !json_push(counting->experts,
-                       tally_to_json("expert", json_integer((json_int_t)(at / length)), counting->expert), err))
-            return false;
+        if (experts && !is_empty(counting->expert)) {
+            json_t *entry = tally_to_json("expert", json_integer((json_int_t)expert), counting->expert);
+            if (!json_push(counting->experts, entry, err))
+                return false;
+        }
         counting->expert = (Tally){0};
     }
     return true;
@@ -109,7 +125,8 @@ static bool finish_step(void *context, const ScanStep *step, const Error *proble
     Check *check = step->item;
     if (!step->first) {
         json_array_clear(counting->experts);
-        counting->total = counting->expert = (Tally){0};
+        counting->total = (Tally){0};
+        counting->expert = (Tally){0};
         json_decref(check->finding);
         check->finding = NULL;
     }
@@ -124,7 +141,8 @@ static bool finish_step(void *context, const ScanStep *step, const Error *proble
     }
     if (!count_step(counting, step, check->item.tensor, err))
         return false;
-    if (step->first + step->count < shape_elements(&check->item.tensor->shape) || is_empty(counting->total))
+    const bool is_last_step = step->first + step->count >= shape_elements(&check->item.tensor->shape);
+    if (!is_last_step || is_empty(counting->total))
         return true;
     check->finding = tally_to_json("name", json_string(check->name), counting->total);
     if (json_array_size(counting->experts))
@@ -214,7 +232,7 @@ Job *verify_plan(const JobModel *model, Arena *arena, Error *err)
     List checksums = {0};
     if (!side_weights_warn(&verification->job, top, err) || !checksums_of_model(top, &checksums, arena, err))
         return NULL;
-    verification->has_checksums = checksums.count;
+    verification->has_checksums = checksums.count > 0;
     /* With the option verify, opening has checked them. */
     if (!top->open_state->options.verify && !job_add_checksums(&verification->job, &checksums, err))
         return NULL;

@@ -1,4 +1,4 @@
-/* Checking a model: its checksums, and then every value for NaN, infinity and overflow in fp16. */
+/* The verify job, which checks a model's checksums, and then every value for NaN, infinity and overflow in fp16. */
 #pragma once
 
 #include "lib/jobs/job.h"

@@ -2,11 +2,16 @@
 
 const byId = (id) => document.getElementById(id);
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
-const ascending = (a, b) => (a > b) - (a < b);
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const count = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const rounded = (value, digits) => Number(value.toPrecision(digits));
 const shortPercent = (value) => `${rounded(100 * value, 3)}%`;
+
+function ascending(a, b) {
+  if (a < b) return -1;
+  return a > b ? 1 : 0;
+}
 
 // An error that is not zero must not look like zero.
 function percent(value) {
@@ -39,6 +44,9 @@ const line = (x1, y1, x2, y2, kind) => svg("line", { x1, y1, x2, y2, class: kind
 const hint = (words) => html("p", { class: "hint" }, words);
 const section = (id, title, ...content) => html("section", { id }, html("h3", {}, title), ...content);
 
+// Marks an element as one that chooses this candidate when it is clicked. The original has no rank.
+const rankAttribute = (model) => (model.rank ? { "data-rank": model.rank } : {});
+
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widthOf(words, pixels) {
@@ -56,10 +64,10 @@ function tableOf(columns, items) {
   return html("div", { class: "scrolls" }, html("table", {}, html("thead", {}, headingsOf(columns)), body));
 }
 
-// A column of bars, in which the largest finite value fills the cell.
+// Gives a column of bars, in which the largest finite value fills the cell.
 function barColumn(items, valueOf) {
   const most = Math.max(...items.map(valueOf).filter(Number.isFinite), Number.MIN_VALUE);
-  const share = (item) => Math.min(Math.max(valueOf(item) / most, 0), 1);
+  const share = (item) => clamp(valueOf(item) / most, 0, 1);
   const show = (item) => html("div", { class: "bar" }, html("div", { style: `width: ${100 * share(item)}%` }));
   return { title: "", isText: true, show };
 }
@@ -75,5 +83,9 @@ function groupBy(items, keyOf) {
 }
 
 // Layers go by their numbers, and the tensors that are in none come last.
-const byLayer = (a, b) => (a === "other") - (b === "other") || naturally(a, b);
-
+function byLayer(a, b) {
+  if (a === b) return 0;
+  if (a === "other") return 1;
+  if (b === "other") return -1;
+  return naturally(a, b);
+}

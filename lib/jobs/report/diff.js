@@ -9,13 +9,20 @@ const encodingsOf = (sum) => [...sum.encodings].join(", ");
 
 function sumOf(rows) {
   const sum = { weights: 0, bytes: 0, originalBytes: 0, nonfinite: 0, squaredError: 0, squares: 0 };
-  for (const row of rows) for (const key in sum) sum[key] += row[key];
+  for (const row of rows) {
+    for (const key in sum) sum[key] += row[key];
+  }
   return { ...sum, encodings: new Set(rows.map((row) => row.encoding)) };
 }
 
-function parseRow([[name, layer, role, encoding], weights, bytes, originalBytes, finite, nonfinite, counts, squaredError, squares, max]) {
-  const row = { name, layer, role, encoding, weights, bytes, originalBytes, nonfinite, counts, squaredError, squares, max };
-  return { ...row, relative: relativeOf(row), rmse: squaredError ? Math.sqrt(squaredError / finite) : 0, bits: bitsOf(row) };
+// The fields are in the order in which write_row() in diff_report.c writes them.
+function parseRow(fields) {
+  const [texts, weights, bytes, originalBytes, finite, nonfinite, counts, squaredError, squares, max] = fields;
+  const [name, layer, role, encoding] = texts;
+  const sums = { nonfinite, squaredError, squares, max };
+  const row = { name, layer, role, encoding, weights, bytes, originalBytes, counts, ...sums };
+  const rmse = squaredError ? Math.sqrt(squaredError / finite) : 0;
+  return { ...row, relative: relativeOf(row), rmse, bits: bitsOf(row) };
 }
 
 function parseCandidate({ about, rows: packed }) {
@@ -58,18 +65,20 @@ function drawRoles(rows) {
 }
 
 function drawHistogram({ name, reach, counts }, row) {
-  const [width, height] = [264, 64];
+  const width = 264;
+  const height = 64;
   const step = width / counts.length;
   const most = Math.max(...counts);
   const bars = counts.map((weights, i) => {
-    const tall = weights ? Math.max((height * weights) / most, 1) : 0;
-    return svg("rect", { x: step * i, y: height - tall, width: step - 1, height: tall, class: "mark" }, svg("title", {}, `${weights} weights`));
+    const barHeight = weights ? Math.max((height * weights) / most, 1) : 0;
+    const bar = { x: step * i, y: height - barHeight, width: step - 1, height: barHeight, class: "mark" };
+    return svg("rect", bar, svg("title", {}, `${weights} weights`));
   });
   const tick = (side, anchor) => text((width * (side + 1)) / 2, height + 13, anchor, String(rounded(side * reach, 2)));
-  return html("figure", {},
-    svg("svg", { width, height: height + 16, role: "img", "aria-label": "Histogram of errors" },
-      bars, line(0, height, width, height, "rule"), tick(-1, "start"), tick(0, "middle"), tick(1, "end")),
-    html("figcaption", {}, name, hint(`${percent(row.relative)}, ${row.encoding}`)));
+  const axis = [line(0, height, width, height, "rule"), tick(-1, "start"), tick(0, "middle"), tick(1, "end")];
+  const drawing = svg("svg", { width, height: height + 16, role: "img", "aria-label": "Histogram of errors" }, bars, axis);
+  const caption = html("figcaption", {}, name, hint(`${percent(row.relative)}, ${row.encoding}`));
+  return html("figure", {}, drawing, caption);
 }
 
 function drawDiffDetails({ rows, floats, overall, histograms, problems }) {
@@ -80,8 +89,10 @@ function drawDiffDetails({ rows, floats, overall, histograms, problems }) {
     parts.push(html("details", {}, summary, html("ul", {}, items)));
   }
   if (overall.squaredError) {
-    const figures = histograms.map((histogram) => drawHistogram(histogram, rows.find((row) => row.name === histogram.name)));
-    parts.push(html("div", { class: "panels" }, section("layers", "Relative error by layer", drawHeatMap(floats)), drawRoles(floats)));
+    const rowNamed = (name) => rows.find((row) => row.name === name);
+    const figures = histograms.map((histogram) => drawHistogram(histogram, rowNamed(histogram.name)));
+    const layers = section("layers", "Relative error by layer", drawHeatMap(floats));
+    parts.push(html("div", { class: "panels" }, layers, drawRoles(floats)));
     parts.push(section("histograms", "Errors in the worst tensors",
       hint("Candidate less original, to four times the RMSE. The outer bars also count all that lies beyond."),
       html("div", { class: "panels" }, figures)));
@@ -110,4 +121,3 @@ function diffView({ original, candidates }) {
     drawDetails: drawDiffDetails,
   };
 }
-

@@ -10,15 +10,23 @@ const ROOMY = 26; // the distance from other points at which a label cannot be t
 const DISTANCES = [BESIDE, 20, 30, 44, 60, 80, 105, 135, 170];
 const DIRECTIONS = 24;
 
+// A place costs the label's distance from its point in pixels, plus these penalties.
+const PENALTY = {
+  coversSegment: 25,
+  leaderCrossesLeader: 60,
+  leaderCrossesPoint: 200,
+  shorterText: 500,
+  noLabel: 10000,
+};
+
 const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const nearestIn = (box, { x, y }) => ({ x: clamp(x, box.left, box.right), y: clamp(y, box.top, box.bottom) });
 const distanceTo = (box, point) => distance(nearestIn(box, point), point);
 const isInside = (box, area) =>
   box.left >= area.left && box.right <= area.right && box.top >= area.top && box.bottom <= area.bottom;
 const areClose = (a, b) => a.left < b.right + 6 && b.left < a.right + 6 && a.top < b.bottom + 1 && b.top < a.bottom + 1;
 
-// Points along a segment, close enough together that no label or point fits between two of them.
+// Gives points along a segment, close enough together that no label or point fits between two of them.
 function along([from, to]) {
   const steps = Math.max(Math.ceil(distance(from, to) / 2), 1);
   return Array.from({ length: steps + 1 }, (_, i) => ({
@@ -27,12 +35,17 @@ function along([from, to]) {
   }));
 }
 
-// The box that lies in that direction from the point, with its nearest edge or corner at that distance.
+// Gives where a box of that length starts on one axis. `direction` is the cosine or the sine towards the box, which is
+// centred on the point if that is nearly zero.
+function startOfBox(at, reach, direction, length) {
+  const side = Math.sign(Math.round(4 * direction));
+  return at + reach * direction - (length * (1 - side)) / 2;
+}
+
+// Gives the box that lies in that direction from the point, with its nearest edge or corner at that distance.
 function boxAt(point, width, reach, angle) {
-  const [dx, dy] = [Math.cos(angle), -Math.sin(angle)];
-  const start = (at, direction, length) => at + reach * direction - (length * (1 - Math.sign(Math.round(4 * direction)))) / 2;
-  const left = start(point.x, dx, width);
-  const top = start(point.y, dy, LABEL_HEIGHT);
+  const left = startOfBox(point.x, reach, Math.cos(angle), width);
+  const top = startOfBox(point.y, reach, -Math.sin(angle), LABEL_HEIGHT);
   return { left, top, right: left + width, bottom: top + LABEL_HEIGHT };
 }
 
@@ -44,11 +57,12 @@ function tryPlace(point, box, reach, { area, others, placed, lines }) {
   if (clearance < BESIDE) return null;
   const covers = (spot) => distanceTo(box, spot) < 2;
   if (placed.some((other) => other.trail.some(covers))) return null;
-  let cost = reach + (lines.some(covers) ? 25 : 0);
+  let cost = reach + (lines.some(covers) ? PENALTY.coversSegment : 0);
   if (reach === BESIDE) {
     // A reader takes a label for the point that is level with it, even if another is nearer.
     const isLevel = point.y > box.top && point.y < box.bottom;
-    return clearance > (isLevel ? ROOMY : 2 * ROOMY) ? { box, leader: null, trail: [], cost } : null;
+    const neededClearance = isLevel ? ROOMY : 2 * ROOMY;
+    return clearance > neededClearance ? { box, leader: null, trail: [], cost } : null;
   }
 
   const leader = [point, nearestIn(box, point)];
@@ -58,8 +72,9 @@ function tryPlace(point, box, reach, { area, others, placed, lines }) {
   const crossed = others.filter((other) => outside.some((spot) => distance(spot, other) < POINT_RADIUS + 2));
   // A line from the middle of a clump has to pass its neighbours, but it may pass no other point.
   if (crossed.some((other) => distance(other, point) > 4 * POINT_RADIUS)) return null;
-  if (crossed.length) cost += 200;
-  if (placed.some((other) => other.trail.some((spot) => outside.some((own) => distance(own, spot) < 2)))) cost += 60;
+  if (crossed.length) cost += PENALTY.leaderCrossesPoint;
+  const touchesLeader = (spot) => outside.some((own) => distance(own, spot) < 2);
+  if (placed.some((other) => other.trail.some(touchesLeader))) cost += PENALTY.leaderCrossesLeader;
   cost += 3 * Math.max(ROOMY - clearance, 0);
   return { box, leader, trail, cost };
 }
@@ -106,12 +121,12 @@ function placeLabels(points, area, segments) {
   const attempts = points.length > 30 ? 1 : 6;
   for (let attempt = 0; attempt < attempts; attempt++) {
     const placed = placeInOrder(order, area, lines);
-    const costs = new Map(points.map((point) => [point, 10000]));
-    for (const { point, words, cost } of placed) costs.set(point, cost + 500 * point.texts.indexOf(words));
+    const costs = new Map(points.map((point) => [point, PENALTY.noLabel]));
+    for (const { point, words, cost } of placed)
+      costs.set(point, cost + PENALTY.shorterText * point.texts.indexOf(words));
     const total = [...costs.values()].reduce((a, b) => a + b);
     if (total < best.total) best = { placed, total };
     order.sort((a, b) => costs.get(b) - costs.get(a));
   }
   return best.placed;
 }
-

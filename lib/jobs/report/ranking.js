@@ -1,12 +1,16 @@
-// Which candidate to take: their order, the ones that nothing smaller beats, and the table of that.
+// Ranks the candidates, finds those that nothing smaller beats, and draws the verdict and the table.
 
 const beats = (a, b) => a.bytes <= b.bytes && a.error <= b.error && (a.bytes < b.bytes || a.error < b.error);
+
+function wholeThenByError(a, b) {
+  if (a.isPartial !== b.isPartial) return a.isPartial ? 1 : -1;
+  return ascending(a.error, b.error) || a.bytes - b.bytes;
+}
 
 // Sorts by error, and gives each candidate a `rank`, a `standing` and, if it is beaten, a `rival`. The figures of a
 // partial candidate leave some weights out, so it comes last and neither beats another nor is beaten.
 function rankCandidates(candidates) {
-  const order = (a, b) => a.isPartial - b.isPartial || ascending(a.error, b.error) || a.bytes - b.bytes;
-  const ranked = [...candidates].sort(order);
+  const ranked = [...candidates].sort(wholeThenByError);
   const whole = ranked.filter((candidate) => !candidate.isPartial);
   ranked.forEach((candidate, index) => {
     candidate.rank = index + 1;
@@ -27,8 +31,10 @@ function nameCandidates(candidates) {
   const beginnings = [...names[0].matchAll(/[-./]/g)].map((found) => names[0].slice(0, found.index + 1));
   const isShared = (beginning) => names.every((name) => name.length > beginning.length && name.startsWith(beginning));
   const areLong = names.length > 1 && names.some((name) => name.length > 20);
-  const shared = (areLong && beginnings.findLast(isShared)) || "";
-  candidates.forEach((candidate, i) => (candidate.name = names[i].slice(shared.length)));
+  const shared = areLong ? (beginnings.findLast(isShared) ?? "") : "";
+  candidates.forEach((candidate, i) => {
+    candidate.name = names[i].slice(shared.length);
+  });
   return shared;
 }
 
@@ -61,12 +67,12 @@ function drawRanking(view, ranked, sharedBeginning) {
     { title: "bits", show: (model) => model.bits.toFixed(2) },
     ...view.columns,
   ];
-  if (ranked.some((candidate) => candidate.rival))
-    columns.push({ title: "beaten by", show: ({ rival }) => (rival ? html("span", { title: rival.label }, `#${rival.rank}`) : "") });
-  const noteRow = (note) => html("tr", { class: "note" }, html("td", {}), html("td", { colspan: columns.length - 1 }, note));
-  const bodyOf = (model) => html("tbody", { class: model.standing, ...(model.rank && { "data-rank": model.rank }) },
-    rowOf(columns, model), model.notes.map(noteRow));
+  const showRival = ({ rival }) => (rival ? html("span", { title: rival.label }, `#${rival.rank}`) : "");
+  if (ranked.some((candidate) => candidate.rival)) columns.push({ title: "beaten by", show: showRival });
+  const noteRow = (note) =>
+    html("tr", { class: "note" }, html("td", {}), html("td", { colspan: columns.length - 1 }, note));
+  const bodyOf = (model) =>
+    html("tbody", { class: model.standing, ...rankAttribute(model) }, rowOf(columns, model), model.notes.map(noteRow));
   const models = view.original.bytes ? [view.original, ...ranked] : ranked;
   byId("ranking").append(html("thead", {}, headingsOf(columns)), ...models.map(bodyOf));
 }
-

@@ -9,7 +9,8 @@ function divergence(value) {
 function showMean({ mean, error }) {
   const shown = divergence(mean);
   if (!error) return shown;
-  const spread = shown.includes("e") ? error.toExponential(0) : error.toFixed(shown.split(".")[1]?.length ?? 0);
+  const decimals = shown.split(".")[1]?.length ?? 0;
+  const spread = shown.includes("e") ? error.toExponential(0) : error.toFixed(decimals);
   return [shown, html("span", { class: "hint" }, ` \u00b1${spread}`)];
 }
 
@@ -31,7 +32,8 @@ function drawFigures(candidate, original) {
     ["perplexity", perplexityOf(candidate), `${perplexityChange(candidate, original)} from ${perplexityOf(original)}`],
     ["top-1 agreement", percent(candidate.top1), "same likeliest token"],
   ];
-  const tile = ([name, value, meaning]) => html("div", {}, html("dt", {}, name), html("dd", {}, html("strong", {}, value), hint(meaning)));
+  const tile = ([name, value, meaning]) =>
+    html("div", {}, html("dt", {}, name), html("dd", {}, html("strong", {}, value), hint(meaning)));
   return html("dl", { id: "figures" }, figures.map(tile));
 }
 
@@ -66,7 +68,10 @@ function scoreView({ original, candidates, by, context, chunks, tokens }) {
       { title: "perplexity", show: perplexityOf },
       { title: "top-1", show: (model) => (model.rank ? percent(model.top1) : "") },
     ],
-    drawDetails: (candidate) => [drawFigures(candidate, original), ...(by ? [drawGroups(candidate.groups, by)] : [])],
+    drawDetails(candidate) {
+      const details = [drawFigures(candidate, original)];
+      if (by) details.push(drawGroups(candidate.groups, by));
+      return details;
+    },
   };
 }
-
