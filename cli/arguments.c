@@ -20,34 +20,93 @@ typedef struct {
 } Command;
 
 static const Command commands[] = {
-    {"info", "MODEL [--json]", "format, variants, sizes, encodings and warnings, also of a mountpoint", "model.gguf",
-     command_info, 1, 1, "j"},
-    {"ls", "MODEL [GLOB] [--names stored|checkpoint] [--hash] [--json]",
-     "each tensor's name, shape, encoding and stored size; --hash adds the XXH3 of its fp32 values",
-     "model/ '*.mlp.*' -o variant=q4k", command_ls, 1, 2, "jHn"},
-    {"cat", "MODEL TENSOR [--dtype fp16|fp32|bf16] [--names stored|checkpoint] [--npy]",
-     "a tensor's raw bytes (fp32 by default) or .npy file, or a preview on a terminal",
-     "model/ lm_head.weight --dtype fp16 > head.bin", command_cat, 2, 2, "dnN"},
-    {"diff", "A B [C...] [--only GLOB] [--sort rmse|relative|max|name] [--by layer|role] [--html FILE] [--json]",
-     "the error of each candidate against A: RMSE, largest error and cosine for each tensor, worst first",
-     "original/ model-Q2_K.gguf model-Q4_K_M.gguf --by role", command_diff, 2, INT_MAX, "jOsbm"},
-    {"score",
-     "A B [C...] --text FILE|--tokens FILE.npy [--context N] [--chunks N] [--by layer|role] [--device DEVICE] "
-     "[--html FILE] [--json]",
-     "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A; only in "
-     "the Python package's command",
-     "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt", NULL, 0, INT_MAX, "jbm"},
-    {"verify", "MODEL [--json]",
-     "check the checksums, then decode everything and report NaN, infinity and fp16 overflow", "model/", command_verify,
-     1, 1, "j"},
-    {"export",
-     "MODEL DIR|FILE [--dtype fp16|fp32|bf16|keep] [--names stored|checkpoint] [--only GLOB] [--shard-size SIZE] "
-     "[--single-file]",
-     "write the dense checkpoint to a new folder, by default rounding no plain tensor; or one file, - for "
-     "standard output",
-     "model.gguf dense/ --dtype bf16", command_export, 2, 2, "dknOS1"},
-    {"compress", "FILE...", "write FILE.zst in zstd's seekable format, which qfs reads in place", "model/*.safetensors",
-     command_compress, 1, INT_MAX, ""},
+    {
+        .name = "info",
+        .synopsis = "MODEL [--json]",
+        .summary = "format, variants, sizes, encodings and warnings, also of a mountpoint",
+        .example = "model.gguf",
+        .run = command_info,
+        .fewest_operands = 1,
+        .most_operands = 1,
+        .flags = "j",
+    },
+    {
+        .name = "ls",
+        .synopsis = "MODEL [GLOB] [--names stored|checkpoint] [--hash] [--json]",
+        .summary = "each tensor's name, shape, encoding and stored size; --hash adds the XXH3 of its fp32 values",
+        .example = "model/ '*.mlp.*' -o variant=q4k",
+        .run = command_ls,
+        .fewest_operands = 1,
+        .most_operands = 2,
+        .flags = "jHn",
+    },
+    {
+        .name = "cat",
+        .synopsis = "MODEL TENSOR [--dtype fp16|fp32|bf16] [--names stored|checkpoint] [--npy]",
+        .summary = "a tensor's raw bytes (fp32 by default) or .npy file, or a preview on a terminal",
+        .example = "model/ lm_head.weight --dtype fp16 > head.bin",
+        .run = command_cat,
+        .fewest_operands = 2,
+        .most_operands = 2,
+        .flags = "dnN",
+    },
+    {
+        .name = "diff",
+        .synopsis = "A B [C...] [--only GLOB] [--sort rmse|relative|max|name] [--by layer|role] [--html FILE] [--json]",
+        .summary = "the error of each candidate against A: RMSE, largest error and cosine for each tensor, worst first",
+        .example = "original/ model-Q2_K.gguf model-Q4_K_M.gguf --by role",
+        .run = command_diff,
+        .fewest_operands = 2,
+        .most_operands = INT_MAX,
+        .flags = "jOsbm",
+    },
+    {
+        .name = "score",
+        .synopsis =
+            "A B [C...] --text FILE|--tokens FILE.npy [--context N] [--chunks N] [--by layer|role] [--device DEVICE] "
+            "[--html FILE] [--json]",
+        .summary =
+            "run the models, and give each candidate's perplexity, KL divergence and top-1 agreement with A; only in "
+            "the Python package's command",
+        .example = "original/ model-Q4_K_M.gguf model-mlx/ --text wiki.txt",
+        .run = NULL,
+        .fewest_operands = 0,
+        .most_operands = INT_MAX,
+        .flags = "jbm",
+    },
+    {
+        .name = "verify",
+        .synopsis = "MODEL [--json]",
+        .summary = "check the checksums, then decode everything and report NaN, infinity and fp16 overflow",
+        .example = "model/",
+        .run = command_verify,
+        .fewest_operands = 1,
+        .most_operands = 1,
+        .flags = "j",
+    },
+    {
+        .name = "export",
+        .synopsis = "MODEL DIR|FILE [--dtype fp16|fp32|bf16|keep] [--names stored|checkpoint] [--only GLOB] "
+                    "[--shard-size SIZE] [--single-file]",
+        .summary =
+            "write the dense checkpoint to a new folder, by default rounding no plain tensor; or one file, - for "
+            "standard output",
+        .example = "model.gguf dense/ --dtype bf16",
+        .run = command_export,
+        .fewest_operands = 2,
+        .most_operands = 2,
+        .flags = "dknOS1",
+    },
+    {
+        .name = "compress",
+        .synopsis = "FILE...",
+        .summary = "write FILE.zst in zstd's seekable format, which qfs reads in place",
+        .example = "model/*.safetensors",
+        .run = command_compress,
+        .fewest_operands = 1,
+        .most_operands = INT_MAX,
+        .flags = "",
+    },
 };
 
 static const struct option long_flags[] = {
@@ -60,7 +119,7 @@ static const struct option long_flags[] = {
     {"version", no_argument, NULL, 'V'},     {0},
 };
 
-/* Of one command, or of all. */
+/* Prints the help of one command, or of all if `only` is NULL. */
 static void print_help(const Command *only)
 {
     puts("Reads quantized models as dense tensors. MODEL is a folder, a file, a manifest, the\nname of a model in "
@@ -97,7 +156,8 @@ static bool take_setting(Invocation *call, const char *flag, const char *value, 
         *hyphen = '_';
     if (!job_settings_set(&call->settings, name, value, err))
         return fail_in(err, "--%s", flag);
-    return list_push(settings, call->arena, value ? arena_printf(call->arena, err, "%s=%s", name, value) : name, err);
+    const char *setting = value ? arena_printf(call->arena, err, "%s=%s", name, value) : name;
+    return list_push(settings, call->arena, setting, err);
 }
 
 /* Notes the flags that were given in `seen`, which is indexed by their letters. */
@@ -105,10 +165,16 @@ static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR
 {
     static const char setting_letters[] = "dnOsbmS1";
     List settings = {0};
-    for (int flag, index = 0; (flag = getopt_long(argc, argv, ":o:hV", long_flags, &index)) != -1;) {
+    int index = 0;
+    for (;;) {
+        const int flag = getopt_long(argc, argv, ":o:hV", long_flags, &index);
+        if (flag == -1)
+            break;
         seen[flag] = true;
-        if (flag == '?' || flag == ':')
-            return fail_as(err, ERROR_MISUSE, flag == ':' ? "%s needs a value" : "unknown flag %s", argv[optind - 1]);
+        if (flag == ':')
+            return fail_as(err, ERROR_MISUSE, "%s needs a value", argv[optind - 1]);
+        if (flag == '?')
+            return fail_as(err, ERROR_MISUSE, "unknown flag %s", argv[optind - 1]);
         if (flag == 'o' && !options_parse(call->options, optarg, OPTIONS_ALL, NULL, NULL, err))
             return false;
         if (strchr(setting_letters, flag) && !take_setting(call, long_flags[index].name, optarg, &settings, err))
@@ -126,15 +192,18 @@ static bool parse_flags(Invocation *call, int argc, char **argv, bool seen[UCHAR
 
 static bool check_usage(const Command *command, const char *name, const Invocation *call, const bool *seen, Error *err)
 {
+    if (!command && name)
+        return fail_as(err, ERROR_MISUSE, "unknown command %s", name);
     if (!command)
-        return name ? fail_as(err, ERROR_MISUSE, "unknown command %s", name)
-                    : fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|score|verify|export|compress ...");
-    for (const char *flag = "jHdknNOsbmS1"; *flag; flag++) {
+        return fail_as(err, ERROR_MISUSE, "usage: qfs info|ls|cat|diff|score|verify|export|compress ...");
+    static const char letters_of_commands[] = "jHdknNOsbmS1";
+    for (const char *flag = letters_of_commands; *flag; flag++) {
         if (seen[(int)*flag] && !strchr(command->flags, *flag))
             return fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
     }
-    return (call->operand_count >= command->fewest_operands && call->operand_count <= command->most_operands) ||
-           fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
+    if (call->operand_count < command->fewest_operands || call->operand_count > command->most_operands)
+        return fail_as(err, ERROR_MISUSE, "usage: qfs %s %s", command->name, command->synopsis);
+    return true;
 }
 
 static int explain_python_command(const Command *command)
@@ -146,6 +215,22 @@ static int explain_python_command(const Command *command)
     return EXIT_FAILURE;
 }
 
+static int explain_misuse(const Error *err)
+{
+    log_line(LOG_ERR, "%s; see qfs --help", err->text);
+    return EXIT_USAGE;
+}
+
+/* Gives the exit status of a command that has done its work. */
+static int flush_output(const Invocation *call)
+{
+    if (fflush(stdout) || ferror(stdout)) {
+        log_line(LOG_ERR, "standard output: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    return call->has_findings ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
 static int run(Invocation *call, int argc, char **argv)
 {
     /* getopt does not know the flags of a command that is not in this program. */
@@ -154,27 +239,27 @@ static int run(Invocation *call, int argc, char **argv)
         return explain_python_command(named);
     Error err;
     bool seen[UCHAR_MAX + 1] = {0};
-    const bool is_parsed = parse_flags(call, argc, argv, seen, &err);
+    if (!parse_flags(call, argc, argv, seen, &err))
+        return explain_misuse(&err);
     const Command *command = find_command(argv[optind]);
-    if (is_parsed && seen['V']) {
+    if (seen['V']) {
         puts("qfs " QFS_VERSION);
-    } else if (is_parsed && seen['h']) {
+        return flush_output(call);
+    }
+    if (seen['h']) {
         print_help(command);
-    } else if (!is_parsed || !check_usage(command, argv[optind], call, seen, &err)) {
-        log_line(LOG_ERR, "%s; see qfs --help", err.text);
-        return EXIT_USAGE;
-    } else if (!command->run) {
+        return flush_output(call);
+    }
+    if (!check_usage(command, argv[optind], call, seen, &err))
+        return explain_misuse(&err);
+    if (!command->run)
         return explain_python_command(command);
-    } else if (!command->run(call, &err)) {
+    if (!command->run(call, &err)) {
         if (!interrupt_has_come())
             log_line(LOG_ERR, "%s", err.text);
         return EXIT_FAILURE;
     }
-    if (fflush(stdout) || ferror(stdout)) {
-        log_line(LOG_ERR, "standard output: %s", strerror(errno));
-        return EXIT_FAILURE;
-    }
-    return call->has_findings ? EXIT_FAILURE : EXIT_SUCCESS;
+    return flush_output(call);
 }
 
 int command_main(int argc, char **argv, const qfs_storage *storage)

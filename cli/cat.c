@@ -1,3 +1,4 @@
+/* qfs cat: writes one tensor's bytes, or shows a preview of them on a terminal. */
 #include <string.h>
 #include <unistd.h>
 
@@ -22,12 +23,19 @@ static const Listed *find_in(const List *listing, const char *wanted)
     return by_path;
 }
 
-/* Without --names, a stored name comes first. */
+static bool should_search(const Invocation *call, const Model *model, Names names)
+{
+    if (call->settings.names)
+        return names == call->settings.names;
+    return names == NAMES_STORED || model->checkpoint;
+}
+
+/* Without --names, the stored names are searched before the checkpoint's. */
 static const Listed *find_tensor(const Invocation *call, const Model *model, const char *wanted, Error *err)
 {
     List listings[NAMES_CHECKPOINT + 1] = {0};
     for (Names names = NAMES_STORED; names <= NAMES_CHECKPOINT; names++) {
-        if (call->settings.names ? names != call->settings.names : names == NAMES_CHECKPOINT && !model->checkpoint)
+        if (!should_search(call, model, names))
             continue;
         if (!selection_list(model, call->operands[0], names, &listings[names], call->arena, err))
             return NULL;
@@ -35,7 +43,7 @@ static const Listed *find_tensor(const Invocation *call, const Model *model, con
         if (found)
             return found;
     }
-    Nearest nearest = {wanted};
+    Nearest nearest = {.wanted = wanted};
     for (Names names = NAMES_STORED; names <= NAMES_CHECKPOINT; names++) {
         list_each (const Listed, listed, &listings[names])
             nearest_offer(&nearest, listed->name);
@@ -61,8 +69,9 @@ static bool write_piece(void *context, const Piece *piece, Error *err)
 static bool write_bytes(const Invocation *call, const Tensor *tensor, ElementType type, Error *err)
 {
     Extents extents = {0};
-    if ((call->wants_npy && !npy_add_header(&extents, &tensor->shape, type, call->arena, err)) ||
-        !extents_add_tensor(&extents, tensor, type, call->arena, err))
+    if (call->wants_npy && !npy_add_header(&extents, &tensor->shape, type, call->arena, err))
+        return false;
+    if (!extents_add_tensor(&extents, tensor, type, call->arena, err))
         return false;
     const File file = extents_since(&extents, 0);
     ProgressBar bar = {0};
@@ -80,7 +89,9 @@ bool command_cat(Invocation *call, Error *err)
     if (call->wants_npy && call->settings.dtype == TYPE_BF16)
         return fail_as(err, ERROR_MISUSE, "numpy has no bf16; use --dtype fp32, which holds every bf16 value");
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
-    const Listed *listed = catalog ? find_tensor(call, catalog->top, call->operands[1], err) : NULL;
+    if (!catalog)
+        return false;
+    const Listed *listed = find_tensor(call, catalog->top, call->operands[1], err);
     if (!listed)
         return false;
     const Tensor *tensor = listed->tensor;
@@ -90,8 +101,8 @@ bool command_cat(Invocation *call, Error *err)
         return fail(err, "tensor %s holds %s integers, which come only as stored; leave out --dtype", listed->name,
                     tensor->encoding);
 
-    const ElementType type =
-        tensor_type_in_view(tensor, call->settings.dtype == TYPE_UNKNOWN ? TYPE_F32 : call->settings.dtype);
+    const ElementType dtype = call->settings.dtype == TYPE_UNKNOWN ? TYPE_F32 : call->settings.dtype;
+    const ElementType type = tensor_type_in_view(tensor, dtype);
     if (!isatty(STDOUT_FILENO))
         return write_bytes(call, tensor, type, err);
     output_line("%s: %s, %s as %s", listed->name, shape_text(&tensor->shape).text, tensor->encoding,

@@ -7,8 +7,12 @@
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err)
 {
     const Storage *storage = call->storage ? storage_adapt(call->storage, call->arena, err) : &local_storage;
-    Runtime *runtime = storage ? runtime_create(&call->options->runtime, call->arena, err) : NULL;
-    return runtime ? catalog_open(runtime, storage, source, call->options, call->arena, err) : NULL;
+    if (!storage)
+        return NULL;
+    Runtime *runtime = runtime_create(&call->options->runtime, call->arena, err);
+    if (!runtime)
+        return NULL;
+    return catalog_open(runtime, storage, source, call->options, call->arena, err);
 }
 
 Catalog *command_open_model(Invocation *call, const char *source, Error *err)

@@ -12,7 +12,7 @@ typedef struct {
     char **operands;
     int operand_count;
     JobSettings settings;      /* the flags that jobs have too */
-    const char *settings_text; /* the same, as the library takes them */
+    const char *settings_text; /* those flags as the text that the library takes */
     bool wants_json, wants_hash, wants_npy;
     bool has_findings; /* set by a command: exit with 1, though nothing failed */
 } Invocation;
@@ -26,8 +26,8 @@ bool command_export(Invocation *call, Error *err);
 bool command_compress(Invocation *call, Error *err);
 
 Catalog *command_open_catalog(Invocation *call, const char *source, Error *err);
-/* The same, but there must be a model at the top. Its warnings go to standard error. */
+/* Opens a catalog that must have a model at its top, and prints that model's warnings to standard error. */
 Catalog *command_open_model(Invocation *call, const char *source, Error *err);
 
-/* The whole program. `storage` is where models are, or NULL. */
+/* Runs the whole program. `storage` is where the models are, or NULL for the filesystem. */
 int command_main(int argc, char **argv, const qfs_storage *storage);

@@ -1,3 +1,4 @@
+/* qfs compress: writes a copy of each file in zstd's seekable format. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -27,22 +28,28 @@ static const Source *open_input(OpenState *open_state, const char *path, struct 
     if (fd < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
     const Source *source = local_file_adopt(open_state, fd, path, arena, err);
-    return source && placeholder_refuse(source, err) ? source : NULL;
+    if (!source || !placeholder_refuse(source, err))
+        return NULL;
+    return source;
 }
 
 static bool compress_file(OpenState *open_state, const char *path, Arena *arena, Error *err)
 {
     struct stat st;
     const Source *source = open_input(open_state, path, &st, arena, err);
-    const char *destination = source ? arena_printf(arena, err, "%s.zst", path) : NULL;
-    const char *folder = destination ? staging_folder_of(path, arena, err) : NULL;
+    if (!source)
+        return false;
+    const char *destination = arena_printf(arena, err, "%s.zst", path);
+    if (!destination)
+        return false;
+    const char *folder = staging_folder_of(path, arena, err);
     if (!folder)
         return false;
     staging_sweep(folder);
     Staged *staged = staging_create(destination, arena, err);
     if (!staged)
         return false;
-    /* The copy is as private as the original, and as old, where the filesystem can say so. */
+    /* The copy gets the original's permissions and, below, its times, where the filesystem allows that. */
     fchmod(staged->fd, st.st_mode & 0666);
     ProgressBar bar = {0};
     Progress progress = progress_bar_begin(&bar, "compressing", source->size);
@@ -67,10 +74,12 @@ bool command_compress(Invocation *call, Error *err)
     Runtime *runtime = runtime_create(&call->options->runtime, call->arena, err);
     OpenState *open_state = runtime ? open_state_create(runtime, &call->options->open, call->arena, err) : NULL;
     interrupt_defer();
-    bool is_done = open_state;
-    for (int i = 0; is_done && i < call->operand_count; i++) {
+    if (!open_state)
+        return false;
+    for (int i = 0; i < call->operand_count; i++) {
         AUTO_ARENA Arena scratch = {0};
-        is_done = compress_file(open_state, call->operands[i], &scratch, err);
+        if (!compress_file(open_state, call->operands[i], &scratch, err))
+            return false;
     }
-    return is_done;
+    return true;
 }

@@ -1,3 +1,4 @@
+/* Describes a mounted model for `qfs info`, from the manifests in the mount. */
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,7 +85,9 @@ static bool add_variant_totals(OpenState *open_state, const char *mount_path, js
         return true;
     AUTO_ARENA Arena scratch = {0};
     const char *relative_path = json_get_string(variant, "path", err);
-    const char *path = relative_path ? text_join_path(&scratch, mount_path, relative_path, err) : NULL;
+    if (!relative_path)
+        return false;
+    const char *path = text_join_path(&scratch, mount_path, relative_path, err);
     if (!path)
         return false;
     Error problem;
@@ -128,8 +131,12 @@ bool describe_mount(Invocation *call, const char *path, Description *description
     if (!check_options(call->options, path, err))
         return false;
     Runtime *runtime = runtime_create(&call->options->runtime, call->arena, err);
-    OpenState *open_state = runtime ? open_state_create(runtime, &call->options->open, call->arena, err) : NULL;
-    json_t *manifest = open_state ? read_manifest(open_state, path, call->arena, err) : NULL;
+    if (!runtime)
+        return false;
+    OpenState *open_state = open_state_create(runtime, &call->options->open, call->arena, err);
+    if (!open_state)
+        return false;
+    json_t *manifest = read_manifest(open_state, path, call->arena, err);
     if (!manifest || !replace_tensors(manifest, call->arena, err))
         return false;
 

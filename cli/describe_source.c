@@ -1,3 +1,4 @@
+/* Describes a source for `qfs info`, by opening it and each of its variants. */
 #include "cli/description.h"
 #include "cli/summary.h"
 #include "lib/manifest.h"

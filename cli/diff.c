@@ -1,4 +1,4 @@
-/* A comparison as text or JSON. */
+/* qfs diff: prints a comparison as text or JSON. */
 #include <string.h>
 
 #include "cli/interrupt.h"
@@ -10,10 +10,11 @@ typedef const qfs_diff_row Row;
 /* What the library found for one candidate. Each list is of Row. */
 typedef struct {
     const char *source;
-    const char *prefix;  /* of each line about it: its label, if there are several candidates */
-    List tensors, shown; /* the second has the groups with --by, and otherwise the tensors */
-    List only[2];        /* in the original, and in the candidate */
-    Row *overall;        /* its name is the candidate's label */
+    const char *prefix; /* of each line about it: its label, if there are several candidates */
+    List tensors;
+    List shown;   /* the groups with --by, and otherwise the tensors */
+    List only[2]; /* the tensors that only the original has, and those that only the candidate has */
+    Row *overall; /* its name is the candidate's label */
     size_t differing;
 } Candidate;
 
@@ -38,10 +39,15 @@ static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, const Li
 {
     Candidate *candidate = arena_new(call->arena, Candidate, err);
     const qfs_diff_table shown = call->settings.grouping ? QFS_DIFF_GROUPS : QFS_DIFF_TENSORS;
-    if (!candidate || !fetch_rows(call, job, number, QFS_DIFF_TENSORS, &candidate->tensors, err) ||
-        !fetch_rows(call, job, number, shown, &candidate->shown, err) ||
-        !fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_ORIGINAL, &candidate->only[0], err) ||
-        !fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_CANDIDATE, &candidate->only[1], err))
+    if (!candidate)
+        return NULL;
+    if (!fetch_rows(call, job, number, QFS_DIFF_TENSORS, &candidate->tensors, err))
+        return NULL;
+    if (!fetch_rows(call, job, number, shown, &candidate->shown, err))
+        return NULL;
+    if (!fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_ORIGINAL, &candidate->only[0], err))
+        return NULL;
+    if (!fetch_rows(call, job, number, QFS_DIFF_ONLY_IN_CANDIDATE, &candidate->only[1], err))
         return NULL;
     qfs_error error;
     size_t count;
@@ -53,8 +59,10 @@ static Candidate *fetch_candidate(const Invocation *call, qfs_job *job, const Li
     candidate->prefix = models->count > 2 ? arena_printf(call->arena, err, "%s: ", overall[0]->name) : "";
     if (!candidate->prefix)
         return NULL;
-    list_each (Row, row, &candidate->tensors)
-        candidate->differing += row->error || row->differing;
+    list_each (Row, row, &candidate->tensors) {
+        if (row->error || row->differing)
+            candidate->differing++;
+    }
     return candidate;
 }
 
@@ -84,7 +92,7 @@ static void print_unmatched(const Invocation *call, const Candidate *candidate)
 
 static bool print_alone(const Invocation *call, const Candidate *candidate, Error *err)
 {
-    Table table = {call->arena, "lrrrrlr"};
+    Table table = {.arena = call->arena, .alignment = "lrrrrlr"};
     if (!TABLE_ADD(&table, err, headings[call->settings.grouping], "rmse", "relative", "max error", "cosine",
                    "encoding", "bits"))
         return false;
@@ -112,10 +120,13 @@ static int by_rank(const void *first, const void *second)
 {
     Row *a = first;
     Row *b = second;
-    return (a->rank > b->rank) - (a->rank < b->rank);
+    if (a->rank == b->rank)
+        return 0;
+    return a->rank < b->rank ? -1 : 1;
 }
 
-/* A name comes where its worst row does. `by_name` has a table for each candidate. */
+/* Lists the differing rows of all candidates by rank, so that a name first appears at its worst row. It also indexes
+ * each candidate's rows in that candidate's element of `by_name`. */
 static bool merge_rows(Arena *arena, const List *candidates, NameTable *by_name, List *merged, Error *err)
 {
     list_each (const Candidate, candidate, candidates) {
@@ -143,18 +154,23 @@ static bool print_side_by_side(const Invocation *call, const List *candidates, E
     Arena *arena = call->arena;
     const size_t count = candidates->count;
     NameTable *by_name = arena_array(arena, count, sizeof *by_name, err);
-    NameTable printed = {0};
-    const char **cells = by_name ? arena_array(arena, count + 1, sizeof *cells, err) : NULL;
-    char *alignment = cells ? arena_array(arena, count + 2, 1, err) : NULL;
+    if (!by_name)
+        return false;
+    const char **cells = arena_array(arena, count + 1, sizeof *cells, err);
+    if (!cells)
+        return false;
+    char *alignment = arena_array(arena, count + 2, 1, err);
     List merged = {0};
     if (!alignment || !merge_rows(arena, candidates, by_name, &merged, err))
         return false;
-    Table table = {arena, memset(alignment, 'l', count + 1)};
+    memset(alignment, 'l', count + 1);
+    Table table = {.arena = arena, .alignment = alignment};
     cells[0] = headings[call->settings.grouping];
     for (size_t i = 0; i < count; i++)
         cells[i + 1] = ((const Candidate *)candidates->items[i])->overall->name;
     if (!table_add(&table, cells, err))
         return false;
+    NameTable printed = {0};
     list_each (Row, worst, &merged) {
         if (names_get(&printed, worst->name))
             continue;
@@ -177,9 +193,10 @@ static bool print_side_by_side(const Invocation *call, const List *candidates, E
 
 static bool print_several(const Invocation *call, const List *candidates, Error *err)
 {
-    Table table = {call->arena, "lrrrrrr"};
-    if (!print_side_by_side(call, candidates, err) ||
-        !TABLE_ADD(&table, err, "candidate", "size", "bits", "overall error", "different", "identical", "unmatched"))
+    if (!print_side_by_side(call, candidates, err))
+        return false;
+    Table table = {.arena = call->arena, .alignment = "lrrrrrr"};
+    if (!TABLE_ADD(&table, err, "candidate", "size", "bits", "overall error", "different", "identical", "unmatched"))
         return false;
     list_each (const Candidate, candidate, candidates) {
         Row *overall = candidate->overall;

@@ -1,3 +1,4 @@
+/* qfs export: writes the dense checkpoint to a folder, a file or standard output. */
 #include <errno.h>
 #include <fnmatch.h>
 #include <string.h>
@@ -67,9 +68,10 @@ bool command_export(Invocation *call, Error *err)
         return false;
 
     qfs_error error;
-    if (is_piped)
-        return jobs_run(call, qfs_export_plan(model, "standard output", &piped, call->settings_text, &error), &error,
-                        err);
+    if (is_piped) {
+        qfs_job *job = qfs_export_plan(model, "standard output", &piped, call->settings_text, &error);
+        return jobs_run(call, job, &error, err);
+    }
     qfs_job *job = qfs_export_plan(model, path, NULL, call->settings_text, &error);
     if (job && !call->settings.is_single_file && looks_like_a_file(path))
         log_line(LOG_WARNING, "%s looks like a file's name, but will be a folder; --single-file writes one file", path);

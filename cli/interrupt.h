@@ -1,4 +1,4 @@
-/* Ctrl-C and its kin, for a command that must remove its unfinished files before it dies. */
+/* Defers Ctrl-C and other fatal signals, for a command that must remove its unfinished files before it dies. */
 #pragma once
 
 #include <stdbool.h>

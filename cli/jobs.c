@@ -41,7 +41,7 @@ typedef struct {
     qfs_context *context;
     const char *options;
     List models;
-    NameTable warnings; /* that were printed, since the variants of a folder repeat those about the folder */
+    NameTable warnings; /* those already printed, since the variants of a folder repeat the folder's */
     Error *err;
 } Opening;
 
@@ -81,9 +81,14 @@ static bool open_variants(Opening *opening, const char *source)
     const qfs_storage *storage = opening->call->storage;
     VariantNames variants = {.arena = opening->call->arena, .err = opening->err};
     qfs_error error;
-    if (!qfs_list_variants(opening->context, storage, source, opening->options, opening->models.items[0], add_variant,
-                           &variants, &error))
-        return error.kind == QFS_ERROR_CANCELLED ? false : jobs_fail(&error, opening->err);
+    const qfs_model *original = opening->models.items[0];
+    if (!qfs_list_variants(opening->context, storage, source, opening->options, original, add_variant, &variants,
+                           &error)) {
+        /* Only add_variant() cancels, and it has set the error. */
+        if (error.kind == QFS_ERROR_CANCELLED)
+            return false;
+        return jobs_fail(&error, opening->err);
+    }
     list_each (const char, name, &variants.names) {
         qfs_model *model = qfs_open_variant(opening->context, storage, source, opening->options, name, &error);
         if (!keep_model(opening, model, &error))
@@ -150,9 +155,10 @@ bool jobs_print_report(qfs_job *job, Error *err)
 {
     qfs_error error;
     const char *report = qfs_job_report(job, &error);
-    if (report)
-        fputs(report, stdout);
-    return report || jobs_fail(&error, err);
+    if (!report)
+        return jobs_fail(&error, err);
+    fputs(report, stdout);
+    return true;
 }
 
 const json_t *jobs_parse_report(const Invocation *call, qfs_job *job, Error *err)

@@ -1,3 +1,4 @@
+/* qfs ls: lists a model's tensors, with their hashes if those are asked for. */
 #include <string.h>
 #define XXH_STATIC_LINKING_ONLY
 #include <inttypes.h>
@@ -71,17 +72,20 @@ static bool put_storage(json_t *item, const Tensor *tensor, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     List parts = {0};
-    if ((tensor->group_size && !json_put(item, "group_size", json_integer((json_int_t)tensor->group_size), err)) ||
-        (tensor->group_rows > 1 && !json_put(item, "group_rows", json_integer((json_int_t)tensor->group_rows), err)) ||
-        !json_put(item, "parts", json_object(), err) || !parts_show(tensor, &parts, &scratch, err))
+    if (tensor->group_size && !json_put(item, "group_size", json_integer((json_int_t)tensor->group_size), err))
+        return false;
+    if (tensor->group_rows > 1 && !json_put(item, "group_rows", json_integer((json_int_t)tensor->group_rows), err))
+        return false;
+    if (!json_put(item, "parts", json_object(), err) || !parts_show(tensor, &parts, &scratch, err))
         return false;
     list_each (const ShownPart, part, &parts) {
         const Span span = part->array.span;
         json_t *entry = json_pack("{ss so so sI sI}", "encoding", element_traits[part->array.type].encoding, "shape",
                                   shape_to_json(&part->array.shape), "file", json_printable(span.source->path),
                                   "offset", (json_int_t)span_place(span), "bytes", (json_int_t)span.bytes);
-        if (!json_put(json_object_get(item, "parts"), part->name, entry, err) ||
-            (span.source->file && !json_put(entry, "contiguous", json_false(), err)))
+        if (!json_put(json_object_get(item, "parts"), part->name, entry, err))
+            return false;
+        if (span.source->file && !json_put(entry, "contiguous", json_false(), err))
             return false;
     }
     return true;
@@ -97,10 +101,13 @@ static bool print_json(const List *rows, Error *err)
     AUTO_JSON json_t *array = json_array();
     list_each (const Row, row, rows) {
         json_t *item = json_pack("{ss}", "name", row->listed->name);
-        if (!json_push(array, item, err) ||
-            (json_object_update_new(item, manifest_entry(row->listed)) && !fail_memory(err)) ||
-            !put_storage(item, row->item.tensor, err) ||
-            (has_hash(row) && !json_put(item, "hash", json_string(row->hash.text), err)))
+        if (!json_push(array, item, err))
+            return false;
+        if (json_object_update_new(item, manifest_entry(row->listed)) != 0)
+            return fail_memory(err);
+        if (!put_storage(item, row->item.tensor, err))
+            return false;
+        if (has_hash(row) && !json_put(item, "hash", json_string(row->hash.text), err))
             return false;
     }
     return output_json(array, err);
@@ -108,7 +115,7 @@ static bool print_json(const List *rows, Error *err)
 
 static bool print_table(const Invocation *call, const List *rows, Error *err)
 {
-    Table table = {call->arena, call->wants_hash ? "lllrl" : "lllr"};
+    Table table = {.arena = call->arena, .alignment = call->wants_hash ? "lllrl" : "lllr"};
     list_each (const Row, row, rows) {
         const Tensor *tensor = row->listed->tensor;
         if (!TABLE_ADD(&table, err, row->listed->name, shape_text(&tensor->shape).text, tensor->encoding,
@@ -123,17 +130,20 @@ bool command_ls(Invocation *call, Error *err)
 {
     const char *source = call->operands[0];
     const Catalog *catalog = command_open_model(call, source, err);
+    if (!catalog)
+        return false;
     List globs = {0};
+    if (call->operand_count > 1 && !list_push(&globs, call->arena, call->operands[1], err))
+        return false;
     List listing = {0};
+    if (!selection_list(catalog->top, source, call->settings.names, &listing, call->arena, err))
+        return false;
+    if (!selection_apply(&globs, source, &listing, err))
+        return false;
     List rows = {0};
-    if (!catalog || (call->operand_count > 1 && !list_push(&globs, call->arena, call->operands[1], err)))
-        return false;
-    if (!selection_list(catalog->top, source, call->settings.names, &listing, call->arena, err) ||
-        !selection_apply(&globs, source, &listing, err))
-        return false;
     list_each (const Listed, listed, &listing) {
-        if (!list_push(&rows, call->arena,
-                       arena_copy(call->arena, &(Row){{listed->tensor}, listed, {"-"}}, sizeof(Row), err), err))
+        const Row row = {.item.tensor = listed->tensor, .listed = listed, .hash.text = "-"};
+        if (!list_push(&rows, call->arena, arena_copy(call->arena, &row, sizeof row, err), err))
             return false;
     }
     if (call->wants_hash && !hash_rows(catalog->open_state->runtime, &rows, call->arena, err))

@@ -15,17 +15,26 @@ typedef char *Cell;
 static int count_characters(const char *text)
 {
     int count = 0;
-    for (; *text; text++)
-        count += (*text & 0xc0) != 0x80;
+    for (; *text; text++) {
+        const bool is_utf8_continuation = (*text & 0xc0) == 0x80;
+        if (!is_utf8_continuation)
+            count++;
+    }
     return count;
 }
 
 bool table_add(Table *table, const char *const *cells, Error *err)
 {
     const size_t columns = strlen(table->alignment);
-    table->widths = table->widths ? table->widths : arena_array(table->arena, columns, sizeof *table->widths, err);
-    Cell *row = table->widths ? arena_array(table->arena, columns, sizeof *row, err) : NULL;
-    for (size_t i = 0; row && table->alignment[i]; i++) {
+    if (!table->widths)
+        table->widths = arena_array(table->arena, columns, sizeof *table->widths, err);
+    if (!table->widths)
+        return false;
+    Cell *row = arena_array(table->arena, columns, sizeof *row, err);
+    if (!row)
+        return false;
+    for (size_t i = 0; i < columns; i++) {
+        /* text_printable() may write an escape of four characters for each byte. */
         const size_t capacity = 4 * strlen(cells[i]) + 1;
         row[i] = arena_array(table->arena, capacity, 1, err);
         if (!row[i])
@@ -45,8 +54,9 @@ void table_print(const Table *table)
             const bool is_right = table->alignment[i] == 'r';
             const int missing = table->widths[i] - count_characters(row[i]);
             const int padding = missing > 0 ? missing : 0;
-            printf("%*s%s%*s%s", is_right ? padding : 0, "", row[i], is_right || is_last ? 0 : padding, "",
-                   is_last ? "\n" : "  ");
+            const int before = is_right ? padding : 0;
+            const int after = is_right || is_last ? 0 : padding;
+            printf("%*s%s%*s%s", before, "", row[i], after, "", is_last ? "\n" : "  ");
         }
     }
 }
@@ -54,7 +64,8 @@ void table_print(const Table *table)
 bool output_json(const json_t *value, Error *err)
 {
     AUTO_FREE char *text = json_write(value, 2, err);
-    if (text)
-        fputs(text, stdout);
-    return text;
+    if (!text)
+        return false;
+    fputs(text, stdout);
+    return true;
 }

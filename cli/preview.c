@@ -64,11 +64,21 @@ static bool print_axis(const Preview *preview, unsigned axis, uint64_t outer, Er
     return true;
 }
 
+static uint64_t choose_edge(const Shape *shape)
+{
+    if (shape_elements(shape) <= WHOLE_UP_TO)
+        return WHOLE_UP_TO;
+    return shape->rank <= 3 ? 3 : 1;
+}
+
 bool preview_print(const Tensor *tensor, ElementType dtype, Error *err)
 {
-    const uint64_t elements = shape_elements(&tensor->shape);
-    const Preview preview = {tensor, dtype, elements <= WHOLE_UP_TO ? WHOLE_UP_TO : tensor->shape.rank <= 3 ? 3 : 1};
-    const bool is_printed = !elements || print_axis(&preview, 0, 0, err);
-    puts(elements ? "" : "[]");
+    if (shape_elements(&tensor->shape) == 0) {
+        puts("[]");
+        return true;
+    }
+    const Preview preview = {.tensor = tensor, .dtype = dtype, .edge = choose_edge(&tensor->shape)};
+    const bool is_printed = print_axis(&preview, 0, 0, err);
+    putchar('\n');
     return is_printed;
 }

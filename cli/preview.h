@@ -1,3 +1,4 @@
+/* Shows a tensor's values on a terminal, for `qfs cat`. */
 #pragma once
 
 #include "tensor/tensor.h"

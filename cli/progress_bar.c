@@ -9,7 +9,8 @@
 #include "cli/interrupt.h"
 
 enum { BAR_WIDTH = 30 };
-static const double first_delay = 0.2, redraw_delay = 0.1;
+static const double first_delay = 0.2;
+static const double redraw_delay = 0.1;
 
 static void begin_stage(ProgressBar *bar, const char *stage)
 {

@@ -9,8 +9,8 @@ typedef struct {
     bool is_terminal, is_drawn;
 } ProgressBar;
 
-/* A qfs_progress whose user is a ProgressBar, which starts as zeros. It cancels the work after an interrupt. */
+/* This is a qfs_progress, whose `user` is a ProgressBar that starts as zeros. An interrupt cancels the work. */
 bool progress_bar_report(void *user, const char *stage, uint64_t done, uint64_t total);
-/* A Progress that has begun, and reports to the bar. */
+/* Gives a Progress that has begun, and that reports to the bar. */
 Progress progress_bar_begin(ProgressBar *bar, const char *stage, uint64_t total);
 void progress_bar_erase(ProgressBar *bar);

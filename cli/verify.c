@@ -1,3 +1,4 @@
+/* qfs verify: prints what the verify job finds. */
 #include "cli/jobs.h"
 #include "cli/output.h"
 
