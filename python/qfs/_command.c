@@ -1,5 +1,5 @@
-/* The one part of the package that looks past the public header. Like any program, the command takes over its process.
- */
+/* This is the one part of the package that looks past the public header. Like any program, the command takes over its
+ * process. */
 #include "python/qfs/_command.h"
 
 #include <errno.h>
@@ -21,10 +21,11 @@ PyObject *run_command(PyObject *module, PyObject *arguments)
     if (!argv)
         return PyErr_NoMemory();
     for (int i = 0; i < count; i++) {
-        if (!(argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i))))
+        argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i));
+        if (!argv[i])
             return NULL;
     }
-    /* Messages begin with it. */
+    /* The command's messages begin with this name. */
     program_invocation_short_name = (char *)"qfs";
     PyThreadState *thread = PyEval_SaveThread();
     const int status = command_main(count, argv, &storage);

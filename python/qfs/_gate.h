@@ -10,5 +10,5 @@
 /* Takes the GIL, unless the gate is shut. */
 bool gate_enter(PyGILState_STATE *state);
 void gate_leave(PyGILState_STATE state);
-/* Shuts it, and gives the number of threads that are still inside. */
+/* Shuts the gate, and gives the number of threads that are still inside. */
 PyObject *shut_gate(PyObject *module, PyObject *arguments);

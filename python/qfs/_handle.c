@@ -9,19 +9,20 @@
 PyObject *raise_error(const qfs_error *error)
 {
     PyObject *errors = PyImport_ImportModule("qfs.errors");
+    if (!errors)
+        return NULL;
     PyObject *exception =
-        errors ? PyObject_CallMethod(errors, "_from_library", "iis", error->kind, error->error_number, error->message)
-               : NULL;
+        PyObject_CallMethod(errors, "_from_library", "iis", error->kind, error->error_number, error->message);
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);
-    Py_XDECREF(errors);
+    Py_DECREF(errors);
     return NULL;
 }
 
 PyObject *raise_misuse(const char *message)
 {
-    qfs_error error = {QFS_ERROR_MISUSE};
+    qfs_error error = {.kind = QFS_ERROR_MISUSE};
     snprintf(error.message, sizeof error.message, "%s", message);
     return raise_error(&error);
 }
@@ -171,10 +172,14 @@ static PyObject *while_open(PyObject *self, PyObject *arguments, PyObject *metho
 PyObject *tuple_of(size_t count, PyObject *make_item(const void *items, size_t index), const void *items)
 {
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; tuple && i < count; i++) {
+    if (!tuple)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
         PyObject *item = make_item(items, i);
-        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item))
-            Py_CLEAR(tuple);
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) != 0) {
+            Py_DECREF(tuple);
+            return NULL;
+        }
     }
     return tuple;
 }
@@ -231,9 +236,10 @@ static PyObject *make_name(const void *tensors, size_t index)
 METHOD(tensor_names)
 {
     int names;
+    if (!PyArg_ParseTuple(arguments, "i", &names))
+        return NULL;
     size_t count;
-    const qfs_tensor *const *tensors =
-        PyArg_ParseTuple(arguments, "i", &names) ? tensors_of(model, names, &count) : NULL;
+    const qfs_tensor *const *tensors = tensors_of(model, names, &count);
     return tensors ? tuple_of(count, make_name, tensors) : NULL;
 }
 
@@ -241,9 +247,13 @@ static const qfs_tensor *tensor_at(qfs_model *model, qfs_names names, size_t ind
 {
     size_t count;
     const qfs_tensor *const *tensors = qfs_tensors(model, names, &count, error);
-    if (tensors && index >= count)
-        *error = (qfs_error){QFS_ERROR_MISUSE, .message = "no tensor has that number"};
-    return tensors && index < count ? tensors[index] : NULL;
+    if (!tensors)
+        return NULL;
+    if (index >= count) {
+        *error = (qfs_error){.kind = QFS_ERROR_MISUSE, .message = "no tensor has that number"};
+        return NULL;
+    }
+    return tensors[index];
 }
 
 static PyObject *make_length(const void *shape, size_t axis)
@@ -267,12 +277,15 @@ METHOD(describe)
                          qfs_tensor_dtype(tensor), (unsigned long long)qfs_tensor_granule(tensor));
 }
 
+/* `tensor` is NULL if looking it up failed with `error`. */
 static bool fill(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, const Py_buffer *out, uint64_t *overflows,
                  qfs_error *error)
 {
+    if (!tensor)
+        return false;
     const size_t width = qfs_dtype_size(dtype);
-    return tensor &&
-           qfs_read_checked(tensor, dtype, first, width ? (size_t)out->len / width : 0, out->buf, overflows, error);
+    const size_t count = width ? (size_t)out->len / width : 0;
+    return qfs_read_checked(tensor, dtype, first, count, out->buf, overflows, error);
 }
 
 METHOD(read)
@@ -329,11 +342,26 @@ METHOD(parts)
     return parts ? tuple_of(count, make_part_entry, parts) : raise_error(&error);
 }
 
+/* `items` is NULL if listing them failed with `error`. */
 static bool has_number(const void *items, size_t count, Py_ssize_t number, qfs_error *error)
 {
-    if (items && (size_t)number >= count)
-        *error = (qfs_error){QFS_ERROR_MISUSE, .message = "nothing has that number"};
-    return items && (size_t)number < count;
+    if (!items)
+        return false;
+    if ((size_t)number >= count) {
+        *error = (qfs_error){.kind = QFS_ERROR_MISUSE, .message = "nothing has that number"};
+        return false;
+    }
+    return true;
+}
+
+static bool read_part(qfs_model *model, qfs_names names, size_t index, Py_ssize_t number, const Py_buffer *out,
+                      qfs_error *error)
+{
+    size_t count = 0;
+    const qfs_part *const *parts = parts_of(model, names, index, &count, error);
+    if (!has_number(parts, count, number, error))
+        return false;
+    return qfs_part_read(parts[number], 0, (size_t)out->len, out->buf, error);
 }
 
 METHOD(read_part)
@@ -345,11 +373,8 @@ METHOD(read_part)
     if (!PyArg_ParseTuple(arguments, "innw*", &names, &index, &number, &out))
         return NULL;
     qfs_error error;
-    size_t count = 0;
     bool is_read;
-    WITHOUT_GIL(const qfs_part *const *parts = parts_of(model, names, (size_t)index, &count, &error);
-                is_read = has_number(parts, count, number, &error) &&
-                          qfs_part_read(parts[number], 0, (size_t)out.len, out.buf, &error));
+    WITHOUT_GIL(is_read = read_part(model, names, (size_t)index, number, &out, &error));
     PyBuffer_Release(&out);
     return is_read ? Py_NewRef(Py_None) : raise_error(&error);
 }

@@ -8,7 +8,7 @@ typedef struct {
     PyObject base;
     qfs_model *model;
     PyObject *storage; /* for URLs, or None */
-    size_t calls;      /* under way; the last one closes a model that was closed meanwhile */
+    size_t calls;      /* how many are under way; the last one closes a model that was closed meanwhile */
     bool is_closed;
 } Handle;
 
@@ -25,7 +25,8 @@ extern PyType_Spec handle_spec;
 qfs_model *handle_enter(PyObject *self);
 void handle_leave(PyObject *self);
 
-/* Each gives NULL. */
+/* Both raise an exception, and return NULL. */
 PyObject *raise_error(const qfs_error *error);
 PyObject *raise_misuse(const char *message);
+
 PyObject *tuple_of(size_t count, PyObject *make_item(const void *items, size_t index), const void *items);

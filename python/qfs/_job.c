@@ -8,7 +8,7 @@ typedef struct {
     PyObject base;
     qfs_job *job;
     PyObject *handles;  /* a tuple, whose models stay open */
-    Py_ssize_t entered; /* how many of those */
+    Py_ssize_t entered; /* how many of the handles have been entered */
     PyObject *target;   /* or None */
     const char *_Atomic stage;
     _Atomic uint64_t done, total;
@@ -21,8 +21,10 @@ static void release(Job *self)
     qfs_job *job = self->job;
     self->job = NULL;
     WITHOUT_GIL(qfs_job_free(job));
-    while (self->entered)
-        handle_leave(PyTuple_GetItem(self->handles, --self->entered));
+    while (self->entered) {
+        self->entered--;
+        handle_leave(PyTuple_GetItem(self->handles, self->entered));
+    }
     Py_CLEAR(self->handles);
     Py_CLEAR(self->target);
 }
@@ -62,7 +64,9 @@ static bool enter_and_plan(Job *self, const Request *request)
     }
     qfs_error error;
     WITHOUT_GIL(self->job = plan(request, &error));
-    return self->job || raise_error(&error);
+    if (!self->job)
+        raise_error(&error);
+    return self->job != NULL;
 }
 
 static PyObject *job_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
@@ -82,7 +86,9 @@ static PyObject *job_new(PyTypeObject *type, PyObject *arguments, PyObject *keyw
     self->handles = Py_NewRef(handles);
     self->target = Py_NewRef(request.target);
     request.models = PyMem_Calloc(request.count, sizeof(qfs_model *));
-    const bool is_planned = request.models ? enter_and_plan(self, &request) : PyErr_NoMemory() != NULL;
+    if (!request.models)
+        PyErr_NoMemory();
+    const bool is_planned = request.models && enter_and_plan(self, &request);
     PyMem_Free((void *)request.models);
     if (is_planned)
         return &self->base;
@@ -141,13 +147,19 @@ METHOD(begin)
     return has_begun ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
+static const char *run_and_report(Job *self, qfs_error *error)
+{
+    if (!qfs_job_run(self->job, note_progress, self, error))
+        return NULL;
+    return qfs_job_report(self->job, error);
+}
+
 METHOD(run)
 {
     qfs_error error;
     const char *report;
     self->is_running = true;
-    WITHOUT_GIL(report =
-                    qfs_job_run(self->job, note_progress, self, &error) ? qfs_job_report(self->job, &error) : NULL);
+    WITHOUT_GIL(report = run_and_report(self, &error));
     self->is_running = false;
     return report ? PyUnicode_FromString(report) : raise_error(&error);
 }

@@ -36,6 +36,7 @@ PyMODINIT_FUNC PyInit__native(void)
         {"labels", labels_of_sources, METH_VARARGS},
         {NULL},
     };
-    static PyModuleDef module = {PyModuleDef_HEAD_INIT, "qfs._native", .m_methods = functions, .m_slots = slots};
+    static PyModuleDef module = {
+        .m_base = PyModuleDef_HEAD_INIT, .m_name = "qfs._native", .m_methods = functions, .m_slots = slots};
     return PyModuleDef_Init(&module);
 }

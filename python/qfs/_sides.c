@@ -76,8 +76,8 @@ PyObject *check_sides(PyObject *module, PyObject *arguments)
     qfs_error error;
     if (entered == count)
         result = qfs_check_sides(models, (size_t)count, &error) ? Py_NewRef(Py_None) : raise_error(&error);
-    while (entered)
-        handle_leave(PyTuple_GetItem(arguments, --entered));
+    for (Py_ssize_t i = entered - 1; i >= 0; i--)
+        handle_leave(PyTuple_GetItem(arguments, i));
     PyMem_Free((void *)models);
     return result;
 }

@@ -6,17 +6,20 @@
 
 #include "python/qfs/_gate.h"
 
-/* Takes the exception. Ctrl-C is raised again, as the signal that it was. */
+/* Moves the pending exception into `error`. Ctrl-C is raised again, as the signal that it was. */
 static void take_error(qfs_error *error)
 {
     const bool is_interrupt = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
-    error->error_number = is_interrupt ? EINTR : PyErr_ExceptionMatches(PyExc_MemoryError) ? ENOMEM : EIO;
+    if (is_interrupt)
+        error->error_number = EINTR;
+    else
+        error->error_number = PyErr_ExceptionMatches(PyExc_MemoryError) ? ENOMEM : EIO;
     PyObject *type;
     PyObject *value;
     PyObject *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
-    /* Only a Failure has these. The text of any other exception may hold a secret. */
+    /* Only a Failure has these attributes. The text of any other exception is dropped, since it may hold a secret. */
     PyObject *number = PyObject_GetAttrString(value, "number");
     PyObject *text = number ? PyObject_GetAttrString(value, "text") : NULL;
     const char *cause = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
@@ -34,6 +37,7 @@ static void take_error(qfs_error *error)
         PyErr_SetInterrupt();
 }
 
+/* Ends a call into Python: takes its exception if it failed, and releases its result and the GIL. */
 static bool leave(PyGILState_STATE state, PyObject *result, bool has_succeeded, qfs_error *error)
 {
     if (!has_succeeded)
@@ -43,18 +47,28 @@ static bool leave(PyGILState_STATE state, PyObject *result, bool has_succeeded, 
     return has_succeeded;
 }
 
+/* Returns false only if an exception is set. */
+static bool add_entries(PyObject *entries, qfs_add_entry *add, void *listing)
+{
+    const Py_ssize_t count = PyList_Size(entries);
+    if (count < 0)
+        return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const char *name;
+        int is_folder;
+        if (!PyArg_ParseTuple(PyList_GetItem(entries, i), "yp", &name, &is_folder))
+            return false;
+        if (!add(listing, name, is_folder))
+            break;
+    }
+    return true;
+}
+
 static bool list(void *object, const char *path, qfs_add_entry *add, void *listing, qfs_error *error)
 {
     const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *entries = PyObject_CallMethod(object, "list", "y", path);
-    const Py_ssize_t count = entries ? PyList_Size(entries) : -1;
-    bool is_listed = count >= 0, goes_on = true;
-    for (Py_ssize_t i = 0; is_listed && goes_on && i < count; i++) {
-        const char *name;
-        int is_folder;
-        is_listed = PyArg_ParseTuple(PyList_GetItem(entries, i), "yp", &name, &is_folder);
-        goes_on = is_listed && add(listing, name, is_folder);
-    }
+    const bool is_listed = entries && add_entries(entries, add, listing);
     return leave(state, entries, is_listed, error);
 }
 

@@ -8,5 +8,5 @@
 
 /* The object must outlive the model. The functions take the GIL themselves. */
 qfs_storage storage_of(PyObject *object);
-/* The same for the folder of an export. qfs.remote.Target has the methods. */
+/* Makes an object the folder of an export, on the same terms. qfs.remote.Target has the methods. */
 qfs_target target_of(PyObject *object);
