@@ -39,7 +39,7 @@ static int remove_entry(const char *path, const struct stat *st, int kind, struc
     return walk->level ? remove(path) : 0;
 }
 
-/* At most one subfolder, and never a way out of the folder. */
+/* Gives NULL for a name with more than one subfolder, or one that could lead out of the folder. */
 static char *path_inside(const char *folder, const char *name, Options *options)
 {
     Error err;
@@ -53,9 +53,10 @@ static char *path_inside(const char *folder, const char *name, Options *options)
 static void write_repeated(FILE *file, const Record *record, uint64_t size)
 {
     static const uint8_t zeros[4096];
+    const uint8_t *pattern = record->size ? record->bytes : zeros;
+    const size_t pattern_size = record->size ? record->size : sizeof zeros;
     for (uint64_t done = 0; done < size;)
-        done += fwrite(record->size ? record->bytes : zeros, 1,
-                       min_u64(size - done, record->size ? record->size : sizeof zeros), file);
+        done += fwrite(pattern, 1, min_u64(size - done, pattern_size), file);
 }
 
 static void finish_safetensors(Safetensors *out)
@@ -77,16 +78,22 @@ static void add_tensor(Safetensors *out, const char *name, const Record *record)
 {
     const char *dtype = strtok(NULL, " ");
     Shape shape = {0};
-    for (const char *dim; shape.rank < LIMIT_RANK && (dim = strtok(NULL, " "));)
+    while (shape.rank < LIMIT_RANK) {
+        const char *dim = strtok(NULL, " ");
+        if (!dim)
+            break;
         shape.dims[shape.rank++] = dim[0] == '*' ? record->size : strtoull(dim, NULL, 10);
+    }
     if (!name || !dtype || json_object_get(out->header, name))
         return;
     const uint64_t size = size_mul(shape_elements(&shape), element_traits[element_type_named(dtype)].bytes);
+    if (size > MAX_PART_BYTES)
+        return;
     const json_int_t begin = ftell(out->data_stream);
-    if (size <= MAX_PART_BYTES &&
-        !json_object_set_new(out->header, name,
-                             json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_to_json(&shape), "data_offsets",
-                                       begin, begin + (json_int_t)size)))
+    const json_int_t end = begin + (json_int_t)size;
+    json_t *entry =
+        json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_to_json(&shape), "data_offsets", begin, end);
+    if (json_object_set_new(out->header, name, entry) == 0)
         write_repeated(out->data_stream, record, size);
 }
 
@@ -104,7 +111,8 @@ static uint64_t size_in_heading(const Record *record)
     return size ? min_u64(strtoull(size, NULL, 10), MAX_PART_BYTES) : record->size;
 }
 
-/* Fields that qfs does not read are left zero. */
+/* The central directory's entry has the compressed size at 20, the size at 24, the name's length at 28 and the local
+ * header's offset at 42. Fields that qfs does not read are left zero. */
 static void add_entry(Zip *zip, const char *name, const Record *record)
 {
     const uint32_t size = (uint32_t)size_in_heading(record);
@@ -125,6 +133,7 @@ static void finish_zip(Zip *zip)
     if (!zip->file)
         return;
     fclose(zip->directory_stream);
+    /* The end record has the number of entries at 10, the directory's size at 12 and its offset at 16. */
     uint8_t end[22] = "PK\5\6";
     memcpy(end + 10, &zip->count, sizeof zip->count);
     memcpy(end + 12, (uint32_t[]){(uint32_t)zip->directory_size, (uint32_t)ftell(zip->file)}, 8);
@@ -140,13 +149,15 @@ static void add_file(char kind, const char *path, const Record *record, Safetens
     finish_safetensors(out);
     finish_zip(zip);
     FILE *file = path ? fopen(path, "we") : NULL;
-    if (file && kind == 'Z') {
-        *zip = (Zip){file};
+    if (!file)
+        return;
+    if (kind == 'Z') {
+        *zip = (Zip){.file = file};
         zip->directory_stream = open_memstream(&zip->directory, &zip->directory_size);
-    } else if (file && kind == 'S') {
-        *out = (Safetensors){file, .header = json_object()};
+    } else if (kind == 'S') {
+        *out = (Safetensors){.file = file, .header = json_object()};
         out->data_stream = open_memstream(&out->data, &out->data_size);
-    } else if (file) {
+    } else {
         write_repeated(file, record, size_in_heading(record));
         fclose(file);
     }
@@ -157,11 +168,13 @@ static Record take_record(const uint8_t **at, const uint8_t *end)
 {
     const uint8_t *start = *at + strlen(separator);
     *at = memmem(start, (size_t)(end - start), separator, strlen(separator));
-    end = *at ? *at : end;
+    if (*at)
+        end = *at;
     const uint8_t *newline = memchr(start, '\n', (size_t)(end - start));
     Record record = {.bytes = newline ? newline + 1 : end};
     record.size = (size_t)(end - record.bytes);
-    memcpy(record.heading, start, min_u64((size_t)((newline ? newline : end) - start), sizeof record.heading - 1));
+    const uint8_t *heading_end = newline ? newline : end;
+    memcpy(record.heading, start, min_u64((size_t)(heading_end - start), sizeof record.heading - 1));
     return record;
 }
 

@@ -14,9 +14,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* One view of each kind is enough. */
 static bool is_skipped(const Node *node)
 {
-    return node->kind == NODE_FOLDER &&
-           (!strcmp(node->name, "fp32") ||
-            !strcmp(node->name, node->parent && !strcmp(node->parent->name, "checkpoint") ? "fp16" : "bf16"));
+    if (node->kind != NODE_FOLDER)
+        return false;
+    const bool is_in_checkpoint = node->parent && !strcmp(node->parent->name, "checkpoint");
+    return !strcmp(node->name, "fp32") || !strcmp(node->name, is_in_checkpoint ? "fp16" : "bf16");
 }
 
 static void visit(Node *node, unsigned *files)
@@ -27,12 +28,15 @@ static void visit(Node *node, unsigned *files)
     if (node->kind == NODE_FOLDER) {
         list_each (Node, child, &node->children)
             visit(child, files);
-    } else if (node->kind == NODE_FILE && (*files)++ < MAX_FILES) {
-        char bytes[READ_BYTES];
-        const size_t size = min_u64(node->file.size, sizeof bytes);
-        file_copy(&node->file, 0, size, BLOB_REUSED, bytes, &err);
-        file_copy(&node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
+        return;
     }
+    if (node->kind != NODE_FILE || *files >= MAX_FILES)
+        return;
+    (*files)++;
+    char bytes[READ_BYTES];
+    const size_t size = min_u64(node->file.size, sizeof bytes);
+    file_copy(&node->file, 0, size, BLOB_REUSED, bytes, &err);
+    file_copy(&node->file, node->file.size - size, size, BLOB_REUSED, bytes, &err);
 }
 
 static void visit_all(Tree *tree)
@@ -40,12 +44,23 @@ static void visit_all(Tree *tree)
     unsigned files = 0;
     visit(tree->root, &files);
     list_each (Branch, branch, &tree->branches.all) {
-        Node *top = branch_enter(branch, &(Error){""});
+        Node *top = branch_enter(branch, &(Error){.text = ""});
         if (top) {
             visit(top, &files);
             branch_leave(branch);
         }
     }
+}
+
+static Tree *open_tree(const char *source, Options *options, Arena *arena, Error *err)
+{
+    Runtime *runtime = runtime_create(&options->runtime, arena, err);
+    if (!runtime)
+        return NULL;
+    Catalog *catalog = catalog_open(runtime, &local_storage, source, options, arena, err);
+    if (!catalog)
+        return NULL;
+    return tree_create(catalog, NULL, arena, err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -57,10 +72,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *source = bundle_unpack(data, size, folder, &options);
 
     Arena arena = {0};
-    Error err = {""};
-    Runtime *runtime = runtime_create(&options.runtime, &arena, &err);
-    Catalog *catalog = runtime ? catalog_open(runtime, &local_storage, source, &options, &arena, &err) : NULL;
-    Tree *tree = catalog ? tree_create(catalog, NULL, &arena, &err) : NULL;
+    Error err = {.text = ""};
+    Tree *tree = open_tree(source, &options, &arena, &err);
     assert(tree || err.text[0]);
     if (tree)
         visit_all(tree);

@@ -14,14 +14,18 @@ static void announce(const char *kind, const char *path, const char *new_path)
 {
     static long steps;
     const char *stop_before = getenv("STOP_BEFORE_STEP");
-    if (stop_before && strtol(stop_before, NULL, 10) == ++steps)
-        raise(SIGSTOP);
+    if (stop_before) {
+        steps++;
+        if (strtol(stop_before, NULL, 10) == steps)
+            raise(SIGSTOP);
+    }
     fprintf(stderr, "%s\t%s\t%s\n", kind, path, new_path);
 }
 
 REPLACES_LIBC int fsync(int fd)
 {
-    char link[32], path[PATH_MAX] = "";
+    char link[32];
+    char path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     if (readlink(link, path, sizeof path - 1) < 0)
         return -1;

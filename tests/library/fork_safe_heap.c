@@ -1,5 +1,5 @@
-/* Linked with --wrap under AddressSanitizer. Unlike glibc's, the heap of gcc 12's runtime stays locked in a child that
- * was forked while another thread allocated, so here a fork waits for those calls. */
+/* This is linked with --wrap under AddressSanitizer. Unlike glibc's, the heap of gcc 12's runtime stays locked in a
+ * child that was forked while another thread allocated, so here a fork waits for those calls. */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -21,7 +21,8 @@ static void renew_gate(void)
     gate = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
 }
 
-/* Before the library's handlers, so the gate shuts after they have their locks, and opens before they free anything. */
+/* This registers before the library does, so the gate shuts after the library's handlers have their locks, and opens
+ * before they free anything. */
 __attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(shut_gate, open_gate, renew_gate);
@@ -70,7 +71,7 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *body(void *), void *argument)
 {
     __attribute__((cleanup(leave), unused)) const int entered = pthread_rwlock_rdlock(&gate);
-    Start start = {body, argument};
+    Start start = {.body = body, .argument = argument};
     sem_init(&start.has_started, 0, 0);
     const int problem = __real_pthread_create(thread, attributes, announce_and_run, &start);
     if (!problem)

@@ -7,8 +7,9 @@ static void double_the_stack_size(void)
 {
     pthread_attr_t attributes;
     size_t size;
-    if (pthread_getattr_default_np(&attributes) || pthread_attr_getstacksize(&attributes, &size) ||
-        pthread_attr_setstacksize(&attributes, 2 * size) || pthread_setattr_default_np(&attributes))
+    if (pthread_getattr_default_np(&attributes) || pthread_attr_getstacksize(&attributes, &size))
+        abort();
+    if (pthread_attr_setstacksize(&attributes, 2 * size) || pthread_setattr_default_np(&attributes))
         abort();
 }
 

@@ -38,18 +38,26 @@ static bool go_halfway(void *user, const char *stage, uint64_t done, uint64_t to
     return done < total / 2;
 }
 
+static bool run_and_print(char **argv, qfs_model **models, qfs_job *job, qfs_error *error)
+{
+    if (!strcmp(argv[HOW], "parts")) {
+        qfs_job *worker = plan(argv, models, error);
+        const bool have_run = run_parts_elsewhere(job, worker, error);
+        qfs_job_free(worker);
+        if (!have_run)
+            return false;
+    }
+    qfs_progress *progress = strcmp(argv[HOW], "cancel") ? NULL : go_halfway;
+    if (!qfs_job_run(job, progress, NULL, error))
+        return false;
+    const char *report = qfs_job_report(job, error);
+    return report && fputs(report, stdout) >= 0;
+}
+
 static bool run(char **argv, qfs_model **models, qfs_error *error)
 {
     qfs_job *job = plan(argv, models, error);
-    bool is_ready = job;
-    if (job && !strcmp(argv[HOW], "parts")) {
-        qfs_job *worker = plan(argv, models, error);
-        is_ready = run_parts_elsewhere(job, worker, error);
-        qfs_job_free(worker);
-    }
-    qfs_progress *progress = strcmp(argv[HOW], "cancel") ? NULL : go_halfway;
-    const char *report = is_ready && qfs_job_run(job, progress, NULL, error) ? qfs_job_report(job, error) : NULL;
-    const bool is_printed = report && fputs(report, stdout) >= 0;
+    const bool is_printed = job && run_and_print(argv, models, job, error);
     qfs_job_free(job);
     return is_printed;
 }
@@ -64,7 +72,8 @@ int main(int argc, char **argv)
     qfs_model *models[2] = {qfs_open(context, argv[FIRST], NULL, &error)};
     if (models[0] && has_two)
         models[1] = qfs_open(context, argv[SECOND], NULL, &error);
-    const bool is_done = models[has_two] && run(argv, models, &error);
+    const bool are_open = models[0] && (models[1] || !has_two);
+    const bool is_done = are_open && run(argv, models, &error);
     if (!is_done)
         fprintf(stderr, "error %d: %s\n", error.kind, error.message);
     qfs_close(models[0]);

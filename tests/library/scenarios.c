@@ -53,7 +53,7 @@ static void check_range(qfs_model *model, const Sample *sample, unsigned seed)
     REQUIRE(tensor);
     const uint64_t count = (uint64_t)rand_r(&seed) % MOST_READ + 1;
     const uint64_t first = (uint64_t)rand_r(&seed) % (qfs_tensor_elements(tensor) - count);
-    /* Not from malloc, which a sanitizer leaves locked in the child of a fork. */
+    /* The buffer is not from malloc, which a sanitizer leaves locked in the child of a fork. */
     const size_t size = count * sizeof(float);
     void *values = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(qfs_read(tensor, QFS_FLOAT32, first, count, values, &error));
@@ -91,8 +91,12 @@ static Holdings holdings(void)
     /* A joined thread stays listed for a moment. */
     usleep(100000);
     const struct mallinfo2 heap = mallinfo2();
-    return (Holdings){count_entries("/proc/self/fd"), count_entries("/proc/self/task"), heap.uordblks + heap.hblkhd,
-                      strtoul(strchr(text, ' '), NULL, 10)};
+    return (Holdings){
+        .descriptors = count_entries("/proc/self/fd"),
+        .threads = count_entries("/proc/self/task"),
+        .heap_bytes = heap.uordblks + heap.hblkhd,
+        .resident_pages = strtoul(strchr(text, ' '), NULL, 10),
+    };
 }
 
 /* Each model is likely to get the addresses of the one before, whose pages must not be taken for its own. */
@@ -151,8 +155,10 @@ static void *use_everything(void *number)
         const size_t length = size < sizeof tail ? size : sizeof tail;
         REQUIRE(qfs_file_read(files[i], size - length, length, tail, &error));
     }
-    REQUIRE(files ? qfs_tensors(shared, QFS_NAMES_CHECKPOINT, &count, &error) != NULL
-                  : error.kind == QFS_ERROR_UNSUPPORTED);
+    if (files)
+        REQUIRE(qfs_tensors(shared, QFS_NAMES_CHECKPOINT, &count, &error));
+    else
+        REQUIRE(error.kind == QFS_ERROR_UNSUPPORTED);
     REQUIRE(qfs_manifest(shared, &error));
     for (unsigned i = 0; i < 3; i++) {
         check_range(shared, &samples[0], seed + i * THREADS);
@@ -177,9 +183,10 @@ static void many_threads(void)
 static void *keep_reading(void *number)
 {
     unsigned seed = *(unsigned *)number;
-    do
-        check_range(shared, &samples[0], seed += THREADS);
-    while (!is_stopping);
+    do {
+        seed += THREADS;
+        check_range(shared, &samples[0], seed);
+    } while (!is_stopping);
     return NULL;
 }
 
@@ -214,7 +221,7 @@ static void fork_under_load(void)
     qfs_close(shared);
 }
 
-/* Local files as a caller's storage, whose reads stop at a gate. */
+/* The functions below serve local files as a caller's storage, whose reads stop at a gate. */
 static sem_t arrived, released;
 
 static bool list_folder(void *user, const char *path, qfs_add_entry *add, void *listing, qfs_error *problem)
@@ -222,9 +229,11 @@ static bool list_folder(void *user, const char *path, qfs_add_entry *add, void *
     (void)user;
     DIR *folder = opendir(path);
     problem->kind = QFS_ERROR_NOT_FOUND;
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    if (!folder)
+        return false;
+    for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
         REQUIRE(entry->d_name[0] == '.' || add(listing, entry->d_name, entry->d_type == DT_DIR));
-    return folder && !closedir(folder);
+    return closedir(folder) == 0;
 }
 
 static bool open_file(void *user, const char *path, void **file, uint64_t *size, qfs_error *problem)
@@ -235,7 +244,8 @@ static bool open_file(void *user, const char *path, void **file, uint64_t *size,
     if (stat(path, &st))
         return false;
     *size = (uint64_t)st.st_size;
-    return (*file = fopen(path, "r"));
+    *file = fopen(path, "r");
+    return *file != NULL;
 }
 
 static bool read_at_gate(void *user, void *file, uint64_t offset, size_t size, void *out, qfs_error *problem)
@@ -258,11 +268,19 @@ static void close_file(void *user, void *file)
 /* The child wants the very pages that a thread of the parent has claimed, and will never fill there. */
 static void fork_during_a_read(void)
 {
-    const qfs_storage storage = {sizeof storage, NULL, list_folder, open_file, read_at_gate, close_file};
-    REQUIRE((shared = qfs_open_in(context, &storage, samples[0].source, NULL, &error)));
+    const qfs_storage storage = {
+        .struct_size = sizeof storage,
+        .list = list_folder,
+        .open = open_file,
+        .read = read_at_gate,
+        .close = close_file,
+    };
+    shared = qfs_open_in(context, &storage, samples[0].source, NULL, &error);
+    REQUIRE(shared);
     sem_init(&arrived, 0, 0);
     sem_init(&released, 0, 0);
-    is_gate_shut = is_stopping = true;
+    is_stopping = true;
+    is_gate_shut = true;
     pthread_t thread;
     start_threads(&thread, 1, keep_reading);
     sem_wait(&arrived);
@@ -290,16 +308,17 @@ int main(int argc, char **argv)
         {"thousand_opens", "threads=1", thousand_opens},
         {"many_threads", "threads=4,cache_size=1M", many_threads},
         {"fork_under_load", "threads=3,cache_size=4M", fork_under_load},
-        /* Too small to keep what opening has read. */
+        /* This cache is too small to keep what opening has read. */
         {"fork_during_a_read", "threads=3,cache_size=64K", fork_during_a_read},
     };
     REQUIRE(argc == 7);
     tensor_name = argv[2];
-    samples[0] = (Sample){argv[3], map_values(argv[4])};
-    samples[1] = (Sample){argv[5], map_values(argv[6])};
+    samples[0] = (Sample){.source = argv[3], .values = map_values(argv[4])};
+    samples[1] = (Sample){.source = argv[5], .values = map_values(argv[6])};
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++) {
         if (!strcmp(argv[1], scenarios[i].name)) {
-            REQUIRE((context = qfs_context_new(scenarios[i].options, &error)));
+            context = qfs_context_new(scenarios[i].options, &error);
+            REQUIRE(context);
             scenarios[i].run();
             qfs_context_free(context);
             return 0;
