@@ -6,17 +6,18 @@
 
 #include "base/arith.h"
 
-/* The ends of a module's names. */
+/* A leaf gives the last words of a module's name, in the original and in diffusers. */
 typedef struct {
     const char *original, *diffusers[DIFFUSION_MAX_PARTS];
     bool swaps_halves;
 } Leaf;
 
-/* The starts of the names of some modules, where # is a number. diffusers counts blocks i and, if it has a second #,
- * `layers` layers j in each. The original's one number is then step * i + j + offset. */
+/* A group gives the starts of some modules' names, in which # is a number. In diffusers, the first # is the block i,
+ * and a second # is the layer j of that block, which has `layers` of them. The original has one number for both, which
+ * is step * i + j + offset. */
 typedef struct {
     const char *original, *diffusers;
-    const Leaf *leaves; /* up to an empty one; NULL if the rest of a name is the same on both sides */
+    const Leaf *leaves; /* ends with an empty leaf; NULL if the rest of a name is the same on both sides */
     unsigned step, offset, layers;
 } Group;
 
@@ -63,7 +64,7 @@ static const Leaf resnet[] = {
 };
 
 static const Leaf downsampler[] = {{"0.op", {"conv"}}, {0}};
-/* It follows the block's attention, if that has one. */
+/* An upsampler follows the block's attention, if the block has one, and so has either number. */
 static const Leaf upsampler[] = {{"1.conv", {"conv"}}, {"2.conv", {"conv"}}, {0}};
 
 static const Leaf unet_top[] = {
@@ -139,20 +140,24 @@ static const char *match_start(const char *start, const char *name, unsigned num
         const size_t digits = strspn(name, "0123456789");
         if (!digits || digits > MAX_DIGITS || (digits > 1 && *name == '0'))
             return NULL;
-        *numbers++ = (unsigned)strtoul(name, NULL, 10);
+        *numbers = (unsigned)strtoul(name, NULL, 10);
+        numbers++;
         name += digits;
     }
     return name;
 }
 
+/* Writes `start`, with a number for each #, and then `end`. */
 static void spell(const char *start, const unsigned numbers[2], const char *end, char name[DIFFUSION_NAME_BYTES])
 {
     size_t length = 0;
     for (; *start; start++) {
-        if (*start == '#')
-            length += (size_t)snprintf(name + length, DIFFUSION_NAME_BYTES - length, "%u", *numbers++);
-        else
+        if (*start == '#') {
+            length += (size_t)snprintf(name + length, DIFFUSION_NAME_BYTES - length, "%u", *numbers);
+            numbers++;
+        } else {
             name[length++] = *start;
+        }
     }
     snprintf(name + length, DIFFUSION_NAME_BYTES - length, "%s", end);
 }
@@ -170,8 +175,11 @@ static bool match_group(const Group *group, const char *module, bool is_original
         match->end = match_start(group->original, module, match->original);
     else
         match->end = match_start(group->diffusers, module, match->diffusers);
-    if (!match->end || !group->step)
-        return match->end;
+    if (!match->end)
+        return false;
+    const bool has_numbers = group->step != 0;
+    if (!has_numbers)
+        return true;
 
     if (is_original) {
         if (match->original[0] < group->offset)
@@ -198,9 +206,10 @@ static bool visit_group(const Group *group, const char *module, bool is_original
     Match match;
     if (!match_group(group, module, is_original, &match))
         return true;
-    const Leaf same[] = {{match.end, {match.end}}, {0}};
+    const Leaf same[] = {{.original = match.end, .diffusers = {match.end}}, {0}};
     for (const Leaf *leaf = group->leaves ? group->leaves : same; leaf->original; leaf++) {
-        if (strcmp(match.end, is_original ? leaf->original : leaf->diffusers[0]))
+        const char *end = is_original ? leaf->original : leaf->diffusers[0];
+        if (strcmp(match.end, end) != 0)
             continue;
         const DiffusionNames names = names_of(group, &match, leaf);
         if (!visit(context, &names, is_original))

@@ -12,7 +12,7 @@ typedef struct {
     char original[DIFFUSION_NAME_BYTES];
     char diffusers[DIFFUSION_MAX_PARTS][DIFFUSION_NAME_BYTES];
     unsigned parts;
-    bool swaps_halves; /* of the rows */
+    bool swaps_halves; /* the two halves of the rows are in the other order */
 } DiffusionNames;
 
 /* `is_original` says that the module was found as `names->original`; otherwise it is `names->diffusers[0]`. */

@@ -24,7 +24,8 @@ typedef struct {
 typedef struct {
     const Rewrite *rewrites[MAX_REWRITE_LISTS];
 
-    /* The rest is for multimodal types. The renamings are of the starts of names, and the first that fits is used. */
+    /* The other fields are for multimodal types. A renaming replaces the start of a name, and the first that fits is
+     * used. */
     const TextModel *text_models; /* the first is assumed if the config names none */
     const Renaming *text_names;   /* if mlx-lm dropped the towers */
     const Renaming *whole_names;  /* if mlx-vlm kept them; NULL if that was never compared with an original */

@@ -253,7 +253,7 @@ const char *model_type_of(const json_t *config)
 
 const Architecture *architecture_of(const json_t *config)
 {
-    static const Architecture unknown = {""};
+    static const Architecture unknown = {.model_type = ""};
     const char *model_type = model_type_of(config);
     for (size_t i = 0; i < architecture_count; i++) {
         if (!strcasecmp(architectures[i].model_type, model_type))
@@ -276,12 +276,16 @@ bool has_own_model_code(const json_t *config)
 ExpertForm expert_form_of(const json_t *config)
 {
     const ExpertForm form = architecture_of(config)->experts;
-    return form ? form : architecture_of(json_member(config, "text_config"))->experts;
+    if (form != EXPERTS_UNKNOWN)
+        return form;
+    return architecture_of(json_member(config, "text_config"))->experts;
 }
 
 const char *const *expert_projections(ExpertForm form)
 {
-    return form == EXPERTS_JOINED_AS_LLAMA     ? llama_projections
-           : form == EXPERTS_JOINED_AS_MIXTRAL ? mixtral_projections
-                                               : NULL;
+    if (form == EXPERTS_JOINED_AS_LLAMA)
+        return llama_projections;
+    if (form == EXPERTS_JOINED_AS_MIXTRAL)
+        return mixtral_projections;
+    return NULL;
 }

@@ -7,14 +7,14 @@
 
 enum { EXPERT_PROJECTIONS = 3 }; /* gate, up, down */
 
-/* What transformers makes of tensors named X.experts.N.PROJECTION.weight. The peer suite holds these against it. */
+/* What transformers makes of tensors named X.experts.N.PROJECTION.weight. The peer suite checks each row against it. */
 typedef enum {
     EXPERTS_UNKNOWN,
     EXPERTS_SEPARATE,          /* it has a module for each */
     EXPERTS_JOINED_AS_LLAMA,   /* it fuses them on loading, if they are gate_proj, up_proj and down_proj */
-    EXPERTS_JOINED_AS_MIXTRAL, /* or if they are w1, w3 and w2 */
+    EXPERTS_JOINED_AS_MIXTRAL, /* it fuses them on loading, if they are w1, w3 and w2 */
     EXPERTS_FUSED,             /* it loads only X.experts.gate_up_proj and down_proj, as checkpoint/linear.c has them */
-    EXPERTS_FUSED_OTHERWISE,   /* transposed, interleaved or under other names */
+    EXPERTS_FUSED_OTHERWISE,   /* it loads them fused, but transposed, interleaved or under other names */
 } ExpertForm;
 
 /* What a model's layers are if they have GPT-2's names, such as c_attn and c_proj. */
@@ -60,7 +60,8 @@ typedef struct {
 typedef struct {
     const char *model_type;
     bool ties_head_by_default;
-    bool counts_other_than_blocks; /* as its layers: attention and MLP apart, or the passes through shared blocks */
+    /* Its number of layers counts attention and MLP apart, or counts the passes through shared blocks. */
+    bool counts_other_than_blocks;
     Gpt2Layers gpt2_layers;
     ExpertForm experts;
     bool has_experts_with_inputs_first; /* its fused experts are [experts, in, out] */
@@ -76,13 +77,13 @@ typedef struct {
 extern const Architecture architectures[];
 extern const size_t architecture_count;
 
-/* A config's "model_type", or "". */
+/* Gives a config's "model_type", or "". */
 const char *model_type_of(const json_t *config);
-/* For a model type that is unknown or not given, a row that knows nothing. */
+/* For a model type that is unknown or not given, this gives an empty row. */
 const Architecture *architecture_of(const json_t *config);
 /* Whether a config names a model class that comes with the model, and not from transformers. */
 bool has_own_model_code(const json_t *config);
-/* Of the model, or else of its language model. */
+/* Gives the form of the model's experts, or if that is unknown, the form of its language model's. */
 ExpertForm expert_form_of(const json_t *config);
-/* The EXPERT_PROJECTIONS names that transformers joins, or NULL. */
+/* Gives the EXPERT_PROJECTIONS names that transformers joins, or NULL. */
 const char *const *expert_projections(ExpertForm form);

@@ -59,7 +59,7 @@ const Setting gguf_yarn_settings[] = {
     {"rope_scaling.truncate", "flag(rope.scaling.yarn_truncate, yarn_truncates)"},
     {"rope_scaling.mscale_all_dim", "yarn_mscale_all_dim"},
     {"rope_scaling.mscale", "yarn_mscale_all_dim ? base_rope(mscale, yarn_mscale) : none"},
-    /* Two keys of the original share this one, and transformers reads only the first. */
+    /* attention_factor and attn_factor are stored under this one key, and transformers reads only the first of them. */
     {"rope_scaling.attention_factor",
      "base_rope(attn_factor, none) && !base_rope(attention_factor, none) ? none"
      " : real(rope.scaling.yarn_attn_factor, none)"},
@@ -71,8 +71,10 @@ const Setting gguf_yarn_settings[] = {
     {0},
 };
 
-const Scope at_top = {"", ""}, in_model = {"", "model."}, in_layers = {"blk.", "model.layers.", "layers"};
-const Scope in_bare_layers = {"blk.", "layers.", "layers"};
+const Scope at_top = {.stored_prefix = "", .prefix = ""};
+const Scope in_model = {.stored_prefix = "", .prefix = "model."};
+const Scope in_layers = {.stored_prefix = "blk.", .prefix = "model.layers.", .count = "layers"};
+const Scope in_bare_layers = {.stored_prefix = "blk.", .prefix = "layers.", .count = "layers"};
 
 const Setting decoder_settings[] = {
     {"num_hidden_layers", "layers"},

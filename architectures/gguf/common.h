@@ -33,7 +33,7 @@
     PARAMETER("experts.gate_up_proj", GATE_THEN_UP(GATE_STACK, UP_STACK)), \
     PARAMETER("experts.down_proj", "ffn_down_exps.weight[experts, hidden, expert_mlp]")
 
-/* Sections. A DECODER has all but the layers. */
+/* These macros are sections. DECODER has all of a decoder's tensors but those of its layers. */
 #define HEAD {&at_top, "", head_rules}
 #define DECODER {&in_model, "", embedding_rules}, {&in_model, "", final_norm_rules}, HEAD
 #define ATTENTION {&in_layers, "self_attn.", qkv_rules}, {&in_layers, "self_attn.", output_rules}
@@ -44,7 +44,7 @@
 
 extern const Scope at_top, in_model, in_layers, in_bare_layers;
 
-/* The sizes of a decoder, and those with Llama's norm and activation. */
+/* The first list has the sizes of a decoder, and the second has Llama's norm and activation. */
 extern const Setting decoder_settings[], llama_settings[];
 /* The heads of the indexer that picks the keys in sparse attention. */
 extern const Setting indexer_settings[];

@@ -29,7 +29,7 @@ static const Setting routing_settings[] = {
     {&in_layers, "mlp.shared_experts.", shared_expert_rules, "is_sparse"}
 #define ROUTER_BIAS {&in_layers, "mlp.gate.", router_bias_rules, "is_sparse"}
 
-/* The plain keys of newer files describe the compressed cache. */
+/* In newer files, the keys without _mla describe the compressed cache, so those with it come first. */
 static const Setting latent_definitions[] = {
     {"head", "count(attention.key_length_mla, count(attention.key_length))"},
     {"value_head", "count(attention.value_length_mla, count(attention.value_length))"},

@@ -40,9 +40,9 @@ static const TensorRule bert_layer_rules[] = {
     {0},
 };
 
-static const Scope in_bert = {"blk.", "encoder.layer.", "layers"};
+static const Scope in_bert = {.stored_prefix = "blk.", .prefix = "encoder.layer.", .count = "layers"};
 
-/* A classifier's tensors are left over, so its labels need not be. */
+/* A classifier's labels can be ignored: its tensors are left over, and that already prevents a checkpoint. */
 #define BERT .sections = {{&at_top, "embeddings.", token_rules}, {&at_top, "embeddings.", position_rules}, \
     {&in_bert, "", bert_layer_rules}}, .ignored = "classifier.output_labels", .rope = ROPE_NONE
 
@@ -126,7 +126,7 @@ static const TensorRule cross_attention_rules[] = {
     {"EncDecAttention.v", "cross_attn_v[query, hidden]"},
     {"EncDecAttention.o", "cross_attn_o[hidden, query]"},
     {"layer_norm", "cross_attn_norm[hidden]"},
-    /* The first checkpoints have one, which nothing reads. */
+    /* The first checkpoints have a position bias here too. Nothing reads it, so it is dropped. */
     {"", "has(cross_attn_rel_b.weight) ? cross_attn_rel_b[relative_attention_num_buckets, heads] : none"},
     {0},
 };
@@ -149,8 +149,8 @@ static const TensorRule t5_outer_rules[] = {
     {0},
 };
 
-static const Scope in_encoder = {"enc.blk.", "encoder.block.", "layers"};
-static const Scope in_decoder = {"dec.blk.", "decoder.block.", "decoder_layers"};
+static const Scope in_encoder = {.stored_prefix = "enc.blk.", .prefix = "encoder.block.", .count = "layers"};
+static const Scope in_decoder = {.stored_prefix = "dec.blk.", .prefix = "decoder.block.", .count = "decoder_layers"};
 
 #define T5 .definitions = {t5_definitions}, .settings = {t5_settings}, \
     .sections = {{&at_top, "", t5_outer_rules}, \

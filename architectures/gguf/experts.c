@@ -69,7 +69,7 @@ const GgufMapping ernie4_5_moe_in_gguf = {
                  {&in_layers, "mlp.shared_experts.", shared_expert_rules, "is_sparse && moe_num_shared_experts"},
                  {&in_layers, "mlp.moe_statics.",
                   RULES(PARAMETER("e_score_correction_bias", "exp_probs_b.bias[1, experts]")), "is_sparse"}},
-    /* The converter writes the dense width over the key heads there. */
+    /* Under this key, the converter writes the dense width divided by the number of key heads. */
     .ignored = "expert_shared_feed_forward_length",
     .lost = "moe_norm_min"};
 

@@ -1,11 +1,11 @@
-/* Gemma. */
+/* The language models of Gemma, from the first to Gemma 4. */
 #include "architectures/gguf/common.h"
 #include "architectures/gguf/mappings.h"
 
 // clang-format off
 #define CAP(name) {name, "number(" name ", 0.0) || null"}
 #define LOCAL_THETA {"rope_local_base_freq", "real(rope.freq_base_swa, 10000.0)"}
-/* Queries are scaled by the head's width, but by hidden_size / heads in the model with this many layers. */
+/* Queries are scaled by the head's width, but by hidden_size / heads in the model that has `wide` layers. */
 #define QUERY_SCALAR(wide) {"query_pre_attn_scalar", "layers == " #wide " ? hidden / heads : head"}
 #define LOST_LAYOUT "query_pre_attn_scalar layer_types sliding_window_pattern"
 
@@ -189,7 +189,7 @@ const GgufMapping gemma4_text_in_gguf = {
                  {&in_layers, "", RULES(
                      {"router.proj", "ffn_gate_inp[experts, hidden]"},
                      PARAMETER("router.scale", "ffn_gate_inp.scale[hidden]"),
-                     /* In NVFP4 it is part of the experts' own scale. */
+                     /* In NVFP4 this scale is part of the experts' own. */
                      PARAMETER("router.per_expert_scale",
                                "has(ffn_down_exps.scale) ? ffn_down_exps.scale[experts]"
                                " : add(pad(rows(ffn_gate_inp.scale[hidden], 0, 0), experts), 1)"),

@@ -6,7 +6,7 @@
 /* The converter writes the MLP's width as four times the hidden size, whatever it is. */
 static const Setting gpt_definitions[] = {{"norm_bias", "true"}, {"mlp", "mlp_by_shape"}, {0}};
 
-static const Scope in_transformer = {"blk.", "transformer.h.", "layers"};
+static const Scope in_transformer = {.stored_prefix = "blk.", .prefix = "transformer.h.", .count = "layers"};
 
 const GgufMapping gpt2_in_gguf = {
     "gpt2", "GPT2LMHeadModel",

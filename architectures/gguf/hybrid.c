@@ -25,7 +25,7 @@ static const TensorRule mamba_rules[] = {
 #define WHOLE_EXPANSION NEED("ssm_inner % hidden == 0", "a multiple of the hidden size")
 #define LOST_STEPS "chunk_size time_step_limit time_step_min time_step_max time_step_floor residual_in_fp32"
 
-static const Scope in_backbone = {"blk.", "backbone.layers.", "layers"};
+static const Scope in_backbone = {.stored_prefix = "blk.", .prefix = "backbone.layers.", .count = "layers"};
 static const TensorRule backbone_rules[] = {
     {"backbone.embeddings", "token_embd[vocabulary, hidden]"}, {"backbone.norm_f", "output_norm[hidden]"}, {0}};
 #define BACKBONE {&at_top, "", backbone_rules}, HEAD, {&in_backbone, "", RULES({"norm", "attn_norm[hidden]"})}

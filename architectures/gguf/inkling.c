@@ -103,9 +103,11 @@ static const TensorRule full_rules[] = {
     {0},
 };
 
-static const Scope in_llm = {"blk.", "model.llm.layers.", "layers"};
-static const Scope in_attention_queries = {"blk.", "model.llm.attn_res.attn_queries.", "layers", "layer > 0"};
-static const Scope in_mlp_queries = {"blk.", "model.llm.attn_res.mlp_queries.", "layers"};
+static const Scope in_llm = {.stored_prefix = "blk.", .prefix = "model.llm.layers.", .count = "layers"};
+static const Scope in_attention_queries = {
+    .stored_prefix = "blk.", .prefix = "model.llm.attn_res.attn_queries.", .count = "layers", .only = "layer > 0"};
+static const Scope in_mlp_queries = {
+    .stored_prefix = "blk.", .prefix = "model.llm.attn_res.mlp_queries.", .count = "layers"};
 
 const GgufMapping inkling2_text_in_gguf = {
     "inkling2", "Inkling2ForCausalLM",

@@ -157,7 +157,7 @@ const GgufMapping gpt_oss_in_gguf = {
         EXPERTS_USED,
         {"sliding_window", "count(" WINDOW ")"},
         SLIDING_LAYERS,
-        /* Its config class would assume YaRN. */
+        /* Without this key, gpt-oss's config class would assume YaRN. */
         {"rope_scaling.rope_type", "is_set(rope_scaling) ? none : 'default'"})},
     .sections = {DECODER, ATTENTION, {&in_layers, "", post_attention_norm_rules}, {&in_layers, "", RULES(
         PARAMETER("self_attn.sinks", "attn_sinks.weight[heads]"),
@@ -188,7 +188,7 @@ const GgufMapping hunyuan_v1_dense_in_gguf = {
                  {&in_layers, "self_attn.", RULES({"query_layernorm", "attn_q_norm[head]"},
                                                   {"key_layernorm", "attn_k_norm[head]"})}}};
 
-/* Its full layers rotate only if the window is null. */
+/* EXAONE 4's full-attention layers use rope only if the window is null. */
 const GgufMapping exaone4_in_gguf = {
     "exaone4", "Exaone4ForCausalLM",
     .definitions = {SETTINGS({"window_period", "4"})},

@@ -17,12 +17,14 @@ typedef struct {
     bool is_parameter; /* all names are whole, without .weight added */
 } TensorRule;
 
-/* Where rules apply: once, or if there is a `count` in each layer, whose number and a dot then follow each prefix. */
+/* A scope says where rules apply. Without a `count` they apply once. With one they apply in each layer, and the layer's
+ * number and a dot then follow each prefix. */
 typedef struct {
     const char *stored_prefix, *prefix, *count;
-    const char *only; /* leaves out the other layers, and their numbers */
+    const char *only; /* a formula; the layers for which it is false are left out, and so are their numbers */
 } Scope;
 
+/* A section applies a list of rules in a scope, if there is no `when` or that formula is true. */
 typedef struct {
     const Scope *scope;
     const char *module; /* starts each name */
@@ -35,27 +37,29 @@ typedef enum {
     ROPE_PARTIAL,
     ROPE_LONG,             /* partial, with long and short factors in place of other scaling */
     ROPE_FULL_LAYERS,      /* scaled only in the layers without a window */
-    ROPE_PROPORTIONAL,     /* the same, by leaving frequencies out */
+    ROPE_PROPORTIONAL,     /* as ROPE_FULL_LAYERS, but scaled by leaving frequencies out */
     ROPE_PARTIAL_BY_LAYER, /* as ROPE_FULL_LAYERS, and each kind of layer rotates its own share of a head */
     ROPE_NONE,
 } RopeKind;
 
 enum { MAX_SETTING_LISTS = 6, MAX_SECTIONS = 16 };
 
-/* What a vision file makes of its language model. */
+/* How a vision file's mapping changes that of its language model. */
 typedef struct {
     const char *model_type;
     const char *old_prefix, *prefix; /* of its tensors */
-    const Setting *settings;         /* more of them, from its own metadata */
-    const Setting *preprocessor;     /* preprocessor_config.json, from the vision file's */
+    const Setting *settings;         /* further settings, from the language model's own metadata */
+    const Setting *preprocessor;     /* preprocessor_config.json, from the vision file's metadata */
 } LanguagePart;
 
 typedef struct {
     const char *gguf_names; /* this and other lists of words are separated by spaces */
     const char *class_name;
     const char *when;
-    int precedence;                                                              /* decides between those that apply */
-    const Setting *definitions[MAX_SETTING_LISTS], *settings[MAX_SETTING_LISTS]; /* in each, a later one wins */
+    int precedence; /* decides between several mappings that apply */
+    /* Among the definitions, and among the settings, a later list overrides an earlier one. */
+    const Setting *definitions[MAX_SETTING_LISTS];
+    const Setting *settings[MAX_SETTING_LISTS];
     Section sections[MAX_SECTIONS];
     const char *ignored; /* patterns of metadata keys that say nothing more, or nothing true */
     const char *lost;    /* config keys that the converter drops, and a base model supplies */
@@ -65,5 +69,5 @@ typedef struct {
     LanguagePart language;
 } GgufMapping;
 
-/* What all mappings may use, and what follows from YaRN. */
+/* The first list has the definitions that all mappings may use, and the second has the config keys of YaRN. */
 extern const Setting gguf_definitions[], gguf_yarn_settings[];

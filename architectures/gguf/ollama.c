@@ -126,8 +126,8 @@ const GgufDialect gguf_dialects[] = {
      .settings = SETTINGS(NEED("flag(norm_top_k_prob, true)", "true, as in every model of this type")),
      .ignored = "norm_top_k_prob"},
 
-    /* These keys matter only for images and sound, but for the last, which repeats context_length. Gemma 3 is known by
-     * some of them, so this row comes last. */
+    /* These keys matter only for images and sound, except the last, which repeats context_length. Gemma 3 is
+     * recognised by some of them, so this row comes last. */
     {.gguf_names = "*",
      .ignored = "vision.* audio.* mm.* image_token_id image_token_index vision_start_token_id vision_end_token_id "
                 "spatial_merge_size mrope_sections rope.mrope_section rope.mrope_interleaved max_position_embeddings"},

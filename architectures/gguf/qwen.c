@@ -109,7 +109,7 @@ const GgufMapping qwen3_next_in_gguf = {
     .rope = ROPE_PARTIAL,
     .has_norms_plus_one = true};
 
-/* The converter deals the value heads out to the key heads in turn. */
+/* The converter orders the value heads round-robin over the key heads. GROUPED groups them by key head again. */
 #define GROUPED(tensor) "swap(" tensor ", 1, values_per_key, ssm_groups)"
 #define VALUES_GROUPED(tensor) \
     "join(0, rows(" tensor ", 0, 2 * linear_key), " GROUPED("rows(" tensor ", 2 * linear_key, ssm_inner)") ")"
@@ -190,7 +190,7 @@ static const Setting ngram_settings[] = {
     {"ngram_vocab_size_base", "has_ngrams ? entry(ple.head_vocab_sizes, 0) : none"},
     {"make_ngram_vocab_size_divisible_by", "has_ngrams ? ngram_rows : none"},
     {"split_ngram_parts", "1"},
-    /* The n-grams are padded with the first of these. */
+    /* The n-grams are padded with the first of these tokens. */
     {"eos_token_id", "has_ngrams ? put_first(whole(ple.eos_token_id), eos_token_id) : none"},
     {0},
 };

@@ -15,7 +15,7 @@ static const Setting tower_definitions[] = {
     {"heads", "count(vision.attention.head_count)"},
     {"patch", "count(vision.patch_size)"},
     {"projected", "count(vision.projection_dim)"},
-    /* Older files have these two under each other's names. */
+    /* Older files have ffn_up and ffn_down under each other's names. */
     {"is_swapped", "dim(/v.blk.0.ffn_down.weight, 0) != hidden"},
     {"mlp", "dim(/v.blk.0.ffn_down.weight, is_swapped ? 0 : 1)"},
     {"up", "is_swapped ? ffn_down[mlp, hidden] : ffn_up[mlp, hidden]"},
@@ -32,7 +32,8 @@ static const Setting tower_settings[] = {
 
 #define NORMALIZATION {"image_mean", "list(vision.image_mean, 3)"}, {"image_std", "list(vision.image_std, 3)"}
 
-static const Scope in_siglip = {"v.blk.", "vision_tower.vision_model.encoder.layers.", "layers"};
+static const Scope in_siglip = {
+    .stored_prefix = "v.blk.", .prefix = "vision_tower.vision_model.encoder.layers.", .count = "layers"};
 
 const GgufMapping gemma3_in_gguf = {
     "clip", "Gemma3ForConditionalGeneration", JOINS("gemma3", "gemma3"),
@@ -137,7 +138,7 @@ static const TensorRule qwen2_merger_rules[] = {
     {0},
 };
 
-static const Scope in_qwen2 = {"v.blk.", "visual.blocks.", "layers"};
+static const Scope in_qwen2 = {.stored_prefix = "v.blk.", .prefix = "visual.blocks.", .count = "layers"};
 #define QWEN2 {&at_top, "visual.", frame_rules}, {&at_top, "visual.merger.", qwen2_merger_rules}, \
     {&in_qwen2, "", block_rules}
 
@@ -195,8 +196,10 @@ static const TensorRule tap_rules[] = {
     {0},
 };
 
-static const Scope in_qwen3 = {"v.blk.", "model.visual.blocks.", "layers"};
-static const Scope in_taps = {"v.deepstack.", "model.visual.deepstack_merger_list.", "layers", IS_TAPPED};
+static const Scope in_qwen3 = {.stored_prefix = "v.blk.", .prefix = "model.visual.blocks.", .count = "layers"};
+static const Scope in_taps = {
+    .stored_prefix = "v.deepstack.", .prefix = "model.visual.deepstack_merger_list.", .count = "layers",
+    .only = IS_TAPPED};
 
 #define QWEN3(name, own_settings, text_type) JOINS("qwen3vl_merger", name), \
     .definitions = {tower_definitions, qwen_definitions}, .settings = {tower_settings, qwen_settings, own_settings}, \
@@ -272,7 +275,7 @@ static const Setting gemma4_audio_settings[] = {
     {0},
 };
 
-/* A matrix, and the limits of its inputs and outputs. */
+/* CLIPPED gives the rules for a matrix, and for the limits to which its inputs and outputs are clipped. */
 #define LIMIT(name, stored, clips, limit) \
     PARAMETER(name "." limit, clips " ? reshape(" stored "." limit "[1]) : none")
 #define CLIPPED(name, stored, shape, clips) {name ".linear", stored shape}, \
@@ -362,8 +365,10 @@ static const Setting gemma4_preprocessor[] = {
     {0},
 };
 
-static const Scope in_gemma4 = {"v.blk.", "model.vision_tower.encoder.layers.", "layers"};
-static const Scope in_conformer = {"a.blk.", "model.audio_tower.layers.", "audio_layers"};
+static const Scope in_gemma4 = {
+    .stored_prefix = "v.blk.", .prefix = "model.vision_tower.encoder.layers.", .count = "layers"};
+static const Scope in_conformer = {
+    .stored_prefix = "a.blk.", .prefix = "model.audio_tower.layers.", .count = "audio_layers"};
 
 #define GEMMA4_IMAGES {&in_model, "", gemma4_outer_rules}, {&in_gemma4, "", gemma4_layer_rules}
 #define GEMMA4_LANGUAGE \
