@@ -25,8 +25,10 @@ static bool find_relative(const Store *store, const Array *array, size_t length,
                           const Array **found, Error *err)
 {
     AUTO_FREE char *prefix = strndup(array->name, length);
-    *found = prefix ? store_find(store, prefix, ending) : NULL;
-    return prefix || fail_memory(err);
+    if (!prefix)
+        return fail_memory(err);
+    *found = store_find(store, prefix, ending);
+    return true;
 }
 
 /* A sign with a sibling tells more than one without. */
@@ -42,12 +44,16 @@ static bool fit_signs(const Scheme *scheme, const Store *store, const Array *arr
         const size_t stem = strlen(array->name) - strlen(sign->ending);
         if (sign->sibling && !find_relative(store, array, stem, sign->sibling, &sibling, err))
             return false;
-        *fit = max_u64(*fit, sibling ? FIT_WITH_SIBLING : sign->sibling ? FIT_NONE : FIT_ALONE);
+        if (sibling)
+            *fit = FIT_WITH_SIBLING;
+        else if (!sign->sibling && *fit == FIT_NONE)
+            *fit = FIT_ALONE;
     }
     return true;
 }
 
-static bool refuse_telltale(const Store *store, const Array *array, Error *err)
+/* Fails if the array is a sign of a scheme. The message names all the schemes that fit it best. */
+static bool refuse_signs(const Store *store, const Array *array, Error *err)
 {
     char titles[256];
     Fit best = FIT_NONE;
@@ -55,16 +61,18 @@ static bool refuse_telltale(const Store *store, const Array *array, Error *err)
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
         if (!fit_signs(*scheme, store, array, &fit, err))
             return false;
-        if (!fit || fit < best)
+        if (fit == FIT_NONE || fit < best)
             continue;
         const size_t kept = fit == best ? strlen(titles) : 0;
         snprintf(titles + kept, sizeof titles - kept, "%s%s", kept ? " or " : "", (*scheme)->title);
         best = fit;
     }
-    return !best || array_fail_as(array, err, ERROR_UNSUPPORTED,
-                                  "it looks like part of a weight quantized with %s, but no config describes it in a "
-                                  "form that qfs reads; expected a dense tensor",
-                                  titles);
+    if (best == FIT_NONE)
+        return true;
+    return array_fail_as(array, err, ERROR_UNSUPPORTED,
+                         "it looks like part of a weight quantized with %s, but no config describes it in a "
+                         "form that qfs reads; expected a dense tensor",
+                         titles);
 }
 
 /* A scale S belongs to X if it is named X.S or X_S, or if X is the weight of its module. */
@@ -81,9 +89,13 @@ static bool refuse_scaled_codes(const Store *store, const Array *scale, Error *e
     }
     const struct {
         const char *cut, *ending;
-    } owners[] = {{leaf, "weight"}, {dot ? dot : leaf, ""}, {word > leaf ? word - 1 : leaf, ""}};
+    } owners[] = {
+        {.cut = leaf, .ending = "weight"},
+        {.cut = dot ? dot : leaf, .ending = ""},
+        {.cut = word > leaf ? word - 1 : leaf, .ending = ""},
+    };
     for (size_t i = 0; i < COUNT_OF(owners); i++) {
-        const Array *codes;
+        const Array *codes = NULL;
         if (!find_relative(store, scale, (size_t)(owners[i].cut - scale->name), owners[i].ending, &codes, err))
             return false;
         if (codes && !codes->is_taken && TYPES_CODES & TYPE_BIT(codes->type))
@@ -97,9 +109,9 @@ static bool refuse_scaled_codes(const Store *store, const Array *scale, Error *e
 
 bool leftovers_refuse(const Store *store, Error *err)
 {
-    /* Two passes, since a family's name is the more useful message. */
+    /* Signs are checked first, since a message that names the scheme is more useful. */
     list_each (const Array, array, &store->arrays) {
-        if (!array->is_taken && !refuse_telltale(store, array, err))
+        if (!array->is_taken && !refuse_signs(store, array, err))
             return false;
     }
     list_each (const Array, array, &store->arrays) {

@@ -18,21 +18,25 @@ const Array *matrix_take(Matrix *matrix, const char *suffix, TypeSet types, cons
 {
     const Array *part =
         store_take(matrix->quantized->store, matrix->stem, suffix, types, shape, matrix->quantized->err);
-    matrix->stored_bytes += part ? part->span.bytes : 0;
+    if (part)
+        matrix->stored_bytes += part->span.bytes;
     return list_push(&matrix->parts, matrix_arena(matrix), part, matrix->quantized->err) ? part : NULL;
 }
 
 const Array *matrix_take_rank(Matrix *matrix, const char *suffix, TypeSet types, unsigned rank)
 {
     const Array *part = matrix_take(matrix, suffix, types, NULL);
-    return part && quantized_expect_rank(part, types, rank, matrix->quantized->err) ? part : NULL;
+    if (!part || !quantized_expect_rank(part, types, rank, matrix->quantized->err))
+        return NULL;
+    return part;
 }
 
 void matrix_set_shape(Matrix *matrix, uint64_t rows, uint64_t columns)
 {
     matrix->shape = SHAPE(rows, columns);
     matrix->layout.rows = rows;
-    matrix->layout.columns = matrix->layout.block_columns = columns;
+    matrix->layout.columns = columns;
+    matrix->layout.block_columns = columns;
 }
 
 bool matrix_set_codes(Matrix *matrix, Span codes, unsigned bits, const float *table)
@@ -54,12 +58,15 @@ bool matrix_set_numbers(Matrix *matrix, const Array *numbers)
     const uint64_t rows = numbers->shape.rank ? numbers->shape.dims[0] : 1;
     matrix_set_shape(matrix, rows, shape_elements(&numbers->shape) / rows);
     matrix->shape = numbers->shape;
-    if (numbers->type != TYPE_U8 && numbers->type != TYPE_I8 && numbers->type != TYPE_E4M3)
-        return (matrix->layout.values = derived_floats(numbers, matrix_arena(matrix), err));
+    if (numbers->type != TYPE_U8 && numbers->type != TYPE_I8 && numbers->type != TYPE_E4M3) {
+        matrix->layout.values = derived_floats(numbers, matrix_arena(matrix), err);
+        return matrix->layout.values;
+    }
     matrix_set_codes(matrix, numbers->span, 8, NULL);
-    matrix->layout.kind = numbers->type == TYPE_U8   ? CODE_UNSIGNED
-                          : numbers->type == TYPE_I8 ? CODE_SIGNED_BYTE
-                                                     : CODE_E4M3;
+    if (numbers->type == TYPE_I8)
+        matrix->layout.kind = CODE_SIGNED_BYTE;
+    else if (numbers->type == TYPE_E4M3)
+        matrix->layout.kind = CODE_E4M3;
     return true;
 }
 
@@ -71,12 +78,16 @@ bool matrix_take_numbers(Matrix *matrix, const char *suffix, TypeSet types)
 bool matrix_take_nibbles(Matrix *matrix, const char *suffix, TypeSet types, const float *table)
 {
     const Array *codes = matrix_take_rank(matrix, suffix, types, 2);
-    if (codes)
-        matrix_set_shape(matrix, codes->shape.dims[0], codes->span.bytes / codes->shape.dims[0] * 2);
-    return codes && matrix_set_codes(matrix, codes->span, 4, table);
+    if (!codes)
+        return false;
+    const uint64_t rows = codes->shape.dims[0];
+    const uint64_t row_bytes = codes->span.bytes / rows;
+    matrix_set_shape(matrix, rows, row_bytes * 2);
+    return matrix_set_codes(matrix, codes->span, 4, table);
 }
 
-/* Writers add axes of size 1, or flatten the grid. But a row of it must not pass for a column. */
+/* Takes an array with an element for each block. Writers add axes of size 1 or flatten the grid, which is allowed, but
+ * a row must not pass for a column. */
 static const Array *take_grid(Matrix *matrix, const char *suffix, TypeSet types)
 {
     const Grouped *layout = &matrix->layout;
@@ -94,15 +105,17 @@ bool matrix_take_scales(Matrix *matrix, const char *suffix, TypeSet types, uint6
     layout->block_rows = rows ? min_u64(rows, layout->rows) : layout->rows;
     layout->block_columns = columns ? columns : max_u64(layout->columns, 1);
     const Array *scales = take_grid(matrix, suffix, types);
-    if (scales)
-        layout->scales = quantized_scales(scales);
-    return scales;
+    if (!scales)
+        return false;
+    layout->scales = quantized_scales(scales);
+    return true;
 }
 
 bool matrix_take_row_scales(Matrix *matrix, const char *suffix)
 {
     const Array *scales = matrix_part(matrix, suffix);
-    return matrix_take_scales(matrix, suffix, TYPES_FLOAT, scales && shape_elements(&scales->shape) == 1 ? 0 : 1, 0);
+    const bool is_single = scales && shape_elements(&scales->shape) == 1;
+    return matrix_take_scales(matrix, suffix, TYPES_FLOAT, is_single ? WHOLE_AXIS : 1, WHOLE_AXIS);
 }
 
 bool matrix_take_group_scales(Matrix *matrix, const char *suffix, TypeSet types)
@@ -144,27 +157,30 @@ bool matrix_take_outer_scale(Matrix *matrix, const char *suffix)
 {
     Error *err = matrix->quantized->err;
     const Array *part = matrix_part(matrix, suffix);
-    const Array *scale =
-        matrix_take(matrix, suffix, TYPES_FLOAT, part && shape_elements(&part->shape) == 1 ? NULL : &SHAPE(1));
-    return scale && (matrix->layout.scale_values =
-                         derived_product(derived_floats(&matrix->layout.scales, matrix_arena(matrix), err), scale,
-                                         matrix_arena(matrix), err));
+    const bool is_single = part && shape_elements(&part->shape) == 1;
+    const Array *outer_scale = matrix_take(matrix, suffix, TYPES_FLOAT, is_single ? NULL : &SHAPE(1));
+    if (!outer_scale)
+        return false;
+    const Tensor *scales = derived_floats(&matrix->layout.scales, matrix_arena(matrix), err);
+    matrix->layout.scale_values = derived_product(scales, outer_scale, matrix_arena(matrix), err);
+    return matrix->layout.scale_values;
 }
 
 bool matrix_take_zero_points(Matrix *matrix, const char *suffix, TypeSet types)
 {
     matrix->layout.formula = FORMULA_ZERO;
-    return (matrix->layout.shift_values =
-                derived_floats(take_grid(matrix, suffix, types), matrix_arena(matrix), matrix->quantized->err));
+    const Array *zero_points = take_grid(matrix, suffix, types);
+    matrix->layout.shift_values = derived_floats(zero_points, matrix_arena(matrix), matrix->quantized->err);
+    return matrix->layout.shift_values;
 }
 
 Array matrix_view(const Matrix *matrix, const Array *array, Shape shape, const Stride axes[STRIDED_AXES])
 {
     if (!array)
         return (Array){0};
-    return (Array){array->name, array->type, shape,
-                   strided_units(array->span, element_traits[array->type].bytes, axes, matrix_arena(matrix),
-                                 matrix->quantized->err)};
+    const unsigned element_bytes = element_traits[array->type].bytes;
+    const Span span = strided_units(array->span, element_bytes, axes, matrix_arena(matrix), matrix->quantized->err);
+    return (Array){.name = array->name, .type = array->type, .shape = shape, .span = span};
 }
 
 Array matrix_view_by_row(const Matrix *matrix, const Array *array, uint64_t groups)
@@ -178,19 +194,23 @@ const Tensor *matrix_values_of(const Matrix *matrix, const Array *array, uint64_
     if (!array || !array->span.source)
         return NULL;
     codes.rows = rows;
-    codes.columns = codes.block_columns = columns;
+    codes.columns = columns;
+    codes.block_columns = columns;
     codes.codes = array->span;
     codes.row_bits = array->span.bytes / rows * 8;
     codes.kind = codes.table ? CODE_TABLE : CODE_UNSIGNED;
-    return grouped_create(&(Tensor){array->name, SHAPE(rows, columns), ""}, &codes, matrix_arena(matrix),
-                          matrix->quantized->err);
+    const Tensor tensor = {.name = array->name, .shape = SHAPE(rows, columns), .encoding = ""};
+    return grouped_create(&tensor, &codes, matrix_arena(matrix), matrix->quantized->err);
 }
 
 const Tensor *matrix_tensor(const Matrix *matrix, const char *encoding)
 {
     Error *err = matrix->quantized->err;
-    const Tensor tensor = {arena_printf(matrix_arena(matrix), err, "%s.weight", matrix->stem), matrix->shape, encoding};
-    return tensor.name && encoding ? grouped_create(&tensor, &matrix->layout, matrix_arena(matrix), err) : NULL;
+    const char *name = arena_printf(matrix_arena(matrix), err, "%s.weight", matrix->stem);
+    if (!name || !encoding)
+        return NULL;
+    const Tensor tensor = {.name = name, .shape = matrix->shape, .encoding = encoding};
+    return grouped_create(&tensor, &matrix->layout, matrix_arena(matrix), err);
 }
 
 const Tensor *matrix_with_input_factors(Matrix *matrix, const Tensor *tensor, const char *suffix)
@@ -198,15 +218,20 @@ const Tensor *matrix_with_input_factors(Matrix *matrix, const Tensor *tensor, co
     if (!tensor || !matrix_part(matrix, suffix))
         return tensor;
     const Array *factors = matrix_take(matrix, suffix, TYPES_FLOAT, &SHAPE(matrix->layout.columns));
-    return factors ? derived_by_columns(tensor, factors, false, matrix_arena(matrix), matrix->quantized->err) : NULL;
+    if (!factors)
+        return NULL;
+    return derived_by_columns(tensor, factors, false, matrix_arena(matrix), matrix->quantized->err);
 }
 
 bool matrix_add(const Matrix *matrix, const Tensor *tensor)
 {
-    Tensor *added = tensor ? model_add(matrix->quantized->model, tensor, matrix->quantized->err) : NULL;
-    if (added)
-        matrix_account(matrix, added);
-    return added;
+    if (!tensor)
+        return false;
+    Tensor *added = model_add(matrix->quantized->model, tensor, matrix->quantized->err);
+    if (!added)
+        return false;
+    matrix_account(matrix, added);
+    return true;
 }
 
 void matrix_account(const Matrix *matrix, Tensor *tensor)

@@ -25,9 +25,11 @@ static const char *const kv_cache_parts[] = {
 
 static bool ends_with_any(const char *text, const char *const *endings)
 {
-    while (*endings && !text_ends_with(text, *endings))
-        endings++;
-    return *endings;
+    for (; *endings; endings++) {
+        if (text_ends_with(text, *endings))
+            return true;
+    }
+    return false;
 }
 
 bool quantized_review(const Quantized *quantized, const json_t *settings)
@@ -52,7 +54,9 @@ bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *a
 bool quantized_each_if(const Quantized *quantized, const char *suffix, ArrayTest *test, AddWeight *add, void *context)
 {
     list_each (Array, array, &quantized->store->arrays) {
-        if (array->is_taken || !text_ends_with(array->name, suffix) || (test && !test(quantized->store, array)))
+        if (array->is_taken || !text_ends_with(array->name, suffix))
+            continue;
+        if (test && !test(quantized->store, array))
             continue;
         array->is_taken = true;
         const char *stem = text_without_suffix(&quantized->model->arena, array->name, suffix, quantized->err);
@@ -75,16 +79,19 @@ bool quantized_refuse_ending(const Quantized *quantized, const char *ending, con
 
 bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Error *err)
 {
-    return array_expect(array, types, NULL, err) &&
-           ((array->shape.rank == rank && array->span.bytes) ||
-            array_fail(array, err, "its shape is %s; expected rank %u, with no empty axis",
-                       shape_text(&array->shape).text, rank));
+    if (!array_expect(array, types, NULL, err))
+        return false;
+    if (array->shape.rank != rank || !array->span.bytes)
+        return array_fail(array, err, "its shape is %s; expected rank %u, with no empty axis",
+                          shape_text(&array->shape).text, rank);
+    return true;
 }
 
 Array quantized_scales(const Array *scales)
 {
     Array copy = *scales;
-    copy.type = copy.type == TYPE_U8 ? TYPE_E8M0 : copy.type;
+    if (copy.type == TYPE_U8)
+        copy.type = TYPE_E8M0;
     return copy;
 }
 

@@ -1,33 +1,33 @@
-/* What schemes have in common. */
+/* Helpers that all schemes use, to review their settings, go through their modules and check arrays. */
 #pragma once
 
 #include "formats/schemes/common/scheme.h"
 #include "formats/schemes/common/settings.h"
 
-/* settings_review() with the scheme's lists. Quantized.settings have been through it. */
+/* Calls settings_review() with the scheme's lists. Quantized.settings have already been through it. */
 bool quantized_review(const Quantized *quantized, const json_t *settings);
-/* Fails, with the settings' file before the error. */
+/* Puts the name of the settings' file before the error, and returns false. */
 bool quantized_blame_settings(const Quantized *quantized);
 
 /* Calls `add` for each array that is not taken and is named `stem` then `suffix`, which it marks as taken. Hides
  * the activation scales that go with the stem. */
 typedef bool AddWeight(const Quantized *quantized, const char *stem, const Array *found, void *context);
 bool quantized_each(const Quantized *quantized, const char *suffix, AddWeight *add, void *context);
-/* The same, for only those arrays that pass a test. */
+/* Does so for only those arrays that pass a test. */
 typedef bool ArrayTest(const Store *store, const Array *array);
 bool quantized_each_if(const Quantized *quantized, const char *suffix, ArrayTest *test, AddWeight *add, void *context);
 /* Fails, for that reason, if an array that ends so has not been taken. */
 bool quantized_refuse_ending(const Quantized *quantized, const char *ending, const char *reason);
 /* Requires a dtype, a rank, and no empty axis. */
 bool quantized_expect_rank(const Array *array, TypeSet types, unsigned rank, Error *err);
-/* A copy of the array, with U8 read as the E8M0 that it holds. */
+/* Returns a copy of the array, with U8 read as the E8M0 that it holds. */
 Array quantized_scales(const Array *scales);
 
-/* For quantizers that store a Conv1D layer as a linear one, once the module's weight is added. A Conv1D layer is marked
- * for the checkpoint to transpose back. If the model type does not say whether it is one, the checkpoint is withheld.
- */
+/* A quantizer that stores a Conv1D layer as a linear one calls this after adding the module's weight. It marks a Conv1D
+ * layer for the checkpoint to transpose back, or withholds the checkpoint if the model type does not tell. */
 bool quantized_settle_conv1d(const Quantized *quantized, const char *module);
-/* The same, for those that store embeddings so too. It also withholds the checkpoint if the module may be one. */
+/* A quantizer that stores embeddings that way too calls this instead. It also withholds the checkpoint if the module
+ * may be an embedding. */
 bool quantized_require_linear(const Quantized *quantized, const char *module);
 /* Keeps the scales of the KV cache and of activations out of the checkpoint, where nothing would load them. */
 void quantized_omit_runtime_scales(const Quantized *quantized);

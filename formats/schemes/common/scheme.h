@@ -19,7 +19,7 @@ typedef struct {
     Model *model;
     Store *store;
     const json_t *settings; /* NULL unless a "quant_method" declares the scheme */
-    const char *file;       /* that has the settings */
+    const char *file;       /* the file that has the settings */
     Error *err;
 } Quantized;
 
@@ -36,13 +36,14 @@ struct Scheme {
     const char *name;  /* its "quant_method", and the manifest's format; NULL if qfs only recognizes it */
     const char *title; /* in messages */
 
-    /* What shows that it was used, so that its parts never pass for weights. */
+    /* These show that the scheme was used, so that its parts never pass for weights. */
     Sign signs[MAX_SIGNS];
     const char *settings_files[MAX_SETTINGS_FILES], *header_key;
 
-    const char *alias; /* optional: another "quant_method" */
-    /* The keys that it understands, as for settings_review(); then any map of modules to their own, and those. */
-    const char *known_settings, *overrides_key, *known_overrides;
+    const char *alias;           /* optional: another "quant_method" */
+    const char *known_settings;  /* the keys that it understands, as for settings_review() */
+    const char *overrides_key;   /* optional: the key of a map from modules to their own settings */
+    const char *known_overrides; /* the keys that it understands in those */
 
     /* Adds a tensor for each module that it recognizes among the arrays that are not taken. */
     bool (*take)(const Quantized *quantized);
@@ -50,7 +51,7 @@ struct Scheme {
     bool (*is_declared)(const Folder *folder, const json_t *config, const Store *store);
     /* Optional: whether the array shows a module that needs no settings. Such a module is read in any model. */
     bool (*describes_itself)(const Array *array);
-    bool has_single_files; /* each a whole model, and often several in a folder */
+    bool has_single_files; /* each file is a whole model, and a folder often has several */
     /* A matrix of these types that is left over has lost its scales; an integer one only if it is a weight. */
     TypeSet code_types;
 };

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-/* From the settings classes of transformers, GPTQModel, AutoGPTQ, AutoAWQ, AutoRound and vLLM. */
+/* These keys come from the settings classes of transformers, GPTQModel, AutoGPTQ, AutoAWQ, AutoRound and vLLM. */
 static const char harmless[] =
     /* Who wrote it. */
     "quant_method method provider meta autoround_version model_name_or_path model_file_base_name "
@@ -30,10 +30,17 @@ static const char rotations[] =
 
 static bool is_listed(const char *key, const char *words)
 {
-    for (size_t length; (length = strcspn(words, " ")); words += length + (words[length] == ' ')) {
+    while (*words) {
+        const size_t length = strcspn(words, " ");
+        if (!length)
+            break;
         const bool is_prefix = words[length - 1] == '*';
-        if (!strncmp(key, words, length - is_prefix) && (is_prefix || !key[length]))
+        const size_t compared = is_prefix ? length - 1 : length;
+        if (!strncmp(key, words, compared) && (is_prefix || !key[length]))
             return true;
+        words += length;
+        if (*words == ' ')
+            words++;
     }
     return false;
 }
@@ -44,7 +51,7 @@ static bool is_empty(const json_t *value)
            !json_string_length(value);
 }
 
-/* Each of these keys asks for that, at any depth, unless it is false, "none", or 16 bits or more. */
+/* Any of these keys, at any depth, quantizes activations unless it is false, "none", or 16 bits or more. */
 static bool quantizes_activations(const json_t *settings)
 {
     static const char keys[] = "activation activations activation_scheme activation_scale_ub act_bits act_quant_kwargs "
@@ -65,12 +72,14 @@ static bool review(Model *model, const char *key, const json_t *value, const cha
 {
     if (is_empty(value) || is_listed(key, known) || is_listed(key, harmless))
         return true;
-    if (is_listed(key, rotations))
-        return json_is_false(value) ||
-               model_warn_and_withhold(model, err, "transformed_weights",
+    if (is_listed(key, rotations)) {
+        if (json_is_false(value))
+            return true;
+        return model_warn_and_withhold(model, err, "transformed_weights",
                                        "the config has a %s: the weights were rotated before they were quantized, and "
                                        "are shown still rotated",
                                        key);
+    }
     if (!strcmp(key, "adapter")) {
         model->needs_adapter = true;
         return true;
@@ -106,12 +115,14 @@ bool settings_review_each(Model *model, const json_t *map, const char *known, Er
 bool settings_expect_word(const json_t *settings, const char *key, const char *const *words, Error *err)
 {
     const json_t *value = json_member(settings, key);
+    if (!value)
+        return true;
     char expected[256] = "";
-    for (size_t i = 0; value && words[i]; i++) {
+    for (size_t i = 0; words[i]; i++) {
         if (json_is_string(value) && !strcasecmp(json_string_value(value), words[i]))
             return true;
         const size_t used = strlen(expected);
         snprintf(expected + used, sizeof expected - used, "%s%s", i ? " or " : "", words[i]);
     }
-    return !value || json_unsupported(settings, key, expected, err);
+    return json_unsupported(settings, key, expected, err);
 }

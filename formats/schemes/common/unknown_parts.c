@@ -28,11 +28,9 @@ static bool is_known(const char *part)
     return false;
 }
 
-static Tensor *if_quantized(Tensor *tensor)
+static bool is_quantized(const Tensor *tensor)
 {
-    return tensor && tensor->decoder && tensor_stored_float_type(tensor) == TYPE_UNKNOWN && !tensor_array(tensor)
-               ? tensor
-               : NULL;
+    return tensor->decoder && tensor_stored_float_type(tensor) == TYPE_UNKNOWN && !tensor_array(tensor);
 }
 
 /* Finds the nearest quantized tensor above an array: that of a module it is in, or one whose name it continues, as
@@ -44,10 +42,11 @@ static Tensor *find_owner(const Model *model, char *name)
         if (separator != '.' && separator != '_')
             continue;
         name[length] = 0;
-        Tensor *continued = names_get(&model->by_name, name);
-        Tensor *weight = separator == '.' ? names_get_joined(&model->by_name, name, ".weight") : NULL;
-        if (continued || weight)
-            return if_quantized(continued ? continued : weight);
+        Tensor *owner = names_get(&model->by_name, name);
+        if (!owner && separator == '.')
+            owner = names_get_joined(&model->by_name, name, ".weight");
+        if (owner)
+            return is_quantized(owner) ? owner : NULL;
     }
     return NULL;
 }
@@ -56,8 +55,10 @@ bool unknown_parts_reject(Model *model, Tensor *tensor, const char *part, Error 
 {
     tensor->decoder = NULL;
     tensor->error = arena_printf(&model->arena, err, "its module has %s, a part that qfs does not know", part);
-    return tensor->error && model_warn(model, err, "unknown_part", "%s: tensor %s cannot be decoded: %s",
-                                       tensor->source->path, tensor->name, tensor->error);
+    if (!tensor->error)
+        return false;
+    return model_warn(model, err, "unknown_part", "%s: tensor %s cannot be decoded: %s", tensor->source->path,
+                      tensor->name, tensor->error);
 }
 
 bool unknown_parts_review(Model *model, const Store *store, Error *err)

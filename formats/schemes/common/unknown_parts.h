@@ -6,5 +6,5 @@
 
 /* Makes each quantized tensor undecodable that has such an array in its module. Call it before model_add_rest(). */
 bool unknown_parts_review(Model *model, const Store *store, Error *err);
-/* The same for a part that a format has found by itself. */
+/* Makes one tensor undecodable, because of a part that a format has found by itself. */
 bool unknown_parts_reject(Model *model, Tensor *tensor, const char *part, Error *err);
