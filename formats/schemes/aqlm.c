@@ -41,11 +41,20 @@ static bool decode_rows(Decode *decode)
     const uint64_t first_line = first / height;
     const uint64_t lines = div_ceil(end, height) - first_line;
     const uint8_t *table = decode_table(decode, 0, aqlm->codebooks.span.bytes, fill_codebooks);
+    if (!table)
+        return false;
     const uint8_t *codes =
-        table ? decode_read(decode, aqlm->codes.span, first_line * line_bytes(aqlm), lines * line_bytes(aqlm)) : NULL;
-    const float *scales = codes ? decode_read_floats(decode, &aqlm->scales, first_line, lines) : NULL;
-    float *values = scales ? decode_scratch(decode, columns * sizeof *values) : NULL;
-    for (uint64_t row = first; values && row < end; row++) {
+        decode_read(decode, aqlm->codes.span, first_line * line_bytes(aqlm), lines * line_bytes(aqlm));
+    if (!codes)
+        return false;
+    const float *scales = decode_read_floats(decode, &aqlm->scales, first_line, lines);
+    if (!scales)
+        return false;
+    float *values = decode_scratch(decode, columns * sizeof *values);
+    if (!values)
+        return false;
+    const LookupKernels *kernels = SIMD_PICK(lookup_kernels, decode->simd);
+    for (uint64_t row = first; row < end; row++) {
         const FloatFormat format = (FloatFormat)aqlm->codebooks.type;
         const Additive line = {
             .format = format,
@@ -59,26 +68,30 @@ static bool decode_rows(Decode *decode)
             .scale = scales[row / height - first_line],
         };
         void *place = decode_place(decode, row * columns, columns);
-        SIMD_PICK(lookup_kernels, decode->simd)
-            ->add_entries(&line, columns, place ? (FloatFormat)decode->output->type : FLOAT_F32,
-                          place ? place : values);
-        if (!place)
+        if (place) {
+            kernels->add_entries(&line, columns, (FloatFormat)decode->output->type, place);
+        } else {
+            kernels->add_entries(&line, columns, FLOAT_F32, values);
             decode_emit(decode, row * columns, values, columns);
+        }
     }
-    return values;
+    return true;
 }
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *found, void *context)
 {
     (void)found, (void)context;
-    static const Decoder decoder = {working_bytes, decode_rows};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_rows};
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     const Array *codes =
         matrix_take_rank(&matrix, ".codes", TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_I16) | TYPE_BIT(TYPE_I32), 3);
-    const Array *codebooks = codes ? matrix_take_rank(&matrix, ".codebooks", TYPES_FLOAT, 4) : NULL;
-    const Array *scales =
-        codebooks ? matrix_take(&matrix, ".scales", TYPES_FLOAT, &SHAPE(codes->shape.dims[0], 1, 1, 1)) : NULL;
+    if (!codes)
+        return false;
+    const Array *codebooks = matrix_take_rank(&matrix, ".codebooks", TYPES_FLOAT, 4);
+    if (!codebooks)
+        return false;
+    const Array *scales = matrix_take(&matrix, ".scales", TYPES_FLOAT, &SHAPE(codes->shape.dims[0], 1, 1, 1));
     if (!scales)
         return false;
     const uint64_t *dims = codebooks->shape.dims;
@@ -89,13 +102,14 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
                           " codebooks, each of a power of two entries up to %" PRIu64,
                           shape_text(&codebooks->shape).text, codes->shape.dims[2], most);
     Arena *arena = matrix_arena(&matrix);
+    const Aqlm layout = {.codes = *codes, .codebooks = *codebooks, .scales = *scales};
     const Tensor tensor = {
         .name = arena_printf(arena, err, "%s.weight", module),
         .shape = SHAPE(size_mul(codes->shape.dims[0], dims[2]), size_mul(codes->shape.dims[1], dims[3])),
         .encoding = "aqlm",
         .source = codes->span.source,
         .decoder = &decoder,
-        .layout = arena_copy(arena, &(Aqlm){*codes, *codebooks, *scales}, sizeof(Aqlm), err),
+        .layout = arena_copy(arena, &layout, sizeof layout, err),
         .granule = size_mul(codes->shape.dims[1], dims[3]),
     };
     return tensor.layout && matrix_add(&matrix, &tensor);

@@ -12,8 +12,9 @@ static bool add_gptq_weight(const Quantized *quantized, const char *module, cons
     ZeroCheck *check = context;
     Error *err = quantized->err;
     const Array *zeros = store_take(quantized->store, module, ".qzeros", TYPE_BIT(TYPE_I32), NULL, err);
-    if (!zeros || !quantized_expect_rank(zeros, TYPE_BIT(TYPE_I32), 2, err) ||
-        !quantized_expect_rank(qweight, TYPE_BIT(TYPE_I32), 2, err))
+    if (!zeros || !quantized_expect_rank(zeros, TYPE_BIT(TYPE_I32), 2, err))
+        return false;
+    if (!quantized_expect_rank(qweight, TYPE_BIT(TYPE_I32), 2, err))
         return false;
     const uint64_t rows = qweight->shape.dims[1];
     const uint64_t stream_bits = 32 * qweight->shape.dims[0];
@@ -21,12 +22,14 @@ static bool add_gptq_weight(const Quantized *quantized, const char *module, cons
     if (bits < 2 || bits > 8 || bits * rows != 32 * zeros->shape.dims[1] || stream_bits % bits)
         return array_fail(zeros, err, "its shape is %s beside codes of %s; expected both to hold codes of 2 to 8 bits",
                           shape_text(&zeros->shape).text, shape_text(&qweight->shape).text);
-    QWeight weight = {TILE_STREAMS,
-                      (unsigned)bits,
-                      .zero_coding = check->coding,
-                      .rows = rows,
-                      .index.columns = stream_bits / bits,
-                      .qweight = *qweight};
+    QWeight weight = {
+        .layout = TILE_STREAMS,
+        .bits = (unsigned)bits,
+        .zero_coding = check->coding,
+        .rows = rows,
+        .index.columns = stream_bits / bits,
+        .qweight = *qweight,
+    };
     const Array *g_idx = store_take_optional(quantized->store, module, ".g_idx");
     if (g_idx) {
         weight.index.stored = *g_idx;
@@ -35,12 +38,14 @@ static bool add_gptq_weight(const Quantized *quantized, const char *module, cons
     }
     int64_t group_size;
     const json_t *own = json_member(json_member(quantized->settings, "extra_config"), module);
-    if (!json_get_int_or(json_member(own, "group_size") ? own : quantized->settings, "group_size", -1, LIMIT_ELEMENTS,
-                         -1, &group_size, err))
+    const json_t *holder = json_member(own, "group_size") ? own : quantized->settings;
+    if (!json_get_int_or(holder, "group_size", -1, LIMIT_ELEMENTS, -1, &group_size, err))
         return quantized_blame_settings(quantized);
-    return qweight_fit_group_size(quantized, module, &weight, group_size) &&
-           qweight_add(quantized, module, gptq_encodings[bits], &weight) &&
-           zero_check_sample(check, quantized->model, zeros, weight.bits, rows, err);
+    if (!qweight_fit_group_size(quantized, module, &weight, group_size))
+        return false;
+    if (!qweight_add(quantized, module, gptq_encodings[bits], &weight))
+        return false;
+    return zero_check_sample(check, quantized->model, zeros, weight.bits, rows, err);
 }
 
 static bool take_gptq(const Quantized *quantized, ZeroCoding label)
@@ -51,8 +56,9 @@ static bool take_gptq(const Quantized *quantized, ZeroCoding label)
         .is_symmetric = json_is_true(json_member(quantized->settings, "sym")),
         .may_vary = json_object_size(json_member(quantized->settings, "extra_config")),
     };
-    return check.coding && quantized_each(quantized, ".qweight", add_gptq_weight, &check) &&
-           zero_check_settle(&check, quantized->model, quantized->err);
+    if (!check.coding || !quantized_each(quantized, ".qweight", add_gptq_weight, &check))
+        return false;
+    return zero_check_settle(&check, quantized->model, quantized->err);
 }
 
 static bool take_gptq_plus_one(const Quantized *quantized)
@@ -67,13 +73,20 @@ static bool take_gptq_as_stored(const Quantized *quantized)
 
 static bool take_awq(const Quantized *quantized)
 {
-    return awq_take_modules(quantized, (AwqSettings){TILE_NIBBLES});
+    return awq_take_modules(quantized, (AwqSettings){.layout = TILE_NIBBLES});
 }
 
 static bool take_floats(const Quantized *quantized)
 {
-    static const CompressedConfig mx_and_nv = {{{4, 1, 32, true, true}, {8, 1, 32, true, true}, {4, 1, 16, true, true}},
-                                               .scheme_count = 3};
+    static const CompressedConfig mx_and_nv = {
+        .schemes =
+            {
+                {.bits = 4, .block_rows = 1, .block_columns = 32, .is_float = true, .is_symmetric = true},
+                {.bits = 8, .block_rows = 1, .block_columns = 32, .is_float = true, .is_symmetric = true},
+                {.bits = 4, .block_rows = 1, .block_columns = 16, .is_float = true, .is_symmetric = true},
+            },
+        .scheme_count = 3,
+    };
     return compressed_take_modules(quantized, &mx_and_nv);
 }
 
@@ -114,9 +127,12 @@ static bool check_data_type(const json_t *settings, const char *usual, const Pac
 {
     const char *const *starts = packing->data_types;
     const char *type = json_get_string_or(settings, "data_type", usual, err);
-    if (!type || json_integer_value(json_member(settings, "bits")) >= 16 || text_starts_with(type, starts[0]) ||
-        (starts[1] && text_starts_with(type, starts[1])))
-        return type;
+    if (!type)
+        return false;
+    if (json_integer_value(json_member(settings, "bits")) >= 16)
+        return true;
+    if (text_starts_with(type, starts[0]) || (starts[1] && text_starts_with(type, starts[1])))
+        return true;
     return fail_as(err, ERROR_UNSUPPORTED, "\"data_type\" is \"%s\"; expected %s%s%s for the packing %s", type,
                    starts[0], starts[1] ? " or " : "", starts[1] ? starts[1] : "", packing->name);
 }

@@ -1,7 +1,7 @@
 /* AWQ. In its usual layout, GEMM, with R outputs, C inputs and G groups, a module has:
  *
  *   qweight  I32 [C, R / 8]  a word holds eight outputs, as TILE_NIBBLES
- *   qzeros   I32 [G, R / 8]  the same
+ *   qzeros   I32 [G, R / 8]  packed as qweight is
  *   scales   float [G, R]
  *
  * Quark adds a "pack_method", which may be TILE_NIBBLES_IN_ORDER, and without a zero point its nibbles are signed. */
@@ -17,7 +17,7 @@ enum { BITS = 4, DEFAULT_GROUP_SIZE = 128, SAMPLED_WORDS = 16 };
 
 enum { GEMM, GEMV, GEMV_FAST, MARLIN };
 
-/* Three keys can name it, and a writer that sets one may leave another at its default. */
+/* Three keys can name the layout, and a writer that sets one may leave another at its default. */
 static bool find_layout(const json_t *json, int *layout, Error *err)
 {
     static const char *const layout_keys[] = {"version", "format", "checkpoint_format"};
@@ -28,8 +28,10 @@ static bool find_layout(const json_t *json, int *layout, Error *err)
         const char *word = json_string_value(json_member(json, layout_keys[i]));
         if (!settings_expect_word(json, layout_keys[i], layouts, err))
             return false;
-        for (int other = GEMV; word && other <= MARLIN; other++)
-            *layout = strcasecmp(word, layouts[other]) ? *layout : other;
+        for (int other = GEMV; word && other <= MARLIN; other++) {
+            if (!strcasecmp(word, layouts[other]))
+                *layout = other;
+        }
     }
     return settings_expect_word(json, "pack_method", pack_methods, err);
 }
@@ -39,9 +41,11 @@ static bool parse_settings(const json_t *json, AwqSettings *settings, bool *has_
     const char *bits_key = json_member(json, "w_bit") ? "w_bit" : "bits";
     const char *group_key = json_member(json, "q_group_size") ? "q_group_size" : "group_size";
     int64_t bits;
-    if (!json_get_int_or(json, bits_key, BITS, BITS, BITS, &bits, err) ||
-        !json_get_bool_or(json, "zero_point", true, has_zero_points, err) ||
-        !json_get_int_or(json, group_key, -1, LIMIT_ELEMENTS, DEFAULT_GROUP_SIZE, &settings->group_size, err))
+    if (!json_get_int_or(json, bits_key, BITS, BITS, BITS, &bits, err))
+        return false;
+    if (!json_get_bool_or(json, "zero_point", true, has_zero_points, err))
+        return false;
+    if (!json_get_int_or(json, group_key, -1, LIMIT_ELEMENTS, DEFAULT_GROUP_SIZE, &settings->group_size, err))
         return false;
     const char *pack_method = json_string_value(json_member(json, "pack_method"));
     settings->layout = pack_method && !strcasecmp(pack_method, "order") ? TILE_NIBBLES_IN_ORDER : TILE_NIBBLES;
@@ -59,8 +63,9 @@ static bool check_signs(const Quantized *quantized, AwqSettings *settings)
             continue;
         if (!span_read(array->span, 0, words, count * sizeof *words, quantized->err))
             return false;
-        if (words[0] != (settings->is_signed ? TILE_NIBBLE_SIGNS : 0) ||
-            memcmp(words, words + 1, (count - 1) * sizeof *words))
+        const uint32_t contradicting_word = settings->is_signed ? TILE_NIBBLE_SIGNS : 0;
+        const bool are_all_equal = !memcmp(words, words + 1, (count - 1) * sizeof *words);
+        if (words[0] != contradicting_word || !are_all_equal)
             return true;
         settings->is_signed = !settings->is_signed;
         return model_warn(quantized->model, quantized->err, "mislabelled_zero_points",
@@ -87,8 +92,9 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     };
     qweight_set_group_size(&weight, settings->group_size);
     const int64_t usual_size = json_integer_value(json_member(quantized->settings, "group_size"));
-    return (settings->group_size || qweight_fit_group_size(quantized, module, &weight, usual_size)) &&
-           qweight_add(quantized, module, "awq4", &weight);
+    if (!settings->group_size && !qweight_fit_group_size(quantized, module, &weight, usual_size))
+        return false;
+    return qweight_add(quantized, module, "awq4", &weight);
 }
 
 /* Where no layer before it can absorb a weight's per-channel factors, as after a GELU, AWQ wraps the activation in a
@@ -114,16 +120,19 @@ static bool take(const Quantized *quantized)
     AwqSettings settings;
     bool has_zero_points;
     int layout = GEMM;
-    if (!find_layout(quantized->settings, &layout, quantized->err) ||
-        !parse_settings(quantized->settings, &settings, &has_zero_points, quantized->err))
+    if (!find_layout(quantized->settings, &layout, quantized->err))
         return quantized_blame_settings(quantized);
+    if (!parse_settings(quantized->settings, &settings, &has_zero_points, quantized->err))
+        return quantized_blame_settings(quantized);
+    if (layout == MARLIN)
+        return marlin_take_modules(quantized, ".qweight", ".scales") && check_activations(quantized);
     if (layout != GEMM)
-        return (layout == MARLIN ? marlin_take_modules(quantized, ".qweight", ".scales")
-                                 : gemv_take_modules(quantized, layout == GEMV_FAST, settings.group_size)) &&
-               check_activations(quantized);
+        return gemv_take_modules(quantized, layout == GEMV_FAST, settings.group_size) && check_activations(quantized);
     if (json_object_size(json_member(quantized->settings, "dynamic")))
         settings.group_size = 0;
-    return (has_zero_points || check_signs(quantized, &settings)) && awq_take_modules(quantized, settings);
+    if (!has_zero_points && !check_signs(quantized, &settings))
+        return false;
+    return awq_take_modules(quantized, settings);
 }
 
 const Scheme awq_scheme = {

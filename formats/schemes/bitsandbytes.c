@@ -39,9 +39,11 @@ static bool fill_maps(Decode *decode, uint64_t index, void *table)
     const Grouped *grouped = decode->tensor->layout;
     const Maps *maps = grouped->context;
     MapValues *values = table;
-    return span_read(maps->quant_map, 0, values->codes, sizeof values->codes, decode->err) &&
-           (!maps->nested_blocksize ||
-            span_read(maps->nested_quant_map, 0, values->nested_codes, sizeof values->nested_codes, decode->err));
+    if (!span_read(maps->quant_map, 0, values->codes, sizeof values->codes, decode->err))
+        return false;
+    if (!maps->nested_blocksize)
+        return true;
+    return span_read(maps->nested_quant_map, 0, values->nested_codes, sizeof values->nested_codes, decode->err);
 }
 
 static const float *load_nested(const Grouped *grouped, Decode *decode, const MapValues *values, uint64_t first,
@@ -52,9 +54,15 @@ static const float *load_nested(const Grouped *grouped, Decode *decode, const Ma
     const uint64_t first_outer = first / size;
     const float *outer =
         decode_read_floats(decode, &maps->nested_absmax, first_outer, (first + count - 1) / size + 1 - first_outer);
-    const uint8_t *codes = outer ? decode_read(decode, grouped->scales.span, first, count) : NULL;
-    float *scales = codes ? decode_scratch(decode, count * sizeof *scales) : NULL;
-    for (uint64_t i = 0, end = size - first % size; scales && i < count; end += size, outer++) {
+    if (!outer)
+        return NULL;
+    const uint8_t *codes = decode_read(decode, grouped->scales.span, first, count);
+    if (!codes)
+        return NULL;
+    float *scales = decode_scratch(decode, count * sizeof *scales);
+    if (!scales)
+        return NULL;
+    for (uint64_t i = 0, end = size - first % size; i < count; end += size, outer++) {
         for (; i < min_u64(end, count); i++)
             scales[i] = values->nested_codes[codes[i]] * *outer + maps->nested_offset;
     }
@@ -83,7 +91,9 @@ static json_t *read_state(const Array *state, Error *err)
         return NULL;
     }
     AUTO_FREE char *text = malloc(state->span.bytes);
-    if (!(text ? span_read(state->span, 0, text, state->span.bytes, err) : fail_memory(err)))
+    if (!text)
+        return as_null(fail_memory(err));
+    if (!span_read(state->span, 0, text, state->span.bytes, err))
         return NULL;
     json_t *json = json_parse(text, state->span.bytes, JSON_UNIQUE_KEYS, err);
     if (!json)
@@ -97,9 +107,11 @@ static bool parse_state(const json_t *state, Tensor *tensor, Grouped *layout, Ma
     int64_t nested_blocksize;
     if (!json_string_is(json_member(state, "quant_type"), tensor->encoding))
         return json_unexpected(state, "quant_type", tensor->encoding, err);
-    if (!shape_from_json(state, "shape", &tensor->shape, err) ||
-        !json_get_int(state, "blocksize", 1, LIMIT_ELEMENTS, &blocksize, err) ||
-        !json_get_int_or(state, "nested_blocksize", 1, LIMIT_ELEMENTS, 0, &nested_blocksize, err))
+    if (!shape_from_json(state, "shape", &tensor->shape, err))
+        return false;
+    if (!json_get_int(state, "blocksize", 1, LIMIT_ELEMENTS, &blocksize, err))
+        return false;
+    if (!json_get_int_or(state, "nested_blocksize", 1, LIMIT_ELEMENTS, 0, &nested_blocksize, err))
         return false;
     layout->columns = shape_elements(&tensor->shape);
     layout->block_columns = (uint64_t)blocksize;
@@ -109,7 +121,9 @@ static bool parse_state(const json_t *state, Tensor *tensor, Grouped *layout, Ma
     maps->blocks = div_ceil(layout->columns, layout->block_columns);
     maps->nested_blocksize = (uint64_t)nested_blocksize;
     maps->nested_offset = (float)json_number_value(offset);
-    return !nested_blocksize || json_is_number(offset) || json_unexpected(state, "nested_offset", "a number", err);
+    if (nested_blocksize && !json_is_number(offset))
+        return json_unexpected(state, "nested_offset", "a number", err);
+    return true;
 }
 
 static bool take_nested(const Quantized *quantized, const char *name, Maps *maps)
@@ -117,9 +131,10 @@ static bool take_nested(const Quantized *quantized, const char *name, Maps *maps
     const TypeSet f32 = TYPE_BIT(TYPE_F32);
     const Shape outer_shape = SHAPE(div_ceil(maps->blocks, maps->nested_blocksize));
     const Array *outer = store_take(quantized->store, name, ".nested_absmax", f32, &outer_shape, quantized->err);
+    if (!outer)
+        return false;
     const Array *map =
-        outer ? store_take(quantized->store, name, ".nested_quant_map", f32, &SHAPE(NESTED_CODES), quantized->err)
-              : NULL;
+        store_take(quantized->store, name, ".nested_quant_map", f32, &SHAPE(NESTED_CODES), quantized->err);
     if (!map)
         return false;
     maps->nested_absmax = *outer;
@@ -132,7 +147,8 @@ static bool take_parts(const Quantized *quantized, const char *name, Grouped *la
     Store *store = quantized->store;
     Error *err = quantized->err;
     const uint64_t bytes = div_ceil(layout->columns, 2);
-    const Array *codes = store_take(store, name, "", TYPE_BIT(TYPE_UNKNOWN) - 1, NULL, err);
+    const TypeSet known_types = TYPE_BIT(TYPE_UNKNOWN) - 1;
+    const Array *codes = store_take(store, name, "", known_types, NULL, err);
     if (!codes)
         return false;
     if (codes->span.bytes != round_up(bytes, element_traits[codes->type].bytes))
@@ -140,7 +156,9 @@ static bool take_parts(const Quantized *quantized, const char *name, Grouped *la
                           codes->span.bytes, bytes);
     const TypeSet absmax_type = TYPE_BIT(maps->nested_blocksize ? TYPE_U8 : TYPE_F32);
     const Array *absmax = store_take(store, name, ".absmax", absmax_type, &SHAPE(maps->blocks), err);
-    const Array *map = absmax ? store_take(store, name, ".quant_map", TYPE_BIT(TYPE_F32), &SHAPE(CODES), err) : NULL;
+    if (!absmax)
+        return false;
+    const Array *map = store_take(store, name, ".quant_map", TYPE_BIT(TYPE_F32), &SHAPE(CODES), err);
     if (!map)
         return false;
     layout->codes = codes->span;
@@ -154,7 +172,11 @@ static bool add_4bit(const Quantized *quantized, const char *name, const Array *
     Model *model = quantized->model;
     Error *err = quantized->err;
     Maps *maps = arena_new(&model->arena, Maps, err);
-    AUTO_JSON json_t *json = maps ? read_state(state, err) : NULL;
+    if (!maps)
+        return false;
+    AUTO_JSON json_t *json = read_state(state, err);
+    if (!json)
+        return false;
     Tensor tensor = {.name = name, .encoding = encoding};
     Grouped layout = {
         .rows = 1,
@@ -165,14 +187,19 @@ static bool add_4bit(const Quantized *quantized, const char *name, const Array *
         .load_bytes = sizeof(MapValues),
         .context = maps,
     };
-    if (!json || !(parse_state(json, &tensor, &layout, maps, err) || array_blame(state, err)) ||
-        !settings_review(model, json, state_keys, err) || !take_parts(quantized, name, &layout, maps))
+    if (!parse_state(json, &tensor, &layout, maps, err))
+        return array_blame(state, err);
+    if (!settings_review(model, json, state_keys, err))
+        return false;
+    if (!take_parts(quantized, name, &layout, maps))
         return false;
     tensor.stored_bytes =
         state->span.bytes + maps->quant_map.bytes + maps->nested_quant_map.bytes + maps->nested_absmax.span.bytes;
     const char *module =
         text_ends_with(name, ".weight") ? text_without_suffix(&model->arena, name, ".weight", err) : name;
-    return module && grouped_add(model, &tensor, &layout, err) && quantized_settle_conv1d(quantized, module);
+    if (!module || !grouped_add(model, &tensor, &layout, err))
+        return false;
+    return quantized_settle_conv1d(quantized, module);
 }
 
 static bool add_int8(const Quantized *quantized, const char *module, const Array *scales, void *context)
@@ -182,9 +209,11 @@ static bool add_int8(const Quantized *quantized, const char *module, const Array
     const Array *codes = store_take(quantized->store, module, ".weight", TYPE_BIT(TYPE_I8), NULL, err);
     const Array *order = store_take_optional(quantized->store, module, ".weight_format");
     int64_t tile_order = 0;
-    if (!codes || !quantized_expect_rank(codes, TYPE_BIT(TYPE_I8), 2, err) ||
-        !array_expect(scales, TYPES_FLOAT, &SHAPE(codes->shape.dims[0]), err) ||
-        (order && !array_read_ints(order, 1, &tile_order, err)))
+    if (!codes || !quantized_expect_rank(codes, TYPE_BIT(TYPE_I8), 2, err))
+        return false;
+    if (!array_expect(scales, TYPES_FLOAT, &SHAPE(codes->shape.dims[0]), err))
+        return false;
+    if (order && !array_read_ints(order, 1, &tile_order, err))
         return false;
     if (tile_order)
         return array_fail_as(order, err, ERROR_UNSUPPORTED,
@@ -199,8 +228,8 @@ static bool add_int8(const Quantized *quantized, const char *module, const Array
         .scales = *scales,
         .final_factor = 1.0F / 127,
     };
-    return grouped_add(quantized->model, &(Tensor){codes->name, codes->shape, "llm_int8"}, &layout, err) &&
-           quantized_settle_conv1d(quantized, module);
+    const Tensor tensor = {.name = codes->name, .shape = codes->shape, .encoding = "llm_int8"};
+    return grouped_add(quantized->model, &tensor, &layout, err) && quantized_settle_conv1d(quantized, module);
 }
 
 static bool is_state(const Array *array)
@@ -210,9 +239,11 @@ static bool is_state(const Array *array)
 
 static bool take(const Quantized *quantized)
 {
-    return quantized_each(quantized, STATE_SUFFIX "nf4", add_4bit, "nf4") &&
-           quantized_each(quantized, STATE_SUFFIX "fp4", add_4bit, "fp4") &&
-           quantized_each(quantized, ".SCB", add_int8, NULL);
+    if (!quantized_each(quantized, STATE_SUFFIX "nf4", add_4bit, "nf4"))
+        return false;
+    if (!quantized_each(quantized, STATE_SUFFIX "fp4", add_4bit, "fp4"))
+        return false;
+    return quantized_each(quantized, ".SCB", add_int8, NULL);
 }
 
 const Scheme bitsandbytes_scheme = {

@@ -4,11 +4,13 @@
 static bool add_weight(const Quantized *quantized, const char *module, const Array *scales, void *context)
 {
     (void)scales, (void)context;
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     store_take_optional(quantized->store, module, ".input_scale_ub");
-    return matrix_take_numbers(&matrix, ".weight", TYPE_BIT(TYPE_E4M3)) &&
-           matrix_take_scales(&matrix, ".weight_scale", TYPES_FLOAT, 1, 0) &&
-           matrix_add(&matrix, matrix_tensor(&matrix, "fp8"));
+    if (!matrix_take_numbers(&matrix, ".weight", TYPE_BIT(TYPE_E4M3)))
+        return false;
+    if (!matrix_take_scales(&matrix, ".weight_scale", TYPES_FLOAT, 1, WHOLE_AXIS))
+        return false;
+    return matrix_add(&matrix, matrix_tensor(&matrix, "fp8"));
 }
 
 static bool take(const Quantized *quantized)

@@ -33,7 +33,7 @@ static uint64_t pieces_of(const Model *model, const Tensor *tensor)
     return is_in_pieces ? (uint64_t)heads : 1;
 }
 
-/* Sets the blocks, and gives the shape of their scales. */
+/* Sets the blocks, and returns the shape of their scales. A block of 0 rows or columns has the whole axis. */
 static Shape try_blocks(Grouped *layout, const Shape *shape, uint64_t pieces, uint64_t rows, uint64_t columns)
 {
     Shape grid = *shape;
@@ -131,7 +131,8 @@ static bool check_direction(const Quantized *quantized, Settings *settings)
             return false;
         if (!contradicts)
             return true;
-        if (++sampled == SAMPLED_MODULES)
+        sampled++;
+        if (sampled == SAMPLED_MODULES)
             break;
     }
     if (!sampled)
@@ -149,8 +150,9 @@ static bool add_scaled(const Quantized *quantized, const Array *codes, const Arr
     if (!quantized_expect_rank(codes, CODE_TYPES, rank, err))
         return false;
     const bool is_fp4 = codes->type != TYPE_E4M3;
-    Tensor tensor = {codes->name, codes->shape, is_fp4 ? "mxfp4" : "fp8"};
-    tensor.shape.dims[rank - 1] *= is_fp4 ? 2 : 1;
+    Tensor tensor = {.name = codes->name, .shape = codes->shape, .encoding = is_fp4 ? "mxfp4" : "fp8"};
+    if (is_fp4)
+        tensor.shape.dims[rank - 1] *= 2;
     Grouped layout = {
         .rows = codes->span.bytes / codes->shape.dims[rank - 1],
         .columns = tensor.shape.dims[rank - 1],
@@ -162,9 +164,10 @@ static bool add_scaled(const Quantized *quantized, const Array *codes, const Arr
         .formula = settings->divides ? FORMULA_DIVIDE : FORMULA_SCALE,
         .scales = quantized_scales(scales),
     };
-    return (is_fp4 ? size_fp4_blocks(&layout, &tensor.shape, codes, err)
-                   : size_fp8_blocks(&layout, &tensor.shape, pieces_of(quantized->model, &tensor), settings, err)) &&
-           grouped_add(quantized->model, &tensor, &layout, err);
+    const bool has_blocks =
+        is_fp4 ? size_fp4_blocks(&layout, &tensor.shape, codes, err)
+               : size_fp8_blocks(&layout, &tensor.shape, pieces_of(quantized->model, &tensor), settings, err);
+    return has_blocks && grouped_add(quantized->model, &tensor, &layout, err);
 }
 
 static bool add_module(const Quantized *quantized, const char *module, const Array *scales, void *settings)
@@ -180,8 +183,8 @@ static bool add_stacked_experts(const Quantized *quantized, const char *name, co
     return codes && add_scaled(quantized, codes, scales, settings);
 }
 
-/* Norms and routers have a parameter of this name too. One that scales no codes is given back, to be checked as every
- * other array that is left. */
+/* Norms and routers have a parameter named "scale" too. One that scales no codes is given back, to be checked like
+ * every other array that is left. */
 static bool add_if_scaled(const Quantized *quantized, const char *module, const Array *scales, void *settings)
 {
     const Array *codes = store_find(quantized->store, module, ".weight");
@@ -194,11 +197,13 @@ static bool add_if_scaled(const Quantized *quantized, const char *module, const 
 
 static bool add_mistral_module(const Quantized *quantized, const char *module, const Array *scales, void *settings)
 {
-    return add_module(quantized, module, scales, settings) &&
-           (!quantized->model->config || !text_starts_with(module, "layers.") ||
-            model_withhold_checkpoint(quantized->model, quantized->err,
-                                      "%s has Mistral's own name and row order, not those of config.json's model",
-                                      module));
+    if (!add_module(quantized, module, scales, settings))
+        return false;
+    if (!quantized->model->config || !text_starts_with(module, "layers."))
+        return true;
+    return model_withhold_checkpoint(quantized->model, quantized->err,
+                                     "%s has Mistral's own name and row order, not those of config.json's model",
+                                     module);
 }
 
 static bool parse_settings(const json_t *json, Settings *settings, Error *err)
@@ -208,19 +213,27 @@ static bool parse_settings(const json_t *json, Settings *settings, Error *err)
     static const char *const stored_as[] = {"mxfp4", "fp4", "fp8", "mxfp8", NULL};
     const char *method = json_string_value(json_member(json, "quant_method"));
     const bool is_mx = method && !strcasecmp(method, "mxfp8");
-    *settings = (Settings){{is_mx ? 1 : DEFAULT_BLOCK, is_mx ? MX_BLOCK : DEFAULT_BLOCK}};
-    if (json_is_null(json_object_get(json, "weight_block_size")) && !is_mx)
+    if (is_mx)
+        *settings = (Settings){.block = {1, MX_BLOCK}};
+    else if (json_is_null(json_object_get(json, "weight_block_size")))
         *settings = (Settings){0};
+    else
+        *settings = (Settings){.block = {DEFAULT_BLOCK, DEFAULT_BLOCK}};
     settings->divides = json_member(json, "weight_scale_semantics") || json_member(json, "weight_scale_method");
     settings->has_row_scales =
         settings->divides || json_member(json, "packing_format") || json_member(json, "autoround_version");
     settings->blocks_vary = settings->divides && json_object_size(json_member(json, "dynamic"));
-    return settings_expect_word(json, "weight_scale_semantics", semantics, err) &&
-           settings_expect_word(json, "weight_scale_method", methods, err) &&
-           settings_expect_word(json, "store_dtype", stored_as, err) &&
-           settings_expect_word(json, "expert_dtype", stored_as, err) &&
-           (!json_member(json, "weight_block_size") ||
-            json_get_ints(json, "weight_block_size", 1, LIMIT_ELEMENTS, 2, settings->block, err));
+    if (!settings_expect_word(json, "weight_scale_semantics", semantics, err))
+        return false;
+    if (!settings_expect_word(json, "weight_scale_method", methods, err))
+        return false;
+    if (!settings_expect_word(json, "store_dtype", stored_as, err))
+        return false;
+    if (!settings_expect_word(json, "expert_dtype", stored_as, err))
+        return false;
+    if (!json_member(json, "weight_block_size"))
+        return true;
+    return json_get_ints(json, "weight_block_size", 1, LIMIT_ELEMENTS, 2, settings->block, err);
 }
 
 bool fp8_take_modules(const Quantized *quantized)
@@ -229,12 +242,17 @@ bool fp8_take_modules(const Quantized *quantized)
     if (!parse_settings(quantized->settings, &settings, quantized->err))
         return quantized_blame_settings(quantized);
     quantized_omit_runtime_scales(quantized);
-    return check_direction(quantized, &settings) &&
-           quantized_each(quantized, ".weight_scale_inv", add_module, &settings) &&
-           quantized_each(quantized, ".weight_scale", add_module, &settings) &&
-           quantized_each(quantized, ".qscale_weight", add_mistral_module, &settings) &&
-           quantized_each(quantized, "_scale_inv", add_stacked_experts, &settings) &&
-           quantized_each(quantized, ".scale", add_if_scaled, &settings);
+    if (!check_direction(quantized, &settings))
+        return false;
+    if (!quantized_each(quantized, ".weight_scale_inv", add_module, &settings))
+        return false;
+    if (!quantized_each(quantized, ".weight_scale", add_module, &settings))
+        return false;
+    if (!quantized_each(quantized, ".qscale_weight", add_mistral_module, &settings))
+        return false;
+    if (!quantized_each(quantized, "_scale_inv", add_stacked_experts, &settings))
+        return false;
+    return quantized_each(quantized, ".scale", add_if_scaled, &settings);
 }
 
 /* Here "group_size" describes the experts alone. */

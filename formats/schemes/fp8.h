@@ -6,5 +6,5 @@
 /* The settings that such a copy keeps. */
 #define FP8_BLOCK_SETTINGS "weight_block_size store_dtype expert_dtype fmt scale_fmt"
 
-/* Takes those that are left, so a scheme calls it after taking its own. */
+/* Takes all modules that are left, so a scheme calls it after taking its own. */
 bool fp8_take_modules(const Quantized *quantized);

@@ -177,7 +177,7 @@ static bool add_linear(const Quantized *quantized, const char *module, const Arr
     const Width *width = find_width(quantized, settings, module);
     if (!width || !take_codes(&matrix, ".weight", width))
         return false;
-    if (!matrix_take_scales(&matrix, ".weight_scale", TYPES_FLOAT, 1, 0))
+    if (!matrix_take_scales(&matrix, ".weight_scale", TYPES_FLOAT, 1, WHOLE_AXIS))
         return false;
     quantized->model->has_own_head |= !strcmp(module, "lm_head");
     return matrix_add(&matrix, matrix_tensor(&matrix, width->encoding));

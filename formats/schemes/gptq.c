@@ -24,7 +24,8 @@ static bool is_known_width(uint64_t bits)
     return (bits >= 2 && bits <= 4) || bits == 8;
 }
 
-/* "meta": {"quantizer": ["optimum:1.24.0", "gptqmodel:6.0.3"]}; the oldest have one string. */
+/* The writers are listed as in "meta": {"quantizer": ["optimum:1.24.0", "gptqmodel:6.0.3"]}. The oldest files have one
+ * string there. */
 static void note_writer(const json_t *json, Settings *settings)
 {
     static const char prefix[] = "gptqmodel:";
@@ -51,7 +52,8 @@ static bool parse_version(const json_t *json, Settings *settings, Error *err)
         if (version && settings->version && strcasecmp(version, settings->version))
             return fail(err, "\"%s\" is \"%s\", but the model is also labelled \"%s\"", keys[i], version,
                         settings->version);
-        settings->version = version ? version : settings->version;
+        if (version)
+            settings->version = version;
     }
     note_writer(json, settings);
     return true;
@@ -60,9 +62,13 @@ static bool parse_version(const json_t *json, Settings *settings, Error *err)
 static bool parse_settings(const json_t *json, Settings *settings, Error *err)
 {
     *settings = (Settings){.zeros.may_vary = json_object_size(json_member(json, "dynamic"))};
-    if (!parse_version(json, settings, err) || !json_get_int(json, "bits", 1, 32, &settings->bits, err) ||
-        !json_get_int_or(json, "group_size", -1, LIMIT_ELEMENTS, -1, &settings->group_size, err) ||
-        !json_get_bool_or(json, "sym", true, &settings->zeros.is_symmetric, err))
+    if (!parse_version(json, settings, err))
+        return false;
+    if (!json_get_int(json, "bits", 1, 32, &settings->bits, err))
+        return false;
+    if (!json_get_int_or(json, "group_size", -1, LIMIT_ELEMENTS, -1, &settings->group_size, err))
+        return false;
+    if (!json_get_bool_or(json, "sym", true, &settings->zeros.is_symmetric, err))
         return false;
     if (!is_known_width((uint64_t)settings->bits))
         return json_unsupported(json, "bits", "2, 3, 4 or 8", err);
@@ -76,16 +82,20 @@ static bool parse_side_file(Quantized quantized, Settings *settings)
     if (!folder_has(model->folder, quantized.file))
         return true;
     const json_t *json = folder_json(model->folder, quantized.file, &model->arena, quantized.err);
-    return json && (parse_version(json, settings, quantized.err) || quantized_blame_settings(&quantized)) &&
-           quantized_review(&quantized, json);
+    if (!json)
+        return false;
+    if (!parse_version(json, settings, quantized.err))
+        return quantized_blame_settings(&quantized);
+    return quantized_review(&quantized, json);
 }
 
 /* Where the config overrides some modules, shapes give what its regular expressions would. */
 static bool infer_settings(const Quantized *quantized, const char *module, QWeight *weight)
 {
     const Array *scales = store_take(quantized->store, module, ".scales", TYPES_FLOAT, NULL, quantized->err);
-    if (!scales || !quantized_expect_rank(scales, TYPES_FLOAT, 2, quantized->err) ||
-        !quantized_expect_rank(&weight->index.stored, TYPE_BIT(TYPE_I32), 1, quantized->err))
+    if (!scales || !quantized_expect_rank(scales, TYPES_FLOAT, 2, quantized->err))
+        return false;
+    if (!quantized_expect_rank(&weight->index.stored, TYPE_BIT(TYPE_I32), 1, quantized->err))
         return false;
     const uint64_t columns = weight->index.stored.shape.dims[0];
     const uint64_t stream_bits = 32 * weight->qweight.shape.dims[0];
@@ -129,11 +139,32 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     else if (json_is_true(json_member(quantized->settings, "desc_act")) && settings->group_size > 0)
         return array_fail(qweight, quantized->err, "%s.g_idx is missing, which \"desc_act\" needs", module);
 
-    return (g_idx && settings->zeros.may_vary ? infer_settings(quantized, module, &weight)
-                                              : apply_settings(settings, &weight, quantized->err)) &&
-           qweight_add(quantized, module, gptq_encodings[weight.bits], &weight) &&
-           zero_check_sample(&settings->zeros, quantized->model, store_find(quantized->store, module, ".qzeros"),
-                             weight.bits, weight.rows, quantized->err);
+    const bool is_sized = g_idx && settings->zeros.may_vary ? infer_settings(quantized, module, &weight)
+                                                            : apply_settings(settings, &weight, quantized->err);
+    if (!is_sized || !qweight_add(quantized, module, gptq_encodings[weight.bits], &weight))
+        return false;
+    const Array *zeros = store_find(quantized->store, module, ".qzeros");
+    return zero_check_sample(&settings->zeros, quantized->model, zeros, weight.bits, weight.rows, quantized->err);
+}
+
+static bool take_marlin(const Quantized *quantized, const Settings *settings)
+{
+    if (!quantized_refuse_ending(quantized, ".qweight",
+                                 "the config says that the layout is Marlin's, which has B in its place"))
+        return false;
+    if (settings->bits != 4) {
+        json_unsupported(quantized->settings, "bits", "4 for Marlin", quantized->err);
+        return quantized_blame_settings(quantized);
+    }
+    return marlin_take_modules(quantized, ".B", ".s");
+}
+
+static bool has_doubtful_zero_points(const ZeroCheck *zeros, const char *release)
+{
+    if (!release || !text_starts_with(release, "6.1.") || !zeros->sampled[3])
+        return false;
+    const bool is_newer_way_ruled_out = zeros->ruled_out >> ZEROS_V1 & 1;
+    return *zeros->coding == ZEROS_V1_OLD_GPTQMODEL && !is_newer_way_ruled_out;
 }
 
 static bool take(const Quantized *quantized)
@@ -141,27 +172,27 @@ static bool take(const Quantized *quantized)
     Model *model = quantized->model;
     Error *err = quantized->err;
     Settings settings;
-    if (!(parse_settings(quantized->settings, &settings, err) || quantized_blame_settings(quantized)) ||
-        !parse_side_file(*quantized, &settings))
+    if (!parse_settings(quantized->settings, &settings, err))
+        return quantized_blame_settings(quantized);
+    if (!parse_side_file(*quantized, &settings))
         return false;
     if (settings.is_marlin || (settings.version && !strcasecmp(settings.version, "marlin")))
-        return quantized_refuse_ending(quantized, ".qweight",
-                                       "the config says that the layout is Marlin's, which has B in its place") &&
-               (settings.bits == 4 || json_unsupported(quantized->settings, "bits", "4 for Marlin", err) ||
-                quantized_blame_settings(quantized)) &&
-               marlin_take_modules(quantized, ".B", ".s");
+        return take_marlin(quantized, &settings);
     ZeroCheck *zeros = &settings.zeros;
     const char *release = settings.gptqmodel;
     zeros->less_one = release && text_compare_natural(release, "7") < 0 ? ZEROS_V1_OLD_GPTQMODEL : ZEROS_V1;
     const ZeroCoding label =
         settings.version && strcasecmp(settings.version, "gptq") ? ZEROS_AS_STORED : zeros->less_one;
-    if (!(zeros->coding = arena_copy(&model->arena, &label, sizeof label, err)) ||
-        !quantized_each(quantized, ".qweight", add_weight, &settings) || !zero_check_settle(zeros, model, err))
+    zeros->coding = arena_copy(&model->arena, &label, sizeof label, err);
+    if (!zeros->coding)
         return false;
-    const bool is_open_question = release && text_starts_with(release, "6.1.") && zeros->sampled[3] &&
-                                  *zeros->coding == ZEROS_V1_OLD_GPTQMODEL && !(zeros->ruled_out >> ZEROS_V1 & 1);
-    return !is_open_question ||
-           model_warn(model, err, "doubtful_zero_points",
+    if (!quantized_each(quantized, ".qweight", add_weight, &settings))
+        return false;
+    if (!zero_check_settle(zeros, model, err))
+        return false;
+    if (!has_doubtful_zero_points(zeros, release))
+        return true;
+    return model_warn(model, err, "doubtful_zero_points",
                       "GPTQModel changed how it stores 3-bit zero points during %s; they are read the older way",
                       release);
 }

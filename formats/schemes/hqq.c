@@ -54,10 +54,11 @@ static bool take_scales(Matrix *matrix, int64_t axis, uint64_t group, uint64_t g
     const Stride *axes = AXES({repeated.dims[0], 0}, {groups, 1});
     layout->block_columns = axis ? group : 1;
     layout->formula = FORMULA_ZERO;
-    return (layout->scales = matrix_view(matrix, matrix_take(matrix, ".scale", TYPES_FLOAT, &shape), repeated, axes))
-               .span.source &&
-           (layout->shifts = matrix_view(matrix, matrix_take(matrix, ".zero", TYPES_FLOAT, &shape), repeated, axes))
-               .span.source;
+    layout->scales = matrix_view(matrix, matrix_take(matrix, ".scale", TYPES_FLOAT, &shape), repeated, axes);
+    if (!layout->scales.span.source)
+        return false;
+    layout->shifts = matrix_view(matrix, matrix_take(matrix, ".zero", TYPES_FLOAT, &shape), repeated, axes);
+    return layout->shifts.span.source;
 }
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *codes, void *context)
@@ -80,14 +81,20 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     for (size_t i = 0; i < COUNT_OF(unused); i++)
         store_take_optional(quantized->store, module, unused[i]);
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module};
-    const Form *form = matrix_take(&matrix, ".W_q", TYPES_ANY, NULL) ? take_form(quantized, module) : NULL;
+    Matrix matrix = {.quantized = quantized, .stem = module};
+    if (!matrix_take(&matrix, ".W_q", TYPES_ANY, NULL))
+        return false;
+    const Form *form = take_form(quantized, module);
+    if (!form)
+        return false;
     int64_t dims[2];
+    if (!take_integers(&matrix, ".shape", 2, 1, LIMIT_ELEMENTS, dims))
+        return false;
     int64_t axis;
+    if (!take_integers(&matrix, ".axis", 1, 0, 1, &axis))
+        return false;
     int64_t size;
-    if (!form || !take_integers(&matrix, ".shape", 2, 1, LIMIT_ELEMENTS, dims) ||
-        !take_integers(&matrix, ".axis", 1, 0, 1, &axis) ||
-        !take_integers(&matrix, ".group_size", 1, 1, LIMIT_ELEMENTS, &size))
+    if (!take_integers(&matrix, ".group_size", 1, 1, LIMIT_ELEMENTS, &size))
         return false;
     const Shape shape = SHAPE((uint64_t)dims[0], (uint64_t)dims[1]);
     const uint64_t elements = shape_elements(&shape);
@@ -102,9 +109,19 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
                           codes->span.bytes, shape_text(&shape).text, form->name, group);
     matrix_set_shape(&matrix, 1, elements);
     matrix.shape = shape;
-    const Fields fields = {codes->span, form->item_bytes, form->bits, form->count, true, slab};
-    return matrix_set_codes(&matrix, fields_view(&fields, matrix_arena(&matrix), err), 8, NULL) &&
-           take_scales(&matrix, axis, group, groups) && matrix_add(&matrix, matrix_tensor(&matrix, form->encoding));
+    const Fields fields = {
+        .span = codes->span,
+        .item_bytes = form->item_bytes,
+        .bits = form->bits,
+        .count = form->count,
+        .is_high_first = true,
+        .slab = slab,
+    };
+    if (!matrix_set_codes(&matrix, fields_view(&fields, matrix_arena(&matrix), err), 8, NULL))
+        return false;
+    if (!take_scales(&matrix, axis, group, groups))
+        return false;
+    return matrix_add(&matrix, matrix_tensor(&matrix, form->encoding));
 }
 
 static bool take(const Quantized *quantized)

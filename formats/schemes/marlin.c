@@ -36,10 +36,15 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     (void)found;
     const Names *names = context;
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module,
-                     .layout = {.packing = PACK_HALVES, .formula = FORMULA_ZERO, .constant_shift = 8}};
+    Matrix matrix = {
+        .quantized = quantized,
+        .stem = module,
+        .layout = {.packing = PACK_HALVES, .formula = FORMULA_ZERO, .constant_shift = 8},
+    };
     const Array *scales = matrix_take_rank(&matrix, names->scales, TYPES_FLOAT, 2);
-    const Array *codes = scales ? matrix_take_rank(&matrix, names->codes, TYPE_BIT(TYPE_I32), 2) : NULL;
+    if (!scales)
+        return false;
+    const Array *codes = matrix_take_rank(&matrix, names->codes, TYPE_BIT(TYPE_I32), 2);
     if (!codes)
         return false;
     const uint64_t lines = codes->shape.dims[0];
@@ -56,12 +61,17 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
     matrix.layout.scales = matrix_view(&matrix, scales, SHAPE(rows, groups),
                                        groups > 1 ? AXES({rows / 64, 64}, {8, 1}, {8, 8}, {groups, rows})
                                                   : AXES({rows / 32, 32}, {4, 2}, {4, 8}, {2, 1}));
-    return matrix.layout.scales.span.source &&
-           matrix_set_codes(&matrix, view_as_rows(&matrix, codes, rows, lines), 4, NULL) &&
-           matrix_add(&matrix, matrix_tensor(&matrix, "marlin4")) && quantized_require_linear(quantized, module);
+    if (!matrix.layout.scales.span.source)
+        return false;
+    if (!matrix_set_codes(&matrix, view_as_rows(&matrix, codes, rows, lines), 4, NULL))
+        return false;
+    if (!matrix_add(&matrix, matrix_tensor(&matrix, "marlin4")))
+        return false;
+    return quantized_require_linear(quantized, module);
 }
 
 bool marlin_take_modules(const Quantized *quantized, const char *codes, const char *scales)
 {
-    return quantized_each(quantized, codes, add_weight, &(Names){codes, scales});
+    Names names = {.codes = codes, .scales = scales};
+    return quantized_each(quantized, codes, add_weight, &names);
 }

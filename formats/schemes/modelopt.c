@@ -59,10 +59,13 @@ static bool is_declared(const Folder *folder, const json_t *config, const Store 
 
 static bool check_algorithm(const json_t *settings, Error *err)
 {
-    return settings_expect_word(settings, "quant_algo", algorithms, err) &&
-           settings_expect_word(settings, "moe_quant_algo", algorithms, err) &&
-           (!json_is_true(json_member(settings, "has_zero_point")) ||
-            json_unsupported(settings, "has_zero_point", "false", err));
+    if (!settings_expect_word(settings, "quant_algo", algorithms, err))
+        return false;
+    if (!settings_expect_word(settings, "moe_quant_algo", algorithms, err))
+        return false;
+    if (json_is_true(json_member(settings, "has_zero_point")))
+        return json_unsupported(settings, "has_zero_point", "false", err);
+    return true;
 }
 
 static bool check_settings(const Quantized *quantized, const json_t *settings)
@@ -81,16 +84,17 @@ static bool check_settings(const Quantized *quantized, const json_t *settings)
     return quantized_review(quantized, settings);
 }
 
-/* That of the module, or of its nearest parent that has settings. */
+/* The size is that of the module, or of its nearest parent that has settings. */
 static bool find_block_size(const Quantized *quantized, const char *module, int64_t *size)
 {
     const json_t *layers = json_member(quantized->settings, "quantized_layers");
     const json_t *own = NULL;
     for (const char *end = module + strlen(module); end && !own; end = memrchr(module, '.', (size_t)(end - module)))
         own = json_object_getn(layers, module, (size_t)(end - module));
-    return json_get_int_or(json_member(own, "group_size") ? own : quantized->settings, "group_size", 1, LIMIT_ELEMENTS,
-                           DEFAULT_BLOCK, size, quantized->err) ||
-           quantized_blame_settings(quantized);
+    const json_t *holder = json_member(own, "group_size") ? own : quantized->settings;
+    if (!json_get_int_or(holder, "group_size", 1, LIMIT_ELEMENTS, DEFAULT_BLOCK, size, quantized->err))
+        return quantized_blame_settings(quantized);
+    return true;
 }
 
 static bool describe_bytes(Matrix *matrix, const Array *scales)
@@ -113,10 +117,12 @@ static bool describe_fp4(Matrix *matrix, const Array *scales)
         return array_fail_as(
             scales, matrix->quantized->err, ERROR_UNSUPPORTED,
             "it is ModelOpt's NVFP4 for diffusion models, which does not record whether its scales are tiled");
-    return matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_U8), e2m1_table) &&
-           (scales->type == TYPE_E4M3 ? matrix_take_group_scales(matrix, ".weight_scale", TYPE_BIT(TYPE_E4M3)) &&
-                                            matrix_take_outer_scale(matrix, ".weight_scale_2")
-                                      : matrix_take_scales(matrix, ".weight_scale", TYPES_E8M0, 1, MX_BLOCK));
+    if (!matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_U8), e2m1_table))
+        return false;
+    if (scales->type != TYPE_E4M3)
+        return matrix_take_scales(matrix, ".weight_scale", TYPES_E8M0, 1, MX_BLOCK);
+    return matrix_take_group_scales(matrix, ".weight_scale", TYPE_BIT(TYPE_E4M3)) &&
+           matrix_take_outer_scale(matrix, ".weight_scale_2");
 }
 
 /* Here a weight_scale_2 is only the range of a kernel's FP8 step. */
@@ -127,22 +133,30 @@ static bool describe_int4(Matrix *matrix)
         return false;
     store_take_optional(matrix->quantized->store, matrix->stem, ".weight_scale_2");
     matrix_set_shape(matrix, 2 * codes->shape.dims[0], codes->shape.dims[1]);
-    const Fields pairs = {codes->span, 1, 4, 2, .slab = matrix->layout.columns};
+    const Fields pairs = {.span = codes->span, .item_bytes = 1, .bits = 4, .count = 2, .slab = matrix->layout.columns};
     return matrix_set_codes(matrix, fields_view(&pairs, matrix_arena(matrix), matrix->quantized->err), 8, int4_table) &&
            matrix_take_group_scales(matrix, ".weight_scale", TYPES_FLOAT);
+}
+
+static bool describe(Matrix *matrix, const Array *scales)
+{
+    if (!matrix_part_is(matrix, ".weight", TYPE_BIT(TYPE_U8)))
+        return describe_bytes(matrix, scales);
+    if (TYPES_FLOAT & TYPE_BIT(scales->type))
+        return describe_int4(matrix);
+    return describe_fp4(matrix, scales);
 }
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *scales, void *context)
 {
     (void)context;
-    Matrix matrix = {quantized, module};
-    const bool is_described = !matrix_part_is(&matrix, ".weight", TYPE_BIT(TYPE_U8)) ? describe_bytes(&matrix, scales)
-                              : TYPES_FLOAT & TYPE_BIT(scales->type)                 ? describe_int4(&matrix)
-                                                                                     : describe_fp4(&matrix, scales);
-    return is_described &&
-           matrix_add(&matrix, matrix_with_input_factors(&matrix, matrix_tensor(&matrix, matrix_encoding(&matrix)),
-                                                         ".pre_quant_scale")) &&
-           quantized_require_linear(quantized, module);
+    Matrix matrix = {.quantized = quantized, .stem = module};
+    if (!describe(&matrix, scales))
+        return false;
+    const Tensor *weight = matrix_tensor(&matrix, matrix_encoding(&matrix));
+    if (!matrix_add(&matrix, matrix_with_input_factors(&matrix, weight, ".pre_quant_scale")))
+        return false;
+    return quantized_require_linear(quantized, module);
 }
 
 static bool take(const Quantized *given)
@@ -163,10 +177,14 @@ static bool take(const Quantized *given)
             return false;
     }
     quantized_omit_runtime_scales(&quantized);
-    return quantized_each(&quantized, ".weight_scale", add_weight, NULL) && fp8_take_modules(&by_config) &&
-           quantized_refuse_ending(&quantized, "_weight_scale",
-                                   "it scales ModelOpt's stacked experts, which qfs does not read") &&
-           quantized_refuse_ending(&quantized, "pre_quant_scale",
+    if (!quantized_each(&quantized, ".weight_scale", add_weight, NULL))
+        return false;
+    if (!fp8_take_modules(&by_config))
+        return false;
+    if (!quantized_refuse_ending(&quantized, "_weight_scale",
+                                 "it scales ModelOpt's stacked experts, which qfs does not read"))
+        return false;
+    return quantized_refuse_ending(&quantized, "pre_quant_scale",
                                    "it scales the input of a module that has no weight_scale");
 }
 

@@ -27,8 +27,9 @@ static void decode_tile(const LoadedTile *tile, uint64_t first_column, const Til
 static const Array *take_scales(const Quantized *quantized, const char *name, const char *suffix, const Array *blocks)
 {
     const uint64_t *dims = blocks->shape.dims;
-    if (!quantized_expect_rank(blocks, TYPE_BIT(TYPE_U8), 4, quantized->err) ||
-        !array_expect(blocks, TYPE_BIT(TYPE_U8), &SHAPE(dims[0], dims[1], dims[2], BLOCK_BYTES), quantized->err))
+    if (!quantized_expect_rank(blocks, TYPE_BIT(TYPE_U8), 4, quantized->err))
+        return NULL;
+    if (!array_expect(blocks, TYPE_BIT(TYPE_U8), &SHAPE(dims[0], dims[1], dims[2], BLOCK_BYTES), quantized->err))
         return NULL;
     return store_take(quantized->store, name, suffix, TYPES_E8M0, &SHAPE(dims[0], dims[1], dims[2]), quantized->err);
 }
@@ -36,7 +37,7 @@ static const Array *take_scales(const Quantized *quantized, const char *name, co
 static bool add_transposed(const Quantized *quantized, const char *name, const Array *blocks, void *context)
 {
     (void)context;
-    static const TileCodec codec = {NULL, prepare, decode_tile};
+    static const TileCodec codec = {.prepare = prepare, .decode = decode_tile};
     const Array *scales = take_scales(quantized, name, "_scales", blocks);
     if (!scales)
         return false;
@@ -47,13 +48,19 @@ static bool add_transposed(const Quantized *quantized, const char *name, const A
         .planes = experts,
         .rows = slabs * BLOCK_CODES,
         .columns = outputs,
-        .parts = {{blocks->span, outputs, TILE_ROWS, sizeof(uint32_t)}, {scales->span, outputs, SLAB_ROWS, 1}},
+        .parts = {{.span = blocks->span, .lines = outputs, .rows = TILE_ROWS, .bytes = sizeof(uint32_t)},
+                  {.span = scales->span, .lines = outputs, .rows = SLAB_ROWS, .bytes = 1}},
         .scratch_bytes = round_up(outputs, 8) * sizeof(float),
         .codec = &codec,
     };
-    const Tensor *tensor = tiled_create(
-        &(Tensor){name, SHAPE(experts, layout.rows, outputs), "mxfp4", .group_size = 1, .group_rows = BLOCK_CODES},
-        &layout, &quantized->model->arena, quantized->err);
+    const Tensor description = {
+        .name = name,
+        .shape = SHAPE(experts, layout.rows, outputs),
+        .encoding = "mxfp4",
+        .group_size = 1,
+        .group_rows = BLOCK_CODES,
+    };
+    const Tensor *tensor = tiled_create(&description, &layout, &quantized->model->arena, quantized->err);
     return tensor && model_add(quantized->model, tensor, quantized->err);
 }
 
@@ -74,7 +81,7 @@ static bool add_as_stored(const Quantized *quantized, const char *name, const Ar
         .block_columns = BLOCK_CODES,
         .scales = quantized_scales(scales),
     };
-    const Tensor tensor = {name, SHAPE(dims[0], dims[1], layout.columns), "mxfp4"};
+    const Tensor tensor = {.name = name, .shape = SHAPE(dims[0], dims[1], layout.columns), .encoding = "mxfp4"};
     return grouped_add(quantized->model, &tensor, &layout, quantized->err);
 }
 
@@ -92,9 +99,11 @@ static bool is_original_part(const Array *array)
 
 static bool take(const Quantized *quantized)
 {
-    return quantized_each(quantized, "_blocks", add_transposed, NULL) &&
-           quantized_each(quantized, ".blocks", add_as_stored, NULL) &&
-           quantized_each(quantized, "_proj_scales", refuse_lone_scales, NULL);
+    if (!quantized_each(quantized, "_blocks", add_transposed, NULL))
+        return false;
+    if (!quantized_each(quantized, ".blocks", add_as_stored, NULL))
+        return false;
+    return quantized_each(quantized, "_proj_scales", refuse_lone_scales, NULL);
 }
 
 const Scheme mxfp4_scheme = {

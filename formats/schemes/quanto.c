@@ -11,14 +11,20 @@
 
 static const char packed[] = ".weight._data._data";
 
-/* The shape is not stored. Gives 0 if nothing shows it. */
+/* quanto does not store the shape, so this infers the number of rows. Returns 0 if nothing shows it. */
 static uint64_t find_rows(const Matrix *matrix, uint64_t groups, uint64_t group)
 {
     static const struct {
         const char *ending;
         bool writes_hidden;
-    } modules[] = {{".q_proj"},  {".k_proj"}, {".v_proj"},       {".gate_proj"},
-                   {".up_proj"}, {"lm_head"}, {".o_proj", true}, {".down_proj", true}};
+    } modules[] = {{".q_proj"},
+                   {".k_proj"},
+                   {".v_proj"},
+                   {".gate_proj"},
+                   {".up_proj"},
+                   {"lm_head"},
+                   {".o_proj", .writes_hidden = true},
+                   {".down_proj", .writes_hidden = true}};
     if (group % 32 || group > 128)
         return groups;
     const Array *bias = matrix_part(matrix, ".bias");
@@ -26,10 +32,12 @@ static uint64_t find_rows(const Matrix *matrix, uint64_t groups, uint64_t group)
         return shape_elements(&bias->shape);
     const json_int_t hidden = json_integer_value(json_member(matrix->quantized->model->config, "hidden_size"));
     for (size_t i = 0; hidden > 0 && i < COUNT_OF(modules); i++) {
-        if (text_ends_with(matrix->stem, modules[i].ending))
-            return modules[i].writes_hidden            ? (uint64_t)hidden
-                   : groups * group % (uint64_t)hidden ? 0
-                                                       : groups * group / (uint64_t)hidden;
+        if (!text_ends_with(matrix->stem, modules[i].ending))
+            continue;
+        if (modules[i].writes_hidden)
+            return (uint64_t)hidden;
+        const uint64_t elements = groups * group;
+        return elements % (uint64_t)hidden ? 0 : elements / (uint64_t)hidden;
     }
     return 0;
 }
@@ -40,7 +48,9 @@ static unsigned find_bits(const Matrix *matrix, const json_t *map, uint64_t grou
     const json_t *label = json_member(json_member(map, matrix->stem), "weights");
     if (lines == div_ceil(groups, 2) && (!label || json_string_is(label, "qint4")))
         return 4;
-    return lines == div_ceil(groups, 4) && (!label || json_string_is(label, "qint2")) ? 2 : 0;
+    if (lines == div_ceil(groups, 4) && (!label || json_string_is(label, "qint2")))
+        return 2;
+    return 0;
 }
 
 static bool add_packed(Matrix *matrix, const json_t *map)
@@ -48,14 +58,16 @@ static bool add_packed(Matrix *matrix, const json_t *map)
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
     const Array *codes = matrix_take_rank(matrix, packed, TYPE_BIT(TYPE_U8), 2);
-    const Array *scales = codes ? matrix_take_rank(matrix, ".weight._scale", TYPES_FLOAT, 2) : NULL;
+    if (!codes)
+        return false;
+    const Array *scales = matrix_take_rank(matrix, ".weight._scale", TYPES_FLOAT, 2);
     if (!scales)
         return false;
     const uint64_t groups = scales->shape.dims[0];
     const uint64_t group = codes->shape.dims[1];
-    const Array *shifts = array_expect(scales, TYPES_FLOAT, &SHAPE(groups, 1), err)
-                              ? matrix_take(matrix, ".weight._shift", TYPES_FLOAT, &scales->shape)
-                              : NULL;
+    if (!array_expect(scales, TYPES_FLOAT, &SHAPE(groups, 1), err))
+        return false;
+    const Array *shifts = matrix_take(matrix, ".weight._shift", TYPES_FLOAT, &scales->shape);
     if (!shifts)
         return false;
     const unsigned bits = find_bits(matrix, map, groups, codes->shape.dims[0]);
@@ -74,22 +86,27 @@ static bool add_packed(Matrix *matrix, const json_t *map)
     matrix->layout.block_columns = group;
     matrix->layout.formula = FORMULA_BIAS;
     matrix->layout.scales = *scales;
-    return (matrix->layout.shift_values = derived_times(derived_floats(shifts, arena, err), -1, arena, err)) &&
-           matrix_set_codes(
-               matrix, fields_view(&(Fields){codes->span, 1, bits, 8 / bits, .slab = codes->span.bytes}, arena, err), 8,
-               NULL) &&
-           matrix_add(matrix, matrix_tensor(matrix, bits == 4 ? "int4" : "int2"));
+    matrix->layout.shift_values = derived_times(derived_floats(shifts, arena, err), -1, arena, err);
+    if (!matrix->layout.shift_values)
+        return false;
+    const Fields fields = {
+        .span = codes->span, .item_bytes = 1, .bits = bits, .count = 8 / bits, .slab = codes->span.bytes};
+    if (!matrix_set_codes(matrix, fields_view(&fields, arena, err), 8, NULL))
+        return false;
+    return matrix_add(matrix, matrix_tensor(matrix, bits == 4 ? "int4" : "int2"));
 }
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *scales, void *map)
 {
     (void)scales;
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     if (matrix_part(&matrix, packed))
         return add_packed(&matrix, map);
-    return matrix_set_numbers(&matrix, matrix_take(&matrix, ".weight._data", TYPE_BIT(TYPE_I8) | TYPES_FP8, NULL)) &&
-           matrix_take_row_scales(&matrix, ".weight._scale") &&
-           matrix_add(&matrix, matrix_tensor(&matrix, matrix_encoding(&matrix)));
+    if (!matrix_set_numbers(&matrix, matrix_take(&matrix, ".weight._data", TYPE_BIT(TYPE_I8) | TYPES_FP8, NULL)))
+        return false;
+    if (!matrix_take_row_scales(&matrix, ".weight._scale"))
+        return false;
+    return matrix_add(&matrix, matrix_tensor(&matrix, matrix_encoding(&matrix)));
 }
 
 static bool take(const Quantized *quantized)
@@ -98,7 +115,10 @@ static bool take(const Quantized *quantized)
     json_t *map = NULL;
     for (size_t i = 0; i < MAX_SETTINGS_FILES && !map; i++) {
         const char *file = quantized->scheme->settings_files[i];
-        if (folder_has(model->folder, file) && !(map = folder_json(model->folder, file, &model->arena, quantized->err)))
+        if (!folder_has(model->folder, file))
+            continue;
+        map = folder_json(model->folder, file, &model->arena, quantized->err);
+        if (!map)
             return false;
     }
     quantized_omit_runtime_scales(quantized);

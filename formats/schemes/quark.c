@@ -29,41 +29,60 @@ static bool is_word(const json_t *settings, const char *key, const char *word)
 static const json_t *settings_of(const Quantized *quantized, const Settings *settings, const char *module)
 {
     const size_t *before = names_get(&settings->patterns_before, module);
-    for (size_t i = 0; i < (before ? *before : settings->patterns.count); i++) {
+    const size_t patterns = before ? *before : settings->patterns.count;
+    for (size_t i = 0; i < patterns; i++) {
         if (!fnmatch(settings->patterns.items[i], module, FNM_NOESCAPE))
             return json_member(settings->layers, settings->patterns.items[i]);
     }
     return before ? json_member(settings->layers, module) : json_member(quantized->settings, "global_quant_config");
 }
 
+static const char *const *qschemes_for_dtype(const json_t *weight)
+{
+    static const char *const for_fp4[] = {"per_group", NULL};
+    static const char *const for_bytes[] = {"per_tensor", "per_channel", NULL};
+    static const char *const for_nibbles[] = {"per_group", "per_channel", NULL};
+    if (is_word(weight, "dtype", "fp4"))
+        return for_fp4;
+    if (is_word(weight, "dtype", "int8") || is_word(weight, "dtype", "fp8_e4m3"))
+        return for_bytes;
+    return for_nibbles;
+}
+
+static bool check_axis(const json_t *weight, Error *err)
+{
+    const json_t *stated = json_member(weight, "ch_axis");
+    const json_int_t axis = json_integer_value(stated);
+    if (is_word(weight, "qscheme", "per_group")) {
+        if (stated && !axis)
+            return json_unsupported(weight, "ch_axis", "-1 or 1, for groups", err);
+        return true;
+    }
+    if (axis && !is_word(weight, "qscheme", "per_tensor"))
+        return json_unsupported(weight, "ch_axis", "0", err);
+    return true;
+}
+
 static bool check_weight(const json_t *layer, Error *err)
 {
     static const char *const dtypes[] = {"fp8_e4m3", "int8", "fp4", "int4", "uint4", NULL};
     static const char *const e8m0[] = {"e8m0", NULL};
-    static const char *const wide[] = {"per_tensor", "per_channel", NULL};
-    static const char *const groups[] = {"per_group", NULL};
-    static const char *const narrow[] = {"per_group", "per_channel", NULL};
     const json_t *weight = json_member(layer, "weight");
     if (!json_is_object(weight))
         return json_unsupported(layer, "weight", "the settings of one stage", err);
     if (json_member(layer, "bias"))
         return json_unsupported(layer, "bias", "null", err);
-    const bool is_fp4 = is_word(weight, "dtype", "fp4");
-    const bool is_byte = is_word(weight, "dtype", "int8") || is_word(weight, "dtype", "fp8_e4m3");
-    if (!json_get_string(weight, "dtype", err) || !settings_expect_word(weight, "dtype", dtypes, err) ||
-        !json_get_string(weight, "qscheme", err) ||
-        !settings_expect_word(weight, "qscheme",
-                              is_fp4    ? groups
-                              : is_byte ? wide
-                                        : narrow,
-                              err) ||
-        (is_fp4 && !settings_expect_word(weight, "scale_format", e8m0, err)))
+    if (!json_get_string(weight, "dtype", err))
         return false;
-    const json_int_t axis = json_integer_value(json_member(weight, "ch_axis"));
-    if (is_word(weight, "qscheme", "per_group"))
-        return axis || !json_member(weight, "ch_axis") ||
-               json_unsupported(weight, "ch_axis", "-1 or 1, for groups", err);
-    return !axis || is_word(weight, "qscheme", "per_tensor") || json_unsupported(weight, "ch_axis", "0", err);
+    if (!settings_expect_word(weight, "dtype", dtypes, err))
+        return false;
+    if (!json_get_string(weight, "qscheme", err))
+        return false;
+    if (!settings_expect_word(weight, "qscheme", qschemes_for_dtype(weight), err))
+        return false;
+    if (is_word(weight, "dtype", "fp4") && !settings_expect_word(weight, "scale_format", e8m0, err))
+        return false;
+    return check_axis(weight, err);
 }
 
 static bool add_in_groups(Matrix *matrix, const Settings *settings, const json_t *weight)
@@ -71,10 +90,11 @@ static bool add_in_groups(Matrix *matrix, const Settings *settings, const json_t
     static const ZeroCoding as_stored = ZEROS_AS_STORED;
     const Quantized *quantized = matrix->quantized;
     const Array *codes = matrix_take_rank(matrix, ".weight", TYPE_BIT(TYPE_I32), 2);
-    int64_t group;
-    if (!codes || !(json_get_int(weight, "group_size", -1, LIMIT_ELEMENTS, &group, quantized->err) ||
-                    quantized_blame_settings(quantized)))
+    if (!codes)
         return false;
+    int64_t group;
+    if (!json_get_int(weight, "group_size", -1, LIMIT_ELEMENTS, &group, quantized->err))
+        return quantized_blame_settings(quantized);
     QWeight layout = {
         .layout = settings->is_in_order ? TILE_NIBBLES_IN_ORDER : TILE_NIBBLES,
         .bits = 4,
@@ -94,15 +114,16 @@ static bool describe_nibbles(Matrix *matrix, const Settings *settings, const jso
     Grouped *layout = &matrix->layout;
     layout->packing = settings->is_in_order ? PACK_LOW_FIRST : PACK_EVEN_FIRST;
     layout->formula = FORMULA_ZERO;
-    if (!matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I32),
-                             is_word(weight, "dtype", "int4") ? int4_table : NULL) ||
-        !matrix_take_scales(matrix, ".weight_scale", TYPES_FLOAT, 1, 0))
+    const float *table = is_word(weight, "dtype", "int4") ? int4_table : NULL;
+    if (!matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I32), table))
+        return false;
+    if (!matrix_take_scales(matrix, ".weight_scale", TYPES_FLOAT, 1, WHOLE_AXIS))
         return false;
     const Array *zeros =
         matrix_take(matrix, ".weight_zero_point", TYPE_BIT(TYPE_I32), &SHAPE(div_ceil(layout->rows, 8)));
-    return (layout->shift_values =
-                matrix_values_of(matrix, zeros, 1, layout->rows,
-                                 (Grouped){.bits = 4, .packing = layout->packing, .table = layout->table}));
+    const Grouped zero_codes = {.bits = 4, .packing = layout->packing, .table = layout->table};
+    layout->shift_values = matrix_values_of(matrix, zeros, 1, layout->rows, zero_codes);
+    return layout->shift_values;
 }
 
 static bool describe(Matrix *matrix, const Settings *settings, const json_t *weight)
@@ -116,10 +137,13 @@ static bool describe(Matrix *matrix, const Settings *settings, const json_t *wei
                matrix_take_row_scales(matrix, ".weight_scale");
     if (!is_word(weight, "dtype", "int8"))
         return describe_nibbles(matrix, settings, weight);
-    return matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_I8)) &&
-           matrix_take_row_scales(matrix, ".weight_scale") &&
-           ((!matrix_part(matrix, zeros) && json_is_true(json_member(weight, "symmetric"))) ||
-            matrix_take_zero_points(matrix, zeros, TYPE_BIT(TYPE_I8)));
+    if (!matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_I8)))
+        return false;
+    if (!matrix_take_row_scales(matrix, ".weight_scale"))
+        return false;
+    if (!matrix_part(matrix, zeros) && json_is_true(json_member(weight, "symmetric")))
+        return true;
+    return matrix_take_zero_points(matrix, zeros, TYPE_BIT(TYPE_I8));
 }
 
 static bool add_weight(const Quantized *quantized, const char *module, const Array *scales, void *settings)
@@ -134,7 +158,7 @@ static bool add_weight(const Quantized *quantized, const char *module, const Arr
         error_prefix(quantized->err, "%s", module);
         return quantized_blame_settings(quantized);
     }
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     if (!settings_review(quantized->model, weight, known, quantized->err))
         return false;
     if (is_word(weight, "qscheme", "per_group") && !is_word(weight, "dtype", "fp4"))
@@ -149,8 +173,9 @@ static bool parse_settings(const json_t *json, Settings *settings, Arena *arena,
     const json_t *export = json_member(json, "export");
     const json_t *layer;
     const char *key;
-    if (!settings_expect_word(export, "pack_method", methods, err) ||
-        !settings_expect_word(export, "weight_format", formats, err))
+    if (!settings_expect_word(export, "pack_method", methods, err))
+        return false;
+    if (!settings_expect_word(export, "weight_format", formats, err))
         return false;
     if (json_object_size(json_member(json, "layer_type_quant_config")))
         return json_unsupported(json, "layer_type_quant_config",
@@ -159,12 +184,17 @@ static bool parse_settings(const json_t *json, Settings *settings, Arena *arena,
     settings->layers = json_member(json, "layer_quant_config");
     json_object_foreach (settings->layers, key, layer) {
         const size_t *before = arena_copy(arena, &settings->patterns.count, sizeof *before, err);
-        if (!before || !(strpbrk(key, "*?[") ? list_push(&settings->patterns, arena, key, err)
-                                             : names_put(&settings->patterns_before, arena, key, before, err)))
+        if (!before)
+            return false;
+        const bool is_pattern = strpbrk(key, "*?[");
+        const bool is_kept = is_pattern ? list_push(&settings->patterns, arena, key, err)
+                                        : names_put(&settings->patterns_before, arena, key, before, err);
+        if (!is_kept)
             return false;
     }
-    return settings->patterns.count <= MAX_PATTERNS ||
-           fail_as(err, ERROR_LIMIT, "\"layer_quant_config\" is past the limit of %d patterns", MAX_PATTERNS);
+    if (settings->patterns.count > MAX_PATTERNS)
+        return fail_as(err, ERROR_LIMIT, "\"layer_quant_config\" is past the limit of %d patterns", MAX_PATTERNS);
+    return true;
 }
 
 static bool warn_of_rotation(const Quantized *quantized)
@@ -175,9 +205,11 @@ static bool warn_of_rotation(const Quantized *quantized)
         const json_t *algorithm = json_is_array(algorithms) ? json_array_get(algorithms, i) : algorithms;
         is_rotated |= is_word(algorithm, "name", "rotation") || is_word(algorithm, "name", "quarot");
     }
-    return !is_rotated || model_warn_and_withhold(quantized->model, quantized->err, "transformed_weights",
-                                                  "\"algo_config\" has a rotation: the weights were rotated before "
-                                                  "they were quantized, and are shown still rotated");
+    if (!is_rotated)
+        return true;
+    return model_warn_and_withhold(quantized->model, quantized->err, "transformed_weights",
+                                   "\"algo_config\" has a rotation: the weights were rotated before "
+                                   "they were quantized, and are shown still rotated");
 }
 
 static bool take(const Quantized *quantized)
@@ -188,9 +220,13 @@ static bool take(const Quantized *quantized)
     if (!parse_settings(quantized->settings, &settings, &scratch, quantized->err))
         return quantized_blame_settings(quantized);
     quantized_omit_runtime_scales(quantized);
-    return quantized_refuse_ending(quantized, ".input_rotation", acts_on_input) &&
-           quantized_refuse_ending(quantized, ".input_prescale", acts_on_input) && warn_of_rotation(quantized) &&
-           quantized_each(quantized, ".weight_scale", add_weight, &settings);
+    if (!quantized_refuse_ending(quantized, ".input_rotation", acts_on_input))
+        return false;
+    if (!quantized_refuse_ending(quantized, ".input_prescale", acts_on_input))
+        return false;
+    if (!warn_of_rotation(quantized))
+        return false;
+    return quantized_each(quantized, ".weight_scale", add_weight, &settings);
 }
 
 const Scheme quark_scheme = {

@@ -5,7 +5,8 @@ extern const Scheme vptq_scheme, mlx_scheme, gptq_scheme, awq_scheme, compressed
     quanto_scheme, fbgemm_scheme, hqq_scheme, aqlm_scheme, bitnet_scheme, exl2_scheme, exl3_scheme, nunchaku_scheme,
     w4afp8_scheme, gemma_scheme, bfl_scheme, sdnq_scheme;
 
-#define UNREAD(...) (&(const Scheme){NULL, __VA_ARGS__})
+/* qfs recognizes these schemes, so as to refuse them by name, but does not read them. */
+#define UNREAD(its_title, ...) (&(const Scheme){.title = its_title, .signs = __VA_ARGS__})
 
 // clang-format off
 const Scheme *const schemes[] = {
@@ -43,7 +44,9 @@ const Scheme *const schemes[] = {
 
 bool scheme_shows_itself(const Scheme *scheme, const Store *store)
 {
-    for (size_t i = 0; scheme->describes_itself && i < store->arrays.count; i++) {
+    if (!scheme->describes_itself)
+        return false;
+    for (size_t i = 0; i < store->arrays.count; i++) {
         const Array *array = store->arrays.items[i];
         if (!array->is_taken && scheme->describes_itself(array))
             return true;

@@ -1,8 +1,9 @@
+/* The table of all the quantization schemes that qfs recognizes. */
 #pragma once
 
 #include "formats/schemes/common/scheme.h"
 
-/* Ends with NULL. Where a config declares several, the first is the model's. */
+/* The table ends with NULL. Where a config declares several schemes, the first is the model's. */
 extern const Scheme *const schemes[];
 
 /* Whether an array that is not taken describes itself as the scheme's. */

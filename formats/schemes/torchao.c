@@ -12,6 +12,8 @@
 
 #define FLOAT_CODES (TYPE_BIT(TYPE_E4M3) | TYPE_BIT(TYPE_E5M2))
 
+enum { MX_GROUP = 32, NVFP4_GROUP = 16 };
+
 static bool take_block_scales(Matrix *matrix, const json_t *data)
 {
     int64_t block[2];
@@ -26,8 +28,11 @@ static bool describe_float8(Matrix *matrix, const json_t *data)
 
 static bool describe_int8(Matrix *matrix, const json_t *data)
 {
-    return matrix_take_numbers(matrix, "qdata", TYPE_BIT(TYPE_I8)) && take_block_scales(matrix, data) &&
-           (!matrix_part(matrix, "zero_point") || matrix_take_zero_points(matrix, "zero_point", TYPE_BIT(TYPE_I8)));
+    if (!matrix_take_numbers(matrix, "qdata", TYPE_BIT(TYPE_I8)))
+        return false;
+    if (!take_block_scales(matrix, data))
+        return false;
+    return !matrix_part(matrix, "zero_point") || matrix_take_zero_points(matrix, "zero_point", TYPE_BIT(TYPE_I8));
 }
 
 /* The scales are [groups, rows], and so are the zero points, which are added after scaling. */
@@ -35,17 +40,18 @@ static bool describe_int4(Matrix *matrix, const json_t *data)
 {
     Grouped *layout = &matrix->layout;
     int64_t block[2];
-    if (!matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), int4_table) ||
-        !json_get_ints(data, "block_size", 1, LIMIT_ELEMENTS, 2, block, matrix->quantized->err))
+    if (!matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_U8), int4_table))
+        return false;
+    if (!json_get_ints(data, "block_size", 1, LIMIT_ELEMENTS, 2, block, matrix->quantized->err))
         return false;
     layout->block_columns = (uint64_t)block[1];
     layout->formula = FORMULA_BIAS;
     const Shape grid = SHAPE(div_ceil(layout->columns, layout->block_columns), layout->rows);
-    return (layout->scales = matrix_view_by_row(matrix, matrix_take(matrix, "scale", TYPES_FLOAT, &grid), grid.dims[0]))
-               .span.source &&
-           (layout->shifts =
-                matrix_view_by_row(matrix, matrix_take(matrix, "zero_point", TYPES_FLOAT, &grid), grid.dims[0]))
-               .span.source;
+    layout->scales = matrix_view_by_row(matrix, matrix_take(matrix, "scale", TYPES_FLOAT, &grid), grid.dims[0]);
+    if (!layout->scales.span.source)
+        return false;
+    layout->shifts = matrix_view_by_row(matrix, matrix_take(matrix, "zero_point", TYPES_FLOAT, &grid), grid.dims[0]);
+    return layout->shifts.span.source;
 }
 
 static bool take_micro_scales(Matrix *matrix, const json_t *data, ElementType type, int64_t group)
@@ -54,36 +60,40 @@ static bool take_micro_scales(Matrix *matrix, const json_t *data, ElementType ty
     const Array *codes = matrix_part(matrix, "qdata");
     if (codes->span.source != source_file(codes->span.source))
         return array_fail_as(codes, err, ERROR_UNSUPPORTED, "it is a transposed or sliced view; expected whole rows");
+    if (!json_get_int_or(data, "block_size", group, group, group, &group, err))
+        return false;
     bool is_tiled;
-    return json_get_int_or(data, "block_size", group, group, group, &group, err) &&
-           json_get_bool_or(data, "is_swizzled_scales", false, &is_tiled, err) &&
-           (is_tiled ? matrix_take_tiled_scales(matrix, "scale", type, (uint64_t)group)
-                     : matrix_take_scales(matrix, "scale", type == TYPE_E8M0 ? TYPES_E8M0 : TYPE_BIT(type), 1,
-                                          (uint64_t)group));
+    if (!json_get_bool_or(data, "is_swizzled_scales", false, &is_tiled, err))
+        return false;
+    if (is_tiled)
+        return matrix_take_tiled_scales(matrix, "scale", type, (uint64_t)group);
+    const TypeSet types = type == TYPE_E8M0 ? TYPES_E8M0 : TYPE_BIT(type);
+    return matrix_take_scales(matrix, "scale", types, 1, (uint64_t)group);
 }
 
 static bool describe_mx(Matrix *matrix, const json_t *data)
 {
-    static const char *const elements[] = {"float4_e2m1fn_x2", "float8_e4m3fn", "float8_e5m2", NULL};
     const json_t *element = json_member(data, "elem_dtype");
-    element = json_is_object(element) ? json_member(element, "_data") : element;
+    if (json_is_object(element))
+        element = json_member(element, "_data");
     const char *name = json_string_value(element);
-    size_t known = 0;
-    while (elements[known] && !json_string_is(element, elements[known]))
-        known++;
-    if (!elements[known])
+    const bool is_fp4 = json_string_is(element, "float4_e2m1fn_x2");
+    const bool is_fp8 = json_string_is(element, "float8_e4m3fn") || json_string_is(element, "float8_e5m2");
+    if (!is_fp4 && !is_fp8)
         return fail_as(matrix->quantized->err, ERROR_UNSUPPORTED, "its \"elem_dtype\" is %s; expected FP4 or FP8",
                        name ? name : "not named");
-    return (known ? matrix_take_numbers(matrix, "qdata", FLOAT_CODES)
-                  : matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_U8), e2m1_table)) &&
-           take_micro_scales(matrix, data, TYPE_E8M0, 32);
+    const bool has_codes = is_fp8 ? matrix_take_numbers(matrix, "qdata", FLOAT_CODES)
+                                  : matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_U8), e2m1_table);
+    return has_codes && take_micro_scales(matrix, data, TYPE_E8M0, MX_GROUP);
 }
 
 static bool describe_nvfp4(Matrix *matrix, const json_t *data)
 {
-    return matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_U8), e2m1_table) &&
-           take_micro_scales(matrix, data, TYPE_E4M3, 16) &&
-           (!matrix_part(matrix, "per_tensor_scale") || matrix_take_outer_scale(matrix, "per_tensor_scale"));
+    if (!matrix_take_nibbles(matrix, "qdata", TYPE_BIT(TYPE_U8), e2m1_table))
+        return false;
+    if (!take_micro_scales(matrix, data, TYPE_E4M3, NVFP4_GROUP))
+        return false;
+    return !matrix_part(matrix, "per_tensor_scale") || matrix_take_outer_scale(matrix, "per_tensor_scale");
 }
 
 /* The values of torchao's ZeroPointDomain. The second is for zero points that are added after scaling. */
@@ -98,12 +108,14 @@ static bool describe_affine_int8(Matrix *matrix, const json_t *data)
     const bool has_zero_points = matrix_part(matrix, "zero_point");
     if (domain != DOMAIN_INTEGER && (domain != DOMAIN_NONE || has_zero_points))
         return json_unsupported(data, "zero_point_domain", "1 for integers, or 3 without zero points", err);
-    if (!matrix_take_numbers(matrix, "int_data", TYPE_BIT(TYPE_I8)) || !take_block_scales(matrix, data))
+    if (!matrix_take_numbers(matrix, "int_data", TYPE_BIT(TYPE_I8)))
+        return false;
+    if (!take_block_scales(matrix, data))
         return false;
     return !has_zero_points || matrix_take_zero_points(matrix, "zero_point", TYPES_INTEGER);
 }
 
-/* torchao takes these blocks from the shape of the scales, and only a vector of them leaves it open. */
+/* torchao takes the block size from the shape of the scales. Only a vector of scales leaves that open. */
 static bool describe_affine_float8(Matrix *matrix, const json_t *data)
 {
     Error *err = matrix->quantized->err;
@@ -114,7 +126,7 @@ static bool describe_affine_float8(Matrix *matrix, const json_t *data)
         return false;
     const Array *scales = matrix_part(matrix, "scale");
     if (!scales || shape_elements(&scales->shape) <= 1)
-        return matrix_take_scales(matrix, "scale", TYPES_FLOAT, 0, 0);
+        return matrix_take_scales(matrix, "scale", TYPES_FLOAT, WHOLE_AXIS, WHOLE_AXIS);
     if (scales->shape.rank != 2)
         return take_block_scales(matrix, data);
     const uint64_t rows = matrix->layout.rows;
@@ -219,9 +231,10 @@ static bool check_shape(const Matrix *matrix, const json_t *entry)
         return true;
     if (!shape_from_json(entry, "_shape", &stated, err))
         return false;
-    return shape_equal(&stated, &matrix->shape) ||
-           fail(err, "its codes give a shape of %s; expected %s, as its class says", shape_text(&matrix->shape).text,
-                shape_text(&stated).text);
+    if (!shape_equal(&stated, &matrix->shape))
+        return fail(err, "its codes give a shape of %s; expected %s, as its class says",
+                    shape_text(&matrix->shape).text, shape_text(&stated).text);
+    return true;
 }
 
 static bool describe_codes(Weight *weight, const Class *class, const json_t *data)
@@ -246,7 +259,9 @@ static bool describe(Weight *weight, const json_t *entry, const json_t *affine) 
         return false;
     if (class->wrapped) {
         const json_t *inner = json_get_object(data, class->wrapped, err);
-        matrix->stem = inner ? arena_printf(matrix_arena(matrix), err, "%s%s:", stem, class->wrapped) : NULL;
+        if (!inner)
+            return false;
+        matrix->stem = arena_printf(matrix_arena(matrix), err, "%s%s:", stem, class->wrapped);
         const bool is_affine = !strcmp(class->wrapped, "tensor_impl");
         if (!matrix->stem || !describe(weight, inner, is_affine ? data : NULL))
             return false;
@@ -281,7 +296,9 @@ static bool add_weight(const Quantized *quantized, const char *name, const json_
 {
     if (entry && add_described(quantized, name, entry))
         return true;
-    return !quantized->err->names_file && fail_in(quantized->err, "tensor %s", name);
+    if (quantized->err->names_file)
+        return false;
+    return fail_in(quantized->err, "tensor %s", name);
 }
 
 static bool take_listed(const Quantized *quantized, const char *name, const char *text)

@@ -10,7 +10,7 @@
 #include "tensor/derived.h"
 #include "tensor/rotation.h"
 
-enum { MAX_MARKER_BYTES = 1 << 16, DEFAULT_RUN = 256, DEFAULT_GROUP = 16 };
+enum { MAX_MARKER_BYTES = 1 << 16, DEFAULT_RUN = 256, DEFAULT_GROUP = 16, MX_GROUP = 32, NVFP4_GROUP = 16 };
 
 static const char header_key[] = "_quantization_metadata";
 
@@ -22,10 +22,11 @@ static const json_t *holder_of(const json_t *settings, const char *key)
 
 static const Tensor *take_fp8(Matrix *matrix, const char *scale)
 {
-    return matrix_set_numbers(matrix, matrix_take(matrix, ".weight", TYPES_FP8, NULL)) &&
-                   matrix_take_scales(matrix, scale, TYPES_FLOAT, 0, 0)
-               ? matrix_tensor(matrix, "fp8")
-               : NULL;
+    if (!matrix_set_numbers(matrix, matrix_take(matrix, ".weight", TYPES_FP8, NULL)))
+        return NULL;
+    if (!matrix_take_scales(matrix, scale, TYPES_FLOAT, WHOLE_AXIS, WHOLE_AXIS))
+        return NULL;
+    return matrix_tensor(matrix, "fp8");
 }
 
 static const Tensor *fp8(Matrix *matrix, const json_t *settings)
@@ -39,18 +40,21 @@ static const Tensor *unpadded(Matrix *matrix, const char *encoding)
 {
     const Array *bias = matrix_part(matrix, ".bias");
     const uint64_t rows = bias ? shape_elements(&bias->shape) : 0;
-    if (rows && rows < matrix->layout.rows && matrix->layout.rows - rows < matrix->layout.block_columns)
-        matrix->shape.dims[0] = matrix->layout.rows = rows;
+    if (rows && rows < matrix->layout.rows && matrix->layout.rows - rows < matrix->layout.block_columns) {
+        matrix->layout.rows = rows;
+        matrix->shape.dims[0] = rows;
+    }
     return matrix_tensor(matrix, encoding);
 }
 
 static const Tensor *mxfp8(Matrix *matrix, const json_t *settings)
 {
     (void)settings;
-    return matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_E4M3)) &&
-                   matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E8M0, 32)
-               ? unpadded(matrix, "mxfp8")
-               : NULL;
+    if (!matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_E4M3)))
+        return NULL;
+    if (!matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E8M0, MX_GROUP))
+        return NULL;
+    return unpadded(matrix, "mxfp8");
 }
 
 static const Tensor *nvfp4(Matrix *matrix, const json_t *settings)
@@ -61,14 +65,16 @@ static const Tensor *nvfp4(Matrix *matrix, const json_t *settings)
             fail_as(matrix->quantized->err, ERROR_UNSUPPORTED,
                     "it is ModelOpt's NVFP4 for diffusion models, which does not record whether its scales are tiled"));
     matrix->layout.packing = PACK_HIGH_FIRST;
-    return matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_U8), e2m1_table) &&
-                   matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E4M3, 16) &&
-                   matrix_take_outer_scale(matrix, ".weight_scale_2")
-               ? unpadded(matrix, "nvfp4")
-               : NULL;
+    if (!matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_U8), e2m1_table))
+        return NULL;
+    if (!matrix_take_tiled_scales(matrix, ".weight_scale", TYPE_E4M3, NVFP4_GROUP))
+        return NULL;
+    if (!matrix_take_outer_scale(matrix, ".weight_scale_2"))
+        return NULL;
+    return unpadded(matrix, "nvfp4");
 }
 
-/* The matrix so far is the integers. */
+/* Undoes the rotation of the integers that the matrix describes so far, and then scales each row. */
 static const Tensor *rotated(Matrix *matrix, const json_t *settings, const char *scales, bool rounds,
                              const char *encoding)
 {
@@ -88,29 +94,34 @@ static const Tensor *rotated(Matrix *matrix, const json_t *settings, const char 
         .kind = ROTATION_CONVROT, .run = run, .rounds_to_bytes = rounds, .is_unnormalized = true};
     const Tensor *mixed = rotation_undo(matrix_tensor(matrix, encoding), &rotation, arena, err);
     matrix->layout = (Grouped){.rows = rows, .columns = columns, .values = mixed};
-    return matrix->layout.values && matrix_take_row_scales(matrix, scales) &&
-                   (matrix->layout.scale_values = derived_times(derived_floats(&matrix->layout.scales, arena, err),
-                                                                1 / sqrtf((float)run), arena, err))
-               ? matrix_tensor(matrix, encoding)
-               : NULL;
+    if (!mixed || !matrix_take_row_scales(matrix, scales))
+        return NULL;
+    const Tensor *row_scales = derived_floats(&matrix->layout.scales, arena, err);
+    matrix->layout.scale_values = derived_times(row_scales, 1 / sqrtf((float)run), arena, err);
+    if (!matrix->layout.scale_values)
+        return NULL;
+    return matrix_tensor(matrix, encoding);
 }
 
 static const Tensor *int8(Matrix *matrix, const json_t *settings)
 {
     bool is_rotated;
-    if (!json_get_bool_or(holder_of(settings, "convrot"), "convrot", false, &is_rotated, matrix->quantized->err) ||
-        !matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_I8)))
+    if (!json_get_bool_or(holder_of(settings, "convrot"), "convrot", false, &is_rotated, matrix->quantized->err))
+        return NULL;
+    if (!matrix_take_numbers(matrix, ".weight", TYPE_BIT(TYPE_I8)))
         return NULL;
     if (is_rotated)
         return rotated(matrix, settings, ".weight_scale", false, "convrot_int8");
-    return matrix_take_row_scales(matrix, ".weight_scale") ? matrix_tensor(matrix, "int8") : NULL;
+    if (!matrix_take_row_scales(matrix, ".weight_scale"))
+        return NULL;
+    return matrix_tensor(matrix, "int8");
 }
 
 static const Tensor *w4a4(Matrix *matrix, const json_t *settings)
 {
-    return matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I8), int4_table)
-               ? rotated(matrix, settings, ".weight_scale", false, "convrot_int4")
-               : NULL;
+    if (!matrix_take_nibbles(matrix, ".weight", TYPE_BIT(TYPE_I8), int4_table))
+        return NULL;
+    return rotated(matrix, settings, ".weight_scale", false, "convrot_int4");
 }
 
 /* A row of codes is a plane of their low bits, and then one of any that are left. */
@@ -222,10 +233,10 @@ static const struct {
     {"float8_e5m2", fp8},
     {"mxfp8", mxfp8},
     {"nvfp4", nvfp4},
-    {"int8_tensorwise", int8, true},
-    {"convrot_w4a4", w4a4, true},
-    {"asym_w4a8_int8", w4a8, true},
-    {"w6a8_int8", w6a8, true},
+    {"int8_tensorwise", int8, .may_rotate = true},
+    {"convrot_w4a4", w4a4, .may_rotate = true},
+    {"asym_w4a8_int8", w4a8, .may_rotate = true},
+    {"w6a8_int8", w6a8, .may_rotate = true},
 };
 
 static const Tensor *describe(Matrix *matrix, const json_t *settings)
@@ -234,8 +245,9 @@ static const Tensor *describe(Matrix *matrix, const json_t *settings)
         "format params convrot convrot_groupsize group_size full_precision_matrix_mult linear_dtype num_experts";
     Model *model = matrix->quantized->model;
     Error *err = matrix->quantized->err;
-    if (!settings_review(model, settings, known, err) ||
-        !settings_review(model, json_member(settings, "params"), known, err))
+    if (!settings_review(model, settings, known, err))
+        return NULL;
+    if (!settings_review(model, json_member(settings, "params"), known, err))
         return NULL;
     const json_t *rotation = holder_of(settings, "convrot");
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
@@ -250,17 +262,19 @@ static const Tensor *describe(Matrix *matrix, const json_t *settings)
         "float8_e4m3fn, float8_e5m2, mxfp8, nvfp4, int8_tensorwise, convrot_w4a4, asym_w4a8_int8 or w6a8_int8", err));
 }
 
-/* Without settings it is of the oldest kind. */
+/* A module without settings is of the oldest kind. */
 static bool add_module(const Quantized *quantized, const char *module, const json_t *settings)
 {
     static const char *const hidden[] = {".comfy_quant", ".input_scale", ".scale_input"};
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     for (size_t i = 0; i < COUNT_OF(hidden); i++)
         store_take_optional(quantized->store, module, hidden[i]);
     const Tensor *weight = settings ? describe(&matrix, settings) : take_fp8(&matrix, ".scale_weight");
     if (matrix_add(&matrix, matrix_with_input_factors(&matrix, weight, ".pre_quant_scale")))
         return true;
-    return !quantized->err->names_file && fail_in(quantized->err, "ComfyUI module %s", module);
+    if (quantized->err->names_file)
+        return false;
+    return fail_in(quantized->err, "ComfyUI module %s", module);
 }
 
 static bool add_marked(const Quantized *quantized, const char *module, const Array *marker, void *context)
@@ -272,11 +286,15 @@ static bool add_marked(const Quantized *quantized, const char *module, const Arr
     if (marker->span.bytes > MAX_MARKER_BYTES)
         return array_fail_as(marker, err, ERROR_LIMIT, "it is past the limit of %d bytes", MAX_MARKER_BYTES);
     AUTO_FREE char *text = malloc(marker->span.bytes);
-    if (!(text ? span_read(marker->span, 0, text, marker->span.bytes, err) : fail_memory(err)))
+    if (!text)
+        return fail_memory(err);
+    if (!span_read(marker->span, 0, text, marker->span.bytes, err))
         return false;
     AUTO_JSON json_t *settings = json_parse(text, marker->span.bytes, JSON_LAST_KEY_WINS, err);
+    if (!settings)
+        return array_blame(marker, err);
     if (!json_is_object(settings))
-        return settings ? array_fail(marker, err, "it is not a JSON object") : array_blame(marker, err);
+        return array_fail(marker, err, "it is not a JSON object");
     return add_module(quantized, module, settings);
 }
 
@@ -298,9 +316,11 @@ static bool add_listed(const Quantized *quantized, const char *text)
     json_object_foreach (layers, key, settings) {
         const char *prefix = store_find(quantized->store, key, ".weight") ? "" : "model.diffusion_model.";
         const char *module = arena_printf(&quantized->model->arena, err, "%s%s", prefix, key);
-        if (module && !store_find(quantized->store, module, ".weight"))
+        if (!module)
+            return false;
+        if (!store_find(quantized->store, module, ".weight"))
             return fail(err, "tensor %s.weight is missing, though %s lists it", key, header_key);
-        if (!module || !add_module(quantized, module, settings))
+        if (!add_module(quantized, module, settings))
             return false;
     }
     return true;
@@ -311,9 +331,13 @@ static bool take(const Quantized *quantized)
     list_each (Array, array, &quantized->store->arrays)
         array->is_taken |= !strcmp(array->name, "scaled_fp8") || text_ends_with(array->name, ".scaled_fp8");
     const char *listed = json_string_value(json_member(quantized->store->metadata, header_key));
-    return quantized_refuse_ending(quantized, ".weight_correction", "qfs does not apply ComfyUI's corrections") &&
-           (!listed || add_listed(quantized, listed)) && quantized_each(quantized, ".comfy_quant", add_marked, NULL) &&
-           quantized_each(quantized, ".scale_weight", add_oldest, NULL);
+    if (!quantized_refuse_ending(quantized, ".weight_correction", "qfs does not apply ComfyUI's corrections"))
+        return false;
+    if (listed && !add_listed(quantized, listed))
+        return false;
+    if (!quantized_each(quantized, ".comfy_quant", add_marked, NULL))
+        return false;
+    return quantized_each(quantized, ".scale_weight", add_oldest, NULL);
 }
 
 static bool is_declared(const Folder *folder, const json_t *config, const Store *store)

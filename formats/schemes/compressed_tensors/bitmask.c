@@ -42,7 +42,8 @@ static uint64_t start_of(const Sparse *sparse, const Stage *stage, uint64_t firs
                                 : (first + i) * (sparse->columns / 2);
 }
 
-/* Reads the values of the rows from the i-th on that follow each other, as all do in a usual file. Sets `*end`. */
+/* Reads the values of row i and of the rows whose values follow it without a gap, as all do in a usual file. Lowers
+ * `*end` to the first row that it did not read. */
 static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first, uint64_t i, uint64_t *end, Error *err)
 {
     const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.open_state->options.simd);
@@ -51,7 +52,8 @@ static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first
     uint64_t next = start;
     for (; i < *end && start_of(sparse, stage, first, i) == next; i++) {
         const uint64_t kept = kernels->count_bits(stage->mask + i * mask_bytes(sparse), sparse->columns);
-        if (sparse->offsets.name ? size_add(next, kept) > total : kept != sparse->columns / 2)
+        const bool is_valid = sparse->offsets.name ? size_add(next, kept) <= total : kept == sparse->columns / 2;
+        if (!is_valid)
             return array_fail(&sparse->mask, err,
                               "row %" PRIu64 " keeps %" PRIu64 " columns, which %s does not have for it", first + i,
                               kept, sparse->values.name);
@@ -61,17 +63,19 @@ static bool read_values(const Sparse *sparse, const Stage *stage, uint64_t first
     return span_read(sparse->values.span, start * sparse->width, stage->values, (next - start) * sparse->width, err);
 }
 
-/* Fills what the batch has of the bytes [offset, offset + bytes). */
+/* Writes the part of the wanted bytes that lies in this batch of rows. */
 static bool read_batch(const Sparse *sparse, const Stage *stage, uint64_t first, uint64_t rows, Span wanted,
                        uint8_t *out, Error *err)
 {
     const LookupKernels *kernels = SIMD_PICK(lookup_kernels, sparse->source.open_state->options.simd);
     const uint64_t row_bytes = sparse->columns * sparse->width;
-    if (!span_read(sparse->mask.span, first * mask_bytes(sparse), stage->mask, rows * mask_bytes(sparse), err) ||
-        (sparse->offsets.name &&
-         !span_read(sparse->offsets.span, first * sizeof(int64_t), stage->offsets, rows * sizeof(int64_t), err)))
+    if (!span_read(sparse->mask.span, first * mask_bytes(sparse), stage->mask, rows * mask_bytes(sparse), err))
         return false;
-    for (uint64_t i = 0, end = rows; i < rows; end = rows) {
+    if (sparse->offsets.name &&
+        !span_read(sparse->offsets.span, first * sizeof(int64_t), stage->offsets, rows * sizeof(int64_t), err))
+        return false;
+    for (uint64_t i = 0; i < rows;) {
+        uint64_t end = rows;
         if (!read_values(sparse, stage, first, i, &end, err))
             return false;
         for (const uint64_t start = start_of(sparse, stage, first, i); i < end; i++) {
@@ -99,13 +103,14 @@ static bool read_dense(const Source *source, uint64_t offset, void *out, size_t 
     const uint64_t row_bytes = sparse->columns * sparse->width;
     const uint64_t batch = sparse->batch_rows;
     const uint64_t end = div_ceil(offset + bytes, row_bytes);
-    Stage stage = {blob_data(blob)};
+    Stage stage = {.offsets = blob_data(blob)};
     stage.mask = stage.offsets + batch * sizeof(int64_t);
     stage.values = stage.mask + batch * mask_bytes(sparse);
     stage.row = stage.values + batch * row_bytes;
+    const Span wanted = {.source = source, .offset = offset, .bytes = bytes};
     bool is_read = true;
     for (uint64_t row = offset / row_bytes; is_read && row < end; row += batch)
-        is_read = read_batch(sparse, &stage, row, min_u64(batch, end - row), (Span){source, offset, bytes}, out, err);
+        is_read = read_batch(sparse, &stage, row, min_u64(batch, end - row), wanted, out, err);
     cache_unpin(cache, blob);
     return is_read;
 }
@@ -115,18 +120,22 @@ static bool take_parts(Matrix *matrix, Sparse *sparse, uint64_t rows)
     const TypeSet types = TYPES_FLOAT | TYPE_BIT(TYPE_I8) | TYPE_BIT(TYPE_E4M3);
     const bool is_ragged = matrix_part(matrix, ".row_offsets");
     const Array *mask = matrix_take(matrix, ".bitmask", TYPE_BIT(TYPE_U8), &SHAPE(rows, mask_bytes(sparse)));
-    const Array *values =
-        mask ? matrix_take(matrix, ".compressed", types, is_ragged ? NULL : &SHAPE(rows, sparse->columns / 2)) : NULL;
-    const Array *offsets =
-        values && is_ragged ? matrix_take(matrix, ".row_offsets", TYPE_BIT(TYPE_I64), &SHAPE(rows)) : &(Array){0};
-    if (!values || !offsets)
+    if (!mask)
         return false;
-    *sparse = (Sparse){.mask = *mask,
-                       .values = *values,
-                       .offsets = *offsets,
-                       .columns = sparse->columns,
-                       .width = element_traits[values->type].bytes,
-                       .stored_bytes = matrix->stored_bytes};
+    const Array *values =
+        matrix_take(matrix, ".compressed", types, is_ragged ? NULL : &SHAPE(rows, sparse->columns / 2));
+    if (!values)
+        return false;
+    if (is_ragged) {
+        const Array *offsets = matrix_take(matrix, ".row_offsets", TYPE_BIT(TYPE_I64), &SHAPE(rows));
+        if (!offsets)
+            return false;
+        sparse->offsets = *offsets;
+    }
+    sparse->mask = *mask;
+    sparse->values = *values;
+    sparse->width = element_traits[values->type].bytes;
+    sparse->stored_bytes = matrix->stored_bytes;
     return true;
 }
 
@@ -135,9 +144,11 @@ static bool expand(const Quantized *quantized, const char *module, const Array *
     (void)mask;
     Arena *arena = &quantized->model->arena;
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     const Array *shape = store_take(quantized->store, module, ".shape", TYPES_INTEGER, NULL, err);
-    Sparse *sparse = shape ? arena_new(arena, Sparse, err) : NULL;
+    if (!shape)
+        return false;
+    Sparse *sparse = arena_new(arena, Sparse, err);
     int64_t dims[2];
     if (!sparse || !array_read_ints(shape, 2, dims, err))
         return false;
@@ -154,13 +165,16 @@ static bool expand(const Quantized *quantized, const char *module, const Array *
                             (sparse->offsets.name ? sparse->offsets.span.source->working_bytes : 0);
     source_make_view(&sparse->source, sparse->values.span.source, sparse->values.span.offset,
                      rows * sparse->columns * sparse->width, stage_bytes(sparse) + others, read_dense);
-    sparse->dense = (Array){arena_printf(arena, err, "%s.weight", module),
-                            sparse->values.type,
-                            SHAPE(rows, sparse->columns),
-                            {&sparse->source, 0, sparse->source.size},
-                            .is_made = true};
-    return sparse->dense.name && store_add(quantized->store, &sparse->dense, arena, err) &&
-           list_push(modules, arena, sparse, err);
+    sparse->dense = (Array){
+        .name = arena_printf(arena, err, "%s.weight", module),
+        .type = sparse->values.type,
+        .shape = SHAPE(rows, sparse->columns),
+        .span = {.source = &sparse->source, .bytes = sparse->source.size},
+        .is_made = true,
+    };
+    if (!sparse->dense.name || !store_add(quantized->store, &sparse->dense, arena, err))
+        return false;
+    return list_push(modules, arena, sparse, err);
 }
 
 bool bitmask_expand_modules(const Quantized *quantized, List *modules)
@@ -181,7 +195,8 @@ bool bitmask_add_modules(const Quantized *quantized, const List *modules)
             continue;
         tensor->parts = (List){0};
         tensor->stored_bytes += sparse->stored_bytes - dense->span.bytes;
-        if (!(tensor->encoding = arena_printf(&model->arena, quantized->err, "sparse_%s", tensor->encoding)))
+        tensor->encoding = arena_printf(&model->arena, quantized->err, "sparse_%s", tensor->encoding);
+        if (!tensor->encoding)
             return false;
     }
     return true;

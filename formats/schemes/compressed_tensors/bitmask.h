@@ -5,5 +5,5 @@
 
 /* Puts a P.weight in the store for each P.bitmask, and lists those modules. */
 bool bitmask_expand_modules(const Quantized *quantized, List *modules);
-/* Once the quantized ones have been added: adds the others, and gives all their true sizes. */
+/* Adds the modules that were not quantized, and gives all their true sizes. Call it after adding the quantized ones. */
 bool bitmask_add_modules(const Quantized *quantized, const List *modules);

@@ -65,13 +65,15 @@ static bool read_shape(const Quantized *quantized, const Module *module, Grouped
         return true;
     }
     int64_t dims[2];
-    const Array *shape = store_take(quantized->store, module->name, ".weight_shape", ~(TypeSet)0, NULL, quantized->err);
+    const Array *shape = store_take(quantized->store, module->name, ".weight_shape", TYPES_ANY, NULL, quantized->err);
     if (!shape || !array_read_ints(shape, 2, dims, quantized->err))
         return false;
     layout->columns = (uint64_t)dims[1];
-    return ((uint64_t)dims[0] == layout->rows && dims[1] > 0 && layout->columns <= layout->row_bits) ||
-           array_fail(shape, quantized->err, "it is [%" PRId64 ", %" PRId64 "]; expected a shape that packs into %s",
-                      dims[0], dims[1], shape_text(stored).text);
+    if ((uint64_t)dims[0] != layout->rows || dims[1] <= 0 || layout->columns > layout->row_bits)
+        return array_fail(shape, quantized->err,
+                          "it is [%" PRId64 ", %" PRId64 "]; expected a shape that packs into %s", dims[0], dims[1],
+                          shape_text(stored).text);
+    return true;
 }
 
 static uint64_t words_for(const Grouped *layout, uint64_t codes)
@@ -82,8 +84,9 @@ static uint64_t words_for(const Grouped *layout, uint64_t codes)
 /* Up to version 0.17 no code crossed a word. The version decides only where a row is as long either way. */
 static bool fit_packing(const CompressedConfig *config, Grouped *layout)
 {
-    for (int attempt = 0; attempt < 2; attempt++) {
-        const bool across_words = 32 % layout->bits == 0 || config->packs_across_words == (attempt == 0);
+    const bool attempts[] = {config->packs_across_words, !config->packs_across_words};
+    for (size_t i = 0; i < COUNT_OF(attempts); i++) {
+        const bool across_words = 32 % layout->bits == 0 || attempts[i];
         layout->packing = across_words ? PACK_LOW_FIRST : PACK_WHOLE_WORDS;
         if (words_for(layout, layout->columns) * 32 == layout->row_bits)
             return true;
@@ -120,7 +123,9 @@ static bool fit_scheme(const CompressedConfig *config, const WeightScheme *schem
     layout->bits = is_packed ? (unsigned)scheme->bits : form->bits;
     layout->block_rows = block_size(scheme->block_rows, layout->rows);
     layout->block_columns = block_size(scheme->block_columns, layout->columns);
-    return (!is_packed || fit_packing(config, layout)) && has_grid_shape(module->scales, layout);
+    if (is_packed && !fit_packing(config, layout))
+        return false;
+    return has_grid_shape(module->scales, layout);
 }
 
 static const char *missing_part(const WeightScheme *scheme, const Module *module)
@@ -132,14 +137,18 @@ static const char *missing_part(const WeightScheme *scheme, const Module *module
     return scheme->is_scattered && !module->g_idx ? "weight_g_idx" : NULL;
 }
 
-/* Groups target modules by regular expression and by class. Rather than match those, take the schemes that fit. */
+/* Config groups target modules by regular expression and by class. qfs does not match those, but takes the schemes
+ * that fit the module's shapes. */
 static bool choose_scheme(const CompressedConfig *config, const Module *module, Grouped *layout, Error *err)
 {
     const char *missing = NULL;
     bool is_chosen = false;
     for (const WeightScheme *scheme = config->schemes; scheme < config->schemes + config->scheme_count; scheme++) {
         Grouped fitted = *layout;
-        if (!fit_scheme(config, scheme, module, &fitted) || (missing = missing_part(scheme, module)))
+        if (!fit_scheme(config, scheme, module, &fitted))
+            continue;
+        missing = missing_part(scheme, module);
+        if (missing)
             continue;
         if (is_chosen && (fitted.bits != layout->bits || fitted.block_rows != layout->block_rows ||
                           fitted.block_columns != layout->block_columns))
@@ -147,14 +156,14 @@ static bool choose_scheme(const CompressedConfig *config, const Module *module, 
         *layout = fitted;
         is_chosen = true;
     }
-    if (!is_chosen && missing)
-        array_fail(module->codes, err, "%s.%s is missing", module->name, missing);
-    else if (!is_chosen)
-        array_fail(module->codes, err,
-                   "it is %s %s for a weight of %s, with scales of %s; expected what one of the config groups gives",
-                   element_traits[module->codes->type].name, shape_text(&module->codes->shape).text,
-                   shape_text(&SHAPE(layout->rows, layout->columns)).text, shape_text(&module->scales->shape).text);
-    return is_chosen;
+    if (is_chosen)
+        return true;
+    if (missing)
+        return array_fail(module->codes, err, "%s.%s is missing", module->name, missing);
+    return array_fail(module->codes, err,
+                      "it is %s %s for a weight of %s, with scales of %s; expected what one of the config groups gives",
+                      element_traits[module->codes->type].name, shape_text(&module->codes->shape).text,
+                      shape_text(&SHAPE(layout->rows, layout->columns)).text, shape_text(&module->scales->shape).text);
 }
 
 static bool check_zero_points(const Module *module, const Grouped *layout, Error *err)
@@ -172,10 +181,13 @@ static bool check_zero_points(const Module *module, const Grouped *layout, Error
 static bool describe_scales(const Module *module, Grouped *layout, Arena *arena, Error *err)
 {
     CompressedScales *parts = arena_new(arena, CompressedScales, err);
-    if (!parts || (module->zero_points && !check_zero_points(module, layout, err)))
+    if (!parts)
         return false;
-    if (module->zero_points)
+    if (module->zero_points) {
+        if (!check_zero_points(module, layout, err))
+            return false;
         parts->zero_points = *module->zero_points;
+    }
     if (module->global_scale) {
         parts->global_scale = *module->global_scale;
         const bool is_single = shape_elements(&parts->global_scale.shape) == 1;
@@ -196,9 +208,17 @@ static bool describe_column_order(const Array *g_idx, Grouped *layout, Arena *ar
 {
     if (layout->block_rows > 1)
         return array_fail(g_idx, err, "the weight's scales span rows; expected the strategy group");
-    const GroupIndex index = {layout->columns, block_grid(layout).dims[1], layout->block_columns, *g_idx, true};
-    return array_expect(g_idx, TYPE_BIT(TYPE_I32), &SHAPE(layout->columns), err) &&
-           (layout->scattered = arena_copy(arena, &index, sizeof index, err));
+    if (!array_expect(g_idx, TYPE_BIT(TYPE_I32), &SHAPE(layout->columns), err))
+        return false;
+    const GroupIndex index = {
+        .columns = layout->columns,
+        .groups = block_grid(layout).dims[1],
+        .group_columns = layout->block_columns,
+        .stored = *g_idx,
+        .may_be_unfilled = true,
+    };
+    layout->scattered = arena_copy(arena, &index, sizeof index, err);
+    return layout->scattered;
 }
 
 static bool add_compressed(const Quantized *quantized, const CompressedConfig *config, Module *module)
@@ -210,9 +230,13 @@ static bool add_compressed(const Quantized *quantized, const CompressedConfig *c
     if (!find_form(module, err))
         return false;
     Grouped layout = {.codes = module->codes->span, .kind = module->form->kind, .table = e2m1_table};
-    if (!read_shape(quantized, module, &layout) || !choose_scheme(config, module, &layout, err) ||
-        !describe_scales(module, &layout, arena, err) ||
-        (module->g_idx && !describe_column_order(module->g_idx, &layout, arena, err)))
+    if (!read_shape(quantized, module, &layout))
+        return false;
+    if (!choose_scheme(config, module, &layout, err))
+        return false;
+    if (!describe_scales(module, &layout, arena, err))
+        return false;
+    if (module->g_idx && !describe_column_order(module->g_idx, &layout, arena, err))
         return false;
     Tensor tensor = {
         .name = arena_printf(arena, err, "%s.weight", module->name),
@@ -255,9 +279,15 @@ static bool add_stack(const Quantized *quantized, const CompressedConfig *config
                           shape_text(&scales->shape).text, shape_text(&stack->shape).text);
     const Array first_codes = first_of(stack);
     const Array first_scales = first_of(scales);
-    return add_compressed(quantized, config,
-                          &(Module){module->name, &first_codes, &first_scales, .global_scale = module->global_scale,
-                                    .stack = stack, .stacked_scales = scales});
+    Module first = {
+        .name = module->name,
+        .codes = &first_codes,
+        .scales = &first_scales,
+        .global_scale = module->global_scale,
+        .stack = stack,
+        .stacked_scales = scales,
+    };
+    return add_compressed(quantized, config, &first);
 }
 
 static bool add_weight(const Quantized *quantized, const char *name, const Array *scales, void *config)
@@ -276,7 +306,7 @@ static bool add_weight(const Quantized *quantized, const char *name, const Array
         Array *weight = store_take(store, name, ".weight", BYTE_CODES | TYPES_FLOAT, NULL, quantized->err);
         if (!weight)
             return false;
-        /* Calibrated, but never compressed. */
+        /* A float weight with scales was calibrated, but never compressed. */
         if (TYPES_FLOAT & TYPE_BIT(weight->type))
             return model_add_array(quantized->model, weight, weight->name, quantized->err) &&
                    model_warn(quantized->model, quantized->err, "uncompressed_weight",
@@ -317,9 +347,13 @@ static bool take(const Quantized *quantized)
     if (!compressed_config_parse(quantized->settings, &config, quantized->err))
         return quantized_blame_settings(quantized);
     List sparse = {0};
-    return compressed_config_review(quantized->model, quantized->settings, quantized->err) &&
-           bitmask_expand_modules(quantized, &sparse) && compressed_take_modules(quantized, &config) &&
-           bitmask_add_modules(quantized, &sparse);
+    if (!compressed_config_review(quantized->model, quantized->settings, quantized->err))
+        return false;
+    if (!bitmask_expand_modules(quantized, &sparse))
+        return false;
+    if (!compressed_take_modules(quantized, &config))
+        return false;
+    return bitmask_add_modules(quantized, &sparse);
 }
 
 const Scheme compressed_tensors_scheme = {

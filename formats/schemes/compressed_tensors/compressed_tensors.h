@@ -5,5 +5,5 @@
 #include "formats/schemes/compressed_tensors/config.h"
 
 bool compressed_take_modules(const Quantized *quantized, const CompressedConfig *config);
-/* For a model of another scheme, without config groups: takes each module that has a weight_packed, as NVFP4. */
+/* Takes each module that has a weight_packed as NVFP4. This serves models of other schemes, without config groups. */
 bool compressed_take_nvfp4_modules(const Quantized *quantized);

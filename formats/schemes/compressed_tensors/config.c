@@ -11,7 +11,7 @@ static const char *const formats[] = {
     "mxfp4-pack-quantized", "nvfp4-pack-quantized", "mixed-precision", "dense",           NULL,
 };
 
-/* Two integers, or "ROWSxCOLUMNS". */
+/* The block is given as two integers, or as "ROWSxCOLUMNS". */
 static bool parse_block(const json_t *weights, int64_t block[2], Error *err)
 {
     char *end = (char *)json_string_value(json_member(weights, "block_structure"));
@@ -19,8 +19,16 @@ static bool parse_block(const json_t *weights, int64_t block[2], Error *err)
         return json_get_ints(weights, "block_structure", 1, LIMIT_ELEMENTS, 2, block, err);
     block[0] = strtoll(end, &end, 10);
     block[1] = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
-    return (!*end && block[0] > 0 && block[1] > 0) ||
-           json_unexpected(weights, "block_structure", "two sizes, as in \"128x128\"", err);
+    if (*end || block[0] <= 0 || block[1] <= 0)
+        return json_unexpected(weights, "block_structure", "two sizes, as in \"128x128\"", err);
+    return true;
+}
+
+static const char *implied_strategy(int64_t group_size)
+{
+    if (group_size > 0)
+        return "group";
+    return group_size < 0 ? "channel" : "tensor";
 }
 
 static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *err)
@@ -29,8 +37,7 @@ static bool parse_strategy(const json_t *weights, WeightScheme *scheme, Error *e
     int64_t block[2] = {0};
     if (!json_get_int_or(weights, "group_size", -1, LIMIT_ELEMENTS, 0, &group, err))
         return false;
-    const char *implied = group > 0 ? "group" : group < 0 ? "channel" : "tensor";
-    const char *strategy = json_get_string_or(weights, "strategy", implied, err);
+    const char *strategy = json_get_string_or(weights, "strategy", implied_strategy(group), err);
     if (!strategy)
         return false;
     if (!strcmp(strategy, "group") || !strcmp(strategy, "tensor_group")) {
@@ -58,10 +65,13 @@ static bool parse_scheme(const json_t *weights, WeightScheme *scheme, Error *err
         return false;
     scheme->is_float = !strcmp(type, "float");
     scheme->is_scattered = json_is_true(order) || json_string_is(order, "group") || json_string_is(order, "dynamic");
-    return (scheme->is_float || !strcmp(type, "int") || json_unsupported(weights, "type", "int or float", err)) &&
-           json_get_int_or(weights, "num_bits", 1, 32, 8, &scheme->bits, err) &&
-           json_get_bool_or(weights, "symmetric", true, &scheme->is_symmetric, err) &&
-           parse_strategy(weights, scheme, err);
+    if (!scheme->is_float && strcmp(type, "int"))
+        return json_unsupported(weights, "type", "int or float", err);
+    if (!json_get_int_or(weights, "num_bits", 1, 32, 8, &scheme->bits, err))
+        return false;
+    if (!json_get_bool_or(weights, "symmetric", true, &scheme->is_symmetric, err))
+        return false;
+    return parse_strategy(weights, scheme, err);
 }
 
 static bool is_same_scheme(const WeightScheme *a, const WeightScheme *b)
@@ -76,7 +86,9 @@ static bool parse_group(const json_t *group, CompressedConfig *config, Error *er
     if (!json_member(group, "weights"))
         return true;
     const json_t *weights = json_get_object(group, "weights", err);
-    if (!weights || !settings_expect_word(group, "format", formats, err) || !parse_scheme(weights, &scheme, err))
+    if (!weights || !settings_expect_word(group, "format", formats, err))
+        return false;
+    if (!parse_scheme(weights, &scheme, err))
         return false;
     for (size_t i = 0; i < config->scheme_count; i++) {
         if (is_same_scheme(&scheme, &config->schemes[i]))
@@ -121,8 +133,9 @@ bool compressed_config_review(Model *model, const json_t *settings, Error *err)
         if (!settings_review(model, json_member(group, "weights"), weights_keys, err))
             return false;
     }
-    return !json_member(settings, "moe_sparsity_config") ||
-           model_withhold_checkpoint(model, err,
+    if (!json_member(settings, "moe_sparsity_config"))
+        return true;
+    return model_withhold_checkpoint(model, err,
                                      "its \"moe_sparsity_config\" gives each layer its own number of experts, which "
                                      "a dense config cannot");
 }

@@ -5,7 +5,7 @@
 
 enum { MAX_SCHEMES = 64 };
 
-/* How a config group quantizes weights. Which modules it targets is left out: shapes tell. */
+/* How a config group quantizes weights. The modules that it targets are left out, since their shapes show that. */
 typedef struct {
     int64_t bits;
     int64_t block_rows, block_columns; /* that share a scale; 0 for a whole axis */
@@ -21,5 +21,5 @@ typedef struct {
 } CompressedConfig;
 
 bool compressed_config_parse(const json_t *settings, CompressedConfig *config, Error *err);
-/* What quantized_review() does not reach. */
+/* Reviews the settings that quantized_review() does not reach. */
 bool compressed_config_review(Model *model, const json_t *settings, Error *err);

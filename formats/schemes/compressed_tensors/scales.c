@@ -44,9 +44,12 @@ static const float *load_packed_zeros(const Grouped *grouped, Decode *decode, ui
     const uint64_t end_line = div_ceil(code_position(bits, grouped->packing, (first + count - 1) / across) + bits, 32);
     const uint8_t *lines =
         decode_read(decode, parts->zero_points.span, first_line * line_bytes, (end_line - first_line) * line_bytes);
-    float *zeros = lines ? decode_scratch(decode, count * sizeof *zeros) : NULL;
-
-    for (uint64_t i = 0, row = first / across, column = first % across; zeros && i < count; row++, column = 0) {
+    if (!lines)
+        return NULL;
+    float *zeros = decode_scratch(decode, count * sizeof *zeros);
+    if (!zeros)
+        return NULL;
+    for (uint64_t i = 0, row = first / across, column = first % across; i < count; row++, column = 0) {
         const uint64_t position = code_position(bits, grouped->packing, row);
         const uint8_t *low = lines + (position / 32 - first_line) * line_bytes;
         const uint8_t *high = position % 32 + bits > 32 ? low + line_bytes : low;
@@ -66,8 +69,12 @@ static const float *load_zeros(const Grouped *grouped, Decode *decode, uint64_t 
     if (!type_is_integer(stored->type))
         return decode_read_floats(decode, stored, first, count);
     const uint8_t *bytes = decode_read(decode, stored->span, first, count);
-    float *zeros = bytes ? decode_scratch(decode, count * sizeof *zeros) : NULL;
-    for (uint64_t i = 0; zeros && i < count; i++)
+    if (!bytes)
+        return NULL;
+    float *zeros = decode_scratch(decode, count * sizeof *zeros);
+    if (!zeros)
+        return NULL;
+    for (uint64_t i = 0; i < count; i++)
         zeros[i] = (float)(stored->type == TYPE_I8 ? (int8_t)bytes[i] : bytes[i]) + grouped->constant_shift;
     return zeros;
 }
@@ -75,7 +82,8 @@ static const float *load_zeros(const Grouped *grouped, Decode *decode, uint64_t 
 bool compressed_scales_load(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
     const CompressedScales *parts = grouped->context;
-    if (!(out->scales = load_scales(grouped, decode, first, count)))
+    out->scales = load_scales(grouped, decode, first, count);
+    if (!out->scales)
         return false;
     if (grouped->formula == FORMULA_SCALE)
         return true;

@@ -3,7 +3,7 @@
 
 #include "formats/codecs/grouped.h"
 
-/* The Grouped.context. Both arrays are optional. */
+/* This is the weight's Grouped.context. Both arrays are optional. */
 typedef struct {
     Array global_scale; /* divides the scales */
     Array zero_points;  /* one for each block; if I32, they are packed down the rows as the codes are along them */
@@ -11,5 +11,5 @@ typedef struct {
 } CompressedScales;
 
 bool compressed_scales_load(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
-/* The Grouped.load_bytes. */
+/* Returns the value for Grouped.load_bytes. */
 uint64_t compressed_scales_bytes(const Grouped *grouped);

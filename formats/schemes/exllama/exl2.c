@@ -30,34 +30,56 @@ static uint64_t group_count(const Exl2 *exl2)
     return exl2->maxima.shape.dims[0];
 }
 
-/* The caller frees them. */
-static Group *read_groups(const Exl2 *exl2, Error *err)
+static bool parse_groups(const Exl2 *exl2, Group *groups, Error *err)
 {
     const uint64_t count = group_count(exl2);
     AUTO_FREE uint16_t *stored = malloc(exl2->groups.span.bytes);
-    Group *groups = malloc(count * sizeof *groups);
-    bool is_valid =
-        stored && groups ? span_read(exl2->groups.span, 0, stored, exl2->groups.span.bytes, err) : fail_memory(err);
+    if (!stored)
+        return fail_memory(err);
+    if (!span_read(exl2->groups.span, 0, stored, exl2->groups.span.bytes, err))
+        return false;
     uint64_t columns = 0;
-    for (uint64_t i = 0; is_valid && i < count; i++) {
+    for (uint64_t i = 0; i < count; i++) {
         const uint64_t bits = stored[2 * i];
         const uint64_t first = stored[2 * i + 1];
         const uint64_t end = i + 1 < count ? stored[2 * i + 3] : exl2->lines;
-        groups[i] = (Group){(uint32_t)bits, (uint32_t)first, (uint32_t)columns};
-        is_valid =
-            (bits >= 2 && bits <= 8 && bits != 7 && (i || !first) && first < end && (end - first) * 32 % bits == 0) ||
-            array_fail(&exl2->groups, err,
-                       "group %" PRIu64 " has %" PRIu64 " bits in lines %" PRIu64 " to %" PRIu64
-                       "; expected whole codes of 2 to 6 or 8 bits, after the group before",
-                       i, bits, first, end);
-        columns += is_valid ? (end - first) * 32 / bits : 0;
+        const bool is_known_width = bits >= 2 && bits <= 8 && bits != 7;
+        const bool is_in_order = (i > 0 || first == 0) && first < end;
+        if (!is_known_width || !is_in_order || (end - first) * 32 % bits)
+            return array_fail(&exl2->groups, err,
+                              "group %" PRIu64 " has %" PRIu64 " bits in lines %" PRIu64 " to %" PRIu64
+                              "; expected whole codes of 2 to 6 or 8 bits, after the group before",
+                              i, bits, first, end);
+        groups[i] = (Group){.bits = (uint32_t)bits, .first_line = (uint32_t)first, .first_column = (uint32_t)columns};
+        columns += (end - first) * 32 / bits;
     }
-    if (is_valid && (columns == exl2->order.shape.dims[0] ||
-                     array_fail(&exl2->groups, err, "its groups have %" PRIu64 " columns; expected %" PRIu64, columns,
-                                exl2->order.shape.dims[0])))
+    if (columns != exl2->order.shape.dims[0])
+        return array_fail(&exl2->groups, err, "its groups have %" PRIu64 " columns; expected %" PRIu64, columns,
+                          exl2->order.shape.dims[0]);
+    return true;
+}
+
+/* The caller frees the result. */
+static Group *read_groups(const Exl2 *exl2, Error *err)
+{
+    Group *groups = malloc(group_count(exl2) * sizeof *groups);
+    if (!groups)
+        return as_null(fail_memory(err));
+    if (parse_groups(exl2, groups, err))
         return groups;
     free(groups);
     return NULL;
+}
+
+/* Finds the group that holds a sorted position, by binary search. */
+static uint64_t find_group(const Group *groups, uint64_t count, uint32_t position)
+{
+    uint64_t low = 0;
+    for (uint64_t step = MAX_GROUPS / 2; step; step /= 2) {
+        const bool is_further = low + step < count && groups[low + step].first_column <= position;
+        low += is_further ? step : 0;
+    }
+    return low;
 }
 
 static void round_to_halves(SimdLevel simd, float *values, size_t count)
@@ -82,11 +104,12 @@ static bool fill_table(Decode *decode, uint64_t index, void *table)
     const Exl2 *exl2 = layout->context;
     Exl2Column *columns = table;
     float *factors = (float *)((uint8_t *)table + factors_offset(layout));
-    /* The columns grow over the positions, and never pass the next. */
+    /* The positions are read into the end of the columns' memory. No column overwrites one that is still needed. */
     uint8_t *positions = (uint8_t *)factors - exl2->order.span.bytes;
     AUTO_FREE Group *groups = read_groups(exl2, decode->err);
-    if (!groups || !span_read(exl2->order.span, 0, positions, exl2->order.span.bytes, decode->err) ||
-        !array_read_floats(&exl2->maxima, group_count(exl2), factors, decode->err))
+    if (!groups || !span_read(exl2->order.span, 0, positions, exl2->order.span.bytes, decode->err))
+        return false;
+    if (!array_read_floats(&exl2->maxima, group_count(exl2), factors, decode->err))
         return false;
     for (uint64_t i = 0; i < group_count(exl2); i++)
         factors[i] /= 256;
@@ -96,12 +119,13 @@ static bool fill_table(Decode *decode, uint64_t index, void *table)
         if (position >= layout->columns)
             return array_fail(&exl2->order, decode->err, "element %" PRIu64 " is %" PRId32 "; expected 0 to %" PRIu64,
                               i, (int32_t)position, layout->columns - 1);
-        uint64_t low = 0;
-        for (uint64_t step = MAX_GROUPS / 2; step; step /= 2)
-            low += low + step < group_count(exl2) && groups[low + step].first_column <= position ? step : 0;
-        const Group group = groups[low];
-        columns[i] = (Exl2Column){32 * group.first_line + (position - group.first_column) * group.bits, (uint16_t)low,
-                                  (uint16_t)group.bits};
+        const uint64_t number = find_group(groups, group_count(exl2), position);
+        const Group group = groups[number];
+        columns[i] = (Exl2Column){
+            .position = 32 * group.first_line + (position - group.first_column) * group.bits,
+            .group = (uint16_t)number,
+            .bits = (uint16_t)group.bits,
+        };
     }
     return true;
 }
@@ -114,26 +138,31 @@ static void prepare(const LoadedTile *tile)
     float *scales = tile->scratch;
     uint8_t *codes = (uint8_t *)(scales + count);
     SIMD_PICK(code_kernels, tile->simd)->unpack(tile->parts[1], 4, PACK_LOW_FIRST, count, codes);
-    SIMD_PICK(code_kernels, tile->simd)
-        ->scale(&(Scaling){CODE_TABLE, FORMULA_SCALE, squares, TILE_ROWS, factors}, codes, count, scales);
+    const Scaling scaling = {
+        .kind = CODE_TABLE, .formula = FORMULA_SCALE, .table = squares, .group = TILE_ROWS, .scales = factors};
+    SIMD_PICK(code_kernels, tile->simd)->scale(&scaling, codes, count, scales);
     round_to_halves(tile->simd, scales, count);
 }
 
 static void decode_tile(const LoadedTile *tile, uint64_t first_column, const TileOutput *out)
 {
-    SIMD_PICK(exllama_kernels, tile->simd)
-        ->columns(&(Exl2Tile){tile->parts[0], tile->table, tile->scratch}, first_column, out);
+    const Exl2Tile parts = {.words = tile->parts[0], .columns = tile->table, .scales = tile->scratch};
+    SIMD_PICK(exllama_kernels, tile->simd)->columns(&parts, first_column, out);
 }
 
 static bool add_module(const Quantized *quantized, const char *module, const Array *found, void *originals)
 {
     (void)found;
-    static const TileCodec codec = {fill_table, prepare, decode_tile};
+    static const TileCodec codec = {.fill_table = fill_table, .prepare = prepare, .decode = decode_tile};
     Error *err = quantized->err;
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     const Array *codes = matrix_take_rank(&matrix, ".q_weight", TYPE_BIT(TYPE_I32), 2);
-    const Array *order = codes ? matrix_take_rank(&matrix, ".q_invperm", TYPE_BIT(TYPE_I32), 1) : NULL;
-    const Array *maxima = order ? matrix_take_rank(&matrix, ".q_scale_max", TYPE_BIT(TYPE_F16), 1) : NULL;
+    if (!codes)
+        return false;
+    const Array *order = matrix_take_rank(&matrix, ".q_invperm", TYPE_BIT(TYPE_I32), 1);
+    if (!order)
+        return false;
+    const Array *maxima = matrix_take_rank(&matrix, ".q_scale_max", TYPE_BIT(TYPE_F16), 1);
     if (!maxima)
         return false;
     const uint64_t lines = codes->shape.dims[0];
@@ -146,21 +175,30 @@ static bool add_module(const Quantized *quantized, const char *module, const Arr
                           " groups; expected a multiple of 8, at most %d and at most %d",
                           rows, columns, count, MAX_COLUMNS, MAX_GROUPS);
     const Array *groups = matrix_take(&matrix, ".q_groups", TYPE_BIT(TYPE_I16), &SHAPE(2 * count));
-    const Array *scales = groups ? matrix_take(&matrix, ".q_scale", TYPE_BIT(TYPE_I32), &SHAPE(count, rows / 8)) : NULL;
-    const Exl2 *exl2 =
-        scales ? arena_copy(matrix_arena(&matrix), &(Exl2){*groups, *order, *maxima, lines}, sizeof *exl2, err) : NULL;
-    AUTO_FREE Group *checked = exl2 ? read_groups(exl2, err) : NULL;
+    if (!groups)
+        return false;
+    const Array *scales = matrix_take(&matrix, ".q_scale", TYPE_BIT(TYPE_I32), &SHAPE(count, rows / 8));
+    if (!scales)
+        return false;
+    const Exl2 parts = {.groups = *groups, .order = *order, .maxima = *maxima, .lines = lines};
+    const Exl2 *exl2 = arena_copy(matrix_arena(&matrix), &parts, sizeof parts, err);
+    if (!exl2)
+        return false;
+    AUTO_FREE Group *checked = read_groups(exl2, err);
     if (!checked)
         return false;
     store_take_optional(quantized->store, module, ".q_perm");
-    const Tensor tensor = {arena_printf(matrix_arena(&matrix), err, "%s.weight", module),
-                           originals_shape(originals, module, rows, columns), "exl2"};
+    const Tensor tensor = {
+        .name = arena_printf(matrix_arena(&matrix), err, "%s.weight", module),
+        .shape = originals_shape(originals, module, rows, columns),
+        .encoding = "exl2",
+    };
     Tiled layout = {
         .planes = 1,
         .rows = tensor.shape.dims[0],
         .columns = columns,
-        .parts = {{codes->span, lines, TILE_ROWS, TILE_ROWS * sizeof(uint32_t)},
-                  {scales->span, count, TILE_ROWS, sizeof(uint32_t)}},
+        .parts = {{.span = codes->span, .lines = lines, .rows = TILE_ROWS, .bytes = TILE_ROWS * sizeof(uint32_t)},
+                  {.span = scales->span, .lines = count, .rows = TILE_ROWS, .bytes = sizeof(uint32_t)}},
         .scratch_bytes = count * TILE_ROWS * (sizeof(float) + 1),
         .codec = &codec,
         .context = exl2,
@@ -172,7 +210,7 @@ static bool add_module(const Quantized *quantized, const char *module, const Arr
 
 static bool take(const Quantized *quantized)
 {
-    Originals originals = {quantized, ROW_STEP, 1};
+    Originals originals = {.quantized = quantized, .row_step = ROW_STEP, .column_step = 1};
     return quantized_each(quantized, ".q_weight", add_module, &originals) &&
            originals_add(&originals, originals_facts(quantized->model)->is_relaid_by_exl2);
 }

@@ -13,20 +13,25 @@
 
 enum { TILES_IN_BLOCK = EXL3_BLOCK / EXL3_TILE };
 
-static const Exl3Codebook first_codebook = {false, 89226354, 64248484}, mul1_codebook = {true, 0x83dcd12d};
+static const Exl3Codebook first_codebook = {.multiplier = 89226354, .addend = 64248484};
+static const Exl3Codebook mul1_codebook = {.sums_bytes = true, .multiplier = 0x83dcd12d};
 
-/* `suffixes` is that of the floats, and that of the signs. */
-static const Tensor *take_scales(Matrix *matrix, const char *const suffixes[2], uint64_t count, float factor)
+/* Takes the floats if the module has them, and else its signs. Multiplies them by the factor. */
+static const Tensor *take_scales(Matrix *matrix, const char *floats_suffix, const char *signs_suffix, uint64_t count,
+                                 float factor)
 {
     static const float signs[16] = {1, -1};
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
-    const bool has_floats = matrix_part(matrix, suffixes[0]) || !matrix_part(matrix, suffixes[1]);
-    store_take_optional(matrix->quantized->store, matrix->stem, suffixes[1]);
-    const Tensor *scales =
-        has_floats ? derived_floats(matrix_take(matrix, suffixes[0], TYPES_FLOAT, &SHAPE(count)), arena, err)
-                   : matrix_values_of(matrix, matrix_take(matrix, suffixes[1], TYPE_BIT(TYPE_I16), &SHAPE(count / 16)),
-                                      1, count, (Grouped){.bits = 1, .table = signs});
+    const bool has_floats = matrix_part(matrix, floats_suffix) || !matrix_part(matrix, signs_suffix);
+    store_take_optional(matrix->quantized->store, matrix->stem, signs_suffix);
+    const Tensor *scales;
+    if (has_floats) {
+        scales = derived_floats(matrix_take(matrix, floats_suffix, TYPES_FLOAT, &SHAPE(count)), arena, err);
+    } else {
+        const Array *bits = matrix_take(matrix, signs_suffix, TYPE_BIT(TYPE_I16), &SHAPE(count / 16));
+        scales = matrix_values_of(matrix, bits, 1, count, (Grouped){.bits = 1, .table = signs});
+    }
     return derived_times(scales, factor, arena, err);
 }
 
@@ -39,11 +44,14 @@ static bool take_codebook(Matrix *matrix, Exl3Matrix *layout)
         return array_fail(mcg, matrix->quantized->err, "the module has a mul1 too; expected one codebook");
     if (!mcg && !mul1)
         return true;
-    const bool is_single = shape_elements(&(mcg ? mcg : mul1)->shape) == 1;
+    const Array *found = mcg ? mcg : mul1;
+    const bool is_single = shape_elements(&found->shape) == 1;
     const Array *marker = matrix_take(matrix, mcg ? ".mcg" : ".mul1", TYPE_BIT(TYPE_I32) | TYPE_BIT(TYPE_U32),
                                       is_single ? NULL : &SHAPE_SCALAR);
-    layout->multiplier = marker ? marker->span : (Span){0};
-    return marker;
+    if (!marker)
+        return false;
+    layout->multiplier = marker->span;
+    return true;
 }
 
 static const Tensor *describe(const Matrix *matrix, const Array *trellis, const Decoder *decoder, const void *layout,
@@ -60,13 +68,13 @@ static const Tensor *describe(const Matrix *matrix, const Array *trellis, const 
         .granule = granule_rows * matrix->shape.dims[1],
         .is_gathered = decoder == &exl3_matrix_decoder,
     };
-    return tensor.name && layout ? tensor_keep(&tensor, matrix_arena(matrix), err) : NULL;
+    if (!tensor.name || !layout)
+        return NULL;
+    return tensor_keep(&tensor, matrix_arena(matrix), err);
 }
 
 static bool add_matrix(Originals *originals, Matrix *matrix, const Array *trellis)
 {
-    static const char *const inputs[] = {".suh", ".su"};
-    static const char *const outputs[] = {".svh", ".sv"};
     Arena *arena = matrix_arena(matrix);
     Error *err = matrix->quantized->err;
     const uint64_t *dims = trellis->shape.dims;
@@ -84,16 +92,20 @@ static bool add_matrix(Originals *originals, Matrix *matrix, const Array *trelli
     const char *divided = originals_facts(matrix->quantized->model)->divided_modules;
     const uint64_t down = rows / EXL3_BLOCK;
     matrix->shape = originals_shape(originals, matrix->stem, rows, columns);
-    return (layout.input_scales = take_scales(matrix, inputs, columns, 1.0F / EXL3_BLOCK)) &&
-           (layout.output_scales =
-                take_scales(matrix, outputs, rows, divided && !fnmatch(divided, matrix->stem, 0) ? 128 : 1)) &&
-           (layout.blocks = strided_units(trellis->span, TILES_IN_BLOCK * dims[2] * sizeof(int16_t),
-                                          AXES({down, 1}, {dims[0], down}), arena, err))
-               .source &&
-           originals_keep(originals, matrix,
-                          describe(matrix, trellis, &exl3_matrix_decoder,
-                                   arena_copy(arena, &layout, sizeof layout, err), EXL3_BLOCK),
-                          rows);
+    layout.input_scales = take_scales(matrix, ".suh", ".su", columns, 1.0F / EXL3_BLOCK);
+    if (!layout.input_scales)
+        return false;
+    const bool is_divided = divided && !fnmatch(divided, matrix->stem, 0);
+    layout.output_scales = take_scales(matrix, ".svh", ".sv", rows, is_divided ? 128 : 1);
+    if (!layout.output_scales)
+        return false;
+    const uint64_t unit_bytes = TILES_IN_BLOCK * dims[2] * sizeof(int16_t);
+    layout.blocks = strided_units(trellis->span, unit_bytes, AXES({down, 1}, {dims[0], down}), arena, err);
+    if (!layout.blocks.source)
+        return false;
+    const Exl3Matrix *kept = arena_copy(arena, &layout, sizeof layout, err);
+    const Tensor *weight = describe(matrix, trellis, &exl3_matrix_decoder, kept, EXL3_BLOCK);
+    return originals_keep(originals, matrix, weight, rows);
 }
 
 static bool add_embedding(Originals *originals, Matrix *matrix, const Array *trellis)
@@ -113,27 +125,31 @@ static bool add_embedding(Originals *originals, Matrix *matrix, const Array *tre
         return array_fail(trellis, err,
                           "its shape is %s; expected rows of %" PRIu64 " groups, each of 1 + 16 * bits items",
                           shape_text(&trellis->shape).text, groups);
-    const Exl3Embedding layout = {trellis->span, *signs, (unsigned)bits, mul1_codebook};
-    const Originals in_groups = {matrix->quantized, 1, EXL3_GROUP};
-    matrix->shape =
-        SHAPE(trellis->shape.dims[0], originals_shape(&in_groups, "embed_tokens", 0, groups * EXL3_GROUP).dims[1]);
-    return originals_keep(originals, matrix,
-                          describe(matrix, trellis, &exl3_embedding_decoder,
-                                   arena_copy(matrix_arena(matrix), &layout, sizeof layout, err), 1),
-                          matrix->shape.dims[0]);
+    const Exl3Embedding layout = {
+        .rows = trellis->span, .signs = *signs, .bits = (unsigned)bits, .codebook = mul1_codebook};
+    const Originals in_groups = {.quantized = matrix->quantized, .row_step = 1, .column_step = EXL3_GROUP};
+    const uint64_t columns = originals_shape(&in_groups, "embed_tokens", 0, groups * EXL3_GROUP).dims[1];
+    matrix->shape = SHAPE(trellis->shape.dims[0], columns);
+    const Exl3Embedding *kept = arena_copy(matrix_arena(matrix), &layout, sizeof layout, err);
+    const Tensor *weight = describe(matrix, trellis, &exl3_embedding_decoder, kept, 1);
+    return originals_keep(originals, matrix, weight, matrix->shape.dims[0]);
 }
 
 static bool add_module(const Quantized *quantized, const char *module, const Array *found, void *originals)
 {
-    Matrix matrix = {quantized, module};
+    Matrix matrix = {.quantized = quantized, .stem = module};
     const bool is_embedding = found->shape.rank == 2;
     const Array *trellis = matrix_take_rank(&matrix, ".trellis", TYPE_BIT(TYPE_I16), is_embedding ? 2 : 3);
-    return trellis && (is_embedding ? add_embedding : add_matrix)(originals, &matrix, trellis);
+    if (!trellis)
+        return false;
+    if (is_embedding)
+        return add_embedding(originals, &matrix, trellis);
+    return add_matrix(originals, &matrix, trellis);
 }
 
 static bool take(const Quantized *quantized)
 {
-    Originals originals = {quantized, EXL3_BLOCK, EXL3_BLOCK};
+    Originals originals = {.quantized = quantized, .row_step = EXL3_BLOCK, .column_step = EXL3_BLOCK};
     /* This setting announces experts in slices, which the checkpoint no longer has. */
     json_object_del(quantized->model->config, "hybrid_tr3_tail");
     return quantized_each(quantized, ".trellis", add_module, &originals) &&

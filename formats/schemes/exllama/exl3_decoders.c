@@ -63,18 +63,26 @@ static bool decode_matrix(Decode *decode)
         !span_read(matrix->multiplier, 0, &codebook.multiplier, sizeof(uint32_t), decode->err))
         return false;
     const float *inputs = decode_nested(decode, matrix->input_scales, 0, columns);
-    const float *outputs = inputs ? decode_nested(decode, matrix->output_scales, first, rows) : NULL;
-    uint8_t *blocks = outputs ? decode_scratch(decode, band_bytes) : NULL;
-    float *values = blocks ? decode_scratch(decode, BLOCK_ELEMENTS * sizeof *values) : NULL;
-    for (uint64_t row = 0; values && row < rows; row += EXL3_BLOCK) {
+    if (!inputs)
+        return false;
+    const float *outputs = decode_nested(decode, matrix->output_scales, first, rows);
+    if (!outputs)
+        return false;
+    uint8_t *blocks = decode_scratch(decode, band_bytes);
+    if (!blocks)
+        return false;
+    float *values = decode_scratch(decode, BLOCK_ELEMENTS * sizeof *values);
+    if (!values)
+        return false;
+    for (uint64_t row = 0; row < rows; row += EXL3_BLOCK) {
         if (!span_read(matrix->blocks, (first + row) / EXL3_BLOCK * band_bytes, blocks, band_bytes, decode->err))
             return false;
         decode_band(decode, &codebook, blocks, first + row, inputs, outputs + row, values);
     }
-    return values;
+    return true;
 }
 
-const Decoder exl3_matrix_decoder = {matrix_working_bytes, decode_matrix};
+const Decoder exl3_matrix_decoder = {.working_bytes = matrix_working_bytes, .decode = decode_matrix};
 
 static uint64_t group_bytes(const Exl3Embedding *embedding)
 {
@@ -88,7 +96,8 @@ static uint64_t embedding_working_bytes(const Tensor *tensor, uint64_t count)
     return count / tensor->granule * groups * group_bytes(embedding) + groups * EXL3_GROUP * DECODE_FLOAT_BYTES;
 }
 
-/* A half float, and then a ring of symbols. A state is the latest 16 bits of those, with its own the lowest. */
+/* A group is a half float and then a ring of symbols. A weight's state is the latest 16 bits of the ring, with the
+ * weight's own symbol in the lowest. */
 static void decode_group(const Decode *decode, const uint8_t *group, float *values)
 {
     const Exl3Embedding *embedding = decode->tensor->layout;
@@ -96,12 +105,15 @@ static void decode_group(const Decode *decode, const uint8_t *group, float *valu
     uint8_t symbols[EXL3_GROUP];
     uint16_t states[EXL3_GROUP];
     kernels->unpack(group + sizeof(uint16_t), embedding->bits, PACK_LOW_FIRST, EXL3_GROUP, symbols);
-    for (uint32_t i = EXL3_GROUP - 16, state = 0; i < 2 * EXL3_GROUP; i++)
-        states[i % EXL3_GROUP] = (uint16_t)(state = state << embedding->bits | symbols[i % EXL3_GROUP]);
+    uint32_t state = 0;
+    for (uint32_t i = EXL3_GROUP - 16; i < 2 * EXL3_GROUP; i++) {
+        state = state << embedding->bits | symbols[i % EXL3_GROUP];
+        states[i % EXL3_GROUP] = (uint16_t)state;
+    }
     SIMD_PICK(exllama_kernels, decode->simd)->values(&embedding->codebook, states, EXL3_GROUP, values);
     const float scale = half_to_float(LOAD(uint16_t, group));
-    kernels->scale(&(Scaling){CODE_FLOAT, .group = EXL3_GROUP, .scales = &scale}, (const uint8_t *)values, EXL3_GROUP,
-                   values);
+    const Scaling scaling = {.kind = CODE_FLOAT, .group = EXL3_GROUP, .scales = &scale};
+    kernels->scale(&scaling, (const uint8_t *)values, EXL3_GROUP, values);
     SIMD_PICK(butterfly_kernels, decode->simd)->hadamard(values, EXL3_GROUP, EXL3_GROUP);
 }
 
@@ -114,15 +126,19 @@ static bool decode_embedding(Decode *decode)
     const uint64_t rows = decode->count / columns;
     const uint64_t row_bytes = groups * group_bytes(embedding);
     const float *signs = decode_read_floats(decode, &embedding->signs, 0, groups * EXL3_GROUP);
-    const uint8_t *stored = signs ? decode_read(decode, embedding->rows, first * row_bytes, rows * row_bytes) : NULL;
-    for (uint64_t i = 0; stored && i < rows * groups; i++) {
+    if (!signs)
+        return false;
+    const uint8_t *stored = decode_read(decode, embedding->rows, first * row_bytes, rows * row_bytes);
+    if (!stored)
+        return false;
+    for (uint64_t i = 0; i < rows * groups; i++) {
         _Alignas(64) float values[EXL3_GROUP + KERNEL_OVERREAD / sizeof(float)];
         const uint64_t column = i % groups * EXL3_GROUP;
         decode_group(decode, stored + i * group_bytes(embedding), values);
         emit_row(decode, (first + i / groups) * columns + column, values, signs + column, 1.0F / 16,
                  min_u64(columns - column, EXL3_GROUP));
     }
-    return stored;
+    return true;
 }
 
-const Decoder exl3_embedding_decoder = {embedding_working_bytes, decode_embedding};
+const Decoder exl3_embedding_decoder = {.working_bytes = embedding_working_bytes, .decode = decode_embedding};

@@ -1,4 +1,4 @@
-/* EXL3's two kinds of tensor. docs/formats/exllama.md has their layouts. */
+/* The decoders of EXL3's two kinds of tensor. docs/formats/exllama.md has their layouts. */
 #pragma once
 
 #include "kernels/exllama.h"

@@ -29,7 +29,7 @@ static const Projection projections[] = {
     {""},
 };
 
-/* The marker in the name of a slice, which its number follows; or NULL. EXL3 cuts a wide layer into MODULE.slice.N, and
+/* Finds the marker that comes before a slice's number, or returns NULL. EXL3 cuts a wide layer into MODULE.slice.N, and
  * a fork cuts experts into MODULE.rankN, one for each tensor-parallel rank. */
 static const char *find_slice_marker(const char *name)
 {
@@ -51,7 +51,8 @@ static const json_t *language_config(const Model *model)
 const ExllamaFacts *originals_facts(const Model *model)
 {
     const Architecture *inner = architecture_of(language_config(model));
-    return &(inner->model_type[0] ? inner : architecture_of(model->config))->exllama;
+    const Architecture *architecture = inner->model_type[0] ? inner : architecture_of(model->config);
+    return &architecture->exllama;
 }
 
 static uint64_t setting(const json_t *config, const char *key, uint64_t fallback)
@@ -90,16 +91,19 @@ static bool check_sizes(const json_t *config, Error *err)
     return true;
 }
 
-/* Of the module that ends at `end`. The config's sizes are not those of a vision tower. */
+/* Finds the row for the module whose name ends at `end`, or else the empty last row. Vision and audio towers get that
+ * too, since the config's sizes are not theirs. */
 static const Projection *projection_of(const char *module, const char *end)
 {
     const char *dot = memrchr(module, '.', (size_t)(end - module));
     const char *leaf = dot ? dot + 1 : module;
-    const Projection *found = projections;
+    const size_t length = (size_t)(end - leaf);
     const bool is_tower = strstr(module, "vision") || strstr(module, "visual") || strstr(module, "audio");
-    while (found->name[0] &&
-           (is_tower || strlen(found->name) != (size_t)(end - leaf) || !text_starts_with(leaf, found->name)))
-        found++;
+    const Projection *found = projections;
+    for (; found->name[0]; found++) {
+        if (!is_tower && strlen(found->name) == length && text_starts_with(leaf, found->name))
+            break;
+    }
     return found;
 }
 
@@ -113,21 +117,25 @@ Shape originals_shape(const Originals *originals, const char *module, uint64_t s
 {
     const char *slice = find_slice_marker(module);
     const Projection *projection = projection_of(module, slice ? slice : module + strlen(module));
-    return SHAPE(unpadded(originals, module, slice && projection->rows == INNER ? UNKNOWN : projection->rows,
-                          stored_rows, originals->row_step),
-                 unpadded(originals, module, slice && projection->columns == INNER ? UNKNOWN : projection->columns,
-                          stored_columns, originals->column_step));
+    const Size rows = slice && projection->rows == INNER ? UNKNOWN : projection->rows;
+    const Size columns = slice && projection->columns == INNER ? UNKNOWN : projection->columns;
+    return SHAPE(unpadded(originals, module, rows, stored_rows, originals->row_step),
+                 unpadded(originals, module, columns, stored_columns, originals->column_step));
 }
 
 static bool keep(Originals *originals, const Tensor *tensor, const char *name)
 {
     Arena *arena = &originals->quantized->model->arena;
     Error *err = originals->quantized->err;
-    Tensor *named = tensor && name ? tensor_keep(tensor, arena, err) : NULL;
-    if (named && names_get(&originals->by_name, name))
+    if (!tensor || !name)
+        return false;
+    Tensor *named = tensor_keep(tensor, arena, err);
+    if (!named)
+        return false;
+    if (names_get(&originals->by_name, name))
         return fail(err, "two tensors would be named %s", name);
-    return named && (named->name = name) && list_push(&originals->pieces, arena, named, err) &&
-           names_put(&originals->by_name, arena, name, named, err);
+    named->name = name;
+    return list_push(&originals->pieces, arena, named, err) && names_put(&originals->by_name, arena, name, named, err);
 }
 
 bool originals_keep(Originals *originals, const Matrix *matrix, const Tensor *weight, uint64_t stored_rows)
@@ -147,11 +155,13 @@ bool originals_keep(Originals *originals, const Matrix *matrix, const Tensor *we
     return keep(originals, derived_floats(&bias, matrix_arena(matrix), quantized->err), bias.name);
 }
 
-/* Lists the piece, if there is one. A NULL name fails. */
-static bool claim(const Originals *originals, const char *name, List *parts, Arena *arena)
+/* Adds the piece of that name to the list, if there is one. A NULL name fails. */
+static bool list_piece(const Originals *originals, const char *name, List *parts, Arena *arena)
 {
-    Tensor *piece = name ? names_get(&originals->by_name, name) : NULL;
-    return name && (!piece || list_push(parts, arena, piece, originals->quantized->err));
+    if (!name)
+        return false;
+    Tensor *piece = names_get(&originals->by_name, name);
+    return !piece || list_push(parts, arena, piece, originals->quantized->err);
 }
 
 static const Tensor *join(const Originals *originals, const List *parts, unsigned axis)
@@ -171,24 +181,25 @@ static const Tensor *join(const Originals *originals, const List *parts, unsigne
                         &originals->quantized->model->arena, err);
 }
 
-/* What has been joined into another tensor. */
+/* The state while pieces are being joined. */
 typedef struct {
     Originals *originals;
     Arena scratch;
-    NameTable used;
+    NameTable used; /* the pieces that are now part of another tensor */
 } Joining;
 
 static bool replace(Joining *joining, const List *parts, const Tensor *joined, const char *name)
 {
+    if (!joined)
+        return false;
     list_each (const Tensor, part, parts) {
-        if (!joined ||
-            !names_put(&joining->used, &joining->scratch, part->name, part, joining->originals->quantized->err))
+        if (!names_put(&joining->used, &joining->scratch, part->name, part, joining->originals->quantized->err))
             return false;
     }
     return keep(joining->originals, joined, name);
 }
 
-/* Only the last slice is padded. */
+/* If `first` names slice 0 of a layer, this joins all its slices. Only the last slice is padded. */
 static bool join_slices(Joining *joining, const char *first)
 {
     const Originals *originals = joining->originals;
@@ -202,13 +213,13 @@ static bool join_slices(Joining *joining, const char *first)
     List parts = {0};
     for (size_t i = 0; i == parts.count; i++) {
         const char *name = arena_printf(&joining->scratch, err, "%.*s%zu%s", (int)(number - first), first, i, suffix);
-        if (!claim(originals, name, &parts, &joining->scratch))
+        if (!list_piece(originals, name, &parts, &joining->scratch))
             return false;
     }
     const Projection *projection = projection_of(first, marker);
     if (projection->rows != INNER && projection->columns != INNER)
         return true;
-    const unsigned axis = projection->columns == INNER;
+    const unsigned axis = projection->columns == INNER ? 1 : 0;
     const Tensor *joined = join(originals, &parts, axis);
     if (!joined)
         return false;
@@ -218,8 +229,10 @@ static bool join_slices(Joining *joining, const char *first)
         return fail(err, "tensor %s: its slices have %" PRIu64 " of the config's %" PRIu64 " features", first, stored,
                     wanted);
     const uint64_t size = unpadded(originals, first, INNER, stored, originals->row_step);
-    return replace(joining, &parts, size < stored ? derived_narrow(joined, axis, 0, size, arena, err) : joined,
-                   arena_printf(arena, err, "%.*s%s", (int)(marker - first), first, suffix));
+    if (size < stored)
+        joined = derived_narrow(joined, axis, 0, size, arena, err);
+    const char *name = arena_printf(arena, err, "%.*s%s", (int)(marker - first), first, suffix);
+    return replace(joining, &parts, joined, name);
 }
 
 /* `names` is the fused module, its pieces, and a NULL. */
@@ -233,16 +246,16 @@ static bool fuse(Joining *joining, const char *first, const char *const *names)
     const int parent = (int)((size_t)(suffix - first) - strlen(names[1]));
     List parts = {0};
     for (size_t i = 1; names[i]; i++) {
-        if (!claim(joining->originals,
-                   arena_printf(&joining->scratch, err, "%.*s%s%s", parent, first, names[i], suffix), &parts,
-                   &joining->scratch))
+        const char *name = arena_printf(&joining->scratch, err, "%.*s%s%s", parent, first, names[i], suffix);
+        if (!list_piece(joining->originals, name, &parts, &joining->scratch))
             return false;
         if (parts.count < i)
             return fail(err, "tensor %.*s%s%s is missing, which is part of %s", parent, first, names[i], suffix,
                         names[0]);
     }
-    return replace(joining, &parts, join(joining->originals, &parts, 0),
-                   arena_printf(&model->arena, err, "%.*s%s%s", parent, first, names[0], suffix));
+    const Tensor *joined = join(joining->originals, &parts, 0);
+    const char *fused_name = arena_printf(&model->arena, err, "%.*s%s%s", parent, first, names[0], suffix);
+    return replace(joining, &parts, joined, fused_name);
 }
 
 static bool add_piece(Model *model, const Tensor *piece, Error *err)
@@ -254,8 +267,9 @@ static bool add_piece(Model *model, const Tensor *piece, Error *err)
                                        "%s is a slice of a layer that qfs cannot join, and is shown as stored",
                                        piece->name);
     const bool is_tower = strstr(piece->name, "vision") || strstr(piece->name, "visual");
-    return !is_tower ||
-           model_withhold_checkpoint(model, err, "%s may be a piece of a layer that ExLlama split", piece->name);
+    if (is_tower)
+        return model_withhold_checkpoint(model, err, "%s may be a piece of a layer that ExLlama split", piece->name);
+    return true;
 }
 
 static bool add_joined(Joining *joining)
@@ -272,8 +286,9 @@ static bool add_joined(Joining *joining)
     }
     for (size_t i = 0, count = pieces->count; i < count; i++) {
         const char *name = ((const Tensor *)pieces->items[i])->name;
-        if ((facts->splits_qkv && !fuse(joining, name, qkv)) ||
-            (facts->splits_gate_up && !fuse(joining, name, gate_up)))
+        if (facts->splits_qkv && !fuse(joining, name, qkv))
+            return false;
+        if (facts->splits_gate_up && !fuse(joining, name, gate_up))
             return false;
     }
     list_each (const Tensor, piece, pieces) {
@@ -288,13 +303,15 @@ bool originals_add(Originals *originals, bool is_relaid)
     if (!check_sizes(language_config(originals->quantized->model), originals->quantized->err))
         return false;
     Model *model = originals->quantized->model;
-    Joining joining = {originals};
+    Joining joining = {.originals = originals};
     const bool is_added = add_joined(&joining);
     arena_free(&joining.scratch);
-    return is_added &&
-           (!is_relaid ||
-            model_warn_and_withhold(
-                model, originals->quantized->err, "transformed_weights",
-                "ExLlama renames, splits or rescales layers of model type \"%s\", and they are shown as stored",
-                model_type_of(model->config)));
+    if (!is_added)
+        return false;
+    if (!is_relaid)
+        return true;
+    return model_warn_and_withhold(
+        model, originals->quantized->err, "transformed_weights",
+        "ExLlama renames, splits or rescales layers of model type \"%s\", and they are shown as stored",
+        model_type_of(model->config));
 }

@@ -74,10 +74,14 @@ static bool take_parts(Store *store, const char *module, PackedRows *packed, Err
     const bool is_affine = packed->mode == PACKED_AFFINE;
     if (!packed->scales || (is_affine && !packed->biases))
         return array_fail(packed->weight, err, "%s.%s is missing", module, packed->scales ? "biases" : "scales");
-    const Array *extra = packed->biases && !is_affine   ? packed->biases
-                         : packed->mode != PACKED_NVFP4 ? packed->global_scales
-                                                        : NULL;
-    return !extra || array_fail(extra, err, "mode %s has no such part", packed_traits[packed->mode].name);
+    const Array *extra = NULL;
+    if (packed->biases && !is_affine)
+        extra = packed->biases;
+    else if (packed->mode != PACKED_NVFP4)
+        extra = packed->global_scales;
+    if (extra)
+        return array_fail(extra, err, "mode %s has no such part", packed_traits[packed->mode].name);
+    return true;
 }
 
 static bool add_module(Model *model, Store *store, const json_t *settings, const NameTable *rotations, Array *weight,
@@ -93,12 +97,17 @@ static bool add_module(Model *model, Store *store, const json_t *settings, const
         return array_blame(weight, err);
     }
     Tensor tensor = {.name = weight->name};
-    if (!take_parts(store, module, &packed, err) || !packed_rows_check(&packed, &tensor.shape, err))
+    if (!take_parts(store, module, &packed, err))
         return false;
-    /* That check may correct the sizes, and with them the shape. */
-    if (packed.mode == PACKED_AFFINE &&
-        (!mlx_check_sizes(model, store, module, &packed, err) || !packed_rows_check(&packed, &tensor.shape, err)))
+    if (!packed_rows_check(&packed, &tensor.shape, err))
         return false;
+    if (packed.mode == PACKED_AFFINE) {
+        if (!mlx_check_sizes(model, store, module, &packed, err))
+            return false;
+        /* That check may have corrected the sizes, and with them the shape. */
+        if (!packed_rows_check(&packed, &tensor.shape, err))
+            return false;
+    }
     const Tensor *stored = packed_rows_create(tensor, &packed, &model->arena, err);
     const Tensor *restored = mlx_undo_rotation(rotations, module, stored, &model->arena, err);
     return restored && model_add(model, restored, err);
@@ -119,7 +128,7 @@ static bool refuse_orphans(const Store *store, Arena *arena, Error *err)
     return true;
 }
 
-/* The members are settings, and modules with theirs. */
+/* The object mixes general settings with modules that have their own. */
 static bool review_settings(Model *model, const Store *store, const json_t *settings, Error *err)
 {
     static const char known[] = "bits group_size mode";
@@ -129,7 +138,9 @@ static bool review_settings(Model *model, const Store *store, const json_t *sett
     json_object_foreach ((json_t *)settings, key, value) {
         const bool is_module =
             json_is_false(value) || strchr(key, '.') || store_find(store, key, ".weight") || json_member(value, "bits");
-        if (!(is_module ? settings_review(model, value, known, err) : json_put(general, key, json_incref(value), err)))
+        const bool is_handled =
+            is_module ? settings_review(model, value, known, err) : json_put(general, key, json_incref(value), err);
+        if (!is_handled)
             return false;
     }
     return settings_review(model, general, known, err);

@@ -39,7 +39,9 @@ static bool read_record(Model *model, Store *store, const json_t *record, NameTa
     if (names_get(rotations, module))
         return fail(err, "%s is listed twice", path);
     const Array *signs = store_take(store, module, ".signs", TYPES_FLOAT, NULL, err);
-    Rotation *rotation = signs ? arena_new(&model->arena, Rotation, err) : NULL;
+    if (!signs)
+        return false;
+    Rotation *rotation = arena_new(&model->arena, Rotation, err);
     if (!rotation)
         return false;
     *rotation = (Rotation){
@@ -53,8 +55,11 @@ static bool read_records(Model *model, Store *store, NameTable *rotations, Error
     if (!records)
         return false;
     for (size_t i = 0; i < json_array_size(records); i++) {
-        if (!read_record(model, store, json_array_get(records, i), rotations, err))
-            return !err->names_file && fail_in(err, "\"modules\"[%zu]", i);
+        if (read_record(model, store, json_array_get(records, i), rotations, err))
+            continue;
+        if (err->names_file)
+            return false;
+        return fail_in(err, "\"modules\"[%zu]", i);
     }
     return true;
 }
@@ -65,7 +70,9 @@ bool mlx_read_rotations(Model *model, Store *store, NameTable *rotations, Error 
         return true;
     if (read_records(model, store, rotations, err))
         return true;
-    return !err->names_file && fail_in_file(err, "%s/config.json", model->folder->path);
+    if (err->names_file)
+        return false;
+    return fail_in_file(err, "%s/config.json", model->folder->path);
 }
 
 const Tensor *mlx_undo_rotation(const NameTable *rotations, const char *module, const Tensor *stored, Arena *arena,

@@ -1,7 +1,8 @@
 #include "formats/schemes/mlx/sizes.h"
 
-#include "base/text.h"
 #include <string.h>
+
+#include "base/text.h"
 
 enum { SAMPLED_GROUPS = 32, FEWEST_GROUPS = 8 };
 
@@ -12,7 +13,7 @@ static const char *const readers_of_hidden[] = {
 
 typedef struct {
     uint64_t columns; /* 0 where the name does not tell */
-    bool is_sure;     /* that no architecture has twice or half as many */
+    bool is_sure;     /* no architecture has twice or half as many */
 } Width;
 
 static uint64_t size_in(const json_t *config, const char *key)
@@ -26,26 +27,47 @@ static uint64_t attention_width(const json_t *config)
     return head ? size_mul(head, size_in(config, "num_attention_heads")) : size_in(config, "hidden_size");
 }
 
+/* Returns NULL for a module of a vision or audio tower, whose sizes are not the language model's. */
+static const json_t *config_for(const Model *model, const char *module)
+{
+    if (strstr(module, "visual") || strstr(module, "vision") || strstr(module, "audio"))
+        return NULL;
+    const json_t *text_config = json_member(model->config, "text_config");
+    return text_config ? text_config : model->config;
+}
+
+/* Names the layer whose outputs are as many as this one's inputs, or returns NULL. */
+static const char *layer_before(const char *leaf)
+{
+    if (!strcmp(leaf, "down_proj"))
+        return "up_proj";
+    if (!strcmp(leaf, "w2"))
+        return "w3";
+    return NULL;
+}
+
 static bool expect_width(const Model *model, const Store *store, const char *module, Width *width, Error *err)
 {
     const char *leaf = text_after_last(module, '.');
-    const json_t *text_config = json_member(model->config, "text_config");
-    const bool is_text = !strstr(module, "visual") && !strstr(module, "vision") && !strstr(module, "audio");
-    const json_t *config = !is_text ? NULL : text_config ? text_config : model->config;
-    *width = (Width){strcmp(leaf, "o_proj") ? 0 : attention_width(config)};
+    const json_t *config = config_for(model, module);
+    *width = (Width){0};
+    if (!strcmp(leaf, "o_proj"))
+        width->columns = attention_width(config);
     for (size_t i = 0; i < COUNT_OF(readers_of_hidden); i++) {
         if (!strcmp(leaf, readers_of_hidden[i]))
-            *width = (Width){size_in(config, "hidden_size"), true};
+            *width = (Width){.columns = size_in(config, "hidden_size"), .is_sure = true};
     }
-    const char *fed_by = !strcmp(leaf, "down_proj") ? "up_proj" : !strcmp(leaf, "w2") ? "w3" : NULL;
+    const char *fed_by = layer_before(leaf);
     if (!fed_by)
         return true;
     AUTO_ARENA Arena scratch = {0};
     const char *name = arena_printf(&scratch, err, "%.*s%s", (int)(leaf - module), module, fed_by);
-    const Array *before = name ? store_find(store, name, ".weight") : NULL;
+    if (!name)
+        return false;
+    const Array *before = store_find(store, name, ".weight");
     if (before && before->shape.rank >= 2)
-        *width = (Width){before->shape.dims[before->shape.rank - 2], true};
-    return name;
+        *width = (Width){.columns = before->shape.dims[before->shape.rank - 2], .is_sure = true};
+    return true;
 }
 
 /* The quantizer puts a group's larger extreme at code 0, so the code that stands for zero, -bias / scale, lies in the
@@ -59,8 +81,9 @@ static bool bits_by_scales(const PackedRows *packed, uint32_t *bits, Error *err)
     /* The first rows of an embedding are often padding. */
     const uint64_t first = (groups - count) / 2;
     *bits = 0;
-    if (!array_read_float_range(packed->scales, first, count, scales, err) ||
-        !array_read_float_range(packed->biases, first, count, biases, err))
+    if (!array_read_float_range(packed->scales, first, count, scales, err))
+        return false;
+    if (!array_read_float_range(packed->biases, first, count, biases, err))
         return false;
     for (uint32_t group = 32; count >= FEWEST_GROUPS && group <= 128; group *= 2) {
         const uint32_t candidate = packed->bits * packed->group / group;
@@ -70,9 +93,11 @@ static bool bits_by_scales(const PackedRows *packed, uint32_t *bits, Error *err)
         uint64_t fitting = 0;
         for (uint64_t i = 0; i < count; i++) {
             const float zero = scales[i] != 0 ? -biases[i] / scales[i] : 0;
-            fitting += zero >= 0.45F * highest && zero <= 1.02F * highest;
+            if (zero >= 0.45F * highest && zero <= 1.02F * highest)
+                fitting++;
         }
-        *bits = 4 * fitting >= 3 * count ? candidate : *bits;
+        if (4 * fitting >= 3 * count)
+            *bits = candidate;
     }
     return true;
 }
@@ -104,8 +129,9 @@ bool mlx_check_sizes(Model *model, const Store *store, const char *module, Packe
     const uint64_t group = expected % across ? 0 : expected / across;
     const bool another_fits =
         packed_affine_has_group(group) && product % group == 0 && packed_affine_has_bits(product / (uint32_t)group);
-    return bits || group == packed->group || !another_fits ||
-           model_warn_and_withhold(model, err, "doubtful_sizes",
+    if (bits || group == packed->group || !another_fits)
+        return true;
+    return model_warn_and_withhold(model, err, "doubtful_sizes",
                                    "%s has %" PRIu64 " columns with config.json's %u bits in groups of %u; expected "
                                    "%" PRIu64 ", which groups of %" PRIu64 " would give",
                                    module, across * packed->group, packed->bits, packed->group, expected, group);

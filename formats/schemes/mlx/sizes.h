@@ -1,8 +1,9 @@
-/* A module's shapes give only the product of its bits and its group size, so a config can be wrong and still fit. */
+/* The check of an MLX module's bits and group size. Its shapes give only their product, so a config can be wrong and
+ * still fit. */
 #pragma once
 
 #include "formats/codecs/packed_rows.h"
 
-/* For an affine module that passed packed_rows_check(): corrects its sizes where the data disproves them, and warns of
- * that or of a doubt. */
+/* Corrects the sizes where the data disproves them, and warns of that or of a doubt. The module must be affine, and
+ * have passed packed_rows_check(). */
 bool mlx_check_sizes(Model *model, const Store *store, const char *module, PackedRows *packed, Error *err);

@@ -1,9 +1,9 @@
-/* The bias of a dense layer, where it is not the stored one. */
+/* Computes the bias of a dense layer, where that is not the bias that Nunchaku stores. */
 #pragma once
 
 #include "tensor/model.h"
 
-/* Each is optional, but for one. They have the same number of rows. */
+/* Any term may be NULL, but not all of them. They have the same number of rows. */
 typedef struct {
     const Tensor *biases[2];
     const Tensor *shifted; /* a residual whose input the kernel shifts, for which the stored bias makes up */

@@ -76,10 +76,14 @@ static bool matches(const NunchakuRule *rule, const char *module)
     if (strlen(module) <= strlen(rule->stored) || !text_ends_with(module, rule->stored))
         return false;
     const char *dot = module + strlen(module) - strlen(rule->stored) - 1;
-    if (!rule->block || !text_starts_with(module, rule->block))
-        return !rule->block && *dot == '.';
+    if (*dot != '.')
+        return false;
+    if (!rule->block)
+        return true;
+    if (!text_starts_with(module, rule->block))
+        return false;
     const char *number = module + strlen(rule->block);
-    return number + strspn(number, "0123456789") == dot && *dot == '.';
+    return number + strspn(number, "0123456789") == dot;
 }
 
 const NunchakuRule *nunchaku_rule(const NunchakuClass *class, const char *module)

@@ -6,8 +6,8 @@
 enum { MAX_ORIGINALS = 3 };
 
 typedef struct {
-    const char
-        *block; /* the name is this, a number, a dot and `stored`; or if this is NULL, ends in a dot and `stored` */
+    /* A module's name is `block`, a number, a dot and `stored`. Without a `block`, it ends in a dot and `stored`. */
+    const char *block;
     const char *stored;
     const char *originals[MAX_ORIGINALS]; /* equal parts of its rows; none if it keeps its name */
     bool is_shifted;
@@ -21,7 +21,7 @@ typedef struct {
     bool lists_every_layer;
 } NunchakuClass;
 
-/* NULL if qfs does not know it. */
+/* Returns NULL if qfs does not know the class. */
 const NunchakuClass *nunchaku_class(const char *name);
-/* NULL if there is none. */
+/* Returns NULL if no rule matches the module. */
 const NunchakuRule *nunchaku_rule(const NunchakuClass *class, const char *module);

@@ -17,7 +17,9 @@ static const Array *take_vector(Matrix *matrix, const char *suffix, uint64_t cou
 {
     const Array vector = matrix_view(matrix, matrix_take(matrix, suffix, TYPES_FLOAT, &SHAPE(count)), SHAPE(count),
                                      AXES({count / 16, 16}, {2, 2}, {4, 4}, {2, 1}));
-    return vector.span.source ? arena_copy(matrix_arena(matrix), &vector, sizeof vector, matrix->quantized->err) : NULL;
+    if (!vector.span.source)
+        return NULL;
+    return arena_copy(matrix_arena(matrix), &vector, sizeof vector, matrix->quantized->err);
 }
 
 static bool take_codes(Matrix *matrix, bool is_fp4)
@@ -41,31 +43,46 @@ static bool take_codes(Matrix *matrix, bool is_fp4)
                                  is_fp4 ? AXES({down, 512 * across}, {4, 4}, {4, 16}, {8, 64}, {across, 512}, {4, 1})
                                         : AXES({down, 128 * across}, {8, 16}, {2, 2}, {4, 4}, {2, 1}, {across, 128}));
     const Stride *words = AXES({down, 1024 * across}, {8, 128}, {2, 2}, {8, 16}, {across, 1024}, {2, 1}, {4, 4});
-    return layout->scales.span.source &&
-           (layout->codes = strided_units(layout->codes, sizeof(uint32_t), words, matrix_arena(matrix), err)).source;
+    if (!layout->scales.span.source)
+        return false;
+    layout->codes = strided_units(layout->codes, sizeof(uint32_t), words, matrix_arena(matrix), err);
+    return layout->codes.source;
+}
+
+/* Multiplies by the scale of the whole tensor and by those of its rows, where the module has them. */
+static const Tensor *apply_outer_scales(Matrix *matrix, const Tensor *residual)
+{
+    Arena *arena = matrix_arena(matrix);
+    Error *err = matrix->quantized->err;
+    const Array *scale = matrix_part(matrix, ".wtscale");
+    if (residual && scale) {
+        const bool is_single = shape_elements(&scale->shape) == 1;
+        if (!matrix_take(matrix, ".wtscale", TYPES_FLOAT, is_single ? NULL : &SHAPE(1)))
+            return NULL;
+        residual = derived_product(residual, scale, arena, err);
+    }
+    if (!residual || !matrix_part(matrix, ".wcscales"))
+        return residual;
+    const Array *row_scales = take_vector(matrix, ".wcscales", matrix->layout.rows);
+    if (!row_scales)
+        return NULL;
+    return derived_product(residual, row_scales, arena, err);
 }
 
 static const Tensor *take_residual(Matrix *matrix, bool is_fp4)
 {
-    Arena *arena = matrix_arena(matrix);
-    Error *err = matrix->quantized->err;
-    const Tensor *residual =
-        take_codes(matrix, is_fp4) ? matrix_tensor(matrix, is_fp4 ? "nunchaku_nvfp4" : "nunchaku_int4") : NULL;
-    const Array *scale = matrix_part(matrix, ".wtscale");
-    const Array *factors;
-    if (residual && scale)
-        residual = matrix_take(matrix, ".wtscale", TYPES_FLOAT, shape_elements(&scale->shape) == 1 ? NULL : &SHAPE(1))
-                       ? derived_product(residual, scale, arena, err)
-                       : NULL;
-    if (residual && matrix_part(matrix, ".wcscales"))
-        residual = (factors = take_vector(matrix, ".wcscales", matrix->layout.rows))
-                       ? derived_product(residual, factors, arena, err)
-                       : NULL;
     store_take_optional(matrix->quantized->store, matrix->stem, ".smooth_orig");
     store_take_optional(matrix->quantized->store, matrix->stem, ".smooth_factor_orig");
-    factors =
-        residual ? take_vector(matrix, either(matrix, ".smooth", ".smooth_factor"), matrix->layout.columns) : NULL;
-    return factors ? derived_by_columns(residual, factors, true, arena, err) : NULL;
+    if (!take_codes(matrix, is_fp4))
+        return NULL;
+    const Tensor *grouped = matrix_tensor(matrix, is_fp4 ? "nunchaku_nvfp4" : "nunchaku_int4");
+    const Tensor *residual = apply_outer_scales(matrix, grouped);
+    if (!residual)
+        return NULL;
+    const Array *factors = take_vector(matrix, either(matrix, ".smooth", ".smooth_factor"), matrix->layout.columns);
+    if (!factors)
+        return NULL;
+    return derived_by_columns(residual, factors, true, matrix_arena(matrix), matrix->quantized->err);
 }
 
 /* Both factors are tiles of 16 by 16, along the rank and then along their other axis. */
@@ -82,9 +99,13 @@ static const Tensor *add_low_rank(Matrix *matrix, const Tensor *residual)
     const uint64_t columns = matrix->layout.columns;
     const uint64_t rank = found ? round_up(found->shape.dims[1], FRAGMENT) : 0;
     const Array *up = matrix_take(matrix, up_suffix, TYPES_FLOAT, &SHAPE(rows, rank));
-    const Array *down = up ? matrix_take(matrix, down_suffix, TYPES_FLOAT, &SHAPE(columns, rank)) : NULL;
-    if (!down || !rank)
-        return down ? residual : NULL;
+    if (!up)
+        return NULL;
+    const Array *down = matrix_take(matrix, down_suffix, TYPES_FLOAT, &SHAPE(columns, rank));
+    if (!down)
+        return NULL;
+    if (!rank)
+        return residual;
     const Array left =
         matrix_view(matrix, up, SHAPE(rows, rank),
                     AXES({rows / 16, 16 * rank}, {2, 4}, {8, 32}, {rank / 16, 256}, {2, 2}, {4, 8}, {2, 1}));
@@ -97,10 +118,14 @@ static const Tensor *add_low_rank(Matrix *matrix, const Tensor *residual)
 
 static bool set_weight(const Matrix *matrix, const Tensor *weight, NunchakuLayer *layer)
 {
-    Tensor *counted = weight ? tensor_keep(weight, matrix_arena(matrix), matrix->quantized->err) : NULL;
-    if (counted)
-        matrix_account(matrix, counted);
-    return (layer->weight = counted);
+    if (!weight)
+        return false;
+    Tensor *counted = tensor_keep(weight, matrix_arena(matrix), matrix->quantized->err);
+    if (!counted)
+        return false;
+    matrix_account(matrix, counted);
+    layer->weight = counted;
+    return true;
 }
 
 bool nunchaku_take_linear(Matrix *matrix, NunchakuLayer *layer)
@@ -108,10 +133,13 @@ bool nunchaku_take_linear(Matrix *matrix, NunchakuLayer *layer)
     const bool is_fp4 = matrix_part_is(matrix, ".wscales", TYPE_BIT(TYPE_E4M3));
     const Tensor *residual = take_residual(matrix, is_fp4);
     *layer = (NunchakuLayer){.residual = is_fp4 ? NULL : residual};
-    return residual && set_weight(matrix, add_low_rank(matrix, residual), layer) &&
-           (!matrix_part(matrix, ".bias") ||
-            (layer->bias = derived_floats(take_vector(matrix, ".bias", matrix->layout.rows), matrix_arena(matrix),
-                                          matrix->quantized->err)));
+    if (!residual || !set_weight(matrix, add_low_rank(matrix, residual), layer))
+        return false;
+    if (!matrix_part(matrix, ".bias"))
+        return true;
+    const Array *bias = take_vector(matrix, ".bias", matrix->layout.rows);
+    layer->bias = derived_floats(bias, matrix_arena(matrix), matrix->quantized->err);
+    return layer->bias;
 }
 
 /* The second part is a scale, and so is the last but one. The writer added 1 to their biases. */
@@ -127,7 +155,9 @@ static const Tensor *take_interleaved_bias(Matrix *matrix, uint64_t parts)
     const Tensor *each[MAX_PARTS];
     for (uint64_t i = 0; i < parts; i++) {
         each[i] = derived_slice(all, i, arena, err);
-        each[i] = parts > 1 && (i == 1 || i + 2 == parts) ? derived_sum(each[i], -1, arena, err) : each[i];
+        const bool is_scale = parts > 1 && (i == 1 || i + 2 == parts);
+        if (is_scale)
+            each[i] = derived_sum(each[i], -1, arena, err);
     }
     return derived_join(each, parts, 1, &SHAPE(rows), arena, err);
 }
@@ -146,6 +176,10 @@ bool nunchaku_take_modulation(Matrix *matrix, uint64_t parts, NunchakuLayer *lay
     if (parts > 1)
         weight = derived_permute(weight, &SHAPE(rows / parts, parts, matrix->layout.columns), 0, &matrix->shape,
                                  matrix_arena(matrix), err);
-    return set_weight(matrix, weight, layer) &&
-           (!matrix_part(matrix, ".bias") || (layer->bias = take_interleaved_bias(matrix, parts)));
+    if (!set_weight(matrix, weight, layer))
+        return false;
+    if (!matrix_part(matrix, ".bias"))
+        return true;
+    layer->bias = take_interleaved_bias(matrix, parts);
+    return layer->bias;
 }

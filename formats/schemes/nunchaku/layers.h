@@ -1,4 +1,4 @@
-/* Nunchaku's two kinds of layer, out of the order in which a GPU's lanes read them. */
+/* Reads Nunchaku's two kinds of layer, which are stored in the order in which a GPU's lanes read them. */
 #pragma once
 
 #include "formats/schemes/common/matrix.h"
@@ -9,7 +9,7 @@ typedef struct {
     const Tensor *residual; /* of an int4 layer: the weight without its low-rank part */
 } NunchakuLayer;
 
-/* A 4-bit residual plus a low-rank product. */
+/* Takes a layer that is a 4-bit residual plus a low-rank product. */
 bool nunchaku_take_linear(Matrix *matrix, NunchakuLayer *layer);
-/* 4-bit weights, whose outputs are `parts` interleaved parts. With 1, they and the bias are as stored. */
+/* Takes a 4-bit layer whose outputs are `parts` interleaved parts. With one part, weight and bias stay as stored. */
 bool nunchaku_take_modulation(Matrix *matrix, uint64_t parts, NunchakuLayer *layer);

@@ -96,7 +96,9 @@ static bool read_types(SdnqConfig *config, const json_t *types)
         Typed *typed = arena_new(config->scratch, Typed, err);
         if (!list_push(&config->typed, config->scratch, typed, err))
             return false;
-        if (!read_type_key(config, key, typed) || !read_list(config, types, key, &typed->modules))
+        if (!read_type_key(config, key, typed))
+            return false;
+        if (!read_list(config, types, key, &typed->modules))
             return false;
         patterns += typed->modules.patterns.count;
         if (patterns > NAME_LIST_MAX_PATTERNS)
@@ -138,15 +140,18 @@ static bool check_copy(const SdnqConfig *config)
     if (!folder_has(folder, file))
         return true;
     const json_t *copy = folder_json(folder, file, config->scratch, quantized->err);
-    for (size_t i = 0; copy && i < COUNT_OF(deciding); i++) {
+    if (!copy)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(deciding); i++) {
         const json_t *declared = json_member(quantized->settings, deciding[i]);
         const json_t *copied = json_member(copy, deciding[i]);
         const bool is_off = !copied || json_is_false(copied) || (json_is_object(copied) && !json_object_size(copied));
-        if (declared ? copied && !json_equal(declared, copied) : !is_off)
+        const bool differs = declared ? copied && !json_equal(declared, copied) : !is_off;
+        if (differs)
             return fail_file(quantized->err, ERROR_DAMAGED, "%s/%s: its \"%s\" is not that of %s; expected a copy",
                              folder->path, file, deciding[i], quantized->file);
     }
-    return copy;
+    return true;
 }
 
 static bool read_settings(SdnqConfig *config)
@@ -174,7 +179,7 @@ typedef struct {
     Error *err;
 } Scope;
 
-/* A module's own null counts too. */
+/* A module's own setting overrides the top level, even if it is null. */
 static const json_t *holder_of(const Scope *scope, const char *key)
 {
     return json_object_get(scope->own, key) ? scope->own : scope->top;
@@ -252,7 +257,9 @@ bool sdnq_read_module(const SdnqConfig *config, const char *name, SdnqModule *mo
     if (entry)
         scope.own = json_member(json_member(scope.top, "modules_quant_config"), entry);
     module->may_have_groups = json_integer_value(json_member(holder_of(&scope, "group_size"), "group_size")) >= 0;
-    if (!refuse_unread(config, &scope) || !read_type(config, &scope, name, &module->type))
+    if (!refuse_unread(config, &scope))
+        return false;
+    if (!read_type(config, &scope, name, &module->type))
         return false;
     return read_longest_run(&scope, &module->longest_run) &&
            read_flag(&scope, "use_quantized_matmul", &module->may_be_transposed);

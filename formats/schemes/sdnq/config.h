@@ -27,5 +27,5 @@ typedef struct {
 
 /* The caller has set `quantized` and `scratch`. An error names the file. */
 bool sdnq_read_config(SdnqConfig *config);
-/* For the weight of that name. Fails if the settings ask for something that qfs does not read. */
+/* Reads the settings for the weight of that name. Fails if they ask for something that qfs does not read. */
 bool sdnq_read_module(const SdnqConfig *config, const char *name, SdnqModule *module);

@@ -48,7 +48,9 @@ bool name_list_add(NameList *list, const char *entry, Arena *arena, Error *err)
 
 static const Entry *earlier(const Entry *a, const Entry *b)
 {
-    return !a || (b && b->place < a->place) ? b : a;
+    if (!a)
+        return b;
+    return b && b->place < a->place ? b : a;
 }
 
 bool name_list_find(const NameList *list, const char *name, const char **entry, Error *err)
@@ -60,7 +62,9 @@ bool name_list_find(const NameList *list, const char *name, const char **entry, 
     for (char *rest = components; rest;)
         first = earlier(first, names_get(&list->plain, strsep(&rest, ".")));
     list_each (const Entry, pattern, &list->patterns) {
-        if (pattern->glob ? !fnmatch(pattern->glob, name, 0) : text_starts_with(name, pattern->text + 1))
+        const bool matches =
+            pattern->glob ? !fnmatch(pattern->glob, name, 0) : text_starts_with(name, pattern->text + 1);
+        if (matches)
             first = earlier(first, pattern);
     }
     *entry = first ? first->text : NULL;

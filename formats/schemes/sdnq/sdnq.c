@@ -20,8 +20,9 @@ typedef struct {
 
 static bool require_version(const Layer *layer, const char *subject)
 {
-    return layer->config->version ||
-           fail_as(layer->matrix.quantized->err, ERROR_UNSUPPORTED,
+    if (layer->config->version)
+        return true;
+    return fail_as(layer->matrix.quantized->err, ERROR_UNSUPPORTED,
                    "%s depends on \"sdnq_version\"; expected a release such as 0.2.2 there", subject);
 }
 
@@ -84,9 +85,11 @@ static bool take_zero_points(Layer *layer, const Array *scale)
 {
     Matrix *matrix = &layer->matrix;
     const SdnqType *type = &layer->module.type;
-    if (!type->is_unsigned)
-        return !matrix_part(matrix, ".zero_point") ||
-               fail(matrix->quantized->err, "it has a zero point; expected none for the type %s", type->name);
+    if (!type->is_unsigned) {
+        if (matrix_part(matrix, ".zero_point"))
+            return fail(matrix->quantized->err, "it has a zero point; expected none for the type %s", type->name);
+        return true;
+    }
     const Array *zero_points = matrix_take(matrix, ".zero_point", TYPES_FLOAT, &scale->shape);
     if (!zero_points)
         return false;
@@ -115,7 +118,9 @@ static const Tensor *add_low_rank(Layer *layer, const Tensor *weight)
     if (!weight || (!matrix_part(matrix, ".svd_up") && !matrix_part(matrix, ".svd_down")))
         return weight;
     const Array *up = matrix_take_rank(matrix, ".svd_up", TYPES_FLOAT, 2);
-    const Array *down = up ? matrix_take_rank(matrix, ".svd_down", TYPES_FLOAT, 2) : NULL;
+    if (!up)
+        return NULL;
+    const Array *down = matrix_take_rank(matrix, ".svd_down", TYPES_FLOAT, 2);
     if (!down)
         return NULL;
     const uint64_t rows = weight->shape.dims[0];
@@ -157,10 +162,14 @@ static bool add_layer(Layer *layer, const char *name)
     if (!sdnq_read_module(layer->config, name, &layer->module))
         return false;
     const Array *codes = matrix_take(matrix, ".weight", TYPES_ANY, NULL);
-    const Array *scale = codes ? matrix_take(matrix, ".scale", TYPES_FLOAT, NULL) : NULL;
+    if (!codes)
+        return false;
+    const Array *scale = matrix_take(matrix, ".scale", TYPES_FLOAT, NULL);
     if (!scale || !sdnq_find_shape(layer->config, &layer->module, codes, scale, &layer->shape))
         return false;
-    if (!set_codes(layer, codes) || !set_scales(layer, scale))
+    if (!set_codes(layer, codes))
+        return false;
+    if (!set_scales(layer, scale))
         return false;
     const Tensor *scaled = matrix_tensor(matrix, sdnq_encoding(&layer->module.type, &model->arena, err));
     const Tensor *weight = undo_rotation(layer, add_low_rank(layer, scaled));
@@ -211,8 +220,11 @@ static bool take(const Quantized *quantized)
     if (!sdnq_read_config(&config))
         return false;
     list_each (const Array, array, &quantized->store->arrays) {
-        if (text_ends_with(array->name, ".weight") && !take_weight(&config, array))
-            return !quantized->err->names_file && array_blame(array, quantized->err);
+        if (!text_ends_with(array->name, ".weight") || take_weight(&config, array))
+            continue;
+        if (quantized->err->names_file)
+            return false;
+        return array_blame(array, quantized->err);
     }
     return true;
 }

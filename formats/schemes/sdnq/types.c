@@ -60,7 +60,8 @@ static bool parse(const char *name, SdnqType *type)
     type->exponent_bits = digit_after(name, "_e");
     type->mantissa_bits = digit_after(name, "m");
     type->is_unsigned = text_ends_with(name, "fnu");
-    return type->bits == !type->is_unsigned + type->exponent_bits + type->mantissa_bits;
+    const unsigned sign_bits = type->is_unsigned ? 0 : 1;
+    return type->bits == sign_bits + type->exponent_bits + type->mantissa_bits;
 }
 
 bool sdnq_parse_type(const char *name, SdnqType *type, Error *err)
@@ -88,7 +89,8 @@ static float float_value(const SdnqType *type, bool has_subnormals, unsigned cod
     const int step = -bias - (int)type->mantissa_bits;
     const float magnitude = !exponent && has_subnormals ? ldexpf((float)mantissa, step + 1)
                                                         : ldexpf((float)(one + mantissa), step + (int)exponent);
-    return code >> (type->exponent_bits + type->mantissa_bits) ? -magnitude : magnitude;
+    const bool is_negative = code >> (type->exponent_bits + type->mantissa_bits);
+    return is_negative ? -magnitude : magnitude;
 }
 
 const float *sdnq_float_table(const SdnqType *type, bool has_subnormals, Arena *arena, Error *err)

@@ -49,8 +49,9 @@ static bool get_optional_object(const json_t *object, const char *key, json_t **
 
 bool vptq_entries(json_t *settings, VptqEntries *entries, Error *err)
 {
-    if (!get_optional_object(settings, "config_for_layers", &entries->by_name, err) ||
-        !get_optional_object(settings, "shared_layer_config", &entries->by_last_component, err))
+    if (!get_optional_object(settings, "config_for_layers", &entries->by_name, err))
+        return false;
+    if (!get_optional_object(settings, "shared_layer_config", &entries->by_last_component, err))
         return false;
     if (!entries->by_name && !entries->by_last_component)
         entries->by_name = settings;
@@ -59,9 +60,11 @@ bool vptq_entries(json_t *settings, VptqEntries *entries, Error *err)
 
 const json_t *vptq_entry(const VptqEntries *entries, const char *layer)
 {
-    const char *dot = strrchr(layer, '.');
     const json_t *own = json_member(entries->by_name, layer);
-    return own ? own : json_member(entries->by_last_component, dot ? dot + 1 : layer);
+    if (own)
+        return own;
+    const char *dot = strrchr(layer, '.');
+    return json_member(entries->by_last_component, dot ? dot + 1 : layer);
 }
 
 static bool read_flags(const json_t *entry, const Array *indices, VptqLayer *layer, VptqFlags *flags, Error *err)
@@ -73,10 +76,13 @@ static bool read_flags(const json_t *entry, const Array *indices, VptqLayer *lay
     if (!json_get_int_or(entry, "norm_dim", 0, 1, 0, &norm_axis, err))
         return false;
     layer->has_row_norm = norm_axis;
-    return json_get_bool_or(entry, "is_indice_packed", indices && indices->type == TYPE_I32, &flags->is_packed, err) &&
-           json_get_bool_or(entry, "enable_perm", false, &flags->has_permutation, err) &&
-           json_get_bool_or(entry, "enable_norm", false, &flags->has_norm, err) &&
-           json_get_bool_or(entry, "bias", false, &flags->has_bias, err);
+    if (!json_get_bool_or(entry, "is_indice_packed", indices && indices->type == TYPE_I32, &flags->is_packed, err))
+        return false;
+    if (!json_get_bool_or(entry, "enable_perm", false, &flags->has_permutation, err))
+        return false;
+    if (!json_get_bool_or(entry, "enable_norm", false, &flags->has_norm, err))
+        return false;
+    return json_get_bool_or(entry, "bias", false, &flags->has_bias, err);
 }
 
 typedef struct {
@@ -86,13 +92,21 @@ typedef struct {
 
 static bool read_sizes(const json_t *entry, Sizes *sizes, Error *err)
 {
-    if (!json_get_ints(entry, "vector_lens", INT32_MIN, INT32_MAX, 2, sizes->lengths, err) ||
-        !json_get_ints(entry, "num_centroids", INT32_MIN, MAX_ENTRIES, 2, sizes->entries, err) ||
-        !json_get_ints(entry, "num_res_centroids", INT32_MIN, MAX_ENTRIES, 2, sizes->residual_entries, err) ||
-        !json_get_int(entry, "group_num", 1, INT32_MAX, &sizes->groups, err) ||
-        !json_get_int(entry, "group_size", 1, INT32_MAX, &sizes->group_columns, err) ||
-        !json_get_int(entry, "outlier_size", 0, INT32_MAX, &sizes->outliers, err))
+    if (!json_get_ints(entry, "vector_lens", INT32_MIN, INT32_MAX, 2, sizes->lengths, err))
         return false;
+    if (!json_get_ints(entry, "num_centroids", INT32_MIN, MAX_ENTRIES, 2, sizes->entries, err))
+        return false;
+    if (!json_get_ints(entry, "num_res_centroids", INT32_MIN, MAX_ENTRIES, 2, sizes->residual_entries, err))
+        return false;
+    if (!json_get_int(entry, "group_num", 1, INT32_MAX, &sizes->groups, err))
+        return false;
+    if (!json_get_int(entry, "group_size", 1, INT32_MAX, &sizes->group_columns, err))
+        return false;
+    return json_get_int(entry, "outlier_size", 0, INT32_MAX, &sizes->outliers, err);
+}
+
+static bool check_sizes(const json_t *entry, const Sizes *sizes, Error *err)
+{
     if (sizes->lengths[MAIN] < 1)
         return json_unexpected(entry, "vector_lens", "a second length of 1 or more", err);
     if (sizes->entries[MAIN] < 1)
@@ -103,8 +117,9 @@ static bool read_sizes(const json_t *entry, Sizes *sizes, Error *err)
         return json_unexpected(entry, "vector_lens", "a first length of 2 or more, since there are outliers", err);
     if (sizes->entries[OUTLIER] < 1)
         return json_unexpected(entry, "num_centroids", "a first size of 1 or more, since there are outliers", err);
-    return sizes->residual_entries[OUTLIER] == -1 ||
-           json_unexpected(entry, "num_res_centroids", "a first size of -1: outliers have no residual", err);
+    if (sizes->residual_entries[OUTLIER] != -1)
+        return json_unexpected(entry, "num_res_centroids", "a first size of -1: outliers have no residual", err);
+    return true;
 }
 
 static void describe_planes(const Sizes *sizes, VptqPlane *planes)
@@ -137,12 +152,13 @@ static void describe_planes(const Sizes *sizes, VptqPlane *planes)
     }
 }
 
-/* For other sizes, upstream's writer rounds the width down and its reader rounds it up. */
+/* Unless the size is a power of two, upstream's writer rounds the width down and its reader rounds it up. */
 static bool packed_width(const json_t *entry, const char *key, uint64_t entries, unsigned *bits, Error *err)
 {
     *bits = entries ? (unsigned)__builtin_ctzll(entries) : 0;
-    return !entries || (entries > 1 && is_power_of_two(entries)) ||
-           json_unexpected(entry, key, "a second size that is a power of two from 2 up, since indices are packed", err);
+    if (!entries || (entries > 1 && is_power_of_two(entries)))
+        return true;
+    return json_unexpected(entry, key, "a second size that is a power of two from 2 up, since indices are packed", err);
 }
 
 /* One code has the main index in its low bits, and the residual index above. */
@@ -150,8 +166,9 @@ static bool pack_planes(const json_t *entry, VptqPlane *planes, Error *err)
 {
     unsigned low;
     unsigned high;
-    if (!packed_width(entry, "num_centroids", planes[VPTQ_MAIN].entries, &low, err) ||
-        !packed_width(entry, "num_res_centroids", planes[VPTQ_RESIDUAL].entries, &high, err))
+    if (!packed_width(entry, "num_centroids", planes[VPTQ_MAIN].entries, &low, err))
+        return false;
+    if (!packed_width(entry, "num_res_centroids", planes[VPTQ_RESIDUAL].entries, &high, err))
         return false;
     planes[VPTQ_MAIN].field = (IndexField){.code_bits = low + high, .bits = low};
     planes[VPTQ_RESIDUAL].field = (IndexField){.code_bits = low + high, .shift = low, .bits = high};
@@ -164,15 +181,19 @@ static bool read_shape(const json_t *entry, const Sizes *sizes, const Array *bia
 {
     int64_t rows;
     int64_t columns;
-    if (!json_get_int_or(entry, "out_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &rows, err) ||
-        !json_get_int_or(entry, "in_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &columns, err))
+    if (!json_get_int_or(entry, "out_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &rows, err))
+        return false;
+    if (!json_get_int_or(entry, "in_features", UNSTATED, LIMIT_ELEMENTS, UNSTATED, &columns, err))
         return false;
     layer->columns = (uint64_t)(sizes->outliers + sizes->groups * sizes->group_columns);
     if (columns != UNSTATED && (uint64_t)columns != layer->columns)
         return fail(err,
                     "\"in_features\" is %" PRId64 "; expected outlier_size + group_num * group_size, which is %" PRIu64,
                     columns, layer->columns);
-    layer->rows = rows != UNSTATED ? (uint64_t)rows : bias ? shape_elements(&bias->shape) : 0;
+    if (rows != UNSTATED)
+        layer->rows = (uint64_t)rows;
+    else
+        layer->rows = bias ? shape_elements(&bias->shape) : 0;
     return layer->rows || json_unexpected(entry, "out_features", "the number of rows, or a bias that shows it", err);
 }
 
@@ -180,8 +201,13 @@ bool vptq_read_entry(const json_t *entry, const Array *indices, const Array *bia
                      Error *err)
 {
     Sizes sizes;
-    if (!read_sizes(entry, &sizes, err) || !read_flags(entry, indices, layer, flags, err) ||
-        !read_shape(entry, &sizes, bias, layer, err))
+    if (!read_sizes(entry, &sizes, err))
+        return false;
+    if (!check_sizes(entry, &sizes, err))
+        return false;
+    if (!read_flags(entry, indices, layer, flags, err))
+        return false;
+    if (!read_shape(entry, &sizes, bias, layer, err))
         return false;
     describe_planes(&sizes, layer->planes);
     return !flags->is_packed || pack_planes(entry, layer->planes, err);

@@ -3,16 +3,16 @@
 
 #include "formats/schemes/vptq/layer.h"
 
-/* Objects of entries; either may be NULL. */
+/* Each is a JSON object that maps names to layers' entries, or is NULL. */
 typedef struct {
     json_t *by_name;
     json_t *by_last_component;
 } VptqEntries;
 
-/* The object with the VPTQ settings, in any of the places that upstream has used; or NULL. */
+/* Finds the VPTQ settings in any of the places that upstream has used. Returns NULL if there are none. */
 json_t *vptq_settings(const json_t *config);
 bool vptq_entries(json_t *settings, VptqEntries *entries, Error *err);
-/* The layer's entry, or NULL. */
+/* Returns NULL if the layer has no entry. */
 const json_t *vptq_entry(const VptqEntries *entries, const char *layer);
 
 typedef struct {
@@ -22,5 +22,5 @@ typedef struct {
 /* Fills all of the layer but its parts. `indices` and `bias`, which may be NULL, stand in for absent keys. */
 bool vptq_read_entry(const json_t *entry, const Array *indices, const Array *bias, VptqLayer *layer, VptqFlags *flags,
                      Error *err);
-/* What an entry may have, as for settings_review(). */
+/* These are the keys that an entry may have, as for settings_review(). */
 extern const char vptq_entry_keys[];

@@ -18,7 +18,7 @@ typedef struct {
     const VptqPlane *plane;
     const uint8_t *codes;
     uint64_t first_slab, slabs, row_bytes;
-    /* Into the codebooks: of the current slab by stored column, or for outliers of every slab. */
+    /* These point into the codebooks, by stored column. They cover the current slab, or for outliers every slab. */
     uint32_t *offsets;
 } PlaneCodes;
 
@@ -90,12 +90,14 @@ static bool load_plane(Job *job, VptqPlaneKind kind)
     if (!plane->entries)
         return true;
     PlaneCodes *codes = &job->planes[kind];
-    *codes =
-        (PlaneCodes){plane, .first_slab = job->first_row / plane->length, .row_bytes = row_bytes(job->layer, plane)};
+    *codes = (PlaneCodes){
+        .plane = plane, .first_slab = job->first_row / plane->length, .row_bytes = row_bytes(job->layer, plane)};
     codes->slabs = div_ceil(job->end_row, plane->length) - codes->first_slab;
     codes->codes = shares_main_codes(job->layer, kind) ? job->planes[VPTQ_MAIN].codes : read_codes(job, codes);
-    return codes->codes &&
-           (codes->offsets = decode_scratch(job->decode, offsets_bytes(job->layer, kind, codes->slabs)));
+    if (!codes->codes)
+        return false;
+    codes->offsets = decode_scratch(job->decode, offsets_bytes(job->layer, kind, codes->slabs));
+    return codes->offsets;
 }
 
 /* Turns the indices of a slab, counted from the decode's first, into offsets, and checks them. */
@@ -161,9 +163,10 @@ static void overwrite_outliers(const Job *job, const Tile *tile)
     const uint32_t *order = job->tables.order + tile->column;
     uint16_t columns[BAND_COLUMNS];
     size_t count = 0;
+    /* This lists the outlier columns without a branch, since a permutation scatters them unpredictably. */
     for (size_t column = 0; column < tile->columns; column++) {
         columns[count] = (uint16_t)column;
-        count += order[column] < outliers;
+        count += order[column] < outliers ? 1 : 0;
     }
     for (uint64_t row = 0; row < tile->rows; row++) {
         const uint32_t *offsets = codes->offsets + ((tile->row + row) / length - codes->first_slab) * outliers;
@@ -212,12 +215,19 @@ static bool decode_layer(Decode *decode)
         .first_row = decode->first / layer->columns,
         .end_row = (decode->first + decode->count) / layer->columns,
     };
-    if (!vptq_tables_load(decode, &job.tables) || !load_plane(&job, VPTQ_MAIN) || !load_plane(&job, VPTQ_RESIDUAL) ||
-        !load_plane(&job, VPTQ_OUTLIERS) || !locate_outliers(&job))
+    if (!vptq_tables_load(decode, &job.tables))
+        return false;
+    for (VptqPlaneKind kind = 0; kind < VPTQ_PLANES; kind++) {
+        if (!load_plane(&job, kind))
+            return false;
+    }
+    if (!locate_outliers(&job))
         return false;
     const uint64_t height = layer->planes[VPTQ_MAIN].length;
     for (uint64_t slab = 0, row = job.first_row; row < job.end_row; slab++, row += height) {
-        if (!locate_groups(&job, VPTQ_MAIN, slab) || !locate_groups(&job, VPTQ_RESIDUAL, slab))
+        if (!locate_groups(&job, VPTQ_MAIN, slab))
+            return false;
+        if (!locate_groups(&job, VPTQ_RESIDUAL, slab))
             return false;
         decode_slab(&job, row, min_u64(row + height, job.end_row));
     }
@@ -226,7 +236,7 @@ static bool decode_layer(Decode *decode)
 
 Tensor vptq_tensor(const char *name, const VptqLayer *layer)
 {
-    static const Decoder decoder = {working_bytes, decode_layer};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_layer};
     Tensor tensor = {
         .name = name,
         .shape = SHAPE(layer->rows, layer->columns),

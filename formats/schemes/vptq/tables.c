@@ -41,10 +41,11 @@ static bool fill_floats(Decode *decode, uint64_t part, void *table)
 {
     const Array *array = part_of(decode, part);
     const uint8_t *stored = decode_read(decode, array->span, 0, array->span.bytes);
-    if (stored)
-        SIMD_PICK(float_kernels, decode->simd)
-            ->widen((FloatFormat)array->type, stored, shape_elements(&array->shape), table);
-    return stored;
+    if (!stored)
+        return false;
+    SIMD_PICK(float_kernels, decode->simd)
+        ->widen((FloatFormat)array->type, stored, shape_elements(&array->shape), table);
+    return true;
 }
 
 /* Stored column p goes to column perm[p]. A 16-bit entry is unsigned, whatever its dtype says. */
@@ -87,15 +88,24 @@ static const void *load(Decode *decode, VptqPart part, TableFill *fill)
 
 static bool load_floats(Decode *decode, VptqPart part, const float **out)
 {
-    return !part_of(decode, part) || (*out = load(decode, part, fill_floats));
+    if (!part_of(decode, part))
+        return true;
+    *out = load(decode, part, fill_floats);
+    return *out;
 }
 
 bool vptq_tables_load(Decode *decode, VptqTables *tables)
 {
     *tables = (VptqTables){0};
-    return (tables->order = load(decode, VPTQ_PERMUTATION, fill_order)) &&
-           (tables->centroids = load(decode, VPTQ_CENTROIDS, fill_stored)) &&
-           load_floats(decode, VPTQ_RESIDUAL_CENTROIDS, &tables->residuals) &&
-           load_floats(decode, VPTQ_OUTLIER_CENTROIDS, &tables->outliers) &&
-           load_floats(decode, VPTQ_SCALES, &tables->scales) && load_floats(decode, VPTQ_SHIFTS, &tables->shifts);
+    tables->order = load(decode, VPTQ_PERMUTATION, fill_order);
+    if (!tables->order)
+        return false;
+    tables->centroids = load(decode, VPTQ_CENTROIDS, fill_stored);
+    if (!tables->centroids)
+        return false;
+    if (!load_floats(decode, VPTQ_RESIDUAL_CENTROIDS, &tables->residuals))
+        return false;
+    if (!load_floats(decode, VPTQ_OUTLIER_CENTROIDS, &tables->outliers))
+        return false;
+    return load_floats(decode, VPTQ_SCALES, &tables->scales) && load_floats(decode, VPTQ_SHIFTS, &tables->shifts);
 }

@@ -1,10 +1,10 @@
-/* What every slab of a VPTQ layer needs: loaded on first use, and kept in the cache. */
+/* The tables that every slab of a VPTQ layer needs. They are loaded on first use, and kept in the cache. */
 #pragma once
 
 #include "formats/schemes/vptq/layer.h"
 #include "tensor/decode.h"
 
-/* NULL where the layer has none. */
+/* A table is NULL if the layer has no such part. */
 typedef struct {
     const uint8_t *centroids; /* as stored: the gather misses the CPU's cache less than it would in f32 */
     const float *residuals, *outliers, *scales, *shifts;

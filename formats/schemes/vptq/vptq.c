@@ -7,7 +7,7 @@
 #include "formats/schemes/vptq/config.h"
 #include "formats/schemes/vptq/decoder.h"
 
-/* Libraries without uint16 made upstream store it under these labels. */
+/* Upstream stores uint16 under any of these dtypes, because some libraries lack it. */
 #define TYPES_RAW_16 (TYPE_BIT(TYPE_I16) | TYPE_BIT(TYPE_U16) | TYPE_BIT(TYPE_F16))
 
 static const struct {
@@ -53,7 +53,8 @@ static bool take(const Draft *draft, VptqPart part, TypeSet types, Shape shape, 
     if (!store_find(draft->store, draft->name, parts[part].suffix))
         return fail(err, "tensor %s%s is missing; expected it because of %s", draft->name, parts[part].suffix,
                     parts[part].switched_by);
-    return (draft->layer->parts[part] = store_take(draft->store, draft->name, parts[part].suffix, types, &shape, err));
+    draft->layer->parts[part] = store_take(draft->store, draft->name, parts[part].suffix, types, &shape, err);
+    return draft->layer->parts[part];
 }
 
 /* Each row of packed indices is padded to a word. */
@@ -63,9 +64,11 @@ static bool take_plane(const Draft *draft, const VptqPlane *plane, Error *err)
         return true;
     const bool is_packed = draft->flags.is_packed && plane->indices == VPTQ_INDICES;
     const uint64_t row = is_packed ? div_ceil(plane->group_columns * plane->field.code_bits, 32) : plane->group_columns;
-    return take(draft, plane->centroids, TYPES_FLOAT, SHAPE(plane->groups, plane->entries * plane->length), err) &&
-           take(draft, plane->indices, is_packed ? TYPE_BIT(TYPE_I32) : TYPES_RAW_16,
-                SHAPE(plane->groups, div_ceil(draft->layer->rows, plane->length), row), err);
+    if (!take(draft, plane->centroids, TYPES_FLOAT, SHAPE(plane->groups, plane->entries * plane->length), err))
+        return false;
+    const TypeSet index_types = is_packed ? TYPE_BIT(TYPE_I32) : TYPES_RAW_16;
+    const uint64_t slabs = div_ceil(draft->layer->rows, plane->length);
+    return take(draft, plane->indices, index_types, SHAPE(plane->groups, slabs, row), err);
 }
 
 static bool take_parts(const Draft *draft, Error *err)
@@ -83,8 +86,9 @@ static bool take_parts(const Draft *draft, Error *err)
     if (draft->flags.has_permutation && !take(draft, VPTQ_PERMUTATION, places, SHAPE(layer->columns), err))
         return false;
     const Shape norm = SHAPE(layer->has_row_norm ? layer->rows : layer->columns);
-    return !draft->flags.has_norm ||
-           (take(draft, VPTQ_SCALES, TYPES_FLOAT, norm, err) && take(draft, VPTQ_SHIFTS, TYPES_FLOAT, norm, err));
+    if (!draft->flags.has_norm)
+        return true;
+    return take(draft, VPTQ_SCALES, TYPES_FLOAT, norm, err) && take(draft, VPTQ_SHIFTS, TYPES_FLOAT, norm, err);
 }
 
 /* `suffix` is what follows the name of a layer that has taken its parts. */
@@ -124,10 +128,14 @@ static bool add_layer(const Loader *loader, const char *name, Error *err)
         return fail(err, "it has a codebook but no entry");
     const Array *indices = store_find(loader->store, name, parts[VPTQ_INDICES].suffix);
     const Array *bias = store_find(loader->store, name, ".bias");
-    Draft draft = {loader->store, name, arena_new(&model->arena, VptqLayer, err)};
-    if (!draft.layer || !vptq_read_entry(entry, indices, bias, draft.layer, &draft.flags, err) ||
-        !settings_review(model, entry, vptq_entry_keys, err) || !take_parts(&draft, err) ||
-        !check_members(loader, name, err))
+    Draft draft = {.store = loader->store, .name = name, .layer = arena_new(&model->arena, VptqLayer, err)};
+    if (!draft.layer || !vptq_read_entry(entry, indices, bias, draft.layer, &draft.flags, err))
+        return false;
+    if (!settings_review(model, entry, vptq_entry_keys, err))
+        return false;
+    if (!take_parts(&draft, err))
+        return false;
+    if (!check_members(loader, name, err))
         return false;
     if (draft.flags.has_bias && !bias)
         return fail(err, "tensor %s.bias is missing; expected it because of \"bias\"", name);
@@ -176,9 +184,12 @@ static bool check_not_orphan(const Loader *loader, const Array *array, Arena *sc
         if (!text_ends_with(array->name, parts[part].suffix))
             continue;
         const char *name = text_without_suffix(scratch, array->name, parts[part].suffix, err);
-        return name && (!vptq_entry(&loader->entries, name) ||
-                        array_fail(array, err, "it is part of a VPTQ layer, but tensor %s%s is missing", name,
-                                   parts[VPTQ_CENTROIDS].suffix));
+        if (!name)
+            return false;
+        if (!vptq_entry(&loader->entries, name))
+            return true;
+        return array_fail(array, err, "it is part of a VPTQ layer, but tensor %s%s is missing", name,
+                          parts[VPTQ_CENTROIDS].suffix);
     }
     return true;
 }
@@ -188,7 +199,11 @@ static bool take_layers(const Quantized *quantized)
     Model *model = quantized->model;
     Error *err = quantized->err;
     AUTO_ARENA Arena scratch = {0};
-    Loader loader = {model, quantized->store, folder_path_of(model->folder, "config.json", &scratch, err)};
+    Loader loader = {
+        .model = model,
+        .store = quantized->store,
+        .config_path = folder_path_of(model->folder, "config.json", &scratch, err),
+    };
     if (!loader.config_path)
         return false;
     json_t *settings = vptq_settings(model->config);
@@ -197,7 +212,9 @@ static bool take_layers(const Quantized *quantized)
     if (loader.entries.by_name != settings &&
         !settings_review(model, settings, "config_for_layers shared_layer_config enable_proxy_error", err))
         return false;
-    if (!check_named_layers(&loader, err) || !add_layers(&loader, &scratch, err))
+    if (!check_named_layers(&loader, err))
+        return false;
+    if (!add_layers(&loader, &scratch, err))
         return false;
     list_each (const Array, array, &loader.store->arrays) {
         if (!array->is_taken && !check_not_orphan(&loader, array, &scratch, err))
