@@ -47,19 +47,27 @@ static bool is_block_type(uint32_t type)
 
 bool ggml_type_is_known(uint32_t type)
 {
-    /* That id has had two meanings, so it says nothing by itself. */
+    /* This id has had two meanings, so it does not identify a type by itself. */
     if (type == GGML_PAIRED_MXFP4)
         return false;
     return is_block_type(type) || plain_type(type) != TYPE_UNKNOWN;
 }
 
+/* A plain type counts as blocks of one weight. */
+static GgmlBlockType block_type_of(uint32_t type)
+{
+    const IkType *ik = ik_type(type);
+    if (ik)
+        return (GgmlBlockType){.encoding = ik->encoding, .weights = ik->weights, .bytes = ik->bytes};
+    if (is_block_type(type))
+        return ggml_block_types[type];
+    const ElementTraits *plain = &element_traits[plain_type(type)];
+    return (GgmlBlockType){.encoding = plain->encoding, .weights = 1, .bytes = plain->bytes};
+}
+
 bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error *err)
 {
-    const ElementTraits *plain = &element_traits[plain_type(type)];
-    const IkType *fork = ik_type(type);
-    const GgmlBlockType block = fork                  ? (GgmlBlockType){fork->encoding, fork->weights, fork->bytes}
-                                : is_block_type(type) ? ggml_block_types[type]
-                                                      : (GgmlBlockType){plain->encoding, 1, plain->bytes};
+    const GgmlBlockType block = block_type_of(type);
     const uint64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1;
     const uint64_t elements = shape_elements(shape);
     if (row % block.weights)
@@ -68,13 +76,17 @@ bool ggml_stored_bytes(uint32_t type, const Shape *shape, uint64_t *bytes, Error
     if (elements > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "its shape %s is past the limit of %" PRIu64 " elements",
                        shape_text(shape).text, LIMIT_ELEMENTS);
-    *bytes = elements / block.weights * block.bytes + (fork && row ? elements / row * fork->prefix : 0);
+    *bytes = elements / block.weights * block.bytes;
+    const IkType *ik = ik_type(type);
+    if (ik && row)
+        *bytes += elements / row * ik->prefix;
     return true;
 }
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
-    const GgmlBlockType *block = &ggml_block_types[((const Blocks *)tensor->layout)->type];
+    const Blocks *blocks = tensor->layout;
+    const GgmlBlockType *block = &ggml_block_types[blocks->type];
     return div_ceil(count, block->weights) * block->bytes;
 }
 
@@ -91,9 +103,9 @@ static bool decode_blocks(Decode *decode)
         DecodeChunk values;
         const size_t count = min_u64(DECODE_CHUNK, decode->count - done);
         void *place = decode_place(decode, decode->first + done, count);
-        kernels->dequantize[blocks->type](stored + done / block->weights * block->bytes, count / block->weights,
-                                          place ? (FloatFormat)decode->output->type : FLOAT_F32,
-                                          place ? place : values);
+        const uint8_t *chunk = stored + done / block->weights * block->bytes;
+        const FloatFormat format = place ? (FloatFormat)decode->output->type : FLOAT_F32;
+        kernels->dequantize[blocks->type](chunk, count / block->weights, format, place ? place : values);
         if (!place)
             decode_emit(decode, decode->first + done, values, count);
     }
@@ -105,11 +117,13 @@ bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span,
     if (!is_block_type(type)) {
         const Array described = {.name = name, .type = plain_type(type), .shape = *shape, .span = span};
         const Array *array = arena_copy(arena, &described, sizeof described, err);
-        if (array)
-            *out = tensor_from_array(array);
-        return array;
+        if (!array)
+            return false;
+        *out = tensor_from_array(array);
+        return true;
     }
-    static const Decoder decoder = {working_bytes, decode_blocks};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_blocks};
+    const Blocks blocks = {.type = type, .span = span};
     *out = (Tensor){
         .name = name,
         .shape = *shape,
@@ -117,9 +131,9 @@ bool ggml_tensor(const char *name, uint32_t type, const Shape *shape, Span span,
         .stored_bytes = span.bytes,
         .source = span.source,
         .decoder = &decoder,
-        .layout = arena_copy(arena, &(Blocks){type, span}, sizeof(Blocks), err),
+        .layout = arena_copy(arena, &blocks, sizeof blocks, err),
         .granule = ggml_block_types[type].weights,
         .group_size = ggml_block_types[type].weights,
     };
-    return out->layout;
+    return out->layout != NULL;
 }

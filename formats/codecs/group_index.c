@@ -1,8 +1,19 @@
 #include "formats/codecs/group_index.h"
 
+enum { COLUMN_MULTIPLE = 8, UNFILLED = -1 };
+
 uint64_t group_index_bytes(const GroupIndex *index)
 {
-    return size_mul(round_up(index->columns, 8), sizeof(uint32_t));
+    return size_mul(round_up(index->columns, COLUMN_MULTIPLE), sizeof(uint32_t));
+}
+
+static bool is_unfilled(const int32_t *groups, uint64_t columns)
+{
+    for (uint64_t column = 0; column < columns; column++) {
+        if (groups[column] == UNFILLED)
+            return true;
+    }
+    return false;
 }
 
 bool group_index_read(const GroupIndex *index, int32_t *groups, Error *err)
@@ -10,8 +21,8 @@ bool group_index_read(const GroupIndex *index, int32_t *groups, Error *err)
     bool is_stored = index->stored.span.source;
     if (is_stored && !span_read(index->stored.span, 0, groups, index->columns * sizeof *groups, err))
         return false;
-    for (uint64_t column = 0; is_stored && index->may_be_unfilled && column < index->columns; column++)
-        is_stored = groups[column] != -1;
+    if (is_stored && index->may_be_unfilled && is_unfilled(groups, index->columns))
+        is_stored = false;
 
     for (uint64_t column = 0; column < index->columns; column++) {
         if (!is_stored)
@@ -20,7 +31,7 @@ bool group_index_read(const GroupIndex *index, int32_t *groups, Error *err)
             return array_fail(&index->stored, err, "element %" PRIu64 " is %d; expected a group from 0 to %" PRIu64,
                               column, groups[column], index->groups - 1);
     }
-    for (uint64_t column = index->columns; column % 8; column++)
+    for (uint64_t column = index->columns; column % COLUMN_MULTIPLE; column++)
         groups[column] = 0;
     return true;
 }

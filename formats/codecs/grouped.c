@@ -1,14 +1,14 @@
 #include "formats/codecs/grouped.h"
 
-/* A start that is not on a byte, or on a word, is reached by unpacking at most this many codes before it. */
-enum { MAX_LEAD = 32 };
+/* Unpacking begins on a byte or a word, so it may yield up to this many codes before the first that is wanted. */
+enum { MAX_SKIPPED_CODES = 32 };
 
 static uint64_t blocks_per_row(const Grouped *grouped)
 {
     return div_ceil(grouped->columns, grouped->block_columns);
 }
 
-static uint64_t block_of(const Grouped *grouped, uint64_t row, uint64_t column)
+static uint64_t block_index(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     if (grouped->block_rows > 1) {
         const uint64_t plane = row / grouped->plane_rows;
@@ -18,42 +18,61 @@ static uint64_t block_of(const Grouped *grouped, uint64_t row, uint64_t column)
     return row * blocks_per_row(grouped) + column / grouped->block_columns;
 }
 
-/* Where unpacking begins for a code: a byte, and how many codes come first. */
+/* To reach a code, unpacking begins at `byte` and drops the first `skipped` codes. */
 typedef struct {
     uint64_t byte;
-    unsigned lead;
-} Start;
+    unsigned skipped;
+} UnpackStart;
 
-static Start start_of(const Grouped *grouped, uint64_t row, uint64_t column)
+static UnpackStart unpack_start(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     const uint64_t row_start = row * grouped->row_bits;
-    if (grouped->packing >= PACK_EVEN_FIRST)
-        return (Start){(row_start + column / NIBBLE_STEP * NIBBLE_STEP * 4) / 8, column % NIBBLE_STEP};
+    /* These packings reorder the nibbles within each NIBBLE_STEP codes. */
+    if (grouped->packing >= PACK_EVEN_FIRST) {
+        const uint64_t bit = row_start + column / NIBBLE_STEP * NIBBLE_STEP * 4;
+        return (UnpackStart){.byte = bit / 8, .skipped = column % NIBBLE_STEP};
+    }
     if (8 % grouped->bits == 0) {
         const uint64_t bit = row_start + column * grouped->bits;
-        return (Start){bit / 8, bit % 8 / grouped->bits};
+        return (UnpackStart){.byte = bit / 8, .skipped = bit % 8 / grouped->bits};
     }
-    const unsigned lead = column % (grouped->packing == PACK_WHOLE_WORDS ? 32 / grouped->bits : 8);
-    return (Start){(row_start + code_position(grouped->bits, grouped->packing, column - lead)) / 8, lead};
+    /* Codes of other widths cross bytes. One starts on a byte only every `period` codes: a word's worth, or eight. */
+    const unsigned period = grouped->packing == PACK_WHOLE_WORDS ? 32 / grouped->bits : 8;
+    const unsigned skipped = column % period;
+    const uint64_t bit = row_start + code_position(grouped->bits, grouped->packing, column - skipped);
+    return (UnpackStart){.byte = bit / 8, .skipped = skipped};
 }
 
-static Start start_of_high_bits(const Grouped *grouped, uint64_t row, uint64_t column)
+static UnpackStart high_bits_start(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     const uint64_t bit = row * grouped->row_bits + grouped->columns * grouped->bits + column * grouped->high_bits;
-    return (Start){bit / 8, bit % 8 / grouped->high_bits};
+    return (UnpackStart){.byte = bit / 8, .skipped = bit % 8 / grouped->high_bits};
 }
 
-/* A byte that lies past all of a code. */
-static uint64_t end_of(const Grouped *grouped, uint64_t row, uint64_t column)
+/* Returns an offset that is past every bit of the code, though not always the least such offset. */
+static uint64_t byte_past_code(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     if (grouped->high_bits)
-        return start_of_high_bits(grouped, row, column).byte + 1;
-    return start_of(grouped, row, column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8);
+        return high_bits_start(grouped, row, column).byte + 1;
+    return unpack_start(grouped, row, column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8);
 }
 
 static uint64_t nested_bytes(const Tensor *tensor, uint64_t count)
 {
-    return tensor ? tensor_working_bytes(tensor, min_u64(count, shape_elements(&tensor->shape))) : 0;
+    if (!tensor)
+        return 0;
+    return tensor_working_bytes(tensor, min_u64(count, shape_elements(&tensor->shape)));
+}
+
+/* The most blocks that a decode loads for `count` elements, which touch at most `rows` rows. */
+static uint64_t max_blocks(const Grouped *grouped, uint64_t count, uint64_t rows)
+{
+    /* Blocks of several rows are loaded in whole rows of blocks. */
+    if (grouped->block_rows > 1 && rows > 1) {
+        const uint64_t planes = rows / grouped->plane_rows + 2;
+        return size_mul(rows / grouped->block_rows + 2 * planes, blocks_per_row(grouped));
+    }
+    return count / grouped->block_columns + 2 * rows;
 }
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
@@ -62,12 +81,8 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     const uint64_t rows = min_u64(count / grouped->columns + 2, grouped->rows);
     const uint64_t padding = grouped->row_bits - grouped->columns * grouped->bits;
     const uint64_t packed_bytes =
-        size_add(count * 8 * code_bytes(grouped->kind), size_mul(rows - 1, padding)) / 8 + 2 * MAX_LEAD;
-    /* Blocks of several rows are loaded in whole rows of blocks. */
-    const uint64_t planes = rows / grouped->plane_rows + 2;
-    const uint64_t blocks = grouped->block_rows > 1 && rows > 1
-                                ? size_mul(rows / grouped->block_rows + 2 * planes, blocks_per_row(grouped))
-                                : count / grouped->block_columns + 2 * rows;
+        size_add(count * 8 * code_bytes(grouped->kind), size_mul(rows - 1, padding)) / 8 + 2 * MAX_SKIPPED_CODES;
+    const uint64_t blocks = max_blocks(grouped, count, rows);
     const uint64_t tables =
         size_add(grouped->load_bytes, grouped->scattered ? group_index_bytes(grouped->scattered) : 0);
     const uint64_t nested =
@@ -79,7 +94,9 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 static const float *repeat(Decode *decode, float value, uint64_t count)
 {
     float *values = decode_scratch(decode, count * sizeof *values);
-    for (uint64_t i = 0; values && i < count; i++)
+    if (!values)
+        return NULL;
+    for (uint64_t i = 0; i < count; i++)
         values[i] = value;
     return values;
 }
@@ -92,29 +109,33 @@ const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uin
 static const float *load_floats(Decode *decode, const Tensor *tensor, const Array *array, float constant,
                                 uint64_t first, uint64_t count)
 {
-    return tensor               ? decode_nested(decode, tensor, first, count)
-           : array->span.source ? decode_read_floats(decode, array, first, count)
-                                : repeat(decode, constant, count);
+    if (tensor)
+        return decode_nested(decode, tensor, first, count);
+    if (array->span.source)
+        return decode_read_floats(decode, array, first, count);
+    return repeat(decode, constant, count);
 }
 
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
     *out = (BlockScales){.scales = load_floats(decode, grouped->scale_values, &grouped->scales, 1, first, count)};
-    if (!out->scales || !formula_has_shifts(grouped->formula))
-        return out->scales;
-    return (out->shifts =
-                load_floats(decode, grouped->shift_values, &grouped->shifts, grouped->constant_shift, first, count));
+    if (!out->scales)
+        return false;
+    if (!formula_has_shifts(grouped->formula))
+        return true;
+    out->shifts = load_floats(decode, grouped->shift_values, &grouped->shifts, grouped->constant_shift, first, count);
+    return out->shifts != NULL;
 }
 
-/* What a decode has read. */
+/* The codes and scales that one decode has read, from `first_byte` and `first_block` on. */
 typedef struct {
     const uint8_t *codes;
     uint64_t first_byte;
     BlockScales blocks;
     uint64_t first_block;
-    const uint32_t *block_of_column;              /* if they are scattered */
+    const uint32_t *block_of_column;              /* only if Grouped.scattered is set */
     const uint8_t *stored_scales, *stored_shifts; /* in place of `blocks`, if widens_by_run() */
-} Loaded;
+} DecodeInput;
 
 static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
 {
@@ -138,20 +159,20 @@ static const uint8_t *read_elements(Decode *decode, const Array *array, uint64_t
     return decode_read(decode, array->span, first * width, count * width);
 }
 
-static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, Loaded *loaded)
+static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, DecodeInput *input)
 {
     if (grouped->load)
-        return grouped->load(grouped, decode, loaded->first_block, count, &loaded->blocks);
+        return grouped->load(grouped, decode, input->first_block, count, &input->blocks);
     if (!widens_by_run(grouped))
-        return grouped_load_arrays(grouped, decode, loaded->first_block, count, &loaded->blocks);
-    loaded->stored_scales = read_elements(decode, &grouped->scales, loaded->first_block, count);
-    if (!loaded->stored_scales)
+        return grouped_load_arrays(grouped, decode, input->first_block, count, &input->blocks);
+    input->stored_scales = read_elements(decode, &grouped->scales, input->first_block, count);
+    if (!input->stored_scales)
         return false;
-    loaded->stored_shifts = read_elements(decode, &grouped->shifts, loaded->first_block, count);
-    return loaded->stored_shifts != NULL;
+    input->stored_shifts = read_elements(decode, &grouped->shifts, input->first_block, count);
+    return input->stored_shifts != NULL;
 }
 
-static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
+static bool load_input(const Grouped *grouped, Decode *decode, DecodeInput *input)
 {
     const uint64_t last = decode->first + decode->count - 1;
     const uint64_t first_row = decode->first / grouped->columns;
@@ -159,24 +180,29 @@ static bool load(const Grouped *grouped, Decode *decode, Loaded *loaded)
     uint64_t first_column = decode->first % grouped->columns;
     uint64_t last_column = last % grouped->columns;
 
-    const GroupIndex *scattered = grouped->scattered;
-    if (scattered && !(loaded->block_of_column = decode_table(decode, GROUPED_TABLE_INDEX, group_index_bytes(scattered),
-                                                              fill_block_of_column)))
-        return false;
+    if (grouped->scattered) {
+        const uint64_t table_bytes = group_index_bytes(grouped->scattered);
+        input->block_of_column = decode_table(decode, GROUPED_TABLE_INDEX, table_bytes, fill_block_of_column);
+        if (!input->block_of_column)
+            return false;
+    }
 
-    loaded->first_byte = start_of(grouped, first_row, first_column).byte;
-    const uint64_t end_byte = min_u64(end_of(grouped, last_row, last_column), grouped->codes.bytes);
-    loaded->codes = grouped->values
-                        ? (const uint8_t *)decode_nested(decode, grouped->values, decode->first, decode->count)
-                        : decode_read(decode, grouped->codes, loaded->first_byte, end_byte - loaded->first_byte);
+    input->first_byte = unpack_start(grouped, first_row, first_column).byte;
+    const uint64_t end_byte = min_u64(byte_past_code(grouped, last_row, last_column), grouped->codes.bytes);
+    if (grouped->values)
+        input->codes = (const uint8_t *)decode_nested(decode, grouped->values, decode->first, decode->count);
+    else
+        input->codes = decode_read(decode, grouped->codes, input->first_byte, end_byte - input->first_byte);
+    if (!input->codes)
+        return false;
 
     if (grouped->block_rows > 1 && first_row != last_row) {
         first_column = 0;
         last_column = grouped->columns - 1;
     }
-    loaded->first_block = block_of(grouped, first_row, first_column);
-    const uint64_t blocks = block_of(grouped, last_row, last_column) + 1 - loaded->first_block;
-    return loaded->codes && load_blocks(grouped, decode, blocks, loaded);
+    input->first_block = block_index(grouped, first_row, first_column);
+    const uint64_t blocks = block_index(grouped, last_row, last_column) + 1 - input->first_block;
+    return load_blocks(grouped, decode, blocks, input);
 }
 
 static const float *widen(const Decode *decode, const Array *array, const uint8_t *stored, uint64_t first, size_t count,
@@ -208,10 +234,10 @@ static void multiply(float *values, size_t count, float factor)
         values[i] *= factor;
 }
 
-static Scaling scaling_at(const Grouped *grouped, const Loaded *loaded, uint64_t row, uint64_t column)
+static Scaling scaling_at(const Grouped *grouped, const DecodeInput *input, uint64_t row, uint64_t column)
 {
-    const BlockScales *blocks = &loaded->blocks;
-    const uint64_t block = block_of(grouped, row, grouped->scattered ? 0 : column) - loaded->first_block;
+    const BlockScales *blocks = &input->blocks;
+    const uint64_t block = block_index(grouped, row, grouped->scattered ? 0 : column) - input->first_block;
     return (Scaling){
         .kind = grouped->kind,
         .formula = grouped->formula,
@@ -222,23 +248,24 @@ static Scaling scaling_at(const Grouped *grouped, const Loaded *loaded, uint64_t
     };
 }
 
-static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position,
+static void emit_run(const Grouped *grouped, Decode *decode, const DecodeInput *input, uint64_t position,
                      const uint8_t *codes, size_t count)
 {
     const uint64_t column = position % grouped->columns;
-    Scaling scaling = scaling_at(grouped, loaded, position / grouped->columns, column);
+    Scaling scaling = scaling_at(grouped, input, position / grouped->columns, column);
     DecodeChunk scales;
     DecodeChunk shifts;
-    if (loaded->block_of_column) {
-        const uint32_t *indices = loaded->block_of_column + column;
+    if (input->block_of_column) {
+        const uint32_t *indices = input->block_of_column + column;
         scaling.group = 1;
         scaling.scales = gather(scaling.scales, indices, count, scales);
-        scaling.shifts = scaling.shifts ? gather(scaling.shifts, indices, count, shifts) : NULL;
+        if (scaling.shifts)
+            scaling.shifts = gather(scaling.shifts, indices, count, shifts);
     }
-    if (loaded->stored_scales) {
-        const uint64_t block = block_of(grouped, position / grouped->columns, column) - loaded->first_block;
-        scaling.scales = widen(decode, &grouped->scales, loaded->stored_scales, block, count, scales);
-        scaling.shifts = widen(decode, &grouped->shifts, loaded->stored_shifts, block, count, shifts);
+    if (input->stored_scales) {
+        const uint64_t block = block_index(grouped, position / grouped->columns, column) - input->first_block;
+        scaling.scales = widen(decode, &grouped->scales, input->stored_scales, block, count, scales);
+        scaling.shifts = widen(decode, &grouped->shifts, input->stored_shifts, block, count, shifts);
     }
     if (grouped->final_factor == 0) {
         decode_emit_scaled(decode, position, &scaling, codes, count);
@@ -250,26 +277,28 @@ static void emit_run(const Grouped *grouped, Decode *decode, const Loaded *loade
     decode_emit(decode, position, values, count);
 }
 
-static void add_high_bits(const Grouped *grouped, const CodeKernels *kernels, const Loaded *loaded, uint64_t position,
-                          size_t count, uint8_t *codes)
+static void add_high_bits(const Grouped *grouped, const CodeKernels *kernels, const DecodeInput *input,
+                          uint64_t position, size_t count, uint8_t *codes)
 {
-    const Start start = start_of_high_bits(grouped, position / grouped->columns, position % grouped->columns);
-    _Alignas(64) uint8_t high[DECODE_CHUNK + MAX_LEAD];
-    kernels->unpack(loaded->codes + (start.byte - loaded->first_byte), grouped->high_bits, PACK_LOW_FIRST,
-                    start.lead + count, high);
-    kernels->add_high_bits(high + start.lead, grouped->bits, count, codes);
+    const UnpackStart start = high_bits_start(grouped, position / grouped->columns, position % grouped->columns);
+    _Alignas(64) uint8_t high[DECODE_CHUNK + MAX_SKIPPED_CODES];
+    kernels->unpack(input->codes + (start.byte - input->first_byte), grouped->high_bits, PACK_LOW_FIRST,
+                    start.skipped + count, high);
+    kernels->add_high_bits(high + start.skipped, grouped->bits, count, codes);
 }
 
 /* The run lies in one row, and either begins a block or stays inside one. */
-static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loaded, uint64_t position, size_t count)
+static bool decode_run(const Grouped *grouped, Decode *decode, const DecodeInput *input, uint64_t position,
+                       size_t count)
 {
     const CodeKernels *kernels = SIMD_PICK(code_kernels, decode->simd);
     const uint64_t row = position / grouped->columns;
     const uint64_t column = position % grouped->columns;
-    const Start start = start_of(grouped, row, column);
-    const uint8_t *codes = loaded->codes + (start.byte - loaded->first_byte) * code_bytes(grouped->kind);
-    const Scaling scaling = scaling_at(grouped, loaded, row, column);
-    const bool is_plain = grouped->bits == 4 && !start.lead && count % NIBBLE_STEP == 0 && nibbles_fit(&scaling) &&
+    const UnpackStart start = unpack_start(grouped, row, column);
+    const uint8_t *codes = input->codes + (start.byte - input->first_byte) * code_bytes(grouped->kind);
+    const Scaling scaling = scaling_at(grouped, input, row, column);
+    /* Plain nibbles take one kernel that unpacks them, scales them and writes straight to the output. */
+    const bool is_plain = grouped->bits == 4 && !start.skipped && count % NIBBLE_STEP == 0 && nibbles_fit(&scaling) &&
                           !grouped->high_bits && !grouped->scattered && !grouped->check_codes &&
                           grouped->final_factor == 0;
     void *place = is_plain ? decode_place(decode, position, count) : NULL;
@@ -278,16 +307,16 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const Loaded *loa
             ->scale_to(&scaling, codes, &grouped->order, count, (FloatFormat)decode->output->type, place);
         return true;
     }
-    _Alignas(64) uint8_t unpacked[DECODE_CHUNK + MAX_LEAD + KERNEL_OVERREAD];
+    _Alignas(64) uint8_t unpacked[DECODE_CHUNK + MAX_SKIPPED_CODES + KERNEL_OVERREAD];
     if (grouped->bits < 8) {
-        kernels->unpack(codes, grouped->bits, grouped->packing, start.lead + count, unpacked);
-        codes = unpacked + start.lead;
+        kernels->unpack(codes, grouped->bits, grouped->packing, start.skipped + count, unpacked);
+        codes = unpacked + start.skipped;
     }
     if (grouped->high_bits)
-        add_high_bits(grouped, kernels, loaded, position, count, unpacked + start.lead);
+        add_high_bits(grouped, kernels, input, position, count, unpacked + start.skipped);
     if (grouped->check_codes && !grouped->check_codes(grouped, codes, count, decode->err))
         return false;
-    emit_run(grouped, decode, loaded, position, codes, count);
+    emit_run(grouped, decode, input, position, codes, count);
     return true;
 }
 
@@ -296,51 +325,68 @@ static bool decode_grouped(Decode *decode)
     const Grouped *grouped = decode->tensor->layout;
     const uint64_t group = grouped->block_columns;
     const uint64_t end = decode->first + decode->count;
-    const uint64_t longest = group < DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % group : DECODE_CHUNK;
-    Loaded loaded = {0};
-    if (!load(grouped, decode, &loaded))
+    const uint64_t max_run = group < DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % group : DECODE_CHUNK;
+    DecodeInput input = {0};
+    if (!load_input(grouped, decode, &input))
         return false;
     for (uint64_t position = decode->first; position < end;) {
         const uint64_t column = position % grouped->columns;
-        uint64_t count = min_u64(min_u64(end - position, grouped->columns - column), longest);
+        uint64_t count = min_u64(min_u64(end - position, grouped->columns - column), max_run);
         if (column % group)
             count = min_u64(count, group - column % group);
-        if (!decode_run(grouped, decode, &loaded, position, count))
+        if (!decode_run(grouped, decode, &input, position, count))
             return false;
         position += count;
     }
     return true;
 }
 
-/* A layout may see the whole tensor as one row. */
+/* Tells how many of the tensor's columns and rows share a scale. A layout may see the whole tensor as one row, and
+ * one of its blocks can then be several of the tensor's rows. */
 static void describe_groups(Tensor *tensor, const Grouped *grouped)
 {
     const uint64_t row = tensor->shape.rank ? max_u64(tensor->shape.dims[tensor->shape.rank - 1], 1) : 1;
     const bool is_whole_rows = grouped->columns > row && grouped->block_columns % row == 0;
-    tensor->group_size = is_whole_rows ? row : grouped->block_columns;
-    tensor->group_rows =
-        min_u64(grouped->block_rows, grouped->rows) * (is_whole_rows ? grouped->block_columns / row : 1);
+    tensor->group_size = grouped->block_columns;
+    tensor->group_rows = min_u64(grouped->block_rows, grouped->rows);
+    if (is_whole_rows) {
+        tensor->group_size = row;
+        tensor->group_rows *= grouped->block_columns / row;
+    }
+}
+
+static uint64_t unpadded_row_bits(const Grouped *grouped)
+{
+    return size_mul(grouped->columns, grouped->bits);
+}
+
+static void fill_defaults(Grouped *grouped)
+{
+    /* Floats are addressed as bytes would be. */
+    if (grouped->values) {
+        grouped->bits = 8;
+        grouped->kind = CODE_FLOAT;
+    }
+    grouped->order = nibble_order(grouped->packing);
+    if (!grouped->row_bits)
+        grouped->row_bits = unpadded_row_bits(grouped);
+    grouped->block_rows = max_u64(grouped->block_rows, 1);
+    if (!grouped->plane_rows)
+        grouped->plane_rows = max_u64(grouped->rows, 1);
+    grouped->block_columns = max_u64(min_u64(grouped->block_columns, grouped->columns), 1);
 }
 
 Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_grouped};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_grouped};
     Grouped *grouped = arena_copy(arena, layout, sizeof *layout, err);
     if (!grouped)
         return NULL;
-    /* Floats are addressed as bytes would be. */
-    grouped->bits = grouped->values ? 8 : grouped->bits;
-    grouped->kind = grouped->values ? CODE_FLOAT : grouped->kind;
-    grouped->order = nibble_order(grouped->packing);
-    const uint64_t dense_row_bits = size_mul(grouped->columns, grouped->bits);
-    grouped->row_bits = grouped->row_bits ? grouped->row_bits : dense_row_bits;
-    grouped->block_rows = max_u64(grouped->block_rows, 1);
-    grouped->plane_rows = max_u64(grouped->plane_rows ? grouped->plane_rows : grouped->rows, 1);
-    grouped->block_columns = max_u64(min_u64(grouped->block_columns, grouped->columns), 1);
+    fill_defaults(grouped);
     Tensor described = *tensor;
     describe_groups(&described, grouped);
     /* Without padding or short blocks the rows are one stream, which decodes in longer runs. */
-    if (grouped->row_bits == dense_row_bits && grouped->block_rows == 1 && !grouped->scattered &&
+    if (grouped->row_bits == unpadded_row_bits(grouped) && grouped->block_rows == 1 && !grouped->scattered &&
         grouped->columns % grouped->block_columns == 0) {
         grouped->columns = size_mul(grouped->columns, grouped->rows);
         grouped->row_bits = size_mul(grouped->row_bits, grouped->rows);
@@ -350,10 +396,14 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
     described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
     if (grouped->scattered || grouped->high_bits)
         described.granule = grouped->columns;
-    if (grouped->values)
+    if (grouped->values) {
         described.granule = grouped->values->granule;
-    described.source = source_file(grouped->values ? grouped->values->source : grouped->codes.source);
-    described.is_gathered = grouped->values ? grouped->values->is_gathered : grouped->codes.source->file != NULL;
+        described.source = source_file(grouped->values->source);
+        described.is_gathered = grouped->values->is_gathered;
+    } else {
+        described.source = source_file(grouped->codes.source);
+        described.is_gathered = grouped->codes.source->file != NULL;
+    }
     described.decoder = &decoder;
     described.layout = grouped;
     return tensor_keep(&described, arena, err);

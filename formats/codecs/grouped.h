@@ -15,7 +15,7 @@ typedef struct {
 } BlockScales;
 
 struct Grouped {
-    /* The tensor as a matrix. A tensor whose blocks run across rows is one long row. */
+    /* The decoder sees the tensor as a matrix. A tensor whose blocks run across rows is one long row. */
     uint64_t rows, columns;
 
     Span codes;
@@ -27,7 +27,7 @@ struct Grouped {
     unsigned high_bits;
     CodeKind kind;
     const float *table;   /* as in Scaling */
-    const Tensor *values; /* optional: the numbers x, in place of all of those */
+    const Tensor *values; /* optional: the unscaled numbers, in place of codes and all that describes them */
 
     /* Blocks are numbered in row-major order, and those at the edges may be cut short. */
     uint64_t block_rows, block_columns; /* 0 rows means 1 */
@@ -35,7 +35,7 @@ struct Grouped {
     const GroupIndex *scattered;        /* if set, gives each column's block; blocks then have one row */
     Formula formula;
     Array scales, shifts;                      /* floats, one for each block; give U8 scales the type that they hold */
-    const Tensor *scale_values, *shift_values; /* optional: in place of those. With no scales at all, each is 1. */
+    const Tensor *scale_values, *shift_values; /* optional: in place of the arrays. Without either, a scale is 1. */
     float constant_shift;                      /* if there are no shifts */
     float final_factor;                        /* multiplies each result, unless 0 */
 
@@ -45,21 +45,22 @@ struct Grouped {
     uint64_t load_bytes;
     /* Optional: rejects codes that the format never writes. */
     bool (*check_codes)(const Grouped *grouped, const uint8_t *codes, size_t count, Error *err);
-    const void *context; /* for those two, which may find the rows joined into one */
+    const void *context; /* for `load` and `check_codes`, which may find the rows joined into one */
 
     NibbleOrder order; /* set by grouped_create() */
 };
 
 enum { GROUPED_BYTES_PER_BLOCK = 32 };
-/* For decode_table(): the decoder's own, and the one that `load` may keep. */
+/* These are the indices for decode_table() of the decoder's own table, and of one that `load` may keep. */
 enum { GROUPED_TABLE_INDEX, GROUPED_TABLE_OF_LOAD };
 
-/* What happens without `load`, for a `load` to build on. */
+/* Loads the blocks as the decoder does without `load`, so that a `load` can build on it. */
 bool grouped_load_arrays(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out);
+/* Returns `count` copies of `constant_shift`, in the decode's scratch memory. */
 const float *grouped_constant_shifts(const Grouped *grouped, Decode *decode, uint64_t count);
 
-/* A tensor of that layout, which is copied. `tensor` gives the name, shape and encoding; its stored_bytes
- * are those of any parts besides codes, scales and shifts. The format has checked the parts' sizes. */
+/* Makes a tensor with a copy of the layout. `tensor` gives the name, shape and encoding; its stored_bytes are those of
+ * any parts besides codes, scales and shifts. The caller must have checked the parts' sizes. */
 Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena, Error *err);
-/* The same, added to the model. */
+/* Calls grouped_create(), and adds the tensor to the model. */
 bool grouped_add(Model *model, const Tensor *tensor, const Grouped *layout, Error *err);

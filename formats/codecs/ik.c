@@ -11,10 +11,11 @@ const IkType *ik_type(uint32_t id)
 
 static const IkType *type_of(const Tensor *tensor)
 {
-    return ik_type(((const Array *)tensor->layout)->ggml_type);
+    const Array *array = tensor->layout;
+    return ik_type(array->ggml_type);
 }
 
-/* A granule is a row if that has a scale, and otherwise a block. */
+/* The granule is a row if each row starts with a scale (the type's `prefix`), and otherwise a block. */
 static uint64_t stored_bytes(const Tensor *tensor, uint64_t count)
 {
     const IkType *type = type_of(tensor);
@@ -25,33 +26,36 @@ static bool decode_rows(Decode *decode)
 {
     const Tensor *tensor = decode->tensor;
     const IkType *type = type_of(tensor);
-    const Span span = ((const Array *)tensor->layout)->span;
-    const uint8_t *at =
-        decode_read(decode, span, stored_bytes(tensor, decode->first), stored_bytes(tensor, decode->count));
+    const Array *array = tensor->layout;
+    const uint8_t *stored =
+        decode_read(decode, array->span, stored_bytes(tensor, decode->first), stored_bytes(tensor, decode->count));
+    if (!stored)
+        return false;
+    const IkKernels *kernels = SIMD_PICK(ik_kernels, decode->simd);
     const uint64_t row = type->prefix ? tensor->granule : decode->count;
     float scale = 0;
-    for (uint64_t done = 0, count; at && done < decode->count; done += count) {
+    for (uint64_t done = 0; done < decode->count;) {
         if (type->prefix && done % row == 0) {
-            scale = type->prefix == sizeof(float) ? LOAD(float, at) : half_to_float(LOAD(uint16_t, at));
-            at += type->prefix;
+            scale = type->prefix == sizeof(float) ? LOAD(float, stored) : half_to_float(LOAD(uint16_t, stored));
+            stored += type->prefix;
         }
         DecodeChunk values;
-        count = min_u64(DECODE_CHUNK, row - done % row);
+        const uint64_t count = min_u64(DECODE_CHUNK, row - done % row);
+        const uint64_t blocks = count / type->weights;
         void *place = decode_place(decode, decode->first + done, count);
-        SIMD_PICK(ik_kernels, decode->simd)
-            ->dequantize[type - ik_types](scale, at, count / type->weights,
-                                          place ? (FloatFormat)decode->output->type : FLOAT_F32,
-                                          place ? place : values);
+        const FloatFormat format = place ? (FloatFormat)decode->output->type : FLOAT_F32;
+        kernels->dequantize[type - ik_types](scale, stored, blocks, format, place ? place : values);
         if (!place)
             decode_emit(decode, decode->first + done, values, count);
-        at += count / type->weights * type->bytes;
+        stored += blocks * type->bytes;
+        done += count;
     }
-    return at;
+    return true;
 }
 
 Tensor ik_tensor(const Array *array)
 {
-    static const Decoder decoder = {stored_bytes, decode_rows};
+    static const Decoder decoder = {.working_bytes = stored_bytes, .decode = decode_rows};
     const IkType *type = ik_type(array->ggml_type);
     return (Tensor){
         .name = array->name,

@@ -4,7 +4,7 @@
 #include "kernels/ik.h"
 #include "tensor/decode.h"
 
-/* NULL if the id is none of them. */
+/* Returns NULL if the id is not one of ik_llama.cpp's. */
 const IkType *ik_type(uint32_t id);
-/* The array has such a type, and the bytes that ggml_stored_bytes() gives. It must outlive the tensor. */
+/* The array must have such a type and the size that ggml_stored_bytes() gives, and must outlive the tensor. */
 Tensor ik_tensor(const Array *array);

@@ -9,7 +9,11 @@ const PackedTraits packed_traits[PACKED_MODES] = {
     [PACKED_NVFP4] = {"nvfp4", 4, 16, TYPE_E4M3},
 };
 
-static const char *const affine_encodings[] = {[2] = "afq2", "afq3", "afq4", "afq5", "afq6", [8] = "afq8"};
+enum { E4M3_MAX = 448, E2M1_MAX = 6 };
+
+static const char *const affine_encodings[] = {
+    [2] = "afq2", [3] = "afq3", [4] = "afq4", [5] = "afq5", [6] = "afq6", [8] = "afq8",
+};
 
 bool packed_affine_has_bits(uint32_t bits)
 {
@@ -19,14 +23,17 @@ bool packed_affine_has_bits(uint32_t bits)
 static bool check_sizes(const PackedRows *packed, Error *err)
 {
     const PackedTraits *traits = &packed_traits[packed->mode];
-    if (packed->mode != PACKED_AFFINE)
-        return (packed->bits == traits->bits && packed->group == traits->group) ||
-               fail(err, "it has %u bits in groups of %u; expected %u in groups of %u for %s", packed->bits,
-                    packed->group, traits->bits, traits->group, traits->name);
+    if (packed->mode != PACKED_AFFINE) {
+        if (packed->bits != traits->bits || packed->group != traits->group)
+            return fail(err, "it has %u bits in groups of %u; expected %u in groups of %u for %s", packed->bits,
+                        packed->group, traits->bits, traits->group, traits->name);
+        return true;
+    }
     if (!packed_affine_has_bits(packed->bits))
         return fail(err, "it has %u bits; expected 2, 3, 4, 5, 6 or 8", packed->bits);
-    return packed_affine_has_group(packed->group) ||
-           fail(err, "its group size is %u; expected 32, 64 or 128", packed->group);
+    if (!packed_affine_has_group(packed->group))
+        return fail(err, "its group size is %u; expected 32, 64 or 128", packed->group);
+    return true;
 }
 
 static bool check_global_scales(const Array *global_scales, Shape matrices, Error *err)
@@ -57,8 +64,9 @@ bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err)
     if (packed->mode == PACKED_AFFINE)
         return array_expect(packed->scales, TYPES_FLOAT, &groups, err) &&
                array_expect(packed->biases, TYPES_FLOAT, &groups, err);
-    return array_expect(packed->scales, TYPE_BIT(TYPE_U8), &groups, err) &&
-           (!packed->global_scales || check_global_scales(packed->global_scales, *shape, err));
+    if (!array_expect(packed->scales, TYPE_BIT(TYPE_U8), &groups, err))
+        return false;
+    return !packed->global_scales || check_global_scales(packed->global_scales, *shape, err);
 }
 
 /* scale = E4M3(byte) * (global scale / (448 * 6)) */
@@ -69,14 +77,20 @@ static bool load_global_scales(const Grouped *grouped, Decode *decode, uint64_t 
     const uint64_t first_matrix = first / per_matrix;
     const uint64_t matrices = (first + count - 1) / per_matrix + 1 - first_matrix;
     float *scales = decode_read_floats(decode, &grouped->scales, first, count);
-    const float *globals = scales ? decode_read_floats(decode, global_scales, first_matrix, matrices) : NULL;
-    for (uint64_t matrix = 0, i = 0; globals && matrix < matrices; matrix++) {
-        const float factor = globals[matrix] / (448 * 6);
-        for (const uint64_t end = min_u64((first_matrix + matrix + 1) * per_matrix - first, count); i < end; i++)
+    if (!scales)
+        return false;
+    *out = (BlockScales){.scales = scales};
+    const float *globals = decode_read_floats(decode, global_scales, first_matrix, matrices);
+    if (!globals)
+        return false;
+    uint64_t i = 0;
+    for (uint64_t matrix = 0; matrix < matrices; matrix++) {
+        const float factor = globals[matrix] / (E4M3_MAX * E2M1_MAX);
+        const uint64_t end = min_u64((first_matrix + matrix + 1) * per_matrix - first, count);
+        for (; i < end; i++)
             scales[i] *= factor;
     }
-    *out = (BlockScales){.scales = scales};
-    return globals;
+    return true;
 }
 
 const Tensor *packed_rows_create(Tensor tensor, const PackedRows *packed, Arena *arena, Error *err)

@@ -13,7 +13,7 @@ typedef enum { PACKED_AFFINE, PACKED_MXFP4, PACKED_MXFP8, PACKED_NVFP4, PACKED_M
 
 typedef struct {
     const char *name;
-    unsigned bits, group; /* for affine the defaults; else the only ones */
+    unsigned bits, group; /* the defaults for affine, and the only sizes of the other modes */
     ElementType scale_type;
 } PackedTraits;
 
@@ -36,7 +36,7 @@ static inline bool packed_affine_has_group(uint64_t group)
 bool packed_affine_has_bits(uint32_t bits);
 /* Checks the sizes and the parts, and gives the tensor's shape. */
 bool packed_rows_check(const PackedRows *packed, Shape *shape, Error *err);
-/* For rows that passed the check, which gave `tensor` its shape. */
+/* Makes the tensor. The rows must have passed packed_rows_check(), and `tensor` must have the shape that it gave. */
 const Tensor *packed_rows_create(Tensor tensor, const PackedRows *packed, Arena *arena, Error *err);
-/* The same, added to the model. */
+/* Calls packed_rows_create(), and adds the tensor to the model. */
 bool packed_rows_add(Model *model, Tensor tensor, const PackedRows *packed, Error *err);

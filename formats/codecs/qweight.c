@@ -4,15 +4,18 @@
 #include "kernels/numbers.h"
 #include "kernels/transpose.h"
 
-const char *const gptq_encodings[9] = {[2] = "gptq2", "gptq3", "gptq4", "gptq5", "gptq6", "gptq7", "gptq8"};
+const char *const gptq_encodings[9] = {
+    [2] = "gptq2", [3] = "gptq3", [4] = "gptq4", [5] = "gptq5", [6] = "gptq6", [7] = "gptq7", [8] = "gptq8",
+};
 
+/* These index Tiled.parts. */
 enum { CODES, SCALES, ZEROS };
 
 /* What all tiles of a weight share. */
 typedef struct {
     bool has_plain_rows; /* the groups are runs of columns that the nibble kernel can take */
     NibbleOrder order;
-    uint32_t group_of[]; /* each column */
+    uint32_t group_of[]; /* the group of each column */
 } ColumnTable;
 
 /* A tile's scratch memory. */
@@ -23,7 +26,7 @@ typedef struct {
     uint8_t *row_codes;
 } Scratch;
 
-/* An odd number of cache lines, so that the rows spread over the cache's sets. */
+/* The stride is an odd number of cache lines, so that the rows spread over the cache's sets. */
 static uint64_t row_codes_stride(const QWeight *weight)
 {
     return round_up(weight->index.columns / 2, 64) | 64;
@@ -70,14 +73,16 @@ static uint64_t zero_fields_of(const LoadedTile *tile, uint64_t group)
 {
     const QWeight *weight = tile->layout->context;
     const unsigned bits = weight->bits;
-    uint32_t words[10];
+    uint32_t words[8 + 2]; /* a slab has up to 8 words, and the 64-bit load below may reach past them */
     memcpy(words, tile->parts[ZEROS] + group * bits * sizeof *words, sizeof words);
     zero_words_restore(*weight->zero_coding, bits, words, bits);
-    const uint64_t fields = LOAD(uint64_t, (uint8_t *)words + tile->index % (SLAB_ROWS / TILE_ROWS) * bits);
+    const uint64_t tile_in_slab = tile->index % (SLAB_ROWS / TILE_ROWS);
+    const uint64_t fields = LOAD(uint64_t, (uint8_t *)words + tile_in_slab * bits);
     return weight->is_signed ? fields ^ TILE_NIBBLE_SIGNS : fields;
 }
 
-static void prepare(const LoadedTile *loaded)
+/* Converts the tile's scales and zero points to floats. For plain rows, it also regroups them and the codes by row. */
+static void prepare_tile(const LoadedTile *loaded)
 {
     const QWeight *weight = loaded->layout->context;
     const ColumnTable *table = loaded->table;
@@ -111,7 +116,7 @@ static void prepare(const LoadedTile *loaded)
         ->to_rows(&tile, weight->index.columns, scratch.row_codes, row_codes_stride(weight));
 }
 
-/* With a power of two, each run of columns that tiled.c asks for begins a group or lies inside one. */
+/* Groups must be a power of two: then each run that tiled.c asks for begins a group or lies inside one. */
 static bool has_plain_rows(const QWeight *weight, const uint32_t *group_of)
 {
     const GroupIndex *index = &weight->index;
@@ -190,14 +195,16 @@ bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWei
     if (weight->index.groups == groups)
         return true;
     qweight_set_group_size(weight, (int64_t)(columns / groups));
-    return columns % groups == 0 ||
-           array_fail(scales, quantized->err,
-                      "it has %" PRIu64 " groups; expected a number that divides %" PRIu64 " inputs", groups, columns);
+    if (columns % groups)
+        return array_fail(scales, quantized->err,
+                          "it has %" PRIu64 " groups; expected a number that divides %" PRIu64 " inputs", groups,
+                          columns);
+    return true;
 }
 
 bool qweight_add(const Quantized *quantized, const char *module, const char *encoding, QWeight *weight)
 {
-    static const TileCodec codec = {fill_column_table, prepare, decode_tile};
+    static const TileCodec codec = {.fill_table = fill_column_table, .prepare = prepare_tile, .decode = decode_tile};
     Arena *arena = &quantized->model->arena;
     Error *err = quantized->err;
     const uint64_t rows = weight->rows;
@@ -206,9 +213,10 @@ bool qweight_add(const Quantized *quantized, const char *module, const char *enc
     const char *scales_suffix = weight->has_long_names ? ".weight_scale" : ".scales";
     const char *zeros_suffix = weight->has_long_names ? ".weight_zero_point" : ".qzeros";
     const Array *scales = store_take(quantized->store, module, scales_suffix, TYPES_FLOAT, &SHAPE(groups, rows), err);
+    if (!scales)
+        return false;
     const Shape zeros_shape = SHAPE(groups, div_ceil(rows * weight->bits, 32));
-    const Array *zeros =
-        scales ? store_take(quantized->store, module, zeros_suffix, TYPE_BIT(TYPE_I32), &zeros_shape, err) : NULL;
+    const Array *zeros = store_take(quantized->store, module, zeros_suffix, TYPE_BIT(TYPE_I32), &zeros_shape, err);
     if (!zeros)
         return false;
     weight->scales = *scales;
@@ -221,19 +229,25 @@ bool qweight_add(const Quantized *quantized, const char *module, const char *enc
         .group_size = min_u64(weight->index.group_columns, columns),
     };
     const Array *codes = &weight->qweight;
+    const uint64_t packed_bytes = weight->layout == TILE_STREAMS ? 32 : 4;
+    const uint64_t scale_bytes = (uint64_t)TILE_ROWS * element_traits[scales->type].bytes;
+    const uint64_t zero_bytes = SLAB_ROWS * weight->bits / 8;
     const Tiled layout = {
         .planes = 1,
         .rows = rows,
         .columns = columns,
-        .parts = {[CODES] = {codes->span, codes->shape.dims[0], TILE_ROWS, weight->layout == TILE_STREAMS ? 32 : 4},
-                  [SCALES] = {scales->span, groups, TILE_ROWS,
-                              (uint64_t)TILE_ROWS * element_traits[scales->type].bytes},
-                  [ZEROS] = {zeros->span, groups, SLAB_ROWS, SLAB_ROWS * weight->bits / 8}},
+        .parts[CODES] = {.span = codes->span, .lines = codes->shape.dims[0], .rows = TILE_ROWS, .bytes = packed_bytes},
+        .parts[SCALES] = {.span = scales->span, .lines = groups, .rows = TILE_ROWS, .bytes = scale_bytes},
+        .parts[ZEROS] = {.span = zeros->span, .lines = groups, .rows = SLAB_ROWS, .bytes = zero_bytes},
         .table_bytes = size_add(sizeof(ColumnTable), group_index_bytes(&weight->index)),
         .scratch_bytes = scratch_bytes(weight),
         .codec = &codec,
         .context = arena_copy(arena, weight, sizeof *weight, err),
     };
-    const Tensor *described = layout.context ? tiled_create(&tensor, &layout, arena, err) : NULL;
-    return described && model_add(quantized->model, described, err) && quantized_require_linear(quantized, module);
+    if (!layout.context)
+        return false;
+    const Tensor *described = tiled_create(&tensor, &layout, arena, err);
+    if (!described || !model_add(quantized->model, described, err))
+        return false;
+    return quantized_require_linear(quantized, module);
 }

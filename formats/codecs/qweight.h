@@ -14,15 +14,15 @@ typedef struct {
     uint64_t rows;
     GroupIndex index;
     Array qweight, scales;
-    bool has_long_names; /* weight_scale and weight_zero_point */
+    bool has_long_names; /* its parts are called weight_scale and weight_zero_point */
 } QWeight;
 
-/* By width. */
+/* The index is the number of bits in a code. */
 extern const char *const gptq_encodings[9];
 
-/* Both need the index's columns. A size below 1 is a whole row. */
+/* This and qweight_fit_group_size() need `index.columns` to be set. A size below 1 means a whole row. */
 void qweight_set_group_size(QWeight *weight, int64_t size);
-/* Takes that size if the module's scales agree, and otherwise the one that they show. */
+/* Uses `size` if the shape of the module's scales agrees with it, and otherwise the size that their shape implies. */
 bool qweight_fit_group_size(const Quantized *quantized, const char *module, QWeight *weight, int64_t size);
 
 /* Takes the module's scales and zero points, and adds its weight. The caller has set the rest, and checked qweight. */

@@ -5,7 +5,8 @@
 #include "kernels/tiles.h"
 #include "tensor/decode.h"
 
-/* Some parts come in slabs, so that they start on a whole word at any code width, and on a whole MX block. */
+/* A slab is 32 output rows. Some parts are read a slab at a time, so that each piece starts on a whole word at any
+ * code width, and on a whole MX block. */
 enum { SLAB_ROWS = 32, MAX_TILE_PARTS = 3 };
 
 /* A stored array as a series of lines for each plane. A line runs along the output rows. */
@@ -17,7 +18,7 @@ typedef struct {
 
 typedef struct Tiled Tiled;
 
-/* A tile's pieces of each part, line after line. They may be over-read. */
+/* One tile in memory. Each of `parts` has the tile's piece of that part, line after line, and may be over-read. */
 typedef struct {
     const Tiled *layout;
     SimdLevel simd;
@@ -28,7 +29,7 @@ typedef struct {
 } LoadedTile;
 
 typedef struct {
-    /* Optional: a table that every tile needs, of Tiled.table_bytes. */
+    /* Optional: fills a table that every tile needs, of Tiled.table_bytes. */
     TableFill *fill_table;
     /* Writes Tiled.scratch_bytes, before the tile is decoded. */
     void (*prepare)(const LoadedTile *tile);
@@ -44,6 +45,6 @@ struct Tiled {
     const void *context; /* the codec's */
 };
 
-/* A tensor of that layout, which is copied. `tensor` gives the name, shape and encoding, and the stored_bytes of
- * anything besides the parts. The format has checked their sizes. */
+/* Makes a tensor with a copy of the layout. `tensor` gives the name, shape and encoding, and the stored_bytes of
+ * anything besides the parts. The caller must have checked the parts' sizes. */
 const Tensor *tiled_create(const Tensor *tensor, const Tiled *given, Arena *arena, Error *err);

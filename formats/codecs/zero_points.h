@@ -1,5 +1,5 @@
 /* The zero points of GPTQ. Writers store them in several ways that look alike, and the wrong one shifts every weight,
- * so a sample of them is held against the label. */
+ * so a sample of them is checked against the label, which is the coding that the config declares. */
 #pragma once
 
 #include "tensor/model.h"
@@ -14,10 +14,10 @@ typedef enum {
     ZERO_CODINGS,
 } ZeroCoding;
 
-/* Undoes what the writer did to whole words. They are of one row, from a multiple of 32 zero points. */
+/* Undoes what the writer did to whole words. The words are of one row, and start at a multiple of 32 zero points. */
 void zero_words_restore(ZeroCoding coding, unsigned bits, uint32_t *words, size_t count);
 
-/* What is left to do to each field: (field + addend) & mask. `field` may have other bits above. */
+/* After zero_words_restore(), a zero point is ((field & field_mask) + addend) & mask. */
 typedef struct {
     unsigned field_mask, addend, mask;
 } ZeroFields;
@@ -35,7 +35,7 @@ typedef struct {
     bool may_vary;       /* some modules have settings of their own */
 
     unsigned sampled[9];          /* modules of each width */
-    unsigned ruled_out;           /* a bit for each coding under which some symmetric module is not */
+    unsigned ruled_out;           /* a bit for each coding that makes a symmetric module asymmetric */
     const Array *ruled_out_by;    /* the last module to rule one out */
     uint64_t count;               /* of the zero points in `scatter` */
     double scatter[ZERO_CODINGS]; /* of the other modules: the sum of squared distances from the middle code */
