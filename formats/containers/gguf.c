@@ -32,9 +32,10 @@ static bool check_version(Cursor *cursor)
     if (version && !(version & 0xffff))
         return cursor_reject(cursor, ERROR_UNSUPPORTED,
                              "this is a big-endian GGUF file; expected little-endian (see gguf-convert-endian)");
-    return version == 2 || version == 3 ||
-           cursor_reject(cursor, ERROR_UNSUPPORTED, "this is GGUF version %" PRIu32 "; expected version 2 or 3",
-                         version);
+    if (version != 2 && version != 3)
+        return cursor_reject(cursor, ERROR_UNSUPPORTED, "this is GGUF version %" PRIu32 "; expected version 2 or 3",
+                             version);
+    return true;
 }
 
 static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error *err)
@@ -44,16 +45,21 @@ static bool find_alignment(const GgufHeader *header, uint64_t *alignment, Error 
     if (!value)
         return true;
     *alignment = (uint64_t)json_integer_value(json_object_get(header->metadata.shown, value->key));
-    return (value->type == GGUF_U32 && is_power_of_two(*alignment)) ||
-           json_unexpected(header->metadata.shown, value->key, "a u32 that is a power of two", err) ||
-           fail_in_file(err, "%s", header->source->path);
+    if (value->type == GGUF_U32 && is_power_of_two(*alignment))
+        return true;
+    json_unexpected(header->metadata.shown, value->key, "a u32 that is a power of two", err);
+    return fail_in_file(err, "%s", header->source->path);
 }
 
-/* A string name, u32 rank, a u64 for each axis from the innermost, u32 type, u64 offset into the data. */
+/* A tensor's description is a string name, u32 rank, a u64 for each axis from the innermost, u32 type, and u64 offset
+ * into the data. */
 static Array *read_tensor(Cursor *cursor, Arena *arena)
 {
     Array *tensor = arena_new(arena, Array, cursor->err);
-    if (!tensor || !(tensor->name = gguf_read_text(cursor, "a tensor's name", LIMIT_NAME_BYTES, arena)))
+    if (!tensor)
+        return NULL;
+    tensor->name = gguf_read_text(cursor, "a tensor's name", LIMIT_NAME_BYTES, arena);
+    if (!tensor->name)
         return NULL;
     const uint32_t rank = cursor_u32(cursor);
     if (rank > LIMIT_RANK) {
@@ -65,11 +71,11 @@ static Array *read_tensor(Cursor *cursor, Arena *arena)
     for (uint32_t i = rank; i > 0; i--)
         tensor->shape.dims[i - 1] = cursor_u64(cursor);
     ggml_set_type(tensor, cursor_u32(cursor));
-    tensor->span = (Span){cursor->span.source, cursor_u64(cursor)};
+    tensor->span = (Span){.source = cursor->span.source, .offset = cursor_u64(cursor)};
     return cursor->failed ? NULL : tensor;
 }
 
-static bool walk(Cursor *cursor, Arena *arena, GgufHeader *header)
+static bool read_header_fields(Cursor *cursor, Arena *arena, GgufHeader *header)
 {
     if (!check_version(cursor))
         return false;
@@ -92,8 +98,8 @@ static bool place_tensor(Array *tensor, uint64_t data_start, uint64_t alignment,
     if (tensor->span.offset % alignment)
         return fail(err, "its offset is %" PRIu64 "; expected a multiple of %" PRIu64, tensor->span.offset, alignment);
     tensor->span.offset = size_add(data_start, tensor->span.offset);
-    if ((ggml_type_is_known(ggml_type_of(tensor)) || ik_type(tensor->ggml_type)) &&
-        !ggml_stored_bytes(ggml_type_of(tensor), &tensor->shape, &tensor->span.bytes, err))
+    const bool has_known_size = ggml_type_is_known(ggml_type_of(tensor)) || ik_type(tensor->ggml_type);
+    if (has_known_size && !ggml_stored_bytes(ggml_type_of(tensor), &tensor->shape, &tensor->span.bytes, err))
         return false;
     /* An empty tensor may lie in the padding that a file need not end with. */
     if (!shape_elements(&tensor->shape) && tensor->span.offset <= round_up(tensor->span.source->size, alignment))
@@ -121,14 +127,14 @@ static bool place_tensors(GgufHeader *header, uint64_t header_bytes, Error *err)
         if (!place_tensor(tensor, round_up(header_bytes, alignment), alignment, err))
             return fail_in_file(err, "%s: tensor %s", header->source->path, tensor->name);
     }
-    if (!gguf_check_spacing(&header->arrays, alignment, &header->roomy, err))
+    if (!gguf_check_spacing(&header->arrays, alignment, &header->first_with_gap, err))
         return false;
     AUTO_FREE NamedSpan *spans = malloc((header->arrays.count + 1) * sizeof *spans);
     if (!spans)
         return fail_memory(err);
     size_t count = 0;
     list_each (const Array, tensor, &header->arrays)
-        spans[count++] = (NamedSpan){tensor->name, tensor->span};
+        spans[count++] = (NamedSpan){.name = tensor->name, .span = tensor->span};
     return spans_check(spans, count, err);
 }
 
@@ -138,8 +144,9 @@ GgufHeader *gguf_read_header(const Source *source, Arena *arena, Error *err)
     if (!header)
         return NULL;
     header->source = source;
-    AUTO_CURSOR Cursor cursor = {.span = {source, 0, min_u64(source->size, LIMIT_HEADER_BYTES)}, .err = err};
-    if (walk(&cursor, arena, header))
+    const Span span = {.source = source, .bytes = min_u64(source->size, LIMIT_HEADER_BYTES)};
+    AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
+    if (read_header_fields(&cursor, arena, header))
         return place_tensors(header, cursor.position, err) ? header : NULL;
     /* The cursor takes the limit for the end of the file. */
     if (source->size > LIMIT_HEADER_BYTES && cursor.ran_out) {

@@ -76,7 +76,11 @@ double gguf_shortest_decimal(float value)
 
 static json_t *show_real(double value)
 {
-    return isfinite(value) ? json_real(value) : json_string(isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+    if (isfinite(value))
+        return json_real(value);
+    if (isnan(value))
+        return json_string("nan");
+    return json_string(value < 0 ? "-inf" : "inf");
 }
 
 static json_t *show_number(Cursor *cursor, GgufType type)
@@ -108,7 +112,8 @@ static json_t *show_string(Cursor *cursor)
     if (length > MAX_SHOWN_STRING_BYTES)
         return cursor_skip(cursor, length) ? json_pack("{sI}", "string_bytes", (json_int_t)length) : NULL;
     AUTO_ARENA Arena scratch = {0};
-    return json_string(text_made_valid(&scratch, cursor_text(cursor, length, &scratch), cursor->err));
+    const char *text = cursor_text(cursor, length, &scratch);
+    return json_string(text_made_valid(&scratch, text, cursor->err));
 }
 
 static json_t *show_item(Cursor *cursor, GgufType type)
@@ -128,13 +133,13 @@ static json_t *show_items(Cursor *cursor, GgufType type, uint64_t count)
 
 static json_t *show_array(Cursor *cursor, GgufValue *value)
 {
-    const GgufType type = value->item_type = read_type(cursor, value->key);
-    const uint64_t count = value->count = cursor_u64(cursor);
-    if (count > MAX_SHOWN_ITEMS || type == GGUF_ARRAY)
-        return skip_values(cursor, value->key, type, count, 1)
-                   ? json_pack("{ss sI}", "array_of", types[type].name, "count", (json_int_t)count)
-                   : NULL;
-    return show_items(cursor, type, count);
+    value->item_type = read_type(cursor, value->key);
+    value->count = cursor_u64(cursor);
+    if (value->count <= MAX_SHOWN_ITEMS && value->item_type != GGUF_ARRAY)
+        return show_items(cursor, value->item_type, value->count);
+    if (!skip_values(cursor, value->key, value->item_type, value->count, 1))
+        return NULL;
+    return json_pack("{ss sI}", "array_of", types[value->item_type].name, "count", (json_int_t)value->count);
 }
 
 Span gguf_items_of(const GgufValue *array)
@@ -156,8 +161,13 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
 {
     Error *err = cursor->err;
     const char *name = gguf_read_text(cursor, "a key", LIMIT_NAME_BYTES, arena);
-    GgufValue *value = name ? arena_new(arena, GgufValue, err) : NULL;
-    if (!value || !(value->key = text_made_valid(arena, name, err)))
+    if (!name)
+        return false;
+    GgufValue *value = arena_new(arena, GgufValue, err);
+    if (!value)
+        return false;
+    value->key = text_made_valid(arena, name, err);
+    if (!value->key)
         return false;
     if (!name[0])
         return cursor_reject(cursor, ERROR_DAMAGED, "the key before byte %" PRIu64 " is empty", cursor->position);
@@ -167,19 +177,23 @@ static bool read_pair(Cursor *cursor, Arena *arena, GgufMetadata *metadata)
     value->type = read_type(cursor, value->key);
     const uint64_t start = cursor->position;
     AUTO_JSON json_t *shown = value->type == GGUF_ARRAY ? show_array(cursor, value) : show_item(cursor, value->type);
-    value->span = (Span){cursor->span.source, cursor->span.offset + start, cursor->position - start};
+    value->span =
+        (Span){.source = cursor->span.source, .offset = cursor->span.offset + start, .bytes = cursor->position - start};
     if (value->type == GGUF_STRING && !list_push(&metadata->strings, arena, value, err))
         return false;
-    return !cursor->failed && json_charge(arena, shown, err) &&
-           json_put(metadata->shown, value->key, json_incref(shown), err) &&
-           names_put(&metadata->values, arena, name, value, err);
+    if (cursor->failed || !json_charge(arena, shown, err))
+        return false;
+    if (!json_put(metadata->shown, value->key, json_incref(shown), err))
+        return false;
+    return names_put(&metadata->values, arena, name, value, err);
 }
 
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata)
 {
     if (count > MAX_KEYS)
         return cursor_reject(cursor, ERROR_LIMIT, "%" PRIu64 " keys are past the limit of %d", count, MAX_KEYS);
-    if (!(metadata->shown = json_keep(arena, json_object(), cursor->err)))
+    metadata->shown = json_keep(arena, json_object(), cursor->err);
+    if (!metadata->shown)
         return false;
     for (uint64_t i = 0; i < count; i++) {
         if (!read_pair(cursor, arena, metadata))

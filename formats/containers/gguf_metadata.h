@@ -31,7 +31,8 @@ typedef struct {
 } GgufValue;
 
 typedef struct {
-    /* Strict JSON. A long value is an object that describes it, and a number that JSON lacks is a string. */
+    /* All pairs, as strict JSON. A long value is an object that describes it, and a number that JSON lacks is a
+     * string. */
     json_t *shown;
     NameTable values; /* of GgufValue */
     List strings;     /* those of them that are a string */
@@ -40,9 +41,9 @@ typedef struct {
 bool gguf_read_metadata(Cursor *cursor, uint64_t count, Arena *arena, GgufMetadata *metadata);
 /* Reads a string as text (see text.h). `what` names it if it is longer than `limit`. */
 char *gguf_read_text(Cursor *cursor, const char *what, uint64_t limit, Arena *arena);
-/* The items of an array, without the type and the count that come before them. */
+/* Returns the items of an array, without the type and the count that come before them. */
 Span gguf_items_of(const GgufValue *array);
-/* The whole of an array of numbers or booleans, as `shown` would have a short one. */
+/* Reads a whole array of numbers or booleans, into the form that a short one has in `shown`. */
 json_t *gguf_read_numbers(const GgufValue *value, Arena *arena, Error *err);
-/* The shortest decimal that rounds to the float, so that 1e-5f reads as 1e-5. */
+/* Returns the shortest decimal that rounds to the float, so that 1e-5f reads as 1e-5. */
 double gguf_shortest_decimal(float value);

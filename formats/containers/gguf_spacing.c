@@ -13,15 +13,18 @@ enum {
 
 static int compare_places(const void *a, const void *b)
 {
-    return span_compare(&((const Array *)a)->span, &((const Array *)b)->span);
+    const Array *first = a;
+    const Array *second = b;
+    return span_compare(&first->span, &second->span);
 }
 
+/* An array's room is the bytes from its start to the next array, or to the end of the file. */
 static uint64_t room_of(const List *sorted, size_t index)
 {
-    const Span *span = &((const Array *)sorted->items[index])->span;
-    const uint64_t end =
-        index + 1 < sorted->count ? ((const Array *)sorted->items[index + 1])->span.offset : span->source->size;
-    return end - min_u64(span->offset, end);
+    const Array *array = sorted->items[index];
+    const Array *next = index + 1 < sorted->count ? sorted->items[index + 1] : NULL;
+    const uint64_t end = next ? next->span.offset : array->span.source->size;
+    return end - min_u64(array->span.offset, end);
 }
 
 /* PrismML first published its PQ2_0 under the id that ggml has since given to Q2_0, whose blocks are half as wide. */
@@ -32,7 +35,7 @@ static uint64_t wide_bytes(const Array *array)
     return shape_elements(&array->shape) / wide_block->weights * wide_block->bytes;
 }
 
-/* Some tensor has no room for ggml's blocks, and each has just the room for wide ones. */
+/* The blocks are wide if some Q2_0 tensor has no room for ggml's, and each has just the room for wide ones. */
 static bool has_wide_blocks(const List *sorted, uint64_t alignment)
 {
     bool is_cramped = false;
@@ -44,12 +47,13 @@ static bool has_wide_blocks(const List *sorted, uint64_t alignment)
         if (array->shape.dims[array->shape.rank - 1] % wide_block->weights || room < wide_bytes(array) ||
             room > round_up(wide_bytes(array), alignment))
             return false;
-        is_cramped |= room < array->span.bytes;
+        if (room < array->span.bytes)
+            is_cramped = true;
     }
     return is_cramped;
 }
 
-/* How many blocks a fork could have made larger. */
+/* Returns how many blocks a fork could have made larger. */
 static uint64_t block_count(const Array *array)
 {
     const uint64_t elements = shape_elements(&array->shape);
@@ -69,12 +73,16 @@ static bool check_padding(Span gap, bool *is_padding, Error *err)
     return !cursor.failed;
 }
 
-static bool check_room(Array *array, uint64_t room, uint64_t alignment, const Array **roomy, Error *err)
+static bool check_room(Array *array, uint64_t room, uint64_t alignment, const Array **first_with_gap, Error *err)
 {
     /* An unknown type has no size, and too little room is reported as an overlap. */
     if (!array->span.bytes || room < array->span.bytes)
         return true;
-    const Span gap = {array->span.source, array->span.offset + array->span.bytes, room - array->span.bytes};
+    const Span gap = {
+        .source = array->span.source,
+        .offset = array->span.offset + array->span.bytes,
+        .bytes = room - array->span.bytes,
+    };
     const uint64_t blocks = block_count(array);
     const bool could_be_larger_blocks =
         gap.bytes >= max_u64(alignment, blocks) && room < shape_elements(&array->shape) * MAX_WEIGHT_BYTES + alignment;
@@ -87,7 +95,8 @@ static bool check_room(Array *array, uint64_t room, uint64_t alignment, const Ar
         return true;
     const bool fits_larger_blocks = gap.bytes % blocks < alignment;
     if (!fits_larger_blocks) {
-        *roomy = *roomy ? *roomy : array;
+        if (!*first_with_gap)
+            *first_with_gap = array;
         return true;
     }
     array->ggml_type = ggml_type_of(array);
@@ -97,7 +106,7 @@ static bool check_room(Array *array, uint64_t room, uint64_t alignment, const Ar
     return true;
 }
 
-bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **roomy, Error *err)
+bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **first_with_gap, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     List sorted = {0};
@@ -112,7 +121,7 @@ bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **ro
         array->has_wide_blocks = is_wide && array->ggml_type == GGML_Q2_0;
         if (array->has_wide_blocks)
             array->span.bytes = wide_bytes(array);
-        if (!check_room(array, room_of(&sorted, i), alignment, roomy, err))
+        if (!check_room(array, room_of(&sorted, i), alignment, first_with_gap, err))
             return false;
     }
     return true;

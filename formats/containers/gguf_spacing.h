@@ -5,6 +5,6 @@
 #include "base/list.h"
 #include "tensor/array.h"
 
-/* For a file's arrays, with their places and sizes. Corrects those of wide Q2_0, gives an `unknown_type` to those that
- * are not of their type, and sets `*roomy` as in GgufHeader. */
-bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **roomy, Error *err);
+/* Checks a file's arrays, whose spans are set. It corrects the sizes of wide Q2_0, gives an `unknown_type` to arrays
+ * that are not of their type, and sets `*first_with_gap` as in GgufHeader. */
+bool gguf_check_spacing(const List *arrays, uint64_t alignment, const Array **first_with_gap, Error *err);

@@ -4,7 +4,7 @@
 
 #include "formats/containers/onnx_tensor.h"
 
-/* Field numbers. */
+/* These are the field numbers of onnx.proto. */
 enum { MODEL_PRODUCER = 2, MODEL_GRAPH = 7, MODEL_FUNCTION = 25 };
 enum { FUNCTION_NODE = 7 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_SPARSE_INITIALIZER = 15 };
@@ -22,13 +22,16 @@ enum {
     ATTRIBUTE_SPARSE_TENSORS,
 };
 
+/* A model starts with the tag of its first field, ir_version. */
+enum { FIRST_BYTE = 0x08 };
+
 typedef struct {
     OnnxFile file;
     OnnxGraph *graph;
     bool is_in_function;
 } Reader;
 
-static bool read_constant(Reader *reader, Field field, OnnxNode *node)
+static bool read_constant(Reader *reader, ProtobufField field, OnnxNode *node)
 {
     Arena *arena = reader->file.arena;
     Error *err = reader->file.cursor->err;
@@ -45,20 +48,20 @@ static bool read_constant(Reader *reader, Field field, OnnxNode *node)
     return list_push(&reader->graph->constants, arena, arena_copy(arena, &constant, sizeof constant, err), err);
 }
 
-static bool is_unread_data(const Field *field)
+static bool is_unread_data(const ProtobufField *field)
 {
     return field->number == ATTRIBUTE_STRING || field->number == ATTRIBUTE_FLOATS ||
            field->number == ATTRIBUTE_SPARSE_TENSOR || field->number == ATTRIBUTE_SPARSE_TENSORS;
 }
 
 // NOLINTBEGIN(misc-no-recursion): graphs nest, to a limit
-static bool read_graph(Reader *reader, Field field, unsigned depth);
+static bool read_graph(Reader *reader, ProtobufField field, unsigned depth);
 
-static bool read_attribute(Reader *reader, Field field, OnnxNode *node, unsigned depth)
+static bool read_attribute(Reader *reader, ProtobufField field, OnnxNode *node, unsigned depth)
 {
     Cursor *cursor = reader->file.cursor;
     Arena *arena = reader->file.arena;
-    OnnxAttribute attribute = {""};
+    OnnxAttribute attribute = {.name = ""};
     for (uint64_t start = field.next; protobuf_next(cursor, &field); start = field.next) {
         if (protobuf_is(cursor, &field, ATTRIBUTE_NAME, WIRE_BYTES)) {
             attribute.name = protobuf_text(cursor, &field, arena);
@@ -76,11 +79,30 @@ static bool read_attribute(Reader *reader, Field field, OnnxNode *node, unsigned
                 return false;
         }
     }
-    return !cursor->failed && list_push(&node->attributes, arena,
-                                        arena_copy(arena, &attribute, sizeof attribute, cursor->err), cursor->err);
+    if (cursor->failed)
+        return false;
+    const OnnxAttribute *kept = arena_copy(arena, &attribute, sizeof attribute, cursor->err);
+    return list_push(&node->attributes, arena, kept, cursor->err);
 }
 
-static bool read_node(Reader *reader, Field field, unsigned depth)
+/* Returns the member of the node that holds the field with that number, or NULL if that is no single text. */
+static const char **text_member(OnnxNode *node, uint64_t number)
+{
+    switch (number) {
+    case NODE_OUTPUT:
+        return &node->output;
+    case NODE_NAME:
+        return &node->name;
+    case NODE_OPERATOR:
+        return &node->op_type;
+    case NODE_DOMAIN:
+        return &node->domain;
+    default:
+        return NULL;
+    }
+}
+
+static bool read_node(Reader *reader, ProtobufField field, unsigned depth)
 {
     Cursor *cursor = reader->file.cursor;
     Arena *arena = reader->file.arena;
@@ -88,27 +110,28 @@ static bool read_node(Reader *reader, Field field, unsigned depth)
     if (nodes->count == LIMIT_GRAPH_NODES)
         return cursor_reject(cursor, ERROR_LIMIT, "its graph is past the limit of %" PRIu64 " nodes",
                              LIMIT_GRAPH_NODES);
-    OnnxNode *node = arena_copy(arena, &(OnnxNode){"", "", "", ""}, sizeof *node, cursor->err);
+    const OnnxNode empty = {.name = "", .op_type = "", .domain = "", .output = ""};
+    OnnxNode *node = arena_copy(arena, &empty, sizeof empty, cursor->err);
     if (!list_push(nodes, arena, node, cursor->err))
         return false;
-    const char **const texts[] = {[NODE_OUTPUT] = &node->output,
-                                  [NODE_NAME] = &node->name,
-                                  [NODE_OPERATOR] = &node->op_type,
-                                  [NODE_DOMAIN] = &node->domain};
     while (protobuf_next(cursor, &field)) {
-        const char **text = field.number < COUNT_OF(texts) ? texts[field.number] : NULL;
+        /* Of a repeated text, the first that is not empty counts. */
+        const char **text = text_member(node, field.number);
         if (text && !**text && protobuf_is(cursor, &field, field.number, WIRE_BYTES))
             *text = protobuf_text(cursor, &field, arena);
-        if ((protobuf_is(cursor, &field, NODE_INPUT, WIRE_BYTES) &&
-             !list_push(&node->inputs, arena, protobuf_text(cursor, &field, arena), cursor->err)) ||
-            (protobuf_is(cursor, &field, NODE_ATTRIBUTE, WIRE_BYTES) &&
-             !read_attribute(reader, protobuf_inside(&field), node, depth)))
-            return false;
+        if (protobuf_is(cursor, &field, NODE_INPUT, WIRE_BYTES)) {
+            const char *input = protobuf_text(cursor, &field, arena);
+            if (!list_push(&node->inputs, arena, input, cursor->err))
+                return false;
+        } else if (protobuf_is(cursor, &field, NODE_ATTRIBUTE, WIRE_BYTES)) {
+            if (!read_attribute(reader, protobuf_inside(&field), node, depth))
+                return false;
+        }
     }
     return !cursor->failed;
 }
 
-static bool read_graph(Reader *reader, Field field, unsigned depth)
+static bool read_graph(Reader *reader, ProtobufField field, unsigned depth)
 {
     Cursor *cursor = reader->file.cursor;
     if (depth > LIMIT_NESTING)
@@ -128,7 +151,7 @@ static bool read_graph(Reader *reader, Field field, unsigned depth)
 }
 // NOLINTEND(misc-no-recursion)
 
-static bool read_function(Reader *reader, Field field)
+static bool read_function(Reader *reader, ProtobufField field)
 {
     Cursor *cursor = reader->file.cursor;
     reader->is_in_function = true;
@@ -143,7 +166,8 @@ static bool read_function(Reader *reader, Field field)
 static bool store_constant(OnnxGraph *graph, OnnxConstant *constant, Arena *arena, Error *err)
 {
     OnnxNode *node = constant->node;
-    constant->is_graph_value &= !strcmp(node->op_type, "Constant");
+    if (strcmp(node->op_type, "Constant"))
+        constant->is_graph_value = false;
     const char *name = constant->is_graph_value ? node->output : arena_printf(arena, err, "%s.attribute", node->output);
     if (name && store_find(&graph->store, name, ""))
         name = arena_printf(arena, err, "%s#%zu", name, graph->store.arrays.count);
@@ -186,24 +210,25 @@ bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *
     const Source *source = folder_source(folder, file, CONTENT_PARSED, arena, err);
     if (!source)
         return false;
-    AUTO_CURSOR Cursor cursor = {.span = {source, 0, source->size}, .err = err};
-    Reader reader = {{&cursor, folder, file, arena}, graph};
+    AUTO_CURSOR Cursor cursor = {.span = {.source = source, .bytes = source->size}, .err = err};
+    Reader reader = {.file = {.cursor = &cursor, .folder = folder, .name = file, .arena = arena}, .graph = graph};
     *graph = (OnnxGraph){.source = source, .producer = ""};
     const uint8_t first = source->size ? cursor_u8(&cursor) : 0;
-    if (first != 8)
+    if (first != FIRST_BYTE)
         return cursor_reject(&cursor, ERROR_DAMAGED, "not an ONNX file: it starts with the byte %02x; expected 08",
                              first);
     bool has_graph = false;
-    for (Field field = {0, source->size}; protobuf_next(&cursor, &field);) {
-        const bool is_graph = protobuf_is(&cursor, &field, MODEL_GRAPH, WIRE_BYTES);
-        if (is_graph && !read_graph(&reader, protobuf_inside(&field), 0))
-            return false;
+    for (ProtobufField field = {.limit = source->size}; protobuf_next(&cursor, &field);) {
+        if (protobuf_is(&cursor, &field, MODEL_GRAPH, WIRE_BYTES)) {
+            if (!read_graph(&reader, protobuf_inside(&field), 0))
+                return false;
+            has_graph = true;
+        }
         if (protobuf_is(&cursor, &field, MODEL_FUNCTION, WIRE_BYTES) &&
             !read_function(&reader, protobuf_inside(&field)))
             return false;
         if (protobuf_is(&cursor, &field, MODEL_PRODUCER, WIRE_BYTES))
             graph->producer = protobuf_text(&cursor, &field, arena);
-        has_graph |= is_graph;
     }
     if (cursor.failed)
         return false;

@@ -16,7 +16,7 @@ typedef struct {
     List inputs;        /* of names; an empty one is omitted */
     List attributes;    /* with the value 0 if they are not one integer */
     const Array *value; /* of a Constant, or NULL */
-    /* Of the lists of floats, sparse tensors and strings in its attributes, which do not become arrays. */
+    /* This counts the lists of floats, sparse tensors and strings in its attributes, which do not become arrays. */
     uint64_t unread_bytes;
 } OnnxNode;
 
@@ -28,7 +28,7 @@ typedef struct {
     bool is_graph_value; /* it is a Constant's, outside any function, so the graph's nodes are its readers */
 } OnnxConstant;
 
-/* Inner graphs included. */
+/* A graph, with the contents of its inner graphs. */
 typedef struct {
     const Source *source; /* of the graph itself */
     const char *producer; /* the name of the program that wrote it, or "" */
@@ -41,7 +41,7 @@ typedef struct {
 /* `file` may be in a subfolder. */
 bool onnx_read(OnnxGraph *graph, const Folder *folder, const char *file, Arena *arena, Error *err);
 
-/* The array that is that input, or NULL. */
+/* Returns the array that the node has as input `index`, or NULL if that input is no array. */
 Array *onnx_input(const OnnxGraph *graph, const OnnxNode *node, size_t index);
 bool onnx_has_input(const OnnxNode *node, size_t index);
 int64_t onnx_attribute(const OnnxNode *node, const char *name, int64_t fallback);

@@ -6,7 +6,8 @@
 #include "tensor/array.h"
 
 /* The `unknown_type` of an array that is one stream of nibbles, lowest first. */
-extern const char onnx_int4[], onnx_uint4[];
+extern const char onnx_int4[];
+extern const char onnx_uint4[];
 
 static inline bool onnx_is_nibbles(const Array *array)
 {
@@ -21,4 +22,4 @@ typedef struct {
     NameTable external_files;
 } OnnxFile;
 
-Array *onnx_read_tensor(OnnxFile *file, Field message);
+Array *onnx_read_tensor(OnnxFile *file, ProtobufField message);

@@ -8,7 +8,38 @@
 #include "base/text.h"
 #include "io/cursor.h"
 
+/* The opcodes have the names that Python's pickletools gives them. */
 enum {
+    MARK = '(',
+    EMPTY_TUPLE = ')',
+    STOP = '.',
+    POP = '0',
+    POP_MARK = '1',
+    BINBYTES = 'B',
+    SHORT_BINBYTES = 'C',
+    BINFLOAT = 'G',
+    BININT = 'J',
+    BININT1 = 'K',
+    BININT2 = 'M',
+    NONE = 'N',
+    BINPERSID = 'Q',
+    REDUCE = 'R',
+    BINSTRING = 'T',
+    SHORT_BINSTRING = 'U',
+    BINUNICODE = 'X',
+    EMPTY_LIST = ']',
+    APPEND = 'a',
+    BUILD = 'b',
+    GLOBAL = 'c',
+    APPENDS = 'e',
+    BINGET = 'h',
+    LONG_BINGET = 'j',
+    BINPUT = 'q',
+    LONG_BINPUT = 'r',
+    SETITEM = 's',
+    TUPLE = 't',
+    SETITEMS = 'u',
+    EMPTY_DICT = '}',
     PROTO = 0x80,
     NEWOBJ,
     TUPLE1 = 0x85,
@@ -29,8 +60,9 @@ enum {
     MEMOIZE,
     FRAME,
     BYTEARRAY8,
-    MAX_LINE_BYTES = 256,
 };
+
+enum { MAX_LINE_BYTES = 256 };
 
 typedef struct {
     Cursor *cursor;
@@ -52,7 +84,8 @@ static bool reject(Machine *machine, const char *problem)
 /* A NULL value fails, so the call that makes it can be the argument. */
 static bool append(Machine *machine, List *list, const PickleValue *value)
 {
-    if (++machine->steps > LIMIT_PICKLE_STEPS)
+    machine->steps++;
+    if (machine->steps > LIMIT_PICKLE_STEPS)
         return cursor_reject(machine->cursor, ERROR_LIMIT,
                              "its pickle is past the limit of %" PRIu64 " values and references", LIMIT_PICKLE_STEPS);
     return !machine->cursor->failed && list_push(list, machine->arena, value, machine->cursor->err);
@@ -72,7 +105,9 @@ static bool push(Machine *machine, PickleValue value)
 static PickleValue *top(Machine *machine)
 {
     PickleValue *value = machine->stack.count ? machine->stack.items[machine->stack.count - 1] : NULL;
-    return value && value != &mark ? value : as_null(reject(machine, "an instruction has too few values"));
+    if (!value || value == &mark)
+        return as_null(reject(machine, "an instruction has too few values"));
+    return value;
 }
 
 static PickleValue *pop_any(Machine *machine)
@@ -99,10 +134,13 @@ static bool take(Machine *machine, size_t count, List *taken)
     size_t found = 0;
     while (found < count && found < stack->count && stack->items[stack->count - 1 - found] != &mark)
         found++;
-    if (count == TO_MARK ? found == stack->count : found < count)
+    const bool has_enough = count == TO_MARK ? found < stack->count : found == count;
+    if (!has_enough)
         return reject(machine, "an instruction has too few values");
     *taken = (List){.items = found ? stack->items + stack->count - found : NULL, .count = found};
-    stack->count -= found + (count == TO_MARK);
+    stack->count -= found;
+    if (count == TO_MARK)
+        stack->count--;
     return true;
 }
 
@@ -127,7 +165,7 @@ static bool make_collection(Machine *machine, PickleKind kind, size_t count)
     return push(machine, (PickleValue){.kind = kind, .items = items});
 }
 
-/* The container on top of the stack. An object, such as a deque, gets a new one among its extras. */
+/* Returns the container on top of the stack. An object, such as a deque, gets a new one among its extras. */
 static PickleValue *find_container(Machine *machine, PickleKind kind)
 {
     PickleValue *owner = top(machine);
@@ -204,14 +242,18 @@ static const char *read_line(Machine *machine)
 static bool read_global(Machine *machine)
 {
     const char *module = read_line(machine);
-    const char *member = module ? read_line(machine) : NULL;
+    if (!module)
+        return false;
+    const char *member = read_line(machine);
     return member && push_global(machine, module, member);
 }
 
 static bool pop_global(Machine *machine)
 {
     const PickleValue *member = pop(machine, PICKLE_STRING);
-    const PickleValue *module = member ? pop(machine, PICKLE_STRING) : NULL;
+    if (!member)
+        return false;
+    const PickleValue *module = pop(machine, PICKLE_STRING);
     return module && push_global(machine, module->text, member->text);
 }
 
@@ -253,7 +295,9 @@ static bool call(Machine *machine)
 {
     static const PickleGlobal computed = {.name = "a callable that another call makes"};
     const PickleValue *arguments = pop(machine, PICKLE_TUPLE);
-    const PickleValue *callee = arguments ? pop_any(machine) : NULL;
+    if (!arguments)
+        return false;
+    const PickleValue *callee = pop_any(machine);
     if (!callee)
         return false;
     const PickleGlobal *global = callee->kind == PICKLE_GLOBAL ? callee->global : &computed;
@@ -273,7 +317,9 @@ static bool call(Machine *machine)
 /* Gives `extra` to the value on top of the stack. The attributes of a state dict are its _metadata. */
 static bool attach(Machine *machine, PickleValue *extra)
 {
-    PickleValue *owner = extra ? top(machine) : NULL;
+    if (!extra)
+        return false;
+    PickleValue *owner = top(machine);
     if (!owner)
         return false;
     if (owner->kind == PICKLE_OBJECT)
@@ -303,7 +349,8 @@ static bool push_integer(Machine *machine, uint64_t bytes, bool is_signed)
     if (bytes > sizeof stored)
         return push_skipped(machine, bytes);
     cursor_read(machine->cursor, stored, bytes);
-    int64_t value = is_signed && bytes && stored[bytes - 1] & 128 ? -1 : 0;
+    const bool is_negative = is_signed && bytes && (stored[bytes - 1] & 0x80);
+    int64_t value = is_negative ? -1 : 0;
     memcpy(&value, stored, bytes);
     return push(machine, (PickleValue){.kind = PICKLE_INTEGER, .integer = value});
 }
@@ -327,8 +374,10 @@ static bool make_persistent(Machine *machine)
 
 static bool check_protocol(Machine *machine, unsigned protocol)
 {
-    return (protocol >= 2 && protocol <= 5) ||
-           cursor_reject(machine->cursor, ERROR_UNSUPPORTED, "its pickle has protocol %u; expected 2 to 5", protocol);
+    if (protocol < 2 || protocol > 5)
+        return cursor_reject(machine->cursor, ERROR_UNSUPPORTED, "its pickle has protocol %u; expected 2 to 5",
+                             protocol);
+    return true;
 }
 
 static bool step(Machine *machine, uint8_t instruction)
@@ -338,47 +387,47 @@ static bool step(Machine *machine, uint8_t instruction)
     switch (instruction) {
     case PROTO: return check_protocol(machine, cursor_u8(cursor));
     case FRAME: return cursor_skip(cursor, sizeof(uint64_t));
-    case '(': return append(machine, &machine->stack, &mark);
-    case '0': return discard(machine, 1);
-    case '1': return discard(machine, TO_MARK);
-    case 'N': return push(machine, (PickleValue){.kind = PICKLE_NONE});
+    case MARK: return append(machine, &machine->stack, &mark);
+    case POP: return discard(machine, 1);
+    case POP_MARK: return discard(machine, TO_MARK);
+    case NONE: return push(machine, (PickleValue){.kind = PICKLE_NONE});
     case NEWTRUE: return push(machine, (PickleValue){.kind = PICKLE_BOOLEAN, .integer = 1});
     case NEWFALSE: return push(machine, (PickleValue){.kind = PICKLE_BOOLEAN});
-    case 'K': return push_integer(machine, 1, false);
-    case 'M': return push_integer(machine, 2, false);
-    case 'J': return push_integer(machine, 4, true);
+    case BININT1: return push_integer(machine, 1, false);
+    case BININT2: return push_integer(machine, 2, false);
+    case BININT: return push_integer(machine, 4, true);
     case LONG1: return push_integer(machine, cursor_u8(cursor), true);
     case LONG4: return push_integer(machine, cursor_u32(cursor), true);
-    case 'G': return push_skipped(machine, sizeof(double));
-    case SHORT_BINUNICODE: case 'U': return push_string(machine, cursor_u8(cursor));
-    case 'X': case 'T': return push_string(machine, cursor_u32(cursor));
+    case BINFLOAT: return push_skipped(machine, sizeof(double));
+    case SHORT_BINUNICODE: case SHORT_BINSTRING: return push_string(machine, cursor_u8(cursor));
+    case BINUNICODE: case BINSTRING: return push_string(machine, cursor_u32(cursor));
     case BINUNICODE8: return push_string(machine, cursor_u64(cursor));
-    case 'C': return push_skipped(machine, cursor_u8(cursor));
-    case 'B': return push_skipped(machine, cursor_u32(cursor));
+    case SHORT_BINBYTES: return push_skipped(machine, cursor_u8(cursor));
+    case BINBYTES: return push_skipped(machine, cursor_u32(cursor));
     case BINBYTES8: case BYTEARRAY8: return push_skipped(machine, cursor_u64(cursor));
-    case ')': return make_collection(machine, PICKLE_TUPLE, 0);
+    case EMPTY_TUPLE: return make_collection(machine, PICKLE_TUPLE, 0);
     case TUPLE1: case TUPLE2: case TUPLE3: return make_collection(machine, PICKLE_TUPLE, instruction + 1U - TUPLE1);
-    case 't': return make_collection(machine, PICKLE_TUPLE, TO_MARK);
+    case TUPLE: return make_collection(machine, PICKLE_TUPLE, TO_MARK);
     case FROZENSET: return make_collection(machine, PICKLE_SET, TO_MARK);
-    case ']': return push(machine, (PickleValue){.kind = PICKLE_LIST});
-    case '}': return push(machine, (PickleValue){.kind = PICKLE_DICT});
+    case EMPTY_LIST: return push(machine, (PickleValue){.kind = PICKLE_LIST});
+    case EMPTY_DICT: return push(machine, (PickleValue){.kind = PICKLE_DICT});
     case EMPTY_SET: return push(machine, (PickleValue){.kind = PICKLE_SET});
-    case 'a': return extend(machine, PICKLE_LIST, 1);
-    case 'e': return extend(machine, PICKLE_LIST, TO_MARK);
-    case 's': return extend(machine, PICKLE_DICT, 2);
-    case 'u': return extend(machine, PICKLE_DICT, TO_MARK);
+    case APPEND: return extend(machine, PICKLE_LIST, 1);
+    case APPENDS: return extend(machine, PICKLE_LIST, TO_MARK);
+    case SETITEM: return extend(machine, PICKLE_DICT, 2);
+    case SETITEMS: return extend(machine, PICKLE_DICT, TO_MARK);
     case ADDITEMS: return extend(machine, PICKLE_SET, TO_MARK);
-    case 'q': return remember(machine, cursor_u8(cursor));
-    case 'r': return remember(machine, cursor_u32(cursor));
+    case BINPUT: return remember(machine, cursor_u8(cursor));
+    case LONG_BINPUT: return remember(machine, cursor_u32(cursor));
     case MEMOIZE: return remember(machine, machine->memo.count);
-    case 'h': return recall(machine, cursor_u8(cursor));
-    case 'j': return recall(machine, cursor_u32(cursor));
-    case 'c': return read_global(machine);
+    case BINGET: return recall(machine, cursor_u8(cursor));
+    case LONG_BINGET: return recall(machine, cursor_u32(cursor));
+    case GLOBAL: return read_global(machine);
     case STACK_GLOBAL: return pop_global(machine);
-    case 'Q': return make_persistent(machine);
-    case 'R': case NEWOBJ: return call(machine);
+    case BINPERSID: return make_persistent(machine);
+    case REDUCE: case NEWOBJ: return call(machine);
     case NEWOBJ_EX: return call_with_keywords(machine);
-    case 'b': return attach(machine, pop_any(machine));
+    case BUILD: return attach(machine, pop_any(machine));
     default:
         return cursor_reject(cursor, ERROR_UNSUPPORTED, "its pickle has the instruction 0x%02x; expected only those "
                              "that torch.save writes", instruction);
@@ -390,7 +439,7 @@ bool pickle_parse(Span span, const PickleGlobal *globals, Pickle *pickle, Arena 
 {
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
     Machine machine = {.cursor = &cursor, .globals = globals, .arena = arena};
-    for (uint8_t instruction = cursor_u8(&cursor); instruction != '.'; instruction = cursor_u8(&cursor)) {
+    for (uint8_t instruction = cursor_u8(&cursor); instruction != STOP; instruction = cursor_u8(&cursor)) {
         if (cursor.failed || !step(&machine, instruction))
             return false;
         if (cursor.position >= LIMIT_PICKLE_BYTES)
@@ -400,12 +449,14 @@ bool pickle_parse(Span span, const PickleGlobal *globals, Pickle *pickle, Arena 
     if (machine.stack.count != 1)
         return reject(&machine, "it stops without one result");
     *pickle = (Pickle){.root = top(&machine), .persistent = machine.persistent, .bytes = cursor.position};
-    return pickle->root;
+    return pickle->root != NULL;
 }
 
 PickleValue *pickle_member(const PickleValue *dict, const char *key, PickleKind kind)
 {
-    for (size_t i = dict->kind == PICKLE_DICT ? dict->items.count : 0; i; i -= 2) {
+    if (dict->kind != PICKLE_DICT)
+        return NULL;
+    for (size_t i = dict->items.count; i; i -= 2) {
         const PickleValue *candidate = pickle_item(dict, i - 2, PICKLE_STRING);
         if (candidate && !strcmp(candidate->text, key))
             return pickle_item(dict, i - 1, kind);
@@ -415,6 +466,8 @@ PickleValue *pickle_member(const PickleValue *dict, const char *key, PickleKind 
 
 PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind)
 {
-    PickleValue *item = value && index < value->items.count ? value->items.items[index] : NULL;
+    if (!value || index >= value->items.count)
+        return NULL;
+    PickleValue *item = value->items.items[index];
     return item && item->kind == kind ? item : NULL;
 }

@@ -56,7 +56,7 @@ typedef struct {
 /* Parses the pickle that the span starts with. `globals` ends with an empty one. */
 bool pickle_parse(Span span, const PickleGlobal *globals, Pickle *pickle, Arena *arena, Error *err);
 
-/* Item `index`, if there is one of that kind. `value` may be NULL. */
+/* Returns item `index` if there is one of that kind, and otherwise NULL. `value` may be NULL. */
 PickleValue *pickle_item(const PickleValue *value, size_t index, PickleKind kind);
-/* The last value that a dict has under a string, if it is of that kind. `dict` may be any value. */
+/* Returns the last value that a dict has under a string, if it is of that kind. `dict` may be any value. */
 PickleValue *pickle_member(const PickleValue *dict, const char *key, PickleKind kind);

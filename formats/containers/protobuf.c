@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 
-/* Seven bits in each byte, the lowest first, with the top bit set on all but the last. */
+/* A varint has seven bits in each byte, the lowest first, with the top bit set on all but the last. */
 static uint64_t read_varint(Cursor *cursor)
 {
     uint64_t value = 0;
@@ -20,18 +20,25 @@ static uint64_t read_varint(Cursor *cursor)
 
 static uint64_t read_number(Cursor *cursor, uint64_t type)
 {
-    return type == WIRE_8_BYTES ? cursor_u64(cursor) : type == WIRE_4_BYTES ? cursor_u32(cursor) : read_varint(cursor);
+    if (type == WIRE_8_BYTES)
+        return cursor_u64(cursor);
+    if (type == WIRE_4_BYTES)
+        return cursor_u32(cursor);
+    return read_varint(cursor);
 }
 
 static bool check_end(Cursor *cursor, uint64_t end, uint64_t limit)
 {
-    return !cursor->failed && (end <= limit || cursor_reject(cursor, ERROR_DAMAGED,
-                                                             "truncated or damaged: a field ends at byte %" PRIu64
-                                                             ", and what holds it at %" PRIu64,
-                                                             end, limit));
+    if (cursor->failed)
+        return false;
+    if (end > limit)
+        return cursor_reject(cursor, ERROR_DAMAGED,
+                             "truncated or damaged: a field ends at byte %" PRIu64 ", and what holds it at %" PRIu64,
+                             end, limit);
+    return true;
 }
 
-bool protobuf_next(Cursor *cursor, Field *field)
+bool protobuf_next(Cursor *cursor, ProtobufField *field)
 {
     if (cursor->failed || field->next == field->limit)
         return false;
@@ -45,21 +52,28 @@ bool protobuf_next(Cursor *cursor, Field *field)
                              " and the type %" PRIu64,
                              field->next, field->number, field->type);
     const uint64_t number = read_number(cursor, field->type);
-    field->value = field->type == WIRE_BYTES ? cursor->position : number;
-    field->next = size_add(cursor->position, field->type == WIRE_BYTES ? number : 0);
+    if (field->type == WIRE_BYTES) {
+        field->value = cursor->position;
+        field->next = size_add(cursor->position, number);
+    } else {
+        field->value = number;
+        field->next = cursor->position;
+    }
     return check_end(cursor, field->next, field->limit);
 }
 
-bool protobuf_is(Cursor *cursor, const Field *field, uint64_t number, WireType type)
+bool protobuf_is(Cursor *cursor, const ProtobufField *field, uint64_t number, WireType type)
 {
-    return field->number == number &&
-           (field->type == type ||
-            cursor_reject(cursor, ERROR_DAMAGED,
-                          "field %" PRIu64 ", before byte %" PRIu64 ", has the wire type %" PRIu64 "; expected %d",
-                          number, field->next, field->type, type));
+    if (field->number != number)
+        return false;
+    if (field->type != type)
+        return cursor_reject(cursor, ERROR_DAMAGED,
+                             "field %" PRIu64 ", before byte %" PRIu64 ", has the wire type %" PRIu64 "; expected %d",
+                             number, field->next, field->type, type);
+    return true;
 }
 
-const char *protobuf_text(Cursor *cursor, const Field *field, Arena *arena)
+const char *protobuf_text(Cursor *cursor, const ProtobufField *field, Arena *arena)
 {
     if (field->next - field->value > LIMIT_NAME_BYTES)
         cursor_mark_failed(cursor, ERROR_LIMIT, "a name is past the limit of %d bytes", LIMIT_NAME_BYTES);
@@ -68,9 +82,9 @@ const char *protobuf_text(Cursor *cursor, const Field *field, Arena *arena)
     return text ? text : "";
 }
 
-bool protobuf_next_number(Cursor *cursor, Numbers *numbers, uint64_t *value)
+bool protobuf_next_number(Cursor *cursor, ProtobufNumbers *numbers, uint64_t *value)
 {
-    Field *field = &numbers->field;
+    ProtobufField *field = &numbers->field;
     while (numbers->packed_at >= field->next) {
         numbers->packed_at = UINT64_MAX;
         if (!protobuf_next(cursor, field))

@@ -7,35 +7,35 @@ typedef enum { WIRE_VARINT, WIRE_8_BYTES, WIRE_BYTES, WIRE_4_BYTES = 5 } WireTyp
 
 /* A place among the fields of a message. Positions are the cursor's. */
 typedef struct {
-    uint64_t next, limit;
+    uint64_t next, limit; /* where the next field starts, and where the message ends */
     uint64_t number, type;
-    uint64_t value; /* or for WIRE_BYTES where they start; they end at `next` */
-} Field;
+    uint64_t value; /* the number, or for WIRE_BYTES where the bytes start; they end at `next` */
+} ProtobufField;
 
-/* Before the first field of the message that is in this one, which must have WIRE_BYTES. */
-static inline Field protobuf_inside(const Field *field)
+/* Returns the place before the first field of the message inside `field`, which must have WIRE_BYTES. */
+static inline ProtobufField protobuf_inside(const ProtobufField *field)
 {
-    return (Field){field->value, field->next};
+    return (ProtobufField){.next = field->value, .limit = field->next};
 }
 
-/* Moves to the next field. False at the end, and once the cursor has failed. */
-bool protobuf_next(Cursor *cursor, Field *field);
-/* Whether it has that number. If so, another type fails. */
-bool protobuf_is(Cursor *cursor, const Field *field, uint64_t number, WireType type);
-/* Of WIRE_BYTES, up to LIMIT_NAME_BYTES. On failure it is empty. */
-const char *protobuf_text(Cursor *cursor, const Field *field, Arena *arena);
+/* Moves to the next field. Returns false at the end, and once the cursor has failed. */
+bool protobuf_next(Cursor *cursor, ProtobufField *field);
+/* Whether the field has that number and type. The right number with another type fails the cursor. */
+bool protobuf_is(Cursor *cursor, const ProtobufField *field, uint64_t number, WireType type);
+/* Reads a WIRE_BYTES field of up to LIMIT_NAME_BYTES as text. On failure the result is empty. */
+const char *protobuf_text(Cursor *cursor, const ProtobufField *field, Arena *arena);
 
 /* A place among the numbers of a repeated field, which may be packed, or not, or both. */
 typedef struct {
-    Field field;
+    ProtobufField field;
     uint64_t number;
     WireType type;
-    uint64_t packed_at; /* in the field, while it has more */
-} Numbers;
+    uint64_t packed_at; /* the position of the next number, while a packed field has more */
+} ProtobufNumbers;
 
-static inline Numbers protobuf_numbers(Field message, uint64_t number, WireType type)
+static inline ProtobufNumbers protobuf_numbers(ProtobufField message, uint64_t number, WireType type)
 {
-    return (Numbers){message, number, type, UINT64_MAX};
+    return (ProtobufNumbers){.field = message, .number = number, .type = type, .packed_at = UINT64_MAX};
 }
 
-bool protobuf_next_number(Cursor *cursor, Numbers *numbers, uint64_t *value);
+bool protobuf_next_number(Cursor *cursor, ProtobufNumbers *numbers, uint64_t *value);

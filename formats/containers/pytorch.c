@@ -34,7 +34,7 @@ static bool is_legacy(const Head *head)
     return text_starts_with(head->bytes, "\x80") && memmem(head->bytes, HEAD_BYTES, legacy_magic, strlen(legacy_magic));
 }
 
-/* What else a file with such a name may hold. */
+/* Says what a file holds if it has the name of a PyTorch file and is none. */
 static const char *describe_other(const Head *head)
 {
     static const struct {
@@ -81,8 +81,9 @@ static bool add_state_dict(const PytorchReader *reader, const Pickle *saved)
     }
     if (!pytorch_find_omissions(&state, reader->source->path, &reader->store->omissions, reader->arena, err))
         return false;
-    return state.tensors.count ||
-           fail_as(err, ERROR_UNSUPPORTED, "its pickle is not a dict with tensors; expected a state dict");
+    if (!state.tensors.count)
+        return fail_as(err, ERROR_UNSUPPORTED, "its pickle is not a dict with tensors; expected a state dict");
+    return true;
 }
 
 typedef struct {
@@ -119,8 +120,9 @@ static bool check_byte_order(const Archive *archive, Error *err)
         return false;
     if (!span_read(entry->span, 0, order, min_u64(entry->bytes, sizeof order - 1), err))
         return false;
-    return !strcmp(order, "little") ||
-           fail_as(err, ERROR_UNSUPPORTED, "its byte order is \"%s\"; expected little", order);
+    if (strcmp(order, "little"))
+        return fail_as(err, ERROR_UNSUPPORTED, "its byte order is \"%s\"; expected little", order);
+    return true;
 }
 
 static ZipEntry *find_pickle(Archive *archive, Arena *arena, Error *err)

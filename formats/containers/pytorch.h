@@ -1,3 +1,4 @@
+/* Reads the files that torch.save writes, without running any of the code that their pickles name. */
 #pragma once
 
 #include "tensor/store.h"

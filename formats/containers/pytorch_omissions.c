@@ -37,7 +37,7 @@ static bool key_matches(const PickleValue *key, const char *pattern)
     return !strchr(key->text, '.') && !fnmatch(pattern, key->text, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
-/* What Optimizer.state_dict() gives, under whatever key. */
+/* Whether the value is what Optimizer.state_dict() gives, under whatever key. */
 static bool is_optimizer_state(const PickleValue *value)
 {
     const PickleValue *first = pickle_item(value, 0, PICKLE_STRING);
@@ -47,7 +47,7 @@ static bool is_optimizer_state(const PickleValue *value)
     return !strcmp(first->text, "state") && !strcmp(second->text, "param_groups");
 }
 
-/* Any of torch's ways to rebuild a tensor. Some, such as a meta tensor's, name no storage. */
+/* This accepts any of torch's ways to rebuild a tensor. Some, such as a meta tensor's, name no storage. */
 static bool is_tensor(const PickleValue *value)
 {
     if (value->kind != PICKLE_OBJECT)
@@ -63,11 +63,15 @@ static bool is_scalar_tensor(const PickleValue *value)
     if (value->kind != PICKLE_OBJECT || value->global->meaning != GLOBAL_TENSOR)
         return false;
     const PickleValue *shape = pickle_item(pickle_item(value, OBJECT_ARGUMENTS, PICKLE_TUPLE), 2, PICKLE_TUPLE);
+    if (!shape)
+        return false;
+    if (!shape->items.count)
+        return true;
     const PickleValue *length = pickle_item(shape, 0, PICKLE_INTEGER);
-    return shape && (!shape->items.count || (shape->items.count == 1 && length && length->integer == 1));
+    return shape->items.count == 1 && length && length->integer == 1;
 }
 
-/* The shape of a numpy array, or NULL for any other value. Protocol 5 has it among the arguments. */
+/* Returns the shape of a numpy array, or NULL for any other value. Protocol 5 has it among the arguments. */
 static const PickleValue *find_numpy_shape(const PickleValue *value)
 {
     if (value->kind != PICKLE_OBJECT || !text_starts_with(value->global->name, "numpy."))
@@ -115,7 +119,8 @@ static bool enqueue_items(Search *search, const PickleValue *value)
     const bool is_dict = value->kind == PICKLE_DICT;
     for (size_t i = 0; i < value->items.count; i++) {
         PickleValue *item = value->items.items[i];
-        if (is_dict && i % 2 && item->items.count && key_matches(value->items.items[i - 1], TRAINING_STATE))
+        const bool is_dict_value = is_dict && i % 2 == 1;
+        if (is_dict_value && item->items.count && key_matches(value->items.items[i - 1], TRAINING_STATE))
             continue;
         if (!enqueue(search, item))
             return false;
@@ -142,7 +147,8 @@ static bool search_entry(Search *search)
     return true;
 }
 
-/* An object in the model that qfs does not know: a tensor subclass, a module, settings, or a function's result. */
+/* Whether the entry is an object in the model that qfs does not know: a tensor subclass, a module, settings, or a
+ * function's result. */
 static bool is_unknown_object(const StateEntry *entry)
 {
     if (!entry->is_in_model || entry->value->kind != PICKLE_OBJECT || state_dict_plain_tensor(entry->value))
@@ -159,7 +165,10 @@ static bool is_unknown_object(const StateEntry *entry)
 static bool is_instance(const PickleValue *object)
 {
     const char *dot = strrchr(object->global->name, '.');
-    return dot && isupper((unsigned char)dot[1 + strspn(dot + 1, "_")]);
+    if (!dot)
+        return false;
+    const char *name = dot + 1;
+    return isupper((unsigned char)name[strspn(name, "_")]);
 }
 
 static bool account_for(const StateEntry *entry, const char *path, List *omissions, Arena *arena, Error *err)

@@ -112,7 +112,8 @@ static bool add_attribute(Description *description, const char *owner, const cha
         return add_part(reader, name, key, tensor, entry);
     Subclass inner;
     if (state_dict_find_subclass(value, &inner)) {
-        if (++description->wrapped > MAX_WRAPPED)
+        description->wrapped++;
+        if (description->wrapped > MAX_WRAPPED)
             return fail_as(err, ERROR_LIMIT, "tensor %s is past the limit of %d wrapped subclasses", name, MAX_WRAPPED);
         value->marks |= MARK_SHOWN;
         json_t *wrapped = describe(description, name, &inner);

@@ -12,5 +12,5 @@
 #include "formats/containers/pytorch_tensor.h"
 #include "formats/containers/state_dict.h"
 
-/* Adds its attributes to `state->rest` too, so that a tensor inside a setting is accounted for. */
+/* Adds the tensor. Its attributes go into `state->rest` too, so that a tensor inside a setting is accounted for. */
 bool pytorch_add_subclass(const PytorchReader *reader, const char *name, const Subclass *subclass, StateDict *state);

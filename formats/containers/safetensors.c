@@ -34,36 +34,44 @@ static json_t *read_header(const Source *source, uint64_t *data_start, Error *er
                                  "%s: the file is truncated: it has %" PRIu64 " bytes; its header alone needs %" PRIu64,
                                  source->path, source->size, *data_start));
     AUTO_FREE char *text = malloc(length + 1);
-    if (!(text ? source_read(source, LENGTH_BYTES, text, length, err) : fail_memory(err)))
+    if (!text)
+        return as_null(fail_memory(err));
+    if (!source_read(source, LENGTH_BYTES, text, length, err))
         return NULL;
     json_t *header = json_parse(text, length, JSON_UNIQUE_KEYS, err);
-    return header ? header : as_null(fail_in_file(err, "%s: safetensors header", source->path));
+    if (!header)
+        return as_null(fail_in_file(err, "%s: safetensors header", source->path));
+    return header;
 }
 
 static bool parse_entry(Array *array, const json_t *entry, uint64_t data_start, Arena *arena, Error *err)
 {
     const char *dtype = json_get_string(entry, "dtype", err);
+    if (!dtype || !shape_from_json(entry, "shape", &array->shape, err))
+        return false;
     int64_t offsets[2];
-    if (!dtype || !shape_from_json(entry, "shape", &array->shape, err) ||
-        !json_get_ints(entry, "data_offsets", 0, INT64_MAX, 2, offsets, err))
+    if (!json_get_ints(entry, "data_offsets", 0, INT64_MAX, 2, offsets, err))
         return false;
     if (offsets[1] < offsets[0])
         return json_unexpected(entry, "data_offsets", "a begin that is not after the end", err);
     array->span.offset = data_start + (uint64_t)offsets[0];
     array->span.bytes = (uint64_t)(offsets[1] - offsets[0]);
     array->type = element_type_named(dtype);
-    if (array->type == TYPE_UNKNOWN)
-        return (array->unknown_type = arena_printf(arena, err, "%.64s", dtype));
+    if (array->type == TYPE_UNKNOWN) {
+        array->unknown_type = arena_printf(arena, err, "%.64s", dtype);
+        return array->unknown_type != NULL;
+    }
 
     const uint64_t expected = size_mul(shape_elements(&array->shape), element_traits[array->type].bytes);
     if (expected == UINT64_MAX)
         return fail(err, "the size of shape %s overflows", shape_text(&array->shape).text);
-    return array->span.bytes == expected ||
-           fail(err, "it has %" PRIu64 " bytes; expected %" PRIu64 " for %s of shape %s", array->span.bytes, expected,
-                dtype, shape_text(&array->shape).text);
+    if (array->span.bytes != expected)
+        return fail(err, "it has %" PRIu64 " bytes; expected %" PRIu64 " for %s of shape %s", array->span.bytes,
+                    expected, dtype, shape_text(&array->shape).text);
+    return true;
 }
 
-/* The arrays fill the file exactly. */
+/* The arrays must fill the file exactly. */
 static bool check_coverage(const Source *source, uint64_t data_start, void *const *arrays, size_t count, Error *err)
 {
     AUTO_FREE NamedSpan *spans = malloc((count + 1) * sizeof *spans);
@@ -71,7 +79,7 @@ static bool check_coverage(const Source *source, uint64_t data_start, void *cons
         return fail_memory(err);
     for (size_t i = 0; i < count; i++) {
         const Array *array = arrays[i];
-        spans[i] = (NamedSpan){array->name, array->span};
+        spans[i] = (NamedSpan){.name = array->name, .span = array->span};
     }
     if (!spans_check(spans, count, err))
         return false;
@@ -83,9 +91,10 @@ static bool check_coverage(const Source *source, uint64_t data_start, void *cons
                              source->path, spans[i].name, spans[i].span.offset, end);
         end += spans[i].span.bytes;
     }
-    return end == source->size ||
-           fail_file(err, ERROR_DAMAGED, "%s: the file has %" PRIu64 " bytes, but its tensors end at %" PRIu64,
-                     source->path, source->size, end);
+    if (end != source->size)
+        return fail_file(err, ERROR_DAMAGED, "%s: the file has %" PRIu64 " bytes, but its tensors end at %" PRIu64,
+                         source->path, source->size, end);
+    return true;
 }
 
 static bool keep_metadata(Store *store, const json_t *header, Arena *arena, Error *err)
@@ -101,7 +110,8 @@ static bool keep_metadata(Store *store, const json_t *header, Arena *arena, Erro
         if (!json_get_string(metadata, key, err))
             return fail_in(err, "__metadata__");
     }
-    store->metadata = store->metadata ? store->metadata : metadata;
+    if (!store->metadata)
+        store->metadata = metadata;
     return list_push(&store->every_metadata, arena, json_keep(arena, json_incref(metadata), err), err);
 }
 
@@ -124,7 +134,10 @@ bool safetensors_add_file(Store *store, const Source *source, Arena *arena, Erro
         if (!strcmp(name, "__metadata__"))
             continue;
         Array *array = arena_new(arena, Array, err);
-        if (!array || !(array->name = arena_copy(arena, name, strlen(name) + 1, err)))
+        if (!array)
+            return false;
+        array->name = arena_copy(arena, name, strlen(name) + 1, err);
+        if (!array->name)
             return false;
         array->span.source = source;
         if (!parse_entry(array, entry, data_start, arena, err))

@@ -1,3 +1,4 @@
+/* Reads the header of a safetensors file into a store. */
 #pragma once
 
 #include "tensor/store.h"

@@ -67,7 +67,9 @@ PickleValue *state_dict_plain_tensor(PickleValue *object)
 {
     if (is_bare_call(object, GLOBAL_PARAMETER))
         object = pickle_item(pickle_item(object, OBJECT_ARGUMENTS, PICKLE_TUPLE), 0, PICKLE_OBJECT);
-    return is_bare_call(object, GLOBAL_TENSOR) || is_bare_call(object, GLOBAL_TENSOR_WITH_DTYPE) ? object : NULL;
+    if (is_bare_call(object, GLOBAL_TENSOR) || is_bare_call(object, GLOBAL_TENSOR_WITH_DTYPE))
+        return object;
+    return NULL;
 }
 
 bool state_dict_is_storage(const PickleValue *value)
@@ -165,7 +167,7 @@ static bool visit_sequence(Walk *walk, const PickleValue *sequence) // NOLINT(mi
     return true;
 }
 
-/* A text that only equal keys share. */
+/* Returns a text that only equal keys share. */
 static const char *identify(const PickleValue *key, size_t place, Arena *arena, Error *err)
 {
     if (key->kind == PICKLE_STRING)

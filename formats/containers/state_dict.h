@@ -38,7 +38,7 @@ typedef struct {
 
 /* state_dict.c. Finds the model in what torch.save was given, and names its tensors. */
 bool state_dict_read(StateDict *state, PickleValue *root, Arena *arena, Error *err);
-/* The call that rebuilds the object, if that is a tensor or a parameter that qfs can read; or NULL. */
+/* Returns the call that rebuilds the object if that is a tensor or a parameter that qfs can read, or else NULL. */
 PickleValue *state_dict_plain_tensor(PickleValue *object);
 
 /* Whether the value is a storage's id. Before PyTorch 1.6, a module's class has an id too. */

@@ -10,44 +10,69 @@
 #include "io/cursor.h"
 #include "kernels/numbers.h"
 
+/* These give each record's size, and the offsets of the fields that qfs reads. */
+enum { END_BYTES = 22, END_COUNT_AT = 10, END_SIZE_AT = 12, END_DIRECTORY_AT = 16, END_COMMENT_LENGTH_AT = 20 };
+enum { LOCATOR_BYTES = 20, LOCATOR_END64_AT = 8 };
+enum { END64_BYTES = 56, END64_COUNT_AT = 32, END64_SIZE_AT = 40, END64_DIRECTORY_AT = 48 };
 enum {
-    END_BYTES = 22,
-    LOCATOR_BYTES = 20,
-    END64_BYTES = 56,
     ENTRY_BYTES = 46,
-    LOCAL_BYTES = 30,
-    ZIP64_EXTRA = 1,
-    ENCRYPTED = 1
+    ENTRY_FLAGS_AT = 8,
+    ENTRY_METHOD_AT = 10,
+    ENTRY_CRC_AT = 16,
+    ENTRY_STORED_SIZE_AT = 20,
+    ENTRY_SIZE_AT = 24,
+    ENTRY_NAME_LENGTH_AT = 28,
+    ENTRY_EXTRAS_LENGTH_AT = 30,
+    ENTRY_COMMENT_LENGTH_AT = 32,
+    ENTRY_HEADER_AT = 42,
 };
+enum { LOCAL_BYTES = 30, LOCAL_NAME_LENGTH_AT = 26, LOCAL_EXTRAS_LENGTH_AT = 28 };
+
+enum { ZIP64_EXTRA = 1 }; /* the id of an extra */
+enum { ENCRYPTED = 1 };   /* a flag */
+
+static bool read_end64(const Source *source, const uint8_t *locator, uint64_t *count, Span *directory, Error *err)
+{
+    uint8_t record[END64_BYTES];
+    if (!source_read(source, LOAD(uint64_t, locator + LOCATOR_END64_AT), record, sizeof record, err))
+        return false;
+    *count = LOAD(uint64_t, record + END64_COUNT_AT);
+    directory->offset = LOAD(uint64_t, record + END64_DIRECTORY_AT);
+    directory->bytes = LOAD(uint64_t, record + END64_SIZE_AT);
+    if (memcmp(record, "PK\6\6", 4))
+        return fail_file(err, ERROR_DAMAGED, "%s: its zip64 locator leads to no end record", source->path);
+    return true;
+}
 
 static bool find_end(const Source *source, uint64_t *count, Span *directory, Error *err)
 {
     const uint64_t size = min_u64(source->size, LOCATOR_BYTES + END_BYTES + UINT16_MAX);
     AUTO_FREE uint8_t *tail = malloc(size + 1);
-    if (!(tail ? source_read(source, source->size - size, tail, size, err) : fail_memory(err)))
+    if (!tail)
+        return fail_memory(err);
+    if (!source_read(source, source->size - size, tail, size, err))
         return false;
     for (uint64_t end = size; end >= END_BYTES; end--) {
         const uint8_t *record = tail + end - END_BYTES;
-        if (memcmp(record, "PK\5\6", 4) || LOAD(uint16_t, record + 20) > size - end)
+        if (memcmp(record, "PK\5\6", 4) || LOAD(uint16_t, record + END_COMMENT_LENGTH_AT) > size - end)
             continue;
-        *count = LOAD(uint16_t, record + 10);
-        *directory = (Span){source, LOAD(uint32_t, record + 16), LOAD(uint32_t, record + 12)};
+        *count = LOAD(uint16_t, record + END_COUNT_AT);
+        *directory = (Span){
+            .source = source,
+            .offset = LOAD(uint32_t, record + END_DIRECTORY_AT),
+            .bytes = LOAD(uint32_t, record + END_SIZE_AT),
+        };
         if (record - tail < LOCATOR_BYTES || memcmp(record - LOCATOR_BYTES, "PK\6\7", 4))
             return true;
-        uint8_t wide[END64_BYTES];
-        if (!source_read(source, LOAD(uint64_t, record - LOCATOR_BYTES + 8), wide, sizeof wide, err))
-            return false;
-        *count = LOAD(uint64_t, wide + 32);
-        *directory = (Span){source, LOAD(uint64_t, wide + 48), LOAD(uint64_t, wide + 40)};
-        return !memcmp(wide, "PK\6\6", 4) ||
-               fail_file(err, ERROR_DAMAGED, "%s: its zip64 locator leads to no end record", source->path);
+        return read_end64(source, record - LOCATOR_BYTES, count, directory, err);
     }
     return fail_file(err, ERROR_DAMAGED,
                      "%s: the file is truncated: it starts as a zip file, but has no directory at its end",
                      source->path);
 }
 
-/* The zip64 extra has 64 bits for each of these that is all ones. */
+/* An extra is a u16 id, a u16 length and its data. The zip64 extra has 64 bits for each of `fields` that is all
+ * ones. */
 static void read_extras(Cursor *cursor, uint64_t bytes, uint64_t *const fields[3])
 {
     const uint64_t end = cursor->position + bytes;
@@ -72,16 +97,17 @@ static bool read_entry(Cursor *cursor, Zip *zip, Arena *arena)
         return cursor_reject(cursor, ERROR_DAMAGED, "entry %zu of its zip directory has no signature",
                              zip->entries.count);
     ZipEntry entry = {
-        .name = cursor_text(cursor, LOAD(uint16_t, record + 28), arena),
-        .header = LOAD(uint32_t, record + 42),
-        .bytes = LOAD(uint32_t, record + 24),
-        .flags = LOAD(uint16_t, record + 8),
-        .method = LOAD(uint16_t, record + 10),
-        .crc = LOAD(uint32_t, record + 16),
+        .name = cursor_text(cursor, LOAD(uint16_t, record + ENTRY_NAME_LENGTH_AT), arena),
+        .header = LOAD(uint32_t, record + ENTRY_HEADER_AT),
+        .bytes = LOAD(uint32_t, record + ENTRY_SIZE_AT),
+        .flags = LOAD(uint16_t, record + ENTRY_FLAGS_AT),
+        .method = LOAD(uint16_t, record + ENTRY_METHOD_AT),
+        .crc = LOAD(uint32_t, record + ENTRY_CRC_AT),
     };
-    uint64_t stored_bytes = LOAD(uint32_t, record + 20);
-    read_extras(cursor, LOAD(uint16_t, record + 30), (uint64_t *const[]){&entry.bytes, &stored_bytes, &entry.header});
-    if (!cursor_skip(cursor, LOAD(uint16_t, record + 32)))
+    uint64_t stored_bytes = LOAD(uint32_t, record + ENTRY_STORED_SIZE_AT);
+    uint64_t *const zip64_fields[] = {&entry.bytes, &stored_bytes, &entry.header};
+    read_extras(cursor, LOAD(uint16_t, record + ENTRY_EXTRAS_LENGTH_AT), zip64_fields);
+    if (!cursor_skip(cursor, LOAD(uint16_t, record + ENTRY_COMMENT_LENGTH_AT)))
         return false;
     if (names_get(&zip->by_name, entry.name))
         return cursor_reject(cursor, ERROR_DAMAGED, "it has two zip entries named %s", entry.name);
@@ -95,7 +121,7 @@ static bool read_entry(Cursor *cursor, Zip *zip, Arena *arena)
 
 bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err)
 {
-    *zip = (Zip){source};
+    *zip = (Zip){.source = source};
     uint64_t count;
     AUTO_CURSOR Cursor cursor = {.err = err};
     if (!find_end(source, &count, &cursor.span, err))
@@ -120,7 +146,8 @@ static bool step_over_header(Span *span, const char *name, Error *err)
     uint8_t record[LOCAL_BYTES];
     if (!source_read(source, span->offset, record, sizeof record, err))
         return false;
-    span->offset += LOCAL_BYTES + LOAD(uint16_t, record + 26) + LOAD(uint16_t, record + 28);
+    span->offset +=
+        LOCAL_BYTES + LOAD(uint16_t, record + LOCAL_NAME_LENGTH_AT) + LOAD(uint16_t, record + LOCAL_EXTRAS_LENGTH_AT);
     if (memcmp(record, "PK\3\4", 4) || size_add(span->offset, span->bytes) > source->size)
         return fail_file(err, ERROR_DAMAGED,
                          "%s: the %" PRIu64 " bytes of zip entry %s are not where the directory says", source->path,

@@ -8,7 +8,8 @@
 
 typedef struct {
     const char *name;
-    uint64_t header, bytes;
+    uint64_t header; /* the offset of its local header */
+    uint64_t bytes;
     unsigned flags, method;
     uint32_t crc;
     Span span; /* once it has been located */
@@ -21,7 +22,7 @@ typedef struct {
 } Zip;
 
 bool zip_read_directory(Zip *zip, const Source *source, Arena *arena, Error *err);
-/* Sets its span. Fails if it is compressed or encrypted. */
+/* Sets the entry's span. Fails if the entry is compressed or encrypted. */
 bool zip_locate(const Zip *zip, ZipEntry *entry, Error *err);
 /* Adds a Checksum for each entry. Locating one costs a read, so that is left for when it is verified. */
 bool zip_add_checksums(const Zip *zip, List *checksums, Arena *arena, Error *err);

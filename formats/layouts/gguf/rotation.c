@@ -56,22 +56,27 @@ static bool read_settings(Reader *reader)
     Error *err = reader->err;
     int64_t run;
     int64_t version;
-    bool is_tied, is_grouped;
+    bool is_tied;
+    bool is_grouped;
     if (!json_get_int(keys, PRISM "block_size", 1, ROTATION_MAX_RUN, &run, err))
         return false;
     reader->run = (uint64_t)run;
     if (!is_power_of_two(reader->run))
         return json_unexpected(keys, PRISM "block_size", "a power of 2", err);
-    if (!json_get_bool_or(keys, PRISM "tied_output", false, &is_tied, err) ||
-        !json_get_bool_or(keys, PRISM "gdn_v_grouped", false, &is_grouped, err) ||
-        !json_get_int(keys, PRISM "version", 1, 2, &version, err))
+    if (!json_get_bool_or(keys, PRISM "tied_output", false, &is_tied, err))
         return false;
-    if (version != 1 + is_tied)
+    if (!json_get_bool_or(keys, PRISM "gdn_v_grouped", false, &is_grouped, err))
+        return false;
+    if (!json_get_int(keys, PRISM "version", 1, 2, &version, err))
+        return false;
+    const int64_t expected_version = is_tied ? 2 : 1;
+    if (version != expected_version)
         return json_unexpected(keys, PRISM "version", is_tied ? "2 with tied_output" : "1 without tied_output", err);
     const json_t *mode = json_member(keys, PRISM "sign_mode");
     reader->has_signs = json_string_is(mode, "explicit");
-    return reader->has_signs || json_string_is(mode, "identity") ||
-           json_unsupported(keys, PRISM "sign_mode", "identity or explicit", err);
+    if (reader->has_signs || json_string_is(mode, "identity"))
+        return true;
+    return json_unsupported(keys, PRISM "sign_mode", "identity or explicit", err);
 }
 
 static bool find_items(const Reader *reader, const char *key, GgufType type, Span *items, uint64_t *count)
@@ -103,7 +108,9 @@ static bool add_signs(Reader *reader, Span values, uint64_t first, uint64_t widt
         .name = PRISM "sign_values",
         .type = TYPE_I32,
         .shape = SHAPE(width),
-        .span = {values.source, values.offset + first * sizeof(int32_t), width * sizeof(int32_t)},
+        .span = {.source = values.source,
+                 .offset = values.offset + first * sizeof(int32_t),
+                 .bytes = width * sizeof(int32_t)},
     };
     return list_push(&reader->signs, arena, rotation_read_signs(&array, arena, reader->err), reader->err);
 }
@@ -133,14 +140,16 @@ static bool read_signs(Reader *reader)
     if (total != value_count)
         return fail(err, PRISM "sign_values has %" PRIu64 " signs; expected %" PRIu64 ", the sum of sign_widths",
                     value_count, total);
-    for (uint64_t i = 0, first = 0; i < width_count; first += (uint64_t)widths[i], i++) {
+    uint64_t first = 0;
+    for (uint64_t i = 0; i < width_count; i++) {
         if (!add_signs(reader, values, first, (uint64_t)widths[i]))
             return false;
+        first += (uint64_t)widths[i];
     }
     return true;
 }
 
-/* Signs that the mode says to ignore leave it open which of the two is right. */
+/* If the mode says that there are no signs and the file has some, nothing tells which of the two is right. */
 static bool check_identity(const Reader *reader)
 {
     const GgufValue *values = names_get(&reader->metadata->values, PRISM "sign_values");
@@ -218,7 +227,8 @@ static bool read_prism(Reader *reader)
 {
     if (!check_keys(reader) || !read_settings(reader))
         return false;
-    if (reader->has_signs ? !read_signs(reader) : !check_identity(reader))
+    const bool are_signs_valid = reader->has_signs ? read_signs(reader) : check_identity(reader);
+    if (!are_signs_valid)
         return false;
     if (!read_names(reader, PRISM "weight_names", names_linear_layer))
         return false;
@@ -258,7 +268,8 @@ bool gguf_read_rotations(Model *model, const GgufMetadata *metadata, Error *err)
             continue;
         if (!text_starts_with(key, PRISM))
             return withhold(model, key, "", err);
-        prism_key = prism_key ? prism_key : key;
+        if (!prism_key)
+            prism_key = key;
     }
     if (!prism_key)
         return true;

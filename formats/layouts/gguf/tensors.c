@@ -15,7 +15,7 @@ static bool has_outer_scale(const Array *weight)
     return !weight->unknown_type && (weight->ggml_type == GGML_NVFP4 || weight->type == TYPE_E4M3);
 }
 
-/* One factor for the tensor, or one for each of its stacked experts. */
+/* A scale must be one factor for the tensor, or one for each of its stacked experts. */
 static bool scale_fits(const Array *scale, const Shape *weight)
 {
     const uint64_t count = shape_elements(&scale->shape);
@@ -28,9 +28,10 @@ static bool fold_scale(Tensor *tensor, const Array *scale, Arena *arena, Error *
         return fail(err, "%s has ggml type %" PRIu32 " and shape %s; expected one F32, or one for each expert",
                     scale->name, ggml_type_of(scale), shape_text(&scale->shape).text);
     const Tensor *scaled = derived_product(tensor_keep(tensor, arena, err), scale, arena, err);
-    if (scaled)
-        *tensor = *scaled;
-    return scaled;
+    if (!scaled)
+        return false;
+    *tensor = *scaled;
+    return true;
 }
 
 /* ComfyUI reshapes a tensor whose rows are not whole blocks. */
@@ -40,13 +41,15 @@ static bool restore_shape(Tensor *tensor, const GgufMetadata *metadata, Error *e
     if (!value)
         return true;
     const Shape stored = tensor->shape;
-    return shape_from_json(metadata->shown, value->key, &tensor->shape, err) &&
-           (shape_elements(&tensor->shape) == shape_elements(&stored) ||
-            fail(err, "%s is %s; expected as many elements as the stored shape %s", value->key,
-                 shape_text(&tensor->shape).text, shape_text(&stored).text));
+    if (!shape_from_json(metadata->shown, value->key, &tensor->shape, err))
+        return false;
+    if (shape_elements(&tensor->shape) != shape_elements(&stored))
+        return fail(err, "%s is %s; expected as many elements as the stored shape %s", value->key,
+                    shape_text(&tensor->shape).text, shape_text(&stored).text);
+    return true;
 }
 
-/* Sets `*found` to the array X`to`, if this one is X`from` and there is one. */
+/* Sets `*found` to the array whose name ends with `to` where this one's ends with `from`, or to NULL. */
 static bool find_partner(const Store *store, const Array *array, const char *from, const char *to, const Array **found,
                          Error *err)
 {
@@ -55,8 +58,10 @@ static bool find_partner(const Store *store, const Array *array, const char *fro
         return true;
     AUTO_ARENA Arena scratch = {0};
     const char *stem = text_without_suffix(&scratch, array->name, from, err);
-    *found = stem ? store_find(store, stem, to) : NULL;
-    return stem;
+    if (!stem)
+        return false;
+    *found = store_find(store, stem, to);
+    return true;
 }
 
 /* A NULL reason fails and leaves `err` alone. */
@@ -71,7 +76,7 @@ static bool describe_undecodable(const Array *stored, const char *reason, Arena 
         .source = stored->span.source,
         .error = reason,
     };
-    return tensor->encoding;
+    return tensor->encoding != NULL;
 }
 
 static bool describe(const Array *stored, Arena *arena, Tensor *tensor, Error *err)
@@ -122,6 +127,20 @@ static bool apply_scale(Model *model, const Array *stored, const Array *scale, T
                       stored->span.source->path, stored->name, scale->name);
 }
 
+static bool warn_of_type(Model *model, const Array *stored, const Tensor *tensor, Error *err)
+{
+    if (text_ends_with(tensor->encoding, "_kt"))
+        return model_warn(
+            model, err, "doubtful_type",
+            "ik_llama.cpp changed its KT types on 2025-06-18, and a file does not say which it has; if this "
+            "one is older, those tensors are noise");
+    if (stored->has_wide_blocks)
+        return model_warn(model, err, "mislabelled_type",
+                          "%s: its Q2_0 tensors have room only for PrismML's blocks of 128, and are read so",
+                          stored->span.source->path);
+    return true;
+}
+
 static bool add_tensor(Model *model, const Store *store, const GgufMetadata *metadata, const Array *stored, Error *err)
 {
     const Array *scale;
@@ -132,20 +151,17 @@ static bool add_tensor(Model *model, const Store *store, const GgufMetadata *met
     if (scaled_weight && has_outer_scale(scaled_weight))
         return true;
     Tensor tensor;
-    if (!describe(stored, &model->arena, &tensor, err) || (scale && !apply_scale(model, stored, scale, &tensor, err)) ||
-        !restore_shape(&tensor, metadata, err))
+    if (!describe(stored, &model->arena, &tensor, err))
         return array_blame(stored, err);
-    return list_push(&tensor.parts, &model->arena, stored, err) &&
-           (!scale || !has_outer_scale(stored) || list_push(&tensor.parts, &model->arena, scale, err)) &&
-           model_add(model, &tensor, err) &&
-           (!text_ends_with(tensor.encoding, "_kt") ||
-            model_warn(model, err, "doubtful_type",
-                       "ik_llama.cpp changed its KT types on 2025-06-18, and a file does not say which it has; if this "
-                       "one is older, those tensors are noise")) &&
-           (!stored->has_wide_blocks ||
-            model_warn(model, err, "mislabelled_type",
-                       "%s: its Q2_0 tensors have room only for PrismML's blocks of 128, and are read so",
-                       stored->span.source->path));
+    if (scale && !apply_scale(model, stored, scale, &tensor, err))
+        return array_blame(stored, err);
+    if (!restore_shape(&tensor, metadata, err))
+        return array_blame(stored, err);
+    if (!list_push(&tensor.parts, &model->arena, stored, err))
+        return false;
+    if (scale && has_outer_scale(stored) && !list_push(&tensor.parts, &model->arena, scale, err))
+        return false;
+    return model_add(model, &tensor, err) && warn_of_type(model, stored, &tensor, err);
 }
 
 bool gguf_add_tensors(Model *model, const Store *store, const GgufMetadata *metadata, Error *err)

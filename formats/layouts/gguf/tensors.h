@@ -1,4 +1,4 @@
-/* From the arrays of GGUF files to a model's tensors. */
+/* Turns the arrays of GGUF files into a model's tensors. */
 #pragma once
 
 #include "formats/containers/gguf.h"

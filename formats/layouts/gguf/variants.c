@@ -23,7 +23,7 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
-/* The number of parts that a name announces, or 0. */
+/* Returns the number of parts that a name announces, or 0. */
 static unsigned parts_in_name(const char *name)
 {
     const size_t length = strlen(name);
@@ -31,7 +31,8 @@ static unsigned parts_in_name(const char *name)
         return 0;
     const char *tail = name + length - SPLIT_BYTES;
     for (size_t i = 0; i < SPLIT_BYTES; i++) {
-        if (SPLIT_PATTERN[i] == '#' ? !isdigit((unsigned char)tail[i]) : tail[i] != SPLIT_PATTERN[i])
+        const bool fits = SPLIT_PATTERN[i] == '#' ? isdigit((unsigned char)tail[i]) : tail[i] == SPLIT_PATTERN[i];
+        if (!fits)
             return 0;
     }
     const unsigned long number = strtoul(tail + SPLIT_NUMBER_AT, NULL, 10);
@@ -46,13 +47,20 @@ const char *gguf_part_name(const GgufFiles *files, unsigned index, Arena *arena,
     return arena_printf(arena, err, "%s-%05u-of-%05u.gguf", files->stem, index + 1, files->part_count);
 }
 
+/* Whether the name has a word such as Q4_K. */
+static bool names_a_quantization(const char *name)
+{
+    for (const char *at = strpbrk(name, "Qq"); at; at = strpbrk(at + 1, "Qq")) {
+        if (isdigit((unsigned char)at[1]) && at[2] == '_')
+            return true;
+    }
+    return false;
+}
+
 /* "model-Q4_K_M-imatrix" is a model that was made with an importance matrix, and "model-imatrix" is the matrix. */
 static bool is_auxiliary(const char *name)
 {
-    bool names_a_quantization = false;
-    for (const char *at = name; (at = strpbrk(at, "Qq")); at++)
-        names_a_quantization |= isdigit((unsigned char)at[1]) && at[2] == '_';
-    return strcasestr(name, "mmproj") || (strcasestr(name, "imatrix") && !names_a_quantization);
+    return strcasestr(name, "mmproj") || (strcasestr(name, "imatrix") && !names_a_quantization(name));
 }
 
 static Variant *add_variant(Listing *listing, const GgufFiles *files, const char *first_part, Error *err)
@@ -66,12 +74,17 @@ static Variant *add_variant(Listing *listing, const GgufFiles *files, const char
     if (!variant)
         return NULL;
     variant->is_auxiliary = is_auxiliary(name);
-    return (variant->name = text_from_bytes(arena, name, strlen(name), err)) &&
-                   (variant->context = arena_copy(arena, files, sizeof *files, err)) &&
-                   names_put(&listing->by_first_part, arena, first_part, variant, err) &&
-                   list_push(listing->variants, arena, variant, err)
-               ? variant
-               : NULL;
+    variant->name = text_from_bytes(arena, name, strlen(name), err);
+    if (!variant->name)
+        return NULL;
+    variant->context = arena_copy(arena, files, sizeof *files, err);
+    if (!variant->context)
+        return NULL;
+    if (!names_put(&listing->by_first_part, arena, first_part, variant, err))
+        return NULL;
+    if (!list_push(listing->variants, arena, variant, err))
+        return NULL;
+    return variant;
 }
 
 /* A NULL path fails and leaves `err` alone. */
@@ -81,9 +94,15 @@ static bool add_file(Listing *listing, const char *path, Error *err)
         return false;
     GgufFiles files = {.first_seen = path, .part_count = parts_in_name(base_name(path))};
     const bool has_extension = text_ends_with(base_name(path) + 1, ".gguf");
-    const char *suffix = files.part_count ? SPLIT_PATTERN : has_extension ? ".gguf" : "";
+    const char *suffix = "";
+    if (files.part_count)
+        suffix = SPLIT_PATTERN;
+    else if (has_extension)
+        suffix = ".gguf";
     files.stem = text_without_suffix(listing->arena, path, suffix, err);
-    const char *first_part = files.stem ? gguf_part_name(&files, 0, listing->arena, err) : NULL;
+    if (!files.stem)
+        return false;
+    const char *first_part = gguf_part_name(&files, 0, listing->arena, err);
     if (!first_part)
         return false;
     Variant *variant = names_get(&listing->by_first_part, first_part);
@@ -104,8 +123,10 @@ static bool add_subfolder(Listing *listing, const Folder *folder, const char *su
                          "%s: the subfolders are past the limit of %d entries; name a model's file or its own folder",
                          folder->path, LIMIT_FOLDER_ENTRIES);
     list_each (const char, name, &inner->names) {
-        if (text_ends_with(name, ".gguf") &&
-            !add_file(listing, arena_printf(listing->arena, err, "%s/%s", subfolder, name), err))
+        if (!text_ends_with(name, ".gguf"))
+            continue;
+        const char *path = arena_printf(listing->arena, err, "%s/%s", subfolder, name);
+        if (!add_file(listing, path, err))
             return false;
     }
     return true;
@@ -126,16 +147,23 @@ static bool add_files(Listing *listing, const Location *location, Error *err)
         }
     }
     const char *named = location->file;
-    return !named || (folder_has(folder, named) && text_ends_with(named, ".gguf")) || add_file(listing, named, err);
+    if (!named)
+        return true;
+    const bool was_added = folder_has(folder, named) && text_ends_with(named, ".gguf");
+    return was_added || add_file(listing, named, err);
 }
 
-/* The name with its subfolder and its number of parts. */
+/* Returns the variant's name with its subfolder and its number of parts. */
 static const char *longer_name(const GgufFiles *files, Arena *arena, Error *err)
 {
     char *name = text_from_bytes(arena, files->stem, strlen(files->stem), err);
-    for (char *slash = name; slash && (slash = strchr(slash, '/'));)
+    if (!name)
+        return NULL;
+    for (char *slash = strchr(name, '/'); slash; slash = strchr(slash, '/'))
         *slash = '-';
-    return name && files->part_count ? arena_printf(arena, err, "%s-of-%05u", name, files->part_count) : name;
+    if (!files->part_count)
+        return name;
+    return arena_printf(arena, err, "%s-of-%05u", name, files->part_count);
 }
 
 /* All that share a name get a longer one: were one to keep it, a later download could change what it means. */
@@ -145,7 +173,8 @@ static bool make_names_unique(const List *variants, Arena *arena, Error *err)
     NameTable shared = {0};
     NameTable given = {0};
     list_each (Variant, variant, variants) {
-        if (!names_put(names_get(&seen, variant->name) ? &shared : &seen, arena, variant->name, variant, err))
+        NameTable *table = names_get(&seen, variant->name) ? &shared : &seen;
+        if (!names_put(table, arena, variant->name, variant, err))
             return false;
     }
     list_each (Variant, variant, variants) {

@@ -11,5 +11,5 @@ typedef struct {
 } GgufFiles;
 
 bool gguf_list_variants(Location *location, List *variants, Error *err);
-/* The path in the folder of a part, counted from 0, whether or not it is there. */
+/* Returns the path in the folder of a part, counted from 0, whether or not it is there. */
 const char *gguf_part_name(const GgufFiles *files, unsigned index, Arena *arena, Error *err);
