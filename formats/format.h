@@ -13,7 +13,7 @@ typedef struct {
     const void *context; /* the format's */
 } Variant;
 
-/* Files of the folder that belong with a variant, as if adapter= and mmproj= named them; or NULL. */
+/* Files of the folder that belong with a variant, as if adapter= and mmproj= named them. Either may be NULL. */
 typedef struct {
     const char *adapter, *projector;
 } Companions;
@@ -24,7 +24,8 @@ enum { MAX_ENDINGS = 2 };
 
 typedef struct {
     const char *name; /* NULL if the probe sets Location.format_name */
-                      /* PROBE_FAILED, with `err` set, ends the search. */
+
+    /* Tells whether the location holds this format. PROBE_FAILED, with `err` set, ends the search. */
     Probe (*probe)(Location *location, Error *err);
     /* Fills the model. `variant` is NULL for a format without variants. */
     bool (*open)(Model *model, Location *location, const Variant *variant, Error *err);
@@ -33,13 +34,13 @@ typedef struct {
     /* Fails if the variant is not fully downloaded. Reads no more than headers, and keeps nothing. */
     bool (*check_variant)(Location *location, const Variant *variant, Error *err);
     const char *endings[MAX_ENDINGS]; /* of files that show a folder to hold such a model */
-    /* Optional. */
+    /* Optional. Finds the variant's adapter and projector. */
     bool (*find_companions)(Location *location, const Variant *variant, Companions *found, Error *err);
 } Format;
 
-/* Going by names alone. */
+/* Whether the names of the folder's files suggest a model. It opens none of them. */
 bool format_may_be_in(const Folder *folder);
-/* The first format whose probe says yes. */
+/* Returns the first format whose probe says yes. */
 const Format *format_find(Location *location, Error *err);
 /* Opens a model that lives as long as `owner`. */
 Model *format_open(const Format *format, Location *location, const Variant *variant, Arena *owner, Error *err);

@@ -27,7 +27,7 @@ static bool check_config(const Folder *folder, const json_t *config, Error *err)
             return true;
     }
     AUTO_ARENA Arena scratch = {0};
-    return folder_source(folder, "config.json", CONTENT_OPAQUE, &scratch, err);
+    return folder_source(folder, "config.json", CONTENT_OPAQUE, &scratch, err) != NULL;
 }
 
 bool location_config(Location *location, json_t **config, Error *err)
@@ -35,7 +35,8 @@ bool location_config(Location *location, json_t **config, Error *err)
     const bool is_there = folder_has(location->folder, "config.json");
     if (is_there && !location->config) {
         json_t *parsed = folder_json(location->folder, "config.json", location->arena, err);
-        location->config = parsed && check_config(location->folder, parsed, err) ? parsed : NULL;
+        if (parsed && check_config(location->folder, parsed, err))
+            location->config = parsed;
     }
     *config = location->config;
     return !is_there || *config;

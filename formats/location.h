@@ -15,16 +15,16 @@ typedef struct {
     bool has_base;
     bool is_companion;     /* it is the base or the projector of another model */
     bool wants_no_weights; /* so that PyTorch's files, which may be of a kind that qfs refuses, are not even opened */
-    /* Kept by the functions below. */
+    /* The functions below cache what they read in these. */
     json_t *config;
     Store *store;
     NameTable shards;        /* the store's files */
-    bool is_pickled;         /* they are PyTorch's */
-    const char *stale_index; /* that does not describe them */
-    /* Set by format_find(). */
+    bool is_pickled;         /* those files are PyTorch's */
+    const char *stale_index; /* the name of an index that does not describe those files */
+    /* format_find() sets these. */
     const char *format_name;
-    const void *finding; /* of the probe, for the format's open */
-    bool has_no_model;   /* it failed because nothing here is weights */
+    const void *finding; /* what the probe found out, for the format's `open` */
+    bool has_no_model;   /* the search failed because nothing here is weights */
 } Location;
 
 /* `source` and `revision` are as for place_find(). */
@@ -35,5 +35,5 @@ bool location_config(Location *location, json_t **config, Error *err);
 /* Sets `*store` to the model's safetensors or PyTorch files, chosen as transformers would; or to NULL if there are
  * none. */
 bool location_store(Location *location, Store **store, Error *err);
-/* The safetensors files of a folder in which no index or usual name says which are the model. */
+/* Lists the safetensors files of a folder in which no index or usual name says which are the model. */
 bool location_loose_files(const Location *location, List *files, Arena *arena, Error *err);

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-/* In the names of the tensors of PEFT, mlx-lm, llama.cpp and the trainers of image models. */
+/* These occur in the names of the adapter tensors of PEFT, mlx-lm, llama.cpp and the trainers of image models. */
 static const char *const markers[] = {"lora_", "lora.", "ia3_l", "hada_w", "lokr_w"};
 
 bool adapters_is_file_name(const char *name)

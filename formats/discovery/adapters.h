@@ -1,4 +1,4 @@
-/* Only adapter= merges an adapter, and no other may pass for merged. */
+/* Warnings about adapters that are not merged. Only the option adapter= merges one, and no other may seem to be. */
 #pragma once
 
 #include "tensor/model.h"

@@ -4,7 +4,7 @@
 
 #include "formats/schemes/schemes.h"
 
-/* Where any quantizer may declare itself: in config.json at any depth, in a file of its own, or in the header. */
+/* Any quantizer may declare itself in config.json at any depth, in a file of its own, or in the header. */
 static const char *const config_keys[] = {"quantization_config", "compression_config", "quant_config"};
 static const char *const settings_files[] = {"quantization_config.json", "quantize_config.json", "quant_config.json"};
 static const char header_key[] = "quantization_config";
@@ -25,13 +25,17 @@ const json_t *declaration_in_config(const json_t *config)
 
 static bool find_settings(const Location *location, const json_t *config, Declaration *out, Error *err)
 {
-    if ((out->settings = declaration_in_config(config)))
-        return (out->file = "config.json");
+    out->settings = declaration_in_config(config);
+    if (out->settings) {
+        out->file = "config.json";
+        return true;
+    }
     static const char *const files[] = {"quantize_config.json", "quant_config.json"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         if (folder_has(location->folder, files[i])) {
             out->file = files[i];
-            return (out->settings = folder_json(location->folder, files[i], location->arena, err));
+            out->settings = folder_json(location->folder, files[i], location->arena, err);
+            return out->settings != NULL;
         }
     }
     return true;
@@ -51,24 +55,39 @@ static const char *declared_method(const Declaration *declared)
     return json_member(settings, "w_bit") ? "awq" : NULL;
 }
 
+/* Some schemes have their own way to be declared, and a function that knows it. */
+static const Scheme *find_self_declared(const Folder *folder, json_t *config, const Store *store)
+{
+    for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
+        if ((*scheme)->is_declared && (*scheme)->is_declared(folder, config, store))
+            return *scheme;
+    }
+    return NULL;
+}
+
+static bool has_method(const Scheme *scheme, const char *method)
+{
+    if (!scheme->name || scheme->is_declared)
+        return false;
+    return !strcasecmp(method, scheme->name) || (scheme->alias && !strcasecmp(method, scheme->alias));
+}
+
 bool declaration_find(Location *location, const Store *store, Declaration *declared, Error *err)
 {
     json_t *config;
     *declared = (Declaration){0};
     if (!location_config(location, &config, err))
         return false;
-    for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme; scheme++)
-        declared->scheme =
-            (*scheme)->is_declared && (*scheme)->is_declared(location->folder, config, store) ? *scheme : NULL;
+    declared->scheme = find_self_declared(location->folder, config, store);
     if (declared->scheme)
         return true;
     if (!find_settings(location, config, declared, err))
         return false;
     const char *method = declared->settings ? declared_method(declared) : NULL;
-    for (const Scheme *const *scheme = schemes; method && *scheme; scheme++) {
-        const char *name = (*scheme)->name;
-        const char *alias = (*scheme)->alias;
-        if (name && !(*scheme)->is_declared && (!strcasecmp(method, name) || (alias && !strcasecmp(method, alias))))
+    if (!method)
+        return true;
+    for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
+        if (has_method(*scheme, method))
             declared->scheme = *scheme;
     }
     return true;
@@ -135,7 +154,11 @@ static bool refuse_file(const Folder *folder, const char *name, const char *titl
         return true;
     AUTO_ARENA Arena scratch = {0};
     const json_t *settings = folder_json(folder, name, &scratch, err);
-    return settings && (!json_object_size(settings) || refuse(name, title ? title : method_of(settings), err));
+    if (!settings)
+        return false;
+    if (!json_object_size(settings))
+        return true;
+    return refuse(name, title ? title : method_of(settings), err);
 }
 
 static bool refuse_files(const Folder *folder, Error *err)
@@ -172,5 +195,9 @@ bool declaration_refuse_any(const Location *location, const Store *store, Error 
 {
     if (!refuse_nested(location->config, err))
         return fail_in_file(err, "%s/config.json", location->folder->path);
-    return refuse_files(location->folder, err) && (refuse_header(store, err) || fail_in(err, "safetensors metadata"));
+    if (!refuse_files(location->folder, err))
+        return false;
+    if (!refuse_header(store, err))
+        return fail_in(err, "safetensors metadata");
+    return true;
 }

@@ -10,7 +10,7 @@ typedef struct {
     const char *file;
 } Declaration;
 
-/* The settings in a config.json, or NULL. */
+/* Returns the quantization settings in a config.json, or NULL. */
 const json_t *declaration_in_config(const json_t *config);
 bool declaration_find(Location *location, const Store *store, Declaration *declared, Error *err);
 /* For a model that would be shown as dense: fails, by name, if anything declares a quantization. */

@@ -32,8 +32,10 @@ bool pickles_choose(const Folder *folder, const char **chosen, Error *err)
     *chosen = NULL;
     for (size_t i = 0; i < COUNT_OF(preferred); i++) {
         list_each (const char, name, &folder->names) {
-            if (!fnmatch(preferred[i], name, FNM_EXTMATCH))
-                return (*chosen = name);
+            if (!fnmatch(preferred[i], name, FNM_EXTMATCH)) {
+                *chosen = name;
+                return true;
+            }
         }
     }
     list_each (const char, name, &folder->names) {

@@ -5,7 +5,7 @@
 
 bool pickles_is_name(const char *name);
 bool pickles_is_index(const char *name);
-/* What a trainer saves beside the weights, such as its optimizer. */
+/* Whether the file is one that a trainer saves beside the weights, such as its optimizer. */
 bool pickles_is_training_state(const char *name);
 /* Sets `*chosen` to an index or a file, or to NULL. Fails if there are several and nothing says which. */
 bool pickles_choose(const Folder *folder, const char **chosen, Error *err);

@@ -11,5 +11,5 @@ typedef struct {
 } ShardName;
 
 ShardName shard_name_parse(const char *name);
-/* The name of another shard of the same model. */
+/* Returns the name of another shard of the same model. */
 char *shard_name_sibling(const ShardName *shard, unsigned long number, Arena *arena, Error *err);

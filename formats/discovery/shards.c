@@ -34,6 +34,13 @@ static bool is_index(const char *name)
     return !fnmatch("*.safetensors.index*.json", name, 0);
 }
 
+static bool add_arrays(const Location *location, Store *store, const Source *source, Error *err)
+{
+    if (location->is_pickled)
+        return pytorch_add_file(store, source, location->arena, err);
+    return safetensors_add_file(store, source, location->arena, err);
+}
+
 /* Adds the file unless it is in the store already. */
 static const Source *add_shard(Location *location, Store *store, const char *name, Error *err)
 {
@@ -44,20 +51,25 @@ static const Source *add_shard(Location *location, Store *store, const char *nam
         return as_null(fail_file(err, ERROR_LIMIT, "%s: the model is past the limit of %d shards",
                                  location->folder->path, LIMIT_SHARDS));
     source = folder_source(location->folder, name, CONTENT_PARSED, location->arena, err);
-    name = source ? arena_printf(location->arena, err, "%s", name) : NULL;
-    return name &&
-                   (location->is_pickled ? pytorch_add_file : safetensors_add_file)(store, source, location->arena,
-                                                                                    err) &&
-                   names_put(&location->shards, location->arena, name, source, err)
-               ? source
-               : NULL;
+    if (!source)
+        return NULL;
+    const char *kept_name = arena_printf(location->arena, err, "%s", name);
+    if (!kept_name || !add_arrays(location, store, source, err))
+        return NULL;
+    if (!names_put(&location->shards, location->arena, kept_name, source, err))
+        return NULL;
+    return source;
 }
 
 static json_t *read_weight_map(const Location *location, const char *index_name, Arena *arena, Error *err)
 {
     const json_t *index = folder_json(location->folder, index_name, arena, err);
-    json_t *map = index ? json_get_object(index, "weight_map", err) : NULL;
-    return map || !index ? map : as_null(fail_in_file(err, "%s/%s", location->folder->path, index_name));
+    if (!index)
+        return NULL;
+    json_t *map = json_get_object(index, "weight_map", err);
+    if (!map)
+        return as_null(fail_in_file(err, "%s/%s", location->folder->path, index_name));
+    return map;
 }
 
 /* A converter that writes as many shards as the original had gives them the same names. Its tensors are then all
@@ -65,8 +77,8 @@ static json_t *read_weight_map(const Location *location, const char *index_name,
 static bool check_places(Location *location, const Store *store, json_t *map, const char *index_name, Error *err)
 {
     const char *tensor;
-    const char *misplaced = NULL;
-    const char *absent = NULL;
+    bool is_stale = false;
+    const char *first_absent = NULL;
     size_t absent_count = 0;
     json_t *file;
     json_object_foreach (map, tensor, file) {
@@ -74,21 +86,24 @@ static bool check_places(Location *location, const Store *store, json_t *map, co
         if (json_member(store->subclasses, tensor))
             continue;
         const Array *array = store_find(store, tensor, "");
-        absent = absent || array ? absent : tensor;
-        absent_count += !array;
-        if (!misplaced &&
-            (!array || source_file(array->span.source) != names_get(&location->shards, json_string_value(file))))
-            misplaced = tensor;
+        if (!array) {
+            if (!first_absent)
+                first_absent = tensor;
+            absent_count++;
+            is_stale = true;
+        } else if (source_file(array->span.source) != names_get(&location->shards, json_string_value(file))) {
+            is_stale = true;
+        }
     }
     const size_t unlisted = store->arrays.count - (json_object_size(map) - absent_count);
     const bool is_renamed =
         2 * absent_count > json_object_size(map) && unlisted >= absent_count && json_object_size(map) > 1;
-    if (absent && !is_renamed) {
-        const Source *shard = names_get(&location->shards, json_string_value(json_object_get(map, absent)));
-        return fail_file(err, ERROR_DAMAGED, "%s: tensor %s is missing, though %s puts it here", shard->path, absent,
-                         index_name);
+    if (first_absent && !is_renamed) {
+        const Source *shard = names_get(&location->shards, json_string_value(json_object_get(map, first_absent)));
+        return fail_file(err, ERROR_DAMAGED, "%s: tensor %s is missing, though %s puts it here", shard->path,
+                         first_absent, index_name);
     }
-    location->stale_index = misplaced ? index_name : NULL;
+    location->stale_index = is_stale ? index_name : NULL;
     return true;
 }
 
@@ -98,13 +113,16 @@ static bool add_indexed(Location *location, Store *store, json_t *map, const cha
     const char *tensor;
     json_object_foreach (map, tensor, value) {
         const char *file = json_get_string(map, tensor, err);
-        if (!(file || fail_in_file(err, "%s/%s", location->folder->path, index_name)) ||
-            !add_shard(location, store, file, err))
+        if (!file)
+            return fail_in_file(err, "%s/%s", location->folder->path, index_name);
+        if (!add_shard(location, store, file, err))
             return false;
     }
-    return check_places(location, store, map, index_name, err) &&
-           (json_object_size(map) ||
-            fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name));
+    if (!check_places(location, store, map, index_name, err))
+        return false;
+    if (!json_object_size(map))
+        return fail_file(err, ERROR_DAMAGED, "%s/%s: \"weight_map\" is empty", location->folder->path, index_name);
+    return true;
 }
 
 /* Adds one file, or without an index all the shards that its name counts. */
@@ -135,11 +153,24 @@ static bool map_lists(json_t *map, const char *file)
     return false;
 }
 
+/* Nunchaku's older folders have a model in two files. Given the name of one, this returns the other's, or else NULL. */
+static const char *other_nunchaku_half(const char *name)
+{
+    static const char quantized[] = "transformer_blocks.safetensors";
+    static const char unquantized[] = "unquantized_layers.safetensors";
+    if (!strcmp(name, quantized))
+        return unquantized;
+    if (!strcmp(name, unquantized))
+        return quantized;
+    return NULL;
+}
+
 /* A shard stands for its whole model, since the parts of one weight can be in different shards. */
 static bool add_named(Location *location, Store *store, Error *err)
 {
     list_each (const char, name, &location->folder->names) {
-        if (!(location->is_pickled ? pickles_is_index : is_index)(name))
+        const bool names_index = location->is_pickled ? pickles_is_index(name) : is_index(name);
+        if (!names_index)
             continue;
         AUTO_ARENA Arena scratch = {0};
         json_t *map = read_weight_map(location, name, &scratch, err);
@@ -148,26 +179,25 @@ static bool add_named(Location *location, Store *store, Error *err)
         if (map_lists(map, location->file))
             return add_indexed(location, store, map, name, err);
     }
-    /* Nunchaku's older folders have these two. */
-    static const char *const halves[] = {"transformer_blocks.safetensors", "unquantized_layers.safetensors"};
-    for (size_t i = 0; i < COUNT_OF(halves); i++) {
-        if (!strcmp(location->file, halves[i]) && folder_has(location->folder, halves[!i]) &&
-            !add_shard(location, store, halves[!i], err))
-            return false;
-    }
+    const char *other = other_nunchaku_half(location->file);
+    if (other && folder_has(location->folder, other) && !add_shard(location, store, other, err))
+        return false;
     return add_with_siblings(location, store, location->file, err);
 }
 
-/* "X.TAG.safetensors" beside "X.safetensors". */
+/* Whether the file is "X.TAG.safetensors" beside "X.safetensors". */
 static bool is_tagged_copy(const Folder *folder, const char *name)
 {
-    char plain[512];
+    if (fnmatch("*." TAG ".safetensors", name, FNM_EXTMATCH))
+        return false;
     const char *tag = memrchr(name, '.', strlen(name) - strlen(".safetensors"));
-    return !fnmatch("*." TAG ".safetensors", name, FNM_EXTMATCH) &&
-           snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) > 0 && folder_has(folder, plain);
+    char plain[512];
+    if (snprintf(plain, sizeof plain, "%.*s.safetensors", (int)(tag - name), name) <= 0)
+        return false;
+    return folder_has(folder, plain);
 }
 
-/* What an index says, against what is there. */
+/* The files that an index lists, and how many of them the folder lacks. */
 typedef struct {
     NameTable files;
     size_t missing_files;
@@ -181,7 +211,8 @@ static bool survey_index(const Location *location, json_t *map, IndexSurvey *sur
         const char *file = json_string_value(value);
         if (!file || names_get(&survey->files, file))
             continue;
-        survey->missing_files += !fnmatch("*.safetensors", file, FNM_PATHNAME) && !folder_has(location->folder, file);
+        if (!fnmatch("*.safetensors", file, FNM_PATHNAME) && !folder_has(location->folder, file))
+            survey->missing_files++;
         if (!names_put(&survey->files, arena, file, file, err))
             return false;
     }
@@ -191,10 +222,13 @@ static bool survey_index(const Location *location, json_t *map, IndexSurvey *sur
 /* Files under other names, as old uploads have them, must hold at least as many tensors as the index lists. */
 static bool add_otherwise_named(Location *location, Store *store, const IndexSurvey *survey, Error *err)
 {
+    if (survey->missing_files != survey->files.count)
+        return true;
     list_each (const char, name, &location->folder->names) {
         const bool is_candidate = !fnmatch("*model*.safetensors", name, 0) && !text_starts_with(name, "adapter");
-        if (survey->missing_files == survey->files.count && is_candidate && !is_tagged_copy(location->folder, name) &&
-            !add_with_siblings(location, store, name, err))
+        if (!is_candidate || is_tagged_copy(location->folder, name))
+            continue;
+        if (!add_with_siblings(location, store, name, err))
             return false;
     }
     return true;
@@ -216,8 +250,11 @@ static bool add_indexed_unless_stale(Location *location, Store *store, const cha
         if (!fnmatch(USUAL_NAMES, name, FNM_EXTMATCH) && !names_get(&survey.files, name))
             return add_with_siblings(location, store, name, err);
     }
-    return add_otherwise_named(location, store, &survey, err) &&
-           (store->arrays.count >= json_object_size(map) || add_indexed(location, store, map, index_name, err));
+    if (!add_otherwise_named(location, store, &survey, err))
+        return false;
+    if (store->arrays.count >= json_object_size(map))
+        return true;
+    return add_indexed(location, store, map, index_name, err);
 }
 
 static bool has_index_alone(const Folder *folder)
@@ -246,8 +283,9 @@ bool location_loose_files(const Location *location, List *files, Arena *arena, E
     if (find_preferred(folder))
         return true;
     list_each (const char, name, &folder->names) {
-        if (text_ends_with(name, ".safetensors") && !is_tagged_copy(folder, name) &&
-            !list_push(files, arena, name, err))
+        if (!text_ends_with(name, ".safetensors") || is_tagged_copy(folder, name))
+            continue;
+        if (!list_push(files, arena, name, err))
             return false;
     }
     return true;
@@ -272,8 +310,10 @@ static bool add_from_folder(Location *location, Store *store, Error *err)
             return add_with_siblings(location, store, name, err);
     }
     const char *preferred = find_preferred(folder);
+    if (preferred && is_index(preferred))
+        return add_indexed_unless_stale(location, store, preferred, err);
     if (preferred)
-        return (is_index(preferred) ? add_indexed_unless_stale : add_with_siblings)(location, store, preferred, err);
+        return add_with_siblings(location, store, preferred, err);
     List files = {0};
     if (!refuse_unfinished(folder, err) || !location_loose_files(location, &files, location->arena, err))
         return false;
@@ -286,8 +326,11 @@ static bool add_from_folder(Location *location, Store *store, Error *err)
 
 static bool add_pickles(Location *location, Store *store, const char *name, Error *err)
 {
-    if (!pickles_is_index(name))
-        return location->file == name ? add_named(location, store, err) : add_with_siblings(location, store, name, err);
+    if (!pickles_is_index(name)) {
+        if (location->file == name)
+            return add_named(location, store, err);
+        return add_with_siblings(location, store, name, err);
+    }
     AUTO_ARENA Arena scratch = {0};
     json_t *map = read_weight_map(location, name, &scratch, err);
     return map && add_indexed(location, store, map, name, err);
@@ -300,7 +343,9 @@ static bool find_pickles(const Location *location, bool names_weights, const cha
     if (names_weights && !is_named && !pytorch_sniff(location->source, &is_named, err))
         return false;
     *chosen = is_named ? location->file : NULL;
-    return is_named || names_weights || location->wants_no_weights || pickles_choose(location->folder, chosen, err);
+    if (is_named || names_weights || location->wants_no_weights)
+        return true;
+    return pickles_choose(location->folder, chosen, err);
 }
 
 static bool has_weights(const Folder *folder)
@@ -312,6 +357,15 @@ static bool has_weights(const Folder *folder)
     return false;
 }
 
+static bool add_safetensors(Location *location, Store *store, bool names_weights, Error *err)
+{
+    if (location->file && is_index(location->file))
+        return add_indexed_unless_stale(location, store, location->file, err);
+    if (names_weights)
+        return add_named(location, store, err);
+    return add_from_folder(location, store, err);
+}
+
 bool location_store(Location *location, Store **store, Error *err)
 {
     const char *file = location->file;
@@ -319,22 +373,25 @@ bool location_store(Location *location, Store **store, Error *err)
     *store = location->store;
     if (*store)
         return true;
-    bool is_there = names_weights ? text_ends_with(file, ".safetensors") : has_weights(location->folder);
-    if (names_weights && !is_there && !safetensors_sniff(location->source, &is_there, err))
+    bool has_safetensors = names_weights ? text_ends_with(file, ".safetensors") : has_weights(location->folder);
+    if (names_weights && !has_safetensors && !safetensors_sniff(location->source, &has_safetensors, err))
         return false;
     const char *pickles = NULL;
-    if ((!is_there || (file && pickles_is_index(file))) && !find_pickles(location, names_weights, &pickles, err))
+    const bool may_be_pickled = !has_safetensors || (file && pickles_is_index(file));
+    if (may_be_pickled && !find_pickles(location, names_weights, &pickles, err))
         return false;
-    if (!is_there && !pickles)
+    if (!has_safetensors && !pickles)
         return true;
-    location->is_pickled = pickles;
+    location->is_pickled = pickles != NULL;
 
     Store *found = arena_new(location->arena, Store, err);
     if (!found)
         return false;
-    if (pickles                  ? add_pickles(location, found, pickles, err)
-        : file && is_index(file) ? add_indexed_unless_stale(location, found, file, err)
-                                 : (names_weights ? add_named : add_from_folder)(location, found, err))
-        *store = location->store = found;
-    return *store;
+    const bool was_added =
+        pickles ? add_pickles(location, found, pickles, err) : add_safetensors(location, found, names_weights, err);
+    if (!was_added)
+        return false;
+    location->store = found;
+    *store = found;
+    return true;
 }

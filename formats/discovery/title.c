@@ -44,7 +44,7 @@ static char *stem_of(const char *path, Arena *arena, Error *err)
     return name;
 }
 
-/* The stem that the files of all the tensors have, or else "". */
+/* Returns the stem that the files of all the tensors have, or else "". */
 static const char *common_stem(const Model *model, Arena *arena, Error *err)
 {
     NameTable seen = {0};

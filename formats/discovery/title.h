@@ -3,7 +3,7 @@
 
 #include "tensor/model.h"
 
-/* The name of its weights' file, less extensions and shard numbers. Where that says nothing, as model.safetensors does,
- * it is the name of the folder or of the Hugging Face repository. The result is text (see text.h), and never empty.
- * `file` may be NULL, and then the tensors tell which files they are in. */
+/* Returns the name of the weights' file, less extensions and shard numbers. Where that says nothing, as with
+ * model.safetensors, it returns the name of the folder or of the Hugging Face repository. The result is text (see
+ * text.h), and never empty. `file` may be NULL, and then the tensors tell which files they are in. */
 const char *title_of_model(Model *model, const char *file, Error *err);

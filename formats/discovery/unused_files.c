@@ -11,7 +11,7 @@
 #include "formats/discovery/shard_names.h"
 #include "io/placeholder.h"
 
-enum { MOST_LEVELS = 3, MOST_FOLDERS = 256 };
+enum { MAX_LEVELS = 3, MAX_FOLDERS = 256 };
 
 #define PICKLE "@(bin|pt|pth|ckpt)"
 #define VARIANT "@(fp16|bf16|fp32|ema|non_ema)"
@@ -22,7 +22,7 @@ static const char weights_files[] = "@(*.@(safetensors|uqff|onnx|npz|" PICKLE ")
 /* A tokenizer of speech or images is a model, so it is not among these. */
 static const char other_binaries[] = "@(?(openvino_|text_)?(de)tokenizer*|*vocab*|*imatrix*).@(bin|npz)";
 
-/* The same weights in the publisher's own layout, or converted for ggml, OpenVINO or ONNX. */
+/* These files have the same weights in the publisher's own layout, or converted for ggml, OpenVINO or ONNX. */
 static const char *const harmless_files[] = {
     "consolidated*",
     "@(ggml-|openvino_)*.bin",
@@ -106,14 +106,18 @@ static bool note_source(Audit *audit, const Source *source)
     if (!source)
         return true;
     const char *path = source->path;
-    if (strcmp(folder, ".") && !text_starts_with(path, folder))
-        return true;
-    path += strcmp(folder, ".") ? strlen(folder) : 0;
+    if (strcmp(folder, ".")) {
+        if (!text_starts_with(path, folder))
+            return true;
+        path += strlen(folder);
+    }
     path += strspn(path, "/");
-    return names_get(&audit->used, path) || note_path(audit, folder_listed_name(path, &audit->scratch, audit->err));
+    if (names_get(&audit->used, path))
+        return true;
+    return note_path(audit, folder_listed_name(path, &audit->scratch, audit->err));
 }
 
-/* A NULL model has none. */
+/* A NULL model has no files. */
 static bool note_files_of(Audit *audit, const Model *model)
 {
     if (!model)
@@ -160,8 +164,9 @@ static bool has_used_twin(const Audit *audit, const char *path, const char *name
 {
     const char *bare_name = name + (text_starts_with(name, "pytorch_") ? strlen("pytorch_") : 0);
     char stem[LIMIT_NAME_BYTES];
-    snprintf(stem, sizeof stem, "%.*s%.*s", (int)(strlen(path) - strlen(name)), path,
-             (int)(strrchr(bare_name, '.') - bare_name), bare_name);
+    const int folder_bytes = (int)(strlen(path) - strlen(name));
+    const int stem_bytes = (int)(strrchr(bare_name, '.') - bare_name);
+    snprintf(stem, sizeof stem, "%.*s%.*s", folder_bytes, path, stem_bytes, bare_name);
     return names_get_joined(&audit->used, stem, ".safetensors") || names_get_joined(&audit->used, stem, ".gguf");
 }
 
@@ -223,7 +228,10 @@ static bool review_file(Audit *audit, const char *name)
 static bool search(Audit *audit, const char *path, unsigned levels, bool *has_weights)
 {
     if (matches_any(harmless_folders, COUNT_OF(harmless_folders), text_after_last(path, '/')) ||
-        names_get(&audit->used, path) || ++audit->folders_listed > MOST_FOLDERS)
+        names_get(&audit->used, path))
+        return true;
+    audit->folders_listed++;
+    if (audit->folders_listed > MAX_FOLDERS)
         return true;
     AUTO_ARENA Arena scratch = {0};
     Error problem;
@@ -236,7 +244,8 @@ static bool search(Audit *audit, const char *path, unsigned levels, bool *has_we
         if (!inner)
             return false;
         const bool is_merged = audit->model->adapters.count && adapters_is_file_name(name);
-        *has_weights |= is_unused_weights(audit, inner, name) && !is_merged;
+        if (is_unused_weights(audit, inner, name) && !is_merged)
+            *has_weights = true;
         if (*has_weights)
             return true;
         /* Data sets have many thousands of files, and a name with an ending is hardly ever a folder. */
@@ -260,10 +269,11 @@ static bool review_entry(Audit *audit, const char *name)
     if (!entry.is_folder)
         return review_file(audit, name);
     bool has_weights = false;
-    if (!search(audit, name, entry.is_link ? 1 : MOST_LEVELS, &has_weights))
+    if (!search(audit, name, entry.is_link ? 1 : MAX_LEVELS, &has_weights))
         return false;
-    return !has_weights ||
-           model_warn(model, audit->err, "unused_weights",
+    if (!has_weights)
+        return true;
+    return model_warn(model, audit->err, "unused_weights",
                       "%s: the subfolder %s has weights that are no part of this model; name it as the source to read "
                       "them",
                       model->folder->path, name);
@@ -274,12 +284,19 @@ bool unused_files_is_weights(const char *name)
     return matches(weights_files, name) && !matches(other_binaries, name);
 }
 
+static bool review_folder(Audit *audit)
+{
+    list_each (const char, name, &audit->model->folder->names) {
+        if (!review_entry(audit, name))
+            return false;
+    }
+    return true;
+}
+
 bool unused_files_warn(Model *model, const List *offered, Error *err)
 {
     Audit audit = {.model = model, .err = err};
-    bool is_done = note_used(&audit, offered);
-    list_each (const char, name, &model->folder->names)
-        is_done = is_done && review_entry(&audit, name);
+    const bool is_done = note_used(&audit, offered) && review_folder(&audit);
     arena_free(&audit.scratch);
     return is_done;
 }

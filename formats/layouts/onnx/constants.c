@@ -3,7 +3,7 @@
 /* An operator's settings, such as a mode, an equation or a few factors, take less. */
 enum { MAX_SETTINGS_BYTES = 256 };
 
-/* A single number, or sizes, axes, indices or a mask. */
+/* The graph's own constants are single numbers, or sizes, axes, indices or masks. */
 static bool is_part_of_graph(const Array *array)
 {
     return shape_elements(&array->shape) <= 1 || array->type == TYPE_I64 || array->type == TYPE_BOOL ||
@@ -27,7 +27,9 @@ static bool warn_of_unread_data(Model *model, const List *nodes, Error *err)
 
 bool onnx_review_constants(Model *model, const OnnxGraph *graph, Error *err)
 {
-    list_each (const OnnxConstant, constant, &graph->constants)
-        constant->array->is_taken |= is_part_of_graph(constant->array);
+    list_each (const OnnxConstant, constant, &graph->constants) {
+        if (is_part_of_graph(constant->array))
+            constant->array->is_taken = true;
+    }
     return warn_of_unread_data(model, &graph->nodes, err) && warn_of_unread_data(model, &graph->function_nodes, err);
 }

@@ -7,19 +7,20 @@
 #include "base/text.h"
 #include "formats/layouts/onnx/weights.h"
 
+/* An array of the graph that becomes a tensor of the model. */
 typedef struct {
     Array *array;
     const Recipe *recipe; /* or NULL */
     const OnnxNode *user; /* the first product whose second factor it is */
     const char *stem;
     const char *original; /* the name of its transpose, or NULL */
-} Shown;
+} Initializer;
 
 typedef struct {
     Model *model;
     OnnxGraph *graph;
     Arena *scratch;
-    List shown;
+    List initializers;
     NameTable by_value; /* from the name of an initializer, or of what DequantizeLinear makes of it */
     Error *err;
 } Naming;
@@ -33,68 +34,80 @@ static const char *stem_of(const Naming *naming, const char *name)
     return text_without_suffix(&naming->model->arena, name, *ending, naming->err);
 }
 
-static bool list_shown(Naming *naming, const NameTable *recipes)
+static bool list_initializers(Naming *naming, const NameTable *recipes)
 {
     list_each (Array, array, &naming->graph->store.arrays) {
         const Recipe *recipe = names_get(recipes, array->name);
         if (array->is_taken && !recipe)
             continue;
-        const Shown described = {array, recipe, .stem = recipe ? stem_of(naming, array->name) : array->name};
-        const Shown *shown =
-            described.stem ? arena_copy(naming->scratch, &described, sizeof described, naming->err) : NULL;
-        if (!list_push(&naming->shown, naming->scratch, shown, naming->err) ||
-            !names_put(&naming->by_value, naming->scratch, array->name, shown, naming->err))
+        const char *stem = recipe ? stem_of(naming, array->name) : array->name;
+        if (!stem)
+            return false;
+        const Initializer described = {.array = array, .recipe = recipe, .stem = stem};
+        const Initializer *initializer = arena_copy(naming->scratch, &described, sizeof described, naming->err);
+        if (!list_push(&naming->initializers, naming->scratch, initializer, naming->err))
+            return false;
+        if (!names_put(&naming->by_value, naming->scratch, array->name, initializer, naming->err))
             return false;
     }
     return true;
 }
 
-static Shown *input_of(const Naming *naming, const OnnxNode *node, size_t index)
+static Initializer *input_of(const Naming *naming, const OnnxNode *node, size_t index)
 {
     return onnx_has_input(node, index) ? names_get(&naming->by_value, node->inputs.items[index]) : NULL;
 }
 
-static unsigned rank_of(const Shown *shown)
+static unsigned rank_of(const Initializer *initializer)
 {
-    return shown->recipe ? onnx_rank_of(shown->recipe) : shown->array->shape.rank;
+    return initializer->recipe ? onnx_rank_of(initializer->recipe) : initializer->array->shape.rank;
 }
 
 static bool find_users(Naming *naming)
 {
     list_each (const OnnxNode, node, &naming->graph->nodes) {
-        const Shown *shown = input_of(naming, node, 0);
-        if (shown && !strcmp(node->op_type, "DequantizeLinear") &&
-            !names_put(&naming->by_value, naming->scratch, node->output, shown, naming->err))
+        const Initializer *initializer = input_of(naming, node, 0);
+        if (!initializer)
+            continue;
+        if (!strcmp(node->op_type, "DequantizeLinear") &&
+            !names_put(&naming->by_value, naming->scratch, node->output, initializer, naming->err))
             return false;
-        if (shown && !strcmp(node->op_type, "Identity") &&
+        if (!strcmp(node->op_type, "Identity") &&
             !model_withhold_checkpoint(naming->model, naming->err,
-                                       "the exporter stored %s and %s once, since they are equal", shown->stem,
+                                       "the exporter stored %s and %s once, since they are equal", initializer->stem,
                                        node->output))
             return false;
     }
     list_each (const OnnxNode, node, &naming->graph->nodes) {
-        Shown *shown =
-            fnmatch("MatMul?(Integer|NBits|Bnb4)", node->op_type, FNM_EXTMATCH) ? NULL : input_of(naming, node, 1);
-        if (shown && !shown->user && rank_of(shown) == 2)
-            shown->user = node;
+        if (fnmatch("MatMul?(Integer|NBits|Bnb4)", node->op_type, FNM_EXTMATCH))
+            continue;
+        Initializer *initializer = input_of(naming, node, 1);
+        if (initializer && !initializer->user && rank_of(initializer) == 2)
+            initializer->user = node;
     }
     return true;
 }
 
-/* "/layers.0/mlp/mlp.2/MatMul" is of the module layers.0.mlp.2. */
+/* Turns a node's path into the name of its module's weight: "/layers.0/mlp/mlp.2/MatMul" gives layers.0.mlp.2.weight.
+ * A part that the next one repeats is left out. */
 static const char *weight_at(const Naming *naming, const char *path)
 {
     char *name = arena_array(&naming->model->arena, strlen(path) + sizeof "weight", 1, naming->err);
+    if (!name)
+        return NULL;
     char *end = name;
     const char *last = strrchr(path, '/');
-    for (const char *part = path + 1, *next; name && part <= last; part = next) {
+    for (const char *part = path + 1; part <= last;) {
         const size_t length = strcspn(part, "/");
-        next = part + length + 1;
-        if (next > last || strncmp(part, next, length) || next[length] != '.')
-            end = stpcpy(mempcpy(end, part, length), ".");
+        const char *next = part + length + 1;
+        const bool is_repeated = next <= last && !strncmp(part, next, length) && next[length] == '.';
+        if (!is_repeated) {
+            end = mempcpy(end, part, length);
+            end = stpcpy(end, ".");
+        }
+        part = next;
     }
-    if (name)
-        memcpy(end, "weight", sizeof "weight");
+    memcpy(end, "weight", sizeof "weight");
     return name;
 }
 
@@ -112,49 +125,58 @@ static const char *without_operator(const Naming *naming, const char *stem, cons
     return arena_printf(&naming->model->arena, naming->err, "%.*s%s", module_bytes, stem, parameter);
 }
 
-static bool find_original_of_genai(const Naming *naming, Shown *shown)
+static bool find_original_of_genai(const Naming *naming, Initializer *initializer)
 {
-    const char *stem = shown->stem;
-    if (!fnmatch("*.MatMul.weight?(_Q[248]G+([0-9]))", stem, FNM_EXTMATCH) && rank_of(shown) == 2) {
-        shown->original = without_operator(naming, stem, ".MatMul.weight", ".weight");
-        return shown->original != NULL;
+    const char *stem = initializer->stem;
+    if (!fnmatch("*.MatMul.weight?(_Q[248]G+([0-9]))", stem, FNM_EXTMATCH) && rank_of(initializer) == 2) {
+        initializer->original = without_operator(naming, stem, ".MatMul.weight", ".weight");
+        return initializer->original != NULL;
     }
     if (text_ends_with(stem, ".Add.bias"))
-        shown->stem = without_operator(naming, stem, ".Add.bias", ".bias");
-    return shown->stem != NULL;
+        initializer->stem = without_operator(naming, stem, ".Add.bias", ".bias");
+    return initializer->stem != NULL;
 }
 
-static bool find_original(const Naming *naming, Shown *shown)
+static bool find_original(const Naming *naming, Initializer *initializer)
 {
     if (naming->model->dialect == DIALECT_ONNX_GENAI)
-        return find_original_of_genai(naming, shown);
-    const char *stem = shown->stem;
-    const char *path = shown->user ? shown->user->name : NULL;
+        return find_original_of_genai(naming, initializer);
+    const char *stem = initializer->stem;
+    const char *path = initializer->user ? initializer->user->name : NULL;
     if (!path)
         return true;
-    if (text_ends_with(stem, "_Transposed"))
-        return (shown->original = text_without_suffix(&naming->model->arena, stem, "_Transposed", naming->err));
+    if (text_ends_with(stem, "_Transposed")) {
+        initializer->original = text_without_suffix(&naming->model->arena, stem, "_Transposed", naming->err);
+        return initializer->original != NULL;
+    }
     /* onnxruntime 1.17 turned a Gemm into this, and kept the name. GPT-2's Conv1D was [in, out] already. */
-    if (text_ends_with(stem, ".weight") && strstr(path, "Gemm_MatMul") && !is_conv1d(stem))
-        return (shown->original = stem);
+    if (text_ends_with(stem, ".weight") && strstr(path, "Gemm_MatMul") && !is_conv1d(stem)) {
+        initializer->original = stem;
+        return true;
+    }
     const bool is_path = path[0] == '/' && strrchr(path, '/') > path + 1;
-    return !is_path || !(text_starts_with(stem, "onnx::") || text_ends_with(stem, "_transposed")) ||
-           (shown->original = weight_at(naming, path));
+    const bool was_renamed = text_starts_with(stem, "onnx::") || text_ends_with(stem, "_transposed");
+    if (!is_path || !was_renamed)
+        return true;
+    initializer->original = weight_at(naming, path);
+    return initializer->original != NULL;
 }
 
 /* Tensors that would have the same name keep their stems. */
 static bool settle_names(Naming *naming)
 {
     NameTable owners = {0};
-    list_each (Shown, shown, &naming->shown) {
-        if (!find_original(naming, shown))
+    list_each (Initializer, initializer, &naming->initializers) {
+        if (!find_original(naming, initializer))
             return false;
-        const char *name = shown->original ? shown->original : shown->stem;
-        Shown *rival = names_get(&owners, name);
-        if (rival)
-            rival->original = shown->original = NULL;
-        else if (!names_put(&owners, naming->scratch, name, shown, naming->err))
+        const char *name = initializer->original ? initializer->original : initializer->stem;
+        Initializer *rival = names_get(&owners, name);
+        if (rival) {
+            rival->original = NULL;
+            initializer->original = NULL;
+        } else if (!names_put(&owners, naming->scratch, name, initializer, naming->err)) {
             return false;
+        }
     }
     return true;
 }
@@ -166,59 +188,63 @@ static bool is_generated_name(const char *stem)
 }
 
 /* Keeps the graph's own constants out of the checkpoint, and withholds that if a weight has lost its name. */
-static bool review(const Naming *naming, const Shown *shown)
+static bool review(const Naming *naming, const Initializer *initializer)
 {
     Model *model = naming->model;
-    Array *array = shown->array;
-    if (shown->original)
+    Array *array = initializer->array;
+    if (initializer->original)
         return true;
     /* transformers computes the rotations from the config. */
-    if (model->dialect == DIALECT_ONNX_GENAI && !fnmatch("@(cos|sin)_cache*", shown->stem, FNM_EXTMATCH)) {
+    if (model->dialect == DIALECT_ONNX_GENAI && !fnmatch("@(cos|sin)_cache*", initializer->stem, FNM_EXTMATCH)) {
         array->is_runtime_only = true;
         return true;
     }
-    if (shown->user && !is_conv1d(shown->stem))
+    if (initializer->user && !is_conv1d(initializer->stem))
         return model_warn_and_withhold(
             model, naming->err, "unrecovered_name",
             "nothing says which layer %s belongs to, so it is shown as the graph has it, as [inputs, outputs]",
-            shown->stem);
-    if (shown->user)
+            initializer->stem);
+    if (initializer->user)
         return model_warn(model, naming->err, "unrecovered_name",
                           "%s is shown as the graph has it, as [inputs, outputs], which is right for a Conv1D layer",
-                          shown->stem);
-    const bool is_integer = !shown->recipe && type_is_integer(array->type);
+                          initializer->stem);
+    const bool is_integer = !initializer->recipe && type_is_integer(array->type);
     const bool is_codes = is_integer && element_traits[array->type].bytes == 1 && text_ends_with(array->name, "weight");
-    const bool is_generated = is_generated_name(shown->stem);
+    const bool is_generated = is_generated_name(initializer->stem);
     array->is_runtime_only =
-        !shown->recipe && !is_codes &&
-        (is_integer || shown->stem[0] == '/' || (is_generated && shape_elements(&array->shape) <= 1));
-    return array->is_runtime_only || (!is_generated && !is_codes) ||
-           model_withhold_checkpoint(model, naming->err,
+        !initializer->recipe && !is_codes &&
+        (is_integer || initializer->stem[0] == '/' || (is_generated && shape_elements(&array->shape) <= 1));
+    if (array->is_runtime_only || (!is_generated && !is_codes))
+        return true;
+    return model_withhold_checkpoint(model, naming->err,
                                      "nothing says which of the original's tensors %s is, or what its values are",
-                                     shown->stem);
+                                     initializer->stem);
 }
 
-static bool add_shown(const Naming *naming, const Shown *shown, const char *stray_reason)
+static bool add_initializer(const Naming *naming, const Initializer *initializer, const char *stray_reason)
 {
     Model *model = naming->model;
     if (stray_reason)
-        return onnx_add_undecodable(model, shown->array, stray_reason, naming->err);
-    if (!review(naming, shown))
+        return onnx_add_undecodable(model, initializer->array, stray_reason, naming->err);
+    if (!review(naming, initializer))
         return false;
-    const char *name = shown->original ? shown->original : shown->stem;
-    if (shown->recipe)
-        return onnx_add_weight(model, &naming->graph->store, shown->recipe, name, shown->original, naming->err);
-    return onnx_add_plain(model, shown->array, name, shown->original, naming->err);
+    const char *name = initializer->original ? initializer->original : initializer->stem;
+    const bool transposes = initializer->original != NULL;
+    if (initializer->recipe)
+        return onnx_add_weight(model, &naming->graph->store, initializer->recipe, name, transposes, naming->err);
+    return onnx_add_plain(model, initializer->array, name, transposes, naming->err);
 }
 
 bool onnx_add_tensors(Model *model, OnnxGraph *graph, const NameTable *recipes, const NameTable *strays, Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
-    Naming naming = {model, graph, &scratch, .err = err};
-    if (!list_shown(&naming, recipes) || !find_users(&naming) || !settle_names(&naming))
+    Naming naming = {.model = model, .graph = graph, .scratch = &scratch, .err = err};
+    if (!list_initializers(&naming, recipes))
         return false;
-    list_each (const Shown, shown, &naming.shown) {
-        if (!add_shown(&naming, shown, names_get(strays, shown->array->name)))
+    if (!find_users(&naming) || !settle_names(&naming))
+        return false;
+    list_each (const Initializer, initializer, &naming.initializers) {
+        if (!add_initializer(&naming, initializer, names_get(strays, initializer->array->name)))
             return false;
     }
     return true;

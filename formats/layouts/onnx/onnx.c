@@ -8,13 +8,15 @@
 #include "formats/layouts/onnx/names.h"
 #include "formats/layouts/onnx/stray_codes.h"
 
-static const char ending[] = ".onnx", subfolder[] = "onnx";
+static const char ending[] = ".onnx";
+static const char subfolder[] = "onnx";
 
 static bool add_variant(Arena *arena, const char *file, const char *name, List *variants, Error *err)
 {
-    Variant variant = {file ? text_without_suffix(arena, name, ending, err) : NULL};
-    return variant.name && list_push(&variant.files, arena, file, err) &&
-           list_push(variants, arena, arena_copy(arena, &variant, sizeof variant, err), err);
+    Variant variant = {.name = text_without_suffix(arena, name, ending, err)};
+    if (!variant.name || !list_push(&variant.files, arena, file, err))
+        return false;
+    return list_push(variants, arena, arena_copy(arena, &variant, sizeof variant, err), err);
 }
 
 static bool list_variants(Location *location, List *variants, Error *err)
@@ -31,13 +33,19 @@ static bool list_variants(Location *location, List *variants, Error *err)
     Entry entry;
     if (!folder_look_up(folder, subfolder, &entry, err))
         return false;
-    const Folder *inner = entry.is_folder ? folder_enter(folder, subfolder, arena, err) : &(Folder){0};
+    if (!entry.is_folder)
+        return true;
+    const Folder *inner = folder_enter(folder, subfolder, arena, err);
     if (!inner)
         return false;
     list_each (const char, name, &inner->names) {
         const char *path = text_join_path(arena, subfolder, name, err);
-        if (!path || (text_ends_with(name, ending) &&
-                      !add_variant(arena, path, folder_has(folder, name) ? path : name, variants, err)))
+        if (!path)
+            return false;
+        if (!text_ends_with(name, ending))
+            continue;
+        const char *unique_name = folder_has(folder, name) ? path : name;
+        if (!add_variant(arena, path, unique_name, variants, err))
             return false;
     }
     return true;
@@ -48,7 +56,9 @@ static Probe probe(Location *location, Error *err)
     List variants = {0};
     if (location->is_companion && !location->file)
         return PROBE_NO;
-    return !list_variants(location, &variants, err) ? PROBE_FAILED : variants.count ? PROBE_YES : PROBE_NO;
+    if (!list_variants(location, &variants, err))
+        return PROBE_FAILED;
+    return variants.count ? PROBE_YES : PROBE_NO;
 }
 
 static bool check_variant(Location *location, const Variant *variant, Error *err)
@@ -121,4 +131,10 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
     return onnx_add_tensors(model, &graph, &recipes, &strays, err) && require_evidence(model, location, err);
 }
 
-const Format onnx_format = {"onnx", probe, open_variant, list_variants, check_variant};
+const Format onnx_format = {
+    .name = "onnx",
+    .probe = probe,
+    .open = open_variant,
+    .list_variants = list_variants,
+    .check_variant = check_variant,
+};

@@ -10,6 +10,10 @@
 
 static const char quantized[] = "_quantized";
 
+/* An input index of 0 is free to mean none, since no operator has its scales or zero points there. */
+enum { NO_INPUT = 0 };
+
+/* One node's use of an initializer that holds codes. */
 typedef struct {
     const OnnxGraph *graph;
     const OnnxNode *node;
@@ -23,14 +27,17 @@ static bool refuse(const Use *use, const char *problem)
     return array_fail_as(use->recipe.codes, use->err, ERROR_UNSUPPORTED, "its %s node %s", use->node->op_type, problem);
 }
 
-/* An index of 0 is none. */
+/* Sets the recipe's scales and zero points to the node's inputs at those indices. */
 static bool take_inputs(Use *use, size_t scales, size_t zeros)
 {
-    if (scales)
-        use->recipe.scales = onnx_input(use->graph, use->node, scales);
-    use->recipe.zeros = zeros ? onnx_input(use->graph, use->node, zeros) : NULL;
-    return (use->recipe.scales && (use->recipe.zeros || !zeros || !onnx_has_input(use->node, zeros))) ||
-           refuse(use, "has no scale or zero point among the initializers");
+    Recipe *recipe = &use->recipe;
+    if (scales != NO_INPUT)
+        recipe->scales = onnx_input(use->graph, use->node, scales);
+    const bool needs_zeros = zeros != NO_INPUT && onnx_has_input(use->node, zeros);
+    recipe->zeros = needs_zeros ? onnx_input(use->graph, use->node, zeros) : NULL;
+    if (!recipe->scales || (needs_zeros && !recipe->zeros))
+        return refuse(use, "has no scale or zero point among the initializers");
+    return true;
 }
 
 /* Later nodes apply the scale, which only its name ties to the codes. */
@@ -39,8 +46,10 @@ static bool find_by_name(Use *use, const char *suffix, const Array **part)
     const char *name = use->recipe.codes->name;
     const char *stem =
         text_without_suffix(use->arena, name, text_ends_with(name, quantized) ? quantized : "", use->err);
-    *part = stem ? store_find(&use->graph->store, stem, suffix) : NULL;
-    return stem;
+    if (!stem)
+        return false;
+    *part = store_find(&use->graph->store, stem, suffix);
+    return true;
 }
 
 static bool dequantize_linear(Use *use)
@@ -52,15 +61,21 @@ static bool dequantize_linear(Use *use)
 
 static bool gather(Use *use)
 {
-    return find_by_name(use, "_scale", &use->recipe.scales) && take_inputs(use, 0, 0) &&
-           find_by_name(use, "_zero_point", &use->recipe.zeros) &&
-           (shape_elements(&use->recipe.scales->shape) == 1 || refuse(use, "has several scales; expected one"));
+    if (!find_by_name(use, "_scale", &use->recipe.scales))
+        return false;
+    if (!take_inputs(use, NO_INPUT, NO_INPUT))
+        return false;
+    if (!find_by_name(use, "_zero_point", &use->recipe.zeros))
+        return false;
+    if (shape_elements(&use->recipe.scales->shape) != 1)
+        return refuse(use, "has several scales; expected one");
+    return true;
 }
 
 static bool integer_product(Use *use)
 {
     use->recipe.axis = strcmp(use->node->op_type, "ConvInteger") ? -1 : 0;
-    return find_by_name(use, "_scale", &use->recipe.scales) && take_inputs(use, 0, 3);
+    return find_by_name(use, "_scale", &use->recipe.scales) && take_inputs(use, NO_INPUT, 3);
 }
 
 static void take_sizes(Use *use)
@@ -88,7 +103,7 @@ static bool matmul_bnb4(Use *use)
     use->recipe.table = onnx_attribute(use->node, "quant_type", -1);
     if (!onnx_attribute(use->node, "transB", 1) || use->recipe.table < 0 || use->recipe.table > 1)
         return refuse(use, "has a transB of 0, or a quant_type other than FP4 and NF4, which qfs does not read");
-    return take_inputs(use, 2, 0);
+    return take_inputs(use, 2, NO_INPUT);
 }
 
 static bool gather_blocks(Use *use)
@@ -99,9 +114,11 @@ static bool gather_blocks(Use *use)
     recipe->block = onnx_attribute(use->node, "block_size", 128);
     if (!take_inputs(use, 2, 3))
         return false;
-    if (onnx_is_nibbles(recipe->codes))
-        return recipe->zeros || recipe->codes->unknown_type == onnx_int4 ||
-               refuse(use, "has UINT4 without zero points, whose default has changed over time");
+    if (onnx_is_nibbles(recipe->codes)) {
+        if (!recipe->zeros && recipe->codes->unknown_type != onnx_int4)
+            return refuse(use, "has UINT4 without zero points, whose default has changed over time");
+        return true;
+    }
     recipe->bits = onnx_attribute(use->node, "bits", 4);
     if (shape->rank != 2 || (recipe->axis != 1 && recipe->axis != -1) || (recipe->bits != 4 && recipe->bits != 8))
         return refuse(use, "does not have rows of 4 or 8 bits");
@@ -127,9 +144,12 @@ static void normalize(Recipe *recipe)
 {
     if (recipe->form != FORM_AFFINE)
         return;
-    recipe->axis += recipe->axis < 0 ? recipe->codes->shape.rank : 0;
-    if (shape_elements(&recipe->scales->shape) == 1)
-        recipe->axis = recipe->block = 0;
+    if (recipe->axis < 0)
+        recipe->axis += recipe->codes->shape.rank;
+    if (shape_elements(&recipe->scales->shape) == 1) {
+        recipe->axis = 0;
+        recipe->block = 0;
+    }
 }
 
 static bool is_same(const Recipe *a, const Recipe *b)
@@ -154,32 +174,44 @@ static bool keep(Use *use, NameTable *recipes)
     return kept && names_put(recipes, use->arena, recipe->codes->name, kept, use->err);
 }
 
-/* Codes that pass for integers would be wrong weights. */
-static bool check_other_inputs(const Use *use, bool is_conversion)
+static bool looks_like_codes(const Array *array, bool is_quantized_operator)
+{
+    if (text_ends_with(array->name, quantized) || onnx_is_nibbles(array))
+        return true;
+    return is_quantized_operator && (BYTES & TYPE_BIT(array->type)) && array->shape.rank > 1;
+}
+
+/* Refuses inputs that hold codes which no recipe explains. If they passed for integers, they would be wrong weights. */
+static bool check_other_inputs(const Use *use)
 {
     const bool is_quantized_operator =
         !fnmatch("@(Q[A-Z]*|*Quant*|*Integer*|*Q4*|*NBits*)", use->node->op_type, FNM_EXTMATCH);
-    for (size_t i = is_conversion ? SIZE_MAX : 0; i < use->node->inputs.count; i++) {
+    for (size_t i = 0; i < use->node->inputs.count; i++) {
         const Array *input = onnx_input(use->graph, use->node, i);
-        if (input && input != use->recipe.codes && input != use->recipe.zeros &&
-            (text_ends_with(input->name, quantized) || onnx_is_nibbles(input) ||
-             (is_quantized_operator && BYTES & TYPE_BIT(input->type) && input->shape.rank > 1)))
+        if (!input || input == use->recipe.codes || input == use->recipe.zeros)
+            continue;
+        if (looks_like_codes(input, is_quantized_operator))
             return array_fail_as(input, use->err, ERROR_UNSUPPORTED,
                                  "it holds codes for the operator %s, which qfs does not read there",
                                  use->node->op_type);
     }
-    return strcmp(use->node->op_type, "QMoE") ||
-           fail_as(use->err, ERROR_UNSUPPORTED, "the graph has the operator QMoE, which qfs does not read");
+    if (strcmp(use->node->op_type, "QMoE"))
+        return true;
+    return fail_as(use->err, ERROR_UNSUPPORTED, "the graph has the operator QMoE, which qfs does not read");
 }
 
 static bool read_node(Use *use, NameTable *recipes)
 {
     const OnnxNode *node = use->node;
     for (size_t i = 0; i < COUNT_OF(operators); i++) {
-        const Array *codes =
-            strcmp(node->op_type, operators[i].name) ? NULL : onnx_input(use->graph, node, operators[i].codes);
-        if (!codes || (operators[i].describe == gather &&
-                       !(BYTES & TYPE_BIT(codes->type) && text_ends_with(codes->name, quantized))))
+        if (strcmp(node->op_type, operators[i].name))
+            continue;
+        const Array *codes = onnx_input(use->graph, node, operators[i].codes);
+        if (!codes)
+            continue;
+        /* A Gather also reads plain arrays, so only type and name show that it reads codes. */
+        const bool is_named_as_codes = (BYTES & TYPE_BIT(codes->type)) && text_ends_with(codes->name, quantized);
+        if (operators[i].describe == gather && !is_named_as_codes)
             continue;
         use->recipe.codes = codes;
         if (*node->domain && strcmp(node->domain, "ai.onnx") && strcmp(node->domain, "com.microsoft"))
@@ -188,12 +220,15 @@ static bool read_node(Use *use, NameTable *recipes)
             return false;
     }
     const bool is_conversion = !strcmp(node->op_type, "DequantizeLinear") || !strcmp(node->op_type, "QuantizeLinear");
-    for (size_t i = 1; is_conversion && i <= 2; i++) {
+    if (!is_conversion)
+        return check_other_inputs(use);
+    /* Inputs 1 and 2 are a scale and a zero point, which are no weights even if they serve an activation. */
+    for (size_t i = 1; i <= 2; i++) {
         Array *part = onnx_input(use->graph, node, i);
         if (part)
             part->is_taken = true;
     }
-    return check_other_inputs(use, is_conversion);
+    return true;
 }
 
 static bool gathers_moved_codes(const OnnxGraph *graph, const OnnxNode *node)
@@ -231,7 +266,7 @@ static bool read_gathers_of_moved_codes(const OnnxGraph *graph, const NameTable 
             continue;
         Use use = {.graph = graph, .node = node, .arena = arena, .err = err};
         const Recipe *first = names_get(&reshaped, node->inputs.items[0]);
-        const bool is_understood = first ? check_second_use(&use, first) : check_other_inputs(&use, false);
+        const bool is_understood = first ? check_second_use(&use, first) : check_other_inputs(&use);
         if (!is_understood)
             return false;
     }

@@ -8,7 +8,7 @@
 typedef struct {
     enum { FORM_AFFINE, FORM_ROWS, FORM_BNB4 } form;
     const Array *codes, *scales, *zeros;
-    int64_t axis, block; /* the first is FORM_AFFINE's; a block of 0 is the whole of the other axes */
+    int64_t axis, block; /* only FORM_AFFINE has an axis; a block of 0 is the whole of the other axes */
     int64_t rows, columns, bits, table;
     bool is_transposed; /* the rows are the columns of the graph's tensor */
 } Recipe;

@@ -36,13 +36,13 @@ static bool is_standard(const OnnxNode *node)
 
 static bool moves_elements(const OnnxNode *node, size_t input)
 {
-    return !input && is_standard(node) &&
+    return input == 0 && is_standard(node) &&
            is_one_of(node, "@(Identity|Transpose|Reshape|Flatten|Squeeze|Unsqueeze|Slice|Gather|Expand|Tile)");
 }
 
 static bool dequantizes(const OnnxNode *node, size_t input)
 {
-    return !input && is_one_of(node, "DequantizeLinear");
+    return input == 0 && is_one_of(node, "DequantizeLinear");
 }
 
 /* Whether the node takes it for a mask, or does not look at its values. */
@@ -51,7 +51,7 @@ static bool reads_as_mask(const OnnxNode *node, size_t input)
     if (is_one_of(node, "Cast"))
         return onnx_attribute(node, "to", 0) == ONNX_BOOL;
     return is_one_of(node, "@(Equal|Less?(OrEqual)|Greater?(OrEqual)|Shape|Size)") ||
-           (!input && is_one_of(node, "Where"));
+           (input == 0 && is_one_of(node, "Where"));
 }
 
 static bool reads_as_codes(const OnnxNode *node, size_t input, const Suspect *suspect)
@@ -83,7 +83,7 @@ static bool add_codes(Search *search, const Array *array, const OnnxNode *node)
     return reason && names_put(search->reasons, search->arena, array->name, reason, search->err);
 }
 
-/* They were hidden as an activation's. */
+/* onnx_find_recipes() hid these two inputs, which it took for an activation's. */
 static void show_scale_and_zero_point(const OnnxGraph *graph, const OnnxNode *node)
 {
     for (size_t i = 1; i <= 2; i++) {

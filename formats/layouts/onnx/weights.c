@@ -8,7 +8,7 @@
 
 enum { CHECKED_AT_ONCE = 1024 };
 
-/* onnxruntime's, by quant_type. */
+/* These are onnxruntime's tables, by quant_type: FP4, then NF4. */
 static const float bnb4_tables[2][16] = {
     {0, 0x1.555556p-8F, 0x1.555556p-1F, 1, 0x1.555556p-2F, 0.5F, 0x1.555556p-3F, 0.25F, -0.0F, -0x1.555556p-8F,
      -0x1.555556p-1F, -1, -0x1.555556p-2F, -0.5F, -0x1.555556p-3F, -0.25F},
@@ -22,12 +22,13 @@ static const float *table_of(const Array *nibbles)
     return nibbles->unknown_type == onnx_int4 ? int4_table : NULL;
 }
 
+/* Like array_expect(), but accepts any shape with the right number of elements. */
 static bool expect_elements(const Array *array, TypeSet types, const Shape *shape, Error *err)
 {
     return array_expect(array, types, shape_elements(&array->shape) == shape_elements(shape) ? NULL : shape, err);
 }
 
-/* A difference of 32-bit integers may not be one of floats. ONNX allows them no other zero point. */
+/* Floats cannot subtract 32-bit integers exactly, and ONNX allows such codes no zero point but 0. */
 static bool require_zeros(const Array *zeros, Error *err)
 {
     for (uint64_t done = 0; done < zeros->span.bytes; done += CHECKED_AT_ONCE) {
@@ -53,33 +54,42 @@ static bool check_zero_points(const Recipe *recipe, Error *err)
     return element_traits[zeros->type].bytes != 4 || require_zeros(zeros, err);
 }
 
-/* A matrix that has that shape, transposed. Nibbles, of which each row must have whole bytes, get a byte each. */
+/* Returns the transpose of an array that is taken to have `shape`. Nibbles, of which each row must have whole bytes,
+ * get a byte each. */
 static Array transposed(const Matrix *matrix, const Array *array, Shape shape)
 {
+    const bool is_nibbles = onnx_is_nibbles(array);
     Array stored = *array;
-    stored.shape = SHAPE(shape.dims[0], shape.dims[1] >> onnx_is_nibbles(array));
-    stored.type = onnx_is_nibbles(array) ? TYPE_U8 : array->type;
+    stored.shape = SHAPE(shape.dims[0], is_nibbles ? shape.dims[1] / 2 : shape.dims[1]);
+    stored.type = is_nibbles ? TYPE_U8 : array->type;
     Array moved = matrix_view_by_row(matrix, &stored, shape.dims[0]);
-    if (moved.span.source && onnx_is_nibbles(array))
-        moved.span = fields_view(&(Fields){moved.span, 1, 4, 2, .slab = shape.dims[0]}, matrix_arena(matrix),
-                                 matrix->quantized->err);
+    if (moved.span.source && is_nibbles) {
+        const Fields nibbles = {.span = moved.span, .item_bytes = 1, .bits = 4, .count = 2, .slab = shape.dims[0]};
+        moved.span = fields_view(&nibbles, matrix_arena(matrix), matrix->quantized->err);
+    }
     moved.type = array->type;
     moved.unknown_type = array->unknown_type;
     moved.shape = SHAPE(shape.dims[1], shape.dims[0]);
     return moved;
 }
 
-static bool set_zero_points(Matrix *matrix, const Recipe *recipe, bool moves)
+static bool set_zero_points(Matrix *matrix, const Recipe *recipe, bool transposes)
 {
-    Error *err = matrix->quantized->err;
-    const Array zeros = moves ? transposed(matrix, recipe->zeros, recipe->scales->shape) : *recipe->zeros;
-    if (!zeros.span.source || element_traits[zeros.type].bytes == 4)
-        return zeros.span.source;
-    matrix->layout.formula = FORMULA_ZERO;
-    const Grouped nibbles = {.bits = moves ? 8 : 4, .table = table_of(&zeros)};
-    return (matrix->layout.shift_values =
-                onnx_is_nibbles(&zeros) ? matrix_values_of(matrix, &zeros, 1, shape_elements(&zeros.shape), nibbles)
-                                        : derived_floats(&zeros, matrix_arena(matrix), err));
+    Grouped *layout = &matrix->layout;
+    const Array zeros = transposes ? transposed(matrix, recipe->zeros, recipe->scales->shape) : *recipe->zeros;
+    if (!zeros.span.source)
+        return false;
+    /* check_zero_points() has seen that those of 32 bits are all 0. */
+    if (element_traits[zeros.type].bytes == 4)
+        return true;
+    layout->formula = FORMULA_ZERO;
+    if (onnx_is_nibbles(&zeros)) {
+        const Grouped nibbles = {.bits = transposes ? 8 : 4, .table = table_of(&zeros)};
+        layout->shift_values = matrix_values_of(matrix, &zeros, 1, shape_elements(&zeros.shape), nibbles);
+    } else {
+        layout->shift_values = derived_floats(&zeros, matrix_arena(matrix), matrix->quantized->err);
+    }
+    return layout->shift_values != NULL;
 }
 
 /* Sees the tensor as [outer, length, inner] around the axis. */
@@ -91,7 +101,8 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
     const uint64_t block = (uint64_t)recipe->block;
     layout->scales = *recipe->scales;
     layout->rows = 1;
-    layout->columns = layout->block_columns = elements;
+    layout->columns = elements;
+    layout->block_columns = elements;
     if (shape_elements(&recipe->scales->shape) == 1)
         return array_expect(recipe->scales, TYPES_FLOAT, NULL, matrix->quantized->err);
     Shape grid = *shape;
@@ -101,18 +112,54 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
     const uint64_t inner = elements / outer / length;
     grid.rank = shape->rank;
     grid.dims[axis] = block ? div_ceil(length, block) : length;
-    layout->rows = block && inner > 1 ? outer * length : outer;
+    layout->plane_rows = 0;
+    if (!block) {
+        /* Each index on the axis has one scale. */
+        layout->rows = outer;
+        layout->block_rows = outer;
+        layout->block_columns = inner;
+    } else if (inner > 1) {
+        /* Blocks run down the columns of `outer` matrices. */
+        layout->rows = outer * length;
+        layout->plane_rows = length;
+        layout->block_rows = min_u64(block, length);
+        layout->block_columns = 1;
+    } else {
+        /* Blocks run along the rows. */
+        layout->rows = outer;
+        layout->block_rows = 1;
+        layout->block_columns = block;
+    }
     layout->columns = elements / layout->rows;
-    layout->plane_rows = block && inner > 1 ? length : 0;
-    layout->block_rows = !block ? outer : inner > 1 ? min_u64(block, length) : 1;
-    layout->block_columns = !block ? inner : inner > 1 ? 1 : block;
     return array_expect(recipe->scales, TYPES_FLOAT, block ? &grid : &SHAPE(length), matrix->quantized->err);
 }
 
-/* Transposing bytes is cheaper than transposing floats, so this clears `*transposes` where it can do that. */
+static const char *affine_encoding(const Array *codes)
+{
+    /* The index is an element's bytes, of which nibbles have 0. */
+    static const char *const encodings[] = {[0] = "int4", [1] = "int8", [2] = "int16", [4] = "int32"};
+    if (TYPES_FP8 & TYPE_BIT(codes->type))
+        return "fp8";
+    return encodings[element_traits[codes->type].bytes];
+}
+
+static bool set_affine_codes(Matrix *matrix, const Array *codes, bool was_transposed)
+{
+    if (onnx_is_nibbles(codes))
+        return matrix_set_codes(matrix, codes->span, was_transposed ? 8 : 4, table_of(codes));
+    return matrix_set_numbers(matrix, codes);
+}
+
+static bool can_transpose_codes(const Recipe *recipe)
+{
+    if (recipe->block && recipe->axis)
+        return false;
+    return !onnx_is_nibbles(recipe->codes) || recipe->codes->shape.dims[1] % 2 == 0;
+}
+
+/* Transposing codes is cheaper than transposing floats, so this does that where it can, and clears `*transposes`. */
 static const Tensor *affine(Matrix *matrix, const Recipe *recipe, bool *transposes)
 {
-    static const char *const encodings[] = {"int4", "int8", "int16", NULL, "int32"};
     Error *err = matrix->quantized->err;
     const Array *codes = recipe->codes;
     const bool is_nibbles = onnx_is_nibbles(codes);
@@ -123,22 +170,30 @@ static const Tensor *affine(Matrix *matrix, const Recipe *recipe, bool *transpos
         return as_null(array_fail(codes, err, "its shape %s has no blocks of %" PRId64 " on axis %" PRId64,
                                   shape_text(&codes->shape).text, recipe->block, recipe->axis));
     matrix->shape = codes->shape;
-    if (!set_blocks(matrix, recipe, (unsigned)recipe->axis) || (recipe->zeros && !check_zero_points(recipe, err)))
+    unsigned axis = (unsigned)recipe->axis;
+    if (!set_blocks(matrix, recipe, axis))
         return NULL;
-    const bool moves = *transposes && !(recipe->block && recipe->axis) && !(is_nibbles && codes->shape.dims[1] % 2);
-    const bool moves_blocks = moves && recipe->block && !is_single;
-    *transposes &= !moves;
-    const Array moved = moves ? transposed(matrix, codes, codes->shape) : *codes;
-    const Array scales = moves_blocks ? transposed(matrix, recipe->scales, recipe->scales->shape) : *recipe->scales;
+    if (recipe->zeros && !check_zero_points(recipe, err))
+        return NULL;
+
+    const bool transposes_codes = *transposes && can_transpose_codes(recipe);
+    const bool transposes_scales = transposes_codes && recipe->block && !is_single;
+    Array moved = *codes;
+    if (transposes_codes) {
+        *transposes = false;
+        moved = transposed(matrix, codes, codes->shape);
+        axis ^= 1; /* the other of the two */
+    }
+    const Array scales =
+        transposes_scales ? transposed(matrix, recipe->scales, recipe->scales->shape) : *recipe->scales;
     matrix->shape = moved.shape;
-    if (!scales.span.source ||
-        !(is_nibbles ? matrix_set_codes(matrix, moved.span, moves ? 8 : 4, table_of(codes))
-                     : matrix_set_numbers(matrix, &moved)) ||
-        !set_blocks(matrix, &(Recipe){.scales = &scales, .block = recipe->block}, (unsigned)recipe->axis ^ moves) ||
-        (recipe->zeros && !set_zero_points(matrix, recipe, moves_blocks)))
+    if (!scales.span.source || !set_affine_codes(matrix, &moved, transposes_codes))
         return NULL;
-    return matrix_tensor(matrix,
-                         TYPES_FP8 & TYPE_BIT(codes->type) ? "fp8" : encodings[element_traits[codes->type].bytes]);
+    if (!set_blocks(matrix, &(Recipe){.scales = &scales, .block = recipe->block}, axis))
+        return NULL;
+    if (recipe->zeros && !set_zero_points(matrix, recipe, transposes_scales))
+        return NULL;
+    return matrix_tensor(matrix, affine_encoding(codes));
 }
 
 static bool set_sizes(Matrix *matrix, const Recipe *recipe)
@@ -146,9 +201,12 @@ static bool set_sizes(Matrix *matrix, const Recipe *recipe)
     matrix_set_shape(matrix, (uint64_t)recipe->rows, (uint64_t)recipe->columns);
     matrix->layout.block_columns = (uint64_t)recipe->block;
     matrix->layout.scales = *recipe->scales;
-    return (recipe->rows > 0 && recipe->columns > 0 && shape_elements(&matrix->shape) <= LIMIT_ELEMENTS &&
-            recipe->block > 0 && (uint64_t)recipe->block <= LIMIT_ELEMENTS) ||
-           array_fail(recipe->codes, matrix->quantized->err,
+    const bool is_shape_valid =
+        recipe->rows > 0 && recipe->columns > 0 && shape_elements(&matrix->shape) <= LIMIT_ELEMENTS;
+    const bool is_block_valid = recipe->block > 0 && (uint64_t)recipe->block <= LIMIT_ELEMENTS;
+    if (is_shape_valid && is_block_valid)
+        return true;
+    return array_fail(recipe->codes, matrix->quantized->err,
                       "its node gives it %" PRId64 " rows of %" PRId64 " in blocks of %" PRId64
                       "; expected positive sizes",
                       recipe->rows, recipe->columns, recipe->block);
@@ -170,13 +228,18 @@ static const Tensor *packed_rows(Matrix *matrix, const Recipe *recipe)
     const Shape padded = SHAPE(rows, groups, layout->block_columns * bits / 8);
     if (recipe->is_transposed && layout->block_columns * bits % 8)
         return as_null(array_fail(recipe->codes, err, "its blocks of %" PRId64 " are not whole bytes", recipe->block));
-    if (!expect_elements(recipe->codes, TYPE_BIT(TYPE_U8), recipe->is_transposed ? &padded : &recipe->codes->shape,
-                         err) ||
-        !expect_elements(recipe->scales, TYPES_FLOAT, &SHAPE(rows, groups), err) ||
-        (recipe->zeros &&
-         (!expect_elements(recipe->zeros, TYPE_BIT(TYPE_U8), &SHAPE(rows, div_ceil(groups * bits, 8)), err) ||
-          !(layout->shift_values = matrix_values_of(matrix, recipe->zeros, rows, groups, (Grouped){.bits = bits})))))
+    const Shape *codes_shape = recipe->is_transposed ? &padded : &recipe->codes->shape;
+    if (!expect_elements(recipe->codes, TYPE_BIT(TYPE_U8), codes_shape, err))
         return NULL;
+    if (!expect_elements(recipe->scales, TYPES_FLOAT, &SHAPE(rows, groups), err))
+        return NULL;
+    if (recipe->zeros) {
+        if (!expect_elements(recipe->zeros, TYPE_BIT(TYPE_U8), &SHAPE(rows, div_ceil(groups * bits, 8)), err))
+            return NULL;
+        layout->shift_values = matrix_values_of(matrix, recipe->zeros, rows, groups, (Grouped){.bits = bits});
+        if (!layout->shift_values)
+            return NULL;
+    }
     matrix_set_codes(matrix, recipe->codes->span, bits, NULL);
     layout->row_bits = recipe->codes->span.bytes / rows * 8;
     layout->formula = FORMULA_ZERO;
@@ -195,11 +258,20 @@ static const Tensor *bnb4(Matrix *matrix, const Recipe *recipe)
     layout->rows = 1;
     layout->packing = PACK_HIGH_FIRST;
     matrix_set_codes(matrix, recipe->codes->span, 4, bnb4_tables[recipe->table]);
-    return expect_elements(recipe->codes, TYPE_BIT(TYPE_U8), &SHAPE(div_ceil(layout->columns, 2)), err) &&
-                   expect_elements(recipe->scales, TYPES_FLOAT,
-                                   &SHAPE(div_ceil(layout->columns, layout->block_columns)), err)
-               ? matrix_tensor(matrix, recipe->table ? "nf4" : "fp4")
-               : NULL;
+    if (!expect_elements(recipe->codes, TYPE_BIT(TYPE_U8), &SHAPE(div_ceil(layout->columns, 2)), err))
+        return NULL;
+    if (!expect_elements(recipe->scales, TYPES_FLOAT, &SHAPE(div_ceil(layout->columns, layout->block_columns)), err))
+        return NULL;
+    return matrix_tensor(matrix, recipe->table ? "nf4" : "fp4");
+}
+
+static const Tensor *make_weight(Matrix *matrix, const Recipe *recipe, bool *transposes)
+{
+    if (recipe->form == FORM_AFFINE)
+        return affine(matrix, recipe, transposes);
+    if (recipe->form == FORM_ROWS)
+        return packed_rows(matrix, recipe);
+    return bnb4(matrix, recipe);
 }
 
 unsigned onnx_rank_of(const Recipe *recipe)
@@ -209,18 +281,21 @@ unsigned onnx_rank_of(const Recipe *recipe)
 
 bool onnx_add_weight(Model *model, Store *store, const Recipe *recipe, const char *name, bool transposes, Error *err)
 {
-    Matrix matrix = {&(Quantized){.model = model, .store = store, .err = err}, name};
+    const Quantized quantized = {.model = model, .store = store, .err = err};
+    Matrix matrix = {.quantized = &quantized, .stem = name};
     matrix.stored_bytes =
         recipe->codes->span.bytes + recipe->scales->span.bytes + (recipe->zeros ? recipe->zeros->span.bytes : 0);
-    if (!parts_add_named(&matrix.parts, recipe->codes, "codes", &model->arena, err) ||
-        !parts_add_named(&matrix.parts, recipe->scales, "scales", &model->arena, err) ||
-        (recipe->zeros && !parts_add_named(&matrix.parts, recipe->zeros, "zero_points", &model->arena, err)))
+    if (!parts_add_named(&matrix.parts, recipe->codes, "codes", &model->arena, err))
         return false;
-    transposes ^= recipe->is_transposed;
-    const Tensor *weight = recipe->form == FORM_AFFINE ? affine(&matrix, recipe, &transposes)
-                           : recipe->form == FORM_ROWS ? packed_rows(&matrix, recipe)
-                                                       : bnb4(&matrix, recipe);
-    weight = transposes ? derived_transpose(weight, &model->arena, err) : weight;
+    if (!parts_add_named(&matrix.parts, recipe->scales, "scales", &model->arena, err))
+        return false;
+    if (recipe->zeros && !parts_add_named(&matrix.parts, recipe->zeros, "zero_points", &model->arena, err))
+        return false;
+    if (recipe->is_transposed)
+        transposes = !transposes;
+    const Tensor *weight = make_weight(&matrix, recipe, &transposes);
+    if (transposes)
+        weight = derived_transpose(weight, &model->arena, err);
     if (!weight)
         return false;
     Tensor named = *weight;
@@ -228,25 +303,30 @@ bool onnx_add_weight(Model *model, Store *store, const Recipe *recipe, const cha
     return matrix_add(&matrix, &named);
 }
 
+static bool transpose_array(Array *array, Arena *arena, Error *err)
+{
+    const uint64_t rows = array->shape.dims[0];
+    const uint64_t columns = array->shape.dims[1];
+    array->shape = SHAPE(columns, rows);
+    if (array->type == TYPE_UNKNOWN || !array->span.bytes)
+        return true;
+    const uint64_t width = element_traits[array->type].bytes;
+    array->span = strided_units(array->span, width, AXES({columns, 1}, {rows, columns}), arena, err);
+    return array->span.source != NULL;
+}
+
 bool onnx_add_plain(Model *model, Array *array, const char *name, bool transposes, Error *err)
 {
     List parts = {0};
     if (!parts_add_named(&parts, array, name, &model->arena, err))
         return false;
-    if (transposes) {
-        const uint64_t rows = array->shape.dims[0];
-        const uint64_t columns = array->shape.dims[1];
-        array->shape = SHAPE(columns, rows);
-        if (array->type != TYPE_UNKNOWN && array->span.bytes &&
-            !(array->span = strided_units(array->span, element_traits[array->type].bytes,
-                                          AXES({columns, 1}, {rows, columns}), &model->arena, err))
-                 .source)
-            return false;
-    }
+    if (transposes && !transpose_array(array, &model->arena, err))
+        return false;
     Tensor *added = model_add_array(model, array, name, err);
-    if (added)
-        added->parts = parts;
-    return added;
+    if (!added)
+        return false;
+    added->parts = parts;
+    return true;
 }
 
 bool onnx_add_undecodable(Model *model, const Array *codes, const char *reason, Error *err)
