@@ -105,6 +105,20 @@ static qfs_cost cost_of(void *object, void *handle)
                       .requests = (unsigned)number_at(handle, OPENED_REQUESTS)};
 }
 
+/* Takes the result of a read, which may be NULL. Returns false only with an exception set. */
+static bool copy_exactly(PyObject *bytes, void *out, size_t size)
+{
+    const Py_ssize_t found = bytes ? PyBytes_Size(bytes) : -1;
+    if (found < 0)
+        return false;
+    if ((size_t)found != size) {
+        PyErr_SetString(PyExc_OSError, "a read gave another number of bytes than was asked for");
+        return false;
+    }
+    memcpy(out, PyBytes_AsString(bytes), size);
+    return true;
+}
+
 static bool read_file(void *object, void *handle, uint64_t offset, size_t size, void *out, qfs_error *error)
 {
     PyGILState_STATE state;
@@ -114,10 +128,8 @@ static bool read_file(void *object, void *handle, uint64_t offset, size_t size, 
     }
     PyObject *bytes = PyObject_CallMethod(object, "read", "OKn", PyTuple_GetItem(handle, OPENED_FILE),
                                           (unsigned long long)offset, (Py_ssize_t)size);
-    const bool is_whole = bytes && PyBytes_Size(bytes) == (Py_ssize_t)size;
-    if (is_whole)
-        memcpy(out, PyBytes_AsString(bytes), size);
-    else
+    const bool is_whole = copy_exactly(bytes, out, size);
+    if (!is_whole)
         take_error(error);
     Py_XDECREF(bytes);
     gate_leave(state);
@@ -209,9 +221,7 @@ static bool read_from_target(void *object, const char *name, void *out, size_t s
 {
     const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *bytes = PyObject_CallMethod(object, "read", "y", name);
-    if (bytes && PyBytes_Size(bytes) == (Py_ssize_t)size)
-        memcpy(out, PyBytes_AsString(bytes), size);
-    return leave(state, bytes, bytes && !PyErr_Occurred(), error);
+    return leave(state, bytes, copy_exactly(bytes, out, size), error);
 }
 
 static bool remove_from_target(void *object, const char *name, qfs_error *error)
