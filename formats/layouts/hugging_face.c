@@ -1,5 +1,5 @@
 /* A Hugging Face folder: shards of arrays, and a config that may declare a scheme. That scheme takes its modules
- * first, those that describe themselves take theirs, and what is left must be dense. */
+ * first, then the schemes that their arrays give away take theirs, and what is left must be dense. */
 #include <fnmatch.h>
 
 #include "base/text.h"
@@ -12,6 +12,16 @@
 #include "formats/schemes/schemes.h"
 #include "tensor/plain.h"
 
+/* Finds the scheme of a model that declares none, from its arrays. Returns NULL for a dense model. */
+static const Scheme *detect_scheme(const Store *store)
+{
+    for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
+        if (scheme_shows_itself(*scheme, store))
+            return *scheme;
+    }
+    return plain_fp8_is_in(store) ? &plain_fp8_scheme : NULL;
+}
+
 static Probe probe(Location *location, Error *err)
 {
     json_t *config;
@@ -23,25 +33,33 @@ static Probe probe(Location *location, Error *err)
     Declaration *declared = arena_new(location->arena, Declaration, err);
     if (!declared || !declaration_find(location, store, declared, err))
         return PROBE_FAILED;
-    for (const Scheme *const *scheme = schemes; *scheme && !declared->scheme && !declared->settings; scheme++)
-        declared->scheme = scheme_shows_itself(*scheme, store) ? *scheme : NULL;
-    if (!declared->scheme && !declared->settings && plain_fp8_is_in(store))
-        declared->scheme = &plain_fp8_scheme;
+    if (!declared->scheme && !declared->settings)
+        declared->scheme = detect_scheme(store);
     location->finding = declared;
-    location->format_name = declared->scheme       ? declared->scheme->name
-                            : location->is_pickled ? "pytorch"
-                                                   : "safetensors";
+    if (declared->scheme)
+        location->format_name = declared->scheme->name;
+    else
+        location->format_name = location->is_pickled ? "pytorch" : "safetensors";
     return PROBE_YES;
 }
 
 static bool take_modules(Model *model, Store *store, const Declaration *declared, Error *err)
 {
-    const Quantized quantized = {declared->scheme, model, store, declared->settings, declared->file, err};
+    const Quantized quantized = {
+        .scheme = declared->scheme,
+        .model = model,
+        .store = store,
+        .settings = declared->settings,
+        .file = declared->file,
+        .err = err,
+    };
     if (!quantized_review(&quantized, declared->settings) || !declared->scheme->take(&quantized))
         return false;
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
-        if (*scheme != declared->scheme && scheme_shows_itself(*scheme, store) &&
-            !(*scheme)->take(&(Quantized){*scheme, model, store, .err = err}))
+        if (*scheme == declared->scheme || !scheme_shows_itself(*scheme, store))
+            continue;
+        const Quantized undeclared = {.scheme = *scheme, .model = model, .store = store, .err = err};
+        if (!(*scheme)->take(&undeclared))
             return false;
     }
     return true;
@@ -63,16 +81,19 @@ static bool refuse_lone_codes(const Store *store, TypeSet code_types, Error *err
 static bool add_quantized(Model *model, Store *store, const Declaration *declared, Error *err)
 {
     model->dialect = DIALECT_LINEAR;
-    return take_modules(model, store, declared, err) && leftovers_refuse(store, err) &&
-           refuse_lone_codes(store, declared->scheme->code_types, err) && unknown_parts_review(model, store, err) &&
-           model_add_rest(model, store, err);
+    if (!take_modules(model, store, declared, err))
+        return false;
+    if (!leftovers_refuse(store, err) || !refuse_lone_codes(store, declared->scheme->code_types, err))
+        return false;
+    return unknown_parts_review(model, store, err) && model_add_rest(model, store, err);
 }
 
 static bool add_dense(Model *model, const Location *location, Error *err)
 {
     Store *store = location->store;
-    return declaration_refuse_any(location, store, err) && leftovers_refuse(store, err) &&
-           model_add_rest(model, store, err);
+    if (!declaration_refuse_any(location, store, err))
+        return false;
+    return leftovers_refuse(store, err) && model_add_rest(model, store, err);
 }
 
 /* Stacks of experts, attention's joined projections and recurrent layers keep their weights under other names. */
@@ -101,8 +122,9 @@ static bool check_integer_weights(Model *model, Error *err)
 static bool check_rotation(Model *model, Error *err)
 {
     static const char manifest[] = "hadamard_packing.json";
-    return !folder_has(model->folder, manifest) ||
-           model_warn_and_withhold(model, err, "transformed_weights",
+    if (!folder_has(model->folder, manifest))
+        return true;
+    return model_warn_and_withhold(model, err, "transformed_weights",
                                    "%s says that the weights were rotated, and they are shown still rotated", manifest);
 }
 
@@ -121,10 +143,12 @@ static bool open_folder(Model *model, Location *location, const Variant *variant
     (void)variant;
     const Declaration *declared = location->finding;
     Store *store = location->store;
-    /* That scheme holds only where nothing declares another. */
+    /* Plain FP8 is only a guess from the dtypes, so it must not hide a declared scheme. */
     if (declared->scheme == &plain_fp8_scheme && !declaration_refuse_any(location, store, err))
         return false;
-    if (!(declared->scheme ? add_quantized(model, store, declared, err) : add_dense(model, location, err)))
+    const bool is_added =
+        declared->scheme ? add_quantized(model, store, declared, err) : add_dense(model, location, err);
+    if (!is_added)
         return false;
     if (was_saved_by_mlx(store))
         model->dialect = DIALECT_MLX;

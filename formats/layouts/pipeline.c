@@ -9,26 +9,30 @@ static const char index_name[] = "model_index.json";
 static Probe probe(Location *location, Error *err)
 {
     (void)err;
-    return folder_has(location->folder, index_name) && (!location->file || !strcmp(location->file, index_name))
-               ? PROBE_YES
-               : PROBE_NO;
+    if (!folder_has(location->folder, index_name))
+        return PROBE_NO;
+    const bool names_other_file = location->file && strcmp(location->file, index_name);
+    return names_other_file ? PROBE_NO : PROBE_YES;
 }
 
 static bool has_any(const Folder *folder, const char *const *suffixes)
 {
-    while (*suffixes && !folder_find_suffix(folder, *suffixes))
-        suffixes++;
-    return *suffixes;
+    for (; *suffixes; suffixes++) {
+        if (folder_find_suffix(folder, *suffixes))
+            return true;
+    }
+    return false;
 }
 
 static bool leave_out(Model *model, const char *name, const char *reason, Error *err)
 {
-    return list_push(&model->left_out_components, &model->arena, name, err) &&
-           model_warn(model, err, "component_left_out", "%s: component %s %s", model->folder->path, name, reason) &&
+    if (!list_push(&model->left_out_components, &model->arena, name, err))
+        return false;
+    return model_warn(model, err, "component_left_out", "%s: component %s %s", model->folder->path, name, reason) &&
            model_withhold_checkpoint(model, err, "component %s %s", name, reason);
 }
 
-/* The other components can be read without this one. */
+/* A component that cannot be read is left out, since the others can be read without it. */
 static bool try_component(Model *model, const Location *location, const char *name, Error *err)
 {
     Error problem;
@@ -40,7 +44,7 @@ static bool try_component(Model *model, const Location *location, const char *na
 
 static bool add_component(Model *model, const Location *location, const char *name, Error *err)
 {
-    static const char *const others[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
+    static const char *const other_weights[] = {".bin", ".pt", ".ckpt", ".onnx", ".msgpack", NULL};
     static const char *const settings[] = {".json", ".model", ".txt", NULL};
     Entry entry;
     if (!folder_look_up(location->folder, name, &entry, err))
@@ -54,7 +58,7 @@ static bool add_component(Model *model, const Location *location, const char *na
         return false;
     if (format_may_be_in(folder))
         return format_open_component(model, location, name, err);
-    if (has_any(folder, others))
+    if (has_any(folder, other_weights))
         return try_component(model, location, name, err);
     const bool needs_no_weights = strstr(name, "tokenizer") || strstr(name, "processor");
     if (folder_has(folder, "config.json") && !needs_no_weights)
@@ -77,12 +81,14 @@ static bool open_pipeline(Model *model, Location *location, const Variant *varia
         if (is_component && !add_component(model, location, name, err))
             return false;
     }
-    if (!index || model->components.count)
-        return index;
+    if (!index)
+        return false;
+    if (model->components.count)
+        return true;
     return fail_file(err, ERROR_UNSUPPORTED, "%s/%s: no component has weights that qfs reads%s%s",
                      location->folder->path, index_name, model->checkpoint_error ? ": " : "",
                      model->checkpoint_error ? model->checkpoint_error : "");
 }
 
-/* The container's name: each component has a format of its own. */
-const Format pipeline_format = {"safetensors", probe, open_pipeline};
+/* The name is only the container's, since each component has a format of its own. */
+const Format pipeline_format = {.name = "safetensors", .probe = probe, .open = open_pipeline};

@@ -11,10 +11,18 @@ extern const Format hugging_face_format;
 typedef struct {
     Arena arena;
     NameTable names;
-    bool has_repeats, has_marker;
+    bool has_repeats; /* some tensor is in two files */
+    bool has_marker;  /* some file is in a scheme that has single files */
 } Survey;
 
-/* A file that cannot be read says nothing. */
+static bool marks_single_file(const Scheme *scheme, const Folder *folder, const Store *store)
+{
+    if (!scheme->has_single_files)
+        return false;
+    return scheme->is_declared(folder, NULL, store) || scheme_shows_itself(scheme, store);
+}
+
+/* A file that cannot be read is no evidence either way. */
 static bool survey_file(const Location *location, const char *file, Survey *survey, Error *err)
 {
     Error problem;
@@ -23,8 +31,7 @@ static bool survey_file(const Location *location, const char *file, Survey *surv
     if (!source || !safetensors_add_file(&store, source, &survey->arena, &problem))
         return error_is_lasting(&problem, err);
     for (const Scheme *const *scheme = schemes; *scheme; scheme++)
-        survey->has_marker |= (*scheme)->has_single_files && ((*scheme)->is_declared(location->folder, NULL, &store) ||
-                                                              scheme_shows_itself(*scheme, &store));
+        survey->has_marker |= marks_single_file(*scheme, location->folder, &store);
     list_each (const Array, array, &store.arrays) {
         survey->has_repeats |= names_get(&survey->names, array->name) != NULL;
         if (!names_put(&survey->names, &survey->arena, array->name, array, err))
@@ -33,13 +40,16 @@ static bool survey_file(const Location *location, const char *file, Survey *surv
     return true;
 }
 
-/* Any two of these show it: no config.json, a tensor in two files, and a scheme that has single files. */
+/* The files are whole models if any two of these hold: there is no config.json, a tensor is in two files, and a file
+ * is in a scheme that has single files. */
 static bool is_evident(const Location *location, const Survey *survey)
 {
-    return !folder_has(location->folder, "config.json") + survey->has_repeats + survey->has_marker >= 2;
+    if (folder_has(location->folder, "config.json"))
+        return survey->has_repeats && survey->has_marker;
+    return survey->has_repeats || survey->has_marker;
 }
 
-/* One shard stands for all. */
+/* The first shard of a model stands for all of its shards. */
 static bool list_files(const Location *location, List *files, Error *err)
 {
     List loose = {0};
@@ -58,12 +68,16 @@ static Probe probe(Location *location, Error *err)
     List files = {0};
     if (!location->file && !list_files(location, &files, err))
         return PROBE_FAILED;
-    Survey survey = {arena_within(location->arena)};
+    if (files.count <= 1)
+        return PROBE_NO;
+    Survey survey = {.arena = arena_within(location->arena)};
     bool is_surveyed = true;
-    for (size_t i = 0; files.count > 1 && i < files.count && is_surveyed && !is_evident(location, &survey); i++)
+    for (size_t i = 0; i < files.count && is_surveyed && !is_evident(location, &survey); i++)
         is_surveyed = survey_file(location, files.items[i], &survey, err);
     arena_free(&survey.arena);
-    return !is_surveyed ? PROBE_FAILED : is_evident(location, &survey) ? PROBE_YES : PROBE_NO;
+    if (!is_surveyed)
+        return PROBE_FAILED;
+    return is_evident(location, &survey) ? PROBE_YES : PROBE_NO;
 }
 
 static bool list_variants(Location *location, List *variants, Error *err)
@@ -72,9 +86,11 @@ static bool list_variants(Location *location, List *variants, Error *err)
     if (!list_files(location, &files, err))
         return false;
     list_each (const char, file, &files) {
-        Variant variant = {text_without_suffix(location->arena, file, ".safetensors", err)};
-        if (!variant.name || !list_push(&variant.files, location->arena, file, err) ||
-            !list_push(variants, location->arena, arena_copy(location->arena, &variant, sizeof variant, err), err))
+        Variant variant = {.name = text_without_suffix(location->arena, file, ".safetensors", err)};
+        if (!variant.name || !list_push(&variant.files, location->arena, file, err))
+            return false;
+        const Variant *kept = arena_copy(location->arena, &variant, sizeof variant, err);
+        if (!list_push(variants, location->arena, kept, err))
             return false;
     }
     return true;
@@ -84,12 +100,13 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
 {
     AUTO_ARENA Arena scratch = arena_within(location->arena);
     Store *store;
-    return location_store(&(Location){&scratch, location->folder, variant->files.items[0]}, &store, err);
+    Location own = {.arena = &scratch, .folder = location->folder, .file = variant->files.items[0]};
+    return location_store(&own, &store, err);
 }
 
 static bool open_variant(Model *model, Location *location, const Variant *variant, Error *err)
 {
-    Location own = {&model->arena, location->folder, variant->files.items[0]};
+    Location own = {.arena = &model->arena, .folder = location->folder, .file = variant->files.items[0]};
     if (hugging_face_format.probe(&own, err) != PROBE_YES)
         return false;
     model->format = own.format_name;
@@ -97,4 +114,10 @@ static bool open_variant(Model *model, Location *location, const Variant *varian
     return hugging_face_format.open(model, &own, NULL, err);
 }
 
-const Format single_files_format = {"safetensors", probe, open_variant, list_variants, check_variant};
+const Format single_files_format = {
+    .name = "safetensors",
+    .probe = probe,
+    .open = open_variant,
+    .list_variants = list_variants,
+    .check_variant = check_variant,
+};
