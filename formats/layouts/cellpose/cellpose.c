@@ -45,23 +45,30 @@ static Probe sniff(ManifestSearch *search, const Folder *folder, const char *nam
     return PROBE_FAILED;
 }
 
+static bool describes_weights(const Manifest *manifest, const char *file)
+{
+    const json_t *weights = json_object_get(manifest->json, "weights");
+    return json_string_is(json_object_get(weights, "file"), file);
+}
+
 /* With `weights`, only a manifest of that file counts. A broken manifest is reported unless there is a sound one. */
 static Probe search_folder(ManifestSearch *search, const Folder *folder, const char *weights, Manifest *manifest,
                            Error *err)
 {
     Probe result = PROBE_NO;
     list_each (const char, name, &folder->names) {
-        Manifest other = {manifest->arena};
+        if (!could_be_manifest(name))
+            continue;
+        Manifest other = {.arena = manifest->arena};
         Error cause;
-        const Probe found = could_be_manifest(name) ? sniff(search, folder, name, &other, &cause) : PROBE_NO;
+        const Probe found = sniff(search, folder, name, &other, &cause);
         if (found == PROBE_FAILED && !error_is_lasting(&cause, err))
             return PROBE_FAILED;
         if (found == PROBE_FAILED && result == PROBE_NO && (!weights || text_ends_with(weights, ".safetensors"))) {
             *err = cause;
             result = PROBE_FAILED;
         }
-        if (found != PROBE_YES ||
-            (weights && !json_string_is(json_object_get(json_object_get(other.json, "weights"), "file"), weights)))
+        if (found != PROBE_YES || (weights && !describes_weights(&other, weights)))
             continue;
         if (result == PROBE_YES) {
             error_set_file(err, ERROR_MISUSE, "%s: both %s and %s are Cellpose manifests; name the one to mount",
@@ -88,7 +95,7 @@ static Probe find_manifest(const Location *location, Manifest *manifest, Error *
 static Probe probe(Location *location, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    return find_manifest(location, &(Manifest){&scratch}, err);
+    return find_manifest(location, &(Manifest){.arena = &scratch}, err);
 }
 
 static bool open_weights(Model *model, const json_t *manifest, const char *path, Store *store, Error *err)
@@ -101,8 +108,9 @@ static bool open_weights(Model *model, const json_t *manifest, const char *path,
     const Source *source = manifest_open_file(model, weights, path, CONTENT_PARSED, err);
     if (!source || !safetensors_add_file(store, source, &model->arena, err))
         return false;
-    return store->arrays.count == (uint64_t)count ||
-           fail_file(err, ERROR_DAMAGED,
+    if (store->arrays.count == (uint64_t)count)
+        return true;
+    return fail_file(err, ERROR_DAMAGED,
                      "%s: it has %zu tensors; expected %" PRId64 ", the manifest's \"tensor_count\"", source->path,
                      store->arrays.count, count);
 }
@@ -111,9 +119,12 @@ static bool add_tensors(Model *model, const json_t *manifest, const char *path, 
 {
     Store store = {0};
     List matrices = {0};
-    if (!open_weights(model, manifest, path, &store, err) ||
-        !cellpose_find_layers(json_object_get(manifest, "replacements"), path, &store, &matrices, &model->arena, err) ||
-        !settle_layouts(model, FAMILY_ROW_MAJOR, &matrices, err))
+    if (!open_weights(model, manifest, path, &store, err))
+        return false;
+    const json_t *replacements = json_object_get(manifest, "replacements");
+    if (!cellpose_find_layers(replacements, path, &store, &matrices, &model->arena, err))
+        return false;
+    if (!settle_layouts(model, FAMILY_ROW_MAJOR, &matrices, err))
         return false;
     list_each (const Matrix, matrix, &matrices) {
         if (!cellpose_add_matrix(model, matrix, err))
@@ -127,17 +138,22 @@ static bool open_model(Model *model, Location *location, const Variant *variant,
     static const char *const labels[] = {"base_model", "scheme", NULL};
     (void)variant;
     AUTO_ARENA Arena scratch = {0};
-    Manifest manifest = {&scratch};
+    Manifest manifest = {.arena = &scratch};
     const Probe found = find_manifest(location, &manifest, err);
-    if (found != PROBE_YES)
-        return found == PROBE_NO && fail(err, "the manifest changed while it was read");
+    if (found == PROBE_FAILED)
+        return false;
+    if (found == PROBE_NO)
+        return fail(err, "the manifest changed while it was read");
     const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);
-    if (!path || !add_tensors(model, manifest.json, path, err) ||
-        !manifest_keep_labels(model, manifest.json, labels, err))
+    if (!path || !add_tensors(model, manifest.json, path, err))
+        return false;
+    if (!manifest_keep_labels(model, manifest.json, labels, err))
         return false;
     /* A manifest named config.json describes the quantization, not the network. */
     model->config = NULL;
-    return !strcmp(manifest.name, "config.json") || location_config(location, &model->config, err);
+    if (!strcmp(manifest.name, "config.json"))
+        return true;
+    return location_config(location, &model->config, err);
 }
 
 const Format cellpose_format = {.name = "cellpose", .probe = probe, .open = open_model};

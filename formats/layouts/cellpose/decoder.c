@@ -3,8 +3,9 @@
 #include "formats/codecs/grouped.h"
 #include "formats/layouts/cellpose/cellpose.h"
 
-/* Two's complement. At 2 bits a code is below 4, and at 4 bits below 16. */
-static const float twos_2[16] = {0, 1, -2, -1}, twos_4[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
+/* These are the values of two's complement codes. At 2 bits a code is below 4, and at 4 bits below 16. */
+static const float twos_2[16] = {0, 1, -2, -1};
+static const float twos_4[16] = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
 
 static bool load_scales(const Grouped *grouped, Decode *decode, uint64_t first, uint64_t count, BlockScales *out)
 {
@@ -15,6 +16,13 @@ static bool load_scales(const Grouped *grouped, Decode *decode, uint64_t first, 
 static bool check_codes(const Grouped *grouped, const uint8_t *codes, size_t count, Error *err)
 {
     return matrix_check_codes(grouped->context, codes, count, err);
+}
+
+static CodeKind code_kind(const Matrix *matrix)
+{
+    if (matrix->layout->mapping != MAPPING_TWOS)
+        return CODE_UNSIGNED;
+    return matrix->bits == 8 ? CODE_SIGNED_BYTE : CODE_TABLE;
 }
 
 bool cellpose_add_matrix(Model *model, const Matrix *matrix, Error *err)
@@ -28,7 +36,7 @@ bool cellpose_add_matrix(Model *model, const Matrix *matrix, Error *err)
         .bits = matrix->bits,
         .packing = matrix->layout->packing,
         .row_bits = matrix->groups * matrix->group_size * matrix->bits,
-        .kind = is_twos ? (matrix->bits == 8 ? CODE_SIGNED_BYTE : CODE_TABLE) : CODE_UNSIGNED,
+        .kind = code_kind(matrix),
         .table = matrix->bits == 2 ? twos_2 : twos_4,
         .block_columns = matrix->group_size,
         .formula = is_twos ? FORMULA_SCALE : FORMULA_ZERO,

@@ -1,5 +1,5 @@
-/* A layer's entry in the manifest, and its two stored tensors. Their names are not known, so they are told by dtype
- * and size among the tensors under the layer's name. */
+/* Parses a layer's entry in the manifest, and finds its two stored tensors. Their names are not known, so they are
+ * recognized by dtype and size among the tensors under the layer's name. */
 #include <string.h>
 
 #include "base/text.h"
@@ -20,33 +20,46 @@ static bool parse_state(Matrix *matrix, const json_t *state, Error *err)
     if (matrix_stored_codes(matrix) > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "with its padding it is past the limit of %" PRIu64 " elements",
                        LIMIT_ELEMENTS);
-    return matrix_expect_member(state, "qmax", (1U << (bits - 1)) - 1, err) &&
-           matrix_expect_member(state, "rows", matrix->rows, err) &&
-           matrix_expect_member(state, "inner", matrix->columns, err) &&
-           matrix_expect_member(state, "n_groups", matrix->groups, err) &&
-           matrix_expect_member(state, "padded_inner", matrix->groups * matrix->group_size, err) &&
-           matrix_expect_member(state, "code_count", matrix_stored_codes(matrix), err);
+    const struct {
+        const char *key;
+        uint64_t value;
+    } implied[] = {
+        {"qmax", (1U << (bits - 1)) - 1},
+        {"rows", matrix->rows},
+        {"inner", matrix->columns},
+        {"n_groups", matrix->groups},
+        {"padded_inner", matrix->groups * matrix->group_size},
+        {"code_count", matrix_stored_codes(matrix)},
+    };
+    for (size_t i = 0; i < COUNT_OF(implied); i++) {
+        if (!matrix_expect_member(state, implied[i].key, implied[i].value, err))
+            return false;
+    }
+    return true;
 }
 
 static bool parse_entry(Matrix *matrix, const json_t *entry, Error *err)
 {
     const json_t *kind = json_object_get(entry, "kind");
-    const unsigned rank = json_string_is(kind, "linear") ? 2 : json_string_is(kind, "conv2d") ? 4 : 0;
-    if (!rank)
+    const bool is_linear = json_string_is(kind, "linear");
+    if (!is_linear && !json_string_is(kind, "conv2d"))
         return json_unexpected(entry, "kind", "linear or conv2d", err);
     const json_t *state = json_get_object(entry, "quant_state", err);
     if (!state || !parse_state(matrix, state, err))
         return false;
-    return matrix->shape.rank == rank ||
-           json_unexpected(state, "original_shape", rank == 2 ? "rank 2 for linear" : "rank 4 for conv2d", err);
+    const unsigned rank = is_linear ? 2 : 4;
+    if (matrix->shape.rank == rank)
+        return true;
+    return json_unexpected(state, "original_shape", is_linear ? "rank 2 for linear" : "rank 4 for conv2d", err);
 }
 
-/* `suffix` is the array's name after the layer's and its dot. */
+/* Tests whether an array could be one part of a layer. `suffix` is the array's name after the layer's and its dot. */
 typedef bool Role(const Array *array, const char *suffix, const Matrix *matrix);
 
 static bool is_codes(const Array *array, const char *suffix, const Matrix *matrix)
 {
-    (void)suffix, (void)matrix;
+    (void)suffix;
+    (void)matrix;
     return array->type == TYPE_U8 || array->type == TYPE_I8;
 }
 
@@ -143,13 +156,17 @@ static Matrix *find_layer(Finder *finder, const json_t *entry, const char *name,
 {
     if (names_get(&finder->seen, name))
         return fail_null(err, "it is a duplicate: another layer has that name");
-    Layer layer = {arena_new(finder->arena, Matrix, err), arena_printf(finder->scratch, err, "%s.", name)};
-    if (!layer.matrix || !layer.prefix || !names_put(&finder->seen, finder->scratch, name, name, err) ||
-        !(layer.matrix->name = arena_printf(finder->arena, err, "%s.weight", name)) ||
-        !parse_entry(layer.matrix, entry, err))
+    Matrix *matrix = arena_new(finder->arena, Matrix, err);
+    const char *prefix = arena_printf(finder->scratch, err, "%s.", name);
+    if (!matrix || !prefix || !names_put(&finder->seen, finder->scratch, name, name, err))
         return NULL;
-    layer.arrays = store_arrays_under(&finder->sorted, layer.prefix);
-    return take_codes(&layer, err) && take_scales(&layer, err) ? layer.matrix : NULL;
+    matrix->name = arena_printf(finder->arena, err, "%s.weight", name);
+    if (!matrix->name || !parse_entry(matrix, entry, err))
+        return NULL;
+    const Layer layer = {.matrix = matrix, .prefix = prefix, .arrays = store_arrays_under(&finder->sorted, prefix)};
+    if (!take_codes(&layer, err) || !take_scales(&layer, err))
+        return NULL;
+    return matrix;
 }
 
 bool cellpose_find_layers(const json_t *replacements, const char *path, Store *store, List *matrices, Arena *arena,
@@ -164,7 +181,8 @@ bool cellpose_find_layers(const json_t *replacements, const char *path, Store *s
         const char *name = json_get_string(entry, "name", err);
         if (!name)
             return fail_in_file(err, "%s: replacement %zu", path, i);
-        if (!list_push(matrices, arena, find_layer(&finder, entry, name, err), err))
+        const Matrix *matrix = find_layer(&finder, entry, name, err);
+        if (!list_push(matrices, arena, matrix, err))
             return fail_in_file(err, "%s: layer %s", path, name);
     }
     list_each (const Array, array, &store->arrays) {

@@ -2,20 +2,22 @@
 
 #include <stdio.h>
 
-/* As many as fit in an Error beside its cause. */
+/* This many layouts fit in an Error beside its cause. */
 enum { MAX_OFFERED = 45 };
 
 static void add_scale_orders(Candidates *candidates, Layout layout)
 {
-    for (; layout.scale_order < (layout.family == FAMILY_TILED ? ORDERS : ORDER_ROWS + 1); layout.scale_order++)
+    const Order last_order = layout.family == FAMILY_TILED ? ORDER_GROUP : ORDER_ROWS;
+    for (; layout.scale_order <= last_order; layout.scale_order++)
         candidates->items[candidates->count++] = (Candidate){.layout = layout};
 }
 
 static void add_data_orders(Candidates *candidates, Layout layout, uint64_t group_size)
 {
     add_scale_orders(candidates, layout);
-    for (layout.data_order = ORDER_TILE; layout.family == FAMILY_TILED && layout.data_order < ORDERS;
-         layout.data_order++) {
+    if (layout.family != FAMILY_TILED)
+        return;
+    for (layout.data_order = ORDER_TILE; layout.data_order < ORDERS; layout.data_order++) {
         for (layout.run = 1; layout.run <= MAX_POWER_RUN && layout.run < group_size; layout.run *= 2) {
             if (group_size % layout.run == 0)
                 add_scale_orders(candidates, layout);
@@ -44,8 +46,10 @@ bool candidates_keep(Candidates *candidates, bool (*passes)(const Candidate *can
         if (passes(&candidates->items[i]))
             candidates->items[kept++] = candidates->items[i];
     }
-    candidates->count = kept ? kept : candidates->count;
-    return kept;
+    if (!kept)
+        return false;
+    candidates->count = kept;
+    return true;
 }
 
 bool candidates_offer(const Candidates *candidates, Error *err)

@@ -3,7 +3,8 @@
 
 #include "formats/layouts/inference/class.h"
 
-/* With y = ln(scale) and z = ln(root mean square of q) for each live group, less their row and column means. */
+/* Sums that show whether scales and codes belong together. For each live group, y = ln(scale) and
+ * z = ln(root mean square of q), less their row and column means. */
 typedef struct {
     double count, yy, zz, yz;
     double agreement;   /* the sum of the signs of y * z */
@@ -11,21 +12,22 @@ typedef struct {
 } Pairing;
 
 typedef struct {
-    uint64_t padding_faults;             /* rows with a non-zero q in their padding; if any, the rest is incomplete */
-    uint64_t live_groups, peaked_groups; /* with a non-zero q and a usable scale; those that also reach qmax */
-    Pairing pairing;                     /* in FAMILY_TILED */
+    uint64_t padding_faults; /* rows with a non-zero q in their padding; if any, the rest is incomplete */
+    uint64_t live_groups;    /* groups with a non-zero q and a usable scale */
+    uint64_t peaked_groups;  /* live groups that reach qmax */
+    Pairing pairing;         /* in FAMILY_TILED */
 } Evidence;
 
 typedef struct {
     Layout layout;
     Evidence evidence;
-    bool is_marked; /* by a step, to be kept */
+    bool is_marked; /* the current step will keep it */
 } Candidate;
 
 /* A run is a power of two up to 128, or the whole group. Runs serve two data orders, and there are two packings. */
 enum { MAX_POWER_RUN = 128, MAX_RUNS = 9, MAX_CANDIDATES = MAPPINGS * 2 * (1 + 2 * MAX_RUNS) * ORDERS };
 
-/* Those that differ only in scale order are neighbours. */
+/* Candidates that differ only in scale order are neighbours. */
 typedef struct {
     Candidate items[MAX_CANDIDATES];
     size_t count;

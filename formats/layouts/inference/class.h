@@ -1,4 +1,4 @@
-/* Matrices that share a layout. */
+/* A class is a set of matrices that share a layout, and so the unit that the inference works on. */
 #pragma once
 
 #include "formats/layouts/symmetric/matrix.h"

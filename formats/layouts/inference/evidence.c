@@ -8,8 +8,8 @@
 /* A smaller f16 scale is subnormal, and too coarse for its group to reach qmax. */
 static const float least_tiled_scale = 0x1p-14F;
 
-/* Any order will do, since it only counts. A last byte that is partly used is left out: which part depends on the
- * packing. */
+/* Counting does not depend on the order, so any layout will do. A last byte that is partly used is left out, because
+ * the packing decides which part that is. */
 bool evidence_count_codes(const Sample *sample, uint64_t counts[256], Error *err)
 {
     AUTO_READER PatchReader reader = {0};
@@ -37,7 +37,7 @@ typedef struct {
     double *log_codes;
     bool *has_peak;
     uint64_t padding_faults;
-    double *y, *z; /* scratch */
+    double *y, *z; /* scratch for the terms of a Pairing */
 } Grid;
 
 typedef struct {
@@ -55,10 +55,17 @@ static bool allocate_grid(Survey *survey, Error *err)
         .groups = div_ceil(patch_columns(survey->patch), survey->patch->matrix->group_size),
     };
     const uint64_t cells = grid->rows * grid->groups;
-    return (grid->log_codes = arena_array(survey->arena, cells, sizeof(double), err)) &&
-           (grid->has_peak = arena_array(survey->arena, cells, sizeof(bool), err)) &&
-           (grid->y = arena_array(survey->arena, cells, sizeof(double), err)) &&
-           (grid->z = arena_array(survey->arena, cells, sizeof(double), err));
+    grid->log_codes = arena_array(survey->arena, cells, sizeof(double), err);
+    if (!grid->log_codes)
+        return false;
+    grid->has_peak = arena_array(survey->arena, cells, sizeof(bool), err);
+    if (!grid->has_peak)
+        return false;
+    grid->y = arena_array(survey->arena, cells, sizeof(double), err);
+    if (!grid->y)
+        return false;
+    grid->z = arena_array(survey->arena, cells, sizeof(double), err);
+    return grid->z != NULL;
 }
 
 static bool survey_scales(Survey *survey, const Layout *layout, Error *err)
@@ -70,7 +77,9 @@ static bool survey_scales(Survey *survey, const Layout *layout, Error *err)
     if (!logs || !reader_read_scales(survey->reader, layout->scale_order, err))
         return false;
     grid->log_scales[layout->scale_order] = logs;
-    for (uint64_t row = 0; layout->family == FAMILY_TILED && row < grid->rows; row++) {
+    if (layout->family != FAMILY_TILED)
+        return true;
+    for (uint64_t row = 0; row < grid->rows; row++) {
         const float *scales = survey->reader->slab.scales + row * survey->patch->window.groups;
         for (uint64_t group = 0; group < grid->groups; group++)
             *logs++ = scales[group] > least_tiled_scale ? log((double)scales[group]) : NAN;
@@ -87,10 +96,13 @@ static bool survey_codes(Survey *survey, const Layout *layout, Error *err)
     const Window window = survey->patch->window;
     const uint64_t size = survey->patch->matrix->group_size;
     grid->padding_faults = 0;
-    for (uint64_t row = 0, cell = 0; row < window.rows; row++) {
+    uint64_t cell = 0;
+    for (uint64_t row = 0; row < window.rows; row++) {
         const int8_t *values = reader_row(survey->reader, row);
         const uint64_t columns = row < grid->rows ? patch_columns(survey->patch) : 0;
-        grid->padding_faults += kernels->measure(values + columns, window.groups * size - columns, 1).squares > 0;
+        const Moments padding = kernels->measure(values + columns, window.groups * size - columns, 1);
+        if (padding.squares > 0)
+            grid->padding_faults++;
         for (uint64_t column = 0; column < columns; column += size, cell++) {
             const uint64_t count = min_u64(size, columns - column);
             const Moments moments = kernels->measure(values + column, count, layout_qmax(layout));
@@ -125,28 +137,42 @@ static void centre_grid(const Grid *grid, double *values)
         centre(values + group, grid->rows, grid->groups);
 }
 
-/* The mean of (y + z)^2 in the first rows of each patch so far. */
 enum { SPREADS_PER_PATCH = 64 };
+
+/* The mean of (y + z)^2 in each of the first rows of each patch so far. */
 typedef struct {
     double values[SAMPLE_PATCHES * SPREADS_PER_PATCH];
     size_t count;
 } RowSpreads;
+
+static Pairing sum_row(const Grid *grid, uint64_t row)
+{
+    Pairing sums = {0};
+    for (uint64_t cell = row * grid->groups; cell < (row + 1) * grid->groups; cell++) {
+        const double y = grid->y[cell];
+        const double z = grid->z[cell];
+        if (isnan(y))
+            continue;
+        sums.count += 1;
+        sums.yy += y * y;
+        sums.zz += z * z;
+        sums.yz += y * z;
+        sums.agreement += three_way(y * z, 0);
+    }
+    return sums;
+}
 
 static void add_pairing(const Grid *grid, Pairing *pairing, RowSpreads *spreads)
 {
     centre_grid(grid, grid->y);
     centre_grid(grid, grid->z);
     for (uint64_t row = 0; row < grid->rows; row++) {
-        Pairing sums = {0};
-        for (uint64_t cell = row * grid->groups; cell < (row + 1) * grid->groups; cell++) {
-            const double y = grid->y[cell];
-            const double z = grid->z[cell];
-            if (!isnan(y))
-                sums = (Pairing){sums.count + 1, sums.yy + y * y, sums.zz + z * z, sums.yz + y * z,
-                                 sums.agreement + ((y * z > 0) - (y * z < 0))};
-        }
-        *pairing = (Pairing){pairing->count + sums.count, pairing->yy + sums.yy, pairing->zz + sums.zz,
-                             pairing->yz + sums.yz, pairing->agreement + sums.agreement};
+        const Pairing sums = sum_row(grid, row);
+        pairing->count += sums.count;
+        pairing->yy += sums.yy;
+        pairing->zz += sums.zz;
+        pairing->yz += sums.yz;
+        pairing->agreement += sums.agreement;
         if (row < SPREADS_PER_PATCH && sums.count > 1)
             spreads->values[spreads->count++] = (sums.yy + sums.zz + 2 * sums.yz) / sums.count;
     }
@@ -179,11 +205,12 @@ static bool survey_patch(Survey *survey, Candidates *candidates, RowSpreads *spr
         Candidate *candidate = &candidates->items[i];
         if (candidate->evidence.padding_faults)
             continue;
-        if (!(surveyed && has_same_codes(surveyed, &candidate->layout)) &&
-            !survey_codes(survey, &candidate->layout, err))
+        const bool has_codes = surveyed && has_same_codes(surveyed, &candidate->layout);
+        if (!has_codes && !survey_codes(survey, &candidate->layout, err))
             return false;
         surveyed = &candidate->layout;
-        if ((candidate->evidence.padding_faults = survey->grid.padding_faults))
+        candidate->evidence.padding_faults = survey->grid.padding_faults;
+        if (candidate->evidence.padding_faults)
             continue;
         if (!survey_scales(survey, &candidate->layout, err))
             return false;
@@ -202,8 +229,9 @@ bool evidence_gather(const Sample *sample, Candidates *candidates, Error *err)
     for (size_t i = 0; i < sample->count; i++) {
         AUTO_ARENA Arena scratch = {0};
         Survey survey = {.patch = &sample->patches[i], .reader = &reader, .arena = &scratch};
-        if (!reader_move_to(&reader, survey.patch, sample->simd, err) || !allocate_grid(&survey, err) ||
-            !survey_patch(&survey, candidates, spreads, err))
+        if (!reader_move_to(&reader, survey.patch, sample->simd, err) || !allocate_grid(&survey, err))
+            return false;
+        if (!survey_patch(&survey, candidates, spreads, err))
             return false;
     }
     for (size_t i = 0; sample->is_partial && i < candidates->count; i++)
@@ -224,16 +252,21 @@ bool evidence_row_length(const Sample *sample, const Layout *layout, double *len
     AUTO_ARENA Arena arena = {0};
     AUTO_READER PatchReader reader = {0};
     double *lengths = arena_array(&arena, count_rows(sample), sizeof *lengths, err);
+    if (!lengths)
+        return false;
     double medians[SAMPLE_MAX_TENSORS];
     size_t rows = 0;
     size_t tensors = 0;
-    for (const Patch *patch = sample->patches, *end = patch + sample->count; patch < end; patch++) {
-        if (!lengths || !reader_read(&reader, patch, layout, sample->simd, err))
+    const Patch *end = sample->patches + sample->count;
+    for (const Patch *patch = sample->patches; patch < end; patch++) {
+        if (!reader_read(&reader, patch, layout, sample->simd, err))
             return false;
         const uint64_t columns = patch_columns(patch);
-        for (uint64_t row = 0; row < patch_rows(patch); row++)
-            lengths[rows++] =
-                sqrt(reader_row_energy(&reader, row, columns) * (double)patch->matrix->columns / (double)columns);
+        for (uint64_t row = 0; row < patch_rows(patch); row++) {
+            /* A patch may be narrower than its tensor, so the energy is scaled up to a whole row. */
+            const double energy = reader_row_energy(&reader, row, columns);
+            lengths[rows++] = sqrt(energy * (double)patch->matrix->columns / (double)columns);
+        }
         if (patch + 1 == end || patch[1].matrix != patch->matrix) {
             medians[tensors++] = sample_median(lengths, rows);
             rows = 0;

@@ -1,4 +1,5 @@
-/* The steps. Each drops candidates, or refuses with its name and its counts. None falls back on a likely layout. */
+/* The steps of the inference. Each drops candidates, or refuses with its name and its counts. None falls back on a
+ * likely layout. */
 #include "formats/layouts/inference/inference.h"
 
 #include <math.h>
@@ -9,9 +10,11 @@
 
 enum { MIN_PEAKED_PERCENT = 98 };
 static const uint64_t min_live_groups[] = {[FAMILY_ROW_MAJOR] = 16, [FAMILY_TILED] = 64};
-static const double max_correlation = -0.2, min_deviations = 8; /* for pairing */
+static const double max_correlation = -0.2; /* for pairing */
+static const double min_deviations = 8;     /* for pairing */
 static const double finalist_margin = 1.25;
-static const double min_row_length = 0.005, max_row_length = 10;
+static const double min_row_length = 0.005;
+static const double max_row_length = 10;
 
 static bool is_marked(const Candidate *candidate)
 {
@@ -29,7 +32,8 @@ static bool keep_one_mapping(const Sample *sample, Candidates *candidates, Error
     for (Layout layout = {.bits = candidates->items[0].layout.bits}; layout.mapping < MAPPINGS; layout.mapping++) {
         codes[layout.mapping] = layout_code_rule(&layout).never_written;
         seen[layout.mapping] = counts[codes[layout.mapping]];
-        fitting += !seen[layout.mapping];
+        if (!seen[layout.mapping])
+            fitting++;
     }
     for (size_t i = 0; i < candidates->count; i++)
         candidates->items[i].is_marked = !seen[candidates->items[i].layout.mapping];
@@ -43,12 +47,14 @@ static bool keep_one_mapping(const Sample *sample, Candidates *candidates, Error
     return fitting ? candidates_offer(candidates, err) : fail_more(err, "; no layout= value is possible");
 }
 
-/* The candidate with the lowest score. */
+/* Returns the candidate with the lowest score. */
 static const Candidate *find_best(const Candidates *candidates, double (*score)(const Candidate *candidate))
 {
     const Candidate *best = candidates->items;
-    for (size_t i = 1; i < candidates->count; i++)
-        best = score(&candidates->items[i]) < score(best) ? &candidates->items[i] : best;
+    for (size_t i = 1; i < candidates->count; i++) {
+        if (score(&candidates->items[i]) < score(best))
+            best = &candidates->items[i];
+    }
     return best;
 }
 
@@ -64,8 +70,9 @@ static bool has_zero_padding(const Candidate *candidate)
 
 static bool check_padding(Candidates *candidates, Error *err)
 {
-    return candidates_keep(candidates, has_zero_padding) ||
-           fail(err,
+    if (candidates_keep(candidates, has_zero_padding))
+        return true;
+    return fail(err,
                 "padding: each of %zu layouts leaves non-zero codes in the padding of %.0f or more rows; expected none",
                 candidates->count, padding_faults(find_best(candidates, padding_faults)));
 }
@@ -124,7 +131,7 @@ static bool check_pairing(Candidates *candidates, Error *err)
                 correlation(best), best->evidence.pairing.count, max_correlation, min_deviations);
 }
 
-/* The variation in the size of groups that their rows and columns do not explain. Misplaced groups raise it. */
+/* Returns the variation in the size of groups that their rows and columns do not explain. Misplaced groups raise it. */
 static double unexplained(const Candidate *candidate)
 {
     const Pairing *pairing = &candidate->evidence.pairing;
@@ -140,13 +147,15 @@ static double typical_unexplained(const Candidate *candidate)
  * one. Hence any of `rivals` is a finalist too if it does as well by signs and medians, which odd rows cannot move. */
 static bool keep_finalists(Candidates *candidates, Candidates *rivals, bool is_partial, Error *err)
 {
-    const double least = unexplained(find_best(candidates, unexplained));
-    const double typical = typical_unexplained(find_best(candidates, unexplained));
+    const Candidate *best = find_best(candidates, unexplained);
+    const double least = unexplained(best);
+    const double typical = typical_unexplained(best);
     for (Candidate *rival = rivals->items; rival < rivals->items + rivals->count; rival++) {
         const Pairing *pairing = &rival->evidence.pairing;
-        rival->is_marked = (passes_every_step(rival) && unexplained(rival) < finalist_margin * least) ||
-                           (is_partial && pairing->agreement < -min_deviations * sqrt(pairing->count) &&
-                            typical_unexplained(rival) < finalist_margin * typical);
+        const bool is_near_best = passes_every_step(rival) && unexplained(rival) < finalist_margin * least;
+        const bool is_paired_by_signs = pairing->agreement < -min_deviations * sqrt(pairing->count);
+        const bool is_near_by_median = typical_unexplained(rival) < finalist_margin * typical;
+        rival->is_marked = is_near_best || (is_partial && is_paired_by_signs && is_near_by_median);
     }
     if (!(least > 0) || !candidates_keep(rivals, is_marked))
         return fail(err, "structure: %zu layouts leave no variation in the size of groups to compare",
@@ -168,7 +177,8 @@ static bool decide(const TensorClass *class, Candidates *candidates, bool *is_co
         if (!partners_test(&partners, &candidates->items[i].layout, &link, err))
             return false;
         tally[link]++;
-        passing = link == LINK_PASS ? i : passing;
+        if (link == LINK_PASS)
+            passing = i;
     }
     const Candidate *chosen = &candidates->items[passing];
     *is_confirmed = tally[LINK_PASS] == 1;
@@ -188,14 +198,16 @@ static bool decide(const TensorClass *class, Candidates *candidates, bool *is_co
 static bool check_magnitude(const Sample *sample, const Layout *layout, Error *err)
 {
     double length;
-    return evidence_row_length(sample, layout, &length, err) &&
-           ((length >= min_row_length && length <= max_row_length) ||
-            fail(err,
-                 "magnitude: the median row would have length %.3g; expected %g to %g, so the scales may not be steps",
-                 length, min_row_length, max_row_length));
+    if (!evidence_row_length(sample, layout, &length, err))
+        return false;
+    if (length >= min_row_length && length <= max_row_length)
+        return true;
+    return fail(err,
+                "magnitude: the median row would have length %.3g; expected %g to %g, so the scales may not be steps",
+                length, min_row_length, max_row_length);
 }
 
-/* `spare` is scratch. */
+/* `spare` is room for a copy of the candidates, so that keep_finalists() can reconsider those that were dropped. */
 static bool narrow_down(const TensorClass *class, const Sample *sample, Candidates *candidates, Candidates *spare,
                         bool *is_confirmed, Error *err)
 {
@@ -203,13 +215,17 @@ static bool narrow_down(const TensorClass *class, const Sample *sample, Candidat
     if (!check_padding(candidates, err))
         return false;
     *spare = *candidates;
-    if (!check_peaks(candidates, err) ||
-        (is_tiled && !(check_pairing(candidates, err) && keep_finalists(candidates, spare, sample->is_partial, err))))
+    if (!check_peaks(candidates, err))
+        return false;
+    if (is_tiled && !check_pairing(candidates, err))
+        return false;
+    if (is_tiled && !keep_finalists(candidates, spare, sample->is_partial, err))
         return false;
     *is_confirmed = false;
     const bool has_one_order = !is_tiled && candidates->items[0].layout.bits == 8;
-    return (has_one_order || decide(class, candidates, is_confirmed, err)) &&
-           check_magnitude(sample, &candidates->items[0].layout, err);
+    if (!has_one_order && !decide(class, candidates, is_confirmed, err))
+        return false;
+    return check_magnitude(sample, &candidates->items[0].layout, err);
 }
 
 bool infer_layout(const TensorClass *class, Layout *layout, bool *is_confirmed, Error *err)

@@ -12,10 +12,12 @@ enum {
     MAX_BUDGET = 128 << 20,
     READ_COST = 512 << 10,
     MAX_UNITS = 1 << 15,
-    LANES = 8, /* unit j is compared with unit j + LANES, in its own tile of 16 */
+    LANES = 8,           /* unit j is compared with unit j + LANES, in its own tile of 16 */
+    LINK_DEVIATIONS = 5, /* a pair shows a link if its votes are this many standard deviations from 0 */
+    LANE_DEVIATIONS = 4, /* a lane fails if it is this many standard deviations below the mean */
 };
 
-/* Equal for the two layers of an MLP: the name less its last two dotted parts, and the shape as [H, D]. */
+/* The two layers of an MLP have the same key: the shape as [H, D], and the name less its last two dotted parts. */
 static const char *pair_key(const Matrix *matrix, Arena *arena, Error *err)
 {
     size_t stem = strlen(matrix->name);
@@ -33,7 +35,9 @@ static bool index_down_layers(const TensorClass *class, NameTable *downs, Arena 
         if (down->shape.rank != 2 || down->rows >= down->columns)
             continue;
         const char *key = pair_key(down, arena, err);
-        if (!key || (!names_get(downs, key) && !names_put(downs, arena, key, down, err)))
+        if (!key)
+            return false;
+        if (!names_get(downs, key) && !names_put(downs, arena, key, down, err))
             return false;
     }
     return true;
@@ -58,8 +62,11 @@ static bool find_pairs(const TensorClass *class, List *pairs, Arena *arena, Erro
         const char *key = pair_key(up, arena, err);
         if (!key)
             return false;
-        const Pair pair = {up, names_get(&downs, key), min_u64(up->rows, MAX_UNITS)};
-        if (pair.down && !list_push(pairs, arena, arena_copy(arena, &pair, sizeof pair, err), err))
+        const Pair pair = {.up = up, .down = names_get(&downs, key), .units = min_u64(up->rows, MAX_UNITS)};
+        if (!pair.down)
+            continue;
+        const Pair *kept = arena_copy(arena, &pair, sizeof pair, err);
+        if (!list_push(pairs, arena, kept, err))
             return false;
     }
     list_sort(pairs, compare_pairs);
@@ -68,7 +75,10 @@ static bool find_pairs(const TensorClass *class, List *pairs, Arena *arena, Erro
 
 static Patch top_left(const Matrix *matrix, uint64_t rows, uint64_t columns)
 {
-    return (Patch){matrix, {.rows = round_up(rows, matrix->tile), .groups = div_ceil(columns, matrix->group_size)}};
+    return (Patch){
+        .matrix = matrix,
+        .window = {.rows = round_up(rows, matrix->tile), .groups = div_ceil(columns, matrix->group_size)},
+    };
 }
 
 static Patch up_patch(const Pair *pair)
@@ -87,13 +97,14 @@ static uint64_t tile_cost(Patch patch)
     return patch_cost(&patch);
 }
 
-/* UINT64_MAX if a tile is too large to read. */
+/* Returns UINT64_MAX if a tile is too large to read. */
 static uint64_t pair_cost(const Pair *pair)
 {
     const Patch up = up_patch(pair);
     const Patch down = down_patch(pair);
-    return max_u64(tile_cost(up), tile_cost(down)) > MOMENTS_MAX_CODES ? UINT64_MAX
-                                                                       : size_add(patch_cost(&up), patch_cost(&down));
+    if (max_u64(tile_cost(up), tile_cost(down)) > MOMENTS_MAX_CODES)
+        return UINT64_MAX;
+    return size_add(patch_cost(&up), patch_cost(&down));
 }
 
 /* A short budget takes fewer pairs before it takes fewer units, since a pair must show its link on its own. */
@@ -174,11 +185,6 @@ static double total(const double lanes[LANES])
     return sum;
 }
 
-static int rank(double a, double b)
-{
-    return (a > b) - (a < b);
-}
-
 /* Pools the pair's votes if they show a link, of either sign. */
 static void add_votes(const Energies *energies, uint64_t units, Votes *pooled)
 {
@@ -186,12 +192,15 @@ static void add_votes(const Energies *energies, uint64_t units, Votes *pooled)
     for (uint64_t j = 0; j + LANES < units; j++) {
         if (j / LANES % 2)
             continue;
-        votes.sums[j % LANES] += rank(energies->row_energy[j], energies->row_energy[j + LANES]) *
-                                 rank(energies->column_energy[j], energies->column_energy[j + LANES]);
+        const int up_order = three_way(energies->row_energy[j], energies->row_energy[j + LANES]);
+        const int down_order = three_way(energies->column_energy[j], energies->column_energy[j + LANES]);
+        votes.sums[j % LANES] += up_order * down_order;
         votes.counts[j % LANES]++;
     }
     const double sum = total(votes.sums);
-    for (int lane = 0; fabs(sum) >= 5 * sqrt(total(votes.counts)) && lane < LANES; lane++) {
+    if (fabs(sum) < LINK_DEVIATIONS * sqrt(total(votes.counts)))
+        return;
+    for (int lane = 0; lane < LANES; lane++) {
         pooled->sums[lane] += sum < 0 ? -votes.sums[lane] : votes.sums[lane];
         pooled->counts[lane] += votes.counts[lane];
     }
@@ -206,7 +215,7 @@ static Link judge(const Votes *votes)
     Link link = LINK_PASS;
     for (int lane = 0; lane < LANES; lane++) {
         const double lane_mean = votes->sums[lane] / votes->counts[lane];
-        if (lane_mean < mean - 4 / sqrt(votes->counts[lane]))
+        if (lane_mean < mean - LANE_DEVIATIONS / sqrt(votes->counts[lane]))
             return LINK_FAIL;
         if (lane_mean < mean / 2)
             link = LINK_SILENT;
@@ -219,9 +228,13 @@ static bool poll_pair(Energies *energies, const Pair *pair, Votes *votes, Error 
     AUTO_ARENA Arena arena = {0};
     const Patch up = up_patch(pair);
     const Patch down = down_patch(pair);
-    if (!(energies->row_energy = arena_array(&arena, patch_rows(&up), sizeof(double), err)) ||
-        !(energies->column_energy = arena_array(&arena, patch_columns(&down), sizeof(float), err)) ||
-        !visit_rows(energies, up, note_row, err) || !visit_rows(energies, down, add_to_columns, err))
+    energies->row_energy = arena_array(&arena, patch_rows(&up), sizeof(double), err);
+    if (!energies->row_energy)
+        return false;
+    energies->column_energy = arena_array(&arena, patch_columns(&down), sizeof(float), err);
+    if (!energies->column_energy)
+        return false;
+    if (!visit_rows(energies, up, note_row, err) || !visit_rows(energies, down, add_to_columns, err))
         return false;
     add_votes(energies, pair->units, votes);
     return true;

@@ -27,8 +27,9 @@ bool reader_read_scales(PatchReader *reader, Order order, Error *err)
 
 bool reader_read(PatchReader *reader, const Patch *patch, const Layout *layout, SimdLevel simd, Error *err)
 {
-    return reader_move_to(reader, patch, simd, err) && slab_read_codes(&reader->slab, layout, err) &&
-           reader_read_scales(reader, layout->scale_order, err);
+    if (!reader_move_to(reader, patch, simd, err))
+        return false;
+    return slab_read_codes(&reader->slab, layout, err) && reader_read_scales(reader, layout->scale_order, err);
 }
 
 const int8_t *reader_row(PatchReader *reader, uint64_t row)
@@ -44,9 +45,10 @@ double reader_row_energy(PatchReader *reader, uint64_t row, uint64_t columns)
     const int8_t *values = reader_row(reader, row);
     const float *scale = reader->slab.scales + row * reader->slab.window.groups;
     double energy = 0;
-    for (uint64_t column = 0; column < columns; column += size, scale++)
-        energy +=
-            (double)kernels->measure(values + column, min_u64(size, columns - column), 1).squares * *scale * *scale;
+    for (uint64_t column = 0; column < columns; column += size, scale++) {
+        const Moments moments = kernels->measure(values + column, min_u64(size, columns - column), 1);
+        energy += (double)moments.squares * *scale * *scale;
+    }
     return energy;
 }
 

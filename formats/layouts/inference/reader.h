@@ -1,4 +1,4 @@
-/* A patch in memory. */
+/* Reads patches of the sample into memory, under any candidate layout. */
 #pragma once
 
 #include "formats/layouts/inference/sample.h"
@@ -10,15 +10,15 @@ typedef struct {
     uint64_t capacity;
 } PatchReader;
 
-/* All zeros is a reader with no patch. It keeps its memory from one patch to the next. */
+/* A reader starts as all zeros, and keeps its memory from one patch to the next. */
 bool reader_move_to(PatchReader *reader, const Patch *patch, SimdLevel simd, Error *err);
 /* Errors name the file and the tensor. */
 bool reader_read_scales(PatchReader *reader, Order order, Error *err);
-/* Moves, and reads both codes and scales. */
+/* Moves to the patch, and reads both its codes and scales. */
 bool reader_read(PatchReader *reader, const Patch *patch, const Layout *layout, SimdLevel simd, Error *err);
-/* The values q of a row, padding included. */
+/* Returns the values q of a row, padding included. */
 const int8_t *reader_row(PatchReader *reader, uint64_t row);
-/* The sum of squares of the weights in the first `columns` of a row. */
+/* Returns the sum of squares of the weights in the first `columns` of a row. */
 double reader_row_energy(PatchReader *reader, uint64_t row, uint64_t columns);
 void reader_free(PatchReader *reader);
 #define AUTO_READER __attribute__((cleanup(reader_free)))

@@ -17,6 +17,9 @@ enum {
 _Static_assert(MAX_BAND_COST <= (int)MOMENTS_MAX_CODES && SAMPLE_PATCHES * BAND_COST <= MOMENTS_MAX_CODES,
                "a patch's row is measured in one call");
 
+/* Multiples of 2^64 over the golden ratio are evenly scattered. */
+static const uint64_t golden_step = 0x9e3779b97f4a7c15U;
+
 void *sample_spread(const List *list, size_t index, size_t wanted)
 {
     return list->items[index * list->count / wanted];
@@ -24,7 +27,7 @@ void *sample_spread(const List *list, size_t index, size_t wanted)
 
 static int compare_doubles(const void *a, const void *b)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    return three_way(*(const double *)a, *(const double *)b);
 }
 
 double sample_median(double *values, size_t count)
@@ -66,7 +69,7 @@ static Patch size_band(const Matrix *matrix)
     const uint64_t groups = min_u64(div_ceil(WIDE_BAND_COST, size_mul(least_rows, group_cost)),
                                     div_ceil(matrix->columns, matrix->group_size));
     const uint64_t rows = min_u64(max_u64(least_rows, BAND_COST / (groups * group_cost)), matrix->rows);
-    return (Patch){matrix, {.rows = round_up(rows, matrix->tile), .groups = groups}};
+    return (Patch){.matrix = matrix, .window = {.rows = round_up(rows, matrix->tile), .groups = groups}};
 }
 
 /* Each band has its own stratum of rows, and a place in it that differs from band to band, since the same rows tend
@@ -84,7 +87,7 @@ static bool add_bands(Sample *sample, const Matrix *matrix, size_t wanted, Error
     const uint64_t bands = min_u64(wanted, tiles / height);
     const uint64_t stratum = tiles / bands;
     for (uint64_t i = 0; i < bands; i++) {
-        const uint64_t scatter = (sample->count + 1) * 0x9e3779b97f4a7c15U >> 20;
+        const uint64_t scatter = (sample->count + 1) * golden_step >> 20;
         const bool is_corner = !i && is_padded(matrix);
         const uint64_t tiles_below = i * stratum + (is_corner ? 0 : scatter % (stratum - height + 1));
         band.window.first_row = (tiles - height - tiles_below) * matrix->tile;
@@ -111,7 +114,7 @@ bool sample_choose(const TensorClass *class, Sample *sample, Error *err)
         const Matrix *matrix = i < from_padded ? sample_spread(&padded, i, from_padded)
                                                : sample_spread(&plain, i - from_padded, from_plain);
         const size_t share = SAMPLE_PATCHES / (from_padded + from_plain);
-        const Patch whole = {matrix, {.rows = matrix->padded_rows, .groups = matrix->groups}};
+        const Patch whole = {.matrix = matrix, .window = {.rows = matrix->padded_rows, .groups = matrix->groups}};
         if (patch_cost(&whole) <= share * BAND_COST)
             sample->patches[sample->count++] = whole;
         else if (!add_bands(sample, matrix, share, err))

@@ -22,13 +22,19 @@ typedef struct {
 /* Fails if one block is too large to read. */
 bool sample_choose(const TensorClass *class, Sample *sample, Error *err);
 
-/* Item `index` of `wanted` that are evenly spaced in the list, which has at least as many. */
+/* Returns item `index` of `wanted` that are evenly spaced in the list, which has at least as many. */
 void *sample_spread(const List *list, size_t index, size_t wanted);
-/* The upper one of an even count. Sorts the values; 0 if there are none. */
+/* Sorts the values and returns the middle one: the upper of two for an even count, and 0 if there are none. */
 double sample_median(double *values, size_t count);
 
-/* The work to examine a window, in codes. A short group costs as much as a longer one. */
+/* Returns 1 if a > b, -1 if a < b, and otherwise 0. */
+static inline int three_way(double a, double b)
+{
+    return (a > b) - (a < b);
+}
+
+/* Returns the work to examine a window, in codes. A short group costs as much as a longer one. */
 uint64_t patch_cost(const Patch *patch);
-/* How many of the patch's rows and columns are not padding. */
+/* These count the patch's rows and columns that are not padding. */
 uint64_t patch_rows(const Patch *patch);
 uint64_t patch_columns(const Patch *patch);

@@ -15,9 +15,9 @@ CodeRule layout_code_rule(const Layout *layout)
     const uint8_t qmax = layout_qmax(layout);
     const uint8_t half = qmax + 1;
     const CodeRule rules[MAPPINGS] = {
-        [MAPPING_TWOS] = {half, half, half},
-        [MAPPING_HALF] = {0, half, 0},
-        [MAPPING_QMAX] = {0, qmax, half + qmax},
+        [MAPPING_TWOS] = {.flip = half, .zero = half, .never_written = half},
+        [MAPPING_HALF] = {.flip = 0, .zero = half, .never_written = 0},
+        [MAPPING_QMAX] = {.flip = 0, .zero = qmax, .never_written = half + qmax},
     };
     return rules[layout->mapping];
 }
@@ -39,19 +39,23 @@ LayoutText layout_text(const Layout *layout)
 
 const char *layout_grammar(LayoutFamily family)
 {
-    return family == FAMILY_TILED ? "BITS:MAPPING:DATA:SCALES[:ORDER], where BITS is 8 or 4, MAPPING is twos, half or "
-                                    "qmax, DATA is rows, tile-N or group-N, SCALES is rows, tile or group, and ORDER, "
-                                    "needed below 8 bits, is low or high"
-                                  : "BITS:MAPPING[:ORDER], where BITS is 8, 4 or 2, MAPPING is twos, half or qmax, and "
-                                    "ORDER, needed below 8 bits, is low or high";
+    if (family == FAMILY_TILED)
+        return "BITS:MAPPING:DATA:SCALES[:ORDER], where BITS is 8 or 4, MAPPING is twos, half or "
+               "qmax, DATA is rows, tile-N or group-N, SCALES is rows, tile or group, and ORDER, "
+               "needed below 8 bits, is low or high";
+    return "BITS:MAPPING[:ORDER], where BITS is 8, 4 or 2, MAPPING is twos, half or qmax, and "
+           "ORDER, needed below 8 bits, is low or high";
 }
 
 /* Takes a colon and one of the words off the text. */
 static bool take_word(const char **text, const char *const *words, unsigned count, unsigned *index)
 {
-    for (*index = 0; **text == ':' && *index < count; ++*index) {
-        const size_t length = strlen(words[*index]);
-        if (!strncmp(*text + 1, words[*index], length)) {
+    if (**text != ':')
+        return false;
+    for (unsigned i = 0; i < count; i++) {
+        const size_t length = strlen(words[i]);
+        if (!strncmp(*text + 1, words[i], length)) {
+            *index = i;
             *text += 1 + length;
             return true;
         }
@@ -74,17 +78,26 @@ static bool take_orders(const char **text, Layout *layout)
 {
     if (!take_word(text, order_names, ORDERS, &layout->data_order))
         return false;
-    if (layout->data_order != ORDER_ROWS && (*(*text)++ != '-' || !(layout->run = take_number(text, LIMIT_ELEMENTS))))
-        return false;
+    if (layout->data_order != ORDER_ROWS) {
+        if (**text != '-')
+            return false;
+        *text += 1;
+        layout->run = take_number(text, LIMIT_ELEMENTS);
+        if (!layout->run)
+            return false;
+    }
     return take_word(text, order_names, ORDERS, &layout->scale_order);
 }
 
 static bool parse(const char *text, LayoutFamily family, Layout *layout)
 {
     *layout = (Layout){.family = family, .bits = (unsigned)take_number(&text, 8)};
-    if (!is_power_of_two(layout->bits) || layout->bits < (family == FAMILY_TILED ? 4 : 2) ||
-        !take_word(&text, mapping_names, MAPPINGS, &layout->mapping) ||
-        (family == FAMILY_TILED && !take_orders(&text, layout)))
+    const unsigned fewest_bits = family == FAMILY_TILED ? 4 : 2;
+    if (!is_power_of_two(layout->bits) || layout->bits < fewest_bits)
+        return false;
+    if (!take_word(&text, mapping_names, MAPPINGS, &layout->mapping))
+        return false;
+    if (family == FAMILY_TILED && !take_orders(&text, layout))
         return false;
     if (layout->bits == 8)
         return !*text || !strcmp(text, ":low");

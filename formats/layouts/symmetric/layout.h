@@ -4,7 +4,8 @@
 #include "io/open_state.h"
 #include "kernels/codes.h"
 
-/* From a stored code u to its value q, with h = 2^(bits - 1). Each mapping has one u that it never writes. */
+/* A mapping turns a stored code u into its value q, with h = 2^(bits - 1). Each has one u that it never writes.
+ */
 typedef enum {
     MAPPING_TWOS, /* two's complement; never h */
     MAPPING_HALF, /* u - h; never 0 */
@@ -45,14 +46,14 @@ typedef struct {
 } CodeRule;
 CodeRule layout_code_rule(const Layout *layout);
 
-/* "8:twos:tile-4:tile". Pass `layout_text(&layout).text` straight to a printf. */
+/* The text of a layout, such as "8:twos:tile-4:tile". Pass `layout_text(&layout).text` straight to a printf. */
 typedef struct {
     char text[64];
 } LayoutText;
 LayoutText layout_text(const Layout *layout);
 const char *layout_grammar(LayoutFamily family);
 
-/* Indexed by width; `bits` is 0 where the user stated none. */
+/* The layouts of -o layout=, indexed by their number of bits; `bits` is 0 where the user stated none. */
 typedef struct {
     Layout of_width[9];
 } StatedLayouts;

@@ -28,21 +28,27 @@ static Probe find_hint(const Signature *signature, const Source *source, Error *
 
 static bool has_proof(const Signature *signature, const char *text, size_t size)
 {
-    for (size_t i = 0; signature && i < COUNT_OF(signature->proofs); i++) {
+    if (!signature)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(signature->proofs); i++) {
         if (mentions(text, size, signature->proofs[i][0]) && mentions(text, size, signature->proofs[i][1]))
             return true;
     }
-    return !signature;
+    return false;
 }
 
-/* Of a file that is past the limit, only the start is searched for proof. */
+/* If a file is past the limit, only its start is searched for proof. */
 static Probe read_and_parse(ManifestSearch *search, const Source *source, Manifest *manifest, Error *err)
 {
     const bool fits = size_add(search->bytes_read, source->size) <= LIMIT_JSON_BYTES;
     const size_t size = fits ? source->size : min_u64(source->size, HEAD_BYTES);
     search->bytes_read += size;
     AUTO_FREE char *text = malloc(size + 1);
-    if (!(text ? source_read(source, 0, text, size, err) : fail_memory(err)))
+    if (!text) {
+        (void)fail_memory(err);
+        return PROBE_FAILED;
+    }
+    if (!source_read(source, 0, text, size, err))
         return PROBE_FAILED;
     if (!has_proof(search->signature, text, size))
         return PROBE_NO;
@@ -53,9 +59,11 @@ static Probe read_and_parse(ManifestSearch *search, const Source *source, Manife
         return PROBE_FAILED;
     }
     manifest->json = json_parse(text, size, JSON_UNIQUE_KEYS, err);
-    if (!manifest->json)
+    if (!manifest->json) {
         error_prefix_file(err, "%s", source->path);
-    return manifest->json && json_keep(manifest->arena, manifest->json, err) ? PROBE_YES : PROBE_FAILED;
+        return PROBE_FAILED;
+    }
+    return json_keep(manifest->arena, manifest->json, err) ? PROBE_YES : PROBE_FAILED;
 }
 
 Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err)
@@ -72,7 +80,8 @@ Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *n
 static bool parse_file_entry(const json_t *entry, bool needs_sum, const char **name, int64_t *bytes, const char **sum,
                              Error *err)
 {
-    if (!(*name = json_get_string(entry, "file", err)) || !json_get_int(entry, "bytes", 0, INT64_MAX, bytes, err))
+    *name = json_get_string(entry, "file", err);
+    if (!*name || !json_get_int(entry, "bytes", 0, INT64_MAX, bytes, err))
         return false;
     if (!**name || strchr(*name, '/') || !strcmp(*name, ".."))
         return json_unexpected(entry, "file", "a plain file name, which cannot lead outside the model's folder", err);
@@ -91,11 +100,15 @@ const Source *manifest_open_file(Model *model, const json_t *entry, const char *
     if (!parse_file_entry(entry, model->open_state->options.verify, &name, &bytes, &sum, err))
         return as_null(fail_in_file(err, "%s", where));
     const Source *source = folder_source(model->folder, name, content, &model->arena, err);
-    if (source && source->size != (uint64_t)bytes)
+    if (!source)
+        return NULL;
+    if (source->size != (uint64_t)bytes)
         return as_null(fail_file(
             err, ERROR_DAMAGED, "%s: the file %shas %" PRIu64 " bytes; expected %" PRId64 ", as the manifest says",
             source->path, source->size < (uint64_t)bytes ? "is truncated: it " : "", source->size, bytes));
-    return source && (!sum || checksum_add_sha256(&model->checksums, source, sum, &model->arena, err)) ? source : NULL;
+    if (sum && !checksum_add_sha256(&model->checksums, source, sum, &model->arena, err))
+        return NULL;
+    return source;
 }
 
 bool manifest_keep_labels(Model *model, const json_t *manifest, const char *const *keys, Error *err)

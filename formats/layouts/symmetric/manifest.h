@@ -1,9 +1,9 @@
-/* Finding a manifest among other people's JSON files, and opening the files that it lists. */
+/* Finds a manifest among other JSON files, and opens the files that it lists. */
 #pragma once
 
 #include "formats/format.h"
 
-/* Words that tell a format's manifest even if it does not parse. */
+/* Words that identify a format's manifest even if it does not parse. */
 typedef struct {
     const char *hints[4];     /* a long file is read in full only if its start has one of these */
     const char *proofs[2][2]; /* both words of either pair make it evidently the format's */
@@ -21,8 +21,8 @@ typedef struct {
     uint64_t bytes_read;
 } ManifestSearch;
 
-/* PROBE_NO if the file is unreadable or lacks the signature. Otherwise fills the manifest, or fails with line and
- * column. */
+/* Returns PROBE_NO if the file is unreadable or lacks the signature. Otherwise it fills the manifest, or fails with
+ * the line and column of the fault. */
 Probe manifest_sniff(ManifestSearch *search, const Folder *folder, const char *name, Manifest *manifest, Error *err);
 
 /* Opens the file of an entry {file, bytes, sha256} and checks its size, and its sum under -o verify.

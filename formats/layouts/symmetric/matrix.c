@@ -36,16 +36,18 @@ uint64_t matrix_stored_codes(const Matrix *matrix)
 bool matrix_check_codes(const Matrix *matrix, const uint8_t *codes, size_t count, Error *err)
 {
     const uint8_t never_written = layout_code_rule(matrix->layout).never_written;
-    return !memchr(codes, never_written, count) ||
-           fail(err, "it holds the code %u, which layout=%s never writes; the layout is wrong or the file is damaged",
+    if (!memchr(codes, never_written, count))
+        return true;
+    return fail(err, "it holds the code %u, which layout=%s never writes; the layout is wrong or the file is damaged",
                 never_written, layout_text(matrix->layout).text);
 }
 
 bool matrix_check_scales(const float *scales, size_t count, SimdLevel simd, Error *err)
 {
     const size_t sound = SIMD_PICK(symmetric_kernels, simd)->count_sound_scales(scales, count);
-    return sound == count ||
-           fail(err, "it has a scale of %g; expected one that is finite and not negative", scales[sound]);
+    if (sound == count)
+        return true;
+    return fail(err, "it has a scale of %g; expected one that is finite and not negative", scales[sound]);
 }
 
 bool matrix_list_parts(const Matrix *matrix, Tensor *tensor, Arena *arena, Error *err)

@@ -21,7 +21,7 @@ typedef struct {
 bool matrix_parse_shape(Matrix *matrix, const json_t *object, const char *key, Error *err);
 /* Requires that a member, which the manifest could have left out, has the value that the others imply. */
 bool matrix_expect_member(const json_t *object, const char *key, uint64_t implied, Error *err);
-/* Padding included. UINT64_MAX if it overflows. */
+/* Counts the codes, padding included. Returns UINT64_MAX on overflow. */
 uint64_t matrix_stored_codes(const Matrix *matrix);
 
 /* Fails on a code, one to a byte, that the layout's mapping never writes. */

@@ -26,8 +26,9 @@ static int compare_classes(const Matrix *a, const Matrix *b, LayoutFamily family
 {
     if (a->bits != b->bits || family == FAMILY_ROW_MAJOR)
         return compare_numbers(b->bits, a->bits);
-    return a->group_size != b->group_size ? compare_numbers(a->group_size, b->group_size)
-                                          : compare_numbers(a->tile, b->tile);
+    if (a->group_size != b->group_size)
+        return compare_numbers(a->group_size, b->group_size);
+    return compare_numbers(a->tile, b->tile);
 }
 
 static int compare_in_family(const Matrix *a, const Matrix *b, LayoutFamily family)
@@ -64,10 +65,12 @@ static bool record(Model *model, const List *members, const char *verdict, Error
     const Matrix *member = members->items[0];
     json_t *entry = json_pack("{ss ss si sI}", "layout", layout_text(member->layout).text, "verdict", verdict, "bits",
                               (int)member->bits, "tensors", (json_int_t)members->count);
-    return json_push(model->layouts, entry, err) &&
-           (member->layout->family != FAMILY_TILED ||
-            (json_put(entry, "group_size", json_integer((json_int_t)member->group_size), err) &&
-             json_put(entry, "output_tile", json_integer((json_int_t)member->tile), err)));
+    if (!json_push(model->layouts, entry, err))
+        return false;
+    if (member->layout->family != FAMILY_TILED)
+        return true;
+    return json_put(entry, "group_size", json_integer((json_int_t)member->group_size), err) &&
+           json_put(entry, "output_tile", json_integer((json_int_t)member->tile), err);
 }
 
 /* Returns the verdict. */
@@ -75,16 +78,23 @@ static const char *infer(Settling *settling, const List *members, Layout *layout
 {
     Model *model = settling->model;
     const ClassText class = class_text(members->items[0], settling->family);
-    if (++settling->inferred_classes > MAX_INFERRED_CLASSES)
+    settling->inferred_classes++;
+    if (settling->inferred_classes > MAX_INFERRED_CLASSES)
         return as_null(
             fail_as(err, ERROR_LIMIT,
                     "past the limit of %d classes of tensors whose layout is inferred; state it with -o layout=%s",
                     MAX_INFERRED_CLASSES, layout_grammar(settling->family)));
-    const TensorClass question = {settling->family, members, settling->matrices, model->open_state->options.simd};
+    const TensorClass tensors = {
+        .family = settling->family,
+        .members = members,
+        .model = settling->matrices,
+        .simd = model->open_state->options.simd,
+    };
     bool is_confirmed;
-    if (!infer_layout(&question, layout, &is_confirmed, err)) {
+    if (!infer_layout(&tensors, layout, &is_confirmed, err)) {
         /* The bytes may be sound, in a layout that is not among the candidates. */
-        err->kind = err->kind == ERROR_DAMAGED ? ERROR_UNSUPPORTED : err->kind;
+        if (err->kind == ERROR_DAMAGED)
+            err->kind = ERROR_UNSUPPORTED;
         return as_null(fail_in_file(err, "%s: cannot infer the layout of %s", model->folder->path, class.text));
     }
     if (!model_warn(model, err, "inferred_layout",
@@ -102,7 +112,9 @@ static bool settle_class(Settling *settling, const List *members, Error *err)
 {
     const Matrix *first = members->items[0];
     Layout *layout = arena_copy(&settling->model->arena, &settling->stated.of_width[first->bits], sizeof *layout, err);
-    const char *verdict = !layout ? NULL : layout->bits ? "stated" : infer(settling, members, layout, err);
+    if (!layout)
+        return false;
+    const char *verdict = layout->bits ? "stated" : infer(settling, members, layout, err);
     if (!verdict)
         return false;
     if (layout->run && first->group_size % layout->run)
@@ -117,8 +129,10 @@ static bool settle_class(Settling *settling, const List *members, Error *err)
 bool settle_layouts(Model *model, LayoutFamily family, List *matrices, Error *err)
 {
     Settling settling = {.model = model, .family = family, .matrices = matrices};
-    if (!layout_parse_stated(&model->open_state->options, family, &settling.stated, err) ||
-        !(model->layouts = json_keep(&model->arena, json_array(), err)))
+    if (!layout_parse_stated(&model->open_state->options, family, &settling.stated, err))
+        return false;
+    model->layouts = json_keep(&model->arena, json_array(), err);
+    if (!model->layouts)
         return false;
     list_sort(matrices, family == FAMILY_TILED ? compare_tiled : compare_row_major);
     for (size_t done = 0; done < matrices->count;) {

@@ -11,7 +11,7 @@ enum {
 };
 #define NO_TILE UINT64_MAX
 
-/* An odd number of cache lines, so that the rows of a tile do not compete for the same cache sets. */
+/* The stride is an odd number of cache lines, so that the rows of a tile do not compete for the same cache sets. */
 static uint64_t tile_stride(const Matrix *matrix, Window window)
 {
     return round_up(size_mul(window.groups, matrix->group_size), CACHE_LINE) | CACHE_LINE;
@@ -19,7 +19,7 @@ static uint64_t tile_stride(const Matrix *matrix, Window window)
 
 enum { PART_SCALES, PART_WIDE_SCALES, PART_STORED_SCALES, PART_CODES, PART_TILE, PART_STAGING, PARTS };
 
-/* Where a part begins in the slab's memory. */
+/* Returns where a part begins in the slab's memory. */
 static uint64_t part_offset(const Matrix *matrix, Window window, unsigned part)
 {
     const uint64_t groups = size_mul(window.rows, window.groups);
@@ -74,15 +74,32 @@ static Stretches find_stretches(const Slab *slab, Order order, uint64_t items_pe
     const Matrix *matrix = slab->matrix;
     const Window window = slab->window;
     const uint64_t tile = order == ORDER_ROWS ? 1 : matrix->tile;
-    Stretches groups = {window.first_row * matrix->groups + window.first_group * tile, window.groups * tile,
-                        matrix->groups * tile, window.rows / tile};
-    if (order == ORDER_GROUP)
-        groups = (Stretches){window.first_group * matrix->padded_rows + window.first_row, window.rows,
-                             matrix->padded_rows, window.groups};
-    if (groups.length == groups.stride)
-        groups = (Stretches){groups.first, groups.length * groups.count, groups.stride * groups.count, 1};
-    return (Stretches){groups.first * items_per_group, groups.length * items_per_group, groups.stride * items_per_group,
-                       groups.count};
+    Stretches stretches; /* in groups, until the last step */
+    if (order == ORDER_GROUP) {
+        stretches = (Stretches){
+            .first = window.first_group * matrix->padded_rows + window.first_row,
+            .length = window.rows,
+            .stride = matrix->padded_rows,
+            .count = window.groups,
+        };
+    } else {
+        stretches = (Stretches){
+            .first = window.first_row * matrix->groups + window.first_group * tile,
+            .length = window.groups * tile,
+            .stride = matrix->groups * tile,
+            .count = window.rows / tile,
+        };
+    }
+    if (stretches.length == stretches.stride) {
+        /* Stretches that touch are read as one. */
+        stretches.length *= stretches.count;
+        stretches.stride *= stretches.count;
+        stretches.count = 1;
+    }
+    stretches.first *= items_per_group;
+    stretches.length *= items_per_group;
+    stretches.stride *= items_per_group;
+    return stretches;
 }
 
 /* Copies items that begin at a bit of the staging area. Those of under 8 bits get a byte each. */
@@ -93,10 +110,10 @@ static void unstage(const Slab *slab, uint64_t bit, unsigned bits, uint64_t coun
         memcpy(out, in, count * bits / 8);
         return;
     }
-    const unsigned lead = bit % 8 / bits;
-    SIMD_PICK(code_kernels, slab->simd)->unpack(in, bits, slab->layout.packing, lead + count, out);
-    if (lead)
-        memmove(out, out + lead, count);
+    const unsigned skipped = bit % 8 / bits;
+    SIMD_PICK(code_kernels, slab->simd)->unpack(in, bits, slab->layout.packing, skipped + count, out);
+    if (skipped)
+        memmove(out, out + skipped, count);
 }
 
 static bool gather(const Slab *slab, Span span, unsigned bits, Stretches stretches, uint8_t *out, Error *err)
@@ -110,10 +127,12 @@ static bool gather(const Slab *slab, Span span, unsigned bits, Stretches stretch
         const uint64_t begin = stretches.first * bits + done * stride_bits;
         const uint64_t end = begin + (joined - 1) * stride_bits + stretches.length * bits;
         const bool is_direct = joined == 1 && bits >= 8;
-        if (!span_read(span, begin / 8, is_direct ? out + done * out_bytes : slab->staging,
-                       div_ceil(end, 8) - begin / 8, err))
+        uint8_t *target = is_direct ? out + done * out_bytes : slab->staging;
+        if (!span_read(span, begin / 8, target, div_ceil(end, 8) - begin / 8, err))
             return false;
-        for (uint64_t i = 0; !is_direct && i < joined; i++)
+        if (is_direct)
+            continue;
+        for (uint64_t i = 0; i < joined; i++)
             unstage(slab, begin % 8 + i * stride_bits, bits, stretches.length, out + (done + i) * out_bytes);
     }
     return true;
@@ -122,12 +141,14 @@ static bool gather(const Slab *slab, Span span, unsigned bits, Stretches stretch
 bool slab_read_codes(Slab *slab, const Layout *layout, Error *err)
 {
     const Matrix *matrix = slab->matrix;
-    const bool has_them =
+    const bool has_codes =
         slab->layout.bits && slab->layout.data_order == layout->data_order && slab->layout.packing == layout->packing;
     slab->layout = *layout;
     slab->tile_index = NO_TILE;
-    return has_them || gather(slab, matrix->codes, matrix->bits,
-                              find_stretches(slab, layout->data_order, matrix->group_size), slab->codes, err);
+    if (has_codes)
+        return true;
+    const Stretches stretches = find_stretches(slab, layout->data_order, matrix->group_size);
+    return gather(slab, matrix->codes, matrix->bits, stretches, slab->codes, err);
 }
 
 bool slab_read_scales(Slab *slab, Order order, Error *err)
@@ -143,10 +164,16 @@ bool slab_read_scales(Slab *slab, Order order, Error *err)
     SIMD_PICK(float_kernels, slab->simd)->widen((FloatFormat)array->type, slab->stored_scales, count, wide);
 
     /* Scales in blocks are a tile whose run is one float. In ORDER_GROUP that tile has all the rows. */
-    const Tile tile = {order == ORDER_TILE ? slab->matrix->tile : window.rows, sizeof(float), row_bytes};
-    for (uint64_t at = 0; order != ORDER_ROWS && at < count; at += tile.rows * window.groups)
-        SIMD_PICK(symmetric_kernels, slab->simd)
-            ->untile(tile, (uint8_t *)(wide + at), (uint8_t *)(slab->scales + at), row_bytes);
+    const Tile tile = {
+        .rows = order == ORDER_TILE ? slab->matrix->tile : window.rows,
+        .run = sizeof(float),
+        .columns = row_bytes,
+    };
+    if (order != ORDER_ROWS) {
+        const SymmetricKernels *kernels = SIMD_PICK(symmetric_kernels, slab->simd);
+        for (uint64_t at = 0; at < count; at += tile.rows * window.groups)
+            kernels->untile(tile, (uint8_t *)(wide + at), (uint8_t *)(slab->scales + at), row_bytes);
+    }
     return matrix_check_scales(slab->scales, count, slab->simd, err);
 }
 
@@ -156,7 +183,7 @@ static void untile(Slab *slab, uint64_t index, uint64_t stride)
     const Window window = slab->window;
     /* The blocks of a tile are neighbours in ORDER_TILE, so one call does them all. */
     const uint64_t joined = slab->layout.data_order == ORDER_TILE ? window.groups : 1;
-    const Tile tile = {matrix->tile, slab->layout.run, joined * matrix->group_size};
+    const Tile tile = {.rows = matrix->tile, .run = slab->layout.run, .columns = joined * matrix->group_size};
     const uint8_t *in = slab->codes + index * tile.rows * tile.columns;
     for (uint64_t column = 0; column < window.groups * matrix->group_size; column += tile.columns)
         SIMD_PICK(symmetric_kernels, slab->simd)->untile(tile, in + column * window.rows, slab->tile + column, stride);

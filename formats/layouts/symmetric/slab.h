@@ -29,10 +29,10 @@ Slab slab_in(void *memory, const Matrix *matrix, Window window, SimdLevel simd);
 
 /* Reads nothing if the last layout had the same codes in the window. */
 bool slab_read_codes(Slab *slab, const Layout *layout, Error *err);
-/* Checks them too. */
+/* Reads the window's scales, and checks them. */
 bool slab_read_scales(Slab *slab, Order order, Error *err);
 
-/* The stored codes of a row of the window, which last until a row of another tile is asked for. */
+/* Returns the stored codes of a row of the window. They last until a row of another tile is asked for. */
 const uint8_t *slab_row(Slab *slab, uint64_t row);
-/* The values of such codes: in `out`, or where they are if they need no change. */
+/* Returns the values of such codes: in `out`, or in place if they need no change. */
 const int8_t *slab_values(const Slab *slab, const uint8_t *codes, size_t count, int8_t *out);

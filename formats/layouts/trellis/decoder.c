@@ -14,6 +14,7 @@
 /* A tile is read whole, but a random read need not decode all its rows. */
 enum { GRANULES_IN_TILE = 4 };
 
+/* Returns how many rows are stored together, and so must be read together. */
 static uint64_t stored_rows(const Matrix *matrix)
 {
     return matrix->layout->data_order == ORDER_ROWS && matrix->layout->scale_order == ORDER_ROWS ? 1 : matrix->tile;
@@ -23,8 +24,11 @@ static uint64_t stored_rows(const Matrix *matrix)
 static Window window_of(const Matrix *matrix, uint64_t first_row, uint64_t rows)
 {
     const uint64_t above = first_row % stored_rows(matrix);
-    const uint64_t top = first_row - above;
-    return (Window){top, round_up(above + rows, stored_rows(matrix)), 0, matrix->groups};
+    return (Window){
+        .first_row = first_row - above,
+        .rows = round_up(above + rows, stored_rows(matrix)),
+        .groups = matrix->groups,
+    };
 }
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
@@ -35,6 +39,15 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     return slab_bytes(matrix, widest);
 }
 
+/* Returns how many columns to decode in one step: whole groups, or a part of one that is longer than a chunk. */
+static uint64_t chunk_columns(const Matrix *matrix, uint64_t column)
+{
+    const uint64_t size = matrix->group_size;
+    const uint64_t most =
+        size <= DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % size : min_u64(DECODE_CHUNK, size - column % size);
+    return min_u64(most, matrix->columns - column);
+}
+
 static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
 {
     const Matrix *matrix = slab->matrix;
@@ -42,10 +55,8 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
     const uint8_t *codes = slab_row(slab, row);
     if (!matrix_check_codes(matrix, codes, matrix->columns, decode->err))
         return false;
-    for (uint64_t column = 0, count; column < matrix->columns; column += count) {
-        /* Whole groups, or a part of one. */
-        count = size <= DECODE_CHUNK ? DECODE_CHUNK - DECODE_CHUNK % size : min_u64(DECODE_CHUNK, size - column % size);
-        count = min_u64(count, matrix->columns - column);
+    for (uint64_t column = 0; column < matrix->columns;) {
+        const uint64_t count = chunk_columns(matrix, column);
         _Alignas(64) int8_t signed_codes[DECODE_CHUNK + KERNEL_OVERREAD];
         const int8_t *q = slab_values(slab, codes + column, count, signed_codes);
         const Scaling scaling = {
@@ -56,6 +67,7 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
         };
         decode_emit_scaled(decode, (slab->window.first_row + row) * matrix->columns + column, &scaling,
                            (const uint8_t *)q, count);
+        column += count;
     }
     return true;
 }
@@ -82,7 +94,7 @@ static bool decode_tiles(Decode *decode)
 
 bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_tiles};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_tiles};
     Tensor tensor = {
         .name = matrix->name,
         .shape = matrix->shape,

@@ -24,8 +24,9 @@ static bool open_shards(Pack *pack, const json_t *shards, Error *err)
                          json_array_size(shards), LIMIT_SHARDS);
     for (size_t i = 0; i < json_array_size(shards); i++) {
         const char *where = arena_printf(arena, err, "%s: shard %zu", pack->path, i);
-        const Source *source =
-            where ? manifest_open_file(pack->model, json_array_get(shards, i), where, CONTENT_OPAQUE, err) : NULL;
+        if (!where)
+            return false;
+        const Source *source = manifest_open_file(pack->model, json_array_get(shards, i), where, CONTENT_OPAQUE, err);
         if (!source)
             return false;
         if (names_get(&seen, source->path))
@@ -62,11 +63,13 @@ static bool parse_range(Pack *pack, const json_t *entry, const char *key, uint64
         return false;
     if (!pack->shards.count)
         return fail(err, "%s: the pack has no shards", key);
-    if (!refuse_unknown_keys(range, keys, err) ||
-        !json_get_int(range, "shard", 0, (int64_t)pack->shards.count - 1, &shard, err) ||
-        !json_get_int(range, "offset", 0, INT64_MAX, &offset, err) || !matrix_expect_member(range, "bytes", bytes, err))
+    if (!refuse_unknown_keys(range, keys, err))
         return fail_in(err, "%s", key);
-    out->span = (Span){pack->shards.items[shard], (uint64_t)offset, bytes};
+    if (!json_get_int(range, "shard", 0, (int64_t)pack->shards.count - 1, &shard, err))
+        return fail_in(err, "%s", key);
+    if (!json_get_int(range, "offset", 0, INT64_MAX, &offset, err) || !matrix_expect_member(range, "bytes", bytes, err))
+        return fail_in(err, "%s", key);
+    out->span = (Span){.source = pack->shards.items[shard], .offset = (uint64_t)offset, .bytes = bytes};
     pack->spans[pack->span_count++] = *out;
     return true;
 }
@@ -75,13 +78,18 @@ static bool parse_raw(Pack *pack, const char *name, json_t *entry, Error *err)
 {
     static const char *const keys[] = {"shape", "encoding", "dtype", "data", NULL};
     Array *array = arena_new(&pack->model->arena, Array, err);
-    if (!array || !refuse_unknown_keys(entry, keys, err) || !shape_from_json(entry, "shape", &array->shape, err))
+    if (!array)
         return false;
-    while (!json_string_is(json_object_get(entry, "dtype"), element_traits[array->type].encoding)) {
-        if (!(TYPES_FLOAT & TYPE_BIT(++array->type)))
+    if (!refuse_unknown_keys(entry, keys, err) || !shape_from_json(entry, "shape", &array->shape, err))
+        return false;
+    /* The float types come first among the element types, and the new array has the first of them. */
+    const json_t *dtype = json_object_get(entry, "dtype");
+    while (!json_string_is(dtype, element_traits[array->type].encoding)) {
+        array->type++;
+        if (!(TYPES_FLOAT & TYPE_BIT(array->type)))
             return json_unexpected(entry, "dtype", "f16, f32 or bf16", err);
     }
-    NamedSpan data = {name};
+    NamedSpan data = {.name = name};
     const uint64_t bytes = size_mul(shape_elements(&array->shape), element_traits[array->type].bytes);
     if (!parse_range(pack, entry, "data", bytes, &data, err))
         return false;
@@ -110,10 +118,14 @@ static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
     uint64_t padded_columns;
     if (bits != 8 && bits != 4)
         return json_unexpected(entry, "bits", "8 or 4", err);
-    if (!matrix_parse_shape(matrix, entry, "shape", err) || !matrix_expect_member(entry, "rows", matrix->rows, err) ||
-        !matrix_expect_member(entry, "columns", matrix->columns, err) ||
-        !parse_padding(entry, "output_tile", "padded_rows", matrix->rows, &matrix->tile, &matrix->padded_rows, err) ||
-        !parse_padding(entry, "group_size", "padded_columns", matrix->columns, &matrix->group_size, &padded_columns,
+    if (!matrix_parse_shape(matrix, entry, "shape", err))
+        return false;
+    if (!matrix_expect_member(entry, "rows", matrix->rows, err) ||
+        !matrix_expect_member(entry, "columns", matrix->columns, err))
+        return false;
+    if (!parse_padding(entry, "output_tile", "padded_rows", matrix->rows, &matrix->tile, &matrix->padded_rows, err))
+        return false;
+    if (!parse_padding(entry, "group_size", "padded_columns", matrix->columns, &matrix->group_size, &padded_columns,
                        err))
         return false;
     matrix->bits = (unsigned)bits;
@@ -122,7 +134,9 @@ static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
     if (codes > LIMIT_ELEMENTS)
         return fail_as(err, ERROR_LIMIT, "with its padding it is past the limit of %" PRIu64 " elements",
                        LIMIT_ELEMENTS);
-    return codes * matrix->bits % 8 == 0 || fail(err, "its %" PRIu64 " codes of 4 bits are not whole bytes", codes);
+    if (codes * matrix->bits % 8)
+        return fail(err, "its %" PRIu64 " codes of 4 bits are not whole bytes", codes);
+    return true;
 }
 
 static bool parse_quantized(Pack *pack, const char *name, json_t *entry, Error *err)
@@ -130,16 +144,25 @@ static bool parse_quantized(Pack *pack, const char *name, json_t *entry, Error *
     static const char *const keys[] = {"shape",   "encoding",    "bits",           "group_size", "output_tile", "rows",
                                        "columns", "padded_rows", "padded_columns", "data",       "scales",      NULL};
     Matrix *matrix = arena_new(&pack->model->arena, Matrix, err);
-    if (!matrix || !refuse_unknown_keys(entry, keys, err) || !parse_geometry(matrix, entry, err))
+    if (!matrix)
         return false;
-    NamedSpan data = {name};
-    NamedSpan scales = {name};
-    if (!parse_range(pack, entry, "data", matrix_stored_codes(matrix) * matrix->bits / 8, &data, err) ||
-        !parse_range(pack, entry, "scales", 2 * matrix->padded_rows * matrix->groups, &scales, err))
+    if (!refuse_unknown_keys(entry, keys, err) || !parse_geometry(matrix, entry, err))
+        return false;
+    NamedSpan data = {.name = name};
+    NamedSpan scales = {.name = name};
+    const uint64_t code_bytes = matrix_stored_codes(matrix) * matrix->bits / 8;
+    const uint64_t scale_bytes = sizeof(uint16_t) * matrix->padded_rows * matrix->groups;
+    if (!parse_range(pack, entry, "data", code_bytes, &data, err) ||
+        !parse_range(pack, entry, "scales", scale_bytes, &scales, err))
         return false;
     matrix->name = name;
     matrix->codes = data.span;
-    matrix->scales = (Array){name, TYPE_F16, SHAPE(matrix->padded_rows, matrix->groups), scales.span};
+    matrix->scales = (Array){
+        .name = name,
+        .type = TYPE_F16,
+        .shape = SHAPE(matrix->padded_rows, matrix->groups),
+        .span = scales.span,
+    };
     return list_push(&pack->matrices, &pack->model->arena, matrix, err);
 }
 
@@ -161,7 +184,8 @@ static bool parse_tensors(Pack *pack, json_t *tensors, Error *err)
     AUTO_ARENA Arena scratch = {0};
     const char *name;
     json_t *entry;
-    if (!(pack->spans = arena_array(&scratch, 2 * json_object_size(tensors), sizeof *pack->spans, err)))
+    pack->spans = arena_array(&scratch, 2 * json_object_size(tensors), sizeof *pack->spans, err);
+    if (!pack->spans)
         return false;
     json_object_foreach (tensors, name, entry) {
         if (!parse_tensor(pack, name, entry, err))
@@ -174,8 +198,9 @@ static bool check_schema(const json_t *manifest, Error *err)
 {
     if (!json_string_is(json_object_get(manifest, "schema"), TRELLIS_SCHEMA))
         return json_unsupported(manifest, "schema", TRELLIS_SCHEMA, err);
-    return matrix_expect_member(manifest, "version", 1, err) && json_get_array(manifest, "shards", err) &&
-           json_get_object(manifest, "tensors", err);
+    if (!matrix_expect_member(manifest, "version", 1, err))
+        return false;
+    return json_get_array(manifest, "shards", err) && json_get_object(manifest, "tensors", err);
 }
 
 bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, Error *err)
@@ -184,9 +209,11 @@ bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, E
     Pack pack = {.model = model, .path = path};
     if (!check_schema(manifest, err))
         return fail_in_file(err, "%s", path);
-    if (!open_shards(&pack, json_object_get(manifest, "shards"), err) ||
-        !parse_tensors(&pack, json_object_get(manifest, "tensors"), err) ||
-        !settle_layouts(model, FAMILY_TILED, &pack.matrices, err))
+    if (!open_shards(&pack, json_object_get(manifest, "shards"), err))
+        return false;
+    if (!parse_tensors(&pack, json_object_get(manifest, "tensors"), err))
+        return false;
+    if (!settle_layouts(model, FAMILY_TILED, &pack.matrices, err))
         return false;
     list_each (Array, array, &pack.arrays) {
         if (!model_add_array(model, array, array->name, err))

@@ -13,7 +13,7 @@ static const Signature signature = {
     .proofs = {{"\"schema\"", "\"" TRELLIS_SCHEMA}, {"\"symmetric-quantized\"", "\"output_tile\""}},
 };
 
-/* Beside a first shard, manifest.json is a pack's whatever has become of it. */
+/* Beside a first shard, manifest.json belongs to a pack, however damaged it is. */
 static bool is_named_as_pack(const Folder *folder)
 {
     return folder_has(folder, "manifest.json") && folder_has(folder, "stage-000.bin");
@@ -23,13 +23,15 @@ static Probe sniff(ManifestSearch *search, const Folder *folder, const char *nam
 {
     const bool is_certain = !strcmp(name, "manifest.json") && is_named_as_pack(folder);
     search->signature = is_certain ? NULL : &signature;
-    const Probe found = folder_has(folder, name) ? manifest_sniff(search, folder, name, manifest, err) : PROBE_NO;
+    if (!folder_has(folder, name))
+        return PROBE_NO;
+    const Probe found = manifest_sniff(search, folder, name, manifest, err);
     if (found != PROBE_YES || is_certain)
         return found;
-    return json_string_is(json_object_get(manifest->json, "schema"), TRELLIS_SCHEMA) ||
-                   (json_member(manifest->json, "shards") && json_member(manifest->json, "tensors"))
-               ? PROBE_YES
-               : PROBE_NO;
+    if (json_string_is(json_object_get(manifest->json, "schema"), TRELLIS_SCHEMA))
+        return PROBE_YES;
+    const bool has_pack_keys = json_member(manifest->json, "shards") && json_member(manifest->json, "tensors");
+    return has_pack_keys ? PROBE_YES : PROBE_NO;
 }
 
 static bool lists_shard(const json_t *manifest, const char *file)
@@ -52,7 +54,9 @@ static Probe find_manifest(const Location *location, Manifest *manifest, Error *
     const Probe found = sniff(&search, location->folder, "manifest.json", manifest, err);
     if (!file || found == PROBE_NO)
         return found;
-    return (found == PROBE_YES ? lists_shard(manifest->json, file) : text_ends_with(file, ".bin")) ? found : PROBE_NO;
+    /* A broken manifest lists nothing, so then only the file's name can tell. */
+    const bool is_shard = found == PROBE_YES ? lists_shard(manifest->json, file) : text_ends_with(file, ".bin");
+    return is_shard ? found : PROBE_NO;
 }
 
 static bool has_other_weights(const Folder *folder)
@@ -71,8 +75,8 @@ typedef struct {
     uint64_t entries;
 } PackSearch;
 
-/* Whether the entry is a pack, even a broken one, or has one below it. A symlink may be a pack but is not searched,
- * so loops end at once. `depth` is the entry's. */
+/* Tells whether the entry is a pack, even a broken one, or has one below it. A symlink may be a pack but is not
+ * searched, so loops end at once. `depth` is the entry's. */
 static Probe find_pack(PackSearch *search, const Folder *parent, const char *name, unsigned depth, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
@@ -86,11 +90,13 @@ static Probe find_pack(PackSearch *search, const Folder *parent, const char *nam
     search->entries += folder ? folder->names.count + 1 : UNLISTED_ENTRIES;
     if (!folder)
         return error_is_transient(err) ? PROBE_FAILED : PROBE_NO;
-    Probe found = is_named_as_pack(folder)
-                      ? PROBE_YES
-                      : sniff(&search->manifests, folder, "manifest.json", &(Manifest){&scratch}, err);
+    if (is_named_as_pack(folder))
+        return PROBE_YES;
+    Probe found = sniff(&search->manifests, folder, "manifest.json", &(Manifest){.arena = &scratch}, err);
+    if (found == PROBE_FAILED && error_is_transient(err))
+        return PROBE_FAILED;
     if (found != PROBE_NO)
-        return found == PROBE_FAILED && error_is_transient(err) ? PROBE_FAILED : PROBE_YES;
+        return PROBE_YES;
     if (depth >= MAX_PACK_DEPTH || entry.is_link || has_other_weights(folder))
         return PROBE_NO;
     for (size_t i = 0; found == PROBE_NO && i < folder->names.count; i++)
@@ -103,7 +109,7 @@ static Probe probe(Location *location, Error *err)
     if (!location->file && is_named_as_pack(location->folder))
         return PROBE_YES;
     AUTO_ARENA Arena scratch = {0};
-    Probe found = find_manifest(location, &(Manifest){&scratch}, err);
+    Probe found = find_manifest(location, &(Manifest){.arena = &scratch}, err);
     if (found != PROBE_NO)
         return found;
     if ((location->file && strcmp(location->file, "catalog.json")) || has_other_weights(location->folder))
@@ -119,11 +125,14 @@ static bool open_components(Model *model, const Location *location, Error *err)
     PackSearch search = {0};
     list_each (const char, name, &location->folder->names) {
         const Probe found = find_pack(&search, location->folder, name, location->depth + 1, err);
-        if (found == PROBE_FAILED || (found == PROBE_YES && !format_open_component(model, location, name, err)))
+        if (found == PROBE_FAILED)
+            return false;
+        if (found == PROBE_YES && !format_open_component(model, location, name, err))
             return false;
     }
-    return search.entries <= MAX_ENTRIES_SEARCHED ||
-           fail_file(err, ERROR_LIMIT,
+    if (search.entries <= MAX_ENTRIES_SEARCHED)
+        return true;
+    return fail_file(err, ERROR_LIMIT,
                      "%s: the search for packs is past the limit of %d entries; mount the packs one by one",
                      location->folder->path, MAX_ENTRIES_SEARCHED);
 }
@@ -132,12 +141,16 @@ static bool open_packs(Model *model, Location *location, const Variant *variant,
 {
     (void)variant;
     AUTO_ARENA Arena scratch = {0};
-    Manifest manifest = {&scratch};
+    Manifest manifest = {.arena = &scratch};
     const Probe found = find_manifest(location, &manifest, err);
-    if (found != PROBE_YES)
-        return found == PROBE_NO && open_components(model, location, err);
+    if (found == PROBE_FAILED)
+        return false;
+    if (found == PROBE_NO)
+        return open_components(model, location, err);
     const char *path = folder_path_of(location->folder, manifest.name, &scratch, err);
-    return path && trellis_open_pack(model, manifest.json, path, err) && location_config(location, &model->config, err);
+    if (!path || !trellis_open_pack(model, manifest.json, path, err))
+        return false;
+    return location_config(location, &model->config, err);
 }
 
 const Format trellis_format = {.name = "trellis", .probe = probe, .open = open_packs};
