@@ -27,7 +27,9 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 static const float *read_divisors(Decode *decode, const SvdquantLayer *layer)
 {
     const float *divisors = decode_read_floats(decode, layer->smoothing, 0, layer->columns);
-    for (uint64_t j = 0; divisors && j < layer->columns; j++) {
+    if (!divisors)
+        return NULL;
+    for (uint64_t j = 0; j < layer->columns; j++) {
         if (!isfinite(divisors[j]) || divisors[j] == 0)
             return fail_null(decode->err, "%s has %g at %" PRIu64 "; expected a finite number other than zero",
                              layer->smoothing->name, divisors[j], j);
@@ -40,13 +42,15 @@ static bool fill_panels(Decode *decode, uint64_t index, void *table)
     (void)index;
     const SvdquantLayer *layer = decode->tensor->layout;
     const float *divisors = read_divisors(decode, layer);
-    const uint8_t *right = divisors ? decode_read(decode, layer->right->span, 0, layer->right->span.bytes) : NULL;
+    if (!divisors)
+        return false;
+    const uint8_t *right = decode_read(decode, layer->right->span, 0, layer->right->span.bytes);
     if (!right)
         return false;
     const FloatFormat format = (FloatFormat)layer->right->type;
     float *out = table;
     for (uint64_t first = 0; first < layer->columns; first += LOWRANK_PANEL) {
-        /* What follows a row's end only reaches columns that are dropped. */
+        /* The last panel reads past the end of each row, but that only affects columns that are dropped. */
         for (uint64_t k = 0; k < layer->rank; k++, out += LOWRANK_PANEL) {
             SIMD_PICK(float_kernels, decode->simd)
                 ->widen(format, right + (k * layer->columns + first) * float_bytes(format), LOWRANK_PANEL, out);
@@ -66,10 +70,17 @@ static bool load_rows(Decode *decode, const SvdquantLayer *layer, LowRankTile *a
     const uint64_t row_scales = layer->scales->shape.dims[1];
     *all = (LowRankTile){
         .rows = rows, .rank = layer->rank, .group = layer->group, .row_bytes = row_bytes, .row_scales = row_scales};
-    return (all->panels = decode_table(decode, 0, panels_bytes(layer), fill_panels)) &&
-           (all->codes = decode_read(decode, layer->codes->span, first * row_bytes, rows * row_bytes)) &&
-           (all->scales = decode_read_floats(decode, layer->scales, first * row_scales, rows * row_scales)) &&
-           (all->left = decode_read_floats(decode, layer->left, first * layer->rank, rows * layer->rank));
+    all->panels = decode_table(decode, 0, panels_bytes(layer), fill_panels);
+    if (!all->panels)
+        return false;
+    all->codes = decode_read(decode, layer->codes->span, first * row_bytes, rows * row_bytes);
+    if (!all->codes)
+        return false;
+    all->scales = decode_read_floats(decode, layer->scales, first * row_scales, rows * row_scales);
+    if (!all->scales)
+        return false;
+    all->left = decode_read_floats(decode, layer->left, first * layer->rank, rows * layer->rank);
+    return all->left != NULL;
 }
 
 static LowRankTile tile_at(LowRankTile all, uint64_t row)
@@ -91,11 +102,14 @@ static void emit_band(Decode *decode, const LowRankTile *tile, uint64_t column, 
     /* Writing in place lets the arithmetic overlap the wait for memory. */
     void *place = decode_place(decode, position, (tile->rows - 1) * columns + count);
     if (place && count == padded) {
-        kernels->decode(tile, column, &(TileOutput){place, count, columns, (FloatFormat)decode->output->type});
+        const TileOutput in_place = {
+            .values = place, .count = count, .stride = columns, .format = (FloatFormat)decode->output->type};
+        kernels->decode(tile, column, &in_place);
         return;
     }
     DecodeChunk values;
-    kernels->decode(tile, column, &(TileOutput){values, padded, padded, FLOAT_F32});
+    const TileOutput staged = {.values = values, .count = padded, .stride = padded, .format = FLOAT_F32};
+    kernels->decode(tile, column, &staged);
     for (size_t row = 0; row < tile->rows; row++)
         decode_emit(decode, position + row * columns, values + row * padded, count);
 }
@@ -117,7 +131,7 @@ static bool decode_layer(Decode *decode)
 
 Tensor svdquant_tensor(const char *name, const SvdquantLayer *layer)
 {
-    static const Decoder decoder = {working_bytes, decode_layer};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_layer};
     return (Tensor){
         .name = name,
         .shape = SHAPE(layer->rows, layer->columns),

@@ -26,10 +26,12 @@ typedef struct {
 static Probe probe(Location *location, Error *err)
 {
     (void)err;
+    bool is_overlay;
     if (location->file)
-        return !strcmp(location->file, CONFIG_FILE) || !strcmp(location->file, WEIGHTS_FILE) ? PROBE_YES : PROBE_NO;
-    return folder_has(location->folder, CONFIG_FILE) || folder_has(location->folder, WEIGHTS_FILE) ? PROBE_YES
-                                                                                                   : PROBE_NO;
+        is_overlay = !strcmp(location->file, CONFIG_FILE) || !strcmp(location->file, WEIGHTS_FILE);
+    else
+        is_overlay = folder_has(location->folder, CONFIG_FILE) || folder_has(location->folder, WEIGHTS_FILE);
+    return is_overlay ? PROBE_YES : PROBE_NO;
 }
 
 static bool read_settings(Overlay *overlay, const json_t *config, Error *err)
@@ -38,10 +40,14 @@ static bool read_settings(Overlay *overlay, const json_t *config, Error *err)
     if (!json_string_is(tag, FORMAT_TAG) && !json_string_is(tag, EARLY_FORMAT_TAG))
         return json_unsupported(config, "format", "\"" FORMAT_TAG "\"", err);
     int64_t bits;
-    return json_get_int_or(config, "weight_bits", 4, 4, 4, &bits, err) &&
-           json_get_int_or(config, "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &overlay->group, err) &&
-           json_get_object(config, "layers", err) &&
-           (overlay->model->base_component = json_get_string_or(config, "target_component", "transformer", err));
+    if (!json_get_int_or(config, "weight_bits", 4, 4, 4, &bits, err))
+        return false;
+    if (!json_get_int_or(config, "group_size", 1, LIMIT_ELEMENTS, DEFAULT_GROUP, &overlay->group, err))
+        return false;
+    if (!json_get_object(config, "layers", err))
+        return false;
+    overlay->model->base_component = json_get_string_or(config, "target_component", "transformer", err);
+    return overlay->model->base_component != NULL;
 }
 
 static bool read_entry(const Overlay *overlay, const json_t *entry, SvdquantLayer *layer, Error *err)
@@ -62,8 +68,12 @@ static const char *claim_key(Overlay *overlay, const char *name, Error *err)
     char *out = key;
     if (!key)
         return NULL;
-    for (const char *in = name; *in; in++)
-        out = *in == '.' ? mempcpy(out, "__", 2) : mempcpy(out, in, 1);
+    for (const char *in = name; *in; in++) {
+        if (*in == '.')
+            out = mempcpy(out, "__", 2);
+        else
+            *out++ = *in;
+    }
     const char *twin = names_get(&overlay->names_by_key, key);
     if (twin)
         return fail_null(err, "it and layer %s would both be stored as %s", twin, key);
@@ -73,33 +83,42 @@ static const char *claim_key(Overlay *overlay, const char *name, Error *err)
 /* The rank is that of l1: the config has the one that was asked for, which the converter may have lowered. */
 static bool take_factors(Store *store, const char *key, SvdquantLayer *layer, Error *err)
 {
-    const Array *left = layer->left = store_take(store, key, ".l1", TYPES_FLOAT, NULL, err);
+    const Array *left = store_take(store, key, ".l1", TYPES_FLOAT, NULL, err);
     if (!left)
         return false;
+    layer->left = left;
     layer->rank = left->shape.dims[1];
     if (!layer->rank || !shape_equal(&left->shape, &SHAPE(layer->rows, layer->rank)))
         return array_fail(left, err, "its shape is %s; expected [%" PRIu64 ", a rank of 1 or more]",
                           shape_text(&left->shape).text, layer->rows);
-    return (layer->right = store_take(store, key, ".l2", TYPES_FLOAT, &SHAPE(layer->rank, layer->columns), err));
+    layer->right = store_take(store, key, ".l2", TYPES_FLOAT, &SHAPE(layer->rank, layer->columns), err);
+    return layer->right != NULL;
 }
 
 static bool take_parts(Store *store, const char *key, SvdquantLayer *layer, Error *err)
 {
     const uint64_t groups = div_ceil(layer->columns, layer->group);
     const uint64_t row_bytes = div_ceil(groups * layer->group, 2);
-    return (layer->codes =
-                store_take(store, key, CODES_SUFFIX, TYPE_BIT(TYPE_U8), &SHAPE(layer->rows, row_bytes), err)) &&
-           (layer->scales = store_take(store, key, ".weight_scales", TYPES_FLOAT, &SHAPE(layer->rows, groups), err)) &&
-           (layer->smoothing = store_take(store, key, ".smooth_scale", TYPES_FLOAT, &SHAPE(layer->columns), err)) &&
-           take_factors(store, key, layer, err);
+    layer->codes = store_take(store, key, CODES_SUFFIX, TYPE_BIT(TYPE_U8), &SHAPE(layer->rows, row_bytes), err);
+    if (!layer->codes)
+        return false;
+    layer->scales = store_take(store, key, ".weight_scales", TYPES_FLOAT, &SHAPE(layer->rows, groups), err);
+    if (!layer->scales)
+        return false;
+    layer->smoothing = store_take(store, key, ".smooth_scale", TYPES_FLOAT, &SHAPE(layer->columns), err);
+    return layer->smoothing && take_factors(store, key, layer, err);
 }
 
 static bool add_layer(Overlay *overlay, const char *name, const json_t *entry, Error *err)
 {
     Model *model = overlay->model;
     SvdquantLayer *layer = arena_new(&model->arena, SvdquantLayer, err);
-    const char *key = layer ? claim_key(overlay, name, err) : NULL;
-    if (!key || !read_entry(overlay, entry, layer, err) || !take_parts(&overlay->store, key, layer, err))
+    if (!layer)
+        return false;
+    const char *key = claim_key(overlay, name, err);
+    if (!key)
+        return false;
+    if (!read_entry(overlay, entry, layer, err) || !take_parts(&overlay->store, key, layer, err))
         return false;
     Tensor weight = svdquant_tensor(arena_printf(&model->arena, err, "%s.weight", name), layer);
     const Array *const parts[] = {layer->codes, layer->scales, layer->smoothing, layer->left, layer->right};
@@ -110,8 +129,12 @@ static bool add_layer(Overlay *overlay, const char *name, const json_t *entry, E
     if (!model_add(model, &weight, err))
         return false;
     Array *bias = store_find(&overlay->store, key, ".bias");
-    return !bias || (array_expect(bias, TYPES_FLOAT, &SHAPE(layer->rows), err) &&
-                     model_add_array(model, bias, arena_printf(&model->arena, err, "%s.bias", name), err));
+    if (!bias)
+        return true;
+    if (!array_expect(bias, TYPES_FLOAT, &SHAPE(layer->rows), err))
+        return false;
+    const char *bias_name = arena_printf(&model->arena, err, "%s.bias", name);
+    return model_add_array(model, bias, bias_name, err);
 }
 
 /* Other tensors are shown as stored, but one that belongs to a layer may mean that the formula has changed. */
@@ -157,15 +180,21 @@ static bool report_missing_base(Model *model, const json_t *config, Error *err)
 static bool open_overlay(Model *model, Location *location, const Variant *variant, Error *err)
 {
     (void)variant;
-    Overlay overlay = {model, folder_path_of(location->folder, CONFIG_FILE, &model->arena, err)};
-    json_t *config = overlay.config_path ? folder_json(location->folder, CONFIG_FILE, &model->arena, err) : NULL;
+    Overlay overlay = {
+        .model = model,
+        .config_path = folder_path_of(location->folder, CONFIG_FILE, &model->arena, err),
+    };
+    if (!overlay.config_path)
+        return false;
+    json_t *config = folder_json(location->folder, CONFIG_FILE, &model->arena, err);
     if (!config)
         return false;
     if (!read_settings(&overlay, config, err))
         return fail_in_file(err, "%s", overlay.config_path);
     const Source *weights = folder_source(location->folder, WEIGHTS_FILE, CONTENT_PARSED, &model->arena, err);
-    if (!weights || !safetensors_add_file(&overlay.store, weights, &model->arena, err) ||
-        !add_tensors(&overlay, json_member(config, "layers"), err))
+    if (!weights || !safetensors_add_file(&overlay.store, weights, &model->arena, err))
+        return false;
+    if (!add_tensors(&overlay, json_member(config, "layers"), err))
         return false;
     if (json_object_update(model->metadata, config))
         return fail_memory(err);

@@ -40,13 +40,15 @@ static bool decode_f8q8(Decode *decode)
     const uint64_t first = decode->first / BLOCK_WEIGHTS;
     const uint64_t count = div_ceil(decode->count, BLOCK_WEIGHTS);
     const uint8_t *blocks = decode_read(decode, layer->weight.span, first * BLOCK_BYTES, count * BLOCK_BYTES);
-    for (uint64_t done = 0; blocks && done < count; done += CHUNK_BLOCKS) {
+    if (!blocks)
+        return false;
+    for (uint64_t done = 0; done < count; done += CHUNK_BLOCKS) {
         const size_t run = min_u64(count - done, CHUNK_BLOCKS);
         DecodeChunk values;
         decode_chunk(decode->simd, decode->open_state->options.f8q8_divisor, blocks + done * BLOCK_BYTES, run, values);
         decode_emit(decode, (first + done) * BLOCK_WEIGHTS, values, run * BLOCK_WEIGHTS);
     }
-    return blocks;
+    return true;
 }
 
 bool f8q8_check(Layer *layer, Error *err)
@@ -60,11 +62,12 @@ bool f8q8_check(Layer *layer, Error *err)
 
 bool f8q8_add(Model *model, Tensor tensor, Layer *layer, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_f8q8};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_f8q8};
     tensor.encoding = "f8q8";
     tensor.stored_bytes = layer->weight.span.bytes;
     tensor.decoder = &decoder;
     tensor.layout = layer;
-    tensor.granule = tensor.group_size = BLOCK_WEIGHTS;
+    tensor.granule = BLOCK_WEIGHTS;
+    tensor.group_size = BLOCK_WEIGHTS;
     return model_add(model, &tensor, err);
 }

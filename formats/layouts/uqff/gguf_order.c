@@ -1,7 +1,7 @@
 /* mistral.rs can save a model that it loaded from a GGUF, with rows that are not in the original's order. */
 #include "formats/layouts/uqff/uqff.h"
 
-/* What a model made from a GGUF has in its config, where it keeps llama.cpp's order. */
+/* A model made from a GGUF has these settings in its config if it keeps llama.cpp's order. */
 static const struct {
     const char *key, *value, *what;
 } gguf_orders[] = {

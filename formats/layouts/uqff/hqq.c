@@ -18,7 +18,7 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     return count + min_u64(count, column_count(tensor->layout)) * 4 * sizeof(float);
 }
 
-/* The values that the range needs, starting with its first element's and wrapping around at the last column. */
+/* Reads the scales or zeros that the range needs. They start at its first element's column, and wrap around. */
 static const float *read_columns(Decode *decode, const Array *array)
 {
     const uint64_t columns = column_count(decode->tensor->layout);
@@ -38,7 +38,7 @@ static const float *read_columns(Decode *decode, const Array *array)
     return values;
 }
 
-/* In place, and only these bytes. */
+/* Replaces each byte with one of its nibbles. It touches nothing past the last byte. */
 static void keep_nibbles(uint8_t *bytes, uint64_t count, unsigned shift)
 {
     uint64_t i = 0;
@@ -50,13 +50,15 @@ static void keep_nibbles(uint8_t *bytes, uint64_t count, unsigned shift)
         bytes[i] = bytes[i] >> shift & 15;
 }
 
-/* A byte for each element of the range. */
+/* Returns one byte for each element of the range. */
 static const uint8_t *read_codes(Decode *decode)
 {
     const Layer *layer = decode->tensor->layout;
     const Span span = layer->weight.span;
     uint8_t *codes = decode_scratch(decode, decode->count);
-    for (uint64_t done = 0; codes && done < decode->count;) {
+    if (!codes)
+        return NULL;
+    for (uint64_t done = 0; done < decode->count;) {
         const uint64_t position = decode->first + done;
         const uint64_t byte = position % span.bytes;
         const uint64_t count = min_u64(decode->count - done, span.bytes - byte);
@@ -73,9 +75,15 @@ static bool decode_hqq(Decode *decode)
 {
     const Layer *layer = decode->tensor->layout;
     const uint8_t *codes = read_codes(decode);
-    const float *scales = codes ? read_columns(decode, &layer->scales) : NULL;
-    const float *zeros = scales ? read_columns(decode, &layer->shifts) : NULL;
-    for (uint64_t done = 0; zeros && done < decode->count;) {
+    if (!codes)
+        return false;
+    const float *scales = read_columns(decode, &layer->scales);
+    if (!scales)
+        return false;
+    const float *zeros = read_columns(decode, &layer->shifts);
+    if (!zeros)
+        return false;
+    for (uint64_t done = 0; done < decode->count;) {
         const uint64_t at = done % column_count(layer);
         const size_t count = min_u64(min_u64(decode->count - done, column_count(layer) - at), DECODE_CHUNK);
         const Scaling scaling = {.formula = FORMULA_ZERO, .group = 1, .scales = scales + at, .shifts = zeros + at};
@@ -84,7 +92,7 @@ static bool decode_hqq(Decode *decode)
         decode_emit(decode, decode->first + done, values, count);
         done += count;
     }
-    return zeros;
+    return true;
 }
 
 bool hqq_check(Layer *layer, Error *err)
@@ -102,14 +110,15 @@ bool hqq_check(Layer *layer, Error *err)
                           "its group size is %" PRIu64 "; expected one that fills whole bytes and divides %" PRIu64,
                           group, elements);
     const Shape columns = SHAPE(1, elements / group);
-    return array_expect(weight, TYPE_BIT(TYPE_U8), &SHAPE(group * layer->bits / 8, elements / group), err) &&
-           array_expect(&layer->scales, TYPES_FLOAT, &columns, err) &&
+    if (!array_expect(weight, TYPE_BIT(TYPE_U8), &SHAPE(group * layer->bits / 8, elements / group), err))
+        return false;
+    return array_expect(&layer->scales, TYPES_FLOAT, &columns, err) &&
            array_expect(&layer->shifts, TYPES_FLOAT, &columns, err);
 }
 
 bool hqq_add(Model *model, Tensor tensor, Layer *layer, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_hqq};
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_hqq};
     tensor.encoding = layer->bits == 4 ? "hqq4" : "hqq8";
     tensor.stored_bytes = layer->weight.span.bytes + layer->scales.span.bytes + layer->shifts.span.bytes;
     tensor.group_size = layer->group_size;

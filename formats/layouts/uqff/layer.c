@@ -7,7 +7,8 @@
 
 enum { FP8_TYPE_CODE = 9 };
 
-/* F32, F16, BF16, and Q4_0 to Q8_K. Any other id would be mistral.rs's own, whatever it means to ggml. */
+/* UQFF uses ggml's F32, F16, BF16, and Q4_0 to Q8_K. Any other id would be mistral.rs's own, whatever it means to
+ * ggml. */
 static bool is_written_type(uint32_t type)
 {
     return type <= 3 || (type >= 6 && type <= 15) || type == 30;
@@ -73,8 +74,21 @@ static bool add_fp8(Model *model, Tensor tensor, Layer *layer, Error *err)
 static PackedRows packed_rows_of(const Layer *layer)
 {
     if (layer->kind == KIND_MXFP4)
-        return (PackedRows){PACKED_MXFP4, 4, 32, &layer->weight, &layer->scales};
-    return (PackedRows){PACKED_AFFINE, layer->bits, layer->group_size, &layer->weight, &layer->scales, &layer->shifts};
+        return (PackedRows){
+            .mode = PACKED_MXFP4,
+            .bits = 4,
+            .group = 32,
+            .weight = &layer->weight,
+            .scales = &layer->scales,
+        };
+    return (PackedRows){
+        .mode = PACKED_AFFINE,
+        .bits = layer->bits,
+        .group = layer->group_size,
+        .weight = &layer->weight,
+        .scales = &layer->scales,
+        .biases = &layer->shifts,
+    };
 }
 
 static bool check_packed(Layer *layer, Error *err)
@@ -124,7 +138,7 @@ bool layer_check(Layer *layer, Error *err)
     return !layer->bias.span.source || array_expect(&layer->bias, TYPES_FLOAT, &rows, err);
 }
 
-/* The layers of version 0.x have no names of their own for these. */
+/* The layers of version 0.x have no names of their own for their parts. */
 static bool list_parts(Tensor *tensor, const Layer *layer, Arena *arena, Error *err)
 {
     const bool has_blocks = layer->kind == KIND_GGML || layer->kind == KIND_F8Q8;
@@ -134,8 +148,9 @@ static bool list_parts(Tensor *tensor, const Layer *layer, Arena *arena, Error *
         codes.shape = layer->shape;
     }
     tensor->parts = (List){0};
-    return parts_add_named(&tensor->parts, &codes, has_blocks ? "blocks" : "weight", arena, err) &&
-           parts_add_named(&tensor->parts, &layer->scales, "scales", arena, err) &&
+    if (!parts_add_named(&tensor->parts, &codes, has_blocks ? "blocks" : "weight", arena, err))
+        return false;
+    return parts_add_named(&tensor->parts, &layer->scales, "scales", arena, err) &&
            parts_add_named(&tensor->parts, &layer->shifts, layer->kind == KIND_HQQ ? "zeros" : "biases", arena, err);
 }
 
@@ -146,9 +161,13 @@ bool layer_add(Model *model, Layer *layer, Error *err)
         .shape = layer->shape,
         .source = layer->weight.span.source,
     };
-    if (!tensor.name || !kinds[layer->kind].add(model, tensor, layer, err) ||
-        !list_parts(names_get(&model->by_name, tensor.name), layer, &model->arena, err))
+    if (!tensor.name || !kinds[layer->kind].add(model, tensor, layer, err))
         return false;
-    return !layer->bias.span.source ||
-           model_add_array(model, &layer->bias, arena_printf(&model->arena, err, "%s.bias", layer->name), err);
+    Tensor *added = names_get(&model->by_name, tensor.name);
+    if (!list_parts(added, layer, &model->arena, err))
+        return false;
+    if (!layer->bias.span.source)
+        return true;
+    const char *bias_name = arena_printf(&model->arena, err, "%s.bias", layer->name);
+    return model_add_array(model, &layer->bias, bias_name, err);
 }

@@ -3,7 +3,7 @@
 
 #include "tensor/model.h"
 
-/* As numbered in the files. */
+/* The kinds are numbered as in the files. */
 typedef enum { KIND_GGML, KIND_PLAIN, KIND_HQQ, KIND_FP8, KIND_AFQ, KIND_F8Q8, KIND_MXFP4, LAYER_KINDS } LayerKind;
 
 /* Each kind sets the fields that it stores. A layer lives in the model's arena. */
@@ -24,7 +24,7 @@ bool layer_check(Layer *layer, Error *err);
 /* Adds the weight and the bias of a layer that passed the check. */
 bool layer_add(Model *model, Layer *layer, Error *err);
 
-/* The kinds with a decoder of their own. `tensor` has the name and the shape. */
+/* These kinds have a decoder of their own. `tensor` has the name and the shape. */
 bool hqq_check(Layer *layer, Error *err);
 bool hqq_add(Model *model, Tensor tensor, Layer *layer, Error *err);
 bool f8q8_check(Layer *layer, Error *err);

@@ -14,7 +14,13 @@ static const ElementType dtypes[] = {
 };
 
 /* Fails the cursor, unless it has failed already. */
-#define reject(cursor, ...) ((cursor)->failed = (cursor)->failed || !fail((cursor)->err, __VA_ARGS__))
+#define reject(cursor, ...)                                                                                            \
+    do {                                                                                                               \
+        if (!(cursor)->failed) {                                                                                       \
+            error_set((cursor)->err, ERROR_DAMAGED, __VA_ARGS__);                                                      \
+            (cursor)->failed = true;                                                                                   \
+        }                                                                                                              \
+    } while (0)
 
 static Shape read_dims(Cursor *cursor)
 {
@@ -33,7 +39,7 @@ static Shape read_dims(Cursor *cursor)
 static Array skip_data(Cursor *cursor, ElementType type, Shape shape)
 {
     const uint64_t bytes = size_mul(shape_elements(&shape), element_traits[type].bytes);
-    const Span span = {cursor->span.source, cursor->span.offset + cursor->position, bytes};
+    const Span span = {.source = cursor->span.source, .offset = cursor->span.offset + cursor->position, .bytes = bytes};
     cursor_skip(cursor, bytes);
     return (Array){.type = type, .shape = shape, .span = span};
 }
@@ -113,9 +119,11 @@ static bool parse_blob(Span span, Layer *layer, Error *err)
     AUTO_CURSOR Cursor cursor = {.span = span, .err = err};
     const uint32_t version = cursor_u32(&cursor);
     const uint32_t format = cursor_u8(&cursor);
-    if (version >> 8 > NEWEST_MINOR)
-        return fail_as(err, ERROR_UNSUPPORTED, "its UQFF version is %u.%u; expected 0.%d at most", version >> 16,
-                       version >> 8 & 255, NEWEST_MINOR);
+    const uint32_t major = version >> 16;
+    const uint32_t minor = version >> 8 & 255;
+    if (major || minor > NEWEST_MINOR)
+        return fail_as(err, ERROR_UNSUPPORTED, "its UQFF version is %u.%u; expected 0.%d at most", major, minor,
+                       NEWEST_MINOR);
     if (!layer_set_kind(layer, format, err))
         return false;
     read_fields(&cursor, layer);
@@ -130,17 +138,24 @@ static bool read_layer(const Array *blob, Layer *layer, Arena *arena, Error *err
         return false;
     if (!parse_blob(blob->span, layer, err))
         return array_blame(blob, err);
-    layer->name = layer->weight.name = blob->name;
-    return (layer->scales.name = arena_printf(arena, err, "%s (scales)", blob->name)) &&
-           (layer->shifts.name = arena_printf(arena, err, "%s (offsets)", blob->name)) &&
-           (layer->bias.name = arena_printf(arena, err, "%s (bias)", blob->name)) && layer_check(layer, err);
+    layer->name = blob->name;
+    layer->weight.name = blob->name;
+    layer->scales.name = arena_printf(arena, err, "%s (scales)", blob->name);
+    if (!layer->scales.name)
+        return false;
+    layer->shifts.name = arena_printf(arena, err, "%s (offsets)", blob->name);
+    if (!layer->shifts.name)
+        return false;
+    layer->bias.name = arena_printf(arena, err, "%s (bias)", blob->name);
+    return layer->bias.name && layer_check(layer, err);
 }
 
 /* A wrong name would go unnoticed, so without a certain one each layer keeps its number. */
 static bool name_by_number(Model *model, Layer *layers, size_t count, const char *reason, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        if (!(layers[i].name = arena_printf(&model->arena, err, "uqff.%s", layers[i].weight.name)))
+        layers[i].name = arena_printf(&model->arena, err, "uqff.%s", layers[i].weight.name);
+        if (!layers[i].name)
             return false;
     }
     model->has_foreign_names = true;
@@ -166,9 +181,10 @@ bool legacy_add_layers(Model *model, Shards *shards, const Store *residual, Erro
             return false;
     }
     Error reason;
-    if (!legacy_name_layers(model, layers, blobs->count, residual, &reason) &&
-        !(error_is_lasting(&reason, err) && name_by_number(model, layers, blobs->count, reason.text, err)))
-        return false;
+    if (!legacy_name_layers(model, layers, blobs->count, residual, &reason)) {
+        if (!error_is_lasting(&reason, err) || !name_by_number(model, layers, blobs->count, reason.text, err))
+            return false;
+    }
     for (size_t i = 0; i < blobs->count; i++) {
         if (!layer_add(model, &layers[i], err))
             return false;

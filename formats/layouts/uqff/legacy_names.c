@@ -1,5 +1,5 @@
-/* A 0.x layer's number is its place in a list that mistral.rs built for each architecture. In the registry's, 0 is
- * the head, even if it is tied, and every block then has the same modules. */
+/* A 0.x layer's number is its place in a list that mistral.rs built for each architecture. In the lists that
+ * the registry has, 0 is the head, even if it is tied, and every block then has the same modules. */
 #include <stdio.h>
 #include <string.h>
 
@@ -38,9 +38,10 @@ static size_t count_blocks(const Store *residual, const char *prefix)
 {
     size_t blocks = 0;
     list_each (const Array, array, &residual->arrays) {
-        blocks += text_starts_with(array->name, prefix) &&
-                  text_starts_with(array->name + strlen(prefix), "model.layers.") &&
-                  text_ends_with(array->name, ".input_layernorm.weight");
+        const bool is_in_block =
+            text_starts_with(array->name, prefix) && text_starts_with(array->name + strlen(prefix), "model.layers.");
+        if (is_in_block && text_ends_with(array->name, ".input_layernorm.weight"))
+            blocks++;
     }
     return blocks;
 }
@@ -48,7 +49,8 @@ static size_t count_blocks(const Store *residual, const char *prefix)
 static bool make_plan(const json_t *config, const Store *residual, Plan *plan, Error *err)
 {
     static const char embedding_name[] = "model.embed_tokens.weight";
-    if (!(plan->architecture = find_architecture(config, err)))
+    plan->architecture = find_architecture(config, err);
+    if (!plan->architecture)
         return false;
     plan->prefix = store_find(residual, "language_model.", embedding_name) ? "language_model." : "";
     const Array *embedding = store_find(residual, plan->prefix, embedding_name);
@@ -71,17 +73,24 @@ static bool name_block_layer(const Plan *plan, size_t index, Layer *layer, Arena
     const size_t place = index % plan->block_layers;
     const size_t shared = plan->shared_layers;
     const UqffFacts *order = &plan->architecture->uqff;
-    const BlockModule *module =
-        place < shared ? &order->numbered[place] : &order->numbered_expert[(place - shared) % plan->expert_layers];
+    const BlockModule *module;
     char parent[64] = "";
-    if (place >= shared)
-        snprintf(parent, sizeof parent, "block_sparse_moe.experts.%zu.", (place - shared) / plan->expert_layers);
+    if (place < shared) {
+        module = &order->numbered[place];
+    } else {
+        const size_t expert = (place - shared) / plan->expert_layers;
+        module = &order->numbered_expert[(place - shared) % plan->expert_layers];
+        snprintf(parent, sizeof parent, "block_sparse_moe.experts.%zu.", expert);
+    }
     layer->name = arena_printf(arena, err, "%smodel.layers.%zu.%s%s", plan->prefix, index / plan->block_layers, parent,
                                module->name);
     const uint64_t hidden = plan->embedding->dims[1];
-    return layer->name && ((layer->shape.rank == 2 && layer->shape.dims[module->axis] == hidden) ||
-                           fail(err, "layer %zu has shape %s, which does not fit %s at a hidden size of %" PRIu64,
-                                index + 1, shape_text(&layer->shape).text, layer->name, hidden));
+    if (!layer->name)
+        return false;
+    if (layer->shape.rank == 2 && layer->shape.dims[module->axis] == hidden)
+        return true;
+    return fail(err, "layer %zu has shape %s, which does not fit %s at a hidden size of %" PRIu64, index + 1,
+                shape_text(&layer->shape).text, layer->name, hidden);
 }
 
 static bool check_numbers(const Plan *plan, const Layer *layers, size_t count, Error *err)
@@ -111,5 +120,6 @@ bool legacy_name_layers(Model *model, Layer *layers, size_t count, const Store *
         if (!name_block_layer(&plan, i - 1, &layers[i], &model->arena, err))
             return false;
     }
-    return (layers[0].name = arena_printf(&model->arena, err, "%slm_head", plan.prefix));
+    layers[0].name = arena_printf(&model->arena, err, "%slm_head", plan.prefix);
+    return layers[0].name != NULL;
 }

@@ -31,7 +31,7 @@ typedef struct {
     Error *err;
 } Survey;
 
-/* The block's number in a tensor's name, or NULL. */
+/* Returns the start of the block's number in a tensor's name, or NULL. */
 static const char *find_number(const char *name)
 {
     static const char *const stacks[] = {"layers.", "blocks."};
@@ -69,12 +69,13 @@ static bool add_tensor(Survey *survey, const Tensor *tensor)
     Block *block = find_or_add_block(survey, tensor->name, number);
     if (!block)
         return false;
-    block->matrices += tensor->shape.rank > 1;
+    if (tensor->shape.rank > 1)
+        block->matrices++;
     block->has_norm |= tensor->shape.rank == 1;
     return list_push(&block->modules, survey->arena, tensor->name + strlen(block->prefix), survey->err);
 }
 
-/* The first of `block`'s weights that `other` lacks, or NULL. */
+/* Returns the first of `block`'s weights that `other` lacks, or NULL. */
 static const char *first_lacking(const Survey *survey, const Block *block, const Block *other)
 {
     list_each (const char, module, &block->modules) {
@@ -84,7 +85,8 @@ static const char *first_lacking(const Survey *survey, const Block *block, const
     return NULL;
 }
 
-/* Blocks of different kinds each have something of their own, so one that is only a part of another is not whole. */
+/* Blocks of different kinds each have something of their own, so a block with only a subset of another's weights
+ * is incomplete. */
 static bool check_block(const Survey *survey, const Block *block)
 {
     for (long number = block->number - NEIGHBOURS; number <= block->number + NEIGHBOURS; number++) {

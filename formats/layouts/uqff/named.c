@@ -48,8 +48,9 @@ static bool check_version(const Shards *shards, Error *err)
         if (!read_version(array, version, err))
             return false;
     }
-    return (version[MAJOR] == 1 && version[MINOR] <= NEWEST_MINOR) ||
-           fail_file(err, ERROR_UNSUPPORTED, "%s: the UQFF version is %" PRId64 ".%" PRId64 "; expected 1.0 to 1.%d",
+    if (version[MAJOR] == 1 && version[MINOR] <= NEWEST_MINOR)
+        return true;
+    return fail_file(err, ERROR_UNSUPPORTED, "%s: the UQFF version is %" PRId64 ".%" PRId64 "; expected 1.0 to 1.%d",
                      find_version(shards, version_names[MAJOR])->span.source->path, version[MAJOR], version[MINOR],
                      NEWEST_MINOR);
 }
@@ -71,16 +72,21 @@ typedef struct {
 
 static Array take(Parts *parts, const char *suffix)
 {
-    const Array *array = parts->failed ? NULL : store_take_optional(parts->store, parts->stem, suffix);
-    if (!array && !parts->failed)
-        parts->failed = !fail_file(parts->err, ERROR_DAMAGED, "%s: tensor %s%s is missing; is the download complete?",
-                                   parts->format->span.source->path, parts->stem, suffix);
-    return array ? *array : (Array){0};
+    if (parts->failed)
+        return (Array){0};
+    const Array *array = store_take_optional(parts->store, parts->stem, suffix);
+    if (array)
+        return *array;
+    error_set_file(parts->err, ERROR_DAMAGED, "%s: tensor %s%s is missing; is the download complete?",
+                   parts->format->span.source->path, parts->stem, suffix);
+    parts->failed = true;
+    return (Array){0};
 }
 
 static bool expect(Parts *parts, const Array *array, ElementType type, const Shape *shape)
 {
-    parts->failed = parts->failed || !array_expect(array, TYPE_BIT(type), shape, parts->err);
+    if (!parts->failed)
+        parts->failed = !array_expect(array, TYPE_BIT(type), shape, parts->err);
     return !parts->failed;
 }
 
@@ -156,18 +162,24 @@ static void take_parts_of_kind(Parts *parts, Layer *layer)
 static bool add_layer(Model *model, Store *store, const NameTable *scalars, const Array *format, Error *err)
 {
     Layer *layer = arena_new(&model->arena, Layer, err);
-    Parts parts = {store, scalars, format, text_without_suffix(&model->arena, format->name, ".format", err),
-                   false, err};
-    if (!layer || !parts.stem || !(layer->name = text_without_suffix(&model->arena, parts.stem, ".weight", err)))
+    const char *stem = text_without_suffix(&model->arena, format->name, ".format", err);
+    if (!layer || !stem)
         return false;
-    if (!layer_set_kind(layer, take_scalar(&parts, ".format", TYPE_U8), err))
+    layer->name = text_without_suffix(&model->arena, stem, ".weight", err);
+    if (!layer->name)
+        return false;
+    Parts parts = {.store = store, .scalars = scalars, .format = format, .stem = stem, .err = err};
+    const uint32_t kind = take_scalar(&parts, ".format", TYPE_U8);
+    if (!layer_set_kind(layer, kind, err))
         return array_blame(format, err);
     layer->weight = take(&parts, "");
     take_parts_of_kind(&parts, layer);
     const Array *bias = store_take_optional(store, layer->name, ".bias");
     if (bias)
         layer->bias = *bias;
-    return !parts.failed && layer_check(layer, err) && layer_add(model, layer, err);
+    if (parts.failed)
+        return false;
+    return layer_check(layer, err) && layer_add(model, layer, err);
 }
 
 /* Every part needs the weight and the format of its layer. */
@@ -178,9 +190,11 @@ static bool check_belongs(const Store *store, const Array *array, Arena *scratch
     if (!parent)
         return false;
     const bool is_module_level = dot && (!strcmp(dot, ".weight") || !strcmp(dot, ".bias"));
-    return (store_find(store, parent, is_module_level ? ".weight" : "") &&
-            store_find(store, parent, is_module_level ? ".weight.format" : ".format")) ||
-           array_fail(array, err, "it belongs to no whole layer; is the download complete?");
+    const char *weight_suffix = is_module_level ? ".weight" : "";
+    const char *format_suffix = is_module_level ? ".weight.format" : ".format";
+    if (store_find(store, parent, weight_suffix) && store_find(store, parent, format_suffix))
+        return true;
+    return array_fail(array, err, "it belongs to no whole layer; is the download complete?");
 }
 
 bool named_count_layers(const Shards *shards, size_t *count, Error *err)
@@ -194,7 +208,8 @@ bool named_count_layers(const Shards *shards, size_t *count, Error *err)
     list_each (const Array, array, &shards->store.arrays) {
         if (!check_belongs(&shards->store, array, &scratch, err))
             return false;
-        *count += defines_layer(array);
+        if (defines_layer(array))
+            *count += 1;
     }
     return *count || fail(err, "it has no layers; is the download complete?");
 }

@@ -28,7 +28,7 @@ static Probe probe(Location *location, Error *err)
         location->file = NULL;
         return PROBE_YES;
     }
-    /* It would pass for a small, valid model. */
+    /* A residual alone would pass for a small, valid model. */
     if (!has_only_residual(folder))
         return PROBE_NO;
     error_set_file(err, ERROR_NOT_FOUND,
@@ -48,8 +48,10 @@ static bool add_shard(Shards *shards, const Source *source, Arena *arena, Error 
     if (!shards->store.metadata)
         shards->store.metadata = own.metadata;
     list_each (Array, array, &own.arrays) {
-        if (!(text_starts_with(array->name, "uqff.version.") ? list_push(&shards->versions, arena, array, err)
-                                                             : store_add(&shards->store, array, arena, err)))
+        const bool is_version = text_starts_with(array->name, "uqff.version.");
+        const bool is_added =
+            is_version ? list_push(&shards->versions, arena, array, err) : store_add(&shards->store, array, arena, err);
+        if (!is_added)
             return false;
     }
     return true;
@@ -75,7 +77,7 @@ static bool check_generation(const Shards *shards, Error *err)
     return true;
 }
 
-/* As far as names can tell. */
+/* Checks that the variant is fully downloaded, as far as names can tell. */
 static bool check_complete(const Folder *folder, const Variant *variant, const Shards *shards, Error *err)
 {
     size_t layers = shards->store.arrays.count;
@@ -89,8 +91,9 @@ static bool check_complete(const Folder *folder, const Variant *variant, const S
                              folder->path);
     }
     const json_t *reported = json_member(variant->context, "layers");
-    return !json_is_integer(reported) || json_integer_value(reported) == (json_int_t)layers ||
-           fail_file(err, ERROR_DAMAGED,
+    if (!json_is_integer(reported) || json_integer_value(reported) == (json_int_t)layers)
+        return true;
+    return fail_file(err, ERROR_DAMAGED,
                      "%s: variant %s has %zu layers; expected %" JSON_INTEGER_FORMAT ", as " UQFF_REPORT " says",
                      folder->path, variant->name, layers, json_integer_value(reported));
 }
@@ -115,7 +118,7 @@ static bool check_variant(Location *location, const Variant *variant, Error *err
     return !has_all_headers || check_complete(location->folder, variant, &shards, err);
 }
 
-/* The first releases of 0.x wrote none. */
+/* The first releases of 0.x wrote no residual. */
 static bool read_residual(Model *model, Store *residual, Error *err)
 {
     if (!folder_has(model->folder, UQFF_RESIDUAL))
@@ -124,7 +127,7 @@ static bool read_residual(Model *model, Store *residual, Error *err)
     return source && safetensors_add_file(residual, source, &model->arena, err);
 }
 
-/* Where both have a tensor, the variant's stands. */
+/* Where the variant and the residual both have a tensor, the variant's wins. */
 static bool add_residual(Model *model, Store *residual, Error *err)
 {
     list_each (Array, array, &residual->arrays)
@@ -141,11 +144,13 @@ static bool open_uqff(Model *model, Location *location, const Variant *variant, 
         if (!source || !add_shard(&shards, source, &model->arena, err))
             return false;
     }
-    if (!check_complete(model->folder, variant, &shards, err) || !location_config(location, &model->config, err) ||
-        !read_residual(model, &residual, err))
+    if (!check_complete(model->folder, variant, &shards, err))
         return false;
-    if (!(is_legacy(&shards) ? legacy_add_layers(model, &shards, &residual, err)
-                             : named_add_layers(model, &shards, err)))
+    if (!location_config(location, &model->config, err) || !read_residual(model, &residual, err))
+        return false;
+    const bool has_layers =
+        is_legacy(&shards) ? legacy_add_layers(model, &shards, &residual, err) : named_add_layers(model, &shards, err);
+    if (!has_layers)
         return false;
     if (shards.store.metadata && json_object_update(model->metadata, shards.store.metadata))
         return fail_memory(err);

@@ -10,7 +10,7 @@
 /* variants.c. A variant's context is the report's entry for it, or NULL. */
 bool uqff_list_variants(Location *location, List *variants, Error *err);
 
-/* The merged headers of a variant's files. All zeros is none. */
+/* The merged headers of a variant's files. It starts as all zeros. */
 typedef struct {
     Store store;
     List versions; /* of Array: the version scalars of 1.x, which may repeat and so are not in the store */

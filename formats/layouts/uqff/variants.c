@@ -1,4 +1,4 @@
-/* Which .uqff files belong together: as the report says, and for the files that it does not claim, by their names. */
+/* Groups .uqff files into variants: as the report says, and by their names where it does not claim them. */
 #include <ctype.h>
 #include <string.h>
 
@@ -25,17 +25,22 @@ static Variant *add_variant(Listing *listing, const char *name, Error *err)
 {
     if (listing->variants->count == LIMIT_VARIANTS)
         return as_null(fail_as(err, ERROR_LIMIT, "the folder is past the limit of %d variants", LIMIT_VARIANTS));
-    const char *key = name ? lower_case(listing->arena, name, err) : NULL;
-    Variant *variant = key ? arena_new(listing->arena, Variant, err) : NULL;
+    if (!name)
+        return NULL;
+    const char *key = lower_case(listing->arena, name, err);
+    if (!key)
+        return NULL;
+    Variant *variant = arena_new(listing->arena, Variant, err);
     if (!variant)
         return NULL;
     if (names_get(&listing->by_name, key))
         return fail_null(err, "two variants are named %s, ignoring case", name);
     variant->name = name;
-    return names_put(&listing->by_name, listing->arena, key, variant, err) &&
-                   list_push(listing->variants, listing->arena, variant, err)
-               ? variant
-               : NULL;
+    if (!names_put(&listing->by_name, listing->arena, key, variant, err))
+        return NULL;
+    if (!list_push(listing->variants, listing->arena, variant, err))
+        return NULL;
+    return variant;
 }
 
 static bool add_file(Listing *listing, Variant *variant, const char *file, Error *err)
@@ -48,7 +53,9 @@ static bool add_file(Listing *listing, Variant *variant, const char *file, Error
 static bool add_output(Listing *listing, const json_t *output, Error *err)
 {
     const char *name = json_get_string(output, "quant", err);
-    const json_t *shards = name ? json_get_array(output, "shards", err) : NULL;
+    if (!name)
+        return false;
+    const json_t *shards = json_get_array(output, "shards", err);
     if (!shards)
         return false;
     if (!name[0])
@@ -86,11 +93,15 @@ static bool add_outputs(Listing *listing, const json_t *report, Error *err)
 static bool add_reported(Listing *listing, Error *err)
 {
     const char *path = folder_path_of(listing->folder, UQFF_REPORT, listing->arena, err);
-    const json_t *report = path ? folder_json(listing->folder, UQFF_REPORT, listing->arena, err) : NULL;
-    return report && (add_outputs(listing, report, err) || fail_in_file(err, "%s", path));
+    if (!path)
+        return false;
+    const json_t *report = folder_json(listing->folder, UQFF_REPORT, listing->arena, err);
+    if (!report)
+        return false;
+    return add_outputs(listing, report, err) || fail_in_file(err, "%s", path);
 }
 
-/* Named by its stem; by its first file, if another variant has that name. */
+/* The variant is named by its stem, or by its first file if another variant has that name. */
 static Variant *add_unreported(Listing *listing, const char *stem, const char *file, Error *err)
 {
     const char *key = lower_case(listing->arena, stem, err);
@@ -100,7 +111,7 @@ static Variant *add_unreported(Listing *listing, const char *stem, const char *f
     return add_variant(listing, text_from_bytes(listing->arena, name, strlen(name), err), err);
 }
 
-/* Files come in natural order. The shard that a gap lacks is listed too, so that it is reported as missing. */
+/* Files come in natural order. At a gap, the absent shard is listed too, so that it is reported as missing. */
 static bool add_shard(Listing *listing, const char *stem, const char *file, Error *err)
 {
     Variant *variant = names_get(&listing->by_stem, stem);
@@ -110,8 +121,11 @@ static bool add_shard(Listing *listing, const char *stem, const char *file, Erro
             return false;
     }
     const char *expected = arena_printf(listing->arena, err, "%s-%zu.uqff", stem, variant->files.count);
-    return expected && (!strcmp(file, expected) || add_file(listing, variant, expected, err)) &&
-           add_file(listing, variant, file, err);
+    if (!expected)
+        return false;
+    if (strcmp(file, expected) && !add_file(listing, variant, expected, err))
+        return false;
+    return add_file(listing, variant, file, err);
 }
 
 /* STEM-N.uqff is a shard only beside STEM-0.uqff: a lone phi-4.uqff is not shard 4. */
@@ -121,7 +135,8 @@ static bool add_unclaimed(Listing *listing, const char *file, Error *err)
     if (!stem)
         return false;
     char *dash = strrchr(stem, '-');
-    if (dash && dash[1] && !dash[1 + strspn(dash + 1, "0123456789")]) {
+    const bool ends_in_number = dash && dash[1] && !dash[1 + strspn(dash + 1, "0123456789")];
+    if (ends_in_number) {
         *dash = 0;
         if (names_get_joined(&listing->folder->name_set, stem, "-0.uqff"))
             return add_shard(listing, stem, file, err);
