@@ -44,7 +44,7 @@ def _run_with(storage: Storage, words: list[str]) -> int:
 
 
 def _run_here(words: list[str]) -> int:
-    reads_whole_model = not {"export", "diff", "verify", "--hash"}.isdisjoint(words)
+    reads_whole_model = any(word in ("export", "diff", "verify", "--hash") for word in words)
     storage = Storage(None)
     patience = storage.patiently() if reads_whole_model else contextlib.nullcontext()
     with contextlib.closing(storage), patience:

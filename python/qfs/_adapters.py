@@ -1,4 +1,4 @@
-"""adapter= as paths and strengths. Each path must stand alone, to be anchored, or to be handed to fsspec."""
+"""Turns adapter= into paths and strengths. Each path must stand alone, to be anchored or handed to fsspec."""
 
 import contextlib
 import math
@@ -13,12 +13,13 @@ from qfs.errors import MisuseError
 from qfs.remote import Storage, is_url
 
 _WITH_STRENGTH = re.compile(r"(.+)@([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)", re.DOTALL)
-# No name goes on after these. A server may even ignore the end of a query, and so seem to have the whole URL.
+# A URL that has a query or a file's ending is complete, so what follows is a strength.
+# A server may even ignore the end of a query, and so seem to have the whole URL.
 _COMPLETE_URL = re.compile(r"\?|\.(safetensors|gguf|bin|json|zst)$")
 
 
 def split(text: str, storage_options: Mapping[str, Any] | None) -> tuple[str, float]:
-    """PATH@STRENGTH, unless the whole text names something, as hf://ORG/NAME@1.0 may."""
+    """Splits PATH@STRENGTH, unless the whole text names something, as hf://ORG/NAME@1.0 may."""
     found = _WITH_STRENGTH.fullmatch(text)
     if not found or not math.isfinite(float(found[2])) or is_path(text):
         return text, 1.0
@@ -30,7 +31,7 @@ def split(text: str, storage_options: Mapping[str, Any] | None) -> tuple[str, fl
 
 
 def joined(path: str, strength: float) -> str:
-    """The text that the library splits into just these two."""
+    """Gives the text that the library splits into just these two."""
     if strength == 1 and (is_path(path) or not _WITH_STRENGTH.fullmatch(path)):
         return path
     text = f"{path}@{strength!r}"
@@ -56,7 +57,7 @@ def _as_pair(item: Any, storage_options: Mapping[str, Any] | None) -> tuple[str,
 
 
 def with_adapter_pairs(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with "adapter" as a list of (path, strength)."""
+    """Gives the options, with "adapter" as a list of (path, strength)."""
     given = options.get("adapter")
     if given is None:
         return dict(options)

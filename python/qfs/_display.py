@@ -34,10 +34,13 @@ class Tensors(Protocol):
 
 
 _LISTED_TENSORS = 300
+_LISTED_ENCODINGS = 4
 
 
 def _scaled(number: float, units: Sequence[str]) -> str:
-    return f"{number:.3g}{units[0]}" if number < 999.5 or len(units) == 1 else _scaled(number / 1000, units[1:])
+    if number < 999.5 or len(units) == 1:
+        return f"{number:.3g}{units[0]}"
+    return _scaled(number / 1000, units[1:])
 
 
 def size_text(stored_bytes: int) -> str:
@@ -45,18 +48,16 @@ def size_text(stored_bytes: int) -> str:
 
 
 def _totals(tensors: Sequence[Tensor]) -> list[str]:
-    weights, stored_bytes = sum(tensor.size for tensor in tensors), sum(tensor.stored_bytes for tensor in tensors)
+    weights = sum(tensor.size for tensor in tensors)
+    stored_bytes = sum(tensor.stored_bytes for tensor in tensors)
     bits = 8 * stored_bytes / max(weights, 1)
     return [f"{len(tensors):,}", _scaled(weights, ["", "K", "M", "B", "T"]), size_text(stored_bytes), f"{bits:.2f}"]
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells)
-            + "</tr>"
-        )
+        content = "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells)
+        return f"<tr>{content}</tr>"
 
     return "<table>" + line("th", heading) + "".join(line("td", row) for row in rows) + "</table>"
 
@@ -73,12 +74,15 @@ def model_text(model: Tensors) -> str:
     encodings = collections.Counter[str]()
     for tensor in tensors:
         encodings[tensor.encoding] += tensor.size
-    names = ", ".join(name for name, _ in encodings.most_common(4)) + "..." * (len(encodings) > 4)
+    names = ", ".join(name for name, _ in encodings.most_common(_LISTED_ENCODINGS))
+    if len(encodings) > _LISTED_ENCODINGS:
+        names += "..."
     return f"{head}: {count} tensors, {weights} weights in {size}, {bits} bits a weight ({names})>"
 
 
 def model_html(model: Tensors) -> str:
-    tensors, by_encoding = list(model.values()), collections.defaultdict(list)
+    tensors = list(model.values())
+    by_encoding = collections.defaultdict(list)
     for tensor in tensors:
         by_encoding[tensor.encoding].append(tensor)
     shares = sorted(by_encoding.items(), key=lambda share: -sum(tensor.size for tensor in share[1]))

@@ -8,11 +8,11 @@ from qfs.errors import MisuseError
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
-# qfs_dtype
+# These are the values of qfs_dtype.
 DEFAULT = 0
 NAMES = dict(enumerate(("float32", "float16", "bfloat16", *_INTEGERS, "float64"), 1))
 CODES = {name: code for code, name in NAMES.items()}
-# As encodings and the mount's folders spell them.
+# Encodings and the mount's folders use these names.
 SHORT_NAMES = {
     "fp32": "float32",
     "f32": "float32",
@@ -24,7 +24,7 @@ SHORT_NAMES = {
 
 
 def name_of(dtype: Any) -> str:
-    """Takes a name, or a dtype of numpy or torch."""
+    """Gives numpy's name for a dtype. Takes a name, or a dtype of numpy or torch."""
     spelled = str(dtype).removeprefix("torch.")
     if spelled in CODES or spelled in SHORT_NAMES:
         return SHORT_NAMES.get(spelled, spelled)
@@ -35,12 +35,14 @@ def name_of(dtype: Any) -> str:
 
 
 def decoded_as(asked: Any, own: str) -> str:
-    """Integers keep their dtype in every float view."""
+    """Gives the dtype to decode in. Integers keep their dtype in every float view."""
     name = own if asked is None else name_of(asked)
     if name != own and name not in FLOATS:
-        raise MisuseError(f"the dtype is {name}; expected {', '.join(FLOATS) if own in FLOATS else own}")
+        expected = ", ".join(FLOATS) if own in FLOATS else own
+        raise MisuseError(f"the dtype is {name}; expected {expected}")
     return name if own in FLOATS else own
 
 
 def holder(name: str) -> np.dtype[Any]:
+    """Gives the dtype of the numpy array that holds such values."""
     return np.dtype("uint16" if name == "bfloat16" else name)

@@ -17,7 +17,8 @@ from qfs.errors import BadIndexError
 
 Picks: TypeAlias = range | NDArray[np.intp]
 
-# Elements. A batch is the most that is decoded aside, and a call costs more than decoding a short stretch in vain.
+# The first two count elements. A batch is the most that is decoded into a temporary array. A gap that is shorter than
+# _SHORT is decoded in vain, since another call would cost more.
 _BATCH = 1 << 22
 _SHORT = 1 << 10
 _INDICES_AT_ONCE = 1 << 16
@@ -37,21 +38,24 @@ def _axes_taken(item: Any) -> int:
 
 
 def _split(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[list[Picks], tuple[Any, ...]]:
-    """The picks of each axis, and the key to apply to their block. `key` is valid, and selects something."""
+    """Gives the picks of each axis, and the key to apply to their block. `key` is valid, and selects something."""
     picks: list[Picks] = []
     rest = []
     for item in key:
         if item is Ellipsis:
-            picks += map(range, shape[len(picks) :][: len(shape) - sum(map(_axes_taken, key))])
+            skipped_axes = len(shape) - sum(map(_axes_taken, key))
+            picks += map(range, shape[len(picks) :][:skipped_axes])
         if not _axes_taken(item):
             rest.append(item)
         elif isinstance(item, slice):
             indices = range(shape[len(picks)])[item]
-            rest.append(slice(None, None, 1 if indices.step > 0 else -1))
-            picks.append(indices[rest[-1]] if len(indices) > 1 else range(indices[0], indices[0] + 1))
+            direction = slice(None, None, 1 if indices.step > 0 else -1)
+            rest.append(direction)
+            picks.append(indices[direction] if len(indices) > 1 else range(indices[0], indices[0] + 1))
         else:
             array = np.asarray(item)
-            for part in array.nonzero() if array.dtype == bool else [array]:
+            parts = array.nonzero() if array.dtype == bool else [array]
+            for part in parts:
                 unique, places = np.unique(part.astype(np.intp) % shape[len(picks)], return_inverse=True)
                 picks.append(unique)
                 rest.append(places.reshape(part.shape))
@@ -91,11 +95,12 @@ class Slicer:
         return result if result.flags.c_contiguous else result.copy()
 
     def _runs(self, picks: Picks, stride: int) -> Iterator[tuple[int, NDArray[np.intp]]]:
-        """The picks that are best decoded together, each run with the place of its first."""
+        """Yields the runs of picks that are best decoded together, each with the place of its first."""
         for start in range(0, len(picks), _INDICES_AT_ONCE):
             indices = _as_array(picks[start : start + _INDICES_AT_ONCE])
             is_far = (np.diff(indices) - 1) * stride >= max(self.granule, _SHORT)
-            cuts = [0, *(np.flatnonzero(is_far | (np.diff(indices * stride // _BATCH) > 0)) + 1).tolist(), len(indices)]
+            crosses_batch = np.diff(indices * stride // _BATCH) > 0
+            cuts = [0, *(np.flatnonzero(is_far | crosses_batch) + 1).tolist(), len(indices)]
             for first, end in zip(cuts, cuts[1:], strict=False):
                 yield start + first, indices[first:end]
 
@@ -103,15 +108,18 @@ class Slicer:
         """`block` and `picks` have the tensor's last few axes, and `origin` is where that part of it starts."""
         outer, *inner = picks
         slab = self.shape[len(self.shape) - len(inner) :]
-        stride, takes_whole_slabs = math.prod(slab), block.shape[1:] == slab
+        stride = math.prod(slab)
+        takes_whole_slabs = block.shape[1:] == slab
+        largest_slab_read_whole = _BATCH if len(slab) == 1 else 4 * _SHORT
         if takes_whole_slabs and _is_unbroken(outer):
             self.read(origin + int(outer[0]) * stride, block)
-        elif not takes_whole_slabs and stride > (_BATCH if len(slab) == 1 else 4 * _SHORT):
+        elif not takes_whole_slabs and stride > largest_slab_read_whole:
             for part, index in zip(block, outer, strict=True):
                 self._gather(part, origin + int(index) * stride, inner)
         else:
             for place, run in self._runs(outer, stride):
-                part, first = block[place : place + len(run)], origin + int(run[0]) * stride
+                part = block[place : place + len(run)]
+                first = origin + int(run[0]) * stride
                 if takes_whole_slabs and _is_unbroken(run):
                     self.read(first, part)
                 else:

@@ -65,10 +65,10 @@ def diff(
     progress: bool = True,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """What `qfs diff --json` gives. Pass open models to give each its own options."""
+    """Gives what `qfs diff --json` prints. Pass open models to give each its own options."""
     return _run(diff_plan(only, sort, by, html), [a, b, *others], options, progress)
 
 
 def verify(source: Source | Model, *, progress: bool = True, **options: Unpack[Options]) -> dict[str, Any]:
-    """What `qfs verify --json` gives. A checksum that does not match raises DamagedError."""
+    """Gives what `qfs verify --json` prints. A checksum that does not match raises DamagedError."""
     return _run(Plan("verify"), [source], options, progress)

@@ -50,7 +50,7 @@ class Request:
         return {name.removeprefix(self.prefix): checkpoint[name] for name in checkpoint if name.startswith(self.prefix)}
 
     def settings(self, name: str) -> dict[str, Any]:
-        """A side file that holds a JSON object. It is empty if there is no such file, or no checkpoint."""
+        """Reads a side file that holds a JSON object. The result is empty without that file or a checkpoint."""
         files = self.model.checkpoint.files if self.has_checkpoint else {}
         try:
             settings = json.loads(files.get(self.prefix + name, b"{}"))
@@ -62,7 +62,7 @@ class Request:
 
     @contextlib.contextmanager
     def side_files(self) -> Iterator[Path]:
-        """A temporary folder with the config, the tokenizer and the like."""
+        """Gives a temporary folder with the config, the tokenizer and the like."""
         with tempfile.TemporaryDirectory(prefix="qfs-") as scratch:
             # transformers keeps a model's own code under the name of its folder.
             folder = Path(scratch, "qfs_" + hashlib.sha256(os.fsencode(self.source)).hexdigest()[:16])
@@ -76,19 +76,20 @@ class Request:
             yield folder
 
     def put_name_on(self, loaded: Any) -> None:
-        """transformers would otherwise remember the temporary folder."""
+        """Names the result after the source, since transformers would otherwise remember the temporary folder."""
         for part in loaded, getattr(loaded, "config", None), getattr(loaded, "tokenizer", None):
             if part is not None and hasattr(part, "name_or_path"):
                 part.name_or_path = self.shown
 
 
 def descends_from(cls: Any, *modules: str) -> bool:
-    """Whether a base of the class is defined in one of those modules or packages, which need not be imported."""
+    """Tells whether the class has a base from one of those modules or packages, which need not be imported."""
     prefixes = tuple(f"{module}." for module in modules)
     return any(f"{base.__module__}.".startswith(prefixes) for base in getattr(cls, "__mro__", ()))
 
 
 def take_dtype(arguments: dict[str, Any]) -> Any:
     """Removes `dtype` and its older name. As in both libraries, the newer one counts if both are given."""
-    dtype, old_dtype = arguments.pop("dtype", None), arguments.pop("torch_dtype", None)
+    dtype = arguments.pop("dtype", None)
+    old_dtype = arguments.pop("torch_dtype", None)
     return dtype or old_dtype

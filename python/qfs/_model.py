@@ -22,7 +22,10 @@ class _Tensors(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         self._opened.check_open()
-        return self._made.get(name) or self._made.setdefault(name, Tensor(self._opened, self._names, name))
+        tensor = self._made.get(name)
+        if tensor is None:
+            tensor = self._made.setdefault(name, Tensor(self._opened, self._names, name))
+        return tensor
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._opened.numbers(self._names))
@@ -31,7 +34,7 @@ class _Tensors(Mapping[str, Tensor]):
         return len(self._opened.numbers(self._names))
 
     def state_dict(self, dtype: Any = None, device: Any = None, lazy: bool = False) -> dict[str, Any]:
-        """Every tensor as one of torch's. With `lazy`, each keeps no values, and decodes them as they are used."""
+        """Gives every tensor as one of torch's. With `lazy`, each keeps no values, and decodes them on use."""
         return {name: tensor.torch(dtype, device, lazy=lazy) for name, tensor in self.items()}
 
     def _ipython_key_completions_(self) -> list[str]:
@@ -57,7 +60,8 @@ class _SideFiles(Mapping[str, bytes]):
     def __getitem__(self, name: str) -> bytes:
         if name not in self._numbers:
             raise MissingKeyError(name, self._numbers)
-        handle, number = self._opened.handle, self._numbers[name]
+        handle = self._opened.handle
+        number = self._numbers[name]
         content = bytearray(handle.file_size(self._dtype, number))
         self._opened.reading(handle.read_file, self._dtype, number, 0, content)
         return bytes(content)
@@ -114,7 +118,8 @@ class Model(_Tensors):
     def manifest(self) -> dict[str, Any]:
         """The mount's manifest.json."""
         handle = self._opened.handle
-        self._manifest = self._manifest or json.loads(handle.manifest())
+        if not self._manifest:
+            self._manifest = json.loads(handle.manifest())
         return self._manifest
 
     @property

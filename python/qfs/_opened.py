@@ -25,7 +25,7 @@ VARIANT = "is this variant of a candidate"  # set among the options of such a mo
 
 
 class Names(enum.IntEnum):
-    """qfs_names."""
+    """These are the values of qfs_names."""
 
     STORED = 0
     CHECKPOINT = 1
@@ -33,7 +33,7 @@ class Names(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    """What opens the same model anywhere. Its URLs and options may hold secrets, so only `shown` is."""
+    """A reference opens the same model anywhere. Its URLs and options may hold secrets, so print only `shown`."""
 
     shown: str
     origin: bytes  # tells one qfs.open() from another, between which the files may have changed
@@ -50,18 +50,20 @@ class Reference:
 
 
 def _paths(source: Source, options: Mapping[str, Any]) -> dict[str, Source]:
-    """The source and each path among the options. An adapter's is under "adapter 0" and so on."""
+    """Gives the source and each path among the options. An adapter's is under "adapter 0" and so on."""
     single = {name: options[name] for name in PATH_OPTIONS if options.get(name)}
     adapters = {f"adapter {place}": path for place, (path, _) in enumerate(options.get("adapter") or ())}
     return {"source": source} | single | adapters
 
 
 def _with_paths(options: Mapping[str, Any], paths: Mapping[str, Source]) -> dict[str, Any]:
-    """The reverse: the options and "source", with these paths."""
+    """Undoes _paths(): gives the options and "source", with these paths."""
     changed = {**options, **paths}
     if options.get("adapter"):
-        strengths = (strength for _, strength in options["adapter"])
-        changed["adapter"] = [(changed.pop(f"adapter {place}"), each) for place, each in enumerate(strengths)]
+        adapters = []
+        for place, (_, strength) in enumerate(options["adapter"]):
+            adapters.append((changed.pop(f"adapter {place}"), strength))
+        changed["adapter"] = adapters
     return changed
 
 
@@ -80,7 +82,7 @@ def _call(storage: Storage | None, function: Callable[..., T], *arguments: Any) 
 def _as_shown(
     source: Source, options: Mapping[str, Any], storage: Storage | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options and "source" with each URL as the library names it, and the storage's backend for each URL."""
+    """Gives the options and "source" with each URL as the library names it, and the backend for each URL."""
     paths = _paths(source, options)
     urls = {name: os.fsdecode(path) for name, path in paths.items() if is_url(path)}
     backends = {name: storage.add(url) for name, url in urls.items()} if storage else {}
@@ -95,16 +97,17 @@ def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -
     given, backends = _as_shown(source, options, storage)
     variant = [os.fsencode(given.pop(VARIANT))] if VARIANT in given else []
     try:
-        handle = _call(storage, Handle, *library_arguments(given.pop("source"), given), storage, *variant)
+        arguments = library_arguments(given.pop("source"), given)
+        handle = _call(storage, Handle, *arguments, storage, *variant)
     except BaseException:
         if storage:
             storage.close()
         raise
-    for code, message in *(storage.warnings if storage else ()), *handle.warnings():
+    storage_warnings = storage.warnings if storage else []
+    for code, message in [*storage_warnings, *handle.warnings()]:
         _warn(code, message)
-    kept = _with_paths(
-        options, {name: backends[name].url if name in backends else anchored(paths[name]) for name in paths}
-    )
+    lasting_paths = {name: backends[name].url if name in backends else anchored(paths[name]) for name in paths}
+    kept = _with_paths(options, lasting_paths)
     shown = backends["source"].shown if "source" in backends else kept["source"]
     return handle, Reference(
         shown=shown,
@@ -118,7 +121,7 @@ def _open(source: Source, options: Mapping[str, Any], storage: Storage | None) -
 
 
 class Opened:
-    """It has no lock, which a fork could leave held. Threads that race do some work twice.
+    """An open model has no lock, which a fork could leave held. Threads that race do some work twice.
 
     An unpickled one opens on first use, since an exception while unpickling hangs a multiprocessing pool."""
 
@@ -158,7 +161,7 @@ class Opened:
         return self.handle.source()
 
     def variants_to_compare(self, source: Source, options: Options) -> list[str]:
-        """The variants that a source stands for as a candidate, where this model is the original."""
+        """Lists the variants that a source stands for as a candidate, where this model is the original."""
         single = with_adapter_pairs(with_single_paths(options))
         storage = _storage_for(source, single)
         try:
@@ -174,7 +177,7 @@ class Opened:
         return _call(self.storage, method, *arguments)
 
     def numbers(self, names: Names) -> dict[str, int]:
-        """Each tensor's place in the library's list."""
+        """Gives each tensor's place in the library's list."""
         handle = self.handle
         if names not in self._numbers:
             self._numbers[names] = {name: number for number, name in enumerate(handle.tensor_names(names))}
@@ -196,7 +199,7 @@ _unpickled: weakref.WeakValueDictionary[Reference, Opened] = weakref.WeakValueDi
 
 
 def _shared(reference: Reference) -> Opened:
-    """One for all the tensors that came from one model. Nobody can close it, and it ends with the last of them."""
+    """All tensors that came from one model share one Opened. Nobody can close it, and it ends with the last of them."""
     return _unpickled.setdefault(reference, Opened(reference))
 
 
@@ -206,13 +209,13 @@ _opening = threading.Lock()
 @functools.lru_cache(2)  # a diff has two
 def _kept(reference: Reference) -> Opened:
     opened = Opened(reference)
-    # The client has shown them.
+    # The client has already shown the model's warnings.
     with warnings.catch_warnings(action="ignore", category=ModelWarning):
         assert opened.handle
     return opened
 
 
 def reopened(reference: Reference) -> Opened:
-    """For a worker of a cluster, which keeps the model for the tasks that follow."""
+    """Opens the model on a worker of a cluster, which keeps it for the tasks that follow."""
     with _opening:
         return _kept(reference)

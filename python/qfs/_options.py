@@ -51,7 +51,8 @@ def _spelled(name: str, value: object) -> list[bytes]:
     if value is True:
         return [name.encode()]
     values = value if isinstance(value, list | tuple) else [value]
-    return [name.encode() + b"=" + re.sub(rb'[\\,]|^"', rb"\\\g<0>", _encoded(each)) for each in values]
+    escaped = [re.sub(rb'[\\,]|^"', rb"\\\g<0>", _encoded(each)) for each in values]
+    return [name.encode() + b"=" + each for each in escaped]
 
 
 def with_single_paths(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,16 +69,18 @@ def with_single_paths(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_list(values: Mapping[str, object]) -> bytes:
-    """Options or a job's settings, as the library takes them."""
+    """Spells options or a job's settings as the library takes them."""
     return b",".join(item for name, value in values.items() for item in _spelled(name, value))
 
 
 def from_text(lists: Sequence[str]) -> dict[str, Any]:
-    """The reverse, for a command's -o. An option that is repeated becomes a list, for the library to judge."""
+    """Parses a command's -o lists. An option that is repeated becomes a list, for the library to judge."""
     values: dict[str, list[Any]] = {}
-    for item in (item for text in lists for item in re.findall(r"(?:\\.|[^,])+", text)):
-        name, has_value, value = re.sub(r'\\([\\,"])', r"\1", item).partition("=")
-        values.setdefault(name, []).append(value if has_value else True)
+    for text in lists:
+        for item in re.findall(r"(?:\\.|[^,])+", text):
+            unescaped = re.sub(r'\\([\\,"])', r"\1", item)
+            name, has_value, value = unescaped.partition("=")
+            values.setdefault(name, []).append(value if has_value else True)
     refuse_unknown(values)
     return {name: each[0] if len(each) == 1 or set(each) == {True} else each for name, each in values.items()}
 
@@ -89,7 +92,7 @@ def refuse_unknown(options: Mapping[str, object]) -> None:
 
 
 def library_arguments(source: Source, given: Mapping[str, object]) -> tuple[bytes, bytes, bytes, bool]:
-    """The source, the context's options, the model's, and whether it is a side of a diff."""
+    """Gives the source, the context's options, the model's, and whether it is a side of a diff."""
     options = dict(given)
     is_side = options.pop(SIDE, None) is not None
     refuse_unknown(options)
@@ -98,15 +101,19 @@ def library_arguments(source: Source, given: Mapping[str, object]) -> tuple[byte
 
 
 def is_path(name: str) -> bool:
-    """Whether the library would find a local file or folder under that name."""
+    """Tells whether the library would find a local file or folder under that name."""
     spellings = name, os.path.expanduser(name)
     return any(os.path.lexists(each) or os.path.lexists(each + ".zst") for each in spellings)
 
 
 def anchored(source: Source) -> str:
-    """The same source from any working directory. What is no path is a URL, or a name in a cache or a store."""
+    """Gives a name for the source that holds in any working directory.
+
+    What is no path stays as it is, since it is a URL, or a name in a cache or a store."""
     name = os.fsdecode(source)
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
+    if not is_path(name) or os.path.isabs(name):
+        return name
     # abspath() would fold "link/..", which leads elsewhere.
-    return os.path.join(os.getcwd(), name) if is_path(name) and not os.path.isabs(name) else name
+    return os.path.join(os.getcwd(), name)

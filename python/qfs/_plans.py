@@ -29,14 +29,16 @@ class Plan:
     target_options: Mapping[str, Any] | None = None
 
     def _target(self) -> tuple[str, Target | None]:
-        """The destination as the library names it, and what writes there unless the library does."""
+        """Gives the destination as the library names it, and a Target unless the library writes there itself."""
         if not is_url(self.destination):
             return self.destination, None
         is_file = bool(self.settings.get("single_file"))
         target = Target(self.destination, self.target_options or {}, is_file)
         if target.local_path:
             return target.local_path, None
-        return posixpath.join(target.shown, target.file_name) if is_file else target.shown, target
+        if is_file:
+            return posixpath.join(target.shown, target.file_name), target
+        return target.shown, target
 
     def job(self, models: Sequence[Opened]) -> Job:
         handles = tuple(model.handle for model in models)
@@ -46,7 +48,7 @@ class Plan:
 
 @contextlib.contextmanager
 def patiently(models: Sequence[Opened]) -> Iterator[None]:
-    """Meanwhile their reads outlast an outage."""
+    """Within this context, the models' reads outlast an outage."""
     with contextlib.ExitStack() as stack:
         for model in models:
             if model.storage:
@@ -64,7 +66,7 @@ def _globs(only: Globs) -> list[str] | None:
 
 
 def local_path(path: Source) -> str:
-    """The same path on a worker, whose working directory and home may be others."""
+    """Gives a path that also holds on a worker, whose working directory and home may be others."""
     name = os.path.expanduser(os.fsdecode(path))
     if not name:
         raise MisuseError("the path to write is empty")
@@ -97,9 +99,8 @@ def export_plan(
 
 
 def diff_plan(only: Globs, sort: str | None, by: str | None, html: Source | None) -> Plan:
-    return Plan(
-        "diff", {"only": _globs(only), "sort": sort, "by": by, "html": None if html is None else local_path(html)}
-    )
+    settings = {"only": _globs(only), "sort": sort, "by": by, "html": None if html is None else local_path(html)}
+    return Plan("diff", settings)
 
 
 def _refuse_beside_a_model(options: Options) -> None:
@@ -146,7 +147,7 @@ def opened_sides(sources: Sequence[Source | Model], options: Options) -> Iterato
 
 @contextlib.contextmanager
 def planned(plan: Plan, sources: Sequence[Source | Model], options: Options) -> Iterator[tuple[list[Opened], Job]]:
-    """The models and their job, for the process that begins and finishes it. Issues the job's warnings."""
+    """Gives the models and their job, for the process that begins and finishes it. Issues the job's warnings."""
     with opened_sides(sources, options) as models, patiently(models), contextlib.closing(plan.job(models)) as job:
         for code, message in job.warnings():
             _warn(code, message)

@@ -25,7 +25,7 @@ _REFUSED = {
 
 
 def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any:
-    """What `cls.from_pretrained()` gives for the mount's checkpoint/, with no mount and no dense copy on disk.
+    """Gives what `cls.from_pretrained()` would for the mount's checkpoint/, with no mount and no dense copy on disk.
 
     `cls` is a model, config, tokenizer or processor class of transformers, or a model, pipeline or scheduler class of
     diffusers. By default it is the class that the config names. A model of diffusers may also be one file under its
@@ -44,7 +44,7 @@ def from_pretrained(source: Source, cls: Any = None, /, **arguments: Any) -> Any
         load = qfs.diffusers.load if is_for_diffusers else qfs.transformers.load
         result, has_packed_weights = load(request, cls, arguments)
         if has_packed_weights:
-            # The files close when the last of those is dropped.
+            # The files close when the last packed weight is dropped.
             closing.pop_all()
     return result
 

@@ -12,11 +12,13 @@ _SECONDS_BEFORE_ESTIMATE = 2
 def _duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 class Bar:
-    """On standard error, if that is a terminal or a notebook."""
+    """The bar is drawn on standard error, if that is a terminal or a notebook."""
 
     def __init__(self, is_wanted: bool) -> None:
         self._is_wanted = is_wanted
@@ -26,7 +28,7 @@ class Bar:
         self._stage_start = 0.0
 
     def say(self, line: str) -> None:
-        """This also goes to a file or a pipe."""
+        """Prints a line, which unlike the bar also goes to a file or a pipe."""
         if self._is_wanted:
             print(f"qfs: {line}", file=sys.stderr)
 
@@ -34,10 +36,12 @@ class Bar:
         if not self._is_shown or not stage or not total:
             return
         if stage != self._stage:
-            self._stage, self._stage_start = stage, time.monotonic()
+            self._stage = stage
+            self._stage_start = time.monotonic()
         fraction = min(done / total, 1)
         elapsed = time.monotonic() - self._stage_start
-        line = f"{stage} [{'#' * int(fraction * _BAR_WIDTH):{_BAR_WIDTH}}] {fraction:4.0%}"
+        filled = "#" * int(fraction * _BAR_WIDTH)
+        line = f"{stage} [{filled:{_BAR_WIDTH}}] {fraction:4.0%}"
         if fraction and elapsed >= _SECONDS_BEFORE_ESTIMATE:
             line += f", {_duration(elapsed / fraction - elapsed)} left"
         self._line = line.ljust(len(self._line))

@@ -23,10 +23,10 @@ def write_score(result: Mapping[str, Any], path: Source) -> None:
 
 
 def group_of(name: str, by: str) -> str:
-    """The layer or the role of a tensor, as `qfs diff --by` has it."""
+    """Gives the layer or the role of a tensor, as `qfs diff --by` has it."""
     return _native.group(name, by).decode()
 
 
 def labels_of(sources: Sequence[str]) -> list[str]:
-    """A short name for each candidate that no other has. Leave the original out."""
+    """Gives each candidate a short name that no other has. Leave the original out."""
     return [os.fsdecode(label) for label in _native.labels(*map(os.fsencode, sources))]

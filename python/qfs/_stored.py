@@ -15,16 +15,19 @@ from qfs.errors import MissingKeyError
 def _dtype_of(encoding: str) -> np.dtype[Any]:
     if encoding == "bool":
         return np.dtype(bool)
-    if encoding == "bf16" or encoding.startswith("f8_"):
-        return np.dtype("u2" if encoding == "bf16" else "u1")
+    if encoding == "bf16":
+        return np.dtype("u2")
+    if encoding.startswith("f8_"):
+        return np.dtype("u1")
     return np.dtype(f"{encoding[0]}{int(encoding[1:]) // 8}")
 
 
 class Stored(Mapping[str, NDArray[Any]]):
-    """Each is read when it is asked for. A dtype that numpy lacks comes as unsigned integers."""
+    """Each part is read when it is asked for. A dtype that numpy lacks comes as unsigned integers."""
 
     def __init__(self, opened: Opened, names: Names, number: int) -> None:
-        self._opened, self._tensor = opened, (names, number)
+        self._opened = opened
+        self._tensor = (names, number)
         self.descriptions = opened.handle.parts(names, number)
 
     def __getitem__(self, name: str) -> NDArray[Any]:

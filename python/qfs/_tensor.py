@@ -20,7 +20,8 @@ from qfs.errors import MissingKeyError, MisuseError, _warn
 if TYPE_CHECKING:
     import torch
 
-# Python sees a signal only between two calls. They grow while they are short, so that many threads have enough to do.
+# Python sees a signal only between two calls, so a read takes several. Each call is larger than the last for as long as
+# they end quickly, so that many threads have enough to do.
 _FIRST_CALL_ELEMENTS = 1 << 24
 _SHORT_CALL_SECONDS = 0.025
 
@@ -64,7 +65,9 @@ class Tensor:
     """One tensor of a Model or a Checkpoint. Each request decodes afresh, into memory that the caller owns."""
 
     def __init__(self, opened: Opened, names: Names, name: str, pickled: Description | None = None) -> None:
-        self._opened, self._names, self._name = opened, names, name
+        self._opened = opened
+        self._names = names
+        self._name = name
         self._description = pickled or _describe(opened, names, name)
 
     @property
@@ -105,7 +108,7 @@ class Tensor:
         return Stored(self._opened, self._names, self._find())
 
     def numpy(self, dtype: DTypeLike | None = None, *, out: Any = None) -> NDArray[Any]:
-        """All values, in float32, float16, bfloat16 or float64; integers keep their dtype.
+        """Decodes all values, in float32, float16, bfloat16 or float64; integers keep their dtype.
 
         `out` is filled and returned. It is a C-contiguous array of that shape and dtype, or a buffer of as many bytes.
         bfloat16 needs `ml_dtypes` to be imported, or an `out` of uint16 for its bits."""
@@ -124,7 +127,7 @@ class Tensor:
         out: torch.Tensor | None = None,
         lazy: bool = False,
     ) -> torch.Tensor:
-        """The values of numpy(), which are decoded on the CPU.
+        """Gives the values of numpy(), which are decoded on the CPU.
 
         `out` is filled and returned. It has this shape, and its dtype and device apply. With `lazy`, the result keeps
         no values, and decodes them as they are used."""
@@ -132,7 +135,9 @@ class Tensor:
 
         if out is None:
             self._opened.check_open()
-            return packed(self, self._dtype_name(dtype), device) if lazy else self._to_torch(..., dtype, device)
+            if lazy:
+                return packed(self, self._dtype_name(dtype), device)
+            return self._to_torch(..., dtype, device)
         if lazy or device is not None:
             raise MisuseError("out= has its memory and its device already; leave out lazy= and device=")
         name = self._dtype_name(getattr(out, "dtype", None) if dtype is None else dtype)
@@ -140,7 +145,9 @@ class Tensor:
         return out
 
     def dask(self, dtype: DTypeLike | None = None, chunks: int | str = "auto") -> Any:
-        """A dask array in chunks of whole rows, or of `chunks` steps of the first axis. Workers reopen the model."""
+        """Gives a dask array in chunks of whole rows, or of `chunks` steps of the first axis.
+
+        Workers reopen the model."""
         import dask.array
         import dask.base
 
@@ -148,16 +155,17 @@ class Tensor:
         if name == "bfloat16" and name not in np.sctypeDict:
             raise MisuseError("numpy has no bfloat16: import ml_dtypes, or use float32")
         origin = self._opened.reference.origin
+        chunks_by_axis = (chunks, *[-1] * self.ndim)[: self.ndim]  # -1 leaves an axis whole.
         return dask.array.from_array(
             _Rows(self, name),
-            chunks=(chunks, *[-1] * self.ndim)[: self.ndim] if self.size else -1,
+            chunks=chunks_by_axis if self.size else -1,
             name="qfs-" + dask.base.tokenize(origin, int(self._names), self._name, name, chunks),
             meta=np.empty((0,) * self.ndim, name),
             inline_array=True,
         )
 
     def __getitem__(self, key: Any) -> Any:
-        """What `numpy()[key]` gives, but only the rows that it touches are decoded."""
+        """Gives what `numpy()[key]` would, but decodes only the rows that the key touches."""
         return self._slicer(self._dtype_name(None))[key]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -179,9 +187,9 @@ class Tensor:
     def _compare(self, operation: np.ufunc, other: object) -> Any:
         if other is None or isinstance(other, str | bytes):
             return NotImplemented
-        return operation(
-            self.numpy(self._exact_dtype), other.numpy(other._exact_dtype) if isinstance(other, Tensor) else other
-        )
+        values = self.numpy(self._exact_dtype)
+        other_values: Any = other.numpy(other._exact_dtype) if isinstance(other, Tensor) else other
+        return operation(values, other_values)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -210,12 +218,16 @@ class Tensor:
         from qfs.torch import from_numpy
 
         name = self._dtype_name(dtype)
-        return from_numpy(np.asarray(self._slicer(name)[key]), name).to(device)
+        values = np.asarray(self._slicer(name)[key])
+        return from_numpy(values, name).to(device)
 
     def _slicer(self, dtype: str) -> Slicer:
         self._opened.check_open()
         return Slicer(
-            self.shape, _dtypes.holder(dtype), self._description.granule, functools.partial(self._read, dtype)
+            shape=self.shape,
+            dtype=_dtypes.holder(dtype),
+            granule=self._description.granule,
+            read=functools.partial(self._read, dtype),
         )
 
     @property
@@ -224,20 +236,27 @@ class Tensor:
         return self._dtype_name("float64" if self.encoding == "f64" else None)
 
     def _find(self) -> int:
-        """Its number in the library."""
+        """Gives the tensor's number in the library."""
         return self._opened.numbers(self._names)[self._name]
 
     def _read(self, dtype: str, first: int, out: NDArray[Any]) -> None:
-        handle, number, granule = self._opened.handle, self._find(), self._description.granule
+        handle = self._opened.handle
+        number = self._find()
+        granule = self._description.granule
         code = _dtypes.CODES[dtype]
         flat = np.asarray(out).reshape(-1).view(_dtypes.holder(dtype))
-        done, overflows, step = 0, 0, -(-_FIRST_CALL_ELEMENTS // granule) * granule
+        done = 0
+        overflows = 0
+        step = math.ceil(_FIRST_CALL_ELEMENTS / granule) * granule
         while True:
-            start, end = time.monotonic(), done + step - (first + done) % granule
+            start_time = time.monotonic()
+            end = done + step - (first + done) % granule
             overflows += self._opened.reading(handle.read, self._names, number, code, first + done, flat[done:end])
             if end >= flat.size:
                 break
-            done, step = end, step * (4 if time.monotonic() - start < _SHORT_CALL_SECONDS else 1)
+            done = end
+            if time.monotonic() - start_time < _SHORT_CALL_SECONDS:
+                step *= 4
         if overflows:
             _warn("overflow", f"tensor {self.name!r} has finite values that overflow {dtype}, and are now infinite")
 
@@ -246,9 +265,12 @@ class _Rows:
     """A tensor in one dtype, as dask.array wants it."""
 
     def __init__(self, tensor: Tensor, dtype: str) -> None:
-        self.shape, self.ndim, self.dtype = tensor.shape, tensor.ndim, np.dtype(dtype)
+        self.shape = tensor.shape
+        self.ndim = tensor.ndim
+        self.dtype = np.dtype(dtype)
         self._place = tensor._opened.reference, tensor._names, tensor.name
 
     def __getitem__(self, key: Any) -> Any:
         reference, names, name = self._place
-        return np.asarray(Tensor(reopened(reference), names, name)._slicer(self.dtype.name)[key]).view(self.dtype)
+        tensor = Tensor(reopened(reference), names, name)
+        return np.asarray(tensor._slicer(self.dtype.name)[key]).view(self.dtype)

@@ -54,7 +54,9 @@ class MissingKeyError(NotFoundError, KeyError):
     def __str__(self) -> str:
         """The search is left until here, since `in` and get() raise this too."""
         nearest = difflib.get_close_matches(str(self.args[0]), self._names, cutoff=0.4)
-        return repr(self.args[0]) + (f"; the nearest are {', '.join(map(repr, nearest))}" if nearest else "")
+        if not nearest:
+            return repr(self.args[0])
+        return f"{self.args[0]!r}; the nearest are {', '.join(map(repr, nearest))}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MissingKeyError, self.args
@@ -74,21 +76,34 @@ class ModelWarning(UserWarning):
 
 def _warn(code: str, message: str) -> None:
     """Issues a ModelWarning at the line that called into this package."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     # contextlib's frames stand between this package's context managers and their callers.
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (__package__, "contextlib"):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warning = ModelWarning(message)
     warning.code = code
     warnings.warn(warning, stacklevel=level)
 
 
+# These are the values of qfs_error_kind.
+_NOT_FOUND = 1
+_STORAGE = 5
+_PLAIN_KINDS: dict[int, type[Error]] = {
+    2: DamagedError,
+    3: UnsupportedError,
+    4: LimitError,
+    6: OutOfMemoryError,
+    7: MisuseError,
+    8: Error,  # Only Ctrl-C cancels a job, and that is what the caller sees.
+}
+
+
 def _from_library(kind: int, number: int, message: str) -> Error:
-    """`kind` is a qfs_error_kind."""
-    if kind == 1:
+    """Makes the exception for a qfs_error_kind and an errno."""
+    if kind == _NOT_FOUND:
         return MissingFileError(number or errno.ENOENT, message)
-    if kind == 5:
+    if kind == _STORAGE:
         return StorageError(number, message)
-    if kind == 8:  # Only Ctrl-C cancels a job, and that is what the caller sees.
-        return Error(message)
-    return {2: DamagedError, 3: UnsupportedError, 4: LimitError, 6: OutOfMemoryError, 7: MisuseError}[kind](message)
+    return _PLAIN_KINDS[kind](message)

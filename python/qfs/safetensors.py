@@ -11,7 +11,8 @@ from qfs._options import Options, Source
 from qfs._tensor import Tensor
 from qfs.errors import MisuseError
 
-_TORCH, _NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
+_TORCH = ("pt", "torch", "pytorch")
+_NUMPY = ("np", "numpy")
 _BACKENDS = ("mmap", "pread")
 
 
@@ -28,7 +29,7 @@ class Slice:
         return list(self.tensor.shape)
 
     def get_dtype(self) -> str:
-        """As safetensors spells it, such as "BF16"."""
+        """Gives the dtype as safetensors spells it, such as "BF16"."""
         return self.dtype.replace("float", "f").replace("uint", "u").replace("int", "i").upper()
 
     def __getitem__(self, key: Any) -> Any:
@@ -59,7 +60,9 @@ class safe_open:
             raise MisuseError(f"the backend is {backend!r}; expected one of {', '.join(_BACKENDS)}")
         if framework not in _TORCH + _NUMPY:
             raise MisuseError(f"the framework is {framework!r}; expected one of {', '.join(_TORCH + _NUMPY)}")
-        self._for_torch, self._device, self._dtype = framework in _TORCH, device, _dtypes.decoded_as(dtype, "float32")
+        self._for_torch = framework in _TORCH
+        self._device = device
+        self._dtype = _dtypes.decoded_as(dtype, "float32")
         if self._for_torch and device not in ("cpu", None):
             from qfs.torch import check_device
 
@@ -73,7 +76,7 @@ class safe_open:
         return sorted(self._checkpoint)
 
     def offset_keys(self) -> list[str]:
-        """The names in natural order, which is layer by layer."""
+        """Gives the names in natural order, which is layer by layer."""
         return list(self._checkpoint)
 
     def metadata(self) -> dict[str, str]:

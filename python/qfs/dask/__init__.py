@@ -22,7 +22,8 @@ _RETRIES = 2
 
 
 class _Task:
-    """dask would search a list, a tuple or a dataclass for tasks of its own, and would log an argument's secrets."""
+    """This is a plain class, since dask would search a list, a tuple or a dataclass for tasks of its own, and would log
+    an argument's secrets."""
 
     def __init__(self, run: str, plan: Plan, references: Sequence[Reference], part: int) -> None:
         self.run = run  # the same for all the tasks of one call
@@ -100,7 +101,7 @@ def export(
     progress: bool = True,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """`qfs.export`, with a task for each shard. `folder` is one that the workers share, or a URL."""
+    """Runs `qfs.export` with a task for each shard. `folder` is one that the workers share, or a URL."""
     plan = export_plan(folder, dtype, names, only, single_file, target_options, options)
     return _run(plan, [source], options, progress)
 
@@ -116,10 +117,10 @@ def diff(
     progress: bool = True,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """`qfs.diff`, with a task for each run of tensors."""
+    """Runs `qfs.diff` with a task for each run of tensors."""
     return _run(diff_plan(only, sort, by, html), [a, b, *others], options, progress)
 
 
 def verify(source: Source | Model, *, progress: bool = True, **options: Unpack[Options]) -> dict[str, Any]:
-    """`qfs.verify`, with a task for each file with checksums and each run of tensors."""
+    """Runs `qfs.verify` with a task for each file with checksums and each run of tensors."""
     return _run(Plan("verify"), [source], options, progress)

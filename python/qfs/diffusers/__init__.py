@@ -27,7 +27,7 @@ def wrote(request: Request) -> bool:
 
 
 def load(request: Request, cls: Any, arguments: dict[str, Any]) -> tuple[Any, bool]:
-    """What qfs.from_pretrained() gives, and whether any of its weights stay packed."""
+    """Gives the result of qfs.from_pretrained(), and whether any of its weights stay packed."""
     settings = take_settings(arguments)
 
     import diffusers
@@ -39,7 +39,7 @@ def load(request: Request, cls: Any, arguments: dict[str, Any]) -> tuple[Any, bo
         check_device(settings.device)
     if cls is None and request.settings(_INDEX):
         cls = diffusers.DiffusionPipeline
-    if issubclass(cls or object, diffusers.SchedulerMixin):
+    if cls is not None and issubclass(cls, diffusers.SchedulerMixin):
         request.check_exists()
         with request.side_files() as folder:
             return cls.from_pretrained(folder, **arguments), False
@@ -71,7 +71,7 @@ def _named_class(request: Request) -> Any:
 
 
 def _components(request: Request) -> list[str]:
-    """Those of a pipeline that have weights."""
+    """Lists the components of a pipeline that have weights."""
     return sorted({name.partition("/")[0] for name in request.tensors()})
 
 

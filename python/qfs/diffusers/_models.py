@@ -1,4 +1,4 @@
-"""Loading one model of diffusers, from a folder or from a single file."""
+"""Loads one model of diffusers, from a folder or from a single file."""
 
 from __future__ import annotations
 

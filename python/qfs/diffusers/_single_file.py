@@ -50,7 +50,7 @@ def load_single_file(request: Request, cls: Any, settings: Settings, arguments: 
 
 
 def _known_arguments(request: Request, cls: Any, arguments: Mapping[str, Any]) -> set[str]:
-    """Those that from_single_file() has a use for."""
+    """Gives the arguments that from_single_file() has a use for."""
     names = [base.__name__ for base in cls.__mro__ if base.__name__ in SINGLE_FILE_LOADABLE_CLASSES]
     if not names:
         raise UnsupportedError(

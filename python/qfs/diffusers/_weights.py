@@ -1,4 +1,4 @@
-"""Putting a source's tensors into a model of diffusers.
+"""Puts a source's tensors into a model of diffusers.
 
 Every tensor starts out packed and unrounded, also for a dense model. So diffusers can rename, cut and join them at no
 cost, each result still tells which tensors it came from, and it is decoded once, in the dtype that its place needs."""
@@ -43,7 +43,7 @@ def _default_dtype(name: str) -> Iterator[None]:
 
 
 def empty_model(cls: Any, config: Mapping[str, Any], dtype: str, /, **changes: Any) -> Any:
-    """Its parameters have no memory. The dtype is for the buffers that it computes itself."""
+    """Makes a model whose parameters have no memory. The dtype is for the buffers that it computes itself."""
     with _default_dtype(dtype), accelerate.init_empty_weights(include_buffers=False):
         return cls.from_config(config, **changes)
 
@@ -56,7 +56,8 @@ class Weights:
     """The tensors of one model, on their way into it."""
 
     def __init__(self, request: Request, tensors: Mapping[str, Tensor], settings: Settings) -> None:
-        self._request, self._settings = request, settings
+        self._request = request
+        self._settings = settings
         self._tensors = {name: _Watched(each._opened, each._names, each.name) for name, each in tensors.items()}
         # diffusers takes tensors out of this dict as it converts them.
         self.packed = {name: tensor.torch(tensor._exact_dtype, lazy=True) for name, tensor in self._tensors.items()}
@@ -102,7 +103,8 @@ class Weights:
             return any(re.search(pattern, name) for pattern in model._keys_to_ignore_on_load_unexpected or ())
 
         used = {tensor.name for tensor in self._tensors.values() if tensor.was_read}
-        unused, obsolete = set(), set()
+        unused = set()
+        obsolete = set()
         for name, value in values.items():
             if name in places:
                 used |= _source_names(value)
@@ -126,7 +128,9 @@ class Weights:
         if not place.is_floating_point():
             return place.dtype
         kept_wide = model._keep_in_fp32_modules or ()
-        if set(name.split(".")) & ({kept_wide} if isinstance(kept_wide, str) else set(kept_wide)):
+        if isinstance(kept_wide, str):
+            kept_wide = [kept_wide]
+        if set(name.split(".")) & set(kept_wide):
             return torch.float32
         return getattr(torch, self._settings.dtype_of(self._request.prefix))
 
@@ -136,4 +140,6 @@ class Weights:
         value = value.to(self._settings.device, dtype, copy=True, memory_format=torch.contiguous_format)
         # Vectors, such as norms and biases, are too small to be worth packing.
         stays_packed = self._settings.is_lazy and value.ndim > 1 and value.is_floating_point()
-        return value.decode().contiguous() if isinstance(value, PackedTensor) and not stays_packed else value
+        if isinstance(value, PackedTensor) and not stays_packed:
+            return value.decode().contiguous()
+        return value

@@ -46,6 +46,10 @@ def size_in(content_range: str, start: int) -> int:
     return int(found[2])
 
 
+def _first_set(info: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((info[key] for key in keys if info.get(key)), None)
+
+
 def _with_http_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
     """URLs and redirects are sent as they were spelled, and only silence times out, however long a reply takes."""
     import aiohttp
@@ -86,7 +90,8 @@ class Backend:
         elif whole.endswith(f"/{self.relative}"):
             self.root = whole.removesuffix(self.relative)
         else:
-            self.root = whole.partition("://")[0] + "://" + "/" * path.startswith("/")
+            protocols = whole.partition("://")[0]
+            self.root = f"{protocols}:///" if path.startswith("/") else f"{protocols}://"
         self.origin = repr([self.root, *(link.rstrip("/").removesuffix(self.relative) for link in self._links)])
 
     @property
@@ -100,12 +105,16 @@ class Backend:
     def _open_filesystem(self, url: str) -> tuple[Any, str]:
         import fsspec
 
-        options, protocol = dict(self._options), protocol_of(self._links[-1])
+        options = dict(self._options)
+        protocol = protocol_of(self._links[-1])
         if protocol in HTTP_PROTOCOLS:
             url = "::".join([*self._links[:-1], as_spelled(links_of(url)[-1])])
             own = options.pop(protocol, {})
             is_chain = len(self._links) > 1
-            options |= {protocol: _with_http_defaults(own)} if is_chain else _with_http_defaults(own | options)
+            if is_chain:
+                options[protocol] = _with_http_defaults(own)
+            else:
+                options |= _with_http_defaults(own | options)
         filesystem, path = fsspec.core.url_to_fs(url, **options)
         return filesystem, path
 
@@ -138,9 +147,9 @@ class Backend:
     @property
     def is_thread_safe(self) -> bool:
         """Most filesystems have one file or connection for all callers."""
-        return len(self._links) == 1 and (
-            type(self.filesystem).async_impl or protocol_of(self.url) in ("file", "local")
-        )
+        if len(self._links) != 1:
+            return False
+        return type(self.filesystem).async_impl or protocol_of(self.url) in ("file", "local")
 
     @property
     def fetches_at_once(self) -> int:
@@ -179,7 +188,7 @@ class Backend:
         return str(tag or (self.origin, path, str(time)))
 
     def _behind_caches(self) -> Any:
-        """The filesystem that has the files. A cache in front of it cannot say what they are like now."""
+        """Gives the filesystem that has the files. A cache in front of it cannot say what they are like now."""
         filesystem = self.filesystem
         for link in self._links[:-1]:
             if protocol_of(link) not in CACHE_PROTOCOLS:
@@ -207,7 +216,8 @@ class Backend:
 
     def _size_and_version(self, path: str) -> tuple[int, str]:
         info = self._info(path)
-        tag, time = (next(filter(None, map(info.get, keys)), None) for keys in (_TAG_KEYS, _TIME_KEYS))
+        tag = _first_set(info, _TAG_KEYS)
+        time = _first_set(info, _TIME_KEYS)
         return info["size"], self._version(path, tag, time)
 
     def fetch(self, path: str, start: int, end: int, target: Any) -> Fetched:
@@ -240,7 +250,8 @@ class S3(Backend):
             reply = await filesystem._call_s3("get_object", **asked)
             with contextlib.closing(reply["Body"]) as stream:
                 body = await stream.read()
-            size = size_in(reply.get("ContentRange", ""), start) if "ContentRange" in reply or start else len(body)
+            is_partial = "ContentRange" in reply or start
+            size = size_in(reply.get("ContentRange", ""), start) if is_partial else len(body)
             return Fetched(body[: end - start], size, self._version(path, reply.get("ETag"), reply.get("LastModified")))
 
         try:

@@ -88,7 +88,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _by_type(error: Exception, table: Mapping[str, Failure]) -> Failure | None:
     types = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
-    return next((failure.copy() for names, failure in table.items() if types.intersection(names.split())), None)
+    for names, failure in table.items():
+        if types.intersection(names.split()):
+            return failure.copy()
+    return None
 
 
 def _by_status(error: Exception) -> Failure | None:
@@ -105,9 +108,11 @@ def failure_of(error: Exception) -> Failure:
     """A client's messages quote URLs and headers, so only its types and numbers are taken."""
     if isinstance(error, Failure):
         return error.copy()
-    if failure := _by_type(error, _DEFINITE) or _by_status(error):
+    failure = _by_type(error, _DEFINITE) or _by_status(error)
+    if failure:
         return failure
-    if failure := _by_type(error, _TRANSIENT):
+    failure = _by_type(error, _TRANSIENT)
+    if failure:
         failure.is_transient = True
         return failure
     for cause in _causes(error):

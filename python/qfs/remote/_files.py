@@ -45,8 +45,9 @@ class File:
         return fetched.data
 
     def _fetch(self, start: int, end: int) -> bytes:
-        """One attempt at a range. It goes where the last redirect led, until that target fails."""
-        if target := self._target:
+        """Makes one attempt at a range. It goes where the last redirect led, until that target fails."""
+        target = self._target
+        if target:
             try:
                 return self._accept(self.backend.fetch(self._path, start, end, target), start, end)
             except Exception as error:
@@ -68,9 +69,10 @@ class File:
         return self._head
 
     def whole(self, requests: Requests) -> bytes:
-        """All of a file that the library is about to read too."""
+        """Reads all of a file that the library is about to read too."""
         self.head(requests)
-        self._head = content = self.read(requests, 0, self.identity[0])
+        content = self.read(requests, 0, self.identity[0])
+        self._head = content
         self._bytes_read_of_head = 0
         return content
 

@@ -32,11 +32,14 @@ def _is_refusal(failure: Failure) -> bool:
 class Folder:
     def __init__(self, backend: Backend, path: str, requests: Requests, file_of: Callable[[str], File]) -> None:
         self.is_guessed = False  # whether entries() found files that no listing had
-        self._backend, self._path, self._requests, self._file_of = backend, path, requests, file_of
+        self._backend = backend
+        self._path = path
+        self._requests = requests
+        self._file_of = file_of
         self._why_empty = Failure(errno.ENOENT, "the server lists no files there")
 
     def _ask(self, question: Callable[[str], T]) -> T | None:
-        """None if the server will not say. Where listings are hints, only a file's own reply is an error."""
+        """Gives None if the server will not say. Where listings are hints, only a file's own reply is an error."""
         is_hint = not self._backend.lists_fully
         try:
             return self._requests.run(self._backend, lambda: question(self._path), is_needed=not is_hint)
@@ -61,7 +64,7 @@ class Folder:
             return False
 
     def _existing(self, names: Iterable[str]) -> set[str]:
-        """Asks for many of them at once."""
+        """Gives those of the names that exist, asking for many at once."""
         files = [(name, self._file_of(name)) for name in names]
         found = set()
         for place, (name, file) in enumerate(files):
@@ -72,7 +75,7 @@ class Folder:
         return found
 
     def _shards(self) -> set[str]:
-        """The names in the index. If that is damaged, the library says so."""
+        """Gives the names in the index. If that is damaged, the library says so."""
         if not self._existing([_INDEX]):
             return set()
         text = self._file_of(_INDEX).whole(self._requests)

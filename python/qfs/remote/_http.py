@@ -33,7 +33,7 @@ class Reply(NamedTuple):
 
 
 def range_in(reply: Reply, start: int, end: int, version: str) -> Fetched:
-    """What a reply to a request for that range holds."""
+    """Takes the range out of the reply to a request for it."""
     if reply.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return Fetched(b"", 0, version)
     if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
@@ -76,7 +76,8 @@ class Http(Backend):
         self._parts = urlsplit(self._links[-1])
         self._connect()
         self.path = unquote(self._parts.path).rstrip("/")
-        self._top, self.relative = "/", self.path.removeprefix("/")
+        self._top = "/"
+        self.relative = self.path.removeprefix("/")
         self.origin = "::".join([*self._links[:-1], self._parts._replace(path="/", fragment="").geturl()])
         self.root = as_one_path(self.origin) + "/"
 
@@ -93,7 +94,8 @@ class Http(Backend):
         from yarl import URL
 
         filesystem = self._behind_caches()
-        url, settings = self._url_of(path), dict(filesystem.kwargs)
+        url = self._url_of(path)
+        settings = dict(filesystem.kwargs)
         if target:
             url = target.url
             settings = {key: settings[key] for key in settings.keys() - _CREDENTIALS} | {"headers": target.headers}
@@ -120,14 +122,14 @@ class Http(Backend):
         return reply
 
     def is_folder(self, path: str) -> bool:
-        """Only a file's bytes prove that it is none, since servers answer for a folder with any status."""
+        """Only a file's bytes prove that a path is no folder, since servers answer for a folder with any status."""
         if self._parts.path.endswith("/") or not path:
             return True
         reply = self._get(path, {"Range": "bytes=0-0"}, 1)
         return reply.status >= HTTPStatus.BAD_REQUEST or reply.headers.get("Content-Type", "").startswith("text/html")
 
     def list(self, path: str) -> dict[str, bool]:
-        """The links on the folder's page that lead into the folder."""
+        """Gives the links on the folder's page that lead into the folder."""
         path = path.rstrip("/") + "/"
         reply = self._get(path, {}, _LARGEST_WHOLE_REPLY)
         if reply.status >= HTTPStatus.BAD_REQUEST:

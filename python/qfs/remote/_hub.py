@@ -19,7 +19,8 @@ class Hub(Backend):
         """A shared filesystem would remember that a repository was missing, even after a login."""
         from huggingface_hub import HfFileSystem
 
-        return HfFileSystem(**{**self._options, "skip_instance_cache": True}), url.removeprefix("hf://").strip("/")
+        filesystem = HfFileSystem(**{**self._options, "skip_instance_cache": True})
+        return filesystem, url.removeprefix("hf://").strip("/")
 
     def locate(self) -> None:
         from huggingface_hub import HfApi
@@ -43,7 +44,7 @@ class Hub(Backend):
         return REQUESTS_IN_FLIGHT
 
     def _resolve_url(self, path: str) -> str:
-        """The URL that redirects to the file's bytes. Each request for it counts against the Hub's rate limit."""
+        """Gives the URL that redirects to the file's bytes. Each request for it counts against the Hub's rate limit."""
         with self._using() as filesystem:
             return str(filesystem.url(path))
 
@@ -61,4 +62,5 @@ class Hub(Backend):
         commit = re.match(r"(?!buckets/)[^@]*@(\w+)", path)
         tag = commit[1] if commit else reply.headers.get("ETag")
         version = self._version(path, tag, reply.headers.get("Last-Modified"))
-        return range_in(Reply(reply.status_code, reply.headers, reply.content, str(reply.url)), start, end, version)
+        answer = Reply(status=reply.status_code, headers=reply.headers, body=reply.content, target=str(reply.url))
+        return range_in(answer, start, end, version)

@@ -20,8 +20,9 @@ from qfs.remote._failures import Failure, failure_of
 T = TypeVar("T")
 Attempt: TypeAlias = "Future[T | Failure | Error]"
 
-# How long after its first failure a read still asks again.
-_BRIEF_SECONDS, _PATIENT_SECONDS = 1, 600
+# A read goes on asking for one of these times after its first failure.
+_BRIEF_SECONDS = 1
+_PATIENT_SECONDS = 600
 _LONGEST_PAUSE = 10
 
 
@@ -48,7 +49,7 @@ def attempt_here(work: Callable[[], T]) -> Attempt[T]:
 
 
 class Requests:
-    """One process's, since a fork can leave a future's lock held."""
+    """Each process has its own, since a fork can leave a future's lock held."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -56,7 +57,8 @@ class Requests:
         self._interruption: Future[None] = Future()
 
     def interrupt(self) -> None:
-        interruption, self._interruption = self._interruption, Future()
+        interruption = self._interruption
+        self._interruption = Future()
         with contextlib.suppress(InvalidStateError):  # Another thread was first.
             interruption.set_result(None)
 
@@ -69,14 +71,16 @@ class Requests:
             self._patient_jobs.pop()
 
     def _patience(self, backend: Backend, failure: Failure, is_needed: bool) -> float:
-        """For how many seconds to go on asking."""
+        """Gives the number of seconds for which to go on asking."""
         if not failure.is_transient:
             return 0
         # A server that has never answered is more likely misspelled than away.
         if self._patient_jobs and is_needed and (backend.has_answered or failure.status):
             return _PATIENT_SECONDS
         # A timeout has already taken more than a brief wait.
-        return 0 if failure.number == errno.ETIMEDOUT and not failure.status else _BRIEF_SECONDS
+        if failure.number == errno.ETIMEDOUT and not failure.status:
+            return 0
+        return _BRIEF_SECONDS
 
     def run(
         self, backend: Backend, work: Callable[[], T], is_needed: bool = True, started: Attempt[T] | None = None

@@ -33,7 +33,8 @@ def _backend_for(url: str, options: Mapping[str, Any]) -> Backend:
     if last in HTTP_PROTOCOLS and CACHE_PROTOCOLS.issuperset(outer):
         return Http(url, options)
     kinds: dict[str, type[Backend]] = {"s3": S3, "s3a": S3, "hf": Hub}
-    return Backend(url, options) if outer else kinds.get(last, Backend)(url, options)
+    kind = Backend if outer else kinds.get(last, Backend)
+    return kind(url, options)
 
 
 class Storage:
@@ -54,24 +55,25 @@ class Storage:
         return self._own_requests
 
     def _is_ambiguous(self, backend: Backend) -> bool:
-        """Whether a name below its root could also be that of another origin's file."""
+        """Tells whether a name below its root could also be that of another origin's file."""
         roots = [other.root for other in self._backends.copy().values() if other.origin != backend.origin]
         return any(root.startswith(backend.root) or backend.root.startswith(root) for root in roots)
 
     def add(self, url: str) -> Backend:
-        """The library may then be given its `shown`. That begins with a number if it would clash with another URL's."""
+        """Adds a URL. The library knows it by the backend's `shown`, which begins with a number to avoid a clash."""
         with naming(url):
             backend = _backend_for(url, self._options)
             # fsspec keeps a filesystem for each thread that asks, so this one does.
             self._requests.run(backend, backend.locate, started=attempt_here(backend.locate))
-        root, number = backend.root, 1
+        root = backend.root
+        number = 1
         while self._is_ambiguous(backend):
             number += 1
             backend.root = f"({number}) {root}"
         return self._backends.setdefault(backend.shown, backend)
 
     def has(self, url: str) -> bool:
-        """Whether a file is there, or a folder with something in it."""
+        """Tells whether a file is there, or a folder with something in it."""
         try:
             name = os.fsencode(self.add(url).shown)
         except OSError as error:
@@ -103,8 +105,9 @@ class Storage:
         self._files = {}
 
     def _locate(self, name: str) -> tuple[Backend, str]:
-        """The backend, and the path in it. Backends that share a root have one origin, so any of them will do."""
-        if backend := self._backends.get(name):
+        """Gives the backend, and the path in it. Backends that share a root have one origin, so any will do."""
+        backend = self._backends.get(name)
+        if backend:
             return backend, backend.path
         for backend in self._backends.copy().values():
             if f"{name}/".startswith(backend.root):
@@ -112,7 +115,10 @@ class Storage:
         raise Failure.of_errno(errno.ENOENT)
 
     def _file(self, name: str) -> File:
-        return self._files.get(name) or self._files.setdefault(name, File(*self._locate(name)))
+        file = self._files.get(name)
+        if file is None:
+            file = self._files.setdefault(name, File(*self._locate(name)))
+        return file
 
     def _entries(self, name: str) -> dict[str, bool]:
         prefix = name.removesuffix("/") + "/"
@@ -145,14 +151,18 @@ class Storage:
         def shard(other: int) -> File:
             return self._file(f"{stem}{other:0{len(digits)}}{ending}")
 
-        knows_size = number > 2
-        head = min(shard(number - 1).bytes_read_from_start, 16 * HEAD_BYTES) if knows_size else 0
-        ahead = REQUESTS_IN_FLIGHT if knows_size else 3 - number
+        if number > 2:
+            head = min(shard(number - 1).bytes_read_from_start, 16 * HEAD_BYTES)
+            ahead = REQUESTS_IN_FLIGHT
+        else:
+            # Only the second shard shows how long the headers are, so nothing beyond it is fetched yet.
+            head = 0
+            ahead = 3 - number
         for later in range(number, min(number + ahead, int(count) + 1)):
             shard(later).ask_for_head(max(head, HEAD_BYTES))
 
     def open(self, path: bytes) -> tuple[File, int, int, int, int]:
-        """The file, its size, a number for its version, and the two members of its qfs_cost."""
+        """Gives the file, its size, a number for its version, and the two members of its qfs_cost."""
         self._prefetch_later_shards(os.fsdecode(path))
         file = self._file(os.fsdecode(path))
         file.head(self._requests)

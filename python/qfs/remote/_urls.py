@@ -13,7 +13,7 @@ def is_url(source: object) -> bool:
 
 
 def links_of(url: str) -> list[str]:
-    """The links of a chain, each as PROTOCOL://PLACE. An HTTP link is always the last, so it may hold "::" itself."""
+    """Splits a chain into links, each as PROTOCOL://PLACE. An HTTP link is always last, so it may hold "::" itself."""
     link, _, rest = url.partition("::")
     if not rest or url.partition("://")[0] in HTTP_PROTOCOLS:
         return [url if "://" in url else f"file://{url}"]
@@ -33,7 +33,7 @@ def without_secrets(url: str) -> str:
 
 
 def as_one_path(url: str) -> str:
-    """A printable name that ends in the file's path, such as zip::https://host/models.zip/model.gguf."""
+    """Gives a printable name that ends in the file's path, such as zip::https://host/models.zip/model.gguf."""
     links = links_of(without_secrets(url))
     protocols = "::".join(map(protocol_of, links))
     places = [link.partition("://")[2].rstrip("/") for link in reversed(links)]

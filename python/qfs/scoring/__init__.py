@@ -62,7 +62,8 @@ def _measure(original: LanguageModel, runs: list[_Run], chunks: torch.Tensor, ba
     from qfs.scoring._figures import Tally, add_pieces
 
     own_tally = Tally(original.name)
-    total, done = len(chunks) * (len(runs) + 1), 0
+    total = len(chunks) * (len(runs) + 1)
+    done = 0
     bar.draw("scoring", done, total)
 
     def hidden_states(model: LanguageModel, batch: torch.Tensor) -> torch.Tensor:
@@ -79,7 +80,9 @@ def _measure(original: LanguageModel, runs: list[_Run], chunks: torch.Tensor, ba
                 (run.model, hidden_states(run.model, batch), run.tally)
                 for run in runs[first : first + _RUNS_IN_A_ROUND]
             ]
-            add_pieces((original, own_states, None if first else own_tally), others, next_tokens)
+            # The original's own figures are counted in the first round only.
+            tally = own_tally if first == 0 else None
+            add_pieces((original, own_states, tally), others, next_tokens)
     return own_tally
 
 
@@ -89,7 +92,7 @@ def _sizes(model: Model) -> dict[str, Any]:
 
 
 def _describe(model: Model, label: str, runs: list[_Run], chunk_count: int, by: str | None) -> dict[str, Any]:
-    """A candidate's part of the result. Its own run comes first, and then those of its groups."""
+    """Gives a candidate's part of the result. Its own run comes first, and then those of its groups."""
     tally = runs[0].tally
     described = {
         "source": runs[0].model.name,
@@ -131,15 +134,17 @@ def _score(
         bar.say(f"each {by} of each candidate takes a run: {len(runs) + 1} runs in all")
     own_tally = _measure(original, runs, chunks, bar)
     labels = _report.labels_of(names[1:])
+    described = [
+        _describe(model, label, own_runs, len(chunks), by)
+        for model, label, own_runs in zip(models[1:], labels, runs_of_each, strict=True)
+    ]
     return {
         "context": chunks.shape[1],
         "chunks": len(chunks),
         "tokens": own_tally.position_count(),
         **({"by": by} if by else {}),
         "original": {"source": original.name, **_sizes(models[0]), "perplexity": own_tally.perplexity()},
-        "candidates": [
-            _describe(*each, len(chunks), by) for each in zip(models[1:], labels, runs_of_each, strict=True)
-        ],
+        "candidates": described,
     }
 
 
@@ -156,7 +161,7 @@ def score(
     progress: bool = True,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """What `qfs score --json` gives: each candidate's perplexity, KL divergence and top-1 agreement.
+    """Gives what `qfs score --json` prints: each candidate's perplexity, KL divergence and top-1 agreement.
 
     The models run in float32 with packed weights, on chunks of `context` tokens. With `by`, each "layer" or "role" of
     each candidate takes one more run. Pass open models to give each its own options."""

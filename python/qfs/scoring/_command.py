@@ -99,11 +99,12 @@ def _print_result(result: dict[str, Any]) -> None:
     rows.append([*first_cells("original", original), "", "", "", ""])
     for candidate in candidates:
         kld = candidate["kld"]
-        mean = f"{kld['mean']:.4f}" + ("" if kld["error"] is None else f" +-{kld['error']:.4f}")
+        mean = f"{kld['mean']:.4f}"
+        if kld["error"] is not None:
+            mean += f" +-{kld['error']:.4f}"
         figures = [mean, f"{kld['p99']:.3f}", f"{candidate['top1']:.1%}"]
-        rows.append(
-            [*first_cells(_printable(candidate["label"]), candidate), *figures, _verdict(candidate, candidates)]
-        )
+        label = _printable(candidate["label"])
+        rows.append([*first_cells(label, candidate), *figures, _verdict(candidate, candidates)])
     _print_table(rows)
     print(f"\n{result['tokens']:,} positions in {result['chunks']} chunks of {result['context']} tokens")
     for candidate in candidates:

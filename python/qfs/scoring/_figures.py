@@ -1,4 +1,4 @@
-"""From logits to perplexity, divergence and agreement."""
+"""Turns logits into perplexity, divergence and agreement."""
 
 from __future__ import annotations
 
@@ -64,7 +64,8 @@ def _normalize(logits: torch.Tensor, next_tokens: torch.Tensor, tally: Tally | N
     for block in _blocks(logits):
         logits[block] = logits[block].log_softmax(1)
     if tally:
-        tally.add(tally.surprises, -logits.gather(1, next_tokens[:, None].to(logits.device))[:, 0])
+        of_next_tokens = logits.gather(1, next_tokens[:, None].to(logits.device))[:, 0]
+        tally.add(tally.surprises, -of_next_tokens)
     return logits
 
 
@@ -72,9 +73,11 @@ def _compare(original: torch.Tensor, candidate: torch.Tensor, tally: Tally) -> N
     """Takes log-probabilities. Where one vocabulary is padded further, the distributions over the rest are compared."""
     shared = min(original.shape[1], candidate.shape[1])
     for block in _blocks(original):
-        p, q = original[block], candidate[block]
+        p = original[block]
+        q = candidate[block]
         if p.shape != q.shape:
-            p, q = p[:, :shared].log_softmax(1), q[:, :shared].log_softmax(1)
+            p = p[:, :shared].log_softmax(1)
+            q = q[:, :shared].log_softmax(1)
         # A token that the original rules out adds nothing, although its term is 0 times infinity.
         terms = (p - q).mul_(p.exp()).masked_fill_(p.isneginf(), 0)
         tally.add(tally.divergences, terms.sum(1))

@@ -54,7 +54,7 @@ def _class_for(model: Model, name: str) -> Any:
 
 
 def _decoder_of(network: Any) -> Any:
-    """The innermost model with the embedding. get_decoder() gives the whole network for some classes."""
+    """Finds the innermost model with the embedding. get_decoder() gives the whole network for some classes."""
     embedding = network.get_input_embeddings()
     models = [each for each in network.modules() if isinstance(each, transformers.PreTrainedModel)]
     return [model for model in models if any(module is embedding for module in model.modules())][-1]
@@ -108,7 +108,7 @@ class LanguageModel:
         if not _are_close(first[:-1], second[:-1]):
             raise UnsupportedError(f"{what}, which sees later tokens, and so is no causal language model")
         is_usual = len(head_inputs) == 1 and head_inputs[0].shape[:-1] == _TRIAL_TOKENS.shape
-        # In reverse, so that whatever depends on the old output or on the position would show.
+        # The positions go in reverse, so that whatever depends on the old output or on the position would show.
         if not is_usual or not _are_close(self.logits(head_inputs[0][0].flip(0)).flip(0), first):
             raise UnsupportedError(f"{what}, whose logits need more than its head")
 
@@ -126,7 +126,8 @@ class LanguageModel:
 
     def chunks_in_a_batch(self, context: int) -> int:
         width = self.network.get_output_embeddings().weight.shape[1]
-        return max(int(min(_MOST_TOKENS_IN_A_BATCH, _MOST_HIDDEN_VALUES_IN_A_BATCH // width)) // context, 1)
+        most_tokens = int(min(_MOST_TOKENS_IN_A_BATCH, _MOST_HIDDEN_VALUES_IN_A_BATCH // width))
+        return max(most_tokens // context, 1)
 
     def _call(self, ids: torch.Tensor) -> torch.Tensor:
         inputs = {"input_ids": ids.to(self.network.device), "use_cache": False}
@@ -135,7 +136,7 @@ class LanguageModel:
             return torch.func.functional_call(self.network, self.replaced, kwargs=inputs, tie_weights=False).logits
 
     def hidden_states(self, batch: torch.Tensor, report: Callable[[float], None]) -> torch.Tensor:
-        """The head's input at the scored positions, a row for each. `report` is told the share that is done."""
+        """Gives the head's input at the scored positions, a row for each. `report` is told the share that is done."""
 
         def stop(head: Any, inputs: Any) -> None:
             raise _HeadReached(inputs[0][:, batch.shape[1] // 2 : -1].flatten(0, 1).clone())
@@ -157,14 +158,15 @@ class LanguageModel:
 
     def logits(self, states: torch.Tensor) -> torch.Tensor:
         """Runs the trial again. The decoder gives its old output at once, and the head gets `states` instead."""
-        decoder, head = self.decoder, self.network.get_output_embeddings()
+        decoder = self.decoder
+        head = self.network.get_output_embeddings()
         with head.register_forward_pre_hook(lambda *_: (states[None],)), contextlib.ExitStack() as restoring:
             decoder.forward = lambda *arguments, **keywords: self._decoder_output
             restoring.callback(delattr, decoder, "forward")
             return self._call(_TRIAL_TOKENS)[0]
 
     def _text_weights(self) -> dict[str, tuple[str, torch.Tensor]]:
-        """The whole name and the weight, by a key that is the same with and without towers around the text model."""
+        """Gives each whole name and weight, by a key that does not depend on towers around the text model."""
         parts = {"decoder": self.decoder, "head": self.network.get_output_embeddings()}
         paths = {module: path for path, module in self.network.named_modules()}
         return {
@@ -174,19 +176,24 @@ class LanguageModel:
         }
 
     def groups_for(self, original: LanguageModel, by: str) -> list[Group]:
-        """Those of its weights that can differ from the original's, by layer or by role."""
-        ours, theirs = self._text_weights(), original._text_weights()
-        if unpaired := ours.keys() ^ theirs.keys():
+        """Groups those of its weights that can differ from the original's, by layer or by role."""
+        ours = self._text_weights()
+        theirs = original._text_weights()
+        unpaired = ours.keys() ^ theirs.keys()
+        if unpaired:
             raise UnsupportedError(f"by= cannot mix {self.name} with {original.name}: only one has {min(unpaired)}")
         members: dict[str, dict[str, torch.Tensor]] = {}
         for key, (name, _) in theirs.items():
             members.setdefault(_report.group_of(name, by), {})[name] = ours[key][1]
         own_weights = dict(theirs.values())
-        return [
-            Group(group, weights, sum(map(_stored_bytes, {id(each): each for each in weights.values()}.values())))
-            for group, weights in members.items()
-            if not all(_are_known_equal(weight, own_weights[name]) for name, weight in weights.items())
-        ]
+        groups = []
+        for group, weights in members.items():
+            if all(_are_known_equal(weight, own_weights[name]) for name, weight in weights.items()):
+                continue
+            # Tied weights are one object, and count once.
+            distinct = {id(weight): weight for weight in weights.values()}
+            groups.append(Group(name=group, weights=weights, stored_bytes=sum(map(_stored_bytes, distinct.values()))))
+        return groups
 
     def with_weights_of(self, group: Group) -> LanguageModel:
         return dataclasses.replace(self, replaced=group.weights)

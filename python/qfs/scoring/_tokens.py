@@ -13,7 +13,9 @@ from qfs.errors import DamagedError, MisuseError, UnsupportedError
 
 
 def _tokenizer(model: Model, name: str) -> Any:
-    """tokenizer.json as it stands, or None. transformers' classes rebuild parts of it, which moves the perplexity."""
+    """Loads tokenizer.json as it stands, or gives None.
+
+    transformers' classes would rebuild parts of it, which moves the perplexity."""
     import tokenizers
 
     try:
@@ -37,7 +39,8 @@ def check_same_vocabulary(original: Model, original_name: str, candidate: Model,
     """A candidate may have more tokens, and may lack added ones and padding.
 
     Without tokenizers, only the sizes can be compared."""
-    ours, theirs = _tokenizer(original, original_name), _tokenizer(candidate, name)
+    ours = _tokenizer(original, original_name)
+    theirs = _tokenizer(candidate, name)
     if ours is None or theirs is None:
         sizes = _vocabulary_size(original), _vocabulary_size(candidate)
         if sizes[0] != sizes[1]:
@@ -59,7 +62,7 @@ def check_same_vocabulary(original: Model, original_name: str, candidate: Model,
 
 
 def _tokenized(model: Model, name: str, text: str) -> tuple[list[int], int | None]:
-    """The text's ids, and the BOS token if the tokenizer adds one."""
+    """Gives the text's ids, and the BOS token if the tokenizer adds one."""
     tokenizer = _tokenizer(model, name)
     if tokenizer is None:
         raise UnsupportedError(f"{name} has no tokenizer.json; pass base= with one, or tokens in place of a text")
@@ -69,7 +72,8 @@ def _tokenized(model: Model, name: str, text: str) -> tuple[list[int], int | Non
     ids = encoding.ids
     # An added token belongs to no sequence, unlike a special one that the text itself begins with.
     adds_bos = bool(ids) and encoding.sequence_ids[0] is None
-    return ids, ids[0] if adds_bos else None
+    bos = ids[0] if adds_bos else None
+    return ids, bos
 
 
 def _checked(tokens: Sequence[int]) -> list[int]:
@@ -83,7 +87,11 @@ def _checked(tokens: Sequence[int]) -> list[int]:
 
 def chunks_of(model: Model, name: str, text: str | None, tokens: Sequence[int] | None, context: int) -> list[list[int]]:
     """The remainder is dropped. A BOS token that the tokenizer adds takes the first place of each chunk."""
-    ids, bos = _tokenized(model, name, text or "") if tokens is None else (_checked(tokens), None)
+    if tokens is None:
+        ids, bos = _tokenized(model, name, text or "")
+    else:
+        ids = _checked(tokens)
+        bos = None
     if len(ids) < context:
         what = "the text is too short: it has" if tokens is None else "there are too few tokens:"
         raise MisuseError(f"{what} {len(ids)} tokens, and one chunk takes {context}; give more, or a shorter context")

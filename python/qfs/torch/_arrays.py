@@ -35,7 +35,8 @@ def fill(out: Any, shape: tuple[int, ...], dtype: str, decode: Callable[[NDArray
         raise MisuseError(f"out is {out.dtype} of shape {tuple(out.shape)}; expected {dtype} of shape {shape}")
     is_direct = type(out) in (torch.Tensor, torch.nn.Parameter) and out.is_cpu and out.is_contiguous()
     values = out.detach() if is_direct else torch.empty(shape, dtype=out.dtype, device="cpu")
-    decode((values.view(torch.uint16) if dtype == "bfloat16" else values).numpy())
+    holder = values.view(torch.uint16) if dtype == "bfloat16" else values
+    decode(holder.numpy())
     if is_direct:
         # autograd must know of the write, or a backward pass would use the new values for the old ones.
         torch.autograd.graph.increment_version(out)

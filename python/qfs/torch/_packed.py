@@ -60,19 +60,19 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
 
     @property
     def stored_bytes(self) -> int:
-        """Of the model's tensors that it is made from."""
+        """The stored size of the model's tensors that it is made from."""
         return sum(source.stored_bytes for source in self._memory.recipe.sources())
 
     @property
     def source_names(self) -> set[str]:
-        """Of the model's tensors that it is made from."""
+        """The names of the model's tensors that it is made from."""
         return {source.name for source in self._memory.recipe.sources()}
 
     def _recipe(self) -> Recipe:
         return view_of(self._memory.recipe, tuple(self.shape), self.stride(), self.storage_offset())
 
     def axis_to_cut(self) -> int | None:
-        """Of its last two axes, the one that pieces should divide. None if a piece costs as much as the whole."""
+        """Tells which of its last two axes pieces should divide, or None if a piece costs as much as the whole."""
         if not self.is_packed or not self.numel():
             return None
         recipe = self._recipe()
@@ -80,7 +80,7 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
         return None if math.isinf(recipe.depth(axis)) else axis
 
     def decode(self, box: Box | None = None) -> torch.Tensor:
-        """An ordinary tensor with its values, or with a box of them. Nothing may be written to that."""
+        """Gives an ordinary tensor with its values, or with a box of them. Nothing may be written to that."""
         box = whole(self.shape) if box is None else box
         if self._memory.dense is not None:
             return self._memory.dense.as_strided(self.shape, self.stride(), self.storage_offset())[tuple(box)]
@@ -165,7 +165,7 @@ class PackedTensor(torch.Tensor):  # type: ignore[misc]
 
 
 def _dense_operand(tensor: PackedTensor) -> torch.Tensor:
-    """With the strides that the caller saw, if those were contiguous, since results take after them."""
+    """Decodes it, contiguously if that is how the caller saw it, since results take after their operands' strides."""
     return tensor.decode().contiguous() if tensor.is_contiguous() else tensor.decode()
 
 
@@ -200,16 +200,15 @@ def _view(operator: Any, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
         return operator(tensor._writable("its bits were taken"), *arguments, **keywords)
     last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
     memory = torch.empty(tensor.storage_offset() + max(last, 0) + 1, dtype=tensor.dtype, device="meta")
-    layouts = operator(
-        memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()), *arguments, **keywords
-    )
+    own_layout = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    layouts = operator(own_layout, *arguments, **keywords)
     # A view shares its base's version counter, which an inference tensor lacks.
     with torch.inference_mode(tensor.is_inference()):
         return tree_map_only(torch.Tensor, lambda layout: PackedTensor(tensor._memory, layout, tensor.device), layouts)
 
 
 def _are_packed(tensors: Sequence[Any]) -> bool:
-    """Whether all are, with the same dtype and device, and none is empty."""
+    """Tells whether all are packed, with the same dtype and device, and none is empty."""
     first = tensors[0]
     return all(
         isinstance(each, PackedTensor)
@@ -251,7 +250,8 @@ def _embedding(table: Any, ids: torch.Tensor, *options_of_the_gradient: Any, **k
     unique, places = ids.unique(return_inverse=True)
     if unique[0] < 0 or unique[-1] >= len(table):
         raise IndexError(f"the ids go from {unique[0]} to {unique[-1]}, but the embedding has {len(table)} rows")
-    recipe, columns = table._recipe(), slice(0, table.shape[1])
+    recipe = table._recipe()
+    columns = slice(0, table.shape[1])
     rows = torch.cat([recipe.read([slice(row, row + 1), columns]) for row in unique.tolist()])
     return rows.to(table.device)[places]
 
@@ -264,11 +264,13 @@ def _index(tensor: Any, indices: Sequence[Any]) -> Any:
         return NotImplemented
     if tensor.ndim == 2:
         return _embedding(tensor, ids.where(ids >= 0, ids + len(tensor)))
-    return _stack([tensor[index] for index in ids.tolist()]) if ids.ndim == 1 else NotImplemented
+    if ids.ndim != 1:
+        return NotImplemented
+    return _stack([tensor[index] for index in ids.tolist()])
 
 
 def _can_cut(left: Any, right: Any) -> bool:
-    """Whether the product is one for _products.py. For any other, torch has the result or the error."""
+    """Tells whether the product is one for _products.py. For any other, torch has the result or the error."""
     return (
         isinstance(right, PackedTensor)
         and not isinstance(left, PackedTensor)
@@ -283,7 +285,9 @@ def _product(multiply: Callable[[Any, Any], torch.Tensor], rank: int) -> Callabl
             return NotImplemented
         if _can_cut(left, right):
             return multiply(left, right)
-        return multiply(right.mT, left.mT).mT.contiguous() if _can_cut(right.mT, left.mT) else NotImplemented
+        if _can_cut(right.mT, left.mT):
+            return multiply(right.mT, left.mT).mT.contiguous()
+        return NotImplemented
 
     return shortcut
 

@@ -21,11 +21,13 @@ def _pieces(matrix: Any, axis: int) -> Iterator[tuple[slice, torch.Tensor]]:
     step = max(_PIECE_BYTES // row_bytes, _FEWEST_ROWS)
     for start in range(0, length, step):
         part = slice(start, min(start + step, length))
-        yield part, matrix.decode([part, slice(0, matrix.shape[1])] if axis == 0 else [slice(0, matrix.shape[0]), part])
+        box = [slice(0, matrix.shape[0]), slice(0, matrix.shape[1])]
+        box[axis] = part
+        yield part, matrix.decode(box)
 
 
 def mm(left: torch.Tensor, right: Any, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """`left @ right + bias`."""
+    """Computes `left @ right + bias`."""
     shape = left.shape[0], right.shape[1]
     if right.axis_to_cut() == 1:
         result = left.new_empty(shape)

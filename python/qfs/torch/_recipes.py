@@ -35,7 +35,7 @@ class Recipe(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def read(self, box: Box) -> torch.Tensor:
-        """The values, on the CPU and in memory of their own, with any strides."""
+        """Gives the values, on the CPU and in memory of their own, with any strides."""
 
     def depth(self, axis: int) -> float:
         """Cutting along the axis of least depth reads whole stored rows. It is infinite where no cut saves anything."""
@@ -139,7 +139,8 @@ class _Window(_Wrapper):
             if axis is not None:
                 inner_box[axis] = slice(self.corner[axis] + part.start, self.corner[axis] + part.stop)
         values = self.inner.read(inner_box)
-        return values.as_strided(lengths(box), [0 if axis is None else values.stride(axis) for axis in self.axes])
+        strides = [0 if axis is None else values.stride(axis) for axis in self.axes]
+        return values.as_strided(lengths(box), strides)
 
     def depth(self, axis: int) -> float:
         inner_axis = self.axes[axis]
@@ -163,7 +164,7 @@ class _Restrided(_Wrapper):
 
 
 def view_of(inner: Recipe, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Recipe:
-    """The view that as_strided() would give of the recipe's values, if those were contiguous."""
+    """Gives the view that as_strided() would make of the recipe's values, if those were contiguous."""
     inner_shape = inner.shape
     inner_strides = [math.prod(inner_shape[axis + 1 :]) for axis in range(len(inner_shape))]
     corner = tuple(offset // stride % length for stride, length in zip(inner_strides, inner_shape, strict=True))

@@ -40,7 +40,7 @@ def owns(cls: Any) -> bool:
 
 
 def load(request: Request, cls: Any, arguments: dict[str, Any], may_add_head: bool = True) -> tuple[Any, bool]:
-    """What qfs.from_pretrained() gives, and whether any of its weights stay packed.
+    """Gives the result of qfs.from_pretrained(), and whether any of its weights stay packed.
 
     `may_add_head` lets a class for another task than the saved one start with a head of random weights."""
     import transformers
@@ -54,13 +54,14 @@ def load(request: Request, cls: Any, arguments: dict[str, Any], may_add_head: bo
         else:
             # A tokenizer or a config has no weights, so these change nothing.
             arguments.pop("lazy", None)
-            result, has_packed_weights = cls.from_pretrained(folder, **arguments), False
+            result = cls.from_pretrained(folder, **arguments)
+            has_packed_weights = False
     request.put_name_on(result[0] if isinstance(result, tuple) else result)
     return result, has_packed_weights
 
 
 def load_packed(model: Model, cls: Any, **arguments: Any) -> Any:
-    """What from_pretrained(lazy=True) gives, for a model that is open."""
+    """Does what from_pretrained(lazy=True) does, for a model that is open."""
     request = Request(model=model, source=model._opened.reference.shown)
     return load(request, cls, {**arguments, "lazy": True})[0]
 
@@ -121,7 +122,8 @@ def _load_model(
     refuse_made_up_weights(loaded, report["missing_keys"], saved_classes, model._opened.reference.shown)
     if placement:
         placement.apply(loaded)
-    return (loaded, report) if wants_report else loaded, bool(placement)
+    result = (loaded, report) if wants_report else loaded
+    return result, bool(placement)
 
 
 def _named_class(config: Any) -> Any:
@@ -134,12 +136,14 @@ def _named_class(config: Any) -> Any:
 
 
 def _chosen_by(auto_class: Any, config: Any, trusts_code: bool) -> tuple[Any, Any]:
-    """The class and its part of the config. An Auto class needs a path, so it cannot be handed the weights itself."""
+    """Gives the model class and its part of the config. An Auto class needs a path, so it cannot take the weights."""
     import torch
 
     with torch.device("meta"):
         empty = auto_class.from_config(copy.deepcopy(config), trust_remote_code=trusts_code)
-    return type(empty), config if type(empty.config) is type(config) else config.get_text_config()
+    if type(empty.config) is type(config):
+        return type(empty), config
+    return type(empty), config.get_text_config()
 
 
 def _generation_config(folder: Path) -> Any:
@@ -162,8 +166,11 @@ def _weight_of(tensor: Tensor, dtype: Any, may_stay_packed: bool) -> Any:
 
 
 def _handed_over_as(tensor: Tensor, dtype: Any) -> str:
-    """The model's dtype, which saves a copy. transformers keeps some small, unquantized weights in float32 whatever
-    that is, so those go unrounded and it rounds the others among them."""
-    name, stored = _dtypes.name_of(dtype), _dtypes.SHORT_NAMES.get(tensor.encoding)
+    """Gives the model's dtype where it can, which saves a copy.
+
+    transformers keeps some small, unquantized weights in float32 whatever the model's dtype is. So all such weights
+    are handed over unrounded, and transformers rounds those that it does not keep wide."""
+    name = _dtypes.name_of(dtype)
+    stored = _dtypes.SHORT_NAMES.get(tensor.encoding)
     may_stay_wide = stored not in (None, name) and tensor.size <= _SMALL_ELEMENTS
     return tensor._exact_dtype if may_stay_wide or name not in _dtypes.FLOATS else tensor._dtype_name(name)

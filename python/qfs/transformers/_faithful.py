@@ -1,4 +1,4 @@
-"""What keeps a model of transformers true to its files: it has one dtype, and fills any weight that it misses."""
+"""Keeps a model true to its files, although transformers gives it one dtype and fills any weight that it misses."""
 
 from __future__ import annotations
 
@@ -23,23 +23,24 @@ _TASK_WITHOUT_POOLER = re.compile(r"For(MaskedLM|TokenClassification)")
 
 
 def _holds(dtype: str, tensor: Tensor) -> bool:
-    """Whether a plain tensor has the same values in a 16-bit dtype, as it does if it was widened from that."""
+    """Tells whether a plain tensor has the same values in a 16-bit dtype, as it does if it was widened from that."""
     if _dtypes.SHORT_NAMES[tensor.encoding] == dtype:
         return True
     for first in range(0, tensor.size, _COMPARED_AT_ONCE):
         values = np.empty(min(_COMPARED_AT_ONCE, tensor.size - first), np.float32)
         tensor._read("float32", first, values)
         with np.errstate(over="ignore"):
-            cut = (
-                (values.view(np.uint32) & 0xFFFF0000).view(np.float32) if dtype == "bfloat16" else values.astype(dtype)
-            )
+            if dtype == "bfloat16":
+                cut = (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
+            else:
+                cut = values.astype(dtype)
         if not np.array_equal(cut, values, equal_nan=True):
             return False
     return True
 
 
 def lossless_dtype(model: Model, weights: Mapping[str, Tensor], cls: Any) -> str:
-    """The narrowest dtype that rounds none of the plain weights, for a model whose config names none."""
+    """Finds the narrowest dtype that rounds none of the plain weights, for a model whose config names none."""
     usual = model.checkpoint.dtype
     if usual == "float32":
         return usual
@@ -67,7 +68,7 @@ def lossless_dtype(model: Model, weights: Mapping[str, Tensor], cls: Any) -> str
 
 
 def _has_new_head(loaded: Any, saved_classes: list[str]) -> bool:
-    """Whether the caller asked for another task than the model was saved for."""
+    """Tells whether the caller asked for another task than the model was saved for."""
     import transformers
 
     if type(loaded).__name__ in saved_classes:
@@ -80,7 +81,7 @@ def _has_new_head(loaded: Any, saved_classes: list[str]) -> bool:
 
 
 def _new_head(loaded: Any, missing: set[str]) -> set[str]:
-    """The missing weights that belong to the task, for a class that the model was not saved as."""
+    """Gives the missing weights that belong to the task, for a class that the model was not saved as."""
     import torch
     import transformers
 

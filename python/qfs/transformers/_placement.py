@@ -9,6 +9,7 @@ from typing import Any
 
 from qfs.errors import MisuseError
 
+_AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 _OFFLOAD_ARGUMENTS = ("offload_folder", "offload_buffers", "offload_state_dict")
 
 
@@ -21,7 +22,7 @@ class Placement:
         return any(not module or f"{name}.".startswith(f"{module}.") for module in self.dense_modules)
 
     def apply(self, model: Any) -> None:
-        """The model was loaded with packed weights, on the CPU."""
+        """Places a model that was loaded with packed weights, on the CPU."""
         import torch
 
         from qfs.torch import PackedTensor
@@ -72,7 +73,8 @@ def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any,
 
     from qfs.torch import check_device
 
-    is_lazy, device = arguments.pop("lazy", False), arguments.pop("device", None)
+    is_lazy = arguments.pop("lazy", False)
+    device = arguments.pop("device", None)
     places = arguments.get("device_map")
     if device is not None:
         check_device(device)
@@ -86,15 +88,20 @@ def take_placement(arguments: dict[str, Any], cls: Any, config: Any, dtype: Any,
         return None
     for name in _OFFLOAD_ARGUMENTS:
         arguments.pop(name, None)
-    if places in ("auto", "balanced", "balanced_low_0", "sequential"):
-        best = torch.accelerator.current_accelerator() if is_lazy and torch.accelerator.is_available() else "cpu"
-        places = {"": best} if is_lazy else _inferred_map(cls, config, dtype, arguments.get("max_memory"))
+    if places in _AUTOMATIC_MAPS and is_lazy:
+        places = {"": torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"}
+    elif places in _AUTOMATIC_MAPS:
+        places = _inferred_map(cls, config, dtype, arguments.get("max_memory"))
+    elif places is None:
+        places = {"": "cpu" if device is None else device}
     elif not isinstance(places, Mapping):
-        places = {"": next((place for place in (device, places) if place is not None), "cpu")}
+        places = {"": places}
 
     if not is_lazy and "disk" not in places.values():
         return None
     arguments.pop("device_map", None)
     arguments.pop("max_memory", None)
     device = _only_device(places)
-    return Placement(device, () if is_lazy else tuple(name for name, place in places.items() if place == device))
+    if is_lazy:
+        return Placement(device)
+    return Placement(device, dense_modules=tuple(name for name, place in places.items() if place == device))
