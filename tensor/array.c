@@ -45,7 +45,9 @@ int64_t element_as_integer(ElementType type, const uint8_t *element)
 {
     const size_t width = element_traits[type].bytes;
     const bool is_signed = element_traits[type].name[0] == 'I';
-    int64_t value = is_signed && element[width - 1] & 128 ? -1 : 0;
+    const bool is_negative = is_signed && (element[width - 1] & 0x80);
+    /* The copy fills the low bytes, so starting from all ones extends the sign. */
+    int64_t value = is_negative ? -1 : 0;
     memcpy(&value, element, width);
     return value;
 }
@@ -87,7 +89,7 @@ json_t *shape_to_json(const Shape *shape)
 
 ShapeText shape_text(const Shape *shape)
 {
-    ShapeText out = {"["};
+    ShapeText out = {.text = "["};
     char *at = out.text + 1;
     for (unsigned i = 0; i < shape->rank; i++)
         at += sprintf(at, "%s%" PRIu64, i ? ", " : "", shape->dims[i]);
@@ -129,26 +131,34 @@ static uint8_t *read_whole(const Array *array, TypeSet types, size_t count, Erro
     }
     const size_t size = count * element_traits[array->type].bytes;
     uint8_t *bytes = malloc(size + 1);
-    if (bytes ? span_read(array->span, 0, bytes, size, err) : fail_memory(err))
-        return bytes;
-    free(bytes);
-    return NULL;
+    if (!bytes)
+        return as_null(fail_memory(err));
+    if (!span_read(array->span, 0, bytes, size, err)) {
+        free(bytes);
+        return NULL;
+    }
+    return bytes;
 }
 
 bool array_read_ints(const Array *array, size_t count, int64_t *out, Error *err)
 {
-    AUTO_FREE uint8_t *bytes = read_whole(array, TYPE_BIT(TYPE_UNKNOWN) - TYPE_BIT(TYPE_BOOL), count, err);
-    for (size_t i = 0; bytes && i < count; i++)
+    const TypeSet all_integers = TYPE_BIT(TYPE_UNKNOWN) - TYPE_BIT(TYPE_BOOL);
+    AUTO_FREE uint8_t *bytes = read_whole(array, all_integers, count, err);
+    if (!bytes)
+        return false;
+    for (size_t i = 0; i < count; i++)
         out[i] = element_as_integer(array->type, bytes + i * element_traits[array->type].bytes);
-    return bytes;
+    return true;
 }
 
 bool array_read_floats(const Array *array, size_t count, float *out, Error *err)
 {
-    AUTO_FREE uint8_t *bytes = read_whole(array, TYPE_BIT(TYPE_BOOL) - 1, count, err);
-    if (bytes)
-        float_kernels_scalar.widen((FloatFormat)array->type, bytes, count, out);
-    return bytes;
+    const TypeSet all_floats = TYPE_BIT(TYPE_BOOL) - 1;
+    AUTO_FREE uint8_t *bytes = read_whole(array, all_floats, count, err);
+    if (!bytes)
+        return false;
+    float_kernels_scalar.widen((FloatFormat)array->type, bytes, count, out);
+    return true;
 }
 
 bool array_read_float_range(const Array *array, uint64_t first, size_t count, float *out, Error *err)
@@ -156,6 +166,7 @@ bool array_read_float_range(const Array *array, uint64_t first, size_t count, fl
     const size_t width = element_traits[array->type].bytes;
     Array part = *array;
     part.shape = SHAPE(count);
-    part.span = (Span){array->span.source, array->span.offset + first * width, count * width};
+    part.span.offset += first * width;
+    part.span.bytes = count * width;
     return array_read_floats(&part, count, out, err);
 }

@@ -51,14 +51,14 @@ static inline bool type_is_integer(ElementType type)
     return type >= TYPE_BOOL && type <= TYPE_I64;
 }
 
-/* One element of an integer type. */
+/* Reads one element of an integer type. */
 int64_t element_as_integer(ElementType type, const uint8_t *element);
 
 typedef uint32_t TypeSet;
 #define TYPE_BIT(type) ((TypeSet)1 << (type))
 #define TYPES_FLOAT (TYPE_BIT(TYPE_F16) | TYPE_BIT(TYPE_BF16) | TYPE_BIT(TYPE_F32))
 
-/* Outermost axis first. */
+/* The outermost axis comes first. */
 typedef struct {
     unsigned rank;
     uint64_t dims[LIMIT_RANK];
@@ -67,15 +67,15 @@ typedef struct {
 #define SHAPE(...) ((Shape){sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t), {__VA_ARGS__}})
 #define SHAPE_SCALAR ((Shape){0})
 
-/* UINT64_MAX if it overflows. */
+/* Returns UINT64_MAX if the count overflows. */
 uint64_t shape_elements(const Shape *shape);
 bool shape_equal(const Shape *a, const Shape *b);
 /* Reads a member that is an array of non-negative integers. */
 bool shape_from_json(const json_t *object, const char *key, Shape *shape, Error *err);
-/* A new reference, or NULL. */
+/* Returns a new reference, or NULL if memory runs out. */
 json_t *shape_to_json(const Shape *shape);
 
-/* "[3, 5]". Pass `shape_text(&shape).text` straight to a printf. */
+/* A shape prints as "[3, 5]". Pass `shape_text(&shape).text` straight to a printf. */
 typedef struct {
     char text[LIMIT_RANK * 22 + 3];
 } ShapeText;
@@ -87,13 +87,13 @@ typedef struct {
     Shape shape;
     Span span;
     const char *unknown_type; /* what the file calls a TYPE_UNKNOWN */
-    uint32_t ggml_type;       /* of a TYPE_UNKNOWN that is blocks of ggml, whose shape counts weights; else 0 */
-    bool has_wide_blocks;     /* though that type has narrower ones */
-    bool has_paired_nibbles;  /* neighbouring weights share a byte, though in that type they do not */
-    bool is_attribute;        /* of one of Store.subclasses */
-    bool is_taken;            /* by a format, as part of one of its tensors */
-    bool is_made;             /* by a scheme, of other arrays */
-    bool is_runtime_only;     /* it serves a quantized runtime, and a dense checkpoint has no place for it */
+    uint32_t ggml_type;       /* If this is not 0, a TYPE_UNKNOWN is ggml's blocks, and its shape counts weights. */
+    bool has_wide_blocks;     /* Its blocks are wider than those that its ggml type usually has. */
+    bool has_paired_nibbles;  /* Neighbouring weights share a byte, though in its ggml type they do not. */
+    bool is_attribute;        /* It is an attribute of one of Store.subclasses. */
+    bool is_taken;            /* A format has made it part of one of its tensors. */
+    bool is_made;             /* A scheme has made it out of other arrays. */
+    bool is_runtime_only;     /* It serves a quantized runtime, and a dense checkpoint has no place for it. */
 } Array;
 
 /* Fails with the file, the tensor and the message. */
@@ -107,5 +107,5 @@ bool array_expect(const Array *array, TypeSet types, const Shape *shape, Error *
 bool array_read_ints(const Array *array, size_t count, int64_t *out, Error *err);
 /* Reads a whole small float array of exactly `count` elements, whatever its shape. */
 bool array_read_floats(const Array *array, size_t count, float *out, Error *err);
-/* The same for a few elements inside a float array. */
+/* Reads a few elements inside a float array. */
 bool array_read_float_range(const Array *array, uint64_t first, size_t count, float *out, Error *err);

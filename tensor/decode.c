@@ -14,8 +14,8 @@ uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count)
 
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count)
 {
-    const uint64_t scratch =
-        size_add(tensor_working_bytes(tensor, count), tensor->source->open_state->source_working_bytes);
+    const uint64_t for_source = tensor->source->open_state->source_working_bytes;
+    const uint64_t scratch = size_add(tensor_working_bytes(tensor, count), for_source);
     /* A quarter more covers the rounding of each piece to its memory class. */
     return size_add(scratch, scratch / 4 + 4 * KIB);
 }
@@ -29,10 +29,23 @@ uint64_t decode_band_budget(const Runtime *runtime)
     return min_u64(room / BANDS_IN_CACHE, LIMIT_WORKING_BYTES / 2);
 }
 
+/* Puts the tensor and its file before the error, unless a nested decode or a read has named them already. */
+static void blame_tensor(const Tensor *tensor, Error *err)
+{
+    if (err->names_tensor)
+        return;
+    if (!err->names_file)
+        error_prefix(err, "%s", tensor->source->path);
+    error_prefix(err, "tensor %s", tensor->name);
+    err->names_file = true;
+    err->names_tensor = true;
+}
+
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
 {
     if (!output->count)
         return true;
+    /* Decoders get whole granules. What they emit outside the output's range is dropped. */
     const uint64_t first = output->first - output->first % tensor->granule;
     const uint64_t end =
         min_u64(round_up(output->first + output->count, tensor->granule), shape_elements(&tensor->shape));
@@ -47,25 +60,22 @@ bool tensor_decode(const Tensor *tensor, const Output *output, Error *err)
         .err = err,
         .output = output,
     };
-    const bool decoded = tensor->decoder->decode(&decode);
+    const bool is_decoded = tensor->decoder->decode(&decode);
 #ifdef CHECK_WORKING_SETS
     assert(decode.blob_bytes <= tensor->decoder->working_bytes(tensor, decode.count));
 #endif
-    while (decode.blob_count)
-        cache_unpin(decode.cache, decode.blobs[--decode.blob_count]);
-    if (!decoded && !err->names_tensor) {
-        if (!err->names_file)
-            error_prefix(err, "%s", tensor->source->path);
-        error_prefix(err, "tensor %s", tensor->name);
-        err->names_file = err->names_tensor = true;
-    }
-    return decoded;
+    for (unsigned i = decode.blob_count; i > 0; i--)
+        cache_unpin(decode.cache, decode.blobs[i - 1]);
+    if (!is_decoded)
+        blame_tensor(tensor, err);
+    return is_decoded;
 }
 
 bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
 {
     void *const piece = out;
-    return tensor_decode(tensor, &(Output){TYPE_F32, first, count, count, &piece}, err);
+    const Output output = {.type = TYPE_F32, .first = first, .count = count, .piece_elements = count, .pieces = &piece};
+    return tensor_decode(tensor, &output, err);
 }
 
 bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err)
@@ -78,6 +88,7 @@ bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, fl
     return is_decoded;
 }
 
+/* Keeps a blob pinned until the decode ends, and returns its data. A NULL blob fails and leaves the error alone. */
 static void *hold(Decode *decode, Blob *blob, uint64_t bytes)
 {
     if (!blob)
@@ -96,23 +107,30 @@ void *decode_scratch(Decode *decode, uint64_t bytes)
 const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes)
 {
     uint8_t *out = decode_scratch(decode, bytes);
-    return out && span_read(span, offset, out, bytes, decode->err) ? out : NULL;
+    if (!out || !span_read(span, offset, out, bytes, decode->err))
+        return NULL;
+    return out;
 }
 
 float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count)
 {
     const size_t width = element_traits[array->type].bytes;
     const uint8_t *stored = decode_read(decode, array->span, first * width, count * width);
-    float *out = stored ? decode_scratch(decode, count * sizeof *out) : NULL;
-    if (out)
-        SIMD_PICK(float_kernels, decode->simd)->widen((FloatFormat)array->type, stored, count, out);
+    if (!stored)
+        return NULL;
+    float *out = decode_scratch(decode, count * sizeof *out);
+    if (!out)
+        return NULL;
+    SIMD_PICK(float_kernels, decode->simd)->widen((FloatFormat)array->type, stored, count, out);
     return out;
 }
 
 float *decode_nested(Decode *decode, const Tensor *tensor, uint64_t first, uint64_t count)
 {
     float *values = decode_scratch(decode, count * sizeof *values);
-    return values && tensor_decode_floats(tensor, first, count, values, decode->err) ? values : NULL;
+    if (!values || !tensor_decode_floats(tensor, first, count, values, decode->err))
+        return NULL;
+    return values;
 }
 
 typedef struct {
@@ -123,33 +141,38 @@ typedef struct {
 
 static bool fill_table(void *context, void *table, Error *err)
 {
-    (void)err; /* it is the decode's */
+    (void)err; /* The fill reports to decode->err, which is the same error. */
     const TableRequest *request = context;
     return request->fill(request->decode, request->index, table);
 }
 
 const void *decode_table(Decode *decode, uint64_t index, uint64_t bytes, TableFill *fill)
 {
-    TableRequest request = {decode, index, fill};
+    TableRequest request = {.decode = decode, .index = index, .fill = fill};
     const BlobKey key = tensor_key(decode->tensor, SLOT_TABLE, index);
-    return hold(decode, cache_get(decode->cache, key, bytes, fill_table, &request, decode->err), bytes);
+    Blob *table = cache_get(decode->cache, key, bytes, fill_table, &request, decode->err);
+    return hold(decode, table, bytes);
 }
 
+/* Spreads the values that lie in the output's range over its pieces. Floats are rounded, and others are copied. */
 static void emit(Decode *decode, uint64_t position, const void *values, size_t count, bool are_floats)
 {
     const Output *output = decode->output;
     const size_t width = element_traits[output->type].bytes;
     const uint64_t end = min_u64(position + count, output->first + output->count);
-    for (uint64_t at = max_u64(position, output->first); at < end;) {
+    uint64_t at = max_u64(position, output->first);
+    while (at < end) {
         const uint64_t piece = (at - output->first) / output->piece_elements;
         const uint64_t offset = (at - output->first) % output->piece_elements;
         const size_t run = min_u64(end - at, output->piece_elements - offset);
         uint8_t *out = (uint8_t *)output->pieces[piece] + offset * width;
-        if (are_floats)
-            SIMD_PICK(float_kernels, decode->simd)
-                ->narrow((FloatFormat)output->type, (const float *)values + (at - position), run, out);
-        else
-            memcpy(out, (const uint8_t *)values + (at - position) * width, run * width);
+        const uint64_t skipped = at - position;
+        if (are_floats) {
+            const FloatKernels *kernels = SIMD_PICK(float_kernels, decode->simd);
+            kernels->narrow((FloatFormat)output->type, (const float *)values + skipped, run, out);
+        } else {
+            memcpy(out, (const uint8_t *)values + skipped * width, run * width);
+        }
         at += run;
     }
 }
@@ -169,9 +192,12 @@ void *decode_place(const Decode *decode, uint64_t position, uint64_t count)
     const Output *output = decode->output;
     const uint64_t start = position - output->first;
     const uint64_t offset = start % output->piece_elements;
-    if (position < output->first || start + count > output->count || offset + count > output->piece_elements)
+    const bool is_in_range = position >= output->first && start + count <= output->count;
+    const bool is_in_one_piece = offset + count <= output->piece_elements;
+    if (!is_in_range || !is_in_one_piece)
         return NULL;
-    return (uint8_t *)output->pieces[start / output->piece_elements] + offset * element_traits[output->type].bytes;
+    uint8_t *piece = output->pieces[start / output->piece_elements];
+    return piece + offset * element_traits[output->type].bytes;
 }
 
 void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count)

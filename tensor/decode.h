@@ -14,7 +14,8 @@ enum {
 };
 typedef float DecodeChunk[DECODE_CHUNK] __attribute__((aligned(64)));
 
-/* Elements [first, first + count) of a tensor, in pieces of `piece_elements`. */
+/* An output receives the elements [first, first + count) of a tensor. Each of its buffers, the `pieces`, takes
+ * `piece_elements` of them. */
 typedef struct {
     ElementType type;
     uint64_t first, count, piece_elements;
@@ -27,37 +28,39 @@ struct Decode {
     SimdLevel simd;
     OpenState *open_state;
     Cache *cache;
-    Error *err; /* the file and the tensor are added later */
+    Error *err; /* tensor_decode() adds the names of the file and the tensor. */
     const Output *output;
     Blob *blobs[DECODE_MAX_BLOBS];
     unsigned blob_count;
     uint64_t blob_bytes;
 };
 
-/* What a decode of `count` elements pins in the cache. */
+/* Returns the most bytes that a decode of `count` elements pins in the cache. */
 uint64_t tensor_working_bytes(const Tensor *tensor, uint64_t count);
-/* What the caller of tensor_decode() must have reserved there for it, besides its output. */
+/* Returns the bytes that a caller of tensor_decode() must have reserved in the cache, besides those of its output. */
 uint64_t tensor_reservation(const Tensor *tensor, uint64_t count);
-/* The most bytes for one band of a transposed tensor: a part that many decodes share through the cache. */
+/* Returns the most bytes for one band of a transposed tensor. A band is a part that many decodes share through the
+ * cache. */
 uint64_t decode_band_budget(const Runtime *runtime);
-/* Any range inside the tensor will do. */
+/* Decodes the output's range, which can be any range inside the tensor. */
 bool tensor_decode(const Tensor *tensor, const Output *output, Error *err);
-/* The same for a float tensor, into one array. */
+/* Decodes a range of a float tensor into one array. */
 bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
-/* The same for a caller that has no reservation, such as one that is opening a model. */
+/* Calls tensor_decode_floats() for a caller that has no reservation, such as one that is opening a model. */
 bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
 
-/* Memory from the next five lasts to the end of the decode, can be over-read by kernels, and must be covered by
- * Decoder.working_bytes. There are DECODE_MAX_BLOBS pieces, so a loop reuses one. */
+/* Memory from the next five functions lasts to the end of the decode, can be over-read by kernels, and must be covered
+ * by Decoder.working_bytes. A decode can hold only DECODE_MAX_BLOBS blobs, so a loop must reuse one. */
 void *decode_scratch(Decode *decode, uint64_t bytes);
 const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes);
-/* Elements of a float array, widened. Takes two pieces, and at most DECODE_FLOAT_BYTES for each element. */
+/* Reads elements of a float array, and widens them to f32. This takes two blobs, and at most DECODE_FLOAT_BYTES for
+ * each element. */
 float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count);
 enum { DECODE_FLOAT_BYTES = 12 };
-/* Elements of another float tensor. Takes one piece, and that tensor's working bytes for a while. */
+/* Decodes elements of another float tensor. This takes one blob, and that tensor's working bytes while it runs. */
 float *decode_nested(Decode *decode, const Tensor *tensor, uint64_t first, uint64_t count);
-/* Something that many decodes need, such as a codebook: kept in the cache and filled on a miss. `index` tells a
- * tensor's tables apart. */
+/* A table is something that many decodes need, such as a codebook. It is kept in the cache and filled on a miss.
+ * `index` tells a tensor's tables apart. */
 typedef bool TableFill(Decode *decode, uint64_t index, void *table);
 const void *decode_table(Decode *decode, uint64_t index, uint64_t bytes, TableFill *fill);
 
@@ -65,7 +68,8 @@ const void *decode_table(Decode *decode, uint64_t index, uint64_t bytes, TableFi
 void decode_emit(Decode *decode, uint64_t position, const float *values, size_t count);
 /* Emits up to DECODE_CHUNK scaled codes. */
 void decode_emit_scaled(Decode *decode, uint64_t position, const Scaling *scaling, const uint8_t *codes, size_t count);
-/* Where a kernel can write these elements in the output type, or NULL if the output lacks them in one piece. */
+/* Returns where a kernel can write these elements in the output type, or NULL unless all of them lie in one piece of
+ * the output. */
 void *decode_place(const Decode *decode, uint64_t position, uint64_t count);
-/* For values that have the output type already. */
+/* Emits values that have the output type already. */
 void decode_emit_stored(Decode *decode, uint64_t position, const void *values, size_t count);

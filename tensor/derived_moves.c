@@ -6,8 +6,10 @@
 
 static bool check_elements(const Tensor *inner, uint64_t count, const Shape *shape, Error *err)
 {
-    return count == shape_elements(shape) || fail(err, "tensor %s: its shape %s does not make one of %s", inner->name,
-                                                  shape_text(&inner->shape).text, shape_text(shape).text);
+    if (count == shape_elements(shape))
+        return true;
+    return fail(err, "tensor %s: its shape %s does not make one of %s", inner->name, shape_text(&inner->shape).text,
+                shape_text(shape).text);
 }
 
 static uint64_t elements_from(const Shape *shape, unsigned axis)
@@ -46,16 +48,23 @@ static const Tensor *cut(const Tensor *inner, unsigned axis, uint64_t first, uin
     const uint64_t step = elements_from(whole, axis + 1);
     const uint64_t run = count * step;
     const Box box = {
-        inner, first * step, 0, 2, {{elements_before(whole, axis), elements_from(whole, axis), run}, {run, 1, 1}}};
+        .source = inner,
+        .from = first * step,
+        .rank = 2,
+        .axes = {{.length = elements_before(whole, axis), .from_stride = elements_from(whole, axis), .to_stride = run},
+                 {.length = run, .from_stride = 1, .to_stride = 1}},
+    };
     return rearranged_create(&box, 1, shape, arena, err);
 }
 
 const Tensor *derived_slice(const Tensor *inner, uint64_t index, Arena *arena, Error *err)
 {
+    if (!inner)
+        return NULL;
     Shape shape = {0};
-    for (; inner && shape.rank + 1 < inner->shape.rank; shape.rank++)
-        shape.dims[shape.rank] = inner->shape.dims[shape.rank + 1];
-    return inner ? cut(inner, 0, index, 1, &shape, arena, err) : NULL;
+    for (unsigned axis = 1; axis < inner->shape.rank; axis++)
+        shape.dims[shape.rank++] = inner->shape.dims[axis];
+    return cut(inner, 0, index, 1, &shape, arena, err);
 }
 
 const Tensor *derived_narrow(const Tensor *inner, unsigned axis, uint64_t first, uint64_t count, Arena *arena,
@@ -64,6 +73,7 @@ const Tensor *derived_narrow(const Tensor *inner, unsigned axis, uint64_t first,
     if (!inner)
         return NULL;
     Shape shape = inner->shape;
+    /* cut() refuses an axis that the tensor lacks. Until then, the index only has to stay inside the array. */
     shape.dims[axis % LIMIT_RANK] = count;
     return cut(inner, axis, first, count, &shape, arena, err);
 }
@@ -71,18 +81,23 @@ const Tensor *derived_narrow(const Tensor *inner, unsigned axis, uint64_t first,
 const Tensor *derived_permute(const Tensor *inner, const Shape *view, unsigned axis, const Shape *shape, Arena *arena,
                               Error *err)
 {
-    if (!inner || !check_elements(inner, shape_elements(&inner->shape), view, err) ||
-        !check_elements(inner, shape_elements(&inner->shape), shape, err))
+    if (!inner)
+        return NULL;
+    const uint64_t elements = shape_elements(&inner->shape);
+    if (!check_elements(inner, elements, view, err) || !check_elements(inner, elements, shape, err))
         return NULL;
     const uint64_t rows = view->dims[axis];
     const uint64_t columns = view->dims[axis + 1];
     const uint64_t run = elements_from(view, axis + 2);
     const uint64_t plane = elements_from(view, axis);
-    const Box box = {inner, .rank = 4,
-                     .axes = {{elements_before(view, axis), plane, plane},
-                              {columns, run, rows * run},
-                              {rows, columns * run, run},
-                              {run, 1, 1}}};
+    const Box box = {
+        .source = inner,
+        .rank = 4,
+        .axes = {{.length = elements_before(view, axis), .from_stride = plane, .to_stride = plane},
+                 {.length = columns, .from_stride = run, .to_stride = rows * run},
+                 {.length = rows, .from_stride = columns * run, .to_stride = run},
+                 {.length = run, .from_stride = 1, .to_stride = 1}},
+    };
     return rearranged_create(&box, 1, shape, arena, err);
 }
 
@@ -112,16 +127,22 @@ const Tensor *derived_join(const Tensor *const *parts, size_t count, uint64_t tu
     uint64_t taken = 0;
     for (size_t i = 0; i < count; i++) {
         const uint64_t elements = shape_elements(&parts[i]->shape);
-        const uint64_t piece = turns ? elements / turns : 0;
         if (!turns || elements % turns)
             return fail_null(err, "tensor %s: its shape %s does not divide into %" PRIu64 " pieces", parts[i]->name,
                              shape_text(&parts[i]->shape).text, turns);
-        boxes[i] = (Box){parts[i], 0, taken, 2, {{turns, piece, shape_elements(shape) / turns}, {piece, 1, 1}}};
+        const uint64_t piece = elements / turns;
+        boxes[i] = (Box){
+            .source = parts[i],
+            .to = taken,
+            .rank = 2,
+            .axes = {{.length = turns, .from_stride = piece, .to_stride = shape_elements(shape) / turns},
+                     {.length = piece, .from_stride = 1, .to_stride = 1}},
+        };
         taken = size_add(taken, piece);
     }
-    return check_elements(parts[0], size_mul(taken, turns), shape, err)
-               ? rearranged_create(boxes, count, shape, arena, err)
-               : NULL;
+    if (!check_elements(parts[0], size_mul(taken, turns), shape, err))
+        return NULL;
+    return rearranged_create(boxes, count, shape, arena, err);
 }
 
 const Tensor *derived_concatenate(const List *parts, const Shape *shape, Arena *arena, Error *err)

@@ -12,7 +12,7 @@ typedef struct {
     enum { ADD, LOG_OF_NEGATIVE, NEGATIVE_EXP, INVERSE_SOFTPLUS, SOFTPLUS } function;
     float operand;
     const Array *factors;
-    uint64_t run; /* of elements with one factor, or with each factor once */
+    uint64_t run; /* the elements that share one factor or, by columns, the length of a row */
     Formula formula;
 } Derived;
 
@@ -28,7 +28,7 @@ static float *decode_inner(Decode *decode)
     return decode_nested(decode, derived->inner, decode->first, decode->count);
 }
 
-/* In double, so that the float does not depend on the last bit of a library's result. */
+/* The functions work in double, so that the float does not depend on the last bit of a library's result. */
 static float apply_function(const Derived *derived, double value)
 {
     switch (derived->function) {
@@ -57,17 +57,20 @@ static bool decode_function(Decode *decode)
     return true;
 }
 
-static const Decoder function_decoder = {working_bytes, decode_function};
+static const Decoder function_decoder = {.working_bytes = working_bytes, .decode = decode_function};
 
 static bool decode_times(Decode *decode)
 {
     const Derived *derived = decode->tensor->layout;
-    const Scaling scaling = {CODE_FLOAT, .group = DECODE_CHUNK, .scales = &derived->operand};
+    const Scaling scaling = {.kind = CODE_FLOAT, .group = DECODE_CHUNK, .scales = &derived->operand};
     const float *values = decode_inner(decode);
-    for (uint64_t i = 0; values && i < decode->count; i += DECODE_CHUNK)
-        decode_emit_scaled(decode, decode->first + i, &scaling, (const uint8_t *)(values + i),
-                           min_u64(decode->count - i, DECODE_CHUNK));
-    return values;
+    if (!values)
+        return false;
+    for (uint64_t i = 0; i < decode->count; i += DECODE_CHUNK) {
+        const uint64_t length = min_u64(decode->count - i, DECODE_CHUNK);
+        decode_emit_scaled(decode, decode->first + i, &scaling, (const uint8_t *)(values + i), length);
+    }
+    return true;
 }
 
 static uint64_t integers_working_bytes(const Tensor *tensor, uint64_t count)
@@ -80,14 +83,16 @@ static bool decode_integers(Decode *decode)
     const Array *array = decode->tensor->layout;
     const size_t width = element_traits[array->type].bytes;
     const uint8_t *stored = decode_read(decode, array->span, decode->first * width, decode->count * width);
-    for (uint64_t done = 0; stored && done < decode->count; done += DECODE_CHUNK) {
+    if (!stored)
+        return false;
+    for (uint64_t done = 0; done < decode->count; done += DECODE_CHUNK) {
         DecodeChunk values;
         const size_t count = min_u64(decode->count - done, DECODE_CHUNK);
         for (size_t i = 0; i < count; i++)
             values[i] = (float)element_as_integer(array->type, stored + (done + i) * width);
         decode_emit(decode, decode->first + done, values, count);
     }
-    return stored;
+    return true;
 }
 
 static uint64_t product_working_bytes(const Tensor *tensor, uint64_t count)
@@ -102,13 +107,17 @@ static bool decode_product(Decode *decode)
     const uint64_t first = decode->first;
     const uint64_t count = decode->count;
     const uint64_t run = derived->run;
-    const float *next = decode_read_floats(decode, derived->factors, first / run, div_ceil(first % run + count, run));
-    float *values = next ? decode_inner(decode) : NULL;
+    const uint64_t factor_count = div_ceil(first % run + count, run);
+    const float *factors = decode_read_floats(decode, derived->factors, first / run, factor_count);
+    if (!factors)
+        return false;
+    float *values = decode_inner(decode);
     if (!values)
         return false;
     for (uint64_t i = 0, length; i < count; i += length) {
         length = min_u64(min_u64(count - i, run - (first + i) % run), DECODE_CHUNK);
-        const Scaling scaling = {CODE_FLOAT, .group = DECODE_CHUNK, .scales = next + (first % run + i) / run};
+        const Scaling scaling = {
+            .kind = CODE_FLOAT, .group = DECODE_CHUNK, .scales = factors + (first % run + i) / run};
         decode_emit_scaled(decode, first + i, &scaling, (const uint8_t *)(values + i), length);
     }
     return true;
@@ -126,10 +135,11 @@ static bool fill_factors(Decode *decode, uint64_t index, void *table)
     (void)index;
     const Array *factors = ((const Derived *)decode->tensor->layout)->factors;
     const uint8_t *stored = decode_read(decode, factors->span, 0, factors->span.bytes);
-    if (stored)
-        SIMD_PICK(float_kernels, decode->simd)
-            ->widen((FloatFormat)factors->type, stored, shape_elements(&factors->shape), table);
-    return stored;
+    if (!stored)
+        return false;
+    const FloatKernels *kernels = SIMD_PICK(float_kernels, decode->simd);
+    kernels->widen((FloatFormat)factors->type, stored, shape_elements(&factors->shape), table);
+    return true;
 }
 
 static bool decode_by_columns(Decode *decode)
@@ -138,19 +148,27 @@ static bool decode_by_columns(Decode *decode)
     const uint64_t first = decode->first;
     const uint64_t columns = derived->run;
     const float *factors = decode_table(decode, 0, columns * sizeof *factors, fill_factors);
-    const float *values = factors ? decode_inner(decode) : NULL;
-    for (uint64_t i = 0, length; values && i < decode->count; i += length) {
-        length = min_u64(min_u64(decode->count - i, columns - (first + i) % columns), DECODE_CHUNK);
-        const Scaling scaling = {CODE_FLOAT, derived->formula, .group = 1, .scales = factors + (first + i) % columns};
+    if (!factors)
+        return false;
+    const float *values = decode_inner(decode);
+    if (!values)
+        return false;
+    for (uint64_t i = 0, length; i < decode->count; i += length) {
+        const uint64_t column = (first + i) % columns;
+        length = min_u64(min_u64(decode->count - i, columns - column), DECODE_CHUNK);
+        const Scaling scaling = {
+            .kind = CODE_FLOAT, .formula = derived->formula, .group = 1, .scales = factors + column};
         decode_emit_scaled(decode, first + i, &scaling, (const uint8_t *)(values + i), length);
     }
-    return values;
+    return true;
 }
 
 static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *arena, Error *err)
 {
     const Tensor *inner = derived->inner;
-    Tensor *tensor = inner && tensor_check_floats(inner, err) ? tensor_keep(inner, arena, err) : NULL;
+    if (!inner || !tensor_check_floats(inner, err))
+        return NULL;
+    Tensor *tensor = tensor_keep(inner, arena, err);
     if (!tensor)
         return NULL;
     tensor->decoder = decoder;
@@ -161,29 +179,34 @@ static Tensor *derive(const Derived *derived, const Decoder *decoder, Arena *are
 
 const Tensor *derived_sum(const Tensor *inner, float addend, Arena *arena, Error *err)
 {
-    return derive(&(Derived){inner, ADD, addend}, &function_decoder, arena, err);
+    return derive(&(Derived){.inner = inner, .function = ADD, .operand = addend}, &function_decoder, arena, err);
 }
 
 const Tensor *derived_times(const Tensor *inner, float factor, Arena *arena, Error *err)
 {
-    static const Decoder decoder = {working_bytes, decode_times};
-    return derive(&(Derived){inner, .operand = factor}, &decoder, arena, err);
+    static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_times};
+    return derive(&(Derived){.inner = inner, .operand = factor}, &decoder, arena, err);
 }
 
 const Tensor *derived_floats(const Array *array, Arena *arena, Error *err)
 {
-    static const Decoder integers = {integers_working_bytes, decode_integers};
-    const Array *copy = array && array->span.source ? arena_copy(arena, array, sizeof *array, err) : NULL;
+    static const Decoder integers = {.working_bytes = integers_working_bytes, .decode = decode_integers};
+    if (!array || !array->span.source)
+        return NULL;
+    const Array *copy = arena_copy(arena, array, sizeof *array, err);
     if (!copy)
         return NULL;
     Tensor tensor = tensor_from_array(copy);
-    tensor.decoder = type_is_integer(array->type) ? &integers : tensor.decoder;
-    return list_push(&tensor.parts, arena, copy, err) ? tensor_keep(&tensor, arena, err) : NULL;
+    if (type_is_integer(array->type))
+        tensor.decoder = &integers;
+    if (!list_push(&tensor.parts, arena, copy, err))
+        return NULL;
+    return tensor_keep(&tensor, arena, err);
 }
 
 const Tensor *derived_log_of_negative(const Tensor *inner, Arena *arena, Error *err)
 {
-    return derive(&(Derived){inner, LOG_OF_NEGATIVE}, &function_decoder, arena, err);
+    return derive(&(Derived){.inner = inner, .function = LOG_OF_NEGATIVE}, &function_decoder, arena, err);
 }
 
 const Tensor *derived_inverse_softplus(const Tensor *inner, Arena *arena, Error *err)
@@ -193,11 +216,11 @@ const Tensor *derived_inverse_softplus(const Tensor *inner, Arena *arena, Error 
 
 const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *arena, Error *err)
 {
-    static const Decoder decoder = {product_working_bytes, decode_product};
+    static const Decoder decoder = {.working_bytes = product_working_bytes, .decode = decode_product};
     if (!inner)
         return NULL;
     const uint64_t run = max_u64(shape_elements(&inner->shape) / shape_elements(&factors->shape), 1);
-    Tensor *tensor = derive(&(Derived){inner, .factors = factors, .run = run}, &decoder, arena, err);
+    Tensor *tensor = derive(&(Derived){.inner = inner, .factors = factors, .run = run}, &decoder, arena, err);
     if (tensor)
         tensor->stored_bytes += factors->span.bytes;
     return tensor;
@@ -205,10 +228,14 @@ const Tensor *derived_product(const Tensor *inner, const Array *factors, Arena *
 
 const Tensor *derived_by_columns(const Tensor *inner, const Array *factors, bool divides, Arena *arena, Error *err)
 {
-    static const Decoder decoder = {columns_working_bytes, decode_by_columns};
-    return derive(&(Derived){inner, .factors = factors, .run = shape_elements(&factors->shape),
-                             .formula = divides ? FORMULA_DIVIDE : FORMULA_SCALE},
-                  &decoder, arena, err);
+    static const Decoder decoder = {.working_bytes = columns_working_bytes, .decode = decode_by_columns};
+    const Derived derived = {
+        .inner = inner,
+        .factors = factors,
+        .run = shape_elements(&factors->shape),
+        .formula = divides ? FORMULA_DIVIDE : FORMULA_SCALE,
+    };
+    return derive(&derived, &decoder, arena, err);
 }
 
 const Tensor *derived_operand(const Tensor *tensor)
@@ -233,5 +260,6 @@ const Tensor *derived_solve(const Tensor *tensor, const Tensor *values, Arena *a
     if (rotation)
         return rotation_apply(values, rotation, arena, err);
     const Derived *derived = tensor->layout;
-    return derive(&(Derived){values, inverses[derived->function], -derived->operand}, &function_decoder, arena, err);
+    const Derived inverse = {.inner = values, .function = inverses[derived->function], .operand = -derived->operand};
+    return derive(&inverse, &function_decoder, arena, err);
 }

@@ -36,18 +36,24 @@ static bool decode_kronecker(Decode *decode)
     const uint64_t width = layout->block_columns;
     const uint64_t columns = across * width;
     float *values = decode_nested(decode, layout->inner, decode->first, decode->count);
-    float *outer = values ? decode_scratch(decode, across * sizeof *outer) : NULL;
-    float *block = outer ? decode_scratch(decode, decode->count / across * sizeof *block) : NULL;
+    if (!values)
+        return false;
+    float *outer = decode_scratch(decode, across * sizeof *outer);
+    if (!outer)
+        return false;
+    float *block = decode_scratch(decode, decode->count / across * sizeof *block);
     if (!block)
         return false;
 
-    /* A strip is the rows that share a row of the outer factor. */
+    /* Each pass takes the rows that share a row of the outer factor. */
     const uint64_t end = (decode->first + decode->count) / columns;
     for (uint64_t row = decode->first / columns; row < end;) {
         const uint64_t within = row % layout->block_rows;
         const uint64_t rows = min_u64(layout->block_rows - within, end - row);
-        if (!tensor_decode_floats(layout->outer, row / layout->block_rows * across, across, outer, decode->err) ||
-            !tensor_decode_floats(layout->block, within * width, rows * width, block, decode->err))
+        const uint64_t outer_row = row / layout->block_rows;
+        if (!tensor_decode_floats(layout->outer, outer_row * across, across, outer, decode->err))
+            return false;
+        if (!tensor_decode_floats(layout->block, within * width, rows * width, block, decode->err))
             return false;
         for (uint64_t i = 0; i < rows; i++, row++) {
             float *line = values + (row * columns - decode->first);
@@ -64,7 +70,9 @@ const Tensor *derived_kronecker(const Tensor *inner, const Tensor *outer, const 
     static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_kronecker};
     if (!inner || !outer || !block)
         return NULL;
-    if (!tensor_check_floats(inner, err) || !tensor_check_floats(outer, err) || !tensor_check_floats(block, err))
+    if (!tensor_check_floats(inner, err))
+        return NULL;
+    if (!tensor_check_floats(outer, err) || !tensor_check_floats(block, err))
         return NULL;
     const Kronecker layout = {
         .inner = inner,

@@ -28,35 +28,45 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     const LowRank *layout = tensor->layout;
     const uint64_t right = layout->rank * layout->columns;
     const uint64_t left = layout->block_rows * layout->rank;
-    const uint64_t nested = max_u64(tensor_working_bytes(layout->inner, count),
-                                    max_u64(size_add(right * sizeof(float), tensor_working_bytes(layout->right, right)),
-                                            tensor_working_bytes(layout->left, left)));
+    const uint64_t for_right = size_add(right * sizeof(float), tensor_working_bytes(layout->right, right));
+    const uint64_t for_factors = max_u64(for_right, tensor_working_bytes(layout->left, left));
+    const uint64_t nested = max_u64(tensor_working_bytes(layout->inner, count), for_factors);
     return size_add(size_add(panels_bytes(layout), (count + left) * sizeof(float)), nested);
 }
 
-/* Rows of one matrix, within one block. They count through the whole stack. */
+/* A strip is the rows [first, end) of one matrix, within one block of the left factor. Rows count through the whole
+ * stack. */
 typedef struct {
     Decode *decode;
     const LowRank *layout;
     uint64_t block_first, block_end, first, end;
 } Strip;
 
+/* Cuts the right factor into panels of LOWRANK_PANEL columns, each row by row. The last is padded with zeros. */
+static void copy_to_panels(const LowRank *layout, const float *right, float *out)
+{
+    const uint64_t columns = layout->columns;
+    memset(out, 0, panels_bytes(layout));
+    for (uint64_t first = 0; first < columns; first += LOWRANK_PANEL) {
+        const uint64_t width = min_u64(columns - first, LOWRANK_PANEL);
+        for (uint64_t k = 0; k < layout->rank; k++, out += LOWRANK_PANEL)
+            memcpy(out, right + k * columns + first, width * sizeof *out);
+    }
+}
+
 static bool fill_panels(void *context, void *table, Error *err)
 {
     const Strip *strip = context;
     const LowRank *layout = strip->layout;
-    const uint64_t columns = layout->columns;
-    const uint64_t count = layout->rank * columns;
+    const uint64_t count = layout->rank * layout->columns;
     Blob *scratch = cache_scratch(strip->decode->cache, count * sizeof(float), err);
     if (!scratch)
         return false;
     float *right = blob_data(scratch);
-    float *out = memset(table, 0, panels_bytes(layout));
-    const bool is_read = tensor_decode_floats(layout->right, strip->first / layout->rows * count, count, right, err);
-    for (uint64_t first = 0; is_read && first < columns; first += LOWRANK_PANEL) {
-        for (uint64_t k = 0; k < layout->rank; k++, out += LOWRANK_PANEL)
-            memcpy(out, right + k * columns + first, min_u64(columns - first, LOWRANK_PANEL) * sizeof *out);
-    }
+    const uint64_t matrix = strip->first / layout->rows;
+    const bool is_read = tensor_decode_floats(layout->right, matrix * count, count, right, err);
+    if (is_read)
+        copy_to_panels(layout, right, table);
     cache_unpin(strip->decode->cache, scratch);
     return is_read;
 }
@@ -79,11 +89,13 @@ static __attribute__((noinline)) void emit_tile(Decode *decode, const LowRankUpd
     const size_t padded = round_up(count, LOWRANK_PANEL);
     void *place = count == padded ? decode_place(decode, position, (tile->rows - 1) * columns + count) : NULL;
     if (place) {
-        kernels->merge(tile, &(TileOutput){place, count, columns, (FloatFormat)decode->output->type});
+        const TileOutput in_place = {
+            .values = place, .count = count, .stride = columns, .format = (FloatFormat)decode->output->type};
+        kernels->merge(tile, &in_place);
         return;
     }
     DecodeChunk values;
-    kernels->merge(tile, &(TileOutput){values, padded, padded, FLOAT_F32});
+    kernels->merge(tile, &(TileOutput){.values = values, .count = padded, .stride = padded, .format = FLOAT_F32});
     for (size_t row = 0; row < tile->rows; row++)
         decode_emit(decode, position + row * columns, values + row * padded, count);
 }
@@ -114,22 +126,23 @@ static bool merge_strip(Strip *strip, float *base)
 {
     Decode *decode = strip->decode;
     const LowRank *layout = strip->layout;
-    if (!tensor_decode_floats(layout->inner, strip->first * layout->columns,
-                              (strip->end - strip->first) * layout->columns, base, decode->err))
+    const uint64_t count = (strip->end - strip->first) * layout->columns;
+    if (!tensor_decode_floats(layout->inner, strip->first * layout->columns, count, base, decode->err))
         return false;
-    Blob *panels = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_TABLE, strip->first / layout->rows),
-                             panels_bytes(layout), fill_panels, strip, decode->err);
+
+    const BlobKey panels_key = tensor_key(decode->tensor, SLOT_TABLE, strip->first / layout->rows);
+    Blob *panels = cache_get(decode->cache, panels_key, panels_bytes(layout), fill_panels, strip, decode->err);
     if (!panels)
         return false;
-    Blob *left = cache_get(decode->cache, tensor_key(decode->tensor, SLOT_BAND, strip->block_first),
-                           (strip->block_end - strip->block_first) * layout->rank * sizeof(float), fill_left, strip,
-                           decode->err);
+    const BlobKey left_key = tensor_key(decode->tensor, SLOT_BAND, strip->block_first);
+    const uint64_t left_bytes = (strip->block_end - strip->block_first) * layout->rank * sizeof(float);
+    Blob *left = cache_get(decode->cache, left_key, left_bytes, fill_left, strip, decode->err);
     if (left) {
         emit_strip(strip, base, blob_data(left), blob_data(panels));
         cache_unpin(decode->cache, left);
     }
     cache_unpin(decode->cache, panels);
-    return left;
+    return left != NULL;
 }
 
 static bool decode_low_rank(Decode *decode)
@@ -139,14 +152,16 @@ static bool decode_low_rank(Decode *decode)
     if (!base)
         return false;
     const uint64_t end = (decode->first + decode->count) / layout->columns;
-    for (Strip strip = {decode, layout, .first = decode->first / layout->columns}; strip.first < end;
-         strip.first = strip.end) {
+    Strip strip = {.decode = decode, .layout = layout, .first = decode->first / layout->columns};
+    while (strip.first < end) {
         const uint64_t row = strip.first % layout->rows;
+        const uint64_t matrix_end = strip.first - row + layout->rows;
         strip.block_first = strip.first - row % layout->block_rows;
-        strip.block_end = min_u64(strip.block_first + layout->block_rows, strip.first - row + layout->rows);
+        strip.block_end = min_u64(strip.block_first + layout->block_rows, matrix_end);
         strip.end = min_u64(strip.block_end, end);
         if (!merge_strip(&strip, base))
             return false;
+        strip.first = strip.end;
     }
     return true;
 }
@@ -182,14 +197,17 @@ static bool absorb_inner(LowRank *layout, Arena *arena, Error *err)
     layout->inner = earlier->inner;
     layout->rank = rank;
     layout->scale = 1;
-    return layout->right;
+    return layout->right != NULL;
 }
 
 const Tensor *derived_low_rank(const Tensor *inner, const Tensor *left, const Tensor *right, float scale, Arena *arena,
                                Error *err)
 {
-    if (!inner || !left || !right || !tensor_check_floats(inner, err) || !tensor_check_floats(left, err) ||
-        !tensor_check_floats(right, err))
+    if (!inner || !left || !right)
+        return NULL;
+    if (!tensor_check_floats(inner, err))
+        return NULL;
+    if (!tensor_check_floats(left, err) || !tensor_check_floats(right, err))
         return NULL;
     const unsigned axis = left->shape.rank - 2;
     LowRank layout = {

@@ -11,11 +11,11 @@ enum { LANES = 8, PASS_ELEMENTS = 1 << 18 };
 
 typedef struct {
     const Tensor *inner;
-    const Tensor *delta; /* with it, the values go only `strength` of the way from `inner` to the scaled sum */
+    const Tensor *delta; /* With a delta, the values go only `strength` of the way from `inner` to the scaled sum. */
     float strength;
     Magnitudes magnitudes;
     uint64_t columns;
-    /* For columns, which take a pass over the whole tensor: kept here, since the cache may drop them. */
+    /* The factors of columns take a pass over the whole tensor. They are kept here, since the cache may drop them. */
     float *factors;
     atomic_bool has_factors;
 } Layout;
@@ -41,18 +41,20 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 
 /* A range of the matrix. */
 typedef struct {
-    float *values; /* that are to be scaled */
-    float *before; /* the same without the delta; NULL if there is none */
+    float *values; /* the values that are to be scaled */
+    float *before; /* those values without the delta, or NULL if there is none */
 } Range;
 
 static bool allocate_range(Decode *decode, uint64_t count, Range *range)
 {
     const Layout *layout = decode->tensor->layout;
     *range = (Range){.values = decode_scratch(decode, count * sizeof(float))};
-    if (!range->values || !layout->delta)
-        return range->values;
+    if (!range->values)
+        return false;
+    if (!layout->delta)
+        return true;
     range->before = decode_scratch(decode, count * sizeof(float));
-    return range->before;
+    return range->before != NULL;
 }
 
 static bool fill_range(Decode *decode, uint64_t first, uint64_t count, const Range *range)
@@ -109,9 +111,10 @@ static bool decode_by_rows(Decode *decode)
     const uint64_t columns = layout->columns;
     const uint64_t rows = decode->count / columns;
     const float *lengths = decode_nested(decode, layout->magnitudes.lengths, decode->first / columns, rows);
+    if (!lengths)
+        return false;
     Range range;
-    if (!lengths || !allocate_range(decode, decode->count, &range) ||
-        !fill_range(decode, decode->first, decode->count, &range))
+    if (!allocate_range(decode, decode->count, &range) || !fill_range(decode, decode->first, decode->count, &range))
         return false;
     for (uint64_t row = 0; row < rows; row++) {
         float *values = range.values + row * columns;
@@ -146,8 +149,10 @@ static bool measure_columns(Decode *decode, float *factors)
     const uint64_t step = pass_elements(decode->tensor);
     const uint64_t elements = shape_elements(&decode->tensor->shape);
     double *sums = decode_scratch(decode, columns * sizeof *sums);
+    if (!sums)
+        return false;
     Range range;
-    if (!sums || !allocate_range(decode, step, &range) ||
+    if (!allocate_range(decode, step, &range) ||
         !tensor_decode_floats(lengths, 0, shape_elements(&lengths->shape), factors, decode->err))
         return false;
     memset(sums, 0, columns * sizeof *sums);
@@ -194,12 +199,14 @@ static bool decode_by_columns(Decode *decode)
 static const Tensor *create(const Tensor *inner, const Tensor *delta, const Magnitudes *magnitudes, float strength,
                             Arena *arena, Error *err)
 {
-    static const Decoder by_rows = {working_bytes, decode_by_rows};
-    static const Decoder by_columns = {working_bytes, decode_by_columns};
+    static const Decoder by_rows = {.working_bytes = working_bytes, .decode = decode_by_rows};
+    static const Decoder by_columns = {.working_bytes = working_bytes, .decode = decode_by_columns};
     if (!inner || !tensor_check_floats(inner, err) || !tensor_check_floats(magnitudes->lengths, err))
         return NULL;
     Layout *layout = arena_new(arena, Layout, err);
-    Tensor *tensor = layout ? tensor_keep(inner, arena, err) : NULL;
+    if (!layout)
+        return NULL;
+    Tensor *tensor = tensor_keep(inner, arena, err);
     if (!tensor)
         return NULL;
     const uint64_t lengths = shape_elements(&magnitudes->lengths->shape);
@@ -229,5 +236,7 @@ const Tensor *derived_with_magnitudes(const Tensor *inner, const Magnitudes *mag
 const Tensor *derived_toward_magnitudes(const Tensor *inner, const Tensor *delta, const Magnitudes *magnitudes,
                                         float strength, Arena *arena, Error *err)
 {
-    return delta ? create(inner, delta, magnitudes, strength, arena, err) : NULL;
+    if (!delta)
+        return NULL;
+    return create(inner, delta, magnitudes, strength, arena, err);
 }

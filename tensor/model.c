@@ -35,9 +35,10 @@ bool model_check_working_set(const Tensor *tensor, Error *err)
         return true;
     const uint64_t page = min_u64(max_u64(tensor->granule, PAGE_ELEMENTS), shape_elements(&tensor->shape));
     const uint64_t working = size_add(page * sizeof(float), tensor_working_bytes(tensor, page));
-    return working <= LIMIT_WORKING_BYTES ||
-           fail_as(err, ERROR_LIMIT, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64,
-                   working, LIMIT_WORKING_BYTES);
+    if (working > LIMIT_WORKING_BYTES)
+        return fail_as(err, ERROR_LIMIT, "decoding a page of it takes %" PRIu64 " bytes, past the limit of %" PRIu64,
+                       working, LIMIT_WORKING_BYTES);
+    return true;
 }
 
 static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
@@ -61,23 +62,28 @@ static bool check_limits(const Model *model, const Tensor *tensor, Error *err)
 
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err)
 {
-    Tensor *copy = tensor->name && tensor->encoding ? tensor_keep(tensor, &model->arena, err) : NULL;
+    if (!tensor->name || !tensor->encoding)
+        return NULL;
+    Tensor *copy = tensor_keep(tensor, &model->arena, err);
     if (!copy)
         return NULL;
-    copy->origins = (List){(void **)&copy->name, 1};
-    copy->is_rearranged = copy->is_recomputed = false;
+    /* The tensor is its own origin, and a plain one's array is its only part. Each list of one points at that field. */
+    copy->origins = (List){.items = (void **)&copy->name, .count = 1};
+    copy->is_rearranged = false;
+    copy->is_recomputed = false;
     if (!copy->parts.count && tensor_array(copy))
-        copy->parts = (List){(void **)&copy->layout, 1};
+        copy->parts = (List){.items = (void **)&copy->layout, .count = 1};
 
     if (!check_limits(model, copy, err))
         return as_null(fail_in_file(err, "%s: tensor %s", tensor->source->path, tensor->name));
     if (copy->error &&
         !model_warn(model, err, "undecodable_tensor", "%s: tensor %s: %s", copy->source->path, copy->name, copy->error))
         return NULL;
-    return list_push(&model->tensors, &model->arena, copy, err) &&
-                   names_put(&model->by_name, &model->arena, copy->name, copy, err)
-               ? copy
-               : NULL;
+    if (!list_push(&model->tensors, &model->arena, copy, err))
+        return NULL;
+    if (!names_put(&model->by_name, &model->arena, copy->name, copy, err))
+        return NULL;
+    return copy;
 }
 
 Tensor *model_add_array(Model *model, Array *array, const char *name, Error *err)
@@ -110,18 +116,29 @@ bool model_add_rest(Model *model, Store *store, Error *err)
         if (!model_warn(model, err, "unused_weights", "%s", omission))
             return false;
     }
-    return !store->metadata || !json_object_update_missing(model->metadata, store->metadata) || fail_memory(err);
+    if (store->metadata && json_object_update_missing(model->metadata, store->metadata) != 0)
+        return fail_memory(err);
+    return true;
+}
+
+static size_t count_warnings(const Model *model, const char *code)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(model->warnings); i++) {
+        const json_t *warning = json_array_get(model->warnings, i);
+        if (json_string_is(json_object_get(warning, "code"), code))
+            count++;
+    }
+    return count;
 }
 
 bool model_warn(Model *model, Error *err, const char *code, const char *format, ...)
 {
-    size_t alike = 0;
-    for (size_t i = 0; i < json_array_size(model->warnings); i++)
-        alike += json_string_is(json_object_get(json_array_get(model->warnings, i), "code"), code);
+    const size_t alike = count_warnings(model, code);
     if (alike > MAX_WARNINGS_OF_A_KIND)
         return true;
 
-    Error message = {"there are more warnings like the ones above"};
+    Error message = {.text = "there are more warnings like the ones above"};
     va_list arguments;
     va_start(arguments, format);
     if (alike < MAX_WARNINGS_OF_A_KIND)
@@ -139,11 +156,7 @@ bool model_warn(Model *model, Error *err, const char *code, const char *format, 
 
 bool model_has_warning(const Model *model, const char *code)
 {
-    for (size_t i = 0; i < json_array_size(model->warnings); i++) {
-        if (json_string_is(json_object_get(json_array_get(model->warnings, i), "code"), code))
-            return true;
-    }
-    return false;
+    return count_warnings(model, code) > 0;
 }
 
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...)
@@ -153,8 +166,12 @@ bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...
     va_start(arguments, format);
     error_set_from(&reason, ERROR_DAMAGED, format, arguments);
     va_end(arguments);
-    return model->checkpoint_error || (error_is_lasting(&reason, err) &&
-                                       (model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text)));
+    if (model->checkpoint_error)
+        return true;
+    if (!error_is_lasting(&reason, err))
+        return false;
+    model->checkpoint_error = arena_printf(&model->arena, err, "%s", reason.text);
+    return model->checkpoint_error != NULL;
 }
 
 bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...)
@@ -168,6 +185,7 @@ bool model_warn_and_withhold(Model *model, Error *err, const char *code, const c
         return false;
     if (!model->flaw)
         model->flaw = arena_printf(&model->arena, err, "%s", reason.text);
-    return model->flaw && model_warn(model, err, code, "%s", reason.text) &&
-           model_withhold_checkpoint(model, err, "%s", reason.text);
+    if (!model->flaw)
+        return false;
+    return model_warn(model, err, code, "%s", reason.text) && model_withhold_checkpoint(model, err, "%s", reason.text);
 }

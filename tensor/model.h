@@ -8,7 +8,7 @@
 typedef struct Checkpoint Checkpoint;
 typedef struct Model Model;
 
-/* Whose names and values a model's tensors have. checkpoint/ translates each into the original's. */
+/* A dialect says whose names and values a model's tensors have. checkpoint/ translates each into the original's. */
 typedef enum {
     DIALECT_ORIGINAL,
     DIALECT_LINEAR, /* the original's, but for what a quantizer of linear layers split or transposed */
@@ -42,9 +42,9 @@ struct Model {
     List checksums;   /* of Checksum: those that its tensors' sources do not carry themselves */
     List files_without_tensors; /* of Source: they may hold only a header, a graph or what an adapter replaced */
     const char *flaw;           /* why its tensors are a wrong model even under their stored names, or NULL */
-    bool quantizes_activations; /* or the KV cache, in the runtime that it was made for */
+    bool quantizes_activations; /* Its own runtime quantizes activations or the KV cache. */
 
-    /* For the checkpoint. */
+    /* These fields are for the checkpoint. */
     Checkpoint *checkpoint;       /* set by the catalog; NULL if there is a `checkpoint_error` */
     List side_folders;            /* names of a pipeline's subfolders that have no weights */
     json_t *config;               /* config.json, or NULL */
@@ -53,35 +53,36 @@ struct Model {
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
     NameTable transposed;        /* names of Conv1D weights, which a quantizer of linear layers stored as [out, in] */
     NameTable rotations;         /* of Rotation, by the name of a tensor that is shown still rotated */
-    bool has_own_head;           /* that was quantized apart from the embedding, though the config may tie them */
-    bool needs_adapter;          /* its settings name one, which its own runtime would apply */
-    bool has_foreign_names;      /* they never match a base model's, so a base adds no tensors */
+    bool has_own_head;           /* Its head was quantized apart from the embedding, though the config may tie them. */
+    bool needs_adapter;          /* Its settings name an adapter, which its own runtime would apply. */
+    bool has_foreign_names;      /* Its names never match a base model's, so a base adds no tensors. */
     const Model *projector;      /* a GGUF model's vision file, or NULL */
 
     const char *base_component; /* the part of a pipeline that this model is an overlay on */
     const Model *base;
     List adapters;      /* of AppliedAdapter: those that are merged into the tensors, in order */
-    size_t own_tensors; /* with a base: the rest came from it */
+    size_t own_tensors; /* With a base, the tensors after these came from the base. */
 };
 
-/* Lives as long as `owner`. */
+/* The model lives as long as `owner`. */
 Model *model_create(OpenState *open_state, const Folder *folder, Arena *owner, Error *err);
 
 /* Checks the limits and that the name is new, and keeps a copy. A NULL name or encoding fails and leaves `err`
  * alone, so the call that makes it can be the initializer. A tensor with an `error` also gets a warning. */
 Tensor *model_add(Model *model, const Tensor *tensor, Error *err);
-/* One of those limits, for a tensor that takes the place of another. */
+/* Checks only the limit on a page's working set, for a tensor that takes the place of another. */
 bool model_check_working_set(const Tensor *tensor, Error *err);
 /* Adds a plain tensor under any name, and marks the array as taken. */
 Tensor *model_add_array(Model *model, Array *array, const char *name, Error *err);
-/* Adds the arrays that are not taken, and the store's metadata. Those that are become their tensors' parts. Warns
- * of the store's omissions. */
+/* Adds the arrays that are not taken, and the store's metadata. Arrays that are taken become their tensors' parts.
+ * Warns of the store's omissions. */
 bool model_add_rest(Model *model, Store *store, Error *err);
 
 /* `code` is a stable snake_case word. A warning that the model has already is dropped. */
 bool model_warn(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);
 bool model_has_warning(const Model *model, const char *code);
-/* The first reason stands. */
+/* Says why there is no checkpoint. If it is called again, the first reason stands. */
 bool model_withhold_checkpoint(Model *model, Error *err, const char *format, ...) PRINTF_LIKE(3);
-/* Both, with one text, for a fault of the tensors themselves. The first such text is also the `flaw`. */
+/* Warns and withholds the checkpoint with one text, for a fault of the tensors themselves. The first such text is also
+ * the `flaw`. */
 bool model_warn_and_withhold(Model *model, Error *err, const char *code, const char *format, ...) PRINTF_LIKE(4);

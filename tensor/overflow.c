@@ -62,7 +62,8 @@ bool overflow_count(const DecodedRange *range, uint64_t *overflows, Error *err)
             return false;
         for (uint64_t i = 0; i < count; i++) {
             const double value = exact_type == TYPE_F64 ? ((const double *)exact)[i] : ((const float *)exact)[i];
-            *overflows += isfinite(value) && is_infinite(range, done + i);
+            if (isfinite(value) && is_infinite(range, done + i))
+                (*overflows)++;
         }
     }
     return true;

@@ -1,4 +1,4 @@
-/* Finite values that rounding to a narrower type turns into infinity. */
+/* Finds overflows: finite values that rounding to a narrower type has turned into infinity. */
 #pragma once
 
 #include "tensor/plain.h"
@@ -11,9 +11,10 @@ typedef struct {
     const void *values;
 } DecodedRange;
 
-/* Counts those among the values. Only if it sees an infinity does it decode the range again, to learn its cause. */
+/* Counts the overflows among the values. Only if it sees an infinity does it decode the range again, to learn the
+ * cause. */
 bool overflow_count(const DecodedRange *range, uint64_t *overflows, Error *err);
 /* Whether the tensor is an attention mask, whose huge numbers stand for infinity anyway. */
 bool overflow_is_harmless(const Tensor *tensor);
-/* The narrowest dtype with a wider range than this one, as --dtype spells it. */
+/* Returns the narrowest dtype with a wider range than this one, as --dtype spells it. */
 const char *overflow_remedy(ElementType type);

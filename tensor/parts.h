@@ -1,4 +1,4 @@
-/* The stored arrays that a tensor is decoded from. */
+/* A tensor's parts are the stored arrays that it is decoded from. This module finds them and names them for users. */
 #pragma once
 
 #include "tensor/store.h"
@@ -11,7 +11,7 @@ bool parts_add_named(List *parts, const Array *array, const char *name, Arena *a
 bool parts_assign_by_name(const NameTable *by_name, const List *tensors, const Store *store, Arena *arena, Error *err);
 /* Orders tensors as their largest parts lie in the files. */
 int parts_compare_places(const Tensor *a, const Tensor *b);
-/* The path of the file that has its largest part. */
+/* Returns the path of the file that has the tensor's largest part. */
 const char *parts_main_file(const Tensor *tensor);
 
 /* A part as users see it: blocks are rows of bytes, and the name is no longer than it must be. */
@@ -19,7 +19,7 @@ typedef struct {
     const char *name;
     Array array;
 } ShownPart;
-/* Its values in a type that numpy has: any other as unsigned integers. */
+/* Gives the part's values in a type that numpy has. Any other type becomes unsigned integers. */
 const Tensor *parts_as_tensor(const ShownPart *part, Arena *arena, Error *err);
 /* Fills a list of ShownPart. */
 bool parts_show(const Tensor *tensor, List *shown, Arena *arena, Error *err);

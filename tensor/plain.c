@@ -1,7 +1,8 @@
 #include "tensor/plain.h"
 
-#include "tensor/decode.h"
 #include <string.h>
+
+#include "tensor/decode.h"
 
 static uint64_t plain_working_bytes(const Tensor *tensor, uint64_t count)
 {
@@ -31,7 +32,7 @@ static bool decode_plain(Decode *decode)
     return true;
 }
 
-static const Decoder plain_decoder = {plain_working_bytes, decode_plain};
+static const Decoder plain_decoder = {.working_bytes = plain_working_bytes, .decode = decode_plain};
 
 Tensor tensor_from_array(const Array *array)
 {
@@ -59,9 +60,11 @@ bool tensor_is_integer(const Tensor *tensor)
 
 bool tensor_check_floats(const Tensor *tensor, Error *err)
 {
-    return (!tensor->error && !tensor_is_integer(tensor)) ||
-           fail(err, "tensor %s: %s", tensor->name,
-                tensor->error ? tensor->error : "it holds integers; expected floats");
+    if (tensor->error)
+        return fail(err, "tensor %s: %s", tensor->name, tensor->error);
+    if (tensor_is_integer(tensor))
+        return fail(err, "tensor %s: it holds integers; expected floats", tensor->name);
+    return true;
 }
 
 ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted)
@@ -86,7 +89,12 @@ ElementType tensor_stored_float_type(const Tensor *tensor)
 
 const Tensor *tensor_from_source(const Source *source, Arena *arena, Error *err)
 {
-    const Array bytes = {source->path, TYPE_U8, SHAPE(source->size), {source, 0, source->size}};
+    const Array bytes = {
+        .name = source->path,
+        .type = TYPE_U8,
+        .shape = SHAPE(source->size),
+        .span = {.source = source, .bytes = source->size},
+    };
     const Array *array = arena_copy(arena, &bytes, sizeof bytes, err);
     if (!array)
         return NULL;

@@ -3,19 +3,19 @@
 
 #include "tensor/tensor.h"
 
-/* A tensor that is stored as the array, which must outlive it. */
+/* Describes a tensor that is stored as the array, which must outlive it. */
 Tensor tensor_from_array(const Array *array);
-/* The array behind such a tensor, or NULL. */
+/* Returns the array behind such a tensor, or NULL for any other. */
 const Array *tensor_array(const Tensor *tensor);
 bool tensor_is_integer(const Tensor *tensor);
 /* Fails for integers, and for a tensor that cannot be decoded. */
 bool tensor_check_floats(const Tensor *tensor, Error *err);
-/* What a view of `wanted` floats holds for this tensor: integers stay as they are. */
+/* Returns the type that this tensor has in a view of `wanted` floats. Integers stay as they are. */
 ElementType tensor_type_in_view(const Tensor *tensor, ElementType wanted);
-/* The type in which a read loses nothing: f32, but for plain arrays of integers or f64. */
+/* Returns the type in which a read loses nothing. That is f32, except for plain arrays of integers or f64. */
 ElementType tensor_exact_type(const Tensor *tensor);
-/* The float type that the tensor's values were stored in, unquantized, even if they have moved since; or TYPE_UNKNOWN.
- */
+/* Returns the float type in which the values were stored, even if they have moved since. For a tensor that was not
+ * stored as such floats, it is TYPE_UNKNOWN. */
 ElementType tensor_stored_float_type(const Tensor *tensor);
-/* A file's bytes, as a tensor of u8. */
+/* Makes a tensor of u8 from a file's bytes. */
 const Tensor *tensor_from_source(const Source *source, Arena *arena, Error *err);

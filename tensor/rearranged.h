@@ -1,4 +1,5 @@
-/* A tensor whose values are those of other tensors, moved. Slices, joins, permutations and transposes are all this. */
+/* A rearranged tensor has the values of other tensors, in other places. Slices, joins, permutations and transposes are
+ * all of this one kind. */
 #pragma once
 
 #include "tensor/tensor.h"
@@ -18,17 +19,18 @@ typedef struct {
     BoxAxis axes[BOX_AXES];
 } Box;
 
-/* `count` elements in a row. */
+/* Makes a box of `count` consecutive elements. */
 Box box_of_run(const Tensor *source, uint64_t from, uint64_t to, uint64_t count);
 uint64_t box_elements(const Box *box);
-/* The elements from its first to its last: in the source, and in the result. */
+/* These count the elements from a box's first to its last, gaps included: in the source, and in the result. */
 uint64_t box_from_extent(const Box *box);
 uint64_t box_to_extent(const Box *box);
 
 /* A later box overwrites an earlier one, and where there is none the value is 0; but boxes with as many elements as the
  * shape must cover it. Takes its name and encoding from the first box. A NULL source fails and leaves `err` alone. */
 Tensor *rearranged_create(const Box *boxes, size_t count, const Shape *shape, Arena *arena, Error *err);
-/* NULL for any other tensor. */
+/* Returns the boxes of a rearranged tensor, or NULL for any other tensor. */
 const Box *rearranged_boxes(const Tensor *tensor, size_t *count);
-/* The tensor whose pieces this one merely puts back in their places, as after a cut and a join; or else itself. */
+/* If the tensor merely puts the pieces of another back in their places, as after a cut and a join, returns that other
+ * one. Otherwise it returns the tensor itself. */
 const Tensor *rearranged_underlying(const Tensor *tensor);

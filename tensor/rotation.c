@@ -11,7 +11,7 @@
 typedef struct {
     const Tensor *inner;
     Rotation rotation;
-    bool is_applied; /* then the signs come before the mixing, not after it */
+    bool is_applied; /* When a rotation is applied, the signs come before the mixing and not after it. */
 } Rotated;
 
 static uint64_t sign_count(const Rotation *rotation)
@@ -33,7 +33,7 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
     return size_add((count + signs) * sizeof(float), nested);
 }
 
-/* Each column's sign, over sqrt(run). */
+/* The table has each column's sign, divided by sqrt(run). */
 static bool fill_factors(Decode *decode, uint64_t index, void *table)
 {
     (void)index;
@@ -59,7 +59,7 @@ static void mix(const Rotation *rotation, SimdLevel simd, float *values, size_t 
         kernels->hadamard(values, count, rotation->run);
 }
 
-/* Whole runs, within one row if there are signs. */
+/* The piece has whole runs. If there are signs, it also lies within one row. */
 static void rotate_piece(Decode *decode, const Scaling *scaling, uint64_t position, float *values, size_t count)
 {
     const Rotated *rotated = decode->tensor->layout;
@@ -85,9 +85,12 @@ static bool decode_normalized(Decode *decode)
     const Rotation *rotation = &rotated->rotation;
     const uint64_t columns = sign_count(rotation);
     const uint64_t step = max_u64(rotation->run, DECODE_CHUNK);
-    const float *factors = columns ? decode_table(decode, 0, columns * sizeof *factors, fill_factors) : NULL;
-    if (columns && !factors)
-        return false;
+    const float *factors = NULL;
+    if (columns) {
+        factors = decode_table(decode, 0, columns * sizeof *factors, fill_factors);
+        if (!factors)
+            return false;
+    }
     float *values = decode_nested(decode, rotated->inner, decode->first, decode->count);
     if (!values)
         return false;
@@ -134,7 +137,9 @@ static const Tensor *create(const Rotated *rotated, Arena *arena, Error *err)
     tensor.layout = arena_copy(arena, rotated, sizeof *rotated, err);
     tensor.granule = round_up(inner->granule, rotated->rotation.run);
     tensor.is_recomputed = true;
-    return tensor.layout ? tensor_keep(&tensor, arena, err) : NULL;
+    if (!tensor.layout)
+        return NULL;
+    return tensor_keep(&tensor, arena, err);
 }
 
 const Tensor *rotation_undo(const Tensor *stored, const Rotation *rotation, Arena *arena, Error *err)

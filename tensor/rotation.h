@@ -26,12 +26,12 @@ static inline bool is_power_of_four(uint64_t run)
     return is_power_of_two(run) && run % 3 == 1;
 }
 
-/* The original values of rotated ones. The rotation is copied. A NULL tensor fails and leaves `err` alone. */
+/* Gives the original values of rotated ones. The rotation is copied. A NULL tensor fails and leaves `err` alone. */
 const Tensor *rotation_undo(const Tensor *stored, const Rotation *rotation, Arena *arena, Error *err);
-/* The way back: what would be stored for these values. */
+/* Inverts rotation_undo(): gives what would be stored for these values. */
 const Tensor *rotation_apply(const Tensor *original, const Rotation *rotation, Arena *arena, Error *err);
 
-/* If rotation_undo() made the tensor, gives its rotation and sets `*stored`. Else NULL. */
+/* If rotation_undo() made the tensor, returns its rotation and sets `*stored`. Otherwise it returns NULL. */
 const Rotation *rotation_of(const Tensor *tensor, const Tensor **stored);
 
 /* Reads signs from an array of I32 or floats, and fails unless each is 1 or -1. */

@@ -19,14 +19,14 @@ typedef struct {
 /* A name that the store has already is an error. */
 bool store_add(Store *store, Array *array, Arena *arena, Error *err);
 
-/* The array named `prefix` then `suffix`, or NULL. */
+/* Returns the array whose name is `prefix` followed by `suffix`, or NULL. */
 Array *store_find(const Store *store, const char *prefix, const char *suffix);
-/* The same, and marks it as taken. */
+/* Finds an array as store_find() does, and marks it as taken. */
 Array *store_take_optional(Store *store, const char *prefix, const char *suffix);
 /* Takes an array that must exist and pass array_expect(). */
 Array *store_take(Store *store, const char *prefix, const char *suffix, TypeSet types, const Shape *shape, Error *err);
 
 /* Lists the arrays by name, so that those of a layer are neighbours. */
 bool store_sort(const Store *store, List *sorted, Arena *arena, Error *err);
-/* The part of such a list whose names have the prefix. */
+/* Returns the part of such a list whose names have the prefix. */
 List store_arrays_under(const List *sorted, const char *prefix);

@@ -1,4 +1,4 @@
-/* Single values of f32, f64 or an integer type. */
+/* Reads single values of f32, f64 or an integer type. */
 #pragma once
 
 #include "kernels/numbers.h"
@@ -12,5 +12,7 @@ static inline long double value_at(ElementType type, const uint8_t *values, size
         return LOAD(float, element);
     if (type == TYPE_F64)
         return LOAD(double, element);
-    return type == TYPE_U64 ? (long double)LOAD(uint64_t, element) : (long double)element_as_integer(type, element);
+    if (type == TYPE_U64)
+        return (long double)LOAD(uint64_t, element);
+    return (long double)element_as_integer(type, element);
 }
