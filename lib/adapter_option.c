@@ -26,7 +26,9 @@ static bool parse_decimal(const char *text, double *number, Error *err)
 
 static const AppliedAdapter *open_at(Location *location, double strength, Error *err)
 {
-    return location ? adapter_open(location, strength, err) : NULL;
+    if (!location)
+        return NULL;
+    return adapter_open(location, strength, err);
 }
 
 const AppliedAdapter *adapter_option_open(OpenState *open_state, const Storage *storage, const char *text, Arena *arena,

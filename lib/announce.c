@@ -3,7 +3,7 @@
 #include "tensor/plain.h"
 #include "tensor/rearranged.h"
 
-/* part / whole of `total`, rounded down. */
+/* Returns total * part / whole, rounded down, and never more than `total`. */
 static uint64_t share_of(uint64_t total, uint64_t part, uint64_t whole)
 {
     return whole ? (uint64_t)((unsigned __int128)total * min_u64(part, whole) / whole) : 0;

@@ -29,8 +29,9 @@ static bool has_layouts(const Model *model)
 /* An option that did nothing must not pass for one that worked. */
 static bool warn_of_idle_layouts(Model *model, Error *err)
 {
-    return !model->open_state->options.layouts.count || has_layouts(model) ||
-           model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
+    if (!model->open_state->options.layouts.count || has_layouts(model))
+        return true;
+    return model_warn(model, err, "unused_layout", "%s states its own byte layout, so layout= was ignored",
                       model->folder->path);
 }
 
@@ -51,8 +52,9 @@ static bool verify_if_asked(Model *model, Error *err)
 /* Joins an opened model with its base, and plans its checkpoint. */
 static bool complete(Model *model, const Model *base, Error *err)
 {
-    if ((base && !overlay_choose_base(model, base, err)) ||
-        (model->base && !adapters_check_overlay(model, model->base, err)))
+    if (base && !overlay_choose_base(model, base, err))
+        return false;
+    if (model->base && !adapters_check_overlay(model, model->base, err))
         return false;
     list_each (Model, component, &model->components) {
         if (!complete(component, model->base, err))
@@ -60,10 +62,18 @@ static bool complete(Model *model, const Model *base, Error *err)
     }
     Error reason;
     model->checkpoint = checkpoint_plan(model, &reason);
-    if (!model->checkpoint &&
-        !(error_is_lasting(&reason, err) && model_withhold_checkpoint(model, err, "%s", reason.text)))
-        return false;
+    if (!model->checkpoint) {
+        if (!error_is_lasting(&reason, err) || !model_withhold_checkpoint(model, err, "%s", reason.text))
+            return false;
+    }
     return !model->base || overlay_fill(model, err);
+}
+
+static bool check_whole(Model *model, Error *err)
+{
+    if (!blocks_check(model, err))
+        return false;
+    return verify_if_asked(model, err) && warn_of_idle_layouts(model, err);
 }
 
 static Model *open_joined(const Catalog *catalog, Location *location, const Variant *variant, const Model *projector,
@@ -76,12 +86,14 @@ static Model *open_joined(const Catalog *catalog, Location *location, const Vari
     model->adapters = *adapters;
     if (!adapters->count && !adapters_warn_of_neighbour(model, err))
         return NULL;
-    if (!adapter_merge_as_stored(model, err) || !complete(model, catalog->base, err) ||
-        !adapter_merge_in_checkpoint(model, err))
+    if (!adapter_merge_as_stored(model, err))
+        return NULL;
+    if (!complete(model, catalog->base, err))
+        return NULL;
+    if (!adapter_merge_in_checkpoint(model, err))
         return NULL;
     /* A base need not be whole, and is verified as a part of the model that it serves. */
-    if (!location->is_companion &&
-        !(blocks_check(model, err) && verify_if_asked(model, err) && warn_of_idle_layouts(model, err)))
+    if (!location->is_companion && !check_whole(model, err))
         return NULL;
     /* The checkpoint is all that mmproj= is for. */
     if (model->projector && !model->checkpoint)
@@ -92,9 +104,11 @@ static Model *open_joined(const Catalog *catalog, Location *location, const Vari
 
 static Location *locate_beside(const Location *location, const char *file, Error *err)
 {
-    const Location beside = {location->arena, location->folder, file,
-                             folder_source(location->folder, file, CONTENT_PARSED, location->arena, err)};
-    return beside.source ? arena_copy(location->arena, &beside, sizeof beside, err) : NULL;
+    const Source *source = folder_source(location->folder, file, CONTENT_PARSED, location->arena, err);
+    if (!source)
+        return NULL;
+    const Location beside = {.arena = location->arena, .folder = location->folder, .file = file, .source = source};
+    return arena_copy(location->arena, &beside, sizeof beside, err);
 }
 
 static const Model *open_projector(const Catalog *catalog, Location *location, Error *err);
@@ -104,14 +118,36 @@ static bool list_adapters(const Catalog *catalog, const Location *location, cons
 {
     if (own) {
         Location *beside = locate_beside(location, own, err);
-        const AppliedAdapter *adapter = beside ? adapter_open(beside, 1, err) : NULL;
+        if (!beside)
+            return fail_in(err, "adapter");
+        const AppliedAdapter *adapter = adapter_open(beside, 1, err);
         if (!list_push(adapters, location->arena, adapter, err))
             return fail_in(err, "adapter");
     }
     return list_extend(adapters, location->arena, &catalog->adapters, err);
 }
 
-/* mmproj= wins over a variant's own projector. Without its own projector it is still the language model. */
+/* If the variant's own projector cannot be joined, the language model is shown alone, with a warning. */
+static Model *open_with_own_projector(const Catalog *catalog, Location *location, const Variant *variant,
+                                      const char *file, const List *adapters, Error *err)
+{
+    Error problem;
+    const Model *projector = open_projector(catalog, locate_beside(location, file, &problem), &problem);
+    if (projector) {
+        Model *joined = open_joined(catalog, location, variant, projector, adapters, &problem);
+        if (joined)
+            return joined;
+    }
+    if (!error_is_lasting(&problem, err))
+        return NULL;
+    Model *model = open_joined(catalog, location, variant, NULL, adapters, err);
+    if (!model)
+        return NULL;
+    if (!model_warn(model, err, "projector_left_out", "only the language model is shown: %s", problem.text))
+        return NULL;
+    return model;
+}
+
 static Model *open_model(const Catalog *catalog, Location *location, const Variant *variant, Error *err)
 {
     Companions own = {0};
@@ -120,19 +156,13 @@ static Model *open_model(const Catalog *catalog, Location *location, const Varia
     List adapters = {0};
     if (!list_adapters(catalog, location, own.adapter, &adapters, err))
         return NULL;
+    /* mmproj= wins over a variant's own projector. */
     if (!own.projector || catalog->projector)
         return open_joined(catalog, location, variant, catalog->projector, &adapters, err);
-    Error problem;
-    const Model *projector = open_projector(catalog, locate_beside(location, own.projector, &problem), &problem);
-    Model *model = projector ? open_joined(catalog, location, variant, projector, &adapters, &problem) : NULL;
-    if (model || !error_is_lasting(&problem, err) ||
-        !(model = open_joined(catalog, location, variant, NULL, &adapters, err)))
-        return model;
-    return model_warn(model, err, "projector_left_out", "only the language model is shown: %s", problem.text) ? model
-                                                                                                              : NULL;
+    return open_with_own_projector(catalog, location, variant, own.projector, &adapters, err);
 }
 
-/* False for a problem that may pass, which says nothing about the variant. */
+/* Records why the variant cannot be opened. Fails for a problem that may pass, which says nothing about the variant. */
 static bool keep_error(CatalogEntry *entry, Error *problem)
 {
     if (error_is_transient(problem))
@@ -141,7 +171,8 @@ static bool keep_error(CatalogEntry *entry, Error *problem)
     if (!copy)
         return fail_memory(problem);
     *copy = *problem;
-    if (!atomic_compare_exchange_strong(&entry->error, &(const Error *){NULL}, copy))
+    const Error *none = NULL;
+    if (!atomic_compare_exchange_strong(&entry->error, &none, copy))
         free(copy);
     return true;
 }
@@ -153,8 +184,10 @@ static void free_error(void *entry)
 
 bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err)
 {
-    if (!entry->is_checked && !catalog->format->check_variant(catalog->location, entry->variant, err) &&
-        !keep_error(entry, err))
+    if (entry->is_checked)
+        return true;
+    const bool is_complete = catalog->format->check_variant(catalog->location, entry->variant, err);
+    if (!is_complete && !keep_error(entry, err))
         return false;
     entry->is_checked = true;
     return true;
@@ -175,7 +208,9 @@ static Model *open_entry(const Catalog *catalog, CatalogEntry *entry, Location *
 Model *catalog_load(const Catalog *catalog, CatalogEntry *entry, Arena *arena, Error *err)
 {
     Location *location = arena_copy(arena, catalog->location, sizeof *location, err);
-    Folder *folder = location ? arena_copy(arena, location->folder, sizeof *folder, err) : NULL;
+    if (!location)
+        return NULL;
+    Folder *folder = arena_copy(arena, location->folder, sizeof *folder, err);
     if (!folder)
         return NULL;
     folder->kept = &entry->files;
@@ -216,16 +251,19 @@ static bool list_entries(Catalog *catalog, Error *err)
                          variants.count, LIMIT_VARIANTS);
     list_sort(&variants, compare_variants);
     list_each (const Variant, variant, &variants) {
-        CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){variant}, sizeof *entry, err);
-        if (!list_push(&catalog->entries, location->arena, entry, err) ||
-            !arena_adopt(location->arena, entry, free_error, err) ||
-            !(entry->files.arena = arena_child(location->arena, err)))
+        CatalogEntry *entry = arena_copy(location->arena, &(CatalogEntry){.variant = variant}, sizeof *entry, err);
+        if (!list_push(&catalog->entries, location->arena, entry, err))
+            return false;
+        if (!arena_adopt(location->arena, entry, free_error, err))
+            return false;
+        entry->files.arena = arena_child(location->arena, err);
+        if (!entry->files.arena)
             return false;
     }
     return true;
 }
 
-/* From the start of a word, so that F16 is not BF16. */
+/* The ending must begin at the start of a word, so that F16 does not match BF16. */
 static bool ends_with_words(const char *name, const char *ending)
 {
     const size_t length = strlen(name);
@@ -248,22 +286,31 @@ static CatalogEntry *find_holding(const Catalog *catalog, const char *file)
 static CatalogEntry *find_named(const Catalog *catalog, const char *name, Error *problem)
 {
     CatalogEntry *found = NULL;
-    CatalogEntry *ending[2] = {0};
-    Nearest nearest = {name, .compares_endings = true};
+    CatalogEntry *by_ending = NULL;
+    CatalogEntry *rival = NULL;
+    Nearest nearest = {.wanted = name, .compares_endings = true};
     list_each (CatalogEntry, entry, &catalog->entries) {
         const Variant *variant = entry->variant;
         if (!strcmp(variant->name, name) || (!found && !strcasecmp(variant->name, name)))
             found = entry;
-        if (!variant->is_auxiliary && ends_with_words(variant->name, name))
-            ending[ending[0] != NULL] = entry;
+        if (!variant->is_auxiliary && ends_with_words(variant->name, name)) {
+            if (by_ending)
+                rival = entry;
+            else
+                by_ending = entry;
+        }
         nearest_offer(&nearest, variant->name);
     }
-    found = found ? found : find_holding(catalog, name);
-    if (found || (ending[0] && !ending[1]))
-        return found ? found : ending[0];
-    if (ending[1])
-        return as_null(fail_as(problem, ERROR_MISUSE, "both %s and %s end in %s", ending[0]->variant->name,
-                               ending[1]->variant->name, name));
+    if (!found)
+        found = find_holding(catalog, name);
+    if (found)
+        return found;
+    if (rival)
+        return as_null(fail_as(problem, ERROR_MISUSE, "both %s and %s end in %s", by_ending->variant->name,
+                               rival->variant->name, name));
+    if (by_ending)
+        return by_ending;
+    /* One suggestion is enough, since the message goes on to list all the variants. */
     nearest.best[1].name = NULL;
     error_set(problem, ERROR_NOT_FOUND, "there is no variant %s", name);
     return as_null(nearest_suggest(&nearest, problem));
@@ -274,20 +321,46 @@ static bool choose_only_complete(Catalog *catalog, Error *err)
 {
     CatalogEntry *first = NULL;
     CatalogEntry *complete_entry = NULL;
-    if (catalog->entries.count == 1)
-        return (catalog->top_entry = catalog->entries.items[0]);
+    if (catalog->entries.count == 1) {
+        catalog->top_entry = catalog->entries.items[0];
+        return true;
+    }
     list_each (CatalogEntry, entry, &catalog->entries) {
         if (entry->variant->is_auxiliary)
             continue;
-        first = first ? first : entry;
+        if (!first)
+            first = entry;
         if (!catalog_check(catalog, entry, err))
             return false;
-        if (!entry->error && complete_entry)
+        if (entry->error)
+            continue;
+        /* Several are complete, so the choice is the user's. */
+        if (complete_entry)
             return true;
-        if (!entry->error)
-            complete_entry = entry;
+        complete_entry = entry;
     }
     catalog->top_entry = complete_entry ? complete_entry : first;
+    return true;
+}
+
+/* Sets `top_entry` to the variant that variant= or the named file stands for, or else to the only complete one. */
+static bool choose_top_entry(Catalog *catalog, const char *wanted, Error *err)
+{
+    const char *file = catalog->location->file;
+    CatalogEntry *by_file = file ? find_holding(catalog, file) : NULL;
+    if (!wanted) {
+        catalog->top_entry = by_file;
+        return by_file || choose_only_complete(catalog, err);
+    }
+    Error problem;
+    CatalogEntry *by_name = find_named(catalog, wanted, &problem);
+    if (!by_name)
+        return fail_with_choices(catalog, problem.kind, problem.text, err);
+    if (by_file && by_file != by_name) {
+        error_set(&problem, ERROR_MISUSE, "the file is not part of variant %s", wanted);
+        return fail_with_choices(catalog, problem.kind, problem.text, err);
+    }
+    catalog->top_entry = by_name;
     return true;
 }
 
@@ -298,56 +371,63 @@ static bool open_top(Catalog *catalog, const char *wanted, Error *err)
         if (wanted)
             return fail_file(err, ERROR_MISUSE, "%s: variant=%s was asked for, but this %s model has no variants",
                              location->folder->path, wanted, catalog->location->format_name);
-        return (catalog->top = open_model(catalog, catalog->location, NULL, err));
+        catalog->top = open_model(catalog, catalog->location, NULL, err);
+        return catalog->top != NULL;
     }
-    if (!list_entries(catalog, err))
+    if (!list_entries(catalog, err) || !choose_top_entry(catalog, wanted, err))
         return false;
-    CatalogEntry *by_file = location->file ? find_holding(catalog, location->file) : NULL;
-    Error problem;
-    catalog->top_entry = wanted ? find_named(catalog, wanted, &problem) : by_file;
-    if (!wanted && !by_file && !choose_only_complete(catalog, err))
-        return false;
-    if (wanted && catalog->top_entry && by_file && by_file != catalog->top_entry)
-        catalog->top_entry = as_null(fail_as(&problem, ERROR_MISUSE, "the file is not part of variant %s", wanted));
-    if (wanted && !catalog->top_entry)
-        return fail_with_choices(catalog, problem.kind, problem.text, err);
-    return !catalog->top_entry || (catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err));
+    if (!catalog->top_entry)
+        return true;
+    catalog->top = open_entry(catalog, catalog->top_entry, catalog->location, err);
+    return catalog->top != NULL;
+}
+
+static bool has_config_or_tokenizer(const Folder *folder)
+{
+    return folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
+           folder_has(folder, "tokenizer_config.json") || folder_has(folder, "tokenizer.model");
 }
 
 static const Model *open_base(OpenState *open_state, const Storage *storage, const char *source, bool takes_tensors,
                               Arena *arena, Error *err)
 {
-    Catalog base = {open_state, location_resolve(open_state, storage, source, NULL, arena, err)};
+    Catalog base = {.open_state = open_state,
+                    .location = location_resolve(open_state, storage, source, NULL, arena, err)};
     if (!base.location)
         return NULL;
 
     base.location->is_companion = true;
     base.location->wants_no_weights = !takes_tensors;
     base.format = format_find(base.location, err);
-    if (base.format)
-        return open_top(&base, NULL, err) && catalog_require_top(&base, "name one variant's file", err) ? base.top
-                                                                                                        : NULL;
+    if (base.format) {
+        if (!open_top(&base, NULL, err) || !catalog_require_top(&base, "name one variant's file", err))
+            return NULL;
+        return base.top;
+    }
 
     /* A config or a tokenizer without weights is a base too. */
     const Folder *folder = base.location->folder;
-    if (!base.location->has_no_model ||
-        !(folder_has(folder, "config.json") || folder_has(folder, "tokenizer.json") ||
-          folder_has(folder, "tokenizer_config.json") || folder_has(folder, "tokenizer.model")))
+    if (!base.location->has_no_model || !has_config_or_tokenizer(folder))
         return NULL;
     Model *model = model_create(open_state, folder, arena, err);
-    return model && location_config(base.location, &model->config, err) && complete(model, NULL, err) ? model : NULL;
+    if (!model)
+        return NULL;
+    if (!location_config(base.location, &model->config, err) || !complete(model, NULL, err))
+        return NULL;
+    return model;
 }
 
 /* A NULL location fails and leaves `err` alone. */
 static const Model *open_projector(const Catalog *catalog, Location *location, Error *err)
 {
-    Catalog projector = {catalog->open_state, location};
+    Catalog projector = {.open_state = catalog->open_state, .location = location};
     if (!location)
         return NULL;
     location->is_companion = true;
     if (!location->file)
         return as_null(fail_file(err, ERROR_MISUSE, "%s is a folder; expected a GGUF file", location->folder->path));
-    if (!(projector.format = format_find(projector.location, err)))
+    projector.format = format_find(projector.location, err);
+    if (!projector.format)
         return NULL;
     if (strcmp(projector.location->format_name, "gguf") || strcmp(catalog->location->format_name, "gguf"))
         return as_null(fail_as(err, ERROR_MISUSE, "the model is %s, and this file %s; expected both to be gguf",
@@ -374,7 +454,7 @@ static bool open_companions(Catalog *catalog, const Storage *storage, const Opti
     Arena *arena = catalog->location->arena;
     if (options->base) {
         /* GGUF names never match a base's, so such a model takes only the config and the side files. */
-        const bool takes_tensors = strcmp(catalog->location->format_name, "gguf");
+        const bool takes_tensors = strcmp(catalog->location->format_name, "gguf") != 0;
         catalog->base = open_base(open_state, storage, options->base, takes_tensors, arena, err);
         if (!catalog->base)
             return fail_in(err, "base");
@@ -450,9 +530,13 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
                       Arena *arena, Error *err)
 {
     OpenState *open_state = open_state_create(runtime, &options->open, arena, err);
-    Location *location =
-        open_state ? location_resolve(open_state, storage, source, options->revision, arena, err) : NULL;
-    Catalog *catalog = location ? arena_copy(arena, &(Catalog){open_state, location}, sizeof *catalog, err) : NULL;
+    if (!open_state)
+        return NULL;
+    Location *location = location_resolve(open_state, storage, source, options->revision, arena, err);
+    if (!location)
+        return NULL;
+    Catalog *catalog =
+        arena_copy(arena, &(Catalog){.open_state = open_state, .location = location}, sizeof *catalog, err);
     if (!catalog)
         return NULL;
     if (options->revision && !options->are_shared && !catalog_has_revision(catalog, options->revision))
@@ -463,12 +547,13 @@ Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *sour
                       location->folder->path, options->revision));
 
     location->variant = options->variant;
-    location->has_base = options->base;
+    location->has_base = options->base != NULL;
     catalog->format = format_find(location, err);
     if (!catalog->format || !open_companions(catalog, storage, options, err))
         return NULL;
     const bool leaves_choice = catalog->format->list_variants && !location->file;
-    if (!open_top(catalog, leaves_choice || !options->are_shared ? options->variant : NULL, err))
+    const char *wanted = leaves_choice || !options->are_shared ? options->variant : NULL;
+    if (!open_top(catalog, wanted, err))
         return NULL;
     catalog->fingerprint = fingerprint_of(catalog);
     return warn_of_unused_files(catalog, err) ? catalog : NULL;

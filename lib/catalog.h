@@ -1,4 +1,4 @@
-/* Everything that a source offers: one model, or several variants that are opened on demand. */
+/* A catalog is everything that a source offers: one model, or several variants that are opened on demand. */
 #pragma once
 
 #include "formats/format.h"
@@ -6,7 +6,7 @@
 
 typedef struct {
     const Variant *variant;
-    const Error *_Atomic error; /* once found incomplete or broken */
+    const Error *_Atomic error; /* set once the variant is found to be incomplete or broken */
     atomic_bool is_checked;
     KeptFiles files;
 } CatalogEntry;
@@ -21,10 +21,10 @@ typedef struct {
     const Model *folder_warnings; /* without `top`: a model that has only the warnings about the folder */
     const Model *base, *projector;
     List adapters;        /* of AppliedAdapter: those that adapter= names */
-    uint64_t fingerprint; /* of all that decides the top model's values: the sources, the options and qfs's version */
+    uint64_t fingerprint; /* a hash of the sources, the options and qfs's version, which decide the values */
 } Catalog;
 
-/* Lives as long as the arena, which the runtime, the storage and the options must outlive. */
+/* The catalog lives as long as the arena, which the runtime, the storage and the options must outlive. */
 Catalog *catalog_open(Runtime *runtime, const Storage *storage, const char *source, const Options *options,
                       Arena *arena, Error *err);
 /* Sets the entry's `error` if its files are incomplete. Fails if that cannot be told just now. Thread-safe. */
@@ -34,7 +34,7 @@ bool catalog_check(const Catalog *catalog, CatalogEntry *entry, Error *err);
 Model *catalog_load(const Catalog *catalog, CatalogEntry *entry, Arena *arena, Error *err);
 /* Fails, with the advice and the variants, unless there is a model at the top. */
 bool catalog_require_top(const Catalog *catalog, const char *advice, Error *err);
-/* The first file of the variant at the top, which there must be, relative to the folder. */
+/* Returns the first file of the variant at the top, relative to the folder. There must be such a variant. */
 const char *catalog_top_file(const Catalog *catalog);
 /* Whether the model at the top is the one that such an option asks for. With Options.are_shared it need not be. */
 bool catalog_has_revision(const Catalog *catalog, const char *revision);

@@ -11,7 +11,7 @@ typedef struct {
     Error *err;
 } Collector;
 
-/* A NULL source has none. */
+/* A NULL source adds nothing. */
 static bool add_source(Collector *collector, const Source *source)
 {
     if (!source || !source->checksums.count || names_get(&collector->seen_files, source->path))
@@ -38,7 +38,7 @@ static bool add_side_files(Collector *collector, const Checkpoint *checkpoint)
     return true;
 }
 
-/* A NULL model has none. */
+/* A NULL model adds nothing. */
 static bool add_model(Collector *collector, const Model *model)
 {
     if (!model)
@@ -64,7 +64,9 @@ static bool add_model(Collector *collector, const Model *model)
             return false;
     }
     const bool uses_base = model->base && model->own_tensors < model->tensors.count;
-    return add_model(collector, model->projector) && add_model(collector, uses_base ? model->base : NULL);
+    if (!add_model(collector, model->projector))
+        return false;
+    return !uses_base || add_model(collector, model->base);
 }
 
 bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err)

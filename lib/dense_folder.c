@@ -13,15 +13,15 @@ static bool replace_dtypes(json_t *config, const char *dtype, Error *err)
 {
     for (size_t i = 0; i < COUNT_OF(dtype_keys); i++) {
         const json_t *old = json_object_get(config, dtype_keys[i]);
-        if ((json_is_null(old) || (json_is_string(old) && strstr(json_string_value(old), "float"))) &&
-            !json_put(config, dtype_keys[i], json_string(dtype), err))
+        const bool is_float = json_is_string(old) && strstr(json_string_value(old), "float");
+        if ((json_is_null(old) || is_float) && !json_put(config, dtype_keys[i], json_string(dtype), err))
             return false;
     }
     const char *key;
     json_t *member;
     json_object_foreach (config, key, member) {
-        if ((text_ends_with(key, "_config") || json_member(member, "model_type")) &&
-            !replace_dtypes(member, dtype, err))
+        const bool is_config = text_ends_with(key, "_config") || json_member(member, "model_type");
+        if (is_config && !replace_dtypes(member, dtype, err))
             return false;
     }
     return true;
@@ -37,29 +37,38 @@ static char *generate_config(const void *context, Error *err)
     const bool has_dtype = json_object_get(config, dtype_keys[0]) || json_object_get(config, dtype_keys[1]);
     const bool gains_keys = !has_dtype && !json_member(config, "_class_name");
     for (size_t i = 0; i < COUNT_OF(dtype_keys); i++) {
-        if ((gains_keys || json_object_get(config, dtype_keys[i])) &&
-            !json_put(config, dtype_keys[i], json_string(dtype), err))
+        const bool is_wanted = gains_keys || json_object_get(config, dtype_keys[i]);
+        if (is_wanted && !json_put(config, dtype_keys[i], json_string(dtype), err))
             return NULL;
     }
-    return replace_dtypes(config, dtype, err) ? json_write(config, 2, err) : NULL;
+    if (!replace_dtypes(config, dtype, err))
+        return NULL;
+    return json_write(config, 2, err);
 }
 
 bool dense_folder_list(const DenseFolder *folder, List *files, Arena *arena, Error *err)
 {
     const Checkpoint *checkpoint = folder->checkpoint;
-    const NamedFile config = {"config.json", .generate = generate_config,
-                              .context = arena_copy(arena, folder, sizeof *folder, err)};
-    if (!config.context || (checkpoint->config && !named_files_add(files, &config, arena, err)))
+    const DenseFolder *kept = arena_copy(arena, folder, sizeof *folder, err);
+    if (!kept)
+        return false;
+    const NamedFile config = {.name = "config.json", .generate = generate_config, .context = kept};
+    if (checkpoint->config && !named_files_add(files, &config, arena, err))
         return false;
     list_each (const CheckpointFile, side, &checkpoint->files) {
-        NamedFile named = {side->name, .generate = side->generate, .context = side->context};
-        if (side->source)
+        NamedFile named = {.name = side->name, .generate = side->generate, .context = side->context};
+        if (side->source) {
             named.mtime = side->source->mtime;
-        if ((side->source && !file_from_source(&named.file, side->source, arena, err)) ||
-            !named_files_add(files, &named, arena, err))
+            if (!file_from_source(&named.file, side->source, arena, err))
+                return false;
+        }
+        if (!named_files_add(files, &named, arena, err))
             return false;
     }
-    return checkpoint->components.count || shards_add(files, checkpoint, &folder->format, arena, err);
+    /* A pipeline's weights are all in its components. */
+    if (checkpoint->components.count)
+        return true;
+    return shards_add(files, checkpoint, &folder->format, arena, err);
 }
 
 static ElementType type_named_in(const json_t *config)

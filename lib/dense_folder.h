@@ -1,4 +1,4 @@
-/* A planned checkpoint in one dtype, as files: a config, side files, safetensors shards and their index. */
+/* Lays out a planned checkpoint, in one dtype, as files: a config, side files, safetensors shards and their index. */
 #pragma once
 
 #include "checkpoint/checkpoint.h"
@@ -9,12 +9,13 @@ typedef struct {
     ShardFormat format;
 } DenseFolder;
 
-/* Adds a NamedFile for each. Each of the checkpoint's components is a further folder, under listing_file_name(). */
+/* Adds a NamedFile for each file. Each of the checkpoint's components is a further folder, named by
+ * listing_file_name(). */
 bool dense_folder_list(const DenseFolder *folder, List *files, Arena *arena, Error *err);
-/* The dtype that the model's config names, or TYPE_UNKNOWN. */
+/* Returns the dtype that the model's config names, or TYPE_UNKNOWN. */
 ElementType dense_folder_named_type(const Model *model);
-/* That one, if there is one. Otherwise a quantized model has bf16, whose range is f32's, and any other model has the
- * dtype of most of its weights. */
+/* Returns the config's dtype, if it names one. Otherwise a quantized model has bf16, whose range is f32's, and any
+ * other model has the dtype of most of its weights. */
 ElementType dense_folder_usual_type(const Model *model);
-/* For a caller that asks for no dtype: the usual one, and no plain tensor is rounded. */
+/* Returns the format for a caller that asks for no dtype. It has the usual type, and rounds no plain tensor. */
 ShardFormat dense_folder_usual_format(const Model *model);

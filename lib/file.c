@@ -13,7 +13,9 @@ static bool add(Extents *extents, Extent extent, Arena *arena, Error *err)
     if (size_add(extent.start, extent.bytes) > INT64_MAX)
         return fail_as(err, ERROR_LIMIT, "the dense model is past the limit of 2^63 bytes");
     extents->bytes += extent.bytes;
-    return !extent.bytes || list_push(&extents->extents, arena, arena_copy(arena, &extent, sizeof extent, err), err);
+    if (!extent.bytes)
+        return true;
+    return list_push(&extents->extents, arena, arena_copy(arena, &extent, sizeof extent, err), err);
 }
 
 bool extents_add_literal(Extents *extents, const void *bytes, size_t size, Arena *arena, Error *err)
@@ -29,14 +31,17 @@ bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type
 
 File extents_since(const Extents *extents, uint64_t start)
 {
-    return (File){extents, start, extents->bytes - start};
+    return (File){.extents = extents, .start = start, .size = extents->bytes - start};
 }
 
 bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 {
-    const size_t size = text ? strlen(text) : 0;
-    const bool is_kept = text && arena_adopt(arena, text, free, err) && arena_charge(arena, size, err);
-    Extents *extents = is_kept ? arena_new(arena, Extents, err) : NULL;
+    if (!text)
+        return false;
+    const size_t size = strlen(text);
+    if (!arena_adopt(arena, text, free, err) || !arena_charge(arena, size, err))
+        return false;
+    Extents *extents = arena_new(arena, Extents, err);
     if (!extents || !extents_add_literal(extents, text, size, arena, err))
         return false;
     *file = extents_since(extents, 0);
@@ -47,7 +52,9 @@ bool file_from_text(File *file, char *text, Arena *arena, Error *err)
 bool file_from_source(File *file, const Source *source, Arena *arena, Error *err)
 {
     const Tensor *tensor = tensor_from_source(source, arena, err);
-    Extents *extents = tensor ? arena_new(arena, Extents, err) : NULL;
+    if (!tensor)
+        return false;
+    Extents *extents = arena_new(arena, Extents, err);
     if (!extents || !extents_add_tensor(extents, tensor, TYPE_U8, arena, err))
         return false;
     *file = extents_since(extents, 0);
@@ -66,7 +73,11 @@ static size_t find_extent(const Extents *extents, uint64_t position)
     size_t high = extents->extents.count;
     while (high - low > 1) {
         const size_t middle = low + (high - low) / 2;
-        *(((const Extent *)extents->extents.items[middle])->start <= position ? &low : &high) = middle;
+        const Extent *extent = extents->extents.items[middle];
+        if (extent->start <= position)
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }
@@ -75,8 +86,10 @@ static bool read_extent(const Extent *extent, uint64_t offset, uint64_t bytes, c
 {
     if (extent->tensor)
         return pages_read(extent->tensor, extent->type, offset, bytes, consumer, err);
-    const struct iovec piece = {(char *)extent->literal + offset, bytes};
-    return !consumer->consume || consumer->consume(consumer->context, &piece, 1, bytes, err);
+    if (!consumer->consume)
+        return true;
+    const struct iovec piece = {.iov_base = (char *)extent->literal + offset, .iov_len = bytes};
+    return consumer->consume(consumer->context, &piece, 1, bytes, err);
 }
 
 bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer, Error *err)
@@ -95,7 +108,8 @@ bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const 
 
 static bool append(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err)
 {
-    (void)bytes, (void)err;
+    (void)bytes;
+    (void)err;
     void **out = context;
     for (int i = 0; i < count; i++)
         *out = mempcpy(*out, pieces[i].iov_base, pieces[i].iov_len);
@@ -104,21 +118,29 @@ static bool append(void *context, const struct iovec *pieces, int count, size_t 
 
 bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err)
 {
-    return extents_read(file->extents, file->start + offset, bytes, &(Consumer){use, append, &out}, err);
+    const Consumer consumer = {.use = use, .consume = append, .context = &out};
+    return extents_read(file->extents, file->start + offset, bytes, &consumer, err);
 }
 
 bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Error *err)
 {
     uint8_t *at = out;
-    for (uint64_t start = file->start + offset, end = start + bytes, part; start < end; start += part, at += part) {
+    uint64_t start = file->start + offset;
+    const uint64_t end = start + bytes;
+    while (start < end) {
         const Extent *extent = file->extents->extents.items[find_extent(file->extents, start)];
         const uint64_t within = start - extent->start;
+        const uint64_t part = min_u64(end - start, extent->bytes - within);
         const uint64_t width = element_traits[extent->type].bytes;
-        part = min_u64(end - start, extent->bytes - within);
-        if (!(extent->tensor && (within | part | (uintptr_t)at) % width == 0
-                  ? tensor_read(extent->tensor, extent->type, within / width, part / width, at, NULL, err)
-                  : file_copy(file, start - file->start, part, BLOB_SPENT, at, err)))
+        /* Only whole elements can be decoded in place, and only to an aligned address. Widths are powers of two. */
+        if (extent->tensor && (within | part | (uintptr_t)at) % width == 0) {
+            if (!tensor_read(extent->tensor, extent->type, within / width, part / width, at, NULL, err))
+                return false;
+        } else if (!file_copy(file, start - file->start, part, BLOB_SPENT, at, err)) {
             return false;
+        }
+        start += part;
+        at += part;
     }
     return true;
 }
@@ -128,8 +150,8 @@ List file_extents(const File *file)
     if (!file->size)
         return (List){0};
     const size_t first = find_extent(file->extents, file->start);
-    return (List){file->extents->extents.items + first,
-                  find_extent(file->extents, file->start + file->size - 1) + 1 - first};
+    const size_t last = find_extent(file->extents, file->start + file->size - 1);
+    return (List){.items = file->extents->extents.items + first, .count = last + 1 - first};
 }
 
 bool file_is_slow(const File *file)
@@ -148,7 +170,7 @@ typedef struct {
     void *context;
 } Streaming;
 
-/* The result is the number of overflows. */
+/* The step's result is its number of overflows. */
 static bool decode_step(void *context, const ScanStep *step, Error *err)
 {
     (void)context;
@@ -192,7 +214,7 @@ bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink 
                  .result_bytes = sizeof(uint64_t),
                  .work = decode_step,
                  .finish = deliver_step,
-                 .context = &(Streaming){file, sink, context}};
+                 .context = &(Streaming){.file = file, .sink = sink, .context = context}};
     list_each (const Extent, extent, &extents) {
         scan.element_bytes = max_u64(scan.element_bytes, element_traits[extent->type].bytes);
         if (!list_push(&items, &scratch, extent, err))
@@ -205,11 +227,15 @@ bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink 
 
 bool named_files_add(List *files, const NamedFile *file, Arena *arena, Error *err)
 {
-    return file->name && list_push(files, arena, arena_copy(arena, file, sizeof *file, err), err);
+    if (!file->name)
+        return false;
+    return list_push(files, arena, arena_copy(arena, file, sizeof *file, err), err);
 }
 
 bool named_file_open(const NamedFile *named, File *file, Arena *arena, Error *err)
 {
     *file = named->file;
-    return !named->generate || file_from_text(file, named->generate(named->context, err), arena, err);
+    if (!named->generate)
+        return true;
+    return file_from_text(file, named->generate(named->context, err), arena, err);
 }

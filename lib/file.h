@@ -5,20 +5,21 @@
 #include "lib/pages.h"
 #include "lib/read.h"
 
+/* An extent holds either a tensor's values in `type` or, without a tensor, the bytes of `literal`. */
 typedef struct {
-    const Tensor *tensor; /* in `type`; or else the bytes are `literal`. It comes first, as in a ScanItem. */
+    const Tensor *tensor; /* the first field, as in a ScanItem */
     uint64_t start, bytes;
     ElementType type;
     const void *literal;
 } Extent;
 
-/* All zeros is empty. */
+/* All zeros is an empty list. */
 typedef struct {
     List extents;
     uint64_t bytes;
 } Extents;
 
-/* Whole extents. */
+/* A file begins and ends where extents do. */
 typedef struct {
     const Extents *extents;
     uint64_t start, size;
@@ -27,7 +28,7 @@ typedef struct {
 /* The bytes are not copied. NULL bytes fail and leave `err` alone. */
 bool extents_add_literal(Extents *extents, const void *bytes, size_t size, Arena *arena, Error *err);
 bool extents_add_tensor(Extents *extents, const Tensor *tensor, ElementType type, Arena *arena, Error *err);
-/* What was added since `extents->bytes` was `start`. */
+/* Returns a file of the extents that were added since `extents->bytes` was `start`. */
 File extents_since(const Extents *extents, uint64_t start);
 
 /* Gives the text to the arena. NULL fails and leaves `err` alone. */
@@ -38,9 +39,9 @@ bool file_from_source(File *file, const Source *source, Arena *arena, Error *err
 bool extents_read(const Extents *extents, uint64_t start, uint64_t bytes, const Consumer *consumer, Error *err);
 /* Whether it is one literal, so that reading it never waits. */
 bool file_is_in_memory(const File *file);
-/* The range lies inside the file. */
+/* Reads a range inside the file through cached pages. */
 bool file_copy(const File *file, uint64_t offset, size_t bytes, BlobUse use, void *out, Error *err);
-/* The same, on the runtime's threads and past the page cache. */
+/* Reads a range inside the file on the runtime's threads, bypassing the cached pages where it can. */
 bool file_decode(const File *file, uint64_t offset, size_t bytes, void *out, Error *err);
 
 /* A piece of a file that is being streamed. */
@@ -48,31 +49,31 @@ typedef struct {
     uint64_t offset;
     const void *bytes;
     size_t size;
-    const Extent *extent; /* that it lies in */
+    const Extent *extent; /* the one that it lies in */
     uint64_t overflows;   /* its finite values that became infinite */
 } Piece;
 
 typedef bool Sink(void *context, const Piece *piece, Error *err);
-/* Gives all of it to `sink`, one piece at a time, while other threads decode what follows. The pieces come in the
+/* Gives the whole file to `sink`, one piece at a time, while other threads decode what follows. The pieces come in the
  * file's order, or with `as_stored` in that of the sources. The sink must not read tensors itself. */
 bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err);
-/* The part of its list that the file shows. */
+/* Returns the extents that the file shows, as a slice of the shared list. */
 List file_extents(const File *file);
 /* Whether any of it comes from slow storage. */
 bool file_is_slow(const File *file);
 
-/* A file of a folder that is a plain list. */
+/* A flat list of these describes a folder. */
 typedef struct {
     const char *name;      /* may be in a subfolder */
     struct timespec mtime; /* 0 unless it stands for a file of the model */
     bool is_weights;       /* a shard of the checkpoint, or their index */
     File file;
-    /* Optional: gives text to be freed, which is the file once it is first looked at. */
+    /* If this is set, it makes the file's text when the file is first looked at. The caller frees the text. */
     char *(*generate)(const void *context, Error *err);
     const void *context;
 } NamedFile;
 
 /* Adds a copy. A NULL name fails and leaves `err` alone. */
 bool named_files_add(List *files, const NamedFile *file, Arena *arena, Error *err);
-/* Gives its bytes, which it makes anew if they are generated. */
+/* Gives the file's bytes. A generated file is made anew on each call. */
 bool named_file_open(const NamedFile *named, File *file, Arena *arena, Error *err);

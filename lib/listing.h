@@ -1,27 +1,28 @@
-/* The tensors of a model and its components, each with the name and the path that users see. */
+/* Lists the tensors of a model and its components, each with the name and the path that users see. */
 #pragma once
 
 #include "tensor/model.h"
 
 typedef struct {
     const Tensor *tensor;
-    const char *name;                    /* the manifest's key */
-    const char *path;                    /* inside a view */
-    bool is_from_base, is_in_checkpoint; /* the second if these are its names there */
-    /* For a model's own tensor: its names in the checkpoint, and whether the values differ there. */
+    const char *name; /* the manifest's key */
+    const char *path; /* inside a view */
+    bool is_from_base;
+    bool is_in_checkpoint; /* whether the name and the path are those of the checkpoint */
+    /* A model's own tensor also has its names in the checkpoint, and whether the values differ there. */
     List checkpoint_names;
     bool is_rearranged, is_recomputed;
 } Listed;
 
 /* Fills a list of Listed, in natural order. */
 bool listing_make(const Model *model, List *listing, Arena *arena, Error *err);
-/* The same for the tensors of model->checkpoint, which must exist. */
+/* Lists the tensors of model->checkpoint, which must exist, in the same way. */
 bool listing_of_checkpoint(const Model *model, List *listing, Arena *arena, Error *err);
 /* Adds the warnings of a model and its components to an array. */
 bool listing_warnings(const Model *model, json_t *warnings, Error *err);
 
-/* A file name for any text, with room for ".npy". Different texts get different names, unless their hashes collide;
- * an `attempt` above 0 gives another name. Returns the text itself if it will do. */
+/* Makes a file name of any text, with room for ".npy". Different texts get different names, unless their hashes
+ * collide; an `attempt` above 0 gives another name. Returns the text itself if it will do. */
 const char *listing_file_name(const char *text, unsigned attempt, Arena *arena, Error *err);
-/* The same, with room for another extension, which it does not add. */
+/* Makes such a name with room for another extension, which it does not add. */
 const char *listing_file_stem(const char *text, const char *extension, unsigned attempt, Arena *arena, Error *err);

@@ -29,14 +29,17 @@ static bool put_variants(json_t *head, Catalog *catalog, Error *err)
             return false;
         const char *path = manifest_variant_path(entry->variant, &scratch, err);
         json_t *item = json_pack("{so ss}", "name", json_printable(entry->variant->name), "path", path);
-        if (!json_push(variants, item, err) || !put_if(item, "error", entry->error ? entry->error->text : NULL, err))
+        if (!json_push(variants, item, err))
+            return false;
+        if (entry->error && !put_if(item, "error", entry->error->text, err))
             return false;
     }
-    return json_put(head, "variants", json_incref(variants), err) &&
-           put_if(head, "variant", catalog->top_entry ? catalog->top_entry->variant->name : NULL, err);
+    if (!json_put(head, "variants", json_incref(variants), err))
+        return false;
+    return !catalog->top_entry || put_if(head, "variant", catalog->top_entry->variant->name, err);
 }
 
-/* A pipeline says nothing itself, since each of its components has a file. */
+/* Describes single/. A pipeline has no such member, since each of its components has a file of its own. */
 static bool put_single(json_t *object, const Model *model, Error *err)
 {
     if (model->components.count)
@@ -71,12 +74,14 @@ static bool put_adapters(json_t *object, const List *adapters, Error *err)
     return json_put(object, "adapters", manifest_adapters(adapters), err);
 }
 
-/* What a model and each of its components have alike. */
+/* Adds the members that a model and each of its components have alike. */
 static bool describe(json_t *object, const Model *model, Error *err)
 {
-    if (!json_put(object, "format", json_string(model->format), err) ||
-        !json_put(object, "metadata", json_incref(model->metadata), err) ||
-        (model->layouts && !json_put(object, "layouts", json_incref(model->layouts), err)))
+    if (!json_put(object, "format", json_string(model->format), err))
+        return false;
+    if (!json_put(object, "metadata", json_incref(model->metadata), err))
+        return false;
+    if (model->layouts && !json_put(object, "layouts", json_incref(model->layouts), err))
         return false;
     if (model->adapters.count && !put_adapters(object, &model->adapters, err))
         return false;
@@ -96,22 +101,28 @@ static bool describe(json_t *object, const Model *model, Error *err)
     return true;
 }
 
+static json_t *describe_checkpoint(const Model *model)
+{
+    if (model->checkpoint)
+        return json_pack("{ss}", "path", "checkpoint");
+    return json_pack("{so}", "error", json_printable(model->checkpoint_error));
+}
+
 json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
 {
-    AUTO_JSON json_t *head = json_pack("{si ss s[] s{}}", "schema", SCHEMA, "format",
-                                       model ? model->format : catalog->location->format_name, "warnings", "metadata");
+    const char *format = model ? model->format : catalog->location->format_name;
+    AUTO_JSON json_t *head = json_pack("{si ss s[] s{}}", "schema", SCHEMA, "format", format, "warnings", "metadata");
     if (!head)
         return as_null(fail_memory(err));
     if (model) {
-        json_t *checkpoint = model->checkpoint ? json_pack("{ss}", "path", "checkpoint")
-                                               : json_pack("{so}", "error", json_printable(model->checkpoint_error));
-        if (!json_put(head, "checkpoint", checkpoint, err) || !describe(head, model, err) ||
-            !listing_warnings(model, json_object_get(head, "warnings"), err))
+        if (!json_put(head, "checkpoint", describe_checkpoint(model), err) || !describe(head, model, err))
             return NULL;
-    } else if (!listing_warnings(catalog->folder_warnings, json_object_get(head, "warnings"), err)) {
-        return NULL;
     }
-    return !catalog || !catalog->entries.count || put_variants(head, catalog, err) ? json_incref(head) : NULL;
+    if (!listing_warnings(model ? model : catalog->folder_warnings, json_object_get(head, "warnings"), err))
+        return NULL;
+    if (catalog && catalog->entries.count && !put_variants(head, catalog, err))
+        return NULL;
+    return json_incref(head);
 }
 
 static bool put_checkpoint_names(json_t *entry, const Listed *listed, Error *err)
@@ -122,8 +133,9 @@ static bool put_checkpoint_names(json_t *entry, const Listed *listed, Error *err
         if (!json_push(json_object_get(entry, "checkpoint_names"), json_string(name), err))
             return false;
     }
-    return (!listed->is_rearranged || json_put(entry, "rearranged", json_true(), err)) &&
-           (!listed->is_recomputed || json_put(entry, "recomputed", json_true(), err));
+    if (listed->is_rearranged && !json_put(entry, "rearranged", json_true(), err))
+        return false;
+    return !listed->is_recomputed || json_put(entry, "recomputed", json_true(), err);
 }
 
 json_t *manifest_entry(const Listed *listed)
@@ -134,15 +146,20 @@ json_t *manifest_entry(const Listed *listed)
         json_pack("{so so ss sI}", "path", json_text(listed->path), "shape", shape_to_json(&tensor->shape), "encoding",
                   tensor->encoding, "stored_bytes", (json_int_t)tensor->stored_bytes);
     const char *dtype = tensor_is_integer(tensor) ? element_traits[tensor_array(tensor)->type].numpy_name : NULL;
-    const bool is_whole = put_if(entry, "dtype", dtype, &ignored) &&
-                          put_if(entry, "from", listed->is_from_base ? "base" : NULL, &ignored) &&
-                          put_if(entry, "adapter", tensor->adapted, &ignored) &&
-                          put_if(entry, "error", tensor->error, &ignored) &&
-                          (listed->is_in_checkpoint || put_checkpoint_names(entry, listed, &ignored));
-    return is_whole ? json_incref(entry) : NULL;
+    if (!put_if(entry, "dtype", dtype, &ignored))
+        return NULL;
+    if (listed->is_from_base && !put_if(entry, "from", "base", &ignored))
+        return NULL;
+    if (!put_if(entry, "adapter", tensor->adapted, &ignored))
+        return NULL;
+    if (!put_if(entry, "error", tensor->error, &ignored))
+        return NULL;
+    if (!listed->is_in_checkpoint && !put_checkpoint_names(entry, listed, &ignored))
+        return NULL;
+    return json_incref(entry);
 }
 
-/* One line for each tensor, which suits grep, and needs no tree of them all in memory. */
+/* Each tensor gets one line, which suits grep, and needs no tree of them all in memory. */
 static bool write_tensors(FILE *out, const List *listing, Error *err)
 {
     bool is_whole = fputs(",\n  \"tensors\": {", out) >= 0;
@@ -151,16 +168,32 @@ static bool write_tensors(FILE *out, const List *listing, Error *err)
         AUTO_FREE char *text = json_write(member, 0, err);
         if (!text)
             return false;
-        is_whole &=
-            fprintf(out, "%s\n    %.*s", listed == listing->items[0] ? "" : ",", (int)strlen(text) - 2, text + 1) >= 0;
+        const char *separator = listed == listing->items[0] ? "" : ",";
+        /* The member is written without the braces of its object. */
+        if (fprintf(out, "%s\n    %.*s", separator, (int)strlen(text) - 2, text + 1) < 0)
+            is_whole = false;
     }
     return is_whole && fputs("\n  }", out) >= 0;
+}
+
+/* The tensors go inside the head's closing brace. A memory stream that cannot grow sets no error flag, so each write is
+ * checked. */
+static bool write_manifest(FILE *out, const char *head_text, const Model *model, const List *listing, Error *err)
+{
+    static const char closing[] = "\n}\n";
+    if (!fwrite(head_text, strlen(head_text) - strlen(closing), 1, out))
+        return false;
+    if (model && !write_tensors(out, listing, err))
+        return false;
+    return fputs(closing, out) >= 0;
 }
 
 char *manifest_write(Catalog *catalog, const Model *model, const List *listing, Error *err)
 {
     AUTO_JSON json_t *head = manifest_head(catalog, model, err);
-    AUTO_FREE char *head_text = head ? json_write(head, 2, err) : NULL;
+    if (!head)
+        return NULL;
+    AUTO_FREE char *head_text = json_write(head, 2, err);
     if (!head_text)
         return NULL;
     char *text = NULL;
@@ -168,10 +201,9 @@ char *manifest_write(Catalog *catalog, const Model *model, const List *listing, 
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return as_null(fail_memory(err));
-    /* A memory stream that cannot grow sets no error flag, so each write is checked. */
-    const bool is_whole = fwrite(head_text, strlen(head_text) - strlen("\n}\n"), 1, out) &&
-                          (!model || write_tensors(out, listing, err)) && fputs("\n}\n", out) >= 0;
-    if (!fclose(out) && is_whole && text)
+    const bool is_whole = write_manifest(out, head_text, model, listing, err);
+    const bool is_closed = fclose(out) == 0;
+    if (is_closed && is_whole && text)
         return text;
     free(text);
     return as_null(fail_memory(err));

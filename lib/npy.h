@@ -1,3 +1,4 @@
+/* Writes the header that makes a tensor's bytes a .npy file. */
 #pragma once
 
 #include "lib/file.h"

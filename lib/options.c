@@ -59,14 +59,18 @@ bool options_parse_size(const char *value, uint64_t *size, Error *err)
     static const char units[] = "KMGT";
     char *end;
     uint64_t bytes = strtoull(value, &end, 10);
-    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    const int letter = toupper((unsigned char)*end);
+    const char *unit = letter ? strchr(units, letter) : NULL;
     if (unit) {
         bytes = size_mul(bytes, KIB << 10 * (unit - units));
-        end += !strcasecmp(end + 1, "iB") ? 3 : !strcasecmp(end + 1, "B") ? 2 : 1;
+        end++;
+        if (!strcasecmp(end, "iB") || !strcasecmp(end, "B"))
+            end += strlen(end);
     }
     *size = bytes;
-    return (isdigit((unsigned char)value[0]) && !*end && bytes <= INT64_MAX) ||
-           fail_as(err, ERROR_MISUSE, "expected a size such as 64M or 2G");
+    if (!isdigit((unsigned char)value[0]) || *end || bytes > INT64_MAX)
+        return fail_as(err, ERROR_MISUSE, "expected a size such as 64M or 2G");
+    return true;
 }
 
 static bool set_cache_size(Options *options, const char *value, Error *err)
@@ -84,8 +88,9 @@ static bool set_threads(Options *options, const char *value, Error *err)
     char *end;
     const long threads = strtol(value, &end, 10);
     options->runtime.threads = (unsigned)threads;
-    return (!*end && threads >= 1 && threads <= MAX_THREADS) ||
-           fail_as(err, ERROR_MISUSE, "expected a number from 1 to %d", MAX_THREADS);
+    if (*end || threads < 1 || threads > MAX_THREADS)
+        return fail_as(err, ERROR_MISUSE, "expected a number from 1 to %d", MAX_THREADS);
+    return true;
 }
 
 static bool set_simd(Options *options, const char *value, Error *err)
@@ -102,7 +107,9 @@ static bool set_simd(Options *options, const char *value, Error *err)
 static bool set_f8q8_divisor(Options *options, const char *value, Error *err)
 {
     options->open.f8q8_divisor = strtof(value, NULL);
-    return !strcmp(value, "416") || !strcmp(value, "448") || fail_as(err, ERROR_MISUSE, "expected 416 or 448");
+    if (strcmp(value, "416") && strcmp(value, "448"))
+        return fail_as(err, ERROR_MISUSE, "expected 416 or 448");
+    return true;
 }
 
 typedef enum {
@@ -156,9 +163,12 @@ const char *options_first_choice(const Options *options)
 bool options_unknown(const char *option, OptionScope scope, Error *err)
 {
     error_set(err, ERROR_MISUSE, "unknown option \"%s\"; the options are", option);
-    for (size_t i = 0, listed = 0; i < COUNT_OF(known); i++) {
-        if (known[i].scope & scope)
-            error_append(err, "%s %s%s", listed++ ? "," : "", known[i].name, known[i].is_flag ? "" : "=");
+    const char *separator = "";
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (!(known[i].scope & scope))
+            continue;
+        error_append(err, "%s %s%s", separator, known[i].name, known[i].is_flag ? "" : "=");
+        separator = ",";
     }
     return fail_more(err, " (write a comma in a value as \\,)");
 }
@@ -198,29 +208,49 @@ static bool apply(Options *options, const char *text, OptionScope scope, OtherOp
             return false;
         if (!option->is_flag)
             return set_value(options, option, text[length] ? text + length + 1 : "", err);
-        *((bool *)options + option->field) = option->flag;
+        *(bool *)((char *)options + option->field) = option->flag;
         return true;
     }
     return other ? other(context, text, err) : options_unknown(text, scope, err);
 }
 
-/* mount(8) keeps the commas of a value in double quotes, as SELinux's contexts need. 0 if the option has none. */
+/* mount(8) keeps the commas of a value in double quotes, as SELinux's contexts need. Returns the length of an option of
+ * the form NAME="VALUE", or 0 for any other. */
 static size_t quoted_length(const char *option)
 {
     const char *equals = option + strcspn(option, "=,");
-    const char *quote = equals[0] == '=' && equals[1] == '"' ? strchr(equals + 2, '"') : NULL;
-    return quote && (!quote[1] || quote[1] == ',') ? (size_t)(quote + 1 - option) : 0;
+    if (equals[0] != '=' || equals[1] != '"')
+        return 0;
+    const char *quote = strchr(equals + 2, '"');
+    if (!quote || (quote[1] && quote[1] != ','))
+        return 0;
+    return (size_t)(quote + 1 - option);
 }
 
-/* The kernel wants the quotes, and our own options do not. */
-static const char *copy_quoted(const char *text, size_t length, char **out)
+static bool is_known(const char *name, size_t length)
 {
-    const size_t name = strcspn(text, "=");
-    bool is_own = false;
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        is_own |= strlen(known[i].name) == name && !strncmp(text, known[i].name, name);
-    *out = mempcpy(mempcpy(*out, text, name + 1), text + name + 1 + is_own, length - name - (is_own ? 3 : 1));
-    return text + length;
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strlen(known[i].name) == length && !strncmp(name, known[i].name, length))
+            return true;
+    }
+    return false;
+}
+
+/* Copies such an option, and returns the end of the copy. The kernel wants the quotes, and our own options do not. */
+static char *copy_quoted(const char *option, size_t length, char *out)
+{
+    const size_t name_length = strcspn(option, "=");
+    if (!is_known(option, name_length))
+        return mempcpy(out, option, length);
+    const size_t value_start = name_length + strlen("=\"");
+    out = mempcpy(out, option, name_length + 1);
+    return mempcpy(out, option + value_start, length - value_start - 1);
+}
+
+/* A quote needs a backslash only where it would open a quoted value. */
+static bool needs_escape(char character, bool starts_value)
+{
+    return character == ',' || character == '\\' || (character == '"' && starts_value);
 }
 
 bool options_split(const char *text, List *items, Arena *arena, Error *err)
@@ -230,15 +260,20 @@ bool options_split(const char *text, List *items, Arena *arena, Error *err)
         return false;
     while (*text) {
         const char *option = out;
-        if (quoted_length(text))
-            text = copy_quoted(text, quoted_length(text), &out);
+        const size_t quoted = quoted_length(text);
+        if (quoted) {
+            out = copy_quoted(text, quoted, out);
+            text += quoted;
+        }
         for (; *text && *text != ','; text++) {
             const bool starts_value = out > option && out[-1] == '=';
-            text += text[0] == '\\' && (text[1] == ',' || text[1] == '\\' || (text[1] == '"' && starts_value));
+            if (text[0] == '\\' && needs_escape(text[1], starts_value))
+                text++;
             *out++ = *text;
         }
-        out++;
-        text += *text == ',';
+        out++; /* The buffer is zeroed, so this ends the item. */
+        if (*text == ',')
+            text++;
         if (*option && !list_push(items, arena, option, err))
             return false;
     }
@@ -251,13 +286,13 @@ const char *options_join(const List *items, Arena *arena, Error *err)
     list_each (const char, item, items)
         size += 2 * strlen(item) + 1;
     char *text = arena_array(arena, size, 1, err);
-    char *out = text;
     if (!text)
         return NULL;
+    char *out = text;
     list_each (const char, item, items) {
         for (const char *at = item; *at; at++) {
             const bool starts_value = at > item && at[-1] == '=';
-            if (*at == ',' || *at == '\\' || (*at == '"' && starts_value))
+            if (needs_escape(*at, starts_value))
                 *out++ = '\\';
             *out++ = *at;
         }

@@ -21,22 +21,22 @@ typedef struct {
 
 Options options_default(void);
 void options_free(Options *options);
-/* The name of an option that chooses data and was given, or NULL. */
+/* Returns the name of an option that chooses data and was given, or NULL. */
 const char *options_first_choice(const Options *options);
 
-/* What an option is about. */
+/* A scope says what an option is about. */
 typedef enum { OPTIONS_RUNTIME = 1, OPTIONS_MODEL = 2, OPTIONS_MOUNT = 4, OPTIONS_ALL = 7 } OptionScope;
 
-/* Gets an option that is not one of those in the scope. */
+/* This is called for an option that is not one of those in the scope. */
 typedef bool OtherOption(void *context, const char *option, Error *err);
 /* Applies a comma-separated list, in which `\,` is a comma. Without `other`, an unknown option fails. */
 bool options_parse(Options *options, const char *text, OptionScope scope, OtherOption *other, void *context,
                    Error *err);
 /* Fills a list with the items of such a text, without their escapes. */
 bool options_split(const char *text, List *items, Arena *arena, Error *err);
-/* The reverse. */
+/* Joins the items into such a text, with escapes. */
 const char *options_join(const List *items, Arena *arena, Error *err);
-/* Such as 64M or 2GB, in powers of 1024. */
+/* Parses a size such as 64M or 2GB, whose units are powers of 1024. */
 bool options_parse_size(const char *value, uint64_t *size, Error *err);
 /* Fails with a message that lists the options in the scope. */
 bool options_unknown(const char *option, OptionScope scope, Error *err);

@@ -26,14 +26,14 @@ bool overlay_choose_base(Model *model, const Model *base, Error *err)
     }
     /* A component that the base lacks needs nothing from it. */
     model->base = find_component(base, model->name ? model->name : model->base_component);
-    return model->base || model->name ||
-           fail_file(err, ERROR_MISUSE,
-                     "base=%s has components, but none named %s; name the subfolder that %s belongs to",
-                     base->folder->path, model->base_component ? model->base_component : "for this model",
-                     model->folder->path);
+    if (model->base || model->name)
+        return true;
+    return fail_file(
+        err, ERROR_MISUSE, "base=%s has components, but none named %s; name the subfolder that %s belongs to",
+        base->folder->path, model->base_component ? model->base_component : "for this model", model->folder->path);
 }
 
-/* The model's tensor of that name, in its own terms or in the checkpoint's. */
+/* Finds the model's tensor of that name, in the checkpoint's terms or else in its own. */
 static const Tensor *find_own(const Model *model, const char *name)
 {
     const CheckpointTensor *translated = model->checkpoint ? names_get(&model->checkpoint->by_name, name) : NULL;
@@ -43,15 +43,17 @@ static const Tensor *find_own(const Model *model, const char *name)
 typedef struct {
     Model *model;
     Arena scratch;
-    NameTable expert_groups; /* from the X of "X.experts." to one of the model's names that starts so */
-    size_t shared;
+    NameTable expert_groups; /* maps the X of "X.experts." to one of the model's names that starts so */
+    size_t shared;           /* the number of tensors that both models have */
 } Filling;
 
 static const char experts[] = ".experts.";
 
+/* Whether a name with ".experts." goes on with a number, and so is not that of a stack of all experts. */
 static bool is_one_expert(const char *name)
 {
-    return isdigit((unsigned char)strstr(name, experts)[strlen(experts)]);
+    const char *rest = strstr(name, experts) + strlen(experts);
+    return isdigit((unsigned char)*rest);
 }
 
 static char *expert_group(Filling *filling, const char *name, Error *err)
@@ -84,22 +86,30 @@ static bool offer(Filling *filling, const char *name, const Tensor *tensor, Erro
 {
     Model *model = filling->model;
     const Tensor *own = find_own(model, name);
-    filling->shared += own != NULL;
-    if (own)
-        return shape_equal(&own->shape, &tensor->shape) ||
-               fail_file(err, ERROR_MISUSE, "%s: tensor %s: its shape is %s, but %s in the base, %s", own->source->path,
+    if (own) {
+        filling->shared++;
+        if (shape_equal(&own->shape, &tensor->shape))
+            return true;
+        return fail_file(err, ERROR_MISUSE, "%s: tensor %s: its shape is %s, but %s in the base, %s", own->source->path,
                          name, shape_text(&own->shape).text, shape_text(&tensor->shape).text, tensor->source->path);
+    }
     if (!takes_tensors(model))
         return true;
     /* Experts that one side stacks and the other numbers are the same tensors. */
-    const char *group = strstr(name, experts) ? expert_group(filling, name, err) : "";
-    const char *own_expert = group && *group ? names_get(&filling->expert_groups, group) : NULL;
-    if (!group || (own_expert && is_one_expert(own_expert) != is_one_expert(name)))
-        return group;
+    if (strstr(name, experts)) {
+        const char *group = expert_group(filling, name, err);
+        if (!group)
+            return false;
+        const char *own_expert = *group ? names_get(&filling->expert_groups, group) : NULL;
+        if (own_expert && is_one_expert(own_expert) != is_one_expert(name))
+            return true;
+    }
     Tensor renamed = *tensor;
     renamed.name = name;
     const Tensor *added = model_add(model, &renamed, err);
-    return added && (!model->checkpoint || checkpoint_add(model->checkpoint, name, added, err));
+    if (!added)
+        return false;
+    return !model->checkpoint || checkpoint_add(model->checkpoint, name, added, err);
 }
 
 static bool take_missing(Filling *filling, Error *err)
@@ -136,14 +146,19 @@ static bool take_warnings(Model *model, Error *err)
 
 bool overlay_fill(Model *model, Error *err)
 {
-    Filling filling = {model};
+    Filling filling = {.model = model};
     model->own_tensors = model->tensors.count;
     const bool is_filled = note_experts(&filling, err) && take_missing(&filling, err);
     arena_free(&filling.scratch);
-    if (!is_filled || model->own_tensors == model->tensors.count)
-        return is_filled;
-    return take_warnings(model, err) &&
-           (filling.shared || model_warn(model, err, "unrelated_base",
-                                         "%s shares no tensor name with its base, %s; is that the right base?",
-                                         model->folder->path, model->base->folder->path));
+    if (!is_filled)
+        return false;
+    if (model->own_tensors == model->tensors.count)
+        return true;
+    if (!take_warnings(model, err))
+        return false;
+    if (filling.shared)
+        return true;
+    return model_warn(model, err, "unrelated_base",
+                      "%s shares no tensor name with its base, %s; is that the right base?", model->folder->path,
+                      model->base->folder->path);
 }

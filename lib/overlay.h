@@ -1,4 +1,4 @@
-/* base=PATH: a second model that supplies what the first lacks. */
+/* Joins a model with its base, a second model that base=PATH names and that supplies what the first lacks. */
 #pragma once
 
 #include "tensor/model.h"

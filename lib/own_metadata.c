@@ -10,7 +10,7 @@
 
 enum { ENTRY_PUNCTUATION_BYTES = 6, GGUF_LENGTH_BYTES = 8 };
 
-/* What is true only of the source's bytes. The patterns are fnmatch()'s, and NULL matches anything. */
+/* These entries are true only of the source's bytes. The patterns are fnmatch()'s, and NULL matches anything. */
 static const struct {
     const char *format, *key, *value;
 } stale_entries[] = {
@@ -30,7 +30,7 @@ static const struct {
 typedef struct {
     const char *key;
     const char *value; /* NULL for a long string of GGUF, which is still in the file */
-    Span span;         /* of that, with its length */
+    Span span;         /* where that string is, including its length field */
     uint64_t bytes;
 } MetadataEntry;
 
@@ -129,7 +129,7 @@ bool own_metadata_choose(const Model *model, OwnMetadata *chosen, Arena *arena, 
                                     " bytes, so a dense file lacks %zu of its entries; the largest is %s",
                                     LIMIT_PASSED_METADATA_BYTES, entries->count - kept, largest->key);
     entries->count = kept;
-    return chosen->omission;
+    return chosen->omission != NULL;
 }
 
 static const char *read_value(const MetadataEntry *entry, Arena *arena, Error *err)

@@ -1,5 +1,5 @@
-/* What a file of weights alone passes on of its source's metadata. ComfyUI builds some models from the `config` there.
- */
+/* Chooses which of its source's metadata a file of weights alone passes on. It matters because ComfyUI builds some
+ * models from the `config` there. */
 #pragma once
 
 #include "tensor/model.h"

@@ -2,7 +2,7 @@
 
 #include "lib/read.h"
 
-/* Pages that are pinned together. */
+/* A run is a series of neighbouring pages that are pinned together. */
 typedef struct {
     Cache *cache;
     const Tensor *tensor;
@@ -11,13 +11,15 @@ typedef struct {
     uint64_t page_elements, tensor_elements;
     uint64_t first_page;
     unsigned count;
-    bool ends_inside_page;
+    bool ends_inside_page; /* the read leaves the end of the last page for the next read */
     Blob *pages[MAX_PIECES];
 } Run;
 
+/* `first` counts from the run's first page. The tensor's last page may be short. */
 static uint64_t elements_in(const Run *run, unsigned first, unsigned count)
 {
-    return min_u64(count * run->page_elements, run->tensor_elements - (run->first_page + first) * run->page_elements);
+    const uint64_t first_element = (run->first_page + first) * run->page_elements;
+    return min_u64(count * run->page_elements, run->tensor_elements - first_element);
 }
 
 static uint64_t page_bytes(const Run *run, unsigned page)
@@ -27,8 +29,9 @@ static uint64_t page_bytes(const Run *run, unsigned page)
 
 static uint64_t working_set(const Run *run)
 {
-    return size_add(run->count * cache_cost(page_bytes(run, 0)),
-                    tensor_reservation(run->tensor, elements_in(run, 0, run->count)));
+    const uint64_t for_pages = run->count * cache_cost(page_bytes(run, 0));
+    const uint64_t for_decode = tensor_reservation(run->tensor, elements_in(run, 0, run->count));
+    return size_add(for_pages, for_decode);
 }
 
 static bool fill(Run *run, unsigned first, unsigned count, Error *err)
@@ -36,8 +39,13 @@ static bool fill(Run *run, unsigned first, unsigned count, Error *err)
     void *pieces[MAX_PIECES];
     for (unsigned i = 0; i < count; i++)
         pieces[i] = blob_data(run->pages[first + i]);
-    const Output output = {run->type, (run->first_page + first) * run->page_elements, elements_in(run, first, count),
-                           run->page_elements, pieces};
+    const Output output = {
+        .type = run->type,
+        .first = (run->first_page + first) * run->page_elements,
+        .count = elements_in(run, first, count),
+        .piece_elements = run->page_elements,
+        .pieces = pieces,
+    };
     return tensor_decode_counted(run->tensor, &output, err);
 }
 
@@ -47,36 +55,55 @@ static void unpin(Run *run, unsigned count)
         cache_unpin(run->cache, run->pages[i]);
 }
 
-/* Pins every page and fills those that no other thread has claimed. On failure none stays pinned. */
+/* A page is not spent while the next read still needs the rest of it. */
+static BlobUse use_of_page(const Run *run, unsigned page)
+{
+    const bool is_unfinished = page + 1 == run->count && run->ends_inside_page;
+    return run->use == BLOB_SPENT && is_unfinished ? BLOB_AHEAD : run->use;
+}
+
+/* Pins the pages in order, and returns how many it has pinned. Fewer than all is a failure. */
+static unsigned claim_pages(Run *run, bool must_fill[MAX_PIECES], Error *err)
+{
+    for (unsigned i = 0; i < run->count; i++) {
+        const BlobKey key = tensor_key(run->tensor, run->type, run->first_page + i);
+        run->pages[i] = cache_claim(run->cache, key, page_bytes(run, i), use_of_page(run, i), &must_fill[i], err);
+        if (!run->pages[i])
+            return i;
+    }
+    return run->count;
+}
+
+/* Pins every page, and fills those that no other thread has claimed. Neighbours share one decode. On failure no page
+ * stays pinned. */
 static bool claim_and_fill(Run *run, Error *err)
 {
-    Cache *cache = run->cache;
     bool must_fill[MAX_PIECES];
-    unsigned claimed = 0;
-    for (; claimed < run->count; claimed++) {
-        const BlobKey key = tensor_key(run->tensor, run->type, run->first_page + claimed);
-        const bool is_unfinished = run->use == BLOB_SPENT && claimed + 1 == run->count && run->ends_inside_page;
-        run->pages[claimed] = cache_claim(cache, key, page_bytes(run, claimed), is_unfinished ? BLOB_AHEAD : run->use,
-                                          &must_fill[claimed], err);
-        if (!run->pages[claimed])
-            break;
-    }
+    const unsigned claimed = claim_pages(run, must_fill, err);
     bool is_good = claimed == run->count;
-    for (unsigned first = 0, end; first < claimed; first = end) {
-        for (end = first + 1; end < claimed && must_fill[end] == must_fill[first];)
-            end++;
-        if (!must_fill[first])
+    unsigned first = 0;
+    while (first < claimed) {
+        if (!must_fill[first]) {
+            first++;
             continue;
-        is_good = is_good && fill(run, first, end - first, err);
+        }
+        unsigned end = first + 1;
+        while (end < claimed && must_fill[end])
+            end++;
+        if (is_good)
+            is_good = fill(run, first, end - first, err);
+        /* Pages are published even after a failure, since other threads may be waiting for them. */
         for (unsigned i = first; i < end; i++)
-            cache_publish(cache, run->pages[i], is_good);
+            cache_publish(run->cache, run->pages[i], is_good);
+        first = end;
     }
     if (!is_good)
         unpin(run, claimed);
     return is_good;
 }
 
-/* If another thread's decode fails, its range may have had the bad data and ours not, so we try for ourselves. */
+/* Pins every page, and waits for those that other threads are filling. If one of their decodes fails, the bad data may
+ * lie outside this run, so this thread tries for itself. */
 static bool pin(Run *run, Error *err)
 {
     while (claim_and_fill(run, err)) {
@@ -95,9 +122,11 @@ static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, const Consume
 {
     struct iovec pieces[MAX_PIECES];
     uint64_t left = bytes;
-    for (unsigned i = 0; i < run->count; i++, skip = 0) {
-        pieces[i] = (struct iovec){(char *)blob_data(run->pages[i]) + skip, min_u64(left, page_bytes(run, i) - skip)};
+    for (unsigned i = 0; i < run->count; i++) {
+        pieces[i].iov_base = (char *)blob_data(run->pages[i]) + skip;
+        pieces[i].iov_len = min_u64(left, page_bytes(run, i) - skip);
         left -= pieces[i].iov_len;
+        skip = 0;
     }
     return consumer->consume(consumer->context, pieces, (int)run->count, bytes, err);
 }
@@ -107,10 +136,13 @@ static bool read_run(Run *run, uint64_t skip, uint64_t bytes, const Consumer *co
     Cache *cache = run->cache;
     const uint64_t reserved = working_set(run);
     cache_reserve(cache, reserved);
+    /* A read that only caches the pages need not wait for those that other threads are filling. */
     const bool is_pinned = consumer->consume ? pin(run, err) : claim_and_fill(run, err);
     if (consumer->may_wait_for_reads)
         cache_unreserve(cache, reserved);
-    const bool is_done = is_pinned && (!consumer->consume || deliver(run, skip, bytes, consumer, err));
+    bool is_done = is_pinned;
+    if (is_pinned && consumer->consume)
+        is_done = deliver(run, skip, bytes, consumer, err);
     if (is_pinned)
         unpin(run, run->count);
     if (!consumer->may_wait_for_reads)
@@ -125,20 +157,26 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
         return false;
     Cache *cache = tensor->source->open_state->runtime->cache;
     Run run = {
-        cache, tensor, type, consumer->use, round_up(PAGE_ELEMENTS, tensor->granule), shape_elements(&tensor->shape)};
-    const uint64_t stride = run.page_elements * element_traits[type].bytes;
-    /* A run takes no more than a quarter of a small cache, which leaves room for what its decode shares with the next.
-     */
-    const uint64_t longest = min_u64(max_u64(cache_capacity(cache) / 4 / stride, 1), MAX_PIECES);
-    for (const uint64_t end = offset + bytes; offset < end;) {
-        run.first_page = offset / stride;
-        run.count = (unsigned)min_u64(div_ceil(end, stride) - run.first_page, longest);
-        const uint64_t part = min_u64(end, (run.first_page + run.count) * stride) - offset;
-        run.ends_inside_page =
-            (offset + part) % stride && offset + part < run.tensor_elements * element_traits[type].bytes;
-        if (!read_run(&run, offset % stride, part, consumer, err))
+        .cache = cache,
+        .tensor = tensor,
+        .type = type,
+        .use = consumer->use,
+        .page_elements = round_up(PAGE_ELEMENTS, tensor->granule),
+        .tensor_elements = shape_elements(&tensor->shape),
+    };
+    const uint64_t page_size = run.page_elements * element_traits[type].bytes;
+    const uint64_t tensor_size = run.tensor_elements * element_traits[type].bytes;
+    /* A run takes at most a quarter of a small cache, which leaves room for what its decode shares with the next. */
+    const uint64_t most_pages = min_u64(max_u64(cache_capacity(cache) / 4 / page_size, 1), MAX_PIECES);
+    const uint64_t end = offset + bytes;
+    while (offset < end) {
+        run.first_page = offset / page_size;
+        run.count = (unsigned)min_u64(div_ceil(end, page_size) - run.first_page, most_pages);
+        const uint64_t run_end = min_u64(end, (run.first_page + run.count) * page_size);
+        run.ends_inside_page = run_end % page_size != 0 && run_end < tensor_size;
+        if (!read_run(&run, offset % page_size, run_end - offset, consumer, err))
             return false;
-        offset += part;
+        offset = run_end;
     }
     return true;
 }

@@ -1,4 +1,4 @@
-/* A tensor in one dtype, as cached pages. */
+/* Reads a tensor in one dtype through cached pages, for readers that ask for small pieces in any order. */
 #pragma once
 
 #include <sys/uio.h>
@@ -10,11 +10,13 @@ typedef struct {
     /* Gets the bytes in order, in one part or several, from pinned pages. Without it the pages are only cached. */
     bool (*consume)(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err);
     void *context;
-    bool may_wait_for_reads; /* `consume` does, so it must not hold a reservation that they might need */
+    /* If `consume` may wait for other reads, it is called without a reservation, since they might need that memory. */
+    bool may_wait_for_reads;
 } Consumer;
 
-enum { MAX_PIECES = 80 }; /* that a consumer gets at once */
+enum { MAX_PIECES = 80 }; /* the most pages that a consumer gets at once */
 
-/* Decodes the pages of the byte range that are not cached. Neighbouring ones share a decode, and so a source read. */
+/* Gives a range of bytes to the consumer, after decoding those of its pages that are not cached. Neighbouring pages
+ * share one decode, and so one read of the source. */
 bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_t bytes, const Consumer *consumer,
                 Error *err);

@@ -7,8 +7,12 @@
 #include "lib/announce.h"
 #include "tensor/overflow.h"
 
-/* A step's packed bytes stay in the CPU's cache. */
-enum { STEP_ELEMENTS = 1 << 18, ROUND_BYTES = 128 << 20 };
+/* A read is cut into rounds, which run one after another. The threads divide a round into stretches, and each decodes
+ * its stretch in steps. */
+enum {
+    STEP_ELEMENTS = 1 << 18, /* few enough that a step's packed bytes stay in the CPU's cache */
+    ROUND_BYTES = 128 << 20, /* the most stored bytes that a round prepares */
+};
 
 bool tensor_needs_long_steps(const Tensor *tensor)
 {
@@ -38,7 +42,7 @@ bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *er
     return true;
 }
 
-/* A range, which threads decode in steps. */
+/* This describes one round of a read: the elements [first, end), which the threads share. */
 typedef struct {
     const Tensor *tensor;
     ElementType type;
@@ -48,39 +52,44 @@ typedef struct {
     Cache *cache;
 
     pthread_mutex_t lock;
-    uint64_t next;
-    uint64_t announced; /* up to this element */
-    uint64_t last_end;  /* of the whole read, which may take several rounds */
-    _Atomic uint64_t
-        failed_at; /* the earliest step that failed, so that the error does not depend on timing; else `end` */
+    uint64_t next;      /* the first element that no thread has taken */
+    uint64_t announced; /* the first element that remote storage has not been told of */
+    uint64_t read_end;  /* the end of the whole read, which may take several rounds */
+    /* This is the start of the earliest step that failed, or else `end`. Only that step's error is reported, so that
+     * the error does not depend on timing. */
+    _Atomic uint64_t failed_at;
     bool counts_overflows;
     _Atomic uint64_t overflows;
 } Reading;
 
-/* Whole granules, so that no two steps decode the same one. */
+/* A step has whole granules, so that no two steps decode the same one. */
 static uint64_t step_elements(const Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
     const uint64_t affordable = max_u64(cache_capacity(reading->cache) / 4 / sizeof(float), STEP_ELEMENTS);
-    return round_up(tensor_needs_long_steps(tensor) ? min_u64(LONG_STEP_ELEMENTS, affordable) : STEP_ELEMENTS,
-                    tensor->granule);
+    const uint64_t wanted = tensor_needs_long_steps(tensor) ? min_u64(LONG_STEP_ELEMENTS, affordable) : STEP_ELEMENTS;
+    return round_up(wanted, tensor->granule);
 }
+
+typedef struct {
+    uint64_t first, count;
+} Stretch;
 
 /* Keeps between half a window and a whole one announced, so that each announcement is long. */
 static void announce_ahead(Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
     const uint64_t window = announce_elements(tensor, scheduler_window(reading->cache));
-    if (reading->announced == reading->last_end || reading->announced > reading->next + window / 2)
+    if (reading->announced == reading->read_end || reading->announced > reading->next + window / 2)
         return;
-    const uint64_t horizon = min_u64(reading->next + window, reading->last_end);
+    const uint64_t horizon = min_u64(reading->next + window, reading->read_end);
     announce_range(tensor, reading->announced, horizon - reading->announced, true);
     reading->announced = horizon;
 }
 
 /* Threads that write side by side would fault in the same huge pages, and wait for the same strips of a view. So each
  * takes a long stretch, unless the source must be read forwards. Gives a count of 0 when nothing is left to do. */
-static Output take_stretch(Reading *reading)
+static Stretch take_stretch(Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
     const OpenState *open_state = tensor->source->open_state;
@@ -88,14 +97,17 @@ static Output take_stretch(Reading *reading)
     pthread_mutex_lock(&reading->lock);
     const uint64_t first = reading->next;
     const uint64_t step = step_elements(reading);
-    const uint64_t steps = keeps_order ? 1 : div_ceil((reading->end - first) / step + 1, open_state->runtime->threads);
-    if (reading->failed_at == reading->end) {
-        reading->next = min_u64(first - first % tensor->granule + steps * step, reading->end);
+    const uint64_t steps_left = (reading->end - first) / step + 1;
+    const uint64_t steps = keeps_order ? 1 : div_ceil(steps_left, open_state->runtime->threads);
+    const bool has_failed = reading->failed_at != reading->end;
+    if (!has_failed) {
+        const uint64_t granule_start = first - first % tensor->granule;
+        reading->next = min_u64(granule_start + steps * step, reading->end);
         announce_ahead(reading);
     }
     const uint64_t count = reading->next - first;
     pthread_mutex_unlock(&reading->lock);
-    return (Output){reading->type, first, count, count};
+    return (Stretch){.first = first, .count = count};
 }
 
 static void note_failure(Reading *reading, uint64_t position, const Error *problem)
@@ -125,18 +137,30 @@ static bool read_step(Reading *reading, uint64_t first, uint64_t count, Error *e
     return true;
 }
 
-static void take_steps(void *context)
+/* Stops at the earliest failure of any thread. The steps before that still run, since one of them may fail too. */
+static void read_stretch(Reading *reading, Stretch stretch)
+{
+    const uint64_t end = stretch.first + stretch.count;
+    uint64_t at = stretch.first;
+    while (at < min_u64(end, reading->failed_at)) {
+        const uint64_t granule_start = at - at % reading->tensor->granule;
+        const uint64_t step_end = min_u64(granule_start + step_elements(reading), end);
+        Error problem;
+        if (!read_step(reading, at, step_end - at, &problem))
+            note_failure(reading, at, &problem);
+        at = step_end;
+    }
+}
+
+/* Each thread of a round runs this. */
+static void read_stretches(void *context)
 {
     Reading *reading = context;
-    const Tensor *tensor = reading->tensor;
-    for (Output stretch; (stretch = take_stretch(reading)).count;) {
-        const uint64_t end = stretch.first + stretch.count;
-        for (uint64_t at = stretch.first, next; at < min_u64(end, reading->failed_at); at = next) {
-            Error problem;
-            next = min_u64(at - at % tensor->granule + step_elements(reading), end);
-            if (!read_step(reading, at, next - at, &problem))
-                note_failure(reading, at, &problem);
-        }
+    for (;;) {
+        const Stretch stretch = take_stretch(reading);
+        if (!stretch.count)
+            return;
+        read_stretch(reading, stretch);
     }
 }
 
@@ -149,12 +173,13 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
     Cache *cache = tensor->source->open_state->runtime->cache;
     const uint64_t reserved = tensor_reservation(tensor, count);
     cache_reserve(cache, reserved);
-    const bool is_decoded = tensor_decode_counted(tensor, &(Output){type, first, count, count, &out}, err);
+    const Output output = {.type = type, .first = first, .count = count, .piece_elements = count, .pieces = &out};
+    const bool is_decoded = tensor_decode_counted(tensor, &output, err);
     cache_unreserve(cache, reserved);
     return is_decoded;
 }
 
-/* Has every thread while nothing else runs. */
+/* Lets the decoder gather what a round's steps share. This runs before the steps, so it can use all the threads. */
 static void prepare(const Tensor *tensor, uint64_t first, uint64_t count)
 {
     Cache *cache = tensor->source->open_state->runtime->cache;
@@ -164,13 +189,28 @@ static void prepare(const Tensor *tensor, uint64_t first, uint64_t count)
     cache_unreserve(cache, reserved);
 }
 
-/* So many that what they share fits in the cache. */
+/* Returns the most elements to decode in one round. Threads share what `prepare` gathers, so that must fit in half of
+ * the cache. */
 static uint64_t round_elements(const Tensor *tensor)
 {
+    if (!tensor->decoder->prepare)
+        return UINT64_MAX;
+    const Cache *cache = tensor->source->open_state->runtime->cache;
     const double stored_bytes = (double)tensor->stored_bytes + 1;
-    const double room = (double)min_u64(cache_capacity(tensor->source->open_state->runtime->cache) / 2, ROUND_BYTES);
+    const double room = (double)min_u64(cache_capacity(cache) / 2, ROUND_BYTES);
     const double elements = fmin(room / stored_bytes, 1) * (double)shape_elements(&tensor->shape);
-    return tensor->decoder->prepare ? round_up((uint64_t)elements + 1, tensor->granule) : UINT64_MAX;
+    return round_up((uint64_t)elements + 1, tensor->granule);
+}
+
+static bool run_round(const Runtime *runtime, Reading *reading)
+{
+    const uint64_t count = reading->end - reading->first;
+    announce_ahead(reading);
+    const uint64_t steps = div_ceil(count, step_elements(reading));
+    if (reading->tensor->decoder->prepare && count >= LONG_STEP_ELEMENTS)
+        prepare(reading->tensor, reading->first, count);
+    pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), read_stretches, reading);
+    return reading->failed_at == reading->end;
 }
 
 bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, uint64_t *overflows,
@@ -181,8 +221,9 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
     if (!tensor_check_readable(tensor, err))
         return false;
     const Runtime *runtime = tensor->source->open_state->runtime;
-    for (uint64_t done = 0, part; done < count; done += part) {
-        part = min_u64(count - done, round_elements(tensor));
+    uint64_t done = 0;
+    while (done < count) {
+        const uint64_t part = min_u64(count - done, round_elements(tensor));
         const uint64_t start = first + done;
         const uint64_t end = start + part;
         Reading reading = {
@@ -196,19 +237,15 @@ bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_
             .lock = PTHREAD_MUTEX_INITIALIZER,
             .next = start,
             .announced = start,
-            .last_end = first + count,
+            .read_end = first + count,
             .failed_at = end,
             .counts_overflows = overflows != NULL,
         };
-        announce_ahead(&reading);
-        const uint64_t steps = div_ceil(part, step_elements(&reading));
-        if (tensor->decoder->prepare && part >= LONG_STEP_ELEMENTS)
-            prepare(tensor, start, part);
-        pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), take_steps, &reading);
-        if (reading.failed_at != end)
+        if (!run_round(runtime, &reading))
             return false;
         if (overflows)
             *overflows += reading.overflows;
+        done += part;
     }
     return true;
 }

@@ -1,5 +1,5 @@
-/* Reading a tensor's values, for every front end. Thread-safe. `type` is as tensor_type_in_view() or
- * tensor_exact_type() gives it. */
+/* Reads a tensor's values, for every front end. The functions are thread-safe. Their `type` must come from
+ * tensor_type_in_view() or tensor_exact_type(). */
 #pragma once
 
 #include "tensor/decode.h"
@@ -9,12 +9,14 @@
 bool tensor_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, uint64_t *overflows,
                  Error *err);
 
-/* The same on this thread alone, in one decode. */
+/* Decodes a range straight into `out`, in one decode on the calling thread. */
 bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, void *out, Error *err);
 
-/* What those two, and the cached pages, are made of: tensor_decode(), counted and timed in the OpenState. */
+/* Calls tensor_decode(), and records its bytes and its time in the OpenState. Both reads above and the cached pages
+ * decode through this. */
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);
 
-/* Whether each decode is a read of slow storage that no scheduler joins with others. Steps are then this long. */
+/* Whether each decode is a read of slow storage that no scheduler joins with others. A step then has up to
+ * LONG_STEP_ELEMENTS, so that there are few such reads. */
 bool tensor_needs_long_steps(const Tensor *tensor);
 enum { LONG_STEP_ELEMENTS = 1 << 21 };

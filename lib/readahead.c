@@ -8,24 +8,30 @@
 
 enum {
     STREAMS = 64,
-    SHORTEST_STREAM = 512 << 10, /* a page fault reads 128 KiB around it; a few that touch are chance */
+    /* A stream is active until this many reads have gone to other streams. */
+    ACTIVE_READS = 4 * STREAMS,
+    /* A page fault reads 128 KiB around it, so a few neighbouring reads may be chance and not a stream. */
+    SHORTEST_STREAM = 512 << 10,
+    /* Past this length, a stream's pages are spent once they are delivered. */
     LONG_SCAN = 16 << 20,
-    REORDERING = 2 << 20, /* the kernel has several reads in flight, and threads pick them up in any order */
+    /* A read may be this far out of place: the kernel has several in flight, and threads pick them up in any order. */
+    REORDERING = 2 << 20,
     SMALLEST_JOB = 128 << 10,
     DISTANT_PAGE_INTERVAL = 8 << 20,
     DISTANT_PAGE_LEAD = 64 << 20,
-    PUSH_GAP = 4 << 20, /* left to the reader, whose core would otherwise idle or meet the push */
+    /* Pushes leave this much to the reader, whose core would otherwise idle or run into the push. */
+    PUSH_GAP = 4 << 20,
     PUSH_WINDOW = 32 << 20,
-    /* Microseconds to decode a MiB: more than the kernel takes to carry it. */
+    /* A decode that takes this many microseconds for a MiB is slower than the kernel is at carrying the result. */
     COSTLY_DECODE = 450,
 };
 
-/* Positions count in the list of extents that a folder's files share. */
+/* A stream is a series of reads in sequence. Its positions count in the list of extents that a folder's files share. */
 typedef struct {
     const Extents *extents;
-    uint64_t start, next; /* what has been read */
+    uint64_t start, next; /* the range that has been read */
     uint64_t ahead;       /* jobs cover up to here */
-    uint64_t last_used;
+    uint64_t last_used;   /* the value of Readahead.clock at its latest read */
     bool crosses_files;
     bool is_direct;
     atomic_size_t *users;
@@ -33,7 +39,7 @@ typedef struct {
 
 typedef struct {
     Stream *stream;   /* NULL to restock the cache */
-    const File *file; /* to push to, or NULL */
+    const File *file; /* the file to push the pages to, or NULL to only cache them */
     const Extents *extents;
     uint64_t start, end;
     BlobUse use;
@@ -47,7 +53,7 @@ struct Readahead {
     Workers *workers;
     pthread_mutex_t lock;
     Stream streams[STREAMS];
-    uint64_t clock;
+    uint64_t clock; /* the number of reads so far */
 };
 
 typedef struct {
@@ -60,12 +66,14 @@ static bool push_pieces(void *context, const struct iovec *pieces, int count, si
 {
     PushState *state = context;
     const Readahead *readahead = state->readahead;
+    const uint64_t offset = state->offset;
     state->offset += bytes;
-    return readahead->push(readahead->context, state->file, state->offset - bytes, pieces, count) ||
-           fail(err, "the push was refused");
+    if (!readahead->push(readahead->context, state->file, offset, pieces, count))
+        return fail(err, "the push was refused");
+    return true;
 }
 
-/* Drops the part of the job that the reader is within `gap` of. Returns whether any is left. */
+/* Drops the part of the job that the reader has passed or is within `gap` of. Returns whether any is left. */
 static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
 {
     pthread_mutex_lock(&readahead->lock);
@@ -80,27 +88,44 @@ static bool is_slow_at(const Extents *extents, uint64_t position)
     return file_is_slow(&(File){.extents = extents, .start = position, .size = 1});
 }
 
-/* A failure here is dropped: the read that needs those bytes meets it again, and reports it. */
+static void cache_job(Readahead *readahead, Job *job)
+{
+    if (!trim_job(readahead, job, 0))
+        return;
+    /* The reader has yet to come for these pages, so they cannot be spent. */
+    const Consumer consumer = {.use = job->use == BLOB_SPENT ? BLOB_AHEAD : job->use};
+    Error ignored;
+    extents_read(job->extents, job->start, job->end - job->start, &consumer, &ignored);
+}
+
+static void push_job(Readahead *readahead, Job *job)
+{
+    while (trim_job(readahead, job, PUSH_GAP)) {
+        PushState state = {.readahead = readahead, .file = job->file, .offset = job->start - job->file->start};
+        const Consumer consumer = {
+            .use = job->use, .consume = push_pieces, .context = &state, .may_wait_for_reads = true};
+        const uint64_t bytes = min_u64(job->end - job->start, PUSH_STEP);
+        Error ignored;
+        if (!extents_read(job->extents, job->start, bytes, &consumer, &ignored))
+            return;
+        job->start += PUSH_STEP;
+    }
+}
+
+/* A job drops its failures: the read that needs those bytes fails in the same way, and reports it. */
 static void run_job(void *context, const void *data)
 {
     Readahead *readahead = context;
-    OpenState *open_state = readahead->open_state;
     Job job = *(const Job *)data;
-    Error ignored;
     if (!job.stream) {
-        cache_restock(open_state->runtime->cache);
+        cache_restock(readahead->open_state->runtime->cache);
         return;
     }
-    /* A push goes in small steps, which must not each wait for a slow source. */
-    if ((!job.file || is_slow_at(job.extents, job.start)) && trim_job(readahead, &job, 0))
-        extents_read(job.extents, job.start, job.end - job.start,
-                     &(Consumer){job.use == BLOB_SPENT ? BLOB_AHEAD : job.use}, &ignored);
-    for (; job.file && trim_job(readahead, &job, PUSH_GAP); job.start += PUSH_STEP) {
-        PushState state = {readahead, job.file, job.start - job.file->start};
-        const Consumer consumer = {job.use, push_pieces, &state, .may_wait_for_reads = true};
-        if (!extents_read(job.extents, job.start, min_u64(job.end - job.start, PUSH_STEP), &consumer, &ignored))
-            break;
-    }
+    /* A push goes in small steps, which must not each wait for a slow source. So its whole range is cached first. */
+    if (!job.file || is_slow_at(job.extents, job.start))
+        cache_job(readahead, &job);
+    if (job.file)
+        push_job(readahead, &job);
     if (job.users)
         --*job.users;
 }
@@ -124,14 +149,18 @@ Readahead *readahead_start(OpenState *open_state, Push *push, void *context, Err
     Readahead *readahead = malloc(sizeof *readahead);
     if (!readahead)
         return as_null(fail_memory(err));
-    *readahead = (Readahead){open_state, push, context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *readahead =
+        (Readahead){.open_state = open_state, .push = push, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
+    unsigned threads = open_state->runtime->threads;
     /* Pushers never rest, so they leave the reader a core. */
-    const unsigned threads = open_state->runtime->threads - (push && open_state->runtime->threads > 1);
+    if (push && threads > 1)
+        threads--;
     readahead->workers = workers_start(threads, sizeof(Job), run_job, readahead, err);
-    if (readahead->workers)
-        return readahead;
-    free(readahead);
-    return NULL;
+    if (!readahead->workers) {
+        free(readahead);
+        return NULL;
+    }
+    return readahead;
 }
 
 static uint64_t length_of(const Stream *stream)
@@ -139,38 +168,42 @@ static uint64_t length_of(const Stream *stream)
     return stream->next - stream->start;
 }
 
-/* A stream earns its tolerance, so that random reads seldom join one. */
+/* The longer a stream is, the further out of place a read may be and still continue it. So random reads seldom join
+ * one. */
 static bool continues(const Readahead *readahead, const Stream *stream, uint64_t position)
 {
-    /* Pushed pages are read without our knowing. */
+    /* The kernel answers reads of pushed pages itself, so the reader may be as far on as the pushes are. */
     const uint64_t reach = readahead->push ? max_u64(stream->next, stream->ahead) : stream->next;
     const uint64_t slack = length_of(stream) >= SHORTEST_STREAM / 2 ? min_u64(length_of(stream) / 2, REORDERING) : 0;
     return position + slack >= stream->next && position <= reach + slack;
 }
 
-/* The latest stream that the read continues, or else the stalest one, started afresh. */
+/* Returns the latest stream that the read continues. If there is none, a new one replaces the least recently used. */
 static Stream *find_stream(Readahead *readahead, const File *file, uint64_t position)
 {
     Stream *latest = NULL;
     Stream *stalest = readahead->streams;
     for (Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
-        if (stream->extents == file->extents && continues(readahead, stream, position) &&
-            (!latest || stream->last_used > latest->last_used))
+        const bool is_continued = stream->extents == file->extents && continues(readahead, stream, position);
+        if (is_continued && (!latest || stream->last_used > latest->last_used))
             latest = stream;
         if (stream->last_used < stalest->last_used)
             stalest = stream;
     }
-    if (!latest)
-        *stalest = (Stream){file->extents, position, position, position};
-    return latest ? latest : stalest;
+    if (latest)
+        return latest;
+    *stalest = (Stream){.extents = file->extents, .start = position, .next = position, .ahead = position};
+    return stalest;
 }
 
-/* The active streams share a quarter. */
+/* The active streams share a quarter of the cache equally. */
 static uint64_t share_of_cache(const Readahead *readahead)
 {
     unsigned active = 0;
-    for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++)
-        active += length_of(stream) >= SHORTEST_STREAM && stream->last_used + 4 * STREAMS > readahead->clock;
+    for (const Stream *stream = readahead->streams; stream < readahead->streams + STREAMS; stream++) {
+        if (length_of(stream) >= SHORTEST_STREAM && stream->last_used + ACTIVE_READS > readahead->clock)
+            active++;
+    }
     return cache_capacity(readahead->open_state->runtime->cache) / 4 / max_u64(active, 1);
 }
 
@@ -199,7 +232,7 @@ static Limits limits_for(const Readahead *readahead, const Stream *stream, bool 
     /* A direct reader copies each page soon after its decode, which is cheap only while the CPU has it cached. */
     if (stream->is_direct)
         return (Limits){.largest_job = min_u64((uint64_t)threads * SMALLEST_JOB, MIB), .widest_window = threads * MIB};
-    /* Short jobs let few cores go back and forth between them and the reader. */
+    /* Short jobs let a few cores go back and forth between the jobs and the reader. */
     return (Limits){
         .largest_job = min_u64(div_ceil(threads, 2) * SMALLEST_JOB, MIB),
         .widest_window = (threads + 2) * (2 * MIB),
@@ -210,19 +243,26 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 {
     const Limits limits = limits_for(readahead, stream, is_slow);
     const uint64_t share = share_of_cache(readahead);
-    /* Pushed pages leave our cache at once. */
+    /* Pushed pages leave our cache at once, so they need no share of it. */
     const uint64_t widest = readahead->push ? limits.widest_window : min_u64(share, limits.widest_window);
     /* No stream looks much further ahead than it has come. */
     const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
-    const uint64_t step = min_u64(min_u64(window, share) / 2, limits.largest_job) / SMALLEST_JOB * SMALLEST_JOB;
+    const uint64_t longest_job = min_u64(min_u64(window, share) / 2, limits.largest_job);
+    const uint64_t step = longest_job / SMALLEST_JOB * SMALLEST_JOB;
     const uint64_t first = stream->next + (readahead->push && !is_slow ? PUSH_GAP : 0);
     /* The kernel takes pushes only for a file that it knows, so pushing stops at this one's end. */
     const uint64_t limit = readahead->push ? end_of(file) : limit_of(stream, file);
 
     stream->ahead = max_u64(stream->ahead, first);
     while (step && stream->ahead < limit && stream->ahead + step <= first + window) {
-        const Job job = {stream,        readahead->push ? file : NULL,        stream->extents,
-                         stream->ahead, min_u64(stream->ahead + step, limit), use};
+        const Job job = {
+            .stream = stream,
+            .file = readahead->push ? file : NULL,
+            .extents = stream->extents,
+            .start = stream->ahead,
+            .end = min_u64(stream->ahead + step, limit),
+            .use = use,
+        };
         if (!offer(readahead, job))
             break;
         stream->ahead = job.end;
@@ -234,8 +274,11 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 static void offer_distant_page(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), DISTANT_PAGE_LEAD);
-    if (position < limit_of(stream, file) && !is_slow_at(stream->extents, position))
-        offer(readahead, (Job){stream, NULL, stream->extents, position, position + 1, BLOB_AHEAD});
+    if (position >= limit_of(stream, file) || is_slow_at(stream->extents, position))
+        return;
+    const Job job = {
+        .stream = stream, .extents = stream->extents, .start = position, .end = position + 1, .use = BLOB_AHEAD};
+    offer(readahead, job);
 }
 
 /* With no core to spare, a cheap decode is best left to the thread that replies, whose caches then hold the page. */
@@ -257,9 +300,11 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const uint64_t position = file->start + offset;
     pthread_mutex_lock(&readahead->lock);
     Stream *stream = find_stream(readahead, file, position);
-    if (stream->start < file->start && stream->next <= file->start) {
+    const bool enters_file = stream->start < file->start && stream->next <= file->start;
+    if (enters_file) {
         stream->crosses_files = true;
-        stream->ahead = readahead->push ? position : stream->ahead;
+        if (readahead->push)
+            stream->ahead = position;
     }
     stream->users = users;
     stream->is_direct = is_direct;
@@ -273,12 +318,12 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const bool works_ahead = is_sequential && (is_direct || is_slow || is_worthwhile(readahead));
     if (works_ahead)
         offer_jobs(readahead, stream, file, use, is_slow);
-    if (works_ahead && length_of(stream) > LONG_SCAN &&
-        previous / DISTANT_PAGE_INTERVAL != stream->next / DISTANT_PAGE_INTERVAL)
+    const bool starts_interval = previous / DISTANT_PAGE_INTERVAL != stream->next / DISTANT_PAGE_INTERVAL;
+    if (works_ahead && length_of(stream) > LONG_SCAN && starts_interval)
         offer_distant_page(readahead, stream, file);
     pthread_mutex_unlock(&readahead->lock);
     if (!is_sequential && cache_wants_restock(readahead->open_state->runtime->cache))
-        workers_offer(readahead->workers, &(Job){0}, false);
+        workers_offer(readahead->workers, &(Job){.stream = NULL}, false);
     return use;
 }
 

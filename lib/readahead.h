@@ -5,7 +5,7 @@
 
 typedef struct Readahead Readahead;
 
-/* The most that is pushed at once. It stays in the L2 cache between the decode and the store. */
+/* A push has at most this many bytes, so that they stay in the L2 cache between the decode and the store. */
 enum { PUSH_STEP = 256 << 10 };
 
 /* Hands bytes of a file to whoever will read them. May wait for reads of that file to be answered. */

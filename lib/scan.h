@@ -1,5 +1,5 @@
-/* Going through whole tensors in steps. Threads take the steps in order and decode them side by side, so each file is
- * read forwards; and they finish them in order, so no result depends on the threads. */
+/* A scan goes through whole tensors in steps. Threads take the steps in order and decode them side by side, so each
+ * file is read forwards. They also finish the steps in order, so no result depends on the threads. */
 #pragma once
 
 #include "tensor/tensor.h"
@@ -22,14 +22,16 @@ typedef struct {
     bool (*work)(void *context, const ScanStep *step, Error *err);
     /* Runs for one step at a time, in order. `problem` is that of work(), or NULL. A failure ends the scan. */
     bool (*finish)(void *context, const ScanStep *step, const Error *problem, Error *err);
-    /* Optional: the other tensors, of the same shape, that work() reads for an item; NULL past the last of them. */
+    /* If this is set, it gives the other tensors, of the same shape, that work() reads for an item. It gives NULL past
+     * the last of them. */
     const Tensor *(*companion)(const void *item, size_t index);
     void *context;
-    bool has_fixed_steps; /* even on slow storage, for a result that depends on them */
+    /* A scan whose result depends on the length of its steps sets this, so that they do not grow on slow storage. */
+    bool has_fixed_steps;
 } Scan;
 
 bool scan_run(const Runtime *runtime, const List *items, const Scan *scan, Error *err);
-/* The elements of all the items, which must have tensors. */
+/* Counts the elements of all the items, which must have tensors. */
 uint64_t scan_elements(const List *items);
 /* Puts the items in the order of the files. */
 void scan_sort_as_stored(List *items);

@@ -25,7 +25,7 @@ bool selection_has(const List *globs, const char *name)
         if (matches(glob, name))
             return true;
     }
-    return !globs->count;
+    return globs->count == 0;
 }
 
 bool selection_check(const List *globs, const char *source, const List *listing, Error *err)

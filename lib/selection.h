@@ -1,4 +1,4 @@
-/* Which of a model's tensors a command or a job is about. */
+/* Selects the tensors of a model that a command or a job is about. */
 #pragma once
 
 #include "lib/listing.h"
@@ -12,5 +12,5 @@ bool selection_list(const Model *model, const char *source, Names names, List *l
 bool selection_has(const List *globs, const char *name);
 /* Fails if one of the globs matches nothing in a list of Listed. */
 bool selection_check(const List *globs, const char *source, const List *listing, Error *err);
-/* The same, and keeps only what they match. */
+/* Makes that check, and then keeps only the tensors that the globs match. */
 bool selection_apply(const List *globs, const char *source, List *listing, Error *err);

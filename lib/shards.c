@@ -13,6 +13,7 @@ enum {
     SHARD_HEADER_BYTES = 8 << 20, /* far below what readers accept, and small enough to build in memory */
     HEADER_ALIGNMENT = 4096,
     LENGTH_BYTES = 8,
+    USUAL_ENTRY_BYTES = 128, /* what a tensor takes in a header, besides its name */
 };
 
 typedef struct {
@@ -66,7 +67,7 @@ static uint64_t dense_bytes(const Writer *writer, const Tensor *tensor)
     return shape_elements(&tensor->shape) * element_traits[type_of(writer, tensor)].bytes;
 }
 
-/* Where the shard that begins at `first` ends. A tensor is never split. */
+/* Returns where the shard that begins at `first` ends. A tensor is never split. */
 static size_t shard_end(const Writer *writer, const List *tensors, size_t first)
 {
     const uint64_t most = writer->format->shard_bytes;
@@ -76,7 +77,7 @@ static size_t shard_end(const Writer *writer, const List *tensors, size_t first)
     for (; end < tensors->count; end++) {
         const CheckpointTensor *entry = tensors->items[end];
         data += dense_bytes(writer, entry->tensor);
-        header += strlen(entry->name) + 128;
+        header += strlen(entry->name) + USUAL_ENTRY_BYTES;
         if (end > first && most != SINGLE_FILE && (data > most || header > SHARD_HEADER_BYTES))
             break;
     }
@@ -90,7 +91,7 @@ static const char *key_for(const Writer *writer, const char *name, Error *err)
     if (text_is_valid(name) && !is_reserved)
         return name;
     const char *key;
-    unsigned attempt = is_reserved;
+    unsigned attempt = is_reserved ? 1 : 0; /* Attempt 0 would give the reserved name back. */
     do
         key = listing_file_name(name, attempt++, writer->arena, err);
     while (key && (names_get(&writer->checkpoint->by_name, key) || json_object_get(writer->weight_map, key)));
@@ -119,7 +120,7 @@ static json_t *make_metadata(const Writer *writer)
     return json_pack("{sO}", "__metadata__", metadata);
 }
 
-/* One tensor at a time, since a tree of them all would take ten times the memory of the text. */
+/* The header is written one tensor at a time, since a tree of them all would take ten times the memory of the text. */
 static bool write_header(Writer *writer, const List *tensors, json_t *file_name, FILE *out, Error *err)
 {
     if (!write_member(out, '{', make_metadata(writer), err))
@@ -191,9 +192,8 @@ static bool add_shard(Writer *writer, const char *name, const List *members, Err
         if (!extents_add_tensor(writer->extents, entry->tensor, type_of(writer, entry->tensor), writer->arena, err))
             return false;
     }
-    return named_files_add(writer->files,
-                           &(NamedFile){name, .is_weights = true, .file = extents_since(writer->extents, start)},
-                           writer->arena, err);
+    const NamedFile shard = {.name = name, .is_weights = true, .file = extents_since(writer->extents, start)};
+    return named_files_add(writer->files, &shard, writer->arena, err);
 }
 
 static bool add_index(const Writer *writer, Error *err)
@@ -201,8 +201,8 @@ static bool add_index(const Writer *writer, Error *err)
     Arena *arena = writer->arena;
     AUTO_JSON json_t *index = json_pack("{s{sI} sO}", "metadata", "total_size", (json_int_t)writer->total_bytes,
                                         "weight_map", writer->weight_map);
-    NamedFile named = {arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem),
-                       .is_weights = true};
+    const char *name = arena_printf(arena, err, "%s.safetensors.index.json", writer->checkpoint->weights_stem);
+    NamedFile named = {.name = name, .is_weights = true};
     return file_from_text(&named.file, json_write(index, 2, err), arena, err) &&
            named_files_add(writer->files, &named, arena, err);
 }
@@ -216,7 +216,13 @@ bool shards_add(List *files, const Checkpoint *checkpoint, const ShardFormat *fo
 {
     AUTO_ARENA Arena scratch = {0};
     Writer writer = {
-        files, arena, checkpoint, format, arena_new(arena, Extents, err), json_keep(&scratch, json_object(), err)};
+        .files = files,
+        .arena = arena,
+        .checkpoint = checkpoint,
+        .format = format,
+        .extents = arena_new(arena, Extents, err),
+        .weight_map = json_keep(&scratch, json_object(), err),
+    };
     List tensors = {0};
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         if (!list_push(&tensors, &scratch, entry, err))
@@ -230,7 +236,7 @@ bool shards_add(List *files, const Checkpoint *checkpoint, const ShardFormat *fo
     for (size_t first = 0; first < tensors.count; first = shard_end(&writer, &tensors, first))
         shards++;
     for (size_t first = 0, number = 1; number <= shards; number++) {
-        const List members = {tensors.items + first, shard_end(&writer, &tensors, first) - first};
+        const List members = {.items = tensors.items + first, .count = shard_end(&writer, &tensors, first) - first};
         const char *name = shards == 1 ? arena_printf(arena, err, "%s.safetensors", checkpoint->weights_stem)
                                        : arena_printf(arena, err, "%s-%05zu-of-%05u.safetensors",
                                                       checkpoint->weights_stem, number, shards);

@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "lib/listing.h"
 
-/* The most that parts of a header take. */
+/* These are the most bytes that parts of a header take. */
 enum {
     ESCAPE_BYTES = 6, /* one byte of text, as \u0001 */
     ENTRY_BYTES = 96, /* a tensor's dtype, offsets and punctuation */
@@ -23,7 +23,9 @@ bool weights_alone_list(const List *listing, const OwnMetadata *metadata, const 
             return false;
     }
     checkpoint.metadata = own_metadata_read(metadata, &scratch, err);
-    return checkpoint.metadata && shards_add(files, &checkpoint, format, arena, err);
+    if (!checkpoint.metadata)
+        return false;
+    return shards_add(files, &checkpoint, format, arena, err);
 }
 
 static uint64_t most_entry_bytes(const Tensor *tensor)
@@ -72,7 +74,7 @@ bool single_file_plan(const Model *model, SingleFile *single, Arena *arena, Erro
     if (!error_is_lasting(&reason, err))
         return false;
     single->error = arena_printf(arena, err, "%s", reason.text);
-    return single->error;
+    return single->error != NULL;
 }
 
 bool single_file_open(const SingleFile *single, ElementType type, File *file, Arena *arena, Error *err)

@@ -5,18 +5,18 @@
 #include "lib/own_metadata.h"
 #include "lib/shards.h"
 
-/* Adds a NamedFile for each shard and for their index. `listing` has Listed. */
+/* Adds a NamedFile for each shard and for their index. `listing` is a list of Listed. */
 bool weights_alone_list(const List *listing, const OwnMetadata *metadata, const ShardFormat *format, List *files,
                         Arena *arena, Error *err);
 
-/* One file of all a model's tensors, under their stored names. */
+/* A single file has all of a model's tensors, under their stored names. */
 typedef struct {
     const Model *model;
     OwnMetadata metadata;
     const char *error; /* why there is none: it could not be read, or would load as a wrong model */
 } SingleFile;
 
-/* Reads nothing. The model is no pipeline, which has a file for each component instead. */
+/* Plans the file, and reads nothing. The model must not be a pipeline, which has a file for each component instead. */
 bool single_file_plan(const Model *model, SingleFile *single, Arena *arena, Error *err);
-/* Makes the header of one that has no `error`. Its floats have that type. */
+/* Makes the header of a planned file that has no `error`. Its floats have that type. */
 bool single_file_open(const SingleFile *single, ElementType type, File *file, Arena *arena, Error *err);
