@@ -18,7 +18,7 @@ extern "C" {
 
 #define QFS_API __attribute__((visibility("default")))
 
-/** The library's version, as "MAJOR.MINOR.PATCH". */
+/** Returns the library's version, as "MAJOR.MINOR.PATCH". */
 QFS_API const char *qfs_version(void);
 
 /* Errors */
@@ -42,41 +42,44 @@ typedef struct qfs_error {
 
 /* Contexts */
 
-/** A cache and threads, which any number of models share. */
+/** A context holds a cache and threads, which any number of models share. */
 typedef struct qfs_context qfs_context;
 
-/** `options` is NULL, or a list as for `mount.qfs -o` with cache_size= and threads=. Threads start on first use. */
+/** Makes a context. `options` is NULL, or a list as for `mount.qfs -o` with cache_size= and threads=. Threads start on
+ * first use. */
 QFS_API qfs_context *qfs_context_new(const char *options, qfs_error *error);
-/** Its open models stay usable, and the last one to close frees it. Takes NULL too. */
+/** Releases the context. Its open models stay usable, and the last one to close frees it. `context` may be NULL. */
 QFS_API void qfs_context_free(qfs_context *context);
 
 /* Models */
 
 typedef struct qfs_model qfs_model;
 
-/** `source` is what mount.qfs takes. `options` is NULL, or a list of its options for a model, such as
+/** Opens a model. `source` is what mount.qfs takes. `options` is NULL, or a list of its options for a model, such as
  * "variant=q4k,adapter=chat/,adapter=code/@0.5". A source with several variants fails unless one is chosen. */
 QFS_API qfs_model *qfs_open(qfs_context *context, const char *source, const char *options, qfs_error *error);
-/** No call on the model, its tensors or its files may be under way. Takes NULL too. */
+/** Closes the model. No call on it, its tensors or its files may be under way. `model` may be NULL. */
 QFS_API void qfs_close(qfs_model *model);
 
-/** What a diff calls the model: its source as it was given, or the path of its file after qfs_open_variant(). */
+/** Returns the name that a diff has for the model: its source as it was given, or the path of its file after
+ * qfs_open_variant(). */
 QFS_API const char *qfs_source(const qfs_model *model);
-/** The text of the mount's manifest.json. */
+/** Returns the text of the mount's manifest.json. */
 QFS_API const char *qfs_manifest(qfs_model *model, qfs_error *error);
 
-/** 16 hex digits that differ if the checkpoint's files may: with the sources' sizes, times and a few of their bytes,
- * the options that decide values, and the library's version. It tells whether two processes have opened the same
- * model. */
+/** Returns 16 hex digits that tell whether two processes have opened the same model. They change with whatever could
+ * change the checkpoint's files: the sources' sizes, times and a few of their bytes, the options that decide values,
+ * and the library's version. */
 QFS_API const char *qfs_fingerprint(const qfs_model *model);
-/** The same for two processes on one machine. It also tells a file from another with the same size and time. */
+/** Returns a stricter fingerprint, for two processes on one machine. It also tells a file from another with the same
+ * size and time. */
 QFS_API const char *qfs_local_fingerprint(const qfs_model *model);
 
-/** What was inferred or is doubtful. The library prints nothing, so show these to the user. */
+/** Warnings say what was inferred or is doubtful. The library prints nothing, so show them to the user. */
 QFS_API size_t qfs_warning_count(const qfs_model *model);
-/** A stable word, such as "inferred_layout"; NULL past the last. */
+/** Returns a stable word, such as "inferred_layout", or NULL past the last warning. */
 QFS_API const char *qfs_warning_code(const qfs_model *model, size_t index);
-/** One line that is safe to print; NULL past the last. */
+/** Returns one line that is safe to print, or NULL past the last warning. */
 QFS_API const char *qfs_warning_message(const qfs_model *model, size_t index);
 
 /* Tensors */
@@ -84,9 +87,10 @@ QFS_API const char *qfs_warning_message(const qfs_model *model, size_t index);
 typedef struct qfs_tensor qfs_tensor;
 
 typedef enum qfs_names {
-    QFS_NAMES_STORED = 0, /**< as in the manifest */
-    QFS_NAMES_CHECKPOINT =
-        1, /**< the original's names and row order; QFS_ERROR_UNSUPPORTED if there is no checkpoint */
+    /** Tensors have the names that the manifest has. */
+    QFS_NAMES_STORED = 0,
+    /** Tensors have the original's names and row order. Without a checkpoint, this gives QFS_ERROR_UNSUPPORTED. */
+    QFS_NAMES_CHECKPOINT = 1,
 } qfs_names;
 
 typedef enum qfs_dtype {
@@ -106,40 +110,41 @@ typedef enum qfs_dtype {
     QFS_FLOAT64 = 13, /**< only for reading tensors */
 } qfs_dtype;
 
-/** The bytes of one element, or 0 if that is no dtype. */
+/** Returns the bytes of one element, or 0 if that is no dtype. */
 QFS_API size_t qfs_dtype_size(qfs_dtype dtype);
 
-/** An array of `*count` tensors, in natural order. */
+/** Returns an array of `*count` tensors, in natural order. */
 QFS_API const qfs_tensor *const *qfs_tensors(qfs_model *model, qfs_names names, size_t *count, qfs_error *error);
-/** The tensor of that name, or QFS_ERROR_NOT_FOUND. */
+/** Returns the tensor of that name, or fails with QFS_ERROR_NOT_FOUND. */
 QFS_API const qfs_tensor *qfs_find_tensor(qfs_model *model, qfs_names names, const char *name, qfs_error *error);
 
-/** Valid UTF-8. It comes from the model, so escape it for a terminal. */
+/** The name is valid UTF-8. It comes from the model, so escape it for a terminal. */
 QFS_API const char *qfs_tensor_name(const qfs_tensor *tensor);
-/** Its length in bytes, since a name can hold a NUL. */
+/** Returns the name's length in bytes, since a name can hold a NUL. */
 QFS_API size_t qfs_tensor_name_size(const qfs_tensor *tensor);
-/** The number of axes. */
+/** Returns the number of axes. */
 QFS_API size_t qfs_tensor_rank(const qfs_tensor *tensor);
-/** The length of each axis, outermost first. */
+/** Returns the length of each axis, outermost first. */
 QFS_API const uint64_t *qfs_tensor_shape(const qfs_tensor *tensor);
-/** The product of those. */
+/** Returns the product of those lengths. */
 QFS_API uint64_t qfs_tensor_elements(const qfs_tensor *tensor);
-/** How it is stored, such as "q4_k". */
+/** Returns how the tensor is stored, such as "q4_k". */
 QFS_API const char *qfs_tensor_encoding(const qfs_tensor *tensor);
-/** What it takes in the model's files, scales included. */
+/** Returns the bytes that the tensor takes in the model's files, scales included. */
 QFS_API uint64_t qfs_tensor_stored_bytes(const qfs_tensor *tensor);
-/** QFS_FLOAT32, or the dtype of a tensor of integers or booleans. */
+/** Returns QFS_FLOAT32, or the dtype of a tensor of integers or booleans. */
 QFS_API qfs_dtype qfs_tensor_dtype(const qfs_tensor *tensor);
 /** A read decodes whole runs of this many elements, so ranges that begin and end at multiples of it waste nothing. */
 QFS_API uint64_t qfs_tensor_granule(const qfs_tensor *tensor);
 
 /** Decodes `count` elements from the flat index `first`, in C order, on this thread and the context's. `out` has room
  * for them, and is aligned for `dtype`. Floats come in any float dtype, rounded once from their f32 value, and
- * integers only in their own. QFS_FLOAT64 gives a tensor that is stored so exactly. After a failure `out` holds nothing
+ * integers only in their own. QFS_FLOAT64 is exact for a tensor stored as f64. After a failure `out` holds nothing
  * of use. */
 QFS_API bool qfs_read(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
                       qfs_error *error);
-/** The same, and sets `*overflows` to the number of finite values that were too large for `dtype`, and are infinite. */
+/** Reads as qfs_read() does, and sets `*overflows` to the number of finite values that were too large for `dtype`, and
+ * so became infinite. */
 QFS_API bool qfs_read_checked(const qfs_tensor *tensor, qfs_dtype dtype, uint64_t first, uint64_t count, void *out,
                               uint64_t *overflows, qfs_error *error);
 
@@ -147,36 +152,37 @@ QFS_API bool qfs_read_checked(const qfs_tensor *tensor, qfs_dtype dtype, uint64_
 
 typedef struct qfs_part qfs_part;
 
-/** An array of the `*count` arrays that the tensor is decoded from: its codes, scales and the like. */
+/** Returns an array of the `*count` arrays that the tensor is decoded from: its codes, scales and the like. */
 QFS_API const qfs_part *const *qfs_tensor_parts(const qfs_tensor *tensor, size_t *count, qfs_error *error);
-/** As under the mount's stored/, such as "scales" or "blocks". It comes from the model, so escape it for a terminal. */
+/** Returns the name that the part has under the mount's stored/, such as "scales" or "blocks". It comes from the model,
+ * so escape it for a terminal. */
 QFS_API const char *qfs_part_name(const qfs_part *part);
-/** The type of its elements, such as "u8", "bf16" or "f8_e4m3". */
+/** Returns the type of the part's elements, such as "u8", "bf16" or "f8_e4m3". */
 QFS_API const char *qfs_part_encoding(const qfs_part *part);
 QFS_API size_t qfs_part_rank(const qfs_part *part);
 QFS_API const uint64_t *qfs_part_shape(const qfs_part *part);
-/** The bytes of all its elements. */
+/** Returns the bytes of all the part's elements. */
 QFS_API uint64_t qfs_part_size(const qfs_part *part);
-/** Reads a range of those, little-endian and in C order. */
+/** Reads a range of those bytes, which are little-endian and in C order. */
 QFS_API bool qfs_part_read(const qfs_part *part, uint64_t offset, size_t size, void *out, qfs_error *error);
 
 /* The checkpoint's files */
 
 typedef struct qfs_file qfs_file;
 
-/** The float dtype that the model's config names. Without one it is QFS_BFLOAT16 for a quantized model, and for any
- * other the dtype of most of its weights. */
+/** Returns the float dtype that the model's config names. Without one it is QFS_BFLOAT16 for a quantized model, and for
+ * any other the dtype of most of its weights. */
 QFS_API qfs_dtype qfs_checkpoint_dtype(const qfs_model *model);
-/** Whether the config names it. */
+/** Returns whether the config names that dtype. */
 QFS_API bool qfs_checkpoint_names_dtype(const qfs_model *model);
-/** An array of the `*count` files under the mount's checkpoint/DTYPE/: config, tokenizer, shards and their index.
- * QFS_DTYPE_DEFAULT gives those that `qfs export` writes by default, in which no plain tensor is rounded. */
+/** Returns an array of the `*count` files under the mount's checkpoint/DTYPE/: config, tokenizer, shards and their
+ * index. QFS_DTYPE_DEFAULT gives those that `qfs export` writes by default, in which no plain tensor is rounded. */
 QFS_API const qfs_file *const *qfs_checkpoint_files(qfs_model *model, qfs_dtype dtype, size_t *count, qfs_error *error);
-/** A relative path that stays inside the folder. */
+/** Returns a relative path that stays inside the folder. */
 QFS_API const char *qfs_file_name(const qfs_file *file);
-/** Whether it is a shard that qfs makes of the tensors, or the index of those. */
+/** Returns whether the file is a shard that qfs makes of the tensors, or the index of those. */
 QFS_API bool qfs_file_is_weights(const qfs_file *file);
-/** Generates the file if need be, which can fail. */
+/** Sets `*size` to the file's bytes. This generates the file if need be, which can fail. */
 QFS_API bool qfs_file_size(const qfs_file *file, uint64_t *size, qfs_error *error);
 /** Reads a range that lies inside the file. */
 QFS_API bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, void *out, qfs_error *error);
@@ -186,7 +192,7 @@ QFS_API bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, v
 /** Takes an entry of a folder. If it returns false, stop the listing. */
 typedef bool qfs_add_entry(void *listing, const char *name, bool is_folder);
 
-/** What it costs to read a file. */
+/** A storage uses this to say what it costs to read a file. */
 typedef struct qfs_cost {
     uint64_t request_size; /**< the bytes past which a longer read gains nothing */
     unsigned requests;     /**< how many reads of the file may run at once */
@@ -204,29 +210,31 @@ typedef struct qfs_storage {
     bool (*open)(void *user, const char *path, void **file, uint64_t *size, qfs_error *error);
     /** Reads all of a range inside the file, or fails; it must fail once the file has changed. Runs on many threads. */
     bool (*read)(void *user, void *file, uint64_t offset, size_t size, void *out, qfs_error *error);
-    /** Called once for each file that opened. */
+    /** This is called once for each file that opened. */
     void (*close)(void *user, void *file);
-    /** May be NULL. A number that differs between versions of an open file, for qfs_fingerprint(). */
+    /** This may be NULL. It returns a number that differs between versions of an open file, for qfs_fingerprint(). */
     uint64_t (*stamp)(void *user, void *file);
-    /** Whether it gets only the paths that have "://" in them, and leaves the others to the filesystem. In such
-     * a path of adapter=, a final @NUMBER is always the strength. */
+    /** If this is set, the storage gets only the paths that have "://" in them, and leaves the others to the
+     * filesystem. In such a path of adapter=, a final @NUMBER is always the strength. */
     bool is_for_urls;
-    /** May be NULL. With it, qfs joins neighbouring reads, and makes them ahead of time on threads of its own. */
+    /** This may be NULL. With it, qfs joins neighbouring reads, and makes them ahead of time on threads of its own. */
     qfs_cost (*cost)(void *user, void *file);
-    /** May be NULL. Makes the file's reads that are under way fail soon, since it is about to be closed. With this and
-     * `cost`, qfs also reads a little past what it was asked for. */
+    /** This may be NULL. It makes the file's reads that are under way fail soon, since it is about to be closed. With
+     * this and `cost`, qfs also reads a little past what it was asked for. */
     void (*cancel)(void *user, void *file);
 } qfs_storage;
 
-/** qfs_open(), with the source and the paths in its options in that storage. The struct is copied. */
+/** Opens a model as qfs_open() does, but looks for the source and the paths in its options in that storage. The struct
+ * is copied. */
 QFS_API qfs_model *qfs_open_in(qfs_context *context, const qfs_storage *storage, const char *source,
                                const char *options, qfs_error *error);
 
-/** The same for one side of a diff whose sides share their options: variant= and revision= apply only if this source
- * leaves such a choice. qfs_diff_plan() then requires that each applies to some side. `storage` may be NULL. */
+/** Opens one side of a diff whose sides share their options. It is like qfs_open_in(), but variant= and revision= apply
+ * only if this source leaves such a choice. qfs_diff_plan() then requires that each applies to some side. `storage` may
+ * be NULL. */
 QFS_API qfs_model *qfs_open_side(qfs_context *context, const qfs_storage *storage, const char *source,
                                  const char *options, qfs_error *error);
-/** Makes that check for a caller that compares the sides itself. */
+/** Checks that variant= and revision= each apply to some side, for a caller that compares the sides itself. */
 QFS_API bool qfs_check_sides(qfs_model *const *models, size_t count, qfs_error *error);
 
 /** Takes the name of a variant, which lives until it returns. If it returns false, the listing is cancelled. */
@@ -238,30 +246,30 @@ typedef bool qfs_add_variant(void *listing, const char *name);
 QFS_API bool qfs_list_variants(qfs_context *context, const qfs_storage *storage, const char *source,
                                const char *options, const qfs_model *original, qfs_add_variant *add, void *listing,
                                qfs_error *error);
-/** Opens one of those as a side, which a diff names by its file. With a NULL variant it is qfs_open_side(). */
+/** Opens one of those variants as a side, which a diff names by its file. With a NULL variant it is qfs_open_side(). */
 QFS_API qfs_model *qfs_open_variant(qfs_context *context, const qfs_storage *storage, const char *source,
                                     const char *options, const char *variant, qfs_error *error);
 
 /* Jobs: what `qfs export`, `qfs diff` and `qfs verify` do. Plan one, run it, read its report, and free it. */
 
-/** Its models must stay open until it is freed. Only the calls on different parts may overlap. */
+/** A job's models must stay open until it is freed. Only the calls on different parts of a job may overlap. */
 typedef struct qfs_job qfs_job;
 
-/** Is told how much of a stage, such as "exporting", is done, and returns false to cancel the job. It runs on any
+/** This is told how much of a stage, such as "exporting", is done, and returns false to cancel the job. It runs on any
  * thread, one call at a time for each running call, and may not call this library. */
 typedef bool qfs_progress(void *user, const char *stage, uint64_t done, uint64_t total);
 
 /** Takes a file of a target. If it returns false, stop the listing. */
 typedef bool qfs_add_file(void *listing, const char *name);
 
-/** A folder outside the filesystem, for an export. Names are relative to it, and may have slashes. Functions fail as
- * those of a qfs_storage do. For a single file, only `create`, `write` and `close` are required. */
+/** A target is a folder outside the filesystem, for an export. Names are relative to it, and may have slashes.
+ * Functions fail as those of a qfs_storage do. For a single file, only `create`, `write` and `close` are required. */
 typedef struct qfs_target {
     size_t struct_size; /**< sizeof(qfs_target), which lets later releases add members */
     void *user;         /**< the first argument of each function; it must outlive the job */
     /** Sets `*file` to anything. The file must not appear under its name until it is kept. */
     bool (*create)(void *user, const char *name, void **file, qfs_error *error);
-    /** Appends. It runs on any thread. */
+    /** Appends to the file. It may run on any thread. */
     bool (*write)(void *user, void *file, const void *bytes, size_t size, qfs_error *error);
     /** Keeps or discards the file. It is called once for each that was created. */
     bool (*close)(void *user, void *file, bool keeps, qfs_error *error);
@@ -283,35 +291,35 @@ QFS_API qfs_job *qfs_export_plan(qfs_model *model, const char *destination, cons
 /** `models` has the original and then the candidates. The settings are only=, sort=, by= and html=. */
 QFS_API qfs_job *qfs_diff_plan(qfs_model *const *models, size_t count, const char *settings, qfs_error *error);
 QFS_API qfs_job *qfs_verify_plan(qfs_model *model, qfs_error *error);
-/** An export that has only begun is left so that the same plan resumes it. Takes NULL too. */
+/** Frees the job. An export that has only begun is left so that the same plan resumes it. `job` may be NULL. */
 QFS_API void qfs_job_free(qfs_job *job);
 
 /** Begins the job if need be, runs each part that is not done, and finishes. `progress` may be NULL. After a failure
  * the job can only be freed. An export then keeps its finished shards, and the same plan resumes it. */
 QFS_API bool qfs_job_run(qfs_job *job, qfs_progress *progress, void *user, qfs_error *error);
-/** Of a finished job: the JSON that the command prints for --json, or an export's files, bytes and dtype. */
+/** Returns a finished job's report: the JSON of the command's --json, or an export's files, bytes and dtype. */
 QFS_API const char *qfs_job_report(qfs_job *job, qfs_error *error);
-/** Of a finished job: whether the models differ, or the model has problems. */
+/** Returns whether a finished job found that the models differ, or that the model has problems. */
 QFS_API bool qfs_job_has_findings(const qfs_job *job);
-/** As for a model. Planning and beginning add them. */
+/** A job has warnings as a model does. Planning and beginning add them. */
 QFS_API size_t qfs_job_warning_count(const qfs_job *job);
 QFS_API const char *qfs_job_warning_code(const qfs_job *job, size_t index);
 QFS_API const char *qfs_job_warning_message(const qfs_job *job, size_t index);
 
-/* To spread a job, each process plans it alike. One begins it. The others run parts, and it adds their results and then
- * calls qfs_job_run(). */
+/* To spread a job over processes, each plans it alike. One of them begins it, and the others run parts. The first then
+ * adds their results and calls qfs_job_run(). */
 
 /** Claims an export's folder, and finds the parts that an earlier run has done. */
 QFS_API bool qfs_job_begin(qfs_job *job, qfs_error *error);
 QFS_API size_t qfs_job_part_count(const qfs_job *job);
 QFS_API bool qfs_job_part_is_done(const qfs_job *job, size_t part);
-/** Gives the part's result as text, which lives as long as the job. A part that has failed may run again. */
+/** Runs a part. Its result is text that lives as long as the job. A part that has failed may run again. */
 QFS_API const char *qfs_job_run_part(qfs_job *job, size_t part, qfs_progress *progress, void *user, qfs_error *error);
 QFS_API bool qfs_job_add_result(qfs_job *job, size_t part, const char *result, qfs_error *error);
 
-/* The figures of a finished diff, for a caller that would not parse its report. */
+/* These give the figures of a finished diff, for a caller that does not want to parse its report. */
 
-/** A tensor, or the sum of several. Its texts are safe to print. Later releases may add members. */
+/** A row describes a tensor, or the sum of several. Its texts are safe to print. Later releases may add members. */
 typedef struct qfs_diff_row {
     const char *name, *encoding;
     const char *error; /**< why it has no figures, or NULL */
@@ -328,15 +336,15 @@ typedef enum qfs_diff_table {
     QFS_DIFF_ONLY_IN_CANDIDATE = 4,
 } qfs_diff_table;
 
-/** An array of the `*count` rows of one candidate, from 0, in the report's order. It lives as long as the job. */
+/** Returns the `*count` rows of one candidate, from 0, in the report's order. The array lives as long as the job. */
 QFS_API const qfs_diff_row *const *qfs_diff_rows(qfs_job *job, size_t candidate, qfs_diff_table table, size_t *count,
                                                  qfs_error *error);
 
-/* For a caller that scores models by their outputs, and shows the result as a diff would. */
+/* These are for a caller that scores models by their outputs, and shows the result as a diff would. */
 
-/** A short name for `sources[index]` that none of the other candidates has. Free it with free(). */
+/** Returns a short name for `sources[index]` that none of the other candidates has. Free it with free(). */
 QFS_API char *qfs_label(const char *const *sources, size_t count, size_t index, qfs_error *error);
-/** The group of a tensor's name, where `by` is "layer" or "role". Free it with free(). */
+/** Returns the group of a tensor's name, where `by` is "layer" or "role". Free it with free(). */
 QFS_API char *qfs_group(const char *name, const char *by, qfs_error *error);
 /** Fails if the file could not be written, or exists and is no earlier report. Call it before the work begins. */
 QFS_API bool qfs_check_html_path(const char *path, qfs_error *error);

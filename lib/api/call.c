@@ -44,26 +44,37 @@ bool call_end(Call *call, bool has_succeeded, qfs_error *error)
     return has_succeeded;
 }
 
+static int usual_errno(qfs_error_kind kind)
+{
+    if (kind == QFS_ERROR_NOT_FOUND)
+        return ENOENT;
+    if (kind == QFS_ERROR_MEMORY)
+        return ENOMEM;
+    return EIO;
+}
+
 bool call_take_error(const qfs_error *error, Error *err)
 {
-    const int usual_number = error->kind == QFS_ERROR_NOT_FOUND ? ENOENT
-                             : error->kind == QFS_ERROR_MEMORY  ? ENOMEM
-                                                                : EIO;
-    const int number = error->error_number ? error->error_number : usual_number;
+    const int number = error->error_number ? error->error_number : usual_errno(error->kind);
     error_set_errno(err, number);
     if (error->message[0]) {
         error_set(err, ERROR_IO, "%.*s", (int)sizeof error->message, error->message);
         error_classify(err, number);
     }
-    for (size_t kind = 0; kind < COUNT_OF(public_kinds); kind++)
-        err->kind = public_kinds[kind] == error->kind ? kind : err->kind;
+    for (size_t kind = 0; kind < COUNT_OF(public_kinds); kind++) {
+        if (public_kinds[kind] == error->kind)
+            err->kind = (ErrorKind)kind;
+    }
     return false;
 }
 
 ElementType type_of_dtype(qfs_dtype dtype)
 {
+    /* The types that have no public dtype have this value in the table, and must not match it. */
+    if (dtype == QFS_DTYPE_DEFAULT)
+        return TYPE_UNKNOWN;
     ElementType type = 0;
-    while (type < TYPE_UNKNOWN && (!dtype || public_dtypes[type] != dtype))
+    while (type < TYPE_UNKNOWN && public_dtypes[type] != dtype)
         type++;
     return type;
 }

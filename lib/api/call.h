@@ -1,4 +1,5 @@
-/* What happens at the edge of the library. */
+/* Each public function crosses the edge of the library through these, which set up the thread and translate errors and
+ * dtypes. */
 #pragma once
 
 #include <fenv.h>
@@ -19,9 +20,9 @@ void call_begin(Call *call);
 /* Returns `has_succeeded`, and if that is false gives the caller the error. */
 bool call_end(Call *call, bool has_succeeded, qfs_error *error);
 
-/* The other way, for what a caller's function reports. */
+/* Turns the error that a caller's function reports into one of ours. Always returns false. */
 bool call_take_error(const qfs_error *error, Error *err);
 
-/* TYPE_UNKNOWN if that is no dtype. */
+/* Returns TYPE_UNKNOWN if that is no dtype. */
 ElementType type_of_dtype(qfs_dtype dtype);
 qfs_dtype dtype_of_type(ElementType type);

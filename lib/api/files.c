@@ -18,14 +18,21 @@ static bool add_folder(qfs_model *model, const DenseFolder *folder, const char *
     if (!prefix || !dense_folder_list(folder, &files, arena, err))
         return false;
     list_each (const NamedFile, named, &files) {
-        const qfs_file handle = {model, arena_printf(arena, err, "%s%s", prefix, named->name), named};
+        const qfs_file handle = {
+            .model = model,
+            .path = arena_printf(arena, err, "%s%s", prefix, named->name),
+            .named = named,
+        };
         if (!handle.path || !list_push(handles, arena, arena_copy(arena, &handle, sizeof handle, err), err))
             return false;
     }
     list_each (const Checkpoint, component, &folder->checkpoint->components) {
         const char *name = listing_file_name(component->name, 0, arena, err);
-        if (!name || !add_folder(model, &(DenseFolder){component, folder->format},
-                                 arena_printf(arena, err, "%s%s/", prefix, name), handles, arena, err))
+        if (!name)
+            return false;
+        const DenseFolder subfolder = {.checkpoint = component, .format = folder->format};
+        const char *subfolder_prefix = arena_printf(arena, err, "%s%s/", prefix, name);
+        if (!add_folder(model, &subfolder, subfolder_prefix, handles, arena, err))
             return false;
     }
     return true;
@@ -34,7 +41,9 @@ static bool add_folder(qfs_model *model, const DenseFolder *folder, const char *
 static void *make_files(qfs_model *model, const void *folder, Arena *arena, Error *err)
 {
     List *handles = arena_new(arena, List, err);
-    return handles && add_folder(model, folder, "", handles, arena, err) ? handles : NULL;
+    if (!handles || !add_folder(model, folder, "", handles, arena, err))
+        return NULL;
+    return handles;
 }
 
 static const List *files_of(qfs_model *model, qfs_dtype dtype, Error *err)
@@ -51,8 +60,9 @@ static const List *files_of(qfs_model *model, qfs_dtype dtype, Error *err)
         folder.format.plain = PLAIN_ROUNDED;
         part = PART_FILES + type;
     }
-    return model_require_checkpoint(model, err) ? model_once(model, &model->parts[part], make_files, &folder, err)
-                                                : NULL;
+    if (!model_require_checkpoint(model, err))
+        return NULL;
+    return model_once(model, &model->parts[part], make_files, &folder, err);
 }
 
 bool qfs_checkpoint_names_dtype(const qfs_model *model)
@@ -90,7 +100,9 @@ static void *make_file(qfs_model *model, const void *named, Arena *arena, Error 
 {
     (void)model;
     File *file = arena_new(arena, File, err);
-    return file && named_file_open(named, file, arena, err) ? file : NULL;
+    if (!file || !named_file_open(named, file, arena, err))
+        return NULL;
+    return file;
 }
 
 static const File *open_file(const qfs_file *handle, Error *err)
@@ -110,10 +122,12 @@ bool qfs_file_size(const qfs_file *file, uint64_t *size, qfs_error *error)
 static bool read_file(const qfs_file *handle, uint64_t offset, size_t size, void *out, Error *err)
 {
     const File *file = open_file(handle, err);
-    if (file && size_add(offset, size) > file->size)
+    if (!file)
+        return false;
+    if (size_add(offset, size) > file->size)
         return fail_as(err, ERROR_MISUSE, "%s has %" PRIu64 " bytes; %zu were asked for, from %" PRIu64, handle->path,
                        file->size, size, offset);
-    return file && file_decode(file, offset, size, out, err);
+    return file_decode(file, offset, size, out, err);
 }
 
 bool qfs_file_read(const qfs_file *file, uint64_t offset, size_t size, void *out, qfs_error *error)

@@ -50,11 +50,16 @@ static qfs_job *end_planning(Call *call, qfs_job *handle, qfs_error *error)
 static Job *plan_with_target(const JobModel *model, const char *destination, const qfs_target *callers,
                              const char *settings, Arena *arena, Error *err)
 {
-    Target *target = callers ? target_adapt(callers, arena, err) : NULL;
-    if (callers && !target)
-        return NULL;
+    Target *target = NULL;
+    if (callers) {
+        target = target_adapt(callers, arena, err);
+        if (!target)
+            return NULL;
+    }
     const char *copy = arena_printf(arena, err, "%s", destination);
-    return copy ? export_plan(model, copy, target, settings, arena, err) : NULL;
+    if (!copy)
+        return NULL;
+    return export_plan(model, copy, target, settings, arena, err);
 }
 
 qfs_job *qfs_export_plan(qfs_model *model, const char *destination, const qfs_target *target, const char *settings,
@@ -71,7 +76,9 @@ qfs_job *qfs_export_plan(qfs_model *model, const char *destination, const qfs_ta
 static JobModel *job_models_of(qfs_model *const *models, size_t count, Arena *arena, Error *err)
 {
     JobModel *sides = arena_array(arena, count, sizeof *sides, err);
-    for (size_t i = 0; sides && i < count; i++)
+    if (!sides)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
         sides[i] = job_model_of(models[i]);
     return sides;
 }
@@ -89,7 +96,9 @@ qfs_job *qfs_diff_plan(qfs_model *const *models, size_t count, const char *setti
 {
     Call call;
     qfs_job *handle = begin_planning(&call);
-    const JobModel *sides = handle ? job_models_of(models, count, &handle->arena, &call.err) : NULL;
+    if (!handle)
+        return end_planning(&call, NULL, error);
+    const JobModel *sides = job_models_of(models, count, &handle->arena, &call.err);
     if (sides)
         handle->job = diff_plan(sides, count, settings, &handle->arena, &call.err);
     return end_planning(&call, handle, error);
@@ -129,8 +138,12 @@ static const char *make_report(qfs_job *handle, Error *err)
     if (!require_finished(handle->job, err))
         return NULL;
     AUTO_JSON json_t *report = handle->job->kind->report(handle->job, err);
-    char *text = report ? json_write(report, 2, err) : NULL;
-    return text ? arena_adopt(&handle->arena, text, free, err) : NULL;
+    if (!report)
+        return NULL;
+    char *text = json_write(report, 2, err);
+    if (!text)
+        return NULL;
+    return arena_adopt(&handle->arena, text, free, err);
 }
 
 const char *qfs_job_report(qfs_job *handle, qfs_error *error)
@@ -187,7 +200,9 @@ static const char *run_part(Job *job, size_t index, Progress *progress, Error *e
     if (!part || !job_run_part(job, part, progress, err))
         return NULL;
     char *result = job_save_part(job, part, err);
-    return result ? arena_adopt(part->arena, result, free, err) : NULL;
+    if (!result)
+        return NULL;
+    return arena_adopt(part->arena, result, free, err);
 }
 
 const char *qfs_job_run_part(qfs_job *handle, size_t part, qfs_progress *progress, void *user, qfs_error *error)
@@ -207,7 +222,7 @@ bool qfs_job_add_result(qfs_job *handle, size_t part, const char *result, qfs_er
     return call_end(&call, found && job_load_part(handle->job, found, result, &call.err), error);
 }
 
-/* A NULL text stays so. */
+/* A NULL text stays NULL. */
 static bool make_printable(const char **text, Arena *arena, Error *err)
 {
     if (!*text)
@@ -216,7 +231,7 @@ static bool make_printable(const char **text, Arena *arena, Error *err)
     text_printable(*text, printable, sizeof printable);
     if (strcmp(printable, *text))
         *text = arena_printf(arena, err, "%s", printable);
-    return *text;
+    return *text != NULL;
 }
 
 static bool add_row(List *rows, const Row *row, const char *name, Arena *arena, Error *err)
@@ -237,8 +252,9 @@ static bool add_row(List *rows, const Row *row, const char *name, Arena *arena, 
         .stored_bytes = row->stored_bytes,
         .rank = row->rank,
     };
-    return make_printable(&shown.name, arena, err) && make_printable(&shown.error, arena, err) &&
-           list_push(rows, arena, arena_copy(arena, &shown, sizeof shown, err), err);
+    if (!make_printable(&shown.name, arena, err) || !make_printable(&shown.error, arena, err))
+        return false;
+    return list_push(rows, arena, arena_copy(arena, &shown, sizeof shown, err), err);
 }
 
 static bool list_rows(const Candidate *candidate, qfs_diff_table table, List *rows, Arena *arena, Error *err)
@@ -246,7 +262,8 @@ static bool list_rows(const Candidate *candidate, qfs_diff_table table, List *ro
     if (table == QFS_DIFF_OVERALL)
         return add_row(rows, &candidate->overall, candidate->label, arena, err);
     if (table == QFS_DIFF_TENSORS || table == QFS_DIFF_GROUPS) {
-        list_each (const Row, row, table == QFS_DIFF_TENSORS ? &candidate->rows : &candidate->groups) {
+        const List *of_table = table == QFS_DIFF_TENSORS ? &candidate->rows : &candidate->groups;
+        list_each (const Row, row, of_table) {
             if (!add_row(rows, row, row->name, arena, err))
                 return false;
         }
@@ -254,7 +271,8 @@ static bool list_rows(const Candidate *candidate, qfs_diff_table table, List *ro
     }
     if (table != QFS_DIFF_ONLY_IN_ORIGINAL && table != QFS_DIFF_ONLY_IN_CANDIDATE)
         return fail_as(err, ERROR_MISUSE, "%d is no qfs_diff_table", table);
-    list_each (const char, name, &candidate->only[table == QFS_DIFF_ONLY_IN_CANDIDATE]) {
+    const size_t side = table == QFS_DIFF_ONLY_IN_CANDIDATE ? 1 : 0;
+    list_each (const char, name, &candidate->only[side]) {
         if (!add_row(rows, &(Row){.encoding = ""}, name, arena, err))
             return false;
     }

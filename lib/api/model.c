@@ -19,10 +19,13 @@ struct qfs_context {
 
 void qfs_context_free(qfs_context *context)
 {
-    if (context && !--context->users) {
-        arena_free(&context->arena);
-        free(context);
-    }
+    if (!context)
+        return;
+    const size_t earlier_users = atomic_fetch_sub(&context->users, 1);
+    if (earlier_users > 1)
+        return;
+    arena_free(&context->arena);
+    free(context);
 }
 
 static bool start_context(qfs_context *context, const char *text, Error *err)
@@ -32,7 +35,7 @@ static bool start_context(qfs_context *context, const char *text, Error *err)
     if (options_parse(&options, text ? text : "", OPTIONS_RUNTIME, NULL, NULL, err))
         context->runtime = runtime_create(&options.runtime, &context->arena, err);
     options_free(&options);
-    return context->runtime;
+    return context->runtime != NULL;
 }
 
 qfs_context *qfs_context_new(const char *options, qfs_error *error)
@@ -40,7 +43,8 @@ qfs_context *qfs_context_new(const char *options, qfs_error *error)
     Call call;
     call_begin(&call);
     qfs_context *context = calloc(1, sizeof *context);
-    if (call_end(&call, context ? start_context(context, options, &call.err) : fail_memory(&call.err), error))
+    const bool is_started = context ? start_context(context, options, &call.err) : fail_memory(&call.err);
+    if (call_end(&call, is_started, error))
         return context;
     qfs_context_free(context);
     return NULL;
@@ -71,7 +75,10 @@ static Catalog *open_catalog(const qfs_context *context, const Request *request,
     if (!context || !request->source)
         return as_null(fail_as(err, ERROR_MISUSE, "the %s is NULL", request->source ? "context" : "source"));
     const Storage *storage = request->storage ? storage_adapt(request->storage, arena, err) : &local_storage;
-    if (!storage || !options_parse(options, request->options ? request->options : "", OPTIONS_MODEL, NULL, NULL, err))
+    if (!storage)
+        return NULL;
+    const char *text = request->options ? request->options : "";
+    if (!options_parse(options, text, OPTIONS_MODEL, NULL, NULL, err))
         return NULL;
     options->are_shared = request->is_side;
     if (request->variant && options->variant)
@@ -124,11 +131,14 @@ static qfs_model *open_model(qfs_context *context, const Request *request, qfs_e
     Call call;
     call_begin(&call);
     qfs_model *model = malloc(sizeof *model);
-    if (model)
-        *model = (qfs_model){.context = context, .options = options_default()};
-    if (model && context)
+    if (!model) {
+        call_end(&call, fail_memory(&call.err), error);
+        return NULL;
+    }
+    *model = (qfs_model){.context = context, .options = options_default()};
+    if (context)
         context->users++;
-    if (call_end(&call, model ? fill_model(model, request, &call.err) : fail_memory(&call.err), error))
+    if (call_end(&call, fill_model(model, request, &call.err), error))
         return model;
     qfs_close(model);
     return NULL;
@@ -201,10 +211,13 @@ static void *make_and_keep(qfs_model *model, MakePart *make, const void *recipe,
         return as_null(fail_memory(err));
     *arena = arena_within(&model->arena);
     void *part = make(model, recipe, arena, err);
-    if (part)
-        return arena_adopt(&model->arena, arena, free_part, err) ? part : NULL;
-    free_part(arena);
-    return NULL;
+    if (!part) {
+        free_part(arena);
+        return NULL;
+    }
+    if (!arena_adopt(&model->arena, arena, free_part, err))
+        return NULL;
+    return part;
 }
 
 void *model_once(qfs_model *model, void *_Atomic *slot, MakePart *make, const void *recipe, Error *err)
@@ -222,8 +235,10 @@ void *model_once(qfs_model *model, void *_Atomic *slot, MakePart *make, const vo
 bool model_require_checkpoint(const qfs_model *model, Error *err)
 {
     const Model *top = model->catalog->top;
-    return top->checkpoint || fail_file(err, ERROR_UNSUPPORTED, "%s has no faithful checkpoint: %s", top->folder->path,
-                                        top->checkpoint_error);
+    if (top->checkpoint)
+        return true;
+    return fail_file(err, ERROR_UNSUPPORTED, "%s has no faithful checkpoint: %s", top->folder->path,
+                     top->checkpoint_error);
 }
 
 static void *make_manifest(qfs_model *model, const void *recipe, Arena *arena, Error *err)
@@ -232,8 +247,12 @@ static void *make_manifest(qfs_model *model, const void *recipe, Arena *arena, E
     AUTO_ARENA Arena scratch = {0};
     List listing = {0};
     const Model *top = model->catalog->top;
-    char *text = listing_make(top, &listing, &scratch, err) ? manifest_write(model->catalog, top, &listing, err) : NULL;
-    return text ? arena_adopt(arena, text, free, err) : NULL;
+    if (!listing_make(top, &listing, &scratch, err))
+        return NULL;
+    char *text = manifest_write(model->catalog, top, &listing, err);
+    if (!text)
+        return NULL;
+    return arena_adopt(arena, text, free, err);
 }
 
 const char *qfs_manifest(qfs_model *model, qfs_error *error)

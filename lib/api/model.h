@@ -1,4 +1,4 @@
-/* What the library's handle on a model holds. */
+/* Defines the handles on models and tensors, which the files of the public functions share. */
 #pragma once
 
 #include <pthread.h>
@@ -6,7 +6,7 @@
 #include "lib/api/call.h"
 #include "lib/catalog.h"
 
-/* What is made on first use. */
+/* These parts of a model are made on first use. */
 typedef enum {
     PART_STORED,
     PART_CHECKPOINT,
@@ -24,7 +24,7 @@ struct qfs_model {
     Catalog *catalog;
     const json_t *warnings;
     char fingerprint[17], local_fingerprint[17];
-    pthread_mutex_t *lock; /* around every use of the arena and the catalog, once the model is open */
+    pthread_mutex_t *lock; /* held for every use of the arena and the catalog, once the model is open */
     void *_Atomic parts[PARTS];
 };
 
@@ -33,12 +33,12 @@ struct qfs_tensor {
     const Tensor *tensor;
     const char *name;
     size_t name_size;
-    void *_Atomic stored;
+    void *_Atomic stored; /* a List of qfs_part, made on first use */
 };
 
 typedef void *MakePart(qfs_model *model, const void *recipe, Arena *arena, Error *err);
 /* Gives `*slot`, after making it if no call has yet. A failed attempt leaves nothing behind. */
 void *model_once(qfs_model *model, void *_Atomic *slot, MakePart *make, const void *recipe, Error *err);
 
-/* Fails with the reason if the model has none. */
+/* Fails with the reason if the model has no checkpoint. */
 bool model_require_checkpoint(const qfs_model *model, Error *err);

@@ -10,9 +10,13 @@
 /* Gives the caller its own copy of the text. A NULL text means that the call has failed. */
 static char *end_with_copy(Call *call, const char *text, qfs_error *error)
 {
-    char *copy = text ? strdup(text) : NULL;
-    const bool is_copied = text && (copy || fail_memory(&call->err));
-    call_end(call, is_copied, error);
+    char *copy = NULL;
+    if (text) {
+        copy = strdup(text);
+        if (!copy)
+            (void)fail_memory(&call->err);
+    }
+    call_end(call, copy != NULL, error);
     return copy;
 }
 

@@ -47,27 +47,36 @@ static bool collect(Listing *listing, const char *name, bool is_folder, Error *e
 static bool add_entry(void *context, const char *name, bool is_folder)
 {
     Collector *collector = context;
-    collector->has_failed = collector->has_failed || !collect(collector->listing, name, is_folder, collector->err);
+    if (!collector->has_failed)
+        collector->has_failed = !collect(collector->listing, name, is_folder, collector->err);
     return !collector->has_failed;
 }
 
 static const char *path_in(const Directory *directory, const char *name, Arena *arena, Error *err)
 {
-    return directory ? text_join_path(arena, ((const Listing *)directory)->path, name, err)
-                     : arena_printf(arena, err, "%s", name);
+    if (!directory)
+        return arena_printf(arena, err, "%s", name);
+    return text_join_path(arena, ((const Listing *)directory)->path, name, err);
 }
 
 static Directory *open_directory(const Storage *storage, Directory *parent, const char *name, Arena *arena, Error *err)
 {
-    const Listing description = {{storage}, arena, path_in(parent, name, arena, err)};
-    Listing *listing = description.path ? arena_copy(arena, &description, sizeof description, err) : NULL;
+    const char *path = path_in(parent, name, arena, err);
+    if (!path)
+        return NULL;
+    const Listing description = {.directory = {.storage = storage}, .arena = arena, .path = path};
+    Listing *listing = arena_copy(arena, &description, sizeof description, err);
     if (!listing)
         return NULL;
     const qfs_storage *callers = callers_of(&listing->directory);
-    Collector collector = {listing, err};
+    Collector collector = {.listing = listing, .err = err};
     qfs_error error = {0};
     const bool is_listed = callers->list(callers->user, listing->path, add_entry, &collector, &error);
-    return !collector.has_failed && (is_listed || call_take_error(&error, err)) ? &listing->directory : NULL;
+    if (collector.has_failed)
+        return NULL;
+    if (!is_listed)
+        return as_null(call_take_error(&error, err));
+    return &listing->directory;
 }
 
 static bool list(Directory *directory, VisitName *visit, void *context, Error *err)
@@ -86,16 +95,20 @@ static bool look_up(Directory *directory, const char *name, Entry *entry, Error 
     *entry = (Entry){0};
     if (slash) {
         const char *subfolder = arena_printf(listing->arena, err, "%.*s", (int)(slash - name), name);
-        Directory *inner = subfolder ? names_get(&listing->subfolders, subfolder) : NULL;
-        if (subfolder && !inner)
+        if (!subfolder)
+            return !error_is_transient(err);
+        Directory *inner = names_get(&listing->subfolders, subfolder);
+        if (!inner)
             inner = open_directory(directory->storage, directory, subfolder, listing->arena, err);
+        /* A subfolder that cannot be listed has no entries, unless the failure may pass. */
         if (!inner)
             return !error_is_transient(err);
         return names_put(&listing->subfolders, listing->arena, subfolder, inner, err) &&
                look_up(inner, slash + 1, entry, err);
     }
     const Entry *found = names_get(&listing->entries, name);
-    *entry = found ? *found : *entry;
+    if (found)
+        *entry = *found;
     return true;
 }
 
@@ -124,8 +137,9 @@ static void cancel(void *context)
 static bool read_file(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     CallersFile *file = (CallersFile *)source;
-    if (!(source->announce ? scheduler_read(&file->scheduled, offset, out, bytes, err)
-                           : fetch(file, 0, offset, out, bytes, err)))
+    const bool is_read = source->announce ? scheduler_read(&file->scheduled, offset, out, bytes, err)
+                                          : fetch(file, 0, offset, out, bytes, err);
+    if (!is_read)
         return false;
     source->open_state->source_bytes_read += bytes;
     return true;
@@ -163,11 +177,15 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
 {
     const qfs_storage *callers = callers_of(directory);
     const char *path = path_in(directory, request->name, arena, err);
-    CallersFile *file = path ? arena_new(arena, CallersFile, err) : NULL;
+    if (!path)
+        return NULL;
+    CallersFile *file = arena_new(arena, CallersFile, err);
     if (!file)
         return NULL;
     *file = (CallersFile){
-        {.path = request->path, .open_state = request->open_state, .read = read_file, .is_remote = true}, callers};
+        .source = {.path = request->path, .open_state = request->open_state, .read = read_file, .is_remote = true},
+        .callers = callers,
+    };
     qfs_error error = {0};
     if (!callers->open(callers->user, path, &file->handle, &file->source.size, &error))
         return as_null(call_take_error(&error, err));
@@ -182,7 +200,9 @@ const Storage *storage_adapt(const qfs_storage *callers, Arena *arena, Error *er
     if (callers->struct_size < offsetof(qfs_storage, stamp) || !callers->list || !callers->open || !callers->read ||
         !callers->close)
         return as_null(fail_as(err, ERROR_MISUSE, "the storage needs its struct_size and all four functions"));
-    Adapter adapter = {{open_directory, list, look_up, open_file}};
+    Adapter adapter = {
+        .storage = {.open_directory = open_directory, .list = list, .look_up = look_up, .open_file = open_file},
+    };
     memcpy(&adapter.callers, callers, min_u64(callers->struct_size, sizeof *callers));
     adapter.storage.is_for_urls = adapter.callers.is_for_urls;
     return arena_copy(arena, &adapter, sizeof adapter, err);

@@ -1,8 +1,8 @@
-/* A caller's storage as one of ours. */
+/* Adapts a caller's qfs_storage to the Storage that the rest of qfs reads from. */
 #pragma once
 
 #include "include/qfs.h"
 #include "io/storage.h"
 
-/* Lives as long as the arena. */
+/* The result lives as long as the arena. */
 const Storage *storage_adapt(const qfs_storage *callers, Arena *arena, Error *err);

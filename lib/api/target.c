@@ -26,7 +26,9 @@ static const qfs_target *callers_of(const Target *target)
 static bool fail_with(const Target *target, const char *name, const qfs_error *error, Error *err)
 {
     call_take_error(error, err);
-    return strcmp(target->path, ".") ? fail_in_file(err, "%s/%s", target->path, name) : fail_in_file(err, "%s", name);
+    if (!strcmp(target->path, "."))
+        return fail_in_file(err, "%s", name);
+    return fail_in_file(err, "%s/%s", target->path, name);
 }
 
 typedef struct {
@@ -39,7 +41,8 @@ typedef struct {
 static bool add_file(void *context, const char *name)
 {
     Listing *listing = context;
-    listing->has_failed = listing->has_failed || !listing->visit(listing->context, name, false, listing->err);
+    if (!listing->has_failed)
+        listing->has_failed = !listing->visit(listing->context, name, false, listing->err);
     return !listing->has_failed;
 }
 
@@ -51,7 +54,9 @@ static bool list(Target *target, VisitEntry *visit, void *context, Error *err)
     Listing listing = {.visit = visit, .context = context, .err = err};
     qfs_error error = {0};
     const bool is_listed = callers->list(callers->user, add_file, &listing, &error);
-    return !listing.has_failed && (is_listed || fail_with(target, "", &error, err));
+    if (listing.has_failed)
+        return false;
+    return is_listed || fail_with(target, "", &error, err);
 }
 
 static bool size_of(Target *target, const char *name, uint64_t *size, Error *err)
@@ -59,15 +64,18 @@ static bool size_of(Target *target, const char *name, uint64_t *size, Error *err
     const qfs_target *callers = callers_of(target);
     qfs_error error = {0};
     *size = NO_SUCH_FILE;
-    return !callers->size || callers->size(callers->user, name, size, &error) || fail_with(target, name, &error, err);
+    if (!callers->size)
+        return true;
+    return callers->size(callers->user, name, size, &error) || fail_with(target, name, &error, err);
 }
 
 static bool read_file(Target *target, const char *name, void *out, size_t size, Error *err)
 {
     const qfs_target *callers = callers_of(target);
     qfs_error error = {0};
-    return !callers->read || callers->read(callers->user, name, out, size, &error) ||
-           fail_with(target, name, &error, err);
+    if (!callers->read)
+        return true;
+    return callers->read(callers->user, name, out, size, &error) || fail_with(target, name, &error, err);
 }
 
 static bool close_file(CallersFile *file, bool keeps, Error *err)
@@ -99,11 +107,15 @@ static TargetFile *create(Target *target, const char *name, Arena *arena, Error 
 {
     const qfs_target *callers = callers_of(target);
     CallersFile *file = arena_copy(arena, &(CallersFile){.target = target, .name = name}, sizeof *file, err);
-    if (!file || !arena_adopt(arena, file, discard, err) || !refuse_existing(target, name, err))
+    if (!file || !arena_adopt(arena, file, discard, err))
+        return NULL;
+    if (!refuse_existing(target, name, err))
         return NULL;
     qfs_error error = {0};
     file->is_open = callers->create(callers->user, name, &file->handle, &error);
-    return file->is_open ? &file->file : as_null(fail_with(target, name, &error, err));
+    if (!file->is_open)
+        return as_null(fail_with(target, name, &error, err));
+    return &file->file;
 }
 
 static bool write_file(TargetFile *written, uint64_t offset, const void *bytes, size_t size, Error *err)
@@ -127,7 +139,9 @@ static bool remove_file(Target *target, const char *name, Error *err)
 {
     const qfs_target *callers = callers_of(target);
     qfs_error error = {0};
-    return !callers->remove || callers->remove(callers->user, name, &error) || fail_with(target, name, &error, err);
+    if (!callers->remove)
+        return true;
+    return callers->remove(callers->user, name, &error) || fail_with(target, name, &error, err);
 }
 
 Target *target_adapt(const qfs_target *callers, Arena *arena, Error *err)

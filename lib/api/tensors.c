@@ -17,10 +17,15 @@ static void *make_index(qfs_model *model, const void *names, Arena *arena, Error
 {
     const bool is_stored = *(const qfs_names *)names == QFS_NAMES_STORED;
     List listing = {0};
-    if (!(is_stored ? listing_make : listing_of_checkpoint)(model->catalog->top, &listing, arena, err))
+    const Model *top = model->catalog->top;
+    const bool is_listed =
+        is_stored ? listing_make(top, &listing, arena, err) : listing_of_checkpoint(top, &listing, arena, err);
+    if (!is_listed)
         return NULL;
-    TensorIndex index = {arena_array(arena, listing.count, sizeof *index.handles, err)};
-    qfs_tensor *handle = index.handles ? arena_array(arena, listing.count, sizeof *handle, err) : NULL;
+    TensorIndex index = {.handles = arena_array(arena, listing.count, sizeof *index.handles, err)};
+    if (!index.handles)
+        return NULL;
+    qfs_tensor *handle = arena_array(arena, listing.count, sizeof *handle, err);
     if (!handle)
         return NULL;
     list_each (const Listed, listed, &listing) {
@@ -40,8 +45,8 @@ static const TensorIndex *index_of(qfs_model *model, qfs_names names, Error *err
         return as_null(fail_as(err, ERROR_MISUSE, "%d is no qfs_names", names));
     if (names == QFS_NAMES_CHECKPOINT && !model_require_checkpoint(model, err))
         return NULL;
-    return model_once(model, &model->parts[names == QFS_NAMES_STORED ? PART_STORED : PART_CHECKPOINT], make_index,
-                      &names, err);
+    const ModelPart part = names == QFS_NAMES_STORED ? PART_STORED : PART_CHECKPOINT;
+    return model_once(model, &model->parts[part], make_index, &names, err);
 }
 
 const qfs_tensor *const *qfs_tensors(qfs_model *model, qfs_names names, size_t *count, qfs_error *error)
@@ -58,9 +63,13 @@ static const qfs_tensor *find(qfs_model *model, qfs_names names, const char *nam
 {
     AUTO_ARENA Arena scratch = {0};
     const TensorIndex *index = index_of(model, names, err);
-    const char *text = index ? text_from_bytes(&scratch, name, strlen(name), err) : NULL;
-    const qfs_tensor *tensor = text ? names_get(&index->by_name, text) : NULL;
-    if (text && !tensor)
+    if (!index)
+        return NULL;
+    const char *text = text_from_bytes(&scratch, name, strlen(name), err);
+    if (!text)
+        return NULL;
+    const qfs_tensor *tensor = names_get(&index->by_name, text);
+    if (!tensor)
         error_set(err, ERROR_NOT_FOUND, "there is no tensor %s", text);
     return tensor;
 }
@@ -119,28 +128,27 @@ uint64_t qfs_tensor_granule(const qfs_tensor *tensor)
     return tensor->tensor->granule;
 }
 
-static bool check_read(const qfs_tensor *handle, ElementType type, uint64_t first, uint64_t count, const void *out,
+static bool check_read(const Tensor *tensor, ElementType type, uint64_t first, uint64_t count, const void *out,
                        Error *err)
 {
-    const Tensor *tensor = handle->tensor;
+    const bool is_possible_type = tensor_is_integer(tensor) ? type == tensor_array(tensor)->type : type <= TYPE_F64;
+    if (!is_possible_type)
+        return fail_as(err, ERROR_MISUSE, "it is %s, and cannot be read as %s", tensor->encoding,
+                       element_traits[type].encoding);
     const uint64_t elements = shape_elements(&tensor->shape);
-    if (tensor_is_integer(tensor) ? type != tensor_array(tensor)->type : type > TYPE_F64)
-        error_set(err, ERROR_MISUSE, "it is %s, and cannot be read as %s", tensor->encoding,
-                  element_traits[type].encoding);
-    else if (size_add(first, count) > elements)
-        error_set(err, ERROR_MISUSE, "it has %" PRIu64 " elements; %" PRIu64 " were asked for, from %" PRIu64, elements,
-                  count, first);
-    else if (count && (!out || (uintptr_t)out % element_traits[type].bytes))
-        error_set(err, ERROR_MISUSE, "the output is %s", out ? "not aligned for its dtype" : "NULL");
-    else
-        return true;
-    return fail_in(err, "tensor %s", handle->name);
+    if (size_add(first, count) > elements)
+        return fail_as(err, ERROR_MISUSE, "it has %" PRIu64 " elements; %" PRIu64 " were asked for, from %" PRIu64,
+                       elements, count, first);
+    if (count && (!out || (uintptr_t)out % element_traits[type].bytes))
+        return fail_as(err, ERROR_MISUSE, "the output is %s", out ? "not aligned for its dtype" : "NULL");
+    return true;
 }
 
 /* Goes backwards, since each double covers floats that come later. */
 static void widen_in_place(uint8_t *values, uint64_t count)
 {
-    for (uint64_t i = count; i--;) {
+    for (uint64_t left = count; left > 0; left--) {
+        const uint64_t i = left - 1;
         float narrow;
         memcpy(&narrow, values + i * sizeof narrow, sizeof narrow);
         const double wide = narrow;
@@ -151,8 +159,8 @@ static void widen_in_place(uint8_t *values, uint64_t count)
 static bool read_values(const qfs_tensor *handle, ElementType type, uint64_t first, uint64_t count, void *out,
                         uint64_t *overflows, Error *err)
 {
-    if (!check_read(handle, type, first, count, out, err))
-        return false;
+    if (!check_read(handle->tensor, type, first, count, out, err))
+        return fail_in(err, "tensor %s", handle->name);
     const ElementType decoded = type == TYPE_F64 ? tensor_exact_type(handle->tensor) : type;
     if (!tensor_read(handle->tensor, decoded, first, count, out, overflows, err))
         return false;
