@@ -1,4 +1,4 @@
-/* config.json from GGUF metadata, and from the original's config where the converter lost a setting. */
+/* Builds config.json from GGUF metadata, and from the original's config where the converter lost a setting. */
 #pragma once
 
 #include "checkpoint/gguf/translation.h"

@@ -39,11 +39,27 @@ static bool is_number(const Value *value)
 
 static double calculate(char sign, double a, double b)
 {
-    if (sign == '+' || sign == '-')
-        return sign == '+' ? a + b : a - b;
-    if (sign == '*' || sign == '/')
-        return sign == '*' ? a * b : a / b;
-    return fmod(a, b);
+    switch (sign) {
+    case '+':
+        return a + b;
+    case '-':
+        return a - b;
+    case '*':
+        return a * b;
+    case '/':
+        return a / b;
+    default:
+        return fmod(a, b);
+    }
+}
+
+/* The sign is <, <=, > or >=. */
+static bool compare(const char *sign, double a, double b)
+{
+    if (a == b)
+        return sign[1] == '=';
+    const bool is_less = a < b;
+    return sign[0] == '<' ? is_less : !is_less;
 }
 
 /* Fails if the operands do not suit the operator, or if the result is too large to be exact. */
@@ -54,19 +70,19 @@ static bool apply_operator(const FormulaNode *formula, const Value *left, const 
     const double b = right->number;
     if (*sign == '=' || *sign == '!') {
         const bool is_equal = is_number(left) ? is_number(right) && a == b : json_equal(left->json, right->json);
-        *out = value_boolean(is_equal == (*sign == '='));
+        *out = value_boolean(*sign == '=' ? is_equal : !is_equal);
         return true;
     }
     if (!is_number(left) || !is_number(right))
         return false;
     if (formula->kind == FORMULA_COMPARISON) {
-        *out = value_boolean(a == b ? sign[1] == '=' : (a < b) == (*sign == '<'));
+        *out = value_boolean(compare(sign, a, b));
         return true;
     }
     const double result = calculate(*sign, a, b);
     const bool is_real = left->kind == VALUE_REAL || right->kind == VALUE_REAL || result != floor(result);
     *out = (Value){.kind = is_real ? VALUE_REAL : VALUE_INTEGER, .number = result};
-    return fabs(result) < 0x1p53;
+    return fabs(result) < EXACT_INTEGER_LIMIT;
 }
 
 /* Evaluates the first operand, and then the others only if the result depends on them. */
@@ -84,7 +100,7 @@ static bool evaluate_operator(Translation *translation, const FormulaNode *formu
         return true;
     }
     if (formula->kind == FORMULA_AND || formula->kind == FORMULA_OR) {
-        const bool is_decided = is_true == (formula->kind == FORMULA_OR);
+        const bool is_decided = formula->kind == FORMULA_OR ? is_true : !is_true;
         *out = left;
         return is_decided || evaluate(translation, formula->operands[1], out);
     }
@@ -221,10 +237,15 @@ static bool check(const Call *call, Value *out)
     translation->settings_read = NULL;
     *out = (Value){.kind = VALUE_NONE};
     const bool is_needed = call_is(call, "need");
-    if (!is_evaluated || value_is_true(&condition) == is_needed)
-        return is_evaluated;
+    if (!is_evaluated)
+        return false;
+    const bool passes = is_needed ? value_is_true(&condition) : !value_is_true(&condition);
+    if (passes)
+        return true;
 
-    AUTO_FREE char *found = settings_read ? json_write(settings_read, 0, err) : as_null(fail_memory(err));
+    if (!settings_read)
+        return fail_memory(err);
+    AUTO_FREE char *found = json_write(settings_read, 0, err);
     if (!found)
         return false;
     const char *text = json_string_value(call->formula->operands[1]->constant.json);

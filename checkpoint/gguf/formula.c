@@ -59,7 +59,8 @@ static bool add_operand(const Parser *parser, FormulaNode *node, const FormulaNo
         return false;
     if (node->count == MAX_ARGUMENTS)
         return fail_at(parser, operand->text, "too many arguments");
-    node->operands[node->count++] = operand;
+    node->operands[node->count] = operand;
+    node->count++;
     node->length = (int)(parser->at - node->text);
     return true;
 }
@@ -69,7 +70,8 @@ static int read_digits(Parser *parser, double *number)
 {
     const int count = (int)strspn(parser->at, DIGITS);
     for (int i = 0; i < count; i++)
-        *number = *number * 10 + (*parser->at++ - '0');
+        *number = *number * 10 + (parser->at[i] - '0');
+    parser->at += count;
     return count;
 }
 
@@ -91,11 +93,12 @@ static bool parse_number(Parser *parser, FormulaNode *node)
         parser->at += sign == '-' || sign == '+' ? 2 : 1;
         if (!read_digits(parser, &exponent))
             return fail_at(parser, node->text, "malformed number");
-        exponent = sign == '-' ? -exponent : exponent;
+        if (sign == '-')
+            exponent = -exponent;
     }
     exponent -= decimals;
     const double number = exponent < 0 ? digits / pow(10, -exponent) : digits * pow(10, exponent);
-    if (strspn(parser->at, NAME_CHARACTERS) || digits >= 0x1p53 || !isfinite(number))
+    if (strspn(parser->at, NAME_CHARACTERS) || digits >= EXACT_INTEGER_LIMIT || !isfinite(number))
         return fail_at(parser, node->text, "malformed number");
     const bool is_integer = parser->at == node->text + whole_digits;
     node->constant = (Value){.kind = is_integer ? VALUE_INTEGER : VALUE_REAL, .number = number};
@@ -118,7 +121,7 @@ static bool parse_text(Parser *parser, FormulaNode *node)
 static bool read_name(Parser *parser, bool is_key, FormulaNode *node)
 {
     const char *start = skip_spaces(parser->at);
-    const size_t slashes = *start == '/';
+    const size_t slashes = *start == '/' ? 1 : 0;
     const size_t length = slashes + strspn(start + slashes, NAME_CHARACTERS);
     if (length == slashes || start[slashes] == '.')
         return fail_at(parser, start, is_key ? "expected a key" : "expected a value");
@@ -165,15 +168,17 @@ static bool parse_call(Parser *parser, FormulaNode *node)
     if (!expect(parser, ")", "expected , or )"))
         return false;
 
-    const unsigned count = function->takes_key + node->count;
+    const unsigned count = function->takes_key ? node->count + 1 : node->count;
     if (count < function->min_arguments)
         return fail_at(parser, node->text, "too few arguments");
     if (count > function->max_arguments)
         return fail_at(parser, node->text, "too many arguments");
     if (function->ends_with_text && !json_is_string(node->operands[node->count - 1]->constant.json))
         return fail_at(parser, node->operands[node->count - 1]->text, "expected text in quotes");
-    if (function->has_fallback && count == function->max_arguments)
-        node->fallback = node->operands[--node->count];
+    if (function->has_fallback && count == function->max_arguments) {
+        node->count--;
+        node->fallback = node->operands[node->count];
+    }
     return true;
 }
 
@@ -201,7 +206,9 @@ static FormulaNode *parse_atom(Parser *parser)
 {
     if (accept(parser, "(")) {
         FormulaNode *inner = parse_choice(parser);
-        return inner && expect(parser, ")", "expected )") ? inner : NULL;
+        if (!inner || !expect(parser, ")", "expected )"))
+            return NULL;
+        return inner;
     }
     parser->at = skip_spaces(parser->at);
     FormulaNode *node = new_node(parser, FORMULA_CONSTANT, parser->at);

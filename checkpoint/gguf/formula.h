@@ -6,6 +6,8 @@
 #include "tensor/tensor.h"
 
 enum { MAX_ARGUMENTS = 8, MAX_FORMULA_NAME = 63 };
+/* Numbers are kept as doubles, which hold every integer below this. */
+#define EXACT_INTEGER_LIMIT 0x1p53
 
 typedef struct {
     enum { VALUE_NONE, VALUE_BOOLEAN, VALUE_INTEGER, VALUE_REAL, VALUE_JSON, VALUE_TENSOR } kind;

@@ -9,7 +9,7 @@
 
 enum { PIECE_ITEMS = 1024 };
 
-/* The bytes of `stored` as int64. */
+/* A view that gives the integers of `stored` as int64. */
 typedef struct {
     Source source;
     Array stored, wide;

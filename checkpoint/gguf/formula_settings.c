@@ -15,15 +15,17 @@ static bool unexpected(const Call *call, const char *expected)
                            translation->err);
 }
 
-/* A setting may be a list with a number for each layer. All of those must agree, but for zeros. */
+/* A setting may be a list with a number for each layer. Those that are not zero must agree, or the result is none. */
 static Value common_value(json_t *setting)
 {
     Value common = value_from_json(json_is_array(setting) ? json_array_get(setting, 0) : setting);
     for (size_t i = 1; i < json_array_size(setting); i++) {
         const Value each = value_from_json(json_array_get(setting, i));
-        if (each.kind != common.kind || (each.number != 0 && common.number != 0 && each.number != common.number))
+        const bool conflicts = each.number != 0 && common.number != 0 && each.number != common.number;
+        if (each.kind != common.kind || conflicts)
             return (Value){.kind = VALUE_NONE};
-        common = each.number != 0 ? each : common;
+        if (each.number != 0)
+            common = each;
     }
     return common;
 }
@@ -65,7 +67,10 @@ static bool read_item(const Call *call, Value *out)
     if (!setting && call->formula->fallback)
         return true;
     json_t *item = json_is_array(setting) ? json_array_get(setting, call->translation->position.layer) : setting;
-    *out = json_string_is(item, "-inf") ? (Value){.kind = VALUE_REAL, .number = -HUGE_VAL} : value_from_json(item);
+    if (json_string_is(item, "-inf"))
+        *out = (Value){.kind = VALUE_REAL, .number = -HUGE_VAL};
+    else
+        *out = value_from_json(item);
     const bool is_in_range = out->number <= MAX_SETTING && (out->number >= 0 || out->kind == VALUE_REAL);
     if (out->kind == VALUE_NONE || out->kind == VALUE_JSON || !is_in_range)
         return unexpected(call, "a number for each layer");
@@ -172,13 +177,19 @@ static bool find_token(const Call *call, Value *out)
     return true;
 }
 
-/* sqrt(x) gives an integer if it is exact. normal_share(x) is the share of a normal distribution that lies below x. */
-static bool calculate(const Call *call, Value *out)
+/* sqrt(x) gives an integer if it is exact. */
+static bool square_root(const Call *call, Value *out)
+{
+    const double root = sqrt(call->arguments[0].number);
+    *out = (Value){.kind = root == floor(root) ? VALUE_INTEGER : VALUE_REAL, .number = root};
+    return true;
+}
+
+/* normal_share(x) is the share of a normal distribution that lies below x, to six decimals. */
+static bool normal_share(const Call *call, Value *out)
 {
     const double x = call->arguments[0].number;
-    const bool is_root = call_is(call, "sqrt");
-    const double result = is_root ? sqrt(x) : round(erfc(-x / M_SQRT2) / 2 * 1e6) / 1e6;
-    *out = (Value){.kind = is_root && result == floor(result) ? VALUE_INTEGER : VALUE_REAL, .number = result};
+    *out = (Value){.kind = VALUE_REAL, .number = round(erfc(-x / M_SQRT2) / 2 * 1e6) / 1e6};
     return true;
 }
 
@@ -200,7 +211,7 @@ const Function formula_setting_functions[] = {
     {"base", read_base, ARGUMENTS(2, 2), .takes_key = true, .has_fallback = true},
     {"base_rope", read_base, ARGUMENTS(2, 2), .takes_key = true, .has_fallback = true},
     {"token", find_token, ARGUMENTS(1, 1), .ends_with_text = true},
-    {"sqrt", calculate, ARGUMENTS(1, 1)},
-    {"normal_share", calculate, ARGUMENTS(1, 1)},
+    {"sqrt", square_root, ARGUMENTS(1, 1)},
+    {"normal_share", normal_share, ARGUMENTS(1, 1)},
     {0},
 };

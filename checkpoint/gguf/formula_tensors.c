@@ -59,7 +59,7 @@ bool formula_take_tensor(const Call *call, Value *out, bool *is_interleaved)
     if (!size_arguments(call, 0, is_bias ? 1 : call->formula->count, &shape))
         return false;
     const Tensor *tensor = gguf_take_tensor(translation, name, &shape);
-    /* Linear attention has the one norm that does not add 1 itself. */
+    /* ssm_norm, in linear attention, is the one norm to which the converter does not add 1. */
     if (mapping->has_norms_plus_one && text_ends_with(name, "norm.weight") && strcmp(name, "ssm_norm.weight"))
         return give(derived_sum(tensor, -1, ARENA_AND_ERROR(call)), out);
     return give(tensor, out);
@@ -82,9 +82,10 @@ static bool dim(const Call *call, Value *out)
 {
     const char *name = call->formula->name;
     const Tensor *tensor = gguf_find_tensor(call->translation, name);
+    if (!tensor && *name == '/')
+        return fail(call->translation->err, "tensor %s is missing", name + 1);
     if (!tensor)
-        return fail(call->translation->err, "tensor %s%s is missing",
-                    *name == '/' ? "" : call->translation->position.stored_prefix, name + (*name == '/'));
+        return fail(call->translation->err, "tensor %s%s is missing", call->translation->position.stored_prefix, name);
     int64_t axis;
     if (!call_integer(call, 0, LIMIT_RANK - 1, &axis))
         return false;
@@ -107,10 +108,12 @@ static bool size(const Call *call, Value *out)
 static bool transpose(const Call *call, Value *out)
 {
     const Tensor *tensor = tensor_argument(call, 0);
-    return give(tensor && tensor->shape.rank == 1 ? tensor : derived_transpose(tensor, ARENA_AND_ERROR(call)), out);
+    if (tensor && tensor->shape.rank == 1)
+        return give(tensor, out);
+    return give(derived_transpose(tensor, ARENA_AND_ERROR(call)), out);
 }
 
-/* reshape(t, sizes...). Without sizes, the result has no axes. */
+/* reshape(t, sizes...) gives the same values another shape. Without sizes, the result has no axes. */
 static bool reshape(const Call *call, Value *out)
 {
     Shape shape;
@@ -129,7 +132,7 @@ static bool flatten(const Call *call, Value *out)
     return give(derived_reshape(tensor, &SHAPE(size_mul(dims[0], dims[1]), dims[2]), ARENA_AND_ERROR(call)), out);
 }
 
-/* swap(t, outer, rows, columns) */
+/* swap(t, outer, rows, columns) sees t as [outer, rows, columns, the rest], and swaps the middle two axes. */
 static bool swap(const Call *call, Value *out)
 {
     Shape sizes;
@@ -139,7 +142,7 @@ static bool swap(const Call *call, Value *out)
     return give(swapped(call, tensor, sizes.dims[0], sizes.dims[1], sizes.dims[2]), out);
 }
 
-/* rows(t, first, count) */
+/* rows(t, first, count) takes a range of the first axis. */
 static bool rows(const Call *call, Value *out)
 {
     Shape range;
@@ -213,7 +216,7 @@ static bool join(const Call *call, Value *out)
     return give(derived_join(parts, count, turns, &shape, ARENA_AND_ERROR(call)), out);
 }
 
-/* add(t, x) */
+/* add(t, x) adds a number to every value. */
 static bool add(const Call *call, Value *out)
 {
     return give(derived_sum(tensor_argument(call, 0), (float)call->arguments[1].number, ARENA_AND_ERROR(call)), out);
@@ -234,7 +237,7 @@ static bool check_sign(const Call *call, const Tensor *tensor, float sign)
     return true;
 }
 
-/* log_of_negative(t) */
+/* log_of_negative(t) gives log(-t). */
 static bool log_of_negative(const Call *call, Value *out)
 {
     const Tensor *tensor = tensor_argument(call, 0);
@@ -243,7 +246,7 @@ static bool log_of_negative(const Call *call, Value *out)
     return give(derived_log_of_negative(tensor, ARENA_AND_ERROR(call)), out);
 }
 
-/* inverse_softplus(t) */
+/* inverse_softplus(t) gives log(exp(t) - 1). */
 static bool inverse_softplus(const Call *call, Value *out)
 {
     const Tensor *tensor = tensor_argument(call, 0);

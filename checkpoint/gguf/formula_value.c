@@ -15,7 +15,9 @@ Value value_integer(int64_t number)
 
 bool value_is_true(const Value *value)
 {
-    return value->kind == VALUE_JSON ? !json_is_null(value->json) : value->number != 0 || value->tensor;
+    if (value->kind == VALUE_JSON)
+        return !json_is_null(value->json);
+    return value->number != 0 || value->tensor;
 }
 
 Value value_from_json(json_t *json)
@@ -33,8 +35,10 @@ json_t *value_to_json(const Value *value)
         return json_boolean(value->number != 0);
     if (value->kind == VALUE_INTEGER)
         return json_integer((json_int_t)value->number);
-    if (value->kind == VALUE_REAL)
-        return json_real(isfinite((float)value->number) ? gguf_shortest_decimal((float)value->number) : value->number);
+    if (value->kind == VALUE_REAL) {
+        const float rounded = (float)value->number;
+        return json_real(isfinite(rounded) ? gguf_shortest_decimal(rounded) : value->number);
+    }
     return value->kind == VALUE_JSON ? json_incref(value->json) : json_null();
 }
 

@@ -1,4 +1,3 @@
-/* A GGUF model, and its vision file if it has one, as a Hugging Face checkpoint. */
 #include "checkpoint/gguf/gguf.h"
 
 #include "checkpoint/gguf/config.h"
@@ -11,13 +10,21 @@
 #include "checkpoint/gguf/stored.h"
 #include "checkpoint/gguf/tokenizer/tokenizer.h"
 
+/* With this, the rules' names stay as they are. */
+static const LanguagePart not_nested = {.old_prefix = "", .prefix = ""};
+
 static bool start_language(Translation *language, const json_t *base)
 {
-    const json_t *own_base = json_member(base, "text_config");
-    if (!gguf_start_translation(language) || !gguf_apply_dialects(language) || !gguf_undo_rotations(language))
+    const json_t *text_config = json_member(base, "text_config");
+    if (!gguf_start_translation(language))
         return false;
-    return json_put(language->facts, "has_vision", json_boolean(language->model->projector), language->err) &&
-           gguf_choose_mapping(language, own_base ? own_base : base) && gguf_configure(language);
+    if (!gguf_apply_dialects(language) || !gguf_undo_rotations(language))
+        return false;
+    if (!json_put(language->facts, "has_vision", json_boolean(language->model->projector), language->err))
+        return false;
+    if (!gguf_choose_mapping(language, text_config ? text_config : base))
+        return false;
+    return gguf_configure(language);
 }
 
 static bool finish(Translation *translation, const LanguagePart *part)
@@ -40,20 +47,34 @@ static char *write_json(const void *context, Error *err)
     return json_write(context, 2, err);
 }
 
+static bool add_preprocessor_config(Translation *vision)
+{
+    json_t *config = json_keep(vision->checkpoint->arena, json_object(), vision->err);
+    if (!config || !gguf_apply_settings(vision, vision->mapping->language.preprocessor, config))
+        return false;
+    const CheckpointFile file = {.name = "preprocessor_config.json", .generate = write_json, .context = config};
+    return checkpoint_add_file(vision->checkpoint, &file, vision->err);
+}
+
 static bool translate_vision(Translation *vision, Translation *language, const json_t *base)
 {
     Error *err = vision->err;
     int64_t hidden;
-    if (!formula_integer(language, "hidden", 1, MAX_SETTING, &hidden) || !gguf_start_translation(vision) ||
-        !json_put(vision->facts, "language_name", json_string(language->gguf_name), err) ||
-        !json_put(vision->facts, "language_hidden", json_integer(hidden), err) ||
-        !gguf_choose_mapping(vision, language->base ? base : NULL) || !gguf_configure(vision))
+    if (!formula_integer(language, "hidden", 1, MAX_SETTING, &hidden))
         return false;
-    json_t *preprocessor = json_keep(vision->checkpoint->arena, json_object(), err);
-    const CheckpointFile file = {"preprocessor_config.json", NULL, write_json, preprocessor};
-    return preprocessor && gguf_apply_settings(vision, vision->mapping->language.preprocessor, preprocessor) &&
-           checkpoint_add_file(vision->checkpoint, &file, err) && finish(vision, &(LanguagePart){NULL, "", ""}) &&
-           (!json_array_extend(vision->model->warnings, vision->file->warnings) || fail_memory(err));
+    if (!gguf_start_translation(vision))
+        return false;
+    if (!json_put(vision->facts, "language_name", json_string(language->gguf_name), err))
+        return false;
+    if (!json_put(vision->facts, "language_hidden", json_integer(hidden), err))
+        return false;
+    if (!gguf_choose_mapping(vision, language->base ? base : NULL) || !gguf_configure(vision))
+        return false;
+    if (!add_preprocessor_config(vision) || !finish(vision, &not_nested))
+        return false;
+    if (json_array_extend(vision->model->warnings, vision->file->warnings))
+        return fail_memory(err);
+    return true;
 }
 
 static bool nest_language(json_t *config, json_t *text, const char *model_type, Error *err)
@@ -71,23 +92,32 @@ static bool nest_language(json_t *config, json_t *text, const char *model_type, 
 bool gguf_translate(Model *model, Checkpoint *checkpoint, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
-    Translation language = {model, model, checkpoint, .scratch = &scratch, .err = err};
-    Translation vision = {model->projector, model, checkpoint, .scratch = &scratch, .err = err};
+    Translation language = {.file = model, .model = model, .checkpoint = checkpoint, .scratch = &scratch, .err = err};
+    Translation vision = {
+        .file = model->projector,
+        .model = model,
+        .checkpoint = checkpoint,
+        .scratch = &scratch,
+        .err = err,
+    };
     const json_t *base = model->base ? model->base->config : NULL;
     if (!start_language(&language, base))
         return false;
     if (model->projector && !translate_vision(&vision, &language, base))
         return fail_in(err, "%s", model->projector->folder->chosen);
-    const LanguagePart part = model->projector ? vision.mapping->language : (LanguagePart){NULL, "", ""};
-    if (!gguf_apply_settings(&language, part.settings, language.config) || !gguf_finish_rope(&language) ||
-        !finish(&language, &part) ||
-        (model->projector && !nest_language(vision.config, language.config, part.model_type, err)))
+    const LanguagePart part = model->projector ? vision.mapping->language : not_nested;
+    if (!gguf_apply_settings(&language, part.settings, language.config))
+        return false;
+    if (!gguf_finish_rope(&language) || !finish(&language, &part))
+        return false;
+    if (model->projector && !nest_language(vision.config, language.config, part.model_type, err))
         return false;
     if (!gguf_warn_of_left_out(&language))
         return false;
     checkpoint->config = model->projector ? vision.config : language.config;
     checkpoint->weights_stem = "model";
+    if (checkpoint->has_tokenizer)
+        return true;
     const int64_t context = json_integer_value(json_member(language.settings, "context_length"));
-    return checkpoint->has_tokenizer ||
-           gguf_add_tokenizer(model, checkpoint, context, language.default_pretokenizer, err);
+    return gguf_add_tokenizer(model, checkpoint, context, language.default_pretokenizer, err);
 }

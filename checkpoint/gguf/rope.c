@@ -1,6 +1,3 @@
-/* Rotary embeddings. GGUF keeps some kinds of scaling as settings, and others as tensors of one divisor for each
- * frequency. The config uses the keys of transformers 4, which version 5 reads too. It also has those of
- * version 5 where only they can tell the kinds of layers apart. */
 #include "checkpoint/gguf/rope.h"
 
 #include <math.h>
@@ -23,7 +20,7 @@ static bool is_close(double a, double b)
     return fabs(a - b) <= TOLERANCE * fabs(b);
 }
 
-/* transformers multiplies it by the whole again, and truncates. */
+/* transformers multiplies the share by the whole again and truncates, so a share that falls short is rounded up. */
 static double share_of(int64_t part, int64_t whole)
 {
     const double share = (double)part / (double)whole;
@@ -64,16 +61,29 @@ static double turns_per_position(const Llama3 *scaling, const Divisors *divisors
     return pow(scaling->theta, -(double)i / (double)divisors->count) / (2 * M_PI);
 }
 
+/* This is s in the formula above. */
+static double smoothing(const Llama3 *scaling, double turns)
+{
+    if (turns >= scaling->high)
+        return 1;
+    if (turns <= 1)
+        return 0;
+    return (turns - 1) / (scaling->high - 1);
+}
+
 static bool reproduces(const Llama3 *scaling, const Divisors *divisors)
 {
-    bool is_equal = scaling->high >= 1 && scaling->high < MAX_SETTING && scaling->context >= 1 &&
-                    scaling->context <= MAX_SETTING && scaling->factor > 1;
-    for (size_t i = 0; is_equal && i < divisors->count; i++) {
+    const bool is_in_range = scaling->high >= 1 && scaling->high < MAX_SETTING && scaling->context >= 1 &&
+                             scaling->context <= MAX_SETTING && scaling->factor > 1;
+    if (!is_in_range)
+        return false;
+    for (size_t i = 0; i < divisors->count; i++) {
         const double turns = scaling->context * turns_per_position(scaling, divisors, i);
-        const double s = turns >= scaling->high ? 1 : turns <= 1 ? 0 : (turns - 1) / (scaling->high - 1);
-        is_equal = is_close(divisors->values[i], 1 / ((1 - s) / scaling->factor + s));
+        const double s = smoothing(scaling, turns);
+        if (!is_close(divisors->values[i], 1 / ((1 - s) / scaling->factor + s)))
+            return false;
     }
-    return is_equal;
+    return true;
 }
 
 /* Where s is not clamped it is linear in the frequency, so the two ends of that stretch give the settings. */
@@ -86,7 +96,8 @@ static void fit_ramp(Llama3 *scaling, const Divisors *divisors)
         const double divisor = divisors->values[i];
         if (is_close(divisor, 1) || is_close(divisor, scaling->factor))
             continue;
-        const size_t end = found++ > 0;
+        const size_t end = found ? 1 : 0;
+        found++;
         x[end] = turns_per_position(scaling, divisors, i);
         s[end] = (scaling->factor / divisor - 1) / (scaling->factor - 1);
     }
@@ -126,6 +137,7 @@ static bool configure_llama3(Translation *translation, int64_t rotated)
         has_effect |= divisors.values[i] != 1;
     if (!has_effect)
         return true;
+    /* Llama 3.1's own settings are tried first. */
     Llama3 scaling = {
         .theta = json_number_value(json_object_get(translation->config, "rope_theta")),
         .factor = gguf_shortest_decimal(divisors.values[divisors.count - 1]),
@@ -167,9 +179,11 @@ static bool configure_long_rope(Translation *translation, int64_t rotated, int64
     if (!is_close(derived, factor))
         return fail(translation->err, "rope.scaling.attn_factor is %g; expected %g for these context lengths", factor,
                     derived);
-    return put_scaling(translation, json_pack("{ss}", "type", "longrope")) &&
-           put_divisors(translation, "rope_factors_long.weight", rotated, "long_factor") &&
-           put_divisors(translation, "rope_factors_short.weight", rotated, "short_factor");
+    if (!put_scaling(translation, json_pack("{ss}", "type", "longrope")))
+        return false;
+    if (!put_divisors(translation, "rope_factors_long.weight", rotated, "long_factor"))
+        return false;
+    return put_divisors(translation, "rope_factors_short.weight", rotated, "short_factor");
 }
 
 /* Gemma 4 leaves the last frequencies out by dividing them by 1e30. */
@@ -202,8 +216,10 @@ static bool take_rotated_width(Translation *translation, int64_t *rotated)
     if (*rotated % 2 || *rotated > width || (*rotated < width && !is_partial))
         return fail(translation->err, "rope.dimension_count is %" PRId64 "; expected an even head width, here %" PRId64,
                     *rotated, width);
-    return !is_partial || json_put(translation->config, "partial_rotary_factor", json_real(share_of(*rotated, width)),
-                                   translation->err);
+    if (!is_partial)
+        return true;
+    const double share = share_of(*rotated, width);
+    return json_put(translation->config, "partial_rotary_factor", json_real(share), translation->err);
 }
 
 /* llama.cpp has no dynamic scaling, so the converter drops it. A file that states a factor has lost nothing:
@@ -213,9 +229,22 @@ static bool restore_dynamic(Translation *translation)
     if (json_member(translation->settings, "rope.scaling.factor"))
         return true;
     const json_t *type = gguf_base_rope(translation, "rope_type");
+    if (!type)
+        type = gguf_base_rope(translation, "type");
     json_t *factor = gguf_base_rope(translation, "factor");
-    return !json_string_is(type ? type : gguf_base_rope(translation, "type"), "dynamic") || !factor ||
-           put_scaling(translation, json_pack("{ss sO}", "rope_type", "dynamic", "factor", factor));
+    if (!json_string_is(type, "dynamic") || !factor)
+        return true;
+    return put_scaling(translation, json_pack("{ss sO}", "rope_type", "dynamic", "factor", factor));
+}
+
+static bool configure_linear_or_yarn(Translation *translation, const char *type, double factor)
+{
+    const bool is_yarn = !strcmp(type, "yarn");
+    if (!is_yarn && strcmp(type, "linear"))
+        return fail(translation->err, "rope.scaling.type is \"%.64s\"; expected none, linear or yarn", type);
+    if (!put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor)))
+        return false;
+    return !is_yarn || gguf_apply_settings(translation, gguf_yarn_settings, translation->config);
 }
 
 static bool configure_scaling(Translation *translation, int64_t rotated)
@@ -226,12 +255,15 @@ static bool configure_scaling(Translation *translation, int64_t rotated)
     Value factor_value;
     int64_t context;
     int64_t original;
+    if (!formula_evaluate(translation, "text(rope.scaling.type, 'linear')", &type_value))
+        return false;
     /* llama.cpp reads a factor of 0 as 1, and also knows it under an older key. */
-    if (!formula_evaluate(translation, "text(rope.scaling.type, 'linear')", &type_value) ||
-        !formula_evaluate(translation, "number(rope.scaling.factor, number(rope.scale_linear, 0.0)) || 1.0",
-                          &factor_value) ||
-        !formula_integer(translation, "context", 1, MAX_SETTING, &context) ||
-        !formula_integer(translation, "count(rope.scaling.original_context_length, context)", 1, MAX_SETTING,
+    if (!formula_evaluate(translation, "number(rope.scaling.factor, number(rope.scale_linear, 0.0)) || 1.0",
+                          &factor_value))
+        return false;
+    if (!formula_integer(translation, "context", 1, MAX_SETTING, &context))
+        return false;
+    if (!formula_integer(translation, "count(rope.scaling.original_context_length, context)", 1, MAX_SETTING,
                          &original))
         return false;
     const char *type = json_string_value(type_value.json);
@@ -241,27 +273,30 @@ static bool configure_scaling(Translation *translation, int64_t rotated)
         return fail(err, "rope scaling of type %.64s by %g has no counterpart in this architecture", type, factor);
     if (kind == ROPE_PROPORTIONAL)
         return configure_proportional(translation, rotated);
-    if (kind == ROPE_LONG)
-        return json_put(translation->config, "original_max_position_embeddings", json_integer(original), err) &&
-               (!gguf_has_tensor(translation, "rope_factors_long.weight") ||
-                configure_long_rope(translation, rotated, context, original));
+    if (kind == ROPE_LONG) {
+        if (!json_put(translation->config, "original_max_position_embeddings", json_integer(original), err))
+            return false;
+        if (!gguf_has_tensor(translation, "rope_factors_long.weight"))
+            return true;
+        return configure_long_rope(translation, rotated, context, original);
+    }
     /* A config has room for one kind of scaling. */
-    if (!is_scaled)
-        return gguf_has_tensor(translation, "rope_freqs.weight") ? configure_llama3(translation, rotated)
-                                                                 : restore_dynamic(translation);
-    if (strcmp(type, "linear") && strcmp(type, "yarn"))
-        return fail(err, "rope.scaling.type is \"%.64s\"; expected none, linear or yarn", type);
-    return put_scaling(translation, json_pack("{ss sf}", "rope_type", type, "factor", factor)) &&
-           (strcmp(type, "yarn") || gguf_apply_settings(translation, gguf_yarn_settings, translation->config));
+    if (is_scaled)
+        return configure_linear_or_yarn(translation, type, factor);
+    if (gguf_has_tensor(translation, "rope_freqs.weight"))
+        return configure_llama3(translation, rotated);
+    return restore_dynamic(translation);
 }
 
 bool gguf_configure_rope(Translation *translation)
 {
     static const Setting theta[] = {{"rope_theta", "real(rope.freq_base, base_rope(rope_theta, usual_theta))"}, {0}};
+    if (translation->mapping->rope == ROPE_NONE)
+        return true;
+    if (!gguf_apply_settings(translation, theta, translation->config))
+        return false;
     int64_t rotated;
-    return translation->mapping->rope == ROPE_NONE ||
-           (gguf_apply_settings(translation, theta, translation->config) && take_rotated_width(translation, &rotated) &&
-            configure_scaling(translation, rotated));
+    return take_rotated_width(translation, &rotated) && configure_scaling(translation, rotated);
 }
 
 /* Moves the share of a head that rotates into the settings of each kind of layer. */
@@ -299,10 +334,12 @@ bool gguf_finish_rope(Translation *translation)
     json_t *config = translation->config;
     json_t *scaling = json_member(config, "rope_scaling");
     const RopeKind kind = translation->mapping->rope;
-    if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL && kind != ROPE_PARTIAL_BY_LAYER)
-        return !scaling || json_member(scaling, "rope_type") || json_member(scaling, "type") ||
-               json_put(scaling, "rope_type", json_string("default"), translation->err);
-    /* The settings add to the object itself. */
+    if (kind != ROPE_FULL_LAYERS && kind != ROPE_PROPORTIONAL && kind != ROPE_PARTIAL_BY_LAYER) {
+        if (!scaling || json_member(scaling, "rope_type") || json_member(scaling, "type"))
+            return true;
+        return json_put(scaling, "rope_type", json_string("default"), translation->err);
+    }
+    /* The settings add to the "rope_scaling" object itself, so transformers 4 gets a copy from before. */
     AUTO_JSON json_t *older_scaling = json_deep_copy(scaling);
     if (!gguf_apply_settings(translation, by_layer_type, config))
         return false;
@@ -310,5 +347,7 @@ bool gguf_finish_rope(Translation *translation)
     if (kind == ROPE_PARTIAL_BY_LAYER)
         return put_shares_by_layer_type(translation);
     /* transformers 4 passes over rope_parameters, and would run unscaled. It has no proportional kind. */
-    return !scaling || kind == ROPE_PROPORTIONAL || put_scaling(translation, json_incref(older_scaling));
+    if (!scaling || kind == ROPE_PROPORTIONAL)
+        return true;
+    return put_scaling(translation, json_incref(older_scaling));
 }

@@ -26,9 +26,10 @@ static bool add_tensor(const Naming *naming, const char *name, const Tensor *ten
         const char *whole = arena_printf(checkpoint->arena, err, "%s%.*s", prefix, (int)strlen(module) - 1, module);
         return checkpoint_add(checkpoint, whole, tensor, err);
     }
-    if (!mark)
-        return checkpoint_add(
-            checkpoint, arena_printf(checkpoint->arena, err, "%s%s%s%s", prefix, module, name, suffix), tensor, err);
+    if (!mark) {
+        const char *whole = arena_printf(checkpoint->arena, err, "%s%s%s%s", prefix, module, name, suffix);
+        return checkpoint_add(checkpoint, whole, tensor, err);
+    }
     const char *before = arena_printf(checkpoint->arena, err, "%s%s%.*s", prefix, module, (int)(mark - name), name);
     const char *after = arena_printf(checkpoint->arena, err, "%s%s", mark + 1, suffix);
     return checkpoint_add_slices(checkpoint, before, after, tensor, err);
@@ -38,8 +39,11 @@ static bool apply_with_suffix(const Naming *naming, const TensorRule *rule, cons
 {
     naming->translation->position.suffix = suffix;
     Value value;
-    return formula_evaluate(naming->translation, rule->formula, &value) &&
-           (!value.tensor || !*rule->name || add_tensor(naming, rule->name, value.tensor));
+    if (!formula_evaluate(naming->translation, rule->formula, &value))
+        return false;
+    if (!value.tensor || !*rule->name)
+        return true;
+    return add_tensor(naming, rule->name, value.tensor);
 }
 
 static bool apply_rules(const Naming *naming, const Section *section)
@@ -47,11 +51,15 @@ static bool apply_rules(const Naming *naming, const Section *section)
     bool applies;
     if (!formula_condition(naming->translation, section->when, &applies))
         return false;
-    for (const TensorRule *rule = section->rules; applies && rule->name; rule++) {
+    if (!applies)
+        return true;
+    for (const TensorRule *rule = section->rules; rule->name; rule++) {
+        if (!apply_with_suffix(naming, rule, rule->is_parameter ? "" : ".weight"))
+            return false;
         bool has_bias = false;
-        if (!apply_with_suffix(naming, rule, rule->is_parameter ? "" : ".weight") ||
-            (rule->has_bias && !formula_condition(naming->translation, rule->has_bias, &has_bias)) ||
-            (has_bias && !apply_with_suffix(naming, rule, ".bias")))
+        if (rule->has_bias && !formula_condition(naming->translation, rule->has_bias, &has_bias))
+            return false;
+        if (has_bias && !apply_with_suffix(naming, rule, ".bias"))
             return false;
     }
     return true;
@@ -61,7 +69,7 @@ static bool apply_section(Naming *naming, const Section *section)
 {
     Translation *translation = naming->translation;
     const Scope *scope = section->scope;
-    translation->position = (Position){scope->stored_prefix, -1, ""};
+    translation->position = (Position){.stored_prefix = scope->stored_prefix, .layer = -1, .suffix = ""};
     if (!scope->count) {
         snprintf(naming->module, sizeof naming->module, "%s%s", scope->prefix, section->module);
         return apply_rules(naming, section);
@@ -69,28 +77,32 @@ static bool apply_section(Naming *naming, const Section *section)
     int64_t layers;
     if (!formula_integer(translation, scope->count, 0, MAX_LAYERS, &layers))
         return false;
-    for (int64_t layer = 0, number = 0; layer < layers; layer++) {
+    int64_t number = 0; /* in the checkpoint, which counts only the layers that the scope includes */
+    for (int64_t layer = 0; layer < layers; layer++) {
         const char *stored_prefix =
             arena_printf(translation->scratch, translation->err, "%s%" PRId64 ".", scope->stored_prefix, layer);
-        translation->position = (Position){stored_prefix, layer, ""};
+        translation->position = (Position){.stored_prefix = stored_prefix, .layer = layer, .suffix = ""};
         snprintf(naming->module, sizeof naming->module, "%s%" PRId64 ".%s", scope->prefix, number, section->module);
         bool is_included;
-        if (!stored_prefix || !formula_condition(translation, scope->only, &is_included) ||
-            (is_included && !apply_rules(naming, section)))
+        if (!stored_prefix || !formula_condition(translation, scope->only, &is_included))
             return false;
-        number += is_included;
+        if (!is_included)
+            continue;
+        if (!apply_rules(naming, section))
+            return false;
+        number++;
     }
     return true;
 }
 
 bool gguf_apply_rules(Translation *translation, const char *old_prefix, const char *prefix)
 {
-    Naming naming = {translation, old_prefix, prefix};
+    Naming naming = {.translation = translation, .old_prefix = old_prefix, .prefix = prefix};
     const Section *sections = translation->mapping->sections;
     for (size_t i = 0; i < MAX_SECTIONS && sections[i].scope; i++) {
         if (!apply_section(&naming, &sections[i]))
             return false;
     }
-    translation->position = (Position){"", -1, ""};
+    translation->position = (Position){.stored_prefix = "", .layer = -1, .suffix = ""};
     return true;
 }

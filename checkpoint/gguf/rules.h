@@ -3,5 +3,5 @@
 
 #include "checkpoint/gguf/translation.h"
 
-/* Adds them to the checkpoint. In the names that start with `old_prefix`, `prefix` takes its place. */
+/* Adds the tensors to the checkpoint. In the names that start with `old_prefix`, `prefix` takes its place. */
 bool gguf_apply_rules(Translation *translation, const char *old_prefix, const char *prefix);

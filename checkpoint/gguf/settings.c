@@ -5,7 +5,7 @@
 
 #include "checkpoint/gguf/evaluator.h"
 
-/* Takes the reference. */
+/* Puts the value at a dotted path, and makes the objects on the way. It takes over the reference to the value. */
 static bool put_at(json_t *object, const char *path, json_t *value, Error *err)
 {
     const char *dot = strchr(path, '.');
@@ -13,17 +13,21 @@ static bool put_at(json_t *object, const char *path, json_t *value, Error *err)
         return json_put(object, path, value, err);
     char key[WORD_BYTES];
     snprintf(key, sizeof key, "%.*s", (int)(dot - path), path);
-    if (json_member(object, key) || json_put(object, key, json_object(), err))
-        return put_at(json_object_get(object, key), dot + 1, value, err);
-    json_decref(value);
-    return false;
+    if (!json_member(object, key) && !json_put(object, key, json_object(), err)) {
+        json_decref(value);
+        return false;
+    }
+    return put_at(json_object_get(object, key), dot + 1, value, err);
 }
 
 static bool apply_setting(Translation *translation, const char *path, const char *formula, json_t *object)
 {
     Value value;
-    return formula_evaluate(translation, formula, &value) &&
-           (value.kind == VALUE_NONE || !*path || put_at(object, path, value_to_json(&value), translation->err));
+    if (!formula_evaluate(translation, formula, &value))
+        return false;
+    if (value.kind == VALUE_NONE || !*path)
+        return true;
+    return put_at(object, path, value_to_json(&value), translation->err);
 }
 
 static bool apply_to_layers(Translation *translation, const Setting *setting, json_t *object)
@@ -46,8 +50,10 @@ static bool apply_to_layers(Translation *translation, const Setting *setting, js
 bool gguf_apply_settings(Translation *translation, const Setting *settings, json_t *object)
 {
     for (const Setting *setting = settings; setting && setting->name; setting++) {
-        if (!(strchr(setting->name, '%') ? apply_to_layers(translation, setting, object)
-                                         : apply_setting(translation, setting->name, setting->formula, object)))
+        const bool is_per_layer = strchr(setting->name, '%');
+        const bool is_applied = is_per_layer ? apply_to_layers(translation, setting, object)
+                                             : apply_setting(translation, setting->name, setting->formula, object);
+        if (!is_applied)
             return false;
     }
     return true;

@@ -7,7 +7,7 @@
 #include "tensor/derived.h"
 #include "tensor/plain.h"
 
-/* What the converter may join, by option or by default. A mapping must ask for the parts in this order. */
+/* The converter may join these tensors, by option or by default. A mapping must ask for the parts in this order. */
 typedef struct {
     const char *name;
     unsigned axis;
@@ -33,15 +33,20 @@ typedef struct {
 static Name name_at(const Translation *translation, const char *name)
 {
     const bool is_whole = name[0] == '/';
+    const char *stem = is_whole ? name + 1 : name;
     const char *dot = strrchr(name, '.');
     const char *ending = dot ? dot : name + strlen(name);
-    return (Name){is_whole ? "" : translation->position.stored_prefix, name + is_whole, (int)(ending - name) - is_whole,
-                  ending};
+    return (Name){
+        .prefix = is_whole ? "" : translation->position.stored_prefix,
+        .stem = stem,
+        .stem_bytes = (int)(ending - stem),
+        .ending = ending,
+    };
 }
 
 static Name with_stem(Name name, const char *stem)
 {
-    return (Name){name.prefix, stem, (int)strlen(stem), name.ending};
+    return (Name){.prefix = name.prefix, .stem = stem, .stem_bytes = (int)strlen(stem), .ending = name.ending};
 }
 
 typedef struct {
@@ -65,15 +70,17 @@ const Tensor *gguf_find_tensor(const Translation *translation, const char *name)
     return find(translation, name_at(translation, name));
 }
 
-/* The stored fusion that holds it, and its place among the parts. */
+/* Finds the stored fusion that holds the named tensor, and gives the tensor's place among its parts. */
 static const Fusion *find_fusion(const Translation *translation, Name name, unsigned *index)
 {
     for (const Fusion *fusion = fusions; fusion < fusions + COUNT_OF(fusions); fusion++) {
-        for (*index = 0; fusion->parts[*index]; ++*index) {
-            const char *part = fusion->parts[*index];
-            if (!strncmp(part, name.stem, name.stem_bytes) && !part[name.stem_bytes] &&
-                find(translation, with_stem(name, fusion->name)))
+        for (unsigned i = 0; fusion->parts[i]; i++) {
+            const char *part = fusion->parts[i];
+            const bool is_named = !strncmp(part, name.stem, name.stem_bytes) && !part[name.stem_bytes];
+            if (is_named && find(translation, with_stem(name, fusion->name))) {
+                *index = i;
                 return fusion;
+            }
         }
     }
     return NULL;
@@ -108,8 +115,9 @@ static const Tensor *take_stored(Translation *translation, Name name, const Shap
                          tensor->encoding, shape_text(&tensor->shape).text, shape_text(shape).text);
     if (!names_put(&translation->taken, translation->scratch, tensor->name, tensor, err))
         return NULL;
-    return shape_equal(&tensor->shape, shape) ? tensor
-                                              : derived_reshape(tensor, shape, translation->checkpoint->arena, err);
+    if (shape_equal(&tensor->shape, shape))
+        return tensor;
+    return derived_reshape(tensor, shape, translation->checkpoint->arena, err);
 }
 
 /* The fused tensor counts as taken with its last part, when its whole shape is known. */
@@ -130,14 +138,21 @@ static const Tensor *take_part(Translation *translation, Name name, const Fusion
     const Tensor *whole = find(translation, whole_name);
     Shape expected = *shape;
     expected.dims[axis] += first;
-    if (fusion->parts[index + 1])
+    const bool is_last = !fusion->parts[index + 1];
+    if (!is_last)
         expected.dims[axis] = max_u64(expected.dims[axis], whole->shape.dims[axis]);
-    if ((!fusion->parts[index + 1] || !shape_equal(&whole->shape, &expected)) &&
-        !(whole = take_stored(translation, whole_name, &expected)))
-        return NULL;
+    if (is_last || !shape_equal(&whole->shape, &expected)) {
+        whole = take_stored(translation, whole_name, &expected);
+        if (!whole)
+            return NULL;
+    }
     const Tensor *part = derived_narrow(whole, axis, first, shape->dims[axis], translation->checkpoint->arena, err);
-    const char *key = part ? arena_printf(translation->scratch, err, "%s", spelled(name).text) : NULL;
-    return key && names_put(&translation->taken, translation->scratch, key, part, err) ? part : NULL;
+    if (!part)
+        return NULL;
+    const char *key = arena_printf(translation->scratch, err, "%s", spelled(name).text);
+    if (!key || !names_put(&translation->taken, translation->scratch, key, part, err))
+        return NULL;
+    return part;
 }
 
 /* Early files have a tensor for each expert: blk.0.ffn_up.7.weight is blk.0.ffn_up_exps.weight[7]. */
@@ -165,16 +180,28 @@ const Tensor *gguf_take_tensor(Translation *translation, const char *text, const
         return take_part(translation, name, fusion, index, shape);
     const bool has_lone_experts = text_ends_with(text, "_exps.weight") && shape->rank == 3 && shape->dims[0] &&
                                   gguf_find_tensor(translation, "ffn_up.0.weight");
-    return (has_lone_experts ? take_lone_experts : take_stored)(translation, name, shape);
+    if (has_lone_experts)
+        return take_lone_experts(translation, name, shape);
+    return take_stored(translation, name, shape);
+}
+
+/* Returns the N of blk.N, or -1. */
+static int64_t layer_of(const Tensor *tensor)
+{
+    if (!text_starts_with(tensor->name, "blk."))
+        return -1;
+    return strtoll(tensor->name + strlen("blk."), NULL, 10);
 }
 
 bool gguf_check_tensors_taken(const Translation *translation, int64_t layers, int64_t predicting)
 {
     list_each (const Tensor, tensor, &translation->file->tensors) {
         /* The layers that predict further tokens are not the model's, and an input scale is for activations. */
-        const int64_t layer = text_starts_with(tensor->name, "blk.") ? strtoll(tensor->name + 4, NULL, 10) : -1;
-        if (!names_get(&translation->taken, tensor->name) && !(layer >= layers && layer < layers + predicting) &&
-            !text_ends_with(tensor->name, ".input_scale"))
+        const int64_t layer = layer_of(tensor);
+        const bool is_predicting = layer >= layers && layer < layers + predicting;
+        if (is_predicting || text_ends_with(tensor->name, ".input_scale"))
+            continue;
+        if (!names_get(&translation->taken, tensor->name))
             return fail(translation->err, "tensor %s has no counterpart in %s", tensor->name,
                         translation->mapping->class_name);
     }

@@ -7,7 +7,7 @@
 
 /* The tensor that is stored under just that name, or NULL. */
 const Tensor *gguf_find_tensor(const Translation *translation, const char *name);
-/* Also true if it is part of a fused tensor. */
+/* Tells whether the tensor is stored, by itself or as part of a fused one. */
 bool gguf_has_tensor(const Translation *translation, const char *name);
 /* Takes a float tensor that must exist and have the shape, but for axes of length 1. */
 const Tensor *gguf_take_tensor(Translation *translation, const char *text, const Shape *shape);

@@ -6,36 +6,51 @@
 
 #include "base/text.h"
 
-/* The manifest shows only the length of a list with a number for each of many layers. */
+/* The manifest shows only the length of a long list. One that may have a number for each layer is read in full. */
 static json_t *whole_value(const Translation *translation, const char *key, json_t *shown)
 {
     const GgufMetadata *metadata = translation->file->dialect_context;
     const GgufValue *value = names_get(&metadata->values, key);
-    if (!json_is_object(shown) || !value || value->type != GGUF_ARRAY || value->item_type == GGUF_STRING ||
-        value->item_type == GGUF_ARRAY || value->count > MAX_LAYERS)
+    if (!json_is_object(shown) || !value || value->type != GGUF_ARRAY)
+        return shown;
+    if (value->item_type == GGUF_STRING || value->item_type == GGUF_ARRAY || value->count > MAX_LAYERS)
         return shown;
     return gguf_read_numbers(value, translation->scratch, translation->err);
+}
+
+static bool create_objects(Translation *translation)
+{
+    Error *err = translation->err;
+    translation->settings = json_keep(translation->scratch, json_object(), err);
+    if (!translation->settings)
+        return false;
+    translation->untaken = json_keep(translation->scratch, json_object(), err);
+    if (!translation->untaken)
+        return false;
+    translation->config = json_keep(translation->checkpoint->arena, json_object(), err);
+    if (!translation->config)
+        return false;
+    translation->facts = json_keep(translation->scratch, json_pack("{ss}", "gguf_name", translation->gguf_name), err);
+    return translation->facts != NULL;
 }
 
 bool gguf_start_translation(Translation *translation)
 {
     Error *err = translation->err;
     json_t *metadata = translation->file->metadata;
-    json_t *shown;
-    const char *name = translation->gguf_name = json_get_string(metadata, "general.architecture", err);
-    const char *key;
-    if (!name || !(translation->settings = json_keep(translation->scratch, json_object(), err)) ||
-        !(translation->untaken = json_keep(translation->scratch, json_object(), err)) ||
-        !(translation->config = json_keep(translation->checkpoint->arena, json_object(), err)) ||
-        !(translation->facts = json_keep(translation->scratch, json_pack("{ss}", "gguf_name", name), err)))
+    const char *name = json_get_string(metadata, "general.architecture", err);
+    translation->gguf_name = name;
+    if (!name || !create_objects(translation))
         return false;
     translation->stored_name = name;
-    translation->position = (Position){"", -1, ""};
+    translation->position = (Position){.stored_prefix = "", .layer = -1, .suffix = ""};
     list_each (const Tensor, tensor, &translation->file->tensors) {
         if (!names_put(&translation->tensors, translation->scratch, tensor->name, tensor, err))
             return false;
     }
     const size_t length = strlen(name);
+    const char *key;
+    json_t *shown;
     json_object_foreach (metadata, key, shown) {
         if (strncmp(key, name, length) || key[length] != '.')
             continue;
@@ -58,16 +73,19 @@ static bool define(Translation *translation, const Setting *definitions)
 bool gguf_use_definitions(Translation *translation, const GgufMapping *mapping)
 {
     memset(translation->layer_prefixes, 0, sizeof translation->layer_prefixes);
-    bool is_defined = define(translation, gguf_definitions);
-    for (size_t i = 0; mapping && i < MAX_SETTING_LISTS; i++)
-        is_defined = is_defined && define(translation, mapping->definitions[i]);
-    return is_defined;
+    if (!define(translation, gguf_definitions))
+        return false;
+    for (size_t i = 0; mapping && i < MAX_SETTING_LISTS; i++) {
+        if (!define(translation, mapping->definitions[i]))
+            return false;
+    }
+    return true;
 }
 
 json_t *gguf_take_setting(Translation *translation, const char *key)
 {
-    json_t *value =
-        json_member(text_starts_with(key, "tokenizer.") ? translation->file->metadata : translation->settings, key);
+    const json_t *object = text_starts_with(key, "tokenizer.") ? translation->file->metadata : translation->settings;
+    json_t *value = json_member(object, key);
     json_object_del(translation->untaken, key);
     if (value && translation->settings_read)
         json_object_set(translation->settings_read, key, value); /* a failure only shortens a message */
@@ -97,10 +115,12 @@ json_t *gguf_base_rope(const Translation *translation, const char *key)
     const json_t *parameters = json_member(base, "rope_parameters");
     const json_t *const places[] = {json_member(parameters, "full_attention"), parameters,
                                     json_member(base, "rope_scaling"), base};
-    json_t *value = NULL;
-    for (size_t i = 0; !value && i < COUNT_OF(places); i++)
-        value = json_member(places[i], key);
-    return value;
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        json_t *value = json_member(places[i], key);
+        if (value)
+            return value;
+    }
+    return NULL;
 }
 
 bool gguf_next_word(const char **words, char word[WORD_BYTES])

@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const Model *file; /* the language model, or its vision file */
-    Model *model;      /* the first of those */
+    Model *model;      /* always the language model */
     Checkpoint *checkpoint;
     const char *stored_name; /* of the architecture, in the file */
     const char *gguf_name;   /* llama.cpp's name for it */
@@ -50,7 +50,7 @@ bool gguf_start_translation(Translation *translation);
 /* Puts the common definitions in force, and then the mapping's, if there is one. */
 bool gguf_use_definitions(Translation *translation, const GgufMapping *mapping);
 
-/* Takes a setting, or gives NULL. Keys that start with "tokenizer." are whole. */
+/* Takes a setting, or gives NULL. A key gets the architecture's name before it, unless it starts with "tokenizer.". */
 json_t *gguf_take_setting(Translation *translation, const char *key);
 /* Takes a positive setting. An absent one gives the fallback. */
 bool gguf_take_real(Translation *translation, const char *key, double fallback, double *out);
@@ -59,8 +59,8 @@ json_t *gguf_base_setting(const Translation *translation, const char *path);
 /* A setting of the base's rotary embedding, however its version of transformers nests that; or NULL. */
 json_t *gguf_base_rope(const Translation *translation, const char *key);
 
-/* The next of a list of words, in `word`; false after the last. */
 enum { WORD_BYTES = 96 };
+/* Copies the next of a list of words into `word`, and moves past it. Returns false after the last. */
 bool gguf_next_word(const char **words, char word[WORD_BYTES]);
 /* Whether the text fits one of a list of shell patterns. A NULL list has none. */
 bool gguf_matches_any(const char *patterns, const char *text);

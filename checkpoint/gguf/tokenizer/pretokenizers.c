@@ -90,5 +90,7 @@ json_t *pretokenizer_to_json(const Pretokenizer *pretokenizer)
                                                    "behavior", "Isolated", "invert", false)))
             return NULL;
     }
-    return json_array_append(steps, to_bytes) ? NULL : json_pack("{ss sO}", "type", "Sequence", "pretokenizers", steps);
+    if (json_array_append(steps, to_bytes))
+        return NULL;
+    return json_pack("{ss sO}", "type", "Sequence", "pretokenizers", steps);
 }

@@ -3,5 +3,5 @@
 
 #include "checkpoint/gguf/tokenizer/tokens.h"
 
-/* A new object with "normalizer", "pre_tokenizer", "post_processor" and "decoder". */
+/* Returns a new object with "normalizer", "pre_tokenizer", "post_processor" and "decoder". */
 json_t *tokenizer_steps(const Tokens *tokens, Error *err);

@@ -15,12 +15,12 @@ enum { END, RETURN, CALL, CALLS, FLUSH };
 // clang-format off
 static const char *const texts[] = {
     [END] = "<|end|>", [RETURN] = "<|return|>", [CALL] = "<|call|>", [CALLS] = "<|calls|>", [FLUSH] = "<|flush|>",
-    /* Of a turn. */
+    /* These end a turn. */
     "<end_of_turn>", "<turn|>", "<|tool_response>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<EOT>",
     "_<EOT>", "[EOT]", "[e~[", "<end_of_utterance>",
-    /* Of a text. Not "</s>", which is plain HTML in the vocabularies where it is not the EOS. */
+    /* These end a text. "</s>" is missing, since it is plain HTML in the vocabularies where it is not the EOS. */
     "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]", "<｜end▁of▁sentence｜>",
-    /* Of a file of code. */
+    /* These end a file of code. */
     "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<reponame>",
     "<|file_sep|>",
 };
@@ -41,7 +41,9 @@ static bool add_stop(json_t *stops, int64_t id, int64_t limit, Error *err)
         if (json_integer_value(json_array_get(stops, i)) == id)
             return true;
     }
-    return id < 0 || id >= limit || json_push(stops, json_integer(id), err);
+    if (id < 0 || id >= limit)
+        return true;
+    return json_push(stops, json_integer(id), err);
 }
 
 /* Ollama's converter keeps the list of the original's generation config. */
@@ -70,7 +72,7 @@ json_t *gguf_stop_token_ids(const GgufMetadata *metadata, int64_t limit, Error *
         if (json_is_integer(id) && !add_stop(stops, json_integer_value(id), limit, err))
             return NULL;
     }
-    /* In gpt-oss and its kin it ends only one message of a turn. */
+    /* In gpt-oss and its kin, <|end|> ends only one message of a turn. */
     if ((ids[RETURN] >= 0 || ids[FLUSH] >= 0) && (ids[CALL] >= 0 || ids[CALLS] >= 0))
         ids[END] = -1;
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
@@ -78,5 +80,7 @@ json_t *gguf_stop_token_ids(const GgufMetadata *metadata, int64_t limit, Error *
             return NULL;
     }
     const size_t count = json_array_size(stops);
-    return count ? json_incref(count == 1 ? json_array_get(stops, 0) : stops) : json_null();
+    if (!count)
+        return json_null();
+    return json_incref(count == 1 ? json_array_get(stops, 0) : stops);
 }

@@ -62,7 +62,10 @@ static bool read_tokens(Tokens *tokens, Arena *arena, Error *err)
     for (Token *token = tokens->items; token < tokens->items + tokens->count; token++) {
         token->type = cursor_u32(&types);
         token->score = vocabulary->scores.count ? vocabulary_next_score(vocabulary, &scores) : 0;
-        if (types.failed || scores.failed || !(token->text = tokens_read_text(&texts, LIMIT_NAME_BYTES, arena)))
+        if (types.failed || scores.failed)
+            return false;
+        token->text = tokens_read_text(&texts, LIMIT_NAME_BYTES, arena);
+        if (!token->text)
             return false;
         if (!isfinite(token->score))
             return fail(err, "the tokenizer's string \"%.80s\" has the score %g", token->text, token->score);
@@ -95,14 +98,16 @@ static bool restore_placeholders(Tokens *tokens, Arena *arena, Error *err)
     if (vocabulary_is_roberta(tokens->vocabulary)) {
         const uint64_t mask = tokens->ids[ROLE_MASK] < 0 ? pieces : (uint64_t)tokens->ids[ROLE_MASK];
         if (mask < tokens->count && tokens->items[mask].type == TOKEN_UNUSED) {
-            tokens->items[mask] = (Token){"<mask>", 0, TOKEN_CONTROL};
+            tokens->items[mask] = (Token){.text = "<mask>", .type = TOKEN_CONTROL};
             tokens->ids[ROLE_MASK] = (int64_t)mask;
         }
         return true;
     }
-    for (int i = 0; pieces == T5_PIECES && tokens->count >= pieces + T5_SENTINELS && i < T5_SENTINELS; i++) {
+    if (pieces != T5_PIECES || tokens->count < pieces + T5_SENTINELS)
+        return true;
+    for (int i = 0; i < T5_SENTINELS; i++) {
         Token *token = &tokens->items[pieces + T5_SENTINELS - 1 - i];
-        *token = (Token){arena_printf(arena, err, "<extra_id_%d>", i), 0, TOKEN_CONTROL};
+        *token = (Token){.text = arena_printf(arena, err, "<extra_id_%d>", i), .type = TOKEN_CONTROL};
         if (!token->text)
             return false;
     }
@@ -162,7 +167,8 @@ bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Err
 {
     const uint64_t count = vocabulary->tokens.count;
     const VocabularyKind kind = vocabulary->kind;
-    *tokens = (Tokens){vocabulary, arena_array(arena, count, sizeof(Token), err), count};
+    *tokens = (Tokens){.vocabulary = vocabulary, .count = count};
+    tokens->items = arena_array(arena, count, sizeof(Token), err);
     if (!tokens->items || !read_tokens(tokens, arena, err))
         return false;
     find_roles(tokens);
@@ -170,9 +176,11 @@ bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Err
         return restore_markers(tokens, err);
     if (kind != VOCABULARY_UNIGRAM && kind != VOCABULARY_WORDPIECE)
         return true;
-    if (!(kind == VOCABULARY_UNIGRAM ? restore_placeholders : restore_word_pieces)(tokens, arena, err))
+    if (kind == VOCABULARY_UNIGRAM && !restore_placeholders(tokens, arena, err))
         return false;
-    /* These only pad the list to the embedding's length. */
+    if (kind == VOCABULARY_WORDPIECE && !restore_word_pieces(tokens, arena, err))
+        return false;
+    /* Unused tokens at the end only pad the list to the embedding's length. */
     while (tokens->count && tokens->items[tokens->count - 1].type == TOKEN_UNUSED)
         tokens->count--;
     return true;

@@ -21,11 +21,11 @@ typedef struct {
 bool tokens_load(const Vocabulary *vocabulary, Tokens *tokens, Arena *arena, Error *err);
 /* A new reference to the text of the token with that role, or to null. */
 json_t *tokens_of_role(const Tokens *tokens, Role role);
-/* Whether it is matched in a text before any splitting. */
+/* Tells whether the token is matched in a text before any splitting. */
 bool token_is_added(const Token *token);
-/* As [CLS] and [unused0] are. */
+/* Tells whether the token is in square brackets, as [CLS] and [unused0] are. */
 bool token_is_bracketed(const Token *token);
-/* The string at the cursor, which must be valid UTF-8. */
+/* Reads the string at the cursor, which must be valid UTF-8. */
 const char *tokens_read_text(Cursor *cursor, uint64_t limit, Arena *arena);
 /* A new list of objects, each with a "name" and a "template"; or NULL. */
 json_t *tokens_read_chat_templates(const GgufMetadata *metadata, Error *err);

@@ -8,7 +8,7 @@
 #define KEY(name) "tokenizer.ggml." name
 enum { ARRAY_HEAD_BYTES = 12, SHORT_TEXT_BYTES = 64, MAX_TOKENS = 1 << 24, MAX_CHARACTER_MAP_BYTES = 1 << 24 };
 
-/* With what llama.cpp assumes for absent keys. */
+/* Each kind has its name in the header, and what llama.cpp assumes for absent keys. The ids are in Role's order. */
 static const struct {
     const char *name;
     int64_t ids[ROLE_COUNT];
@@ -22,7 +22,7 @@ static const struct {
     [VOCABULARY_UNKNOWN] = {NULL, {-1, -1, -1, -1, -1, -1}},
 };
 
-/* The second is the one that WordPiece may have instead. "seperator" is llama.cpp's spelling. */
+/* A role's second key is the one that WordPiece may have instead. "seperator" is llama.cpp's spelling. */
 static const char *const role_keys[ROLE_COUNT][2] = {
     [ROLE_BOS] = {KEY("bos_token_id"), KEY("cls_token_id")},
     [ROLE_EOS] = {KEY("eos_token_id"), KEY("seperator_token_id")},
@@ -46,26 +46,35 @@ static VocabularyKind kind_of(const GgufMetadata *metadata)
 
 static const char *role_key(const GgufMetadata *metadata, Role role)
 {
-    const char *const *keys = role_keys[role];
-    const bool has_other =
-        kind_of(metadata) == VOCABULARY_WORDPIECE && keys[1] && json_member(metadata->shown, keys[1]);
-    return keys[has_other && (role != ROLE_SEPARATOR || !json_member(metadata->shown, keys[0]))];
+    const char *usual = role_keys[role][0];
+    const char *other = role_keys[role][1];
+    if (kind_of(metadata) != VOCABULARY_WORDPIECE || !other || !json_member(metadata->shown, other))
+        return usual;
+    if (role == ROLE_SEPARATOR && json_member(metadata->shown, usual))
+        return usual;
+    return other;
 }
 
 int64_t vocabulary_role_id(const GgufMetadata *metadata, Role role)
 {
     const json_t *id = json_member(metadata->shown, role_key(metadata, role));
-    return !id ? kinds[kind_of(metadata)].ids[role] : json_is_integer(id) ? json_integer_value(id) : -1;
+    if (!id)
+        return kinds[kind_of(metadata)].ids[role];
+    return json_is_integer(id) ? json_integer_value(id) : -1;
 }
 
-/* `types` has a bit for each type of item that will do. */
+/* Finds the array under a key. `types` has a bit for each type of item that will do. */
 static bool find_items(const GgufMetadata *metadata, const char *key, unsigned types, Items *items)
 {
     const GgufValue *value = names_get(&metadata->values, key);
     if (!value || value->type != GGUF_ARRAY || !(types >> value->item_type & 1))
         return false;
-    const Span span = {value->span.source, value->span.offset + ARRAY_HEAD_BYTES, value->span.bytes - ARRAY_HEAD_BYTES};
-    *items = (Items){span, value->count, value->item_type};
+    const Span span = {
+        .source = value->span.source,
+        .offset = value->span.offset + ARRAY_HEAD_BYTES,
+        .bytes = value->span.bytes - ARRAY_HEAD_BYTES,
+    };
+    *items = (Items){.span = span, .count = value->count, .type = value->item_type};
     return true;
 }
 
@@ -84,9 +93,13 @@ bool vocabulary_find(const GgufMetadata *metadata, const char *const *texts, siz
         const uint64_t length = cursor_u64(&cursor);
         if (!length || length > sizeof text) {
             cursor_skip(&cursor, length);
-        } else if (cursor_read(&cursor, text, length) && is_first_byte[(uint8_t)text[0]]) {
-            for (size_t i = 0; i < count; i++)
-                ids[i] = strlen(texts[i]) == length && !memcmp(texts[i], text, length) ? (int64_t)id : ids[i];
+            continue;
+        }
+        if (!cursor_read(&cursor, text, length) || !is_first_byte[(uint8_t)text[0]])
+            continue;
+        for (size_t i = 0; i < count; i++) {
+            if (strlen(texts[i]) == length && !memcmp(texts[i], text, length))
+                ids[i] = (int64_t)id;
         }
     }
     return !cursor.failed;
@@ -103,18 +116,20 @@ static bool find_lists(Vocabulary *vocabulary, Error *err)
     if (!find_items(metadata, KEY("token_type"), 1 << GGUF_I32, &vocabulary->types) ||
         vocabulary->types.count != vocabulary->tokens.count)
         return json_unexpected(keys, KEY("token_type"), "an i32 for each token", err);
-    if ((kind == VOCABULARY_BYTE_LEVEL || kind == VOCABULARY_GEMMA4) &&
-        !find_items(metadata, KEY("merges"), 1 << GGUF_STRING, &vocabulary->merges))
+    const bool needs_merges = kind == VOCABULARY_BYTE_LEVEL || kind == VOCABULARY_GEMMA4;
+    if (needs_merges && !find_items(metadata, KEY("merges"), 1 << GGUF_STRING, &vocabulary->merges))
         return json_unexpected(keys, KEY("merges"), "an array of strings", err);
-    if ((kind == VOCABULARY_SENTENCEPIECE || kind == VOCABULARY_UNIGRAM) &&
-        (!find_items(metadata, KEY("scores"), 1 << GGUF_F32 | 1 << GGUF_I32, &vocabulary->scores) ||
-         vocabulary->scores.count != vocabulary->tokens.count))
-        return json_unexpected(keys, KEY("scores"), "an f32 for each token", err);
-    return kind != VOCABULARY_UNIGRAM || !json_member(keys, KEY("precompiled_charsmap")) ||
-           (find_items(metadata, KEY("precompiled_charsmap"), 1 << GGUF_U8 | 1 << GGUF_I8,
-                       &vocabulary->character_map) &&
-            vocabulary->character_map.count <= MAX_CHARACTER_MAP_BYTES) ||
-           json_unexpected(keys, KEY("precompiled_charsmap"), "an array of up to 16777216 bytes", err);
+    if (kind == VOCABULARY_SENTENCEPIECE || kind == VOCABULARY_UNIGRAM) {
+        if (!find_items(metadata, KEY("scores"), 1 << GGUF_F32 | 1 << GGUF_I32, &vocabulary->scores) ||
+            vocabulary->scores.count != vocabulary->tokens.count)
+            return json_unexpected(keys, KEY("scores"), "an f32 for each token", err);
+    }
+    if (kind != VOCABULARY_UNIGRAM || !json_member(keys, KEY("precompiled_charsmap")))
+        return true;
+    if (!find_items(metadata, KEY("precompiled_charsmap"), 1 << GGUF_U8 | 1 << GGUF_I8, &vocabulary->character_map) ||
+        vocabulary->character_map.count > MAX_CHARACTER_MAP_BYTES)
+        return json_unexpected(keys, KEY("precompiled_charsmap"), "an array of up to 16777216 bytes", err);
+    return true;
 }
 
 static bool find_roles(Vocabulary *vocabulary, Error *err)
@@ -167,30 +182,39 @@ static bool find_flags(Vocabulary *vocabulary, Error *err)
     vocabulary->adds_bos = pretokenizer ? pretokenizer->adds_bos : kinds[kind].adds_bos;
     vocabulary->adds_eos = pretokenizer ? pretokenizer->adds_eos : kinds[kind].adds_eos;
     /* llama.cpp puts CLS and SEP around a text whatever the keys say. */
-    return (kind == VOCABULARY_WORDPIECE ||
-            (json_get_bool_or(keys, KEY("add_bos_token"), vocabulary->adds_bos, &vocabulary->adds_bos, err) &&
-             json_get_bool_or(keys, KEY("add_eos_token"), vocabulary->adds_eos, &vocabulary->adds_eos, err))) &&
-           json_get_bool_or(keys, KEY("normalizer.nfc"), pretokenizer && pretokenizer->composes, &vocabulary->composes,
-                            err) &&
-           json_get_bool_or(keys, KEY("add_space_prefix"), adds_space_by_default(vocabulary), &vocabulary->adds_space,
-                            err) &&
-           json_get_bool_or(keys, KEY("remove_extra_whitespaces"), false, &vocabulary->drops_extra_spaces, err);
+    if (kind != VOCABULARY_WORDPIECE) {
+        if (!json_get_bool_or(keys, KEY("add_bos_token"), vocabulary->adds_bos, &vocabulary->adds_bos, err))
+            return false;
+        if (!json_get_bool_or(keys, KEY("add_eos_token"), vocabulary->adds_eos, &vocabulary->adds_eos, err))
+            return false;
+    }
+    const bool composes = pretokenizer && pretokenizer->composes;
+    if (!json_get_bool_or(keys, KEY("normalizer.nfc"), composes, &vocabulary->composes, err))
+        return false;
+    const bool adds_space = adds_space_by_default(vocabulary);
+    if (!json_get_bool_or(keys, KEY("add_space_prefix"), adds_space, &vocabulary->adds_space, err))
+        return false;
+    return json_get_bool_or(keys, KEY("remove_extra_whitespaces"), false, &vocabulary->drops_extra_spaces, err);
 }
 
 bool vocabulary_describe(const GgufMetadata *metadata, const char *default_pretokenizer, Vocabulary *vocabulary,
                          Error *err)
 {
-    *vocabulary = (Vocabulary){metadata, kind_of(metadata)};
+    *vocabulary = (Vocabulary){.metadata = metadata, .kind = kind_of(metadata)};
     if (vocabulary->kind == VOCABULARY_UNKNOWN)
         return json_unexpected(metadata->shown, KEY("model"), "gpt2, llama, gemma4, t5 or bert", err);
     const char *name = json_string_value(json_member(metadata->shown, KEY("pre")));
     /* Ollama's converter writes "default" for a pattern that it does not know. */
     if (name && !strcmp(name, "default"))
         name = default_pretokenizer;
-    if (vocabulary->kind == VOCABULARY_BYTE_LEVEL && (!name || !(vocabulary->pretokenizer = pretokenizer_named(name))))
-        return json_unexpected(metadata->shown, KEY("pre"), "a pre-tokenizer that qfs knows", err);
-    return find_lists(vocabulary, err) && find_flags(vocabulary, err) && find_roles(vocabulary, err) &&
-           restore_ollamas_bos(vocabulary, err);
+    if (vocabulary->kind == VOCABULARY_BYTE_LEVEL) {
+        vocabulary->pretokenizer = name ? pretokenizer_named(name) : NULL;
+        if (!vocabulary->pretokenizer)
+            return json_unexpected(metadata->shown, KEY("pre"), "a pre-tokenizer that qfs knows", err);
+    }
+    if (!find_lists(vocabulary, err) || !find_flags(vocabulary, err))
+        return false;
+    return find_roles(vocabulary, err) && restore_ollamas_bos(vocabulary, err);
 }
 
 bool vocabulary_is_roberta(const Vocabulary *vocabulary)
@@ -204,6 +228,6 @@ float vocabulary_next_score(const Vocabulary *vocabulary, Cursor *cursor)
     union {
         int32_t integer;
         float real;
-    } score = {(int32_t)cursor_u32(cursor)};
+    } score = {.integer = (int32_t)cursor_u32(cursor)};
     return vocabulary->scores.type == GGUF_F32 ? score.real : (float)score.integer;
 }

@@ -17,7 +17,7 @@ typedef enum { ROLE_BOS, ROLE_EOS, ROLE_UNKNOWN, ROLE_PADDING, ROLE_SEPARATOR, R
 
 enum { TOKEN_NORMAL = 1, TOKEN_UNKNOWN, TOKEN_CONTROL, TOKEN_USER_DEFINED, TOKEN_UNUSED };
 
-/* Of an array in the header. */
+/* The items of an array in the header. */
 typedef struct {
     Span span;
     uint64_t count;
@@ -35,12 +35,12 @@ typedef struct {
     int64_t context_length; /* or 0 */
 } Vocabulary;
 
-/* Fails with why no tokenizer can be made of it. */
+/* If no tokenizer can be made of the header, this fails with the reason. */
 bool vocabulary_describe(const GgufMetadata *metadata, const char *default_pretokenizer, Vocabulary *vocabulary,
                          Error *err);
-/* Whether it is RoBERTa's or XLM-R's, which put two separators between the texts of a pair. */
+/* Tells whether the vocabulary is RoBERTa's or XLM-R's, which put two separators between the texts of a pair. */
 bool vocabulary_is_roberta(const Vocabulary *vocabulary);
-/* The score at a cursor on `scores`. */
+/* Reads the next score from a cursor on `scores`. */
 float vocabulary_next_score(const Vocabulary *vocabulary, Cursor *cursor);
 
 /* These two serve any header, also one that vocabulary_describe() refuses. */

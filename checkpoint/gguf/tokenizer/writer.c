@@ -1,4 +1,4 @@
-/* Streamed, because a JSON tree of a large vocabulary takes ten times the memory of its text. */
+/* The text is streamed, because a JSON tree of a large vocabulary takes ten times the memory of its text. */
 #include "checkpoint/gguf/tokenizer/writer.h"
 
 #include <stdio.h>
@@ -16,9 +16,13 @@ static bool print(FILE *out, const char *before, json_t *value, Error *err)
     if (!owned)
         return fail_memory(err);
     AUTO_FREE char *text = json_write(owned, 0, err);
-    return text && (fprintf(out, "%s%s", before, text) >= 0 || fail_memory(err)) &&
-           ((uint64_t)ftell(out) <= LIMIT_JSON_BYTES ||
-            fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %" PRIu64 " bytes", LIMIT_JSON_BYTES));
+    if (!text)
+        return false;
+    if (fprintf(out, "%s%s", before, text) < 0)
+        return fail_memory(err);
+    if ((uint64_t)ftell(out) > LIMIT_JSON_BYTES)
+        return fail_as(err, ERROR_LIMIT, "the tokenizer is past the limit of %" PRIu64 " bytes", LIMIT_JSON_BYTES);
+    return true;
 }
 
 static bool print_text(FILE *out, const char *text, Error *err)
@@ -43,18 +47,17 @@ static bool print_added_tokens(FILE *out, const Tokens *tokens, Error *err)
         if (!token_is_added(token))
             continue;
         const bool strips_left = id == tokens->ids[ROLE_MASK] && vocabulary_is_roberta(vocabulary);
-        if (!print(out, separator,
-                   json_pack("{sI ss sb sb sb sb sb}", "id", id, "content", token->text, "single_word", false, "lstrip",
-                             strips_left, "rstrip", strips_right(vocabulary, token), "normalized", false, "special",
-                             token->type != TOKEN_USER_DEFINED),
-                   err))
+        json_t *entry = json_pack("{sI ss sb sb sb sb sb}", "id", id, "content", token->text, "single_word", false,
+                                  "lstrip", strips_left, "rstrip", strips_right(vocabulary, token), "normalized", false,
+                                  "special", token->type != TOKEN_USER_DEFINED);
+        if (!print(out, separator, entry, err))
             return false;
         separator = ",\n";
     }
     return true;
 }
 
-/* Each token with its id, or for a unigram model with its score. */
+/* Prints each token with its id, or for a unigram model with its score. */
 static bool print_vocabulary(FILE *out, const Tokens *tokens, Error *err)
 {
     const bool has_scores = tokens->vocabulary->kind == VOCABULARY_UNIGRAM;
@@ -63,8 +66,9 @@ static bool print_vocabulary(FILE *out, const Tokens *tokens, Error *err)
     for (uint64_t id = 0; id < tokens->count; id++) {
         const Token *token = &tokens->items[id];
         json_t *entry = has_scores ? json_pack("[sf]", token->text, token->score) : json_string(token->text);
-        if (!print(out, id ? ",\n" : "\n", entry, err) ||
-            (!has_scores && !print(out, ":", json_integer((json_int_t)id), err)))
+        if (!print(out, id ? ",\n" : "\n", entry, err))
+            return false;
+        if (!has_scores && !print(out, ":", json_integer((json_int_t)id), err))
             return false;
     }
     return print_text(out, has_scores ? "]" : "}", err);
@@ -86,7 +90,12 @@ static int compare_best_first(const void *a, const void *b)
 {
     const Token *left = a;
     const Token *right = b;
-    return left->score != right->score ? (left->score > right->score ? -1 : 1) : left < right ? -1 : left > right;
+    if (left->score != right->score)
+        return left->score > right->score ? -1 : 1;
+    if (left == right)
+        return 0;
+    /* Tokens of one score stay in the order of their ids. */
+    return left < right ? -1 : 1;
 }
 
 /* SentencePiece joins any two neighbours that make a token, the best first. A token with a space is never made, since
@@ -100,8 +109,9 @@ static bool print_scored_merges(FILE *out, const Tokens *tokens, Error *err)
     for (const Token *token = tokens->items; token < tokens->items + tokens->count; token++) {
         const bool is_made =
             token->type == TOKEN_NORMAL && !strchr(token->text, ' ') && strlen(token->text) < MAX_PIECE_BYTES;
-        if (!names_put(&by_text, &scratch, token->text, token, err) ||
-            (is_made && !list_push(&made, &scratch, token, err)))
+        if (!names_put(&by_text, &scratch, token->text, token, err))
+            return false;
+        if (is_made && !list_push(&made, &scratch, token, err))
             return false;
     }
     list_sort(&made, compare_best_first);
@@ -139,9 +149,11 @@ static json_t *model_settings(const Tokens *tokens)
     }
 }
 
-/* Without the braces. */
+/* Prints an object without its braces. A NULL object counts as an allocation that failed. */
 static bool print_members(FILE *out, json_t *object, const char *separator, Error *err)
 {
+    if (!object)
+        return fail_memory(err);
     const char *key;
     const char *before = "";
     json_t *value;
@@ -150,7 +162,7 @@ static bool print_members(FILE *out, json_t *object, const char *separator, Erro
             return false;
         before = separator;
     }
-    return object || fail_memory(err);
+    return true;
 }
 
 static bool print_model(FILE *out, const Tokens *tokens, Error *err)
@@ -161,18 +173,26 @@ static bool print_model(FILE *out, const Tokens *tokens, Error *err)
         return false;
     if (vocabulary->kind == VOCABULARY_UNIGRAM || vocabulary->kind == VOCABULARY_WORDPIECE)
         return true;
-    return print_text(out, ",\n\"merges\":[", err) &&
-           (vocabulary->kind == VOCABULARY_SENTENCEPIECE ? print_scored_merges(out, tokens, err)
-                                                         : print_listed_merges(out, vocabulary->merges, err)) &&
-           print_text(out, "]", err);
+    if (!print_text(out, ",\n\"merges\":[", err))
+        return false;
+    const bool is_printed = vocabulary->kind == VOCABULARY_SENTENCEPIECE
+                                ? print_scored_merges(out, tokens, err)
+                                : print_listed_merges(out, vocabulary->merges, err);
+    return is_printed && print_text(out, "]", err);
 }
 
 static bool print_tokenizer(FILE *out, const Tokens *tokens, Error *err)
 {
     AUTO_JSON json_t *steps = tokenizer_steps(tokens, err);
-    return steps && print_text(out, "{\"version\":\"1.0\",\n", err) && print_members(out, steps, ",\n", err) &&
-           print_text(out, ",\n\"added_tokens\":[", err) && print_added_tokens(out, tokens, err) &&
-           print_text(out, "],\n\"model\":{", err) && print_model(out, tokens, err) && print_text(out, "}}\n", err);
+    if (!steps)
+        return false;
+    if (!print_text(out, "{\"version\":\"1.0\",\n", err) || !print_members(out, steps, ",\n", err))
+        return false;
+    if (!print_text(out, ",\n\"added_tokens\":[", err) || !print_added_tokens(out, tokens, err))
+        return false;
+    if (!print_text(out, "],\n\"model\":{", err) || !print_model(out, tokens, err))
+        return false;
+    return print_text(out, "}}\n", err);
 }
 
 char *tokenizer_write(const Tokens *tokens, Error *err)
@@ -184,8 +204,10 @@ char *tokenizer_write(const Tokens *tokens, Error *err)
         return as_null(fail_memory(err));
     const bool is_printed = print_tokenizer(out, tokens, err);
     const bool is_closed = !fclose(out) && text;
-    if (is_printed && (is_closed || fail_memory(err)))
+    if (is_printed && is_closed)
         return text;
     free(text);
+    if (is_printed)
+        return as_null(fail_memory(err));
     return NULL;
 }

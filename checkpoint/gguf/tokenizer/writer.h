@@ -3,5 +3,5 @@
 
 #include "checkpoint/gguf/tokenizer/tokens.h"
 
-/* To be freed. */
+/* The caller frees the result. */
 char *tokenizer_write(const Tokens *tokens, Error *err);
