@@ -21,11 +21,21 @@ typedef struct {
 
 enum { PEFT, MLX, GGUF, IMAGE };
 static const Kind kinds[] = {
-    [PEFT] = {"peft", "adapter_model.safetensors", DIALECT_ORIGINAL, peft_merge},
-    [MLX] = {"mlx-lora", "adapters.safetensors", DIALECT_MLX, mlx_lora_merge},
-    [GGUF] = {"gguf-lora", NULL, DIALECT_GGUF, gguf_lora_merge},
-    [IMAGE] = {"image-lora", "pytorch_lora_weights.safetensors", DIALECT_ORIGINAL, image_lora_merge},
+    [PEFT] = {.name = "peft", .file = "adapter_model.safetensors", .dialect = DIALECT_ORIGINAL, .merge = peft_merge},
+    [MLX] = {.name = "mlx-lora", .file = "adapters.safetensors", .dialect = DIALECT_MLX, .merge = mlx_lora_merge},
+    [GGUF] = {.name = "gguf-lora", .dialect = DIALECT_GGUF, .merge = gguf_lora_merge},
+    [IMAGE] = {.name = "image-lora",
+               .file = "pytorch_lora_weights.safetensors",
+               .dialect = DIALECT_ORIGINAL,
+               .merge = image_lora_merge},
 };
+
+static bool is_candidate(const Folder *folder, const char *name)
+{
+    if (folder_has(folder, CONFIG))
+        return !strcmp(name, kinds[PEFT].file) || !strcmp(name, kinds[MLX].file);
+    return text_ends_with(name, ".gguf") || !strcmp(name, kinds[IMAGE].file);
+}
 
 static const char *choose_file(const Location *location, Error *err)
 {
@@ -34,21 +44,21 @@ static const char *choose_file(const Location *location, Error *err)
         return location->file;
     const char *chosen = NULL;
     list_each (const char, name, &folder->names) {
-        const bool is_candidate = folder_has(folder, CONFIG)
-                                      ? !strcmp(name, kinds[PEFT].file) || !strcmp(name, kinds[MLX].file)
-                                      : text_ends_with(name, ".gguf") || !strcmp(name, kinds[IMAGE].file);
-        if (is_candidate && chosen)
+        if (!is_candidate(folder, name))
+            continue;
+        if (chosen)
             return as_null(fail_as(err, ERROR_MISUSE, "it has both %s and %s; name one", chosen, name));
-        chosen = is_candidate ? name : chosen;
+        chosen = name;
     }
-    if (!chosen && folder_has(folder, "adapter_model.bin"))
+    if (chosen)
+        return chosen;
+    if (folder_has(folder, "adapter_model.bin"))
         return "adapter_model.bin";
-    if (!chosen && folder_has(folder, kinds[IMAGE].file))
+    if (folder_has(folder, kinds[IMAGE].file))
         return kinds[IMAGE].file;
-    return chosen ? chosen
-                  : as_null(fail_as(err, ERROR_NOT_FOUND,
-                                    "no adapter found; expected " CONFIG " beside %s or %s, or %s, or one GGUF file",
-                                    kinds[PEFT].file, kinds[MLX].file, kinds[IMAGE].file));
+    return as_null(fail_as(err, ERROR_NOT_FOUND,
+                           "no adapter found; expected " CONFIG " beside %s or %s, or %s, or one GGUF file",
+                           kinds[PEFT].file, kinds[MLX].file, kinds[IMAGE].file));
 }
 
 static bool read_gguf(Model *adapter, const Source *source, Store *store, Error *err)
@@ -66,7 +76,8 @@ static bool read_gguf(Model *adapter, const Source *source, Store *store, Error 
 /* The files of PEFT and mlx-lm have no scale without their config, so they must not pass for an image LoRA. */
 static bool is_image_lora(const Model *adapter, const Source *source)
 {
-    bool has_comfyui_names = false, has_peft_names = false;
+    bool has_comfyui_names = false;
+    bool has_peft_names = false;
     list_each (const Tensor, tensor, &adapter->tensors) {
         has_comfyui_names |= text_starts_with(tensor->name, "diffusion_model.");
         has_peft_names |= text_starts_with(tensor->name, "base_model.model.");
@@ -78,13 +89,19 @@ static bool is_image_lora(const Model *adapter, const Source *source)
            !text_starts_with(file, kinds[MLX].file);
 }
 
-static bool read_arrays(Model *adapter, const Source *source, Store *store, Error *err)
+static bool add_arrays(Model *adapter, const Source *source, Store *store, Error *err)
 {
     bool is_pytorch;
-    if (!pytorch_sniff(source, &is_pytorch, err) ||
-        !(is_pytorch || text_ends_with(source->path, ".bin") ? pytorch_add_file : safetensors_add_file)(
-            store, source, &adapter->arena, err) ||
-        !model_add_rest(adapter, store, err))
+    if (!pytorch_sniff(source, &is_pytorch, err))
+        return false;
+    if (is_pytorch || text_ends_with(source->path, ".bin"))
+        return pytorch_add_file(store, source, &adapter->arena, err);
+    return safetensors_add_file(store, source, &adapter->arena, err);
+}
+
+static bool read_arrays(Model *adapter, const Source *source, Store *store, Error *err)
+{
+    if (!add_arrays(adapter, source, store, err) || !model_add_rest(adapter, store, err))
         return false;
     if (is_image_lora(adapter, source)) {
         adapter->format = kinds[IMAGE].name;
@@ -94,26 +111,42 @@ static bool read_arrays(Model *adapter, const Source *source, Store *store, Erro
     }
     if (!folder_has(adapter->folder, CONFIG))
         return fail_as(err, ERROR_NOT_FOUND, "there is no " CONFIG ", which has the adapter's scale");
-    json_t *config = adapter->metadata = folder_json(adapter->folder, CONFIG, &adapter->arena, err);
+    json_t *config = folder_json(adapter->folder, CONFIG, &adapter->arena, err);
+    adapter->metadata = config;
     const bool is_mlx = json_member(config, "lora_parameters") || json_member(config, "fine_tune_type") ||
                         (!json_member(config, "peft_type") && text_ends_with(source->path, kinds[MLX].file));
     adapter->format = kinds[is_mlx ? MLX : PEFT].name;
     return config;
 }
 
+static bool read_tensors(Model *adapter, const Location *location, Error *err)
+{
+    const char *file = choose_file(location, err);
+    if (!file)
+        return false;
+    const Source *source = folder_source(location->folder, file, CONTENT_PARSED, &adapter->arena, err);
+    bool is_gguf;
+    if (!source || !gguf_sniff(source, &is_gguf, err))
+        return false;
+    Store store = {0};
+    const bool is_read = is_gguf || text_ends_with(file, ".gguf") ? read_gguf(adapter, source, &store, err)
+                                                                  : read_arrays(adapter, source, &store, err);
+    if (!is_read)
+        return false;
+    if (!adapter->tensors.count)
+        return fail_file(err, ERROR_DAMAGED, "%s has no tensors", source->path);
+    return true;
+}
+
 static const Model *open_tensors(Location *location, Error *err)
 {
     const Folder *folder = location->folder;
     Model *adapter = model_create(folder->open_state, folder, location->arena, err);
-    const char *file = adapter ? choose_file(location, err) : NULL;
-    const Source *source = file ? folder_source(folder, file, CONTENT_PARSED, &adapter->arena, err) : NULL;
-    Store store = {0};
-    bool is_gguf;
-    if (source && gguf_sniff(source, &is_gguf, err) &&
-        (is_gguf || text_ends_with(file, ".gguf") ? read_gguf : read_arrays)(adapter, source, &store, err) &&
-        (adapter->tensors.count || fail_file(err, ERROR_DAMAGED, "%s has no tensors", source->path)))
+    if (adapter && read_tensors(adapter, location, err))
         return adapter;
-    return err->names_file ? NULL : as_null(fail_in_file(err, "%s", folder->path));
+    if (!err->names_file)
+        error_prefix_file(err, "%s", folder->path);
+    return NULL;
 }
 
 static bool brings_tokens(const Model *adapter)
@@ -159,12 +192,13 @@ static bool has_unknown_transform(const Model *model)
     return model_has_warning(model, "transformed_weights") && !model->rotations.count;
 }
 
-/* What it was trained on had other columns. */
+/* An adapter that was trained on the original model saw other columns than such a model has. */
 static bool warn_of_changed_base(Model *model, Error *err)
 {
     const bool is_changed = !strcmp(model->format, "awq") || has_unknown_transform(model);
-    return !is_changed ||
-           model_warn(model, err, "doubtful_adapter",
+    if (!is_changed)
+        return true;
+    return model_warn(model, err, "doubtful_adapter",
                       "the quantizer rescaled or rotated this model's columns, so the merge is right only "
                       "if the adapter was trained on the quantized model, and not on its original");
 }
@@ -190,8 +224,9 @@ static bool check_base(const Merge *merge)
     if (kind_of(merge->adapter) == &kinds[GGUF])
         return fail_as(merge->err, ERROR_MISUSE, "it is llama.cpp's, and the model is %s; expected gguf",
                        model->format);
-    return model->checkpoint || stores_original_names(model) ||
-           fail_as(merge->err, ERROR_UNSUPPORTED, "it has the original model's names, and there is no checkpoint: %s",
+    if (model->checkpoint || stores_original_names(model))
+        return true;
+    return fail_as(merge->err, ERROR_UNSUPPORTED, "it has the original model's names, and there is no checkpoint: %s",
                    model->checkpoint_error);
 }
 
@@ -214,10 +249,10 @@ static bool warn_of_rival_tokenizers(Model *model, Error *err)
     return true;
 }
 
-/* `blank` has what all merges of the model share. */
-static bool merge_one(const Merge *blank, const AppliedAdapter *adapter)
+/* `common` has what all merges of the model share. */
+static bool merge_one(const Merge *common, const AppliedAdapter *adapter)
 {
-    Merge merge = *blank;
+    Merge merge = *common;
     merge.adapter = adapter->model;
     merge.settings = adapter->model->metadata;
     merge.strength = adapter->strength;
@@ -227,7 +262,9 @@ static bool merge_one(const Merge *blank, const AppliedAdapter *adapter)
         return false;
     if (!warn_of_changed_base(merge.model, merge.err))
         return false;
-    return !json_array_extend(merge.model->warnings, merge.adapter->warnings) || fail_memory(merge.err);
+    if (json_array_extend(merge.model->warnings, merge.adapter->warnings))
+        return fail_memory(merge.err);
+    return true;
 }
 
 /* Merges the adapters that are in the model's own terms, or the others. */
@@ -235,7 +272,7 @@ static bool merge_all(Model *model, bool in_own_terms, Error *err)
 {
     AUTO_ARENA Arena scratch = arena_within(&model->arena);
     MergeHistory history = {0};
-    const Merge blank = {
+    const Merge common = {
         .model = model,
         .history = &history,
         .checkpoint = model->checkpoint,
@@ -248,10 +285,12 @@ static bool merge_all(Model *model, bool in_own_terms, Error *err)
         if (is_in_own_terms(model, adapter->model) != in_own_terms)
             continue;
         last = adapter->model;
-        if (!merge_one(&blank, adapter))
+        if (!merge_one(&common, adapter))
             return fail_in_file(err, "adapter: %s", path_of(last));
     }
-    return !last || merge_carry_back(&blank) || fail_in_file(err, "adapter: %s", path_of(last));
+    if (last && !merge_carry_back(&common))
+        return fail_in_file(err, "adapter: %s", path_of(last));
+    return true;
 }
 
 static bool check_order(const Model *model, Error *err)

@@ -13,20 +13,21 @@ static bool check_settings(const Merge *merge)
 {
     json_t *keys = merge->settings;
     const json_t *architecture = json_member(merge->model->metadata, "general.architecture");
-    const json_t *value;
     const json_t *alpha = json_member(keys, "adapter.lora.alpha");
     Error *err = merge->err;
     if (!json_string_is(json_member(keys, "general.type"), "adapter"))
         return json_unexpected(keys, "general.type", "\"adapter\"", err);
     if (!json_string_is(json_member(keys, "adapter.type"), "lora"))
         return json_unsupported(keys, "adapter.type", "\"lora\"", err);
-    if (!json_equal(json_member(keys, "general.architecture"), architecture))
-        return json_unexpected(keys, "general.architecture", "the model's, ", err) ||
-               fail_more(err, "%.64s",
+    if (!json_equal(json_member(keys, "general.architecture"), architecture)) {
+        (void)json_unexpected(keys, "general.architecture", "the model's, ", err);
+        return fail_more(err, "%.64s",
                          json_is_string(architecture) ? json_string_value(architecture) : "which has none");
+    }
     if (alpha && !json_is_number(alpha))
         return json_unexpected(keys, "adapter.lora.alpha", "a finite number", err);
     const char *key;
+    const json_t *value;
     json_object_foreach (keys, key, value) {
         if (!fnmatch("adapter.!(type|lora.alpha|lora.task_name|lora.prompt_prefix)", key, FNM_EXTMATCH))
             return fail_as(err, ERROR_UNSUPPORTED, "it has the setting %s, which a merge cannot express", key);
@@ -92,7 +93,10 @@ static const Tensor *in_stored_basis(const Merge *merge, const char *name, const
 static bool merge_tensor(Merge *merge, const char *name)
 {
     Update update = {.a = merge_require(merge, name, ".lora_a")};
-    if (!update.a || !(update.b = merge_require(merge, name, ".lora_b")))
+    if (!update.a)
+        return false;
+    update.b = merge_require(merge, name, ".lora_b");
+    if (!update.b)
         return false;
     if (update.a->shape.rank != 2 || update.b->shape.rank != 2)
         return fail_as(merge->err, ERROR_UNSUPPORTED, "%s: its factors are %s and %s; expected two matrices", name,
@@ -102,7 +106,10 @@ static bool merge_tensor(Merge *merge, const char *name)
     if (!strcmp(name, "token_embd.weight")) {
         if (!merge_find(merge, "output.weight"))
             return fail_as(merge->err, ERROR_UNSUPPORTED, "it changes token_embd.weight, which is tied to the head");
-        update = (Update){update.a, derived_transpose(update.b, merge->arena, merge->err), update.scale};
+        /* The embedding's factors have the opposite roles. */
+        const Tensor *transposed = derived_transpose(update.b, merge->arena, merge->err);
+        update.b = update.a;
+        update.a = transposed;
     }
     update.a = in_stored_basis(merge, name, update.a);
     return update.a && merge_update(merge, merge_target(merge, name), &update, name);

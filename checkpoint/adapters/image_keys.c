@@ -46,19 +46,22 @@ typedef struct {
     size_t left_out[COUNT_OF(other_components)]; /* how many keys each has */
 } Reading;
 
-/* Gives "" for a key with no known suffix. */
+/* For a key with no known suffix, this gives "" and KEY_KINDS. */
 static const char *find_suffix(const char *key, KeyKind *kind)
 {
-    for (*kind = 0; *kind < KEY_KINDS; (*kind)++) {
-        for (size_t i = 0; i < MAX_SPELLINGS && suffixes[*kind][i]; i++) {
-            if (text_ends_with(key, suffixes[*kind][i]))
-                return suffixes[*kind][i];
+    for (KeyKind each = 0; each < KEY_KINDS; each++) {
+        for (size_t i = 0; i < MAX_SPELLINGS && suffixes[each][i]; i++) {
+            if (text_ends_with(key, suffixes[each][i])) {
+                *kind = each;
+                return suffixes[each][i];
+            }
         }
     }
+    *kind = KEY_KINDS;
     return "";
 }
 
-/* The count of the other component that the key belongs to, or NULL. */
+/* Finds the counter of the other component that the key belongs to, or NULL. */
 static size_t *count_for(Reading *reading, const char *key)
 {
     for (size_t i = 0; i < COUNT_OF(other_components); i++) {
@@ -128,8 +131,10 @@ static bool account_for_left_out(const Reading *reading)
     if (!reading->modules->count)
         return fail_as(merge->err, ERROR_MISUSE, "it has only another component's keys, such as %s (%s)", first->name,
                        counts);
-    return !*counts || model_warn(merge->model, merge->err, "unapplied_adapter",
-                                  "%s: another component's keys are left out (%s)", first->source->path, counts);
+    if (!*counts)
+        return true;
+    return model_warn(merge->model, merge->err, "unapplied_adapter", "%s: another component's keys are left out (%s)",
+                      first->source->path, counts);
 }
 
 bool image_keys_read(Merge *merge, List *modules)

@@ -36,5 +36,5 @@ typedef struct {
 
 /* Fills a list of ModuleKeys. Refuses an unknown suffix, and leaves out another component's keys with a warning. */
 bool image_keys_read(Merge *merge, List *modules);
-/* A tensor of floats that must be there. It then counts as used. */
+/* Takes a tensor of floats that must be there. It then counts as used. */
 const Tensor *image_keys_require(Merge *merge, const ModuleKeys *keys, KeyKind kind);

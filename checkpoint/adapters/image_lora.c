@@ -31,7 +31,9 @@ static bool select_settings(json_t *all, json_t *selected, SavedConfig *config, 
         if (!json_put(selected, key + strlen(component), json_incref(value), err))
             return false;
     }
-    return json_member(selected, "peft_type") || json_put(selected, "peft_type", json_string("LORA"), err);
+    if (json_member(selected, "peft_type"))
+        return true;
+    return json_put(selected, "peft_type", json_string("LORA"), err);
 }
 
 static bool read_saved_config(Merge *merge, SavedConfig *config)
@@ -113,7 +115,9 @@ static bool add_whole(Merge *merge, const ModuleKeys *keys, const ImageModule *m
     if (!addend)
         return false;
     Change *change = image_change_of(merge, module, keys->module, kind != KEY_DIFF);
-    return change ? merge_add(merge, change, addend, scale) : fail_in(merge->err, "tensor %s", addend->name);
+    if (!change)
+        return fail_in(merge->err, "tensor %s", addend->name);
+    return merge_add(merge, change, addend, scale);
 }
 
 static bool merge_factors(Merge *merge, const SavedConfig *config, const ModuleKeys *keys, const ImageModule *module)
@@ -159,10 +163,12 @@ static bool warn_of_ignored_config(Merge *merge, const SavedConfig *saved, const
     const bool is_unscaled =
         json_number_value(json_member(config, "lora_alpha")) == json_number_value(json_member(config, "r")) &&
         !json_is_true(json_member(config, "use_rslora")) && !json_object_size(json_member(config, "alpha_pattern"));
-    return is_unscaled || model_warn(merge->model, merge->err, "doubtful_adapter",
-                                     "%s: the adapter has ComfyUI's names and no alpha, so its scale is 1, as in "
-                                     "ComfyUI; the adapter_config.json beside it would give another",
-                                     folder->path);
+    if (is_unscaled)
+        return true;
+    return model_warn(merge->model, merge->err, "doubtful_adapter",
+                      "%s: the adapter has ComfyUI's names and no alpha, so its scale is 1, as in "
+                      "ComfyUI; the adapter_config.json beside it would give another",
+                      folder->path);
 }
 
 bool image_lora_merge(Merge *merge)

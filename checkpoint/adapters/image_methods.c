@@ -72,8 +72,10 @@ static uint64_t length_of(const Fitting *fitting, KeyKind kind, unsigned axis)
     const Tensor *tensor = image_keys_require(fitting->merge, fitting->keys, kind);
     if (!tensor)
         return 0;
-    if (tensor->shape.rank < 2 || !shape_elements(&tensor->shape))
-        return fail_to_fit(fitting, tensor, "a matrix with values in it");
+    if (tensor->shape.rank < 2 || !shape_elements(&tensor->shape)) {
+        fail_to_fit(fitting, tensor, "a matrix with values in it");
+        return 0;
+    }
     return tensor->shape.dims[axis];
 }
 
@@ -95,9 +97,12 @@ static const Tensor *contract_core(const Fitting *fitting, const ProductKeys *ke
     const uint64_t inputs = fitting->shape.dims[1];
     const uint64_t kernel = kernel_of(&fitting->shape);
     Shape of_core = fitting->shape;
-    of_core.dims[0] = of_core.dims[1] = rank;
+    of_core.dims[0] = rank;
+    of_core.dims[1] = rank;
     const Tensor *core = take_matrix(fitting, keys->core, &of_core);
-    const Tensor *matrix = core ? take_matrix(fitting, keys->right, &SHAPE(rank, inputs)) : NULL;
+    if (!core)
+        return NULL;
+    const Tensor *matrix = take_matrix(fitting, keys->right, &SHAPE(rank, inputs));
     if (!matrix)
         return NULL;
     const Tensor *by_kernel =
@@ -150,7 +155,9 @@ static bool take_lokr(const Fitting *fitting, Factors *factors)
     const KeyKind with_rows = is_product ? KEY_LOKR_1_A : KEY_LOKR_1;
     const KeyKind with_columns = is_product ? KEY_LOKR_1_B : KEY_LOKR_1;
     const uint64_t down = length_of(fitting, with_rows, 0);
-    const uint64_t across = down ? length_of(fitting, with_columns, 1) : 0;
+    if (!down)
+        return false;
+    const uint64_t across = length_of(fitting, with_columns, 1);
     if (!across)
         return false;
     if (fitting->shape.dims[0] % down)
@@ -232,7 +239,9 @@ static const Tensor *add(Merge *merge, const Addition *addition, const Factors *
     if (factors->method == METHOD_LOKR)
         return derived_kronecker(addition->onto, factors->outer, factors->block, addition->scale, arena, err);
     const Tensor *first = multiply(merge, &products[0]);
-    const Tensor *second = first ? multiply(merge, &products[1]) : NULL;
+    if (!first)
+        return NULL;
+    const Tensor *second = multiply(merge, &products[1]);
     return derived_add(addition->onto, derived_multiply(first, second, arena, err), addition->scale, arena, err);
 }
 

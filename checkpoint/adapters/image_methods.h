@@ -5,7 +5,7 @@
 
 typedef enum { METHOD_NONE, METHOD_LORA, METHOD_LOHA, METHOD_LOKR } Method;
 
-/* left [R, n] times right [n, C]. */
+/* The product of `left` [R, n] and `right` [n, C]. */
 typedef struct {
     const Tensor *left, *right;
 } Product;
@@ -15,7 +15,7 @@ typedef struct {
     Method method;
     Product products[2];         /* LoRA has one, and LoHa two */
     const Tensor *outer, *block; /* LoKr's */
-    uint64_t rank;               /* that alpha is divided by; 0 if the method has no scale */
+    uint64_t rank;               /* what alpha is divided by; 0 if the method has no scale */
     Magnitudes magnitudes;
 } Factors;
 

@@ -10,6 +10,9 @@
 
 #define WRAPPER "model.diffusion_model." /* in a checkpoint that also has the other components */
 
+/* A fused module has square queries, keys and values, and may have a fourth part with the remaining rows. */
+enum { SQUARE_PARTS = 3 };
+
 struct ImageModule {
     const char *name;                        /* in the adapter's set of names */
     const char *stored[DIFFUSION_MAX_PARTS]; /* the model's modules that have its rows */
@@ -47,7 +50,9 @@ static const char *key_of(Merge *merge, const char *name)
 
 static bool add_to_index(Merge *merge, NameTable *table, const ImageModule *module)
 {
-    const char *key = module->name ? key_of(merge, module->name) : NULL;
+    if (!module->name)
+        return false;
+    const char *key = key_of(merge, module->name);
     if (!key)
         return false;
     ImageModule *earlier = names_get(table, key);
@@ -129,7 +134,9 @@ static bool build_index(Merge *merge)
 static const char *weight_name(Merge *merge, const char *module)
 {
     const char *name = merge_name(merge, module, ".weight");
-    return name && !merge_find(merge, name) && merge_find(merge, module) ? module : name;
+    if (name && !merge_find(merge, name) && merge_find(merge, module))
+        return module;
+    return name;
 }
 
 bool image_names_module(Merge *merge, const char *spelled, bool *names_module)
@@ -201,10 +208,11 @@ static const Tensor *cut_part(Merge *merge, const ImageModule *module, const Sto
     const uint64_t rows = rows_of(fused);
     const uint64_t width = fused->width;
     const bool has_rest = module->parts == DIFFUSION_MAX_PARTS;
-    if (!width || (has_rest ? rows <= 3 * width : rows != 3 * width))
+    const bool has_right_rows = has_rest ? rows > SQUARE_PARTS * width : rows == SQUARE_PARTS * width;
+    if (!width || !has_right_rows)
         return fail_rows(merge, fused, spelled, "square queries, keys and values in its rows");
     const uint64_t first = module->part * width;
-    const uint64_t count = module->part == 3 ? rows - first : width;
+    const uint64_t count = module->part == SQUARE_PARTS ? rows - first : width;
     return derived_narrow(fused->tensor, 0, first, count, merge->arena, merge->err);
 }
 
@@ -215,7 +223,7 @@ static const Tensor *join_parts(Merge *merge, const Stored *parts, unsigned coun
     Shape shape = parts->tensor->shape;
     uint64_t rows = 0;
     for (unsigned i = 0; i < count; i++) {
-        shape.dims[0] = i == 3 ? rows_of(&parts[i]) : width;
+        shape.dims[0] = i == SQUARE_PARTS ? rows_of(&parts[i]) : width;
         if (!width || !shape.rank || !shape_equal(&parts[i].tensor->shape, &shape))
             return fail_rows(merge, &parts[i], spelled, "square queries, keys and values, all of one width");
         tensors[i] = parts[i].tensor;
@@ -268,6 +276,10 @@ Change *image_change_of(Merge *merge, const ImageModule *module, const char *spe
         rows = join_parts(merge, stored, module->stored_count, spelled);
     else
         rows = cut_part(merge, module, stored, spelled);
-    const char *name = rows ? merge_name(merge, module->name, is_bias ? ".bias" : ".weight") : NULL;
-    return name ? merge_change_of(merge, name, spelled, rows) : NULL;
+    if (!rows)
+        return NULL;
+    const char *name = merge_name(merge, module->name, is_bias ? ".bias" : ".weight");
+    if (!name)
+        return NULL;
+    return merge_change_of(merge, name, spelled, rows);
 }

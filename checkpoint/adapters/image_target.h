@@ -12,5 +12,5 @@ const char *image_prefix_of(const char *spelled);
 bool image_names_module(Merge *merge, const char *spelled, bool *names_module);
 /* Sets `*module` to what the adapter spells so, or to NULL. Fails if two modules answer to it. */
 bool image_find_module(Merge *merge, const char *spelled, const ImageModule **module);
-/* The change of its weight or its bias, in the adapter's own shape. */
+/* Finds or starts the change of the module's weight or bias, in the adapter's own shape. */
 Change *image_change_of(Merge *merge, const ImageModule *module, const char *spelled, bool is_bias);

@@ -12,14 +12,18 @@ static bool check_all_used(const Merge *merge)
             return fail_as(merge->err, ERROR_UNSUPPORTED, "tensor %s would go unused, which leaves the merge partial",
                            tensor->name);
     }
-    return merge->changed.count || fail(merge->err, "it changes no tensor");
+    if (!merge->changed.count)
+        return fail(merge->err, "it changes no tensor");
+    return true;
 }
 
 static int compare_substitutions(const void *a, const void *b)
 {
     const uint64_t left = ((const Substitution *)a)->tensor->id;
     const uint64_t right = ((const Substitution *)b)->tensor->id;
-    return left < right ? -1 : left > right;
+    if (left == right)
+        return 0;
+    return left < right ? -1 : 1;
 }
 
 /* `results` are sorted. */
@@ -56,7 +60,9 @@ static Tensor *successor_of(const Merge *merge, const Tensor *old, const Tensor 
         new->stored_bytes = old->stored_bytes;
         new->parts = old->parts;
     }
-    return model_check_working_set(new, merge->err) ? new : fail_null_in(merge->err, "tensor %s", old->name);
+    if (!model_check_working_set(new, merge->err))
+        return fail_null_in(merge->err, "tensor %s", old->name);
+    return new;
 }
 
 /* Sets each of the tensors that the changes reach to its new values. */
@@ -103,9 +109,11 @@ static bool install_stored(const Merge *merge, const List *changes)
 {
     Model *model = merge->model;
     List tensors = {0};
-    if (!append(&tensors, &model->tensors, merge) ||
-        (model->projector && !append(&tensors, &model->projector->tensors, merge)) ||
-        !replace_all(merge, changes, &tensors))
+    if (!append(&tensors, &model->tensors, merge))
+        return false;
+    if (model->projector && !append(&tensors, &model->projector->tensors, merge))
+        return false;
+    if (!replace_all(merge, changes, &tensors))
         return false;
     for (size_t i = 0; i < min_u64(tensors.count, model->tensors.count); i++) {
         if (!set_stored(merge, i, tensors.items[i]))
@@ -146,7 +154,8 @@ static const Tensor *store_head(const Merge *merge, Tensor *head)
         /* The tensors that came from the base stay last. */
         void **tensors = model->tensors.items;
         tensors[model->tensors.count - 1] = tensors[model->own_tensors];
-        tensors[model->own_tensors++] = added;
+        tensors[model->own_tensors] = added;
+        model->own_tensors++;
     }
     return added;
 }
@@ -164,7 +173,9 @@ static bool install_implied_head(const Merge *merge, const Tensor *shared, Tenso
     const Tensor *stored = store_head(merge, head);
     if (!stored)
         return false;
-    return stays_tied || !merge->checkpoint || checkpoint_add(merge->checkpoint, merge->tie.head, stored, merge->err);
+    if (stays_tied || !merge->checkpoint)
+        return true;
+    return checkpoint_add(merge->checkpoint, merge->tie.head, stored, merge->err);
 }
 
 /* Unties the model if the adapter has made its embedding and its head differ. `shared` is the embedding as it was. */
@@ -218,8 +229,9 @@ static bool resize_vocabulary(const Merge *merge, const Change *resized)
             !json_put(configs[i], "vocab_size", json_integer((json_int_t) new), merge->err))
             return false;
     }
-    return checkpoint->has_adapters_tokenizer || new < old ||
-           model_warn(merge->model, merge->err, "doubtful_tokenizer",
+    if (checkpoint->has_adapters_tokenizer || new < old)
+        return true;
+    return model_warn(merge->model, merge->err, "doubtful_tokenizer",
                       "the adapter adds %" PRIu64 " tokens, but its folder has no tokenizer that knows them",
                       new - old);
 }
@@ -274,7 +286,9 @@ bool merge_install(Merge *merge)
     if (shared && !install_tie(merge, shared))
         return false;
     const Change *resized = find_resized(merge);
-    return !resized || !merge->checkpoint || resize_vocabulary(merge, resized);
+    if (!resized || !merge->checkpoint)
+        return true;
+    return resize_vocabulary(merge, resized);
 }
 
 bool merge_carry_back(const Merge *merge)

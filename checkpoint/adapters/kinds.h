@@ -1,4 +1,4 @@
-/* Each reads the settings of one kind of adapter, and takes its tensors. */
+/* The kinds of adapters. Each function reads the settings of one kind, and takes its tensors. */
 #pragma once
 
 #include "checkpoint/adapters/merge.h"

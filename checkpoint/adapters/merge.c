@@ -28,7 +28,7 @@ bool names_head(const char *name)
 bool merge_start(Merge *merge)
 {
     list_each (const Tensor, tensor, &merge->adapter->tensors) {
-        const Offered *offered = arena_copy(merge->scratch, &(Offered){tensor}, sizeof *offered, merge->err);
+        const Offered *offered = arena_copy(merge->scratch, &(Offered){.tensor = tensor}, sizeof *offered, merge->err);
         if (!offered || !names_put(&merge->offered, merge->scratch, tensor->name, offered, merge->err))
             return false;
     }
@@ -69,9 +69,10 @@ const char *merge_name(Merge *merge, const char *stem, const char *suffix)
 const Tensor *merge_take(Merge *merge, const char *stem, const char *suffix)
 {
     Offered *offered = names_get_joined(&merge->offered, stem, suffix);
-    if (offered)
-        offered->is_used = true;
-    return offered ? offered->tensor : NULL;
+    if (!offered)
+        return NULL;
+    offered->is_used = true;
+    return offered->tensor;
 }
 
 const Tensor *merge_require(Merge *merge, const char *stem, const char *suffix)
@@ -128,7 +129,7 @@ Change *merge_change_of(Merge *merge, const char *name, const char *spelled, con
     if (change || !tensor)
         return change;
 
-    const Change start = {.values = {tensor, tensor}, .name = name, .spelled = spelled};
+    const Change start = {.values = {.tensor = tensor, .replacement = tensor}, .name = name, .spelled = spelled};
     change = arena_copy(merge->scratch, &start, sizeof start, merge->err);
     if (!change || !names_put(&merge->changed, merge->scratch, name, change, merge->err))
         return NULL;
@@ -202,17 +203,23 @@ bool update_fits(const Update *update, const Shape *shape)
 {
     const Shape *b = &update->b->shape;
     const Shape *a = &update->a->shape;
-    const unsigned axis = b->rank - 2;
-    if ((b->rank != 2 && b->rank != 3) || a->rank != b->rank || !shape_elements(a) || !shape_elements(b) ||
-        b->dims[axis + 1] != a->dims[axis] || (axis && a->dims[0] != b->dims[0]))
+    if ((b->rank != 2 && b->rank != 3) || a->rank != b->rank || !shape_elements(a) || !shape_elements(b))
         return false;
+    const bool is_stack = b->rank == 3;
+    const unsigned row_axis = b->rank - 2;
+    const unsigned column_axis = b->rank - 1;
+    if (b->dims[column_axis] != a->dims[row_axis] || (is_stack && a->dims[0] != b->dims[0]))
+        return false;
+    const uint64_t rows = b->dims[row_axis];
+    const uint64_t columns = a->dims[column_axis];
     Shape product = *b;
-    product.dims[axis + !update->is_transposed] = a->dims[axis + 1];
-    product.dims[axis + update->is_transposed] = b->dims[axis];
+    product.dims[row_axis] = update->is_transposed ? columns : rows;
+    product.dims[column_axis] = update->is_transposed ? rows : columns;
     /* A convolution's kernels count as rows. */
-    const bool is_flattened = !axis && !update->is_transposed && shape->rank > 2;
-    return is_flattened ? shape->dims[0] == product.dims[0] && shape_elements(shape) == shape_elements(&product)
-                        : shape_equal(shape, &product);
+    const bool is_flattened = !is_stack && !update->is_transposed && shape->rank > 2;
+    if (is_flattened)
+        return shape->dims[0] == product.dims[0] && shape_elements(shape) == shape_elements(&product);
+    return shape_equal(shape, &product);
 }
 
 bool merge_update(Merge *merge, Change *change, const Update *update, const char *module)
@@ -282,8 +289,10 @@ bool merge_replace_frozen(Merge *merge, Change *change, const Tensor *tensor)
     bool is_copy;
     if (!tied_head_is_copy(tensor, base, &is_copy, merge->err))
         return false;
-    return is_copy || fail_as(merge->err, ERROR_UNSUPPORTED,
-                              "tensor %s: it was trained on another %s than an earlier adapter, whose change this "
-                              "copy would undo",
-                              tensor->name, change->name);
+    if (is_copy)
+        return true;
+    return fail_as(merge->err, ERROR_UNSUPPORTED,
+                   "tensor %s: it was trained on another %s than an earlier adapter, whose change this "
+                   "copy would undo",
+                   tensor->name, change->name);
 }

@@ -1,4 +1,4 @@
-/* One adapter on its way into one model: the adapter's tensors that were used, and the new values so far. */
+/* The merge of one adapter into one model. It tracks which of the adapter's tensors were used, and the new values. */
 #pragma once
 
 #include "checkpoint/adapters/pattern.h"
@@ -32,7 +32,7 @@ typedef struct {
     /* The two sides of a tie before an adapter changed them; one tensor if the head was implied. */
     const Tensor *embedding, *head;
     const char *untied_embedding; /* its name, once an adapter has untied the model */
-    bool is_resized;              /* the vocabulary */
+    bool is_resized;              /* an adapter has changed the size of the vocabulary */
 } MergeHistory;
 
 typedef struct {
@@ -46,7 +46,7 @@ typedef struct {
     Error *err;
     NameTable offered; /* the adapter's tensors */
     List changes;      /* of Change */
-    NameTable changed; /* the same, and that of an implied head, by name */
+    NameTable changed; /* of Change, by name; this also has that of an implied head */
     Tie tie;
     BarePrefix bare;
     ModuleIndex modules;
@@ -66,23 +66,23 @@ const json_t *merge_config(const Merge *merge);
 /* Reads a list of modules' names from the adapter's settings. One that is absent leaves the set empty. */
 bool merge_read_names(Merge *merge, const json_t *settings, const char *key, PatternSet *names);
 
-/* In the scratch arena. A NULL stem gives NULL. */
+/* Joins the two texts in the scratch arena. A NULL stem gives NULL. */
 const char *merge_name(Merge *merge, const char *stem, const char *suffix);
-/* The adapter's tensor, which then counts as used; or NULL, leaving `err` alone. */
+/* Gives the adapter's tensor, which then counts as used. If there is none, it gives NULL and leaves `err` alone. */
 const Tensor *merge_take(Merge *merge, const char *stem, const char *suffix);
-/* The same for one that must be there, and hold floats. */
+/* Takes a tensor of the adapter that must be there, and hold floats. */
 const Tensor *merge_require(Merge *merge, const char *stem, const char *suffix);
 
-/* The names of the model's tensors. */
+/* These two list the names of the model's tensors. */
 size_t merge_count_names(const Merge *merge);
 const char *merge_name_at(const Merge *merge, size_t index);
 /* The model's tensor of just that name, or NULL. */
 const Tensor *merge_find(const Merge *merge, const char *name);
-/* The same, with the changes so far. */
+/* Gives the values of the model's tensor with the changes so far, or NULL. */
 const Tensor *merge_values(const Merge *merge, const char *name);
 /* Finds or starts the change of `tensor`, which the adapter spells so. A NULL tensor fails and leaves `err` alone. */
 Change *merge_change_of(Merge *merge, const char *name, const char *spelled, const Tensor *tensor);
-/* The same for a tensor of the model that the adapter changes without naming it. */
+/* Finds or starts the change of a tensor of the model that the adapter changes without naming it. */
 Change *merge_change(Merge *merge, const char *name);
 
 /* A change is added in three steps, so that the strength and DoRA work alike for every kind of it. The first gives
@@ -98,7 +98,7 @@ bool merge_end_addition(Merge *merge, Change *change, const Magnitudes *magnitud
 /* Adds a tensor of the same shape, times `scale`. A NULL change fails and leaves `err` alone. */
 bool merge_add(Merge *merge, Change *change, const Tensor *addend, double scale);
 
-/* Adds B * A * scale, for B [R, n] and A [n, C] or stacks of them. */
+/* An update adds B * A * scale, for B [R, n] and A [n, C] or stacks of them. */
 typedef struct {
     const Tensor *b, *a;
     double scale;
@@ -111,9 +111,9 @@ bool update_fits(const Update *update, const Shape *shape);
 bool merge_update(Merge *merge, Change *change, const Update *update, const char *module);
 /* The adapter's tensor takes the place of the model's. Only the size of a checkpoint's vocabulary can change. */
 bool merge_replace(Merge *merge, Change *change, const Tensor *tensor);
-/* The same for a copy of a weight that was not trained. It must not undo what earlier adapters have added to that. */
+/* Puts a copy of a weight that was not trained in its place, unless that would undo an earlier adapter's change. */
 bool merge_replace_frozen(Merge *merge, Change *change, const Tensor *tensor);
 
-/* By name: the token embedding, and the head's weight or bias. */
+/* These tell whether a name is that of the token embedding, or of the head's weight or bias. */
 bool names_embedding(const char *name);
 bool names_head(const char *name);

@@ -15,7 +15,7 @@ typedef struct {
     const char *from, *to;
 } Respelling;
 
-/* Tried in order. */
+/* These are tried in order. */
 static const Respelling prefixes[] = {
     {"", ""},
     {"model.language_model.", "language_model.model."},
@@ -132,7 +132,7 @@ static bool resolve_name(Merge *merge, const char *spelled, const char **name)
     return *name || try_as_bare(merge, spelled, name);
 }
 
-/* The last resort: an image model may have the other set of names than the one that the adapter was trained on. */
+/* This is the last resort: an image model may have another set of names than the adapter was trained on. */
 static Change *target_in_image_model(Merge *merge, const char *spelled)
 {
     const bool is_bias = text_ends_with(spelled, ".bias");
@@ -163,13 +163,16 @@ Change *merge_target(Merge *merge, const char *spelled)
 static bool list_experts(Merge *merge, const char *module, const char *const *projections, unsigned count, List *parts)
 {
     for (size_t i = 0;; i++) {
-        const char *name =
+        const char *spelled =
             arena_printf(merge->scratch, merge->err, "%s.%zu.%s.weight", module, i / count, projections[i % count]);
-        const char *spelled = name;
+        const char *name;
         if (!spelled || !resolve_name(merge, spelled, &name))
             return false;
+        const bool starts_expert = i % count == 0;
+        if (!name && starts_expert)
+            return true;
         if (!name)
-            return !(i % count) || fail(merge->err, "the model lacks %s", spelled);
+            return fail(merge->err, "the model lacks %s", spelled);
         if (!list_push(parts, merge->scratch, merge_find(merge, name), merge->err))
             return false;
     }

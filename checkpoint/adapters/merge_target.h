@@ -4,8 +4,8 @@
 
 #include "checkpoint/adapters/merge.h"
 
-/* The change of the model's tensor that the adapter spells so. A NULL name fails and leaves `err` alone. */
+/* Gives the change of the model's tensor that the adapter spells so. A NULL name fails and leaves `err` alone. */
 Change *merge_target(Merge *merge, const char *spelled);
-/* The same for the stack [E, X, Y] of the experts in `module`, which the model may hold under the name `fused` or
- * numbered. Each expert has `count` projections, from `first` in the order gate, up, down. */
+/* Gives the change of the stack [E, X, Y] of the experts in `module`, which the model may hold under the name `fused`
+ * or numbered. Each expert has `count` projections, from `first` in the order gate, up, down. */
 Change *merge_target_experts(Merge *merge, const char *module, const char *fused, unsigned first, unsigned count);

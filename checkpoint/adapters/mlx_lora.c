@@ -23,10 +23,10 @@ static Change *find_target(Merge *merge, const char *module)
     const char *marker = strstr(module, stack_marker);
     const char *const *projections = expert_projections(EXPERTS_JOINED_AS_LLAMA);
     for (unsigned i = 0; weight && marker && i < EXPERT_PROJECTIONS; i++) {
-        if (!strcmp(marker + strlen(stack_marker), projections[i]))
-            return merge_target_experts(
-                merge, arena_printf(merge->scratch, merge->err, "%.*s.experts", (int)(marker - module), module), weight,
-                i, 1);
+        if (strcmp(marker + strlen(stack_marker), projections[i]))
+            continue;
+        const char *experts = arena_printf(merge->scratch, merge->err, "%.*s.experts", (int)(marker - module), module);
+        return merge_target_experts(merge, experts, weight, i, 1);
     }
     return merge_target(merge, weight);
 }
@@ -34,19 +34,33 @@ static Change *find_target(Merge *merge, const char *module)
 static bool merge_module(Merge *merge, const char *module, double scale, bool has_magnitudes)
 {
     const Tensor *a = merge_require(merge, module, ".lora_a");
-    const Tensor *b = a ? merge_require(merge, module, ".lora_b") : NULL;
-    const Tensor *magnitude = b && has_magnitudes ? merge_require(merge, module, ".m") : NULL;
-    Change *change = b && (magnitude || !has_magnitudes) ? find_target(merge, module) : NULL;
+    if (!a)
+        return false;
+    const Tensor *b = merge_require(merge, module, ".lora_b");
+    if (!b)
+        return false;
+    const Tensor *magnitude = NULL;
+    if (has_magnitudes) {
+        magnitude = merge_require(merge, module, ".m");
+        if (!magnitude)
+            return false;
+    }
+    Change *change = find_target(merge, module);
     if (!change)
         return false;
-    if (a->shape.rank != 2 || b->shape.rank != 2)
-        return merge_update(merge, change, &(Update){b, a, scale, .magnitude = magnitude}, module);
+    if (a->shape.rank != 2 || b->shape.rank != 2) {
+        const Update of_experts = {.b = b, .a = a, .scale = scale, .magnitude = magnitude};
+        return merge_update(merge, change, &of_experts, module);
+    }
     const Shape *shape = &change->values.tensor->shape;
-    Update update = {a, b, scale, .magnitude = magnitude};
+    /* An embedding's lora_a is the left factor. If the module is a linear layer instead, both are transposed. */
+    Update update = {.b = a, .a = b, .scale = scale, .magnitude = magnitude};
     const bool is_embedding = module_has_embedding_name(module);
     if (!update_fits(&update, shape) || (shape->dims[0] == shape->dims[1] && !is_embedding)) {
         update.b = derived_transpose(b, merge->arena, merge->err);
-        update.a = update.b ? derived_transpose(a, merge->arena, merge->err) : NULL;
+        if (!update.b)
+            return false;
+        update.a = derived_transpose(a, merge->arena, merge->err);
     }
     return merge_update(merge, change, &update, module);
 }
@@ -90,9 +104,10 @@ static bool merge_factors(Merge *merge, bool has_magnitudes)
 {
     const json_t *parameters = json_member(merge->settings, "lora_parameters");
     const json_t *scale = json_member(parameters, "scale");
-    if (!json_is_number(scale))
-        return json_unexpected(parameters, "scale", "a finite number", merge->err) ||
-               fail_in(merge->err, "lora_parameters");
+    if (!json_is_number(scale)) {
+        (void)json_unexpected(parameters, "scale", "a finite number", merge->err);
+        return fail_in(merge->err, "lora_parameters");
+    }
     PatternSet keys = {0};
     if (!merge_read_names(merge, parameters, "keys", &keys))
         return false;

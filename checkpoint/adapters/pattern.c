@@ -32,7 +32,8 @@ static bool read_tail(const char *text, unsigned char *tail, size_t *length)
             at++;
             tail[(*length)++] = *at;
         } else if (strchr("^$\\[]()*+?{}|", *at)) {
-            at += *at == '\\' && at[1];
+            if (*at == '\\' && at[1])
+                at++;
             is_plain = false;
             *length = 0;
         } else {
@@ -55,7 +56,8 @@ static bool read_regex(PatternSet *set, Pattern *pattern, const char *text, Aren
         pattern->is_whole |= is_anchored;
         return true;
     }
-    if (++set->compiled > MAX_COMPILED)
+    set->compiled++;
+    if (set->compiled > MAX_COMPILED)
         return fail_as(err, ERROR_UNSUPPORTED, "qfs cannot match more than %d regular expressions", MAX_COMPILED);
     pattern->regex = python_regex_compile(text, pattern->is_whole ? REGEX_WHOLE : REGEX_ENDING, arena, err);
     if (pattern->regex && python_regex_has_alternatives(pattern->regex))
@@ -77,7 +79,7 @@ bool pattern_set_add(PatternSet *set, const char *text, PatternKind kind, const 
     return list_push(&set->patterns, arena, arena_copy(arena, &pattern, sizeof pattern, err), err);
 }
 
-/* Counts from the end. A tail that has ended gives 0, and so sorts first. */
+/* Gives the letter at `depth` from the end of the tail. A tail that has ended gives 0, and so sorts first. */
 static int letter_of(const Pattern *pattern, size_t depth)
 {
     return depth < pattern->tail_length ? pattern->tail[pattern->tail_length - 1 - depth] : 0;
@@ -110,7 +112,7 @@ static size_t count_before(const List *patterns, size_t depth, int letter)
     return low;
 }
 
-/* Of patterns whose tails are alike up to `depth`, those that have this letter there. */
+/* Narrows patterns whose tails are alike up to `depth` to those that have this letter there. */
 static List narrow(const List *patterns, size_t depth, int letter)
 {
     const size_t first = count_before(patterns, depth, letter);

@@ -7,7 +7,7 @@
 typedef enum {
     PATTERN_NAME,   /* the last components of a path, letter for letter */
     PATTERN_ENDING, /* a regular expression of Python's for the last components */
-    PATTERN_WHOLE,  /* the same for the whole path */
+    PATTERN_WHOLE,  /* a regular expression of Python's for the whole path */
 } PatternKind;
 
 /* All zeros is an empty set. */

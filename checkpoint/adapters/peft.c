@@ -23,12 +23,14 @@ static bool is_square_transposed(Merge *merge, const PeftConfig *config, const C
         return true;
     const char *leaf = memrchr(name, '.', strlen(name) - strlen(".weight"));
     const char *sibling = arena_printf(merge->scratch, merge->err, "%.*s.c_attn.weight", (int)(leaf - name), name);
-    const Tensor *fused = sibling ? merge_find(merge, sibling) : NULL;
+    if (!sibling)
+        return false;
+    const Tensor *fused = merge_find(merge, sibling);
     if (fused && fused->shape.dims[0] != fused->shape.dims[1])
         *is_transposed = fused->shape.dims[0] < fused->shape.dims[1];
-    else
-        *is_transposed |= architecture_of(merge_config(merge))->gpt2_layers == GPT2_LAYERS_CONV1D;
-    return sibling;
+    else if (architecture_of(merge_config(merge))->gpt2_layers == GPT2_LAYERS_CONV1D)
+        *is_transposed = true;
+    return true;
 }
 
 /* A convolution has A [n, in, k...] and B [R, n, 1...]. Those of a grouped one stay as they are, and do not fit. */
@@ -44,8 +46,11 @@ static bool flatten_kernels(Merge *merge, Update *update, const Shape *shape)
                        update->a->name, shape_text(a).text, shape_text(b).text, shape_text(shape).text);
     const Shape flat_a = SHAPE(a->dims[0], shape_elements(a) / a->dims[0]);
     const Shape flat_b = SHAPE(b->dims[0], a->dims[0]);
-    return (update->a = derived_reshape(update->a, &flat_a, merge->arena, merge->err)) &&
-           (update->b = derived_reshape(update->b, &flat_b, merge->arena, merge->err));
+    update->a = derived_reshape(update->a, &flat_a, merge->arena, merge->err);
+    if (!update->a)
+        return false;
+    update->b = derived_reshape(update->b, &flat_b, merge->arena, merge->err);
+    return update->b != NULL;
 }
 
 static bool merge_bias(Merge *merge, const char *path, const Tensor *bias, double scale)

@@ -22,8 +22,9 @@ static bool read_settings(json_t *settings, PeftBlocks *blocks, Error *err)
         if (fnmatch("@(nblocks|match_strict|target_modules_bd_[ab])", key, FNM_EXTMATCH))
             return json_unsupported(settings, key, "no such setting", err);
     }
-    return json_get_int_or(settings, "nblocks", 1, INT32_MAX, 1, &blocks->count, err) &&
-           read_texts(settings, "target_modules_bd_a", &blocks->in_a, err) &&
+    if (!json_get_int_or(settings, "nblocks", 1, INT32_MAX, 1, &blocks->count, err))
+        return false;
+    return read_texts(settings, "target_modules_bd_a", &blocks->in_a, err) &&
            read_texts(settings, "target_modules_bd_b", &blocks->in_b, err);
 }
 

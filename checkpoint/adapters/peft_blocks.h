@@ -3,10 +3,10 @@
 
 #include "checkpoint/adapters/merge.h"
 
-/* "use_bdlora". All zeros is an adapter without it. */
+/* The setting "use_bdlora". All zeros is an adapter without it. */
 typedef struct {
     int64_t count;
-    const json_t *in_a, *in_b; /* lists of texts, of which the path of a module with that factor in blocks has one */
+    const json_t *in_a, *in_b; /* lists of texts; a module has that factor in blocks if its path contains one */
 } PeftBlocks;
 
 bool peft_read_blocks(const Merge *merge, PeftBlocks *blocks);

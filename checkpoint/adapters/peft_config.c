@@ -9,9 +9,9 @@
 #include "base/text.h"
 
 #define REFUSED "@(alora_invocation_tokens|layer_replication|use_qalora|*_config)"
-/* These leave the base model as it is. */
-#define STARTS "@(gaussian|eva|orthogonal|mica|nora)"
-/* Those that are read, that the tensors show, or that only steer training. */
+/* These initializations leave the base model as it is. */
+#define HARMLESS_INITS "@(gaussian|eva|orthogonal|mica|nora)"
+/* These settings are read, show in the tensors, or only steer training. */
 #define KNOWN                                                                                                          \
     "@(peft_type|peft_version|lora_alpha|alpha_pattern|use_rslora|use_dora|fan_in_fan_out|init_lora_weights|"          \
     "target_parameters|trainable_token_indices|r|rank_pattern|target_modules|exclude_modules|modules_to_save|bias|"    \
@@ -31,18 +31,18 @@ static bool is_set(const json_t *value)
            json_string_length(value);
 }
 
-static bool review(Merge *merge)
+static bool check_settings(Merge *merge)
 {
     json_t *config = merge->settings;
     Error *err = merge->err;
-    const json_t *start = json_member(config, "init_lora_weights");
-    const json_t *value;
     if (!json_string_is(json_member(config, "peft_type"), "LORA"))
         return json_unsupported(config, "peft_type", "\"LORA\"", err);
-    const bool is_harmless = json_is_string(start) && !fnmatch(STARTS, json_string_value(start), FNM_EXTMATCH);
-    if (start && !json_is_boolean(start) && !is_harmless)
+    const json_t *init = json_member(config, "init_lora_weights");
+    const bool is_harmless = json_is_string(init) && !fnmatch(HARMLESS_INITS, json_string_value(init), FNM_EXTMATCH);
+    if (init && !json_is_boolean(init) && !is_harmless)
         return json_unsupported(config, "init_lora_weights", "a start that leaves the base model as it is", err);
     const char *key;
+    const json_t *value;
     json_object_foreach (config, key, value) {
         if (!is_set(value) || !fnmatch(KNOWN, key, FNM_EXTMATCH))
             continue;
@@ -62,7 +62,7 @@ static bool read_number(const json_t *object, const char *key, double *out, Erro
     return json_is_number(json_member(object, key)) || json_unexpected(object, key, "a finite number", err);
 }
 
-/* An object whose keys are patterns, and whose values are numbers. */
+/* Reads an object whose keys are patterns, and whose values are numbers. */
 static bool read_patterns(Merge *merge, const char *setting, PatternSet *set, Error *err)
 {
     json_t *patterns = json_member(merge->settings, setting);
@@ -106,7 +106,9 @@ bool peft_read_config(Merge *merge, PeftConfig *config)
 {
     const json_t *keys = merge->settings;
     Error *err = merge->err;
-    const char *version = review(merge) ? json_get_string_or(keys, "peft_version", "", err) : NULL;
+    if (!check_settings(merge))
+        return false;
+    const char *version = json_get_string_or(keys, "peft_version", "", err);
     if (!version)
         return false;
     const json_t *task = json_member(keys, "task_type");
@@ -117,13 +119,17 @@ bool peft_read_config(Merge *merge, PeftConfig *config)
     if (!read_number(keys, "lora_alpha", &config->alpha, err) ||
         !read_patterns(merge, "alpha_pattern", &config->alphas, err))
         return false;
-    if (!read_ranks(merge, config) || !peft_read_targets(merge, &config->targets) ||
-        !peft_read_blocks(merge, &config->blocks))
+    if (!read_ranks(merge, config))
         return false;
-    return json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err) &&
-           json_get_bool_or(keys, "use_dora", false, &config->has_magnitudes, err) &&
-           json_get_bool_or(keys, "ensure_weight_tying", false, &config->keeps_tie, err) &&
-           json_get_bool_or(keys, "fan_in_fan_out", false, &config->is_fan_in_fan_out, err);
+    if (!peft_read_targets(merge, &config->targets) || !peft_read_blocks(merge, &config->blocks))
+        return false;
+    if (!json_get_bool_or(keys, "use_rslora", false, &config->is_rank_stabilized, err))
+        return false;
+    if (!json_get_bool_or(keys, "use_dora", false, &config->has_magnitudes, err))
+        return false;
+    if (!json_get_bool_or(keys, "ensure_weight_tying", false, &config->keeps_tie, err))
+        return false;
+    return json_get_bool_or(keys, "fan_in_fan_out", false, &config->is_fan_in_fan_out, err);
 }
 
 bool peft_check_rank(const Merge *merge, const PeftConfig *config, const char *path, uint64_t rank)

@@ -12,11 +12,14 @@
 #include "checkpoint/adapters/unsloth.h"
 #include "tensor/derived.h"
 
-/* From the last. */
+/* The parameters are listed from the last to the first. */
 static const struct {
     const char *name;
     unsigned first, count; /* of the projections */
-} parameters[] = {{".down_proj", 2, 1}, {".gate_up_proj", 0, 2}};
+} parameters[] = {
+    {.name = ".down_proj", .first = 2, .count = 1},
+    {.name = ".gate_up_proj", .first = 0, .count = 2},
+};
 
 bool peft_check_parameters(const Merge *merge, const PeftConfig *config)
 {
@@ -26,8 +29,9 @@ bool peft_check_parameters(const Merge *merge, const PeftConfig *config)
         const char *entry = json_string_value(json_array_get(entries, i));
         is_known = entry && !fnmatch("?(*.)@(gate_up_proj|down_proj|weight)", entry, FNM_EXTMATCH);
     }
-    return is_known ||
-           json_unsupported(merge->settings, "target_parameters",
+    if (is_known)
+        return true;
+    return json_unsupported(merge->settings, "target_parameters",
                             "a list of the experts' gate_up_proj and down_proj, and of weights", merge->err);
 }
 
@@ -46,7 +50,9 @@ static bool is_targeted(const PeftConfig *config, const char *parameter)
 static bool transposes_squares(const Merge *merge, const PeftConfig *config)
 {
     const bool has_inputs_first = architecture_of(merge_config(merge))->has_experts_with_inputs_first;
-    return config->version < PEFT_0_19 || has_inputs_first == (config->version > PEFT_0_19);
+    if (config->version < PEFT_0_19)
+        return true;
+    return config->version == PEFT_0_19 ? !has_inputs_first : has_inputs_first;
 }
 
 /* Gives B as [E, R, n]. */
@@ -64,8 +70,12 @@ static const Tensor *split_by_expert(Merge *merge, const Tensor *b, const char *
 
 static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *stem, Change *change, const char *path)
 {
-    const Tensor *a = change ? merge_require(merge, stem, ".lora_A.weight") : NULL;
-    const Tensor *b = a ? merge_require(merge, stem, ".lora_B.weight") : NULL;
+    if (!change)
+        return false;
+    const Tensor *a = merge_require(merge, stem, ".lora_A.weight");
+    if (!a)
+        return false;
+    const Tensor *b = merge_require(merge, stem, ".lora_B.weight");
     if (!b)
         return false;
     const Shape *shape = &change->values.tensor->shape;
@@ -77,7 +87,9 @@ static bool merge_parameter(Merge *merge, const PeftConfig *config, const char *
         return fail_as(merge->err, ERROR_MISUSE, "%s: its factors, %s and %s, do not fit the model's experts, %s", path,
                        shape_text(&b->shape).text, shape_text(&a->shape).text, shape_text(shape).text);
     Update update = {.b = split_by_expert(merge, b, path, experts), .scale = peft_scale(config, path, rank)};
-    update.a = update.b ? derived_reshape(a, &SHAPE(experts, rank, a->shape.dims[1]), merge->arena, merge->err) : NULL;
+    if (!update.b)
+        return false;
+    update.a = derived_reshape(a, &SHAPE(experts, rank, a->shape.dims[1]), merge->arena, merge->err);
     if (!update.a)
         return false;
     update.is_transposed =

@@ -124,8 +124,9 @@ static bool share_table(const Saved *saved)
     bool was_shared;
     if (!tie_was_shared(merge, &was_shared))
         return false;
-    return !was_shared ||
-           put_in_place(merge, merge_change(merge, other), saved->shared_table, saved->is_shared_table_frozen);
+    if (!was_shared)
+        return true;
+    return put_in_place(merge, merge_change(merge, other), saved->shared_table, saved->is_shared_table_frozen);
 }
 
 /* Gives `table` with the tokens' rows in it. `name` is the table's in the model. */

@@ -4,5 +4,5 @@
 
 #include "checkpoint/adapters/peft_config.h"
 
-/* Puts them in the place of the model's, which comes before any update. Needs `merge->tie`. */
+/* Puts those weights in the place of the model's. Call it after tie_find(), and before any update. */
 bool peft_take_saved(Merge *merge, const PeftConfig *config);

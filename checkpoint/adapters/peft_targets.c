@@ -8,8 +8,9 @@ static bool read_modules(Merge *merge, const char *key, PatternSet *set)
     const json_t *setting = json_member(merge->settings, key);
     if (json_is_string(setting)) {
         Error problem;
-        return pattern_set_add(set, json_string_value(setting), PATTERN_WHOLE, setting, merge->scratch, &problem) ||
-               error_is_lasting(&problem, merge->err);
+        if (pattern_set_add(set, json_string_value(setting), PATTERN_WHOLE, setting, merge->scratch, &problem))
+            return true;
+        return error_is_lasting(&problem, merge->err);
     }
     return merge_read_names(merge, merge->settings, key, set);
 }
@@ -70,7 +71,9 @@ static const char *find_objection(const PeftTargets *targets, const char *path)
         return "target_modules";
     /* Versions of PEFT differ on which number in a path is the layer's, so any of them will do. */
     const bool is_in_layers = !targets->layers.patterns.count || pattern_set_has_part_of(&targets->layers, path);
-    return is_in_layers || names_get(&targets->full_paths, path) ? NULL : "layers_to_transform";
+    if (is_in_layers || names_get(&targets->full_paths, path))
+        return NULL;
+    return "layers_to_transform";
 }
 
 bool peft_check_target(Merge *merge, const PeftTargets *targets, const char *path)

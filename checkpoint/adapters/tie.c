@@ -78,7 +78,9 @@ bool tie_is_side(const Change *change, const char *side)
 /* The checkpoint's config is untied wherever a quantizer kept a head of its own, so this is the writer's. */
 static const json_t *original_config(const Model *model)
 {
-    return model->config || !model->base ? model->config : model->base->config;
+    if (!model->config && model->base)
+        return model->base->config;
+    return model->config;
 }
 
 bool tie_was_shared(Merge *merge, bool *was_shared)

@@ -42,7 +42,8 @@ static bool check_statements(const json_t *config, const char *parameter, uint64
     return true;
 }
 
-/* A setting of the environment could restore PEFT's order, and left no trace. Unsloth itself now reads them so. */
+/* An environment variable could make Unsloth train in PEFT's order, and left no trace. So the order is inferred from
+ * the model's type, as Unsloth itself now does. */
 static bool infer(Merge *merge, bool *is_grouped)
 {
     const json_t *model = merge_config(merge);

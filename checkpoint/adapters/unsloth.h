@@ -1,5 +1,5 @@
-/* For most of 2026 Unsloth trained the lora_B of stacked experts with its columns in another order than PEFT's. Names
- * and shapes are the same, so only adapter_config.json tells. */
+/* Finds the order of the columns in the lora_B of stacked experts. For most of 2026 Unsloth trained them in another
+ * order than PEFT's. Names and shapes are the same, so only adapter_config.json tells. */
 #pragma once
 
 #include "checkpoint/adapters/merge.h"
