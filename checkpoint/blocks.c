@@ -11,15 +11,15 @@
 #include "base/arith.h"
 #include "checkpoint/checkpoint.h"
 
-enum { MOST_KEYS = 7, MOST_STACKS = 256, MOST_PREFIX_BYTES = 128, MOST_SECTION_LEVELS = 2 };
-enum { MOST_BLOCK_BYTES = MOST_PREFIX_BYTES + sizeof ".18446744073709551615" };
+enum { MAX_KEYS = 7, MAX_STACKS = 256, MAX_PREFIX_BYTES = 128, MAX_SECTION_LEVELS = 2 };
+enum { MAX_BLOCK_BYTES = MAX_PREFIX_BYTES + sizeof ".18446744073709551615" };
 
-/* Which setting counts the blocks of which stack. A stack's tensors are named PREFIX.NUMBER.REST. */
+/* A rule says which setting counts the blocks of which stack. A stack's tensors are named PREFIX.NUMBER.REST. */
 typedef struct {
     const char *prefix;  /* a pattern */
     const char *section; /* a pattern for the path of an object in the config; the top, "", is tried last */
-    /* The first that the config has gives the least number of blocks. Any other may give the exact number instead. */
-    const char *keys[MOST_KEYS];
+    /* The first key that the config has gives the least number of blocks. Any other may give the exact number. */
+    const char *keys[MAX_KEYS];
     /* If the pattern is a guess, the count may fit a stack of any name, or the sum of those that match. */
     bool is_guess;
     const char *unrelated; /* a pattern for the prefixes that belong to other settings */
@@ -81,7 +81,7 @@ static const Rule rules[] = {
 };
 
 typedef struct {
-    char prefix[MOST_PREFIX_BYTES];
+    char prefix[MAX_PREFIX_BYTES];
     uint64_t length; /* the first number that has no tensors */
 } Stack;
 
@@ -93,7 +93,7 @@ static bool matches(const char *pattern, const char *text)
 /* Splits a name at its first word that is a number. Returns the length of the prefix, or 0 if there is no number. */
 static size_t parse_name(const char *name, uint64_t *number)
 {
-    for (const char *dot = strchr(name, '.'); dot && dot - name < MOST_PREFIX_BYTES; dot = strchr(dot + 1, '.')) {
+    for (const char *dot = strchr(name, '.'); dot && dot - name < MAX_PREFIX_BYTES; dot = strchr(dot + 1, '.')) {
         char *end;
         *number = strtoull(dot + 1, &end, 10);
         if (isdigit((unsigned char)dot[1]) && *end == '.')
@@ -102,9 +102,9 @@ static size_t parse_name(const char *name, uint64_t *number)
     return 0;
 }
 
-static const char *block_name(char text[MOST_BLOCK_BYTES], const char *prefix, uint64_t number)
+static const char *block_name(char text[MAX_BLOCK_BYTES], const char *prefix, uint64_t number)
 {
-    snprintf(text, MOST_BLOCK_BYTES, "%s.%" PRIu64, prefix, number);
+    snprintf(text, MAX_BLOCK_BYTES, "%s.%" PRIu64, prefix, number);
     return text;
 }
 
@@ -121,7 +121,7 @@ static bool find_stacks(const Checkpoint *checkpoint, List *stacks, Arena *arena
 {
     NameTable blocks = {0};
     NameTable by_prefix = {0};
-    char text[MOST_BLOCK_BYTES];
+    char text[MAX_BLOCK_BYTES];
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         uint64_t number;
         const size_t length = parse_name(entry->name, &number);
@@ -131,7 +131,7 @@ static bool find_stacks(const Checkpoint *checkpoint, List *stacks, Arena *arena
         memcpy(found.prefix, entry->name, length);
         if (!remember(&blocks, block_name(text, found.prefix, number), arena, err))
             return false;
-        if (names_get(&by_prefix, found.prefix) || stacks->count == MOST_STACKS)
+        if (names_get(&by_prefix, found.prefix) || stacks->count == MAX_STACKS)
             continue;
         Stack *stack = arena_copy(arena, &found, sizeof found, err);
         if (!list_push(stacks, arena, stack, err) || !names_put(&by_prefix, arena, stack->prefix, stack, err))
@@ -144,7 +144,7 @@ static bool find_stacks(const Checkpoint *checkpoint, List *stacks, Arena *arena
     return true;
 }
 
-/* `path` is that of `object`. The outermost match wins. */
+/* Finds the section that matches the pattern. `path` is that of `object`. The outermost match wins. */
 static json_t *find_section(const char *pattern, json_t *object, const char *path, unsigned levels)
 {
     json_t *nested = NULL;
@@ -153,7 +153,7 @@ static json_t *find_section(const char *pattern, json_t *object, const char *pat
     json_object_foreach (object, key, member) {
         if (!json_is_object(member))
             continue;
-        char inner[MOST_PREFIX_BYTES];
+        char inner[MAX_PREFIX_BYTES];
         snprintf(inner, sizeof inner, "%s%s%s", path, *path ? "." : "", key);
         if (matches(pattern, inner))
             return member;
@@ -163,7 +163,7 @@ static json_t *find_section(const char *pattern, json_t *object, const char *pat
     return nested;
 }
 
-/* A setting is a number, or a list with an item for each block. 0 if it is neither. */
+/* A setting is a number, or a list with an item for each block. Anything else counts as 0. */
 static uint64_t count_of(const json_t *settings, const char *key)
 {
     const json_t *value = key ? json_member(settings, key) : NULL;
@@ -171,7 +171,7 @@ static uint64_t count_of(const json_t *settings, const char *key)
     return number >= 1 && number <= UINT32_MAX ? (uint64_t)number : 0;
 }
 
-/* A rule, with what one config says. */
+/* What one config leads a rule to expect. */
 typedef struct {
     const Rule *rule;
     const json_t *settings;
@@ -182,11 +182,11 @@ typedef struct {
 
 static Expectation expectation_of(const Rule *rule, json_t *config)
 {
-    Expectation expected = {.rule = rule, .settings = find_section(rule->section, config, "", MOST_SECTION_LEVELS)};
+    Expectation expected = {.rule = rule, .settings = find_section(rule->section, config, "", MAX_SECTION_LEVELS)};
     expected.is_at_top = !expected.settings && matches(rule->section, "");
     if (expected.is_at_top)
         expected.settings = config;
-    for (size_t i = 0; i < MOST_KEYS && !expected.count; i++) {
+    for (size_t i = 0; i < MAX_KEYS && !expected.count; i++) {
         expected.key = rule->keys[i];
         expected.count = count_of(expected.settings, expected.key);
     }
@@ -195,14 +195,14 @@ static Expectation expectation_of(const Rule *rule, json_t *config)
 
 static bool fits(const Expectation *expected, uint64_t length)
 {
-    for (size_t i = 0; length && i < MOST_KEYS; i++) {
+    for (size_t i = 0; length && i < MAX_KEYS; i++) {
         if (count_of(expected->settings, expected->rule->keys[i]) == length)
             return true;
     }
     return length >= expected->count;
 }
 
-/* NULL if the rule is met, or applies to no stack. */
+/* Returns the stack that has too few blocks, or NULL if the rule is met or applies to no stack. */
 static const Stack *find_short_stack(const Expectation *expected, const List *stacks)
 {
     const Rule *rule = expected->rule;

@@ -15,8 +15,8 @@ bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tens
         return fail(err, "two tensors would be named %s", name);
     if (checkpoint->tensors.count == LIMIT_TENSORS)
         return fail_as(err, ERROR_LIMIT, "it would be past the limit of %" PRIu64 " tensors", LIMIT_TENSORS);
-    const CheckpointTensor *entry =
-        arena_copy(checkpoint->arena, &(CheckpointTensor){name, tensor}, sizeof *entry, err);
+    const CheckpointTensor named = {.name = name, .tensor = tensor};
+    const CheckpointTensor *entry = arena_copy(checkpoint->arena, &named, sizeof named, err);
     return list_push(&checkpoint->tensors, checkpoint->arena, entry, err) &&
            names_put(&checkpoint->by_name, checkpoint->arena, name, entry, err);
 }

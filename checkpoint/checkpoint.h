@@ -8,7 +8,7 @@ typedef struct {
     const Tensor *tensor;
 } CheckpointTensor;
 
-/* Returns text to be freed. */
+/* Returns the text of a file, which the caller frees. */
 typedef char *Generate(const void *context, Error *err);
 
 /* A side file: a model's own, or one that is generated when it is first looked at. */
@@ -44,7 +44,7 @@ bool checkpoint_add(Checkpoint *checkpoint, const char *name, const Tensor *tens
 /* Adds each slice along the first axis, such as one expert of a stack, with its number between the two texts. */
 bool checkpoint_add_slices(Checkpoint *checkpoint, const char *before, const char *after, const Tensor *stack,
                            Error *err);
-/* False for a tensor that serves only a quantized runtime. */
+/* Returns false for a tensor that serves only a quantized runtime. */
 bool checkpoint_wants(const Tensor *tensor);
 Translate checkpoint_add_as_stored;
 /* Does nothing if the checkpoint has a file of that name. */

@@ -5,7 +5,7 @@
 
 #include "architectures/registry.h"
 
-/* A stack's name, cut after X and before PROJECTION. */
+/* The parts of a stack's name, such as X.experts.PROJECTION: the length of X, and the text from PROJECTION on. */
 typedef struct {
     int parent_bytes;
     const char *projection;
@@ -18,7 +18,7 @@ static StackName cut_name(const char *name)
         const char *marker = strstr(name, markers[i]);
         const char *rest = marker ? marker + strlen(markers[i]) : "";
         if (!isdigit((unsigned char)*rest) && strchr(rest, '.'))
-            return (StackName){(int)(marker - name), rest};
+            return (StackName){.parent_bytes = (int)(marker - name), .projection = rest};
     }
     return (StackName){0};
 }
@@ -28,14 +28,17 @@ bool experts_is_stack(const Tensor *tensor)
     return cut_name(tensor->name).projection;
 }
 
-/* EXPERT_PROJECTIONS if it is none of their weights. */
+/* Returns which of an expert's weights the text names, or EXPERT_PROJECTIONS if it names none. */
 static unsigned find_projection(const char *text)
 {
     static const char *const stacked[EXPERT_PROJECTIONS] = {"gate_proj.weight", "up_proj.weight", "down_proj.weight"};
-    unsigned projection = 0;
-    while (projection < EXPERT_PROJECTIONS && (!text || strcmp(text, stacked[projection])))
-        projection++;
-    return projection;
+    if (!text)
+        return EXPERT_PROJECTIONS;
+    for (unsigned projection = 0; projection < EXPERT_PROJECTIONS; projection++) {
+        if (!strcmp(text, stacked[projection]))
+            return projection;
+    }
+    return EXPERT_PROJECTIONS;
 }
 
 bool experts_add(const Model *model, const char *name, const Tensor *stack, Checkpoint *checkpoint, Error *err)

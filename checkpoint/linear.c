@@ -7,31 +7,36 @@
 #include "base/text.h"
 #include "tensor/derived.h"
 
-static const char marker[] = ".experts.", digits[] = "0123456789";
+static const char marker[] = ".experts.";
+static const char digits[] = "0123456789";
 enum { GATE, UP, DOWN };
 
-/* Some word after the marker is a number. Fused experts have names such as fc1. */
+/* A tensor belongs to one expert if some word after the marker is a number. Fused experts have names such as fc1. */
 static bool is_of_one_expert(const Tensor *tensor)
 {
-    const char *dot = strstr(tensor->name, marker);
-    while (dot && !(isdigit((unsigned char)dot[1]) && dot[1 + strspn(dot + 1, digits)] == '.'))
-        dot = strchr(dot + 1, '.');
-    return dot && checkpoint_wants(tensor);
+    for (const char *dot = strstr(tensor->name, marker); dot; dot = strchr(dot + 1, '.')) {
+        const char *word = dot + 1;
+        if (isdigit((unsigned char)*word) && word[strspn(word, digits)] == '.')
+            return checkpoint_wants(tensor);
+    }
+    return false;
 }
 
-/* Whether it is in P.experts.N.PROJECTION. */
+/* Tells whether the tensor is in the module PARENT.experts.NUMBER.PROJECTION, for one of the projections. */
 static bool is_projection(const Tensor *tensor, const char *const *projections)
 {
     const char *number = strstr(tensor->name, marker) + strlen(marker);
     const char *end = number + strspn(number, digits);
-    for (int i = 0; end > number && *end == '.' && i < EXPERT_PROJECTIONS; i++) {
+    if (end == number || *end != '.')
+        return false;
+    for (int i = 0; i < EXPERT_PROJECTIONS; i++) {
         if (text_starts_with(end + 1, projections[i]) && end[1 + strlen(projections[i])] == '.')
             return true;
     }
     return false;
 }
 
-/* The first tensor of one expert that is in none of those projections, or of any if they are NULL. */
+/* Finds the first tensor of a single expert that is in none of the projections. With NULL, any such tensor will do. */
 static const Tensor *find_other(const Model *model, const char *const *projections)
 {
     list_each (const Tensor, tensor, &model->tensors) {
@@ -51,13 +56,24 @@ static bool list_parts(const Model *model, const char *parent, List *gates_and_u
         const Tensor *parts[EXPERT_PROJECTIONS];
         for (int i = 0; i < EXPERT_PROJECTIONS; i++) {
             const char *name = arena_printf(&scratch, err, "%s%zu.%s.weight", parent, expert, names[i]);
-            if (!name || !(parts[i] = names_get(&model->by_name, name)))
-                return name;
+            if (!name)
+                return false;
+            parts[i] = names_get(&model->by_name, name);
+            if (!parts[i])
+                return true;
         }
-        if (!list_push(gates_and_ups, arena, parts[GATE], err) || !list_push(gates_and_ups, arena, parts[UP], err) ||
-            !list_push(downs, arena, parts[DOWN], err))
+        if (!list_push(gates_and_ups, arena, parts[GATE], err) || !list_push(gates_and_ups, arena, parts[UP], err))
+            return false;
+        if (!list_push(downs, arena, parts[DOWN], err))
             return false;
     }
+}
+
+static bool add_concatenated(Checkpoint *checkpoint, const char *parent, const char *ending, const List *parts,
+                             const Shape *shape, Error *err)
+{
+    const char *name = arena_printf(checkpoint->arena, err, "%s%s", parent, ending);
+    return checkpoint_add(checkpoint, name, derived_concatenate(parts, shape, checkpoint->arena, err), err);
 }
 
 /* gate_up_proj is [experts, 2 * inner, hidden], with the gate first; down_proj is [experts, hidden, inner]. */
@@ -76,12 +92,11 @@ static bool fuse(const Model *model, const char *parent, Checkpoint *checkpoint,
         return fail(err, "%s0 has weights of %s and %s; expected a matrix and its transpose", parent,
                     shape_text(up).text, shape_text(down).text);
     *fused += gates_and_ups.count + downs.count;
-    const Shape both = SHAPE(downs.count, 2 * up->dims[0], up->dims[1]);
-    const Shape last = SHAPE(downs.count, up->dims[1], up->dims[0]);
-    return checkpoint_add(checkpoint, arena_printf(arena, err, "%sgate_up_proj", parent),
-                          derived_concatenate(&gates_and_ups, &both, arena, err), err) &&
-           checkpoint_add(checkpoint, arena_printf(arena, err, "%sdown_proj", parent),
-                          derived_concatenate(&downs, &last, arena, err), err);
+    const Shape gate_up_shape = SHAPE(downs.count, 2 * up->dims[0], up->dims[1]);
+    const Shape down_shape = SHAPE(downs.count, up->dims[1], up->dims[0]);
+    if (!add_concatenated(checkpoint, parent, "gate_up_proj", &gates_and_ups, &gate_up_shape, err))
+        return false;
+    return add_concatenated(checkpoint, parent, "down_proj", &downs, &down_shape, err);
 }
 
 static bool add_tensor(const Model *model, const Tensor *tensor, Checkpoint *checkpoint, Error *err)
@@ -110,11 +125,16 @@ static bool add_fused(const Model *model, Checkpoint *checkpoint, Error *err)
         split++;
         const int length = (int)(strstr(tensor->name, marker) + strlen(marker) - tensor->name);
         const char *parent = arena_printf(&scratch, err, "%.*s", length, tensor->name);
-        if (!parent || (!names_get(&parents, parent) && !(names_put(&parents, &scratch, parent, parent, err) &&
-                                                          fuse(model, parent, checkpoint, &fused, err))))
+        if (!parent)
+            return false;
+        if (names_get(&parents, parent))
+            continue;
+        if (!names_put(&parents, &scratch, parent, parent, err) || !fuse(model, parent, checkpoint, &fused, err))
             return false;
     }
-    return fused == split || fail(err, "some experts are missing or incomplete, so the others cannot be fused");
+    if (fused != split)
+        return fail(err, "some experts are missing or incomplete, so the others cannot be fused");
+    return true;
 }
 
 static bool add_unfused(const Model *model, Checkpoint *checkpoint, Error *err)
@@ -141,7 +161,9 @@ bool linear_translate(Model *model, Checkpoint *checkpoint, Error *err)
     const json_t *config = checkpoint->config;
     const ExpertForm form = expert_form_of(config);
     const char *const *joined = expert_projections(form);
-    if (!example || !config || form == EXPERTS_SEPARATE || (joined && !find_other(model, joined)))
+    const bool loads_as_stored =
+        !example || !config || form == EXPERTS_SEPARATE || (joined && !find_other(model, joined));
+    if (loads_as_stored)
         return add_unfused(model, checkpoint, err);
     if (form == EXPERTS_UNKNOWN)
         return warn_of_unknown_type(model, example, config, err) && add_unfused(model, checkpoint, err);

@@ -8,7 +8,8 @@
 #include "checkpoint/gguf/rules.h"
 #include "checkpoint/tied_head.h"
 
-static const char embedding_name[] = "model.embed_tokens.weight", head_name[] = "lm_head.weight";
+static const char embedding_name[] = "model.embed_tokens.weight";
+static const char head_name[] = "lm_head.weight";
 
 static const GgufMapping *find_mapping(const json_t *config, Error *err)
 {

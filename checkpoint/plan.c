@@ -13,15 +13,19 @@
 /* Only "quantization_config" always means the weights'. Codecs use the other words for settings of the model. */
 static bool is_quantization_setting(const char *key, const json_t *value, bool is_at_top)
 {
-    static const char *const telltales[] = {"quant_method", "group_size", "config_groups", "w_bit", "sparsity_config"};
-    if (strcmp(key, "quantization") && strcmp(key, "quant_config") && strcmp(key, "compression_config"))
-        return !strcmp(key, "quantization_config");
-    for (size_t i = 0; i < COUNT_OF(telltales); i++) {
-        if (json_member(value, telltales[i]))
+    static const char *const signs[] = {"quant_method", "group_size", "config_groups", "w_bit", "sparsity_config"};
+    if (!strcmp(key, "quantization_config"))
+        return true;
+    const bool is_plain_word = !strcmp(key, "quantization");
+    if (!is_plain_word && strcmp(key, "quant_config") && strcmp(key, "compression_config"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(signs); i++) {
+        if (json_member(value, signs[i]))
             return true;
     }
-    return is_at_top && json_is_object(value) &&
-           (strcmp(key, "quantization") || json_member(value, "bits") || json_member(value, "mode"));
+    if (!is_at_top || !json_is_object(value))
+        return false;
+    return !is_plain_word || json_member(value, "bits") || json_member(value, "mode");
 }
 
 static void remove_quantization(json_t *value, bool is_at_top)
@@ -40,15 +44,25 @@ static void remove_quantization(json_t *value, bool is_at_top)
         remove_quantization(json_array_get(value, i), false);
 }
 
+/* Returns the model's own config, or else its base's, or NULL. */
+static const json_t *find_config(const Model *model)
+{
+    if (model->config)
+        return model->config;
+    const Model *base = model->base;
+    if (!base)
+        return NULL;
+    return base->checkpoint ? base->checkpoint->config : base->config;
+}
+
 static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
 {
-    const Model *base = model->base;
-    const json_t *config = model->config      ? model->config
-                           : !base            ? NULL
-                           : base->checkpoint ? base->checkpoint->config
-                                              : base->config;
-    if (config && !(checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err)))
-        return false;
+    const json_t *config = find_config(model);
+    if (config) {
+        checkpoint->config = json_keep(checkpoint->arena, json_deep_copy(config), err);
+        if (!checkpoint->config)
+            return false;
+    }
     remove_quantization(checkpoint->config, true);
     if (config && model->has_own_head && !tied_head_set_tied(checkpoint->config, false, err))
         return false;
@@ -57,12 +71,15 @@ static bool take_config(Checkpoint *checkpoint, const Model *model, Error *err)
     return true;
 }
 
-static bool add_files_of_adapter(Checkpoint *checkpoint, Model *model, const AppliedAdapter *adapter, Error *err)
+/* A model with foreign names is one file: whatever lies beside it is not its own. */
+static bool take_files_of(Checkpoint *checkpoint, Model *model, const Model *owner, Error *err)
 {
-    return adapter->model->has_foreign_names || side_files_add(checkpoint, model, adapter->model, err);
+    if (owner->has_foreign_names)
+        return true;
+    return side_files_add(checkpoint, model, owner, err);
 }
 
-/* The last adapter that has rows of the embedding, or NULL. Its rows win, so its tokenizer must too. */
+/* Finds the last adapter that has rows of the embedding, or NULL. Its rows win, so its tokenizer must too. */
 static const AppliedAdapter *find_owner_of_tokens(const Model *model)
 {
     const AppliedAdapter *owner = NULL;
@@ -77,27 +94,26 @@ static const AppliedAdapter *find_owner_of_tokens(const Model *model)
 static bool take_files_of_adapters(Checkpoint *checkpoint, Model *model, Error *err)
 {
     const AppliedAdapter *owner = find_owner_of_tokens(model);
-    if (owner && !add_files_of_adapter(checkpoint, model, owner, err))
+    if (owner && !take_files_of(checkpoint, model, owner->model, err))
         return false;
     const bool has_owners_tokenizer = checkpoint->has_tokenizer;
     for (size_t i = model->adapters.count; i > 0; i--) {
         const AppliedAdapter *adapter = model->adapters.items[i - 1];
-        if (adapter != owner && !add_files_of_adapter(checkpoint, model, adapter, err))
+        if (adapter != owner && !take_files_of(checkpoint, model, adapter->model, err))
             return false;
     }
     checkpoint->has_adapters_tokenizer = owner ? has_owners_tokenizer : checkpoint->has_tokenizer;
     return true;
 }
 
-/* A model with foreign names is one file: whatever lies beside it is not its own. The adapters' files come first, since
- * training may have changed the tokens or the chat template. */
+/* The adapters' files come first, since training may have changed the tokens or the chat template. */
 static bool take_side_files(Checkpoint *checkpoint, Model *model, Error *err)
 {
-    const Model *base = model->base;
     if (!take_files_of_adapters(checkpoint, model, err))
         return false;
-    return (model->has_foreign_names || side_files_add(checkpoint, model, model, err)) &&
-           (!base || base->has_foreign_names || side_files_add(checkpoint, model, base, err));
+    if (!take_files_of(checkpoint, model, model, err))
+        return false;
+    return !model->base || take_files_of(checkpoint, model, model->base, err);
 }
 
 static bool take_tensors(Checkpoint *checkpoint, Model *model, Error *err)
@@ -128,8 +144,11 @@ Checkpoint *checkpoint_plan(Model *model, Error *err)
         return NULL;
     checkpoint->arena = &model->arena;
     checkpoint->name = model->name;
-    if (!take_config(checkpoint, model, err) || !take_side_files(checkpoint, model, err) ||
-        !take_tensors(checkpoint, model, err))
+    if (!take_config(checkpoint, model, err))
+        return NULL;
+    if (!take_side_files(checkpoint, model, err))
+        return NULL;
+    if (!take_tensors(checkpoint, model, err))
         return NULL;
     list_each (const Model, component, &model->components) {
         if (!component->checkpoint)

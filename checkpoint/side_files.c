@@ -9,7 +9,7 @@ enum { MAX_SIDE_FILES = 512 };
 
 typedef enum { SIDE_NONE, SIDE_SETTINGS, SIDE_TOKENIZER, SIDE_VOCABULARY, SIDE_CODE } SideKind;
 
-/* A list of what is wanted, since no list could name every quantizer's own files. The first match decides. */
+/* This lists what is wanted, since no list could name every quantizer's own files. The first match decides. */
 static const struct {
     const char *pattern;
     SideKind kind;
@@ -59,8 +59,11 @@ static SideKind kind_of(const char *name)
 
 static bool is_wanted(const Collector *collector, SideKind kind)
 {
-    return kind == SIDE_CODE ? collector->wants_code
-                             : kind == SIDE_SETTINGS || (kind != SIDE_NONE && collector->wants_tokenizer);
+    if (kind == SIDE_CODE)
+        return collector->wants_code;
+    if (kind == SIDE_TOKENIZER || kind == SIDE_VOCABULARY)
+        return collector->wants_tokenizer;
+    return kind == SIDE_SETTINGS;
 }
 
 static bool add_file(const Collector *collector, const Folder *folder, const char *name, Error *err)
@@ -75,7 +78,8 @@ static bool add_file(const Collector *collector, const Folder *folder, const cha
     if (!source)
         return error_is_lasting(&problem, err) &&
                model_warn(collector->model, err, "side_file_left_out", "checkpoint/ lacks %s", problem.text);
-    checkpoint->has_tokenizer |= !strchr(name, '/') && kind_of(name) == SIDE_VOCABULARY;
+    if (!strchr(name, '/') && kind_of(name) == SIDE_VOCABULARY)
+        checkpoint->has_tokenizer = true;
     return checkpoint_add_file(checkpoint, &(CheckpointFile){.name = name, .source = source}, err);
 }
 
@@ -106,7 +110,7 @@ static bool add_subfolder(const Collector *collector, const Folder *folder, cons
     return true;
 }
 
-/* Chat templates, and the modules of a sentence-transformers model, such as 1_Pooling. */
+/* Side folders hold chat templates, or the modules of a sentence-transformers model, such as 1_Pooling. */
 static bool names_side_folder(const Folder *folder, const char *name)
 {
     return text_ends_with(name, "chat_templates") ||
@@ -116,18 +120,25 @@ static bool names_side_folder(const Folder *folder, const char *name)
 bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Error *err)
 {
     /* Without a config nothing refers to code, and two tokenizers must not be mixed. */
-    const Collector collector = {checkpoint, model, owner->config || owner->components.count,
-                                 !checkpoint->has_tokenizer};
-    /* A base's files must come back as they were too. */
-    Folder keeping = *owner->folder;
-    keeping.kept = model->folder->kept;
-    const Folder *folder = &keeping;
+    const Collector collector = {
+        .checkpoint = checkpoint,
+        .model = model,
+        .wants_code = owner->config || owner->components.count,
+        .wants_tokenizer = !checkpoint->has_tokenizer,
+    };
+    /* When the model is opened again, a base's files must come back as they were, like the model's own. */
+    Folder owners_folder = *owner->folder;
+    owners_folder.kept = model->folder->kept;
+    const Folder *folder = &owners_folder;
     list_each (const char, name, &folder->names) {
         if (is_wanted(&collector, kind_of(name)) && !add_file(&collector, folder, name, err))
             return false;
+        if (!names_side_folder(folder, name))
+            continue;
         Entry entry;
-        if (names_side_folder(folder, name) && (!folder_look_up(folder, name, &entry, err) ||
-                                                (entry.is_folder && !add_subfolder(&collector, folder, name, err))))
+        if (!folder_look_up(folder, name, &entry, err))
+            return false;
+        if (entry.is_folder && !add_subfolder(&collector, folder, name, err))
             return false;
     }
     list_each (const char, name, &owner->side_folders) {

@@ -3,6 +3,6 @@
 
 #include "checkpoint/checkpoint.h"
 
-/* Adds those of `owner`, which is the model, its base or its adapter. One that cannot be passed on is left out with a
- * warning. */
+/* Adds the side files of `owner`, which is the model, its base or its adapter. A file that cannot be passed on is left
+ * out with a warning. */
 bool side_files_add(Checkpoint *checkpoint, Model *model, const Model *owner, Error *err);

@@ -79,14 +79,16 @@ bool tied_head_is_copy(const Tensor *head, const Tensor *embedding, bool *is_cop
     AUTO_FREE float *values = malloc((size_t)2 * COMPARED_AT_ONCE * sizeof *values);
     const uint64_t elements = shape_elements(&head->shape);
     *is_copy = are_comparable(head, embedding);
-    for (uint64_t first = 0; values && *is_copy && first < elements; first += COMPARED_AT_ONCE) {
+    if (!values)
+        return fail_memory(err);
+    for (uint64_t first = 0; *is_copy && first < elements; first += COMPARED_AT_ONCE) {
         const uint64_t count = min_u64(COMPARED_AT_ONCE, elements - first);
         if (!tensor_read_floats(head, first, count, values, err) ||
             !tensor_read_floats(embedding, first, count, values + count, err))
             return false;
         *is_copy = !memcmp((void *)values, values + count, count * sizeof *values);
     }
-    return values || fail_memory(err);
+    return true;
 }
 
 bool tied_head_is_alike(const Tensor *head, const Tensor *embedding, bool *is_alike, Error *err)
@@ -122,6 +124,9 @@ bool tied_head_is_alike(const Tensor *head, const Tensor *embedding, bool *is_al
 bool tied_head_set_tied(json_t *config, bool is_tied, Error *err)
 {
     json_t *text_config = json_member(config, "text_config");
-    return json_put(config, "tie_word_embeddings", json_boolean(is_tied), err) &&
-           (!json_is_object(text_config) || json_put(text_config, "tie_word_embeddings", json_boolean(is_tied), err));
+    if (!json_put(config, "tie_word_embeddings", json_boolean(is_tied), err))
+        return false;
+    if (!json_is_object(text_config))
+        return true;
+    return json_put(text_config, "tie_word_embeddings", json_boolean(is_tied), err);
 }

@@ -8,7 +8,7 @@
 #include "checkpoint/mlx/rewrites.h"
 #include "checkpoint/tied_head.h"
 
-/* Names that only MLX's model classes have. Other releases and forks of mlx-lm use them for more model types. */
+/* Only MLX's model classes have these names. Other releases and forks of mlx-lm use them for more model types. */
 static const char *const foreign_names[] = {".embed_q.", ".unembed_out."};
 
 static const MlxMapping *find_mapping(const json_t *config, Error *err)

@@ -5,7 +5,8 @@
 #include "architectures/mlx.h"
 #include "checkpoint/checkpoint.h"
 
-/* Tells the two apart by the tensors, sets the checkpoint's config to match, and gives the renamings for that case. */
+/* Tells from the tensors whether the towers were kept, sets the checkpoint's config to match, and gives the renamings
+ * for that case. */
 const Renaming *multimodal_configure(const Model *model, const MlxMapping *mapping, Checkpoint *checkpoint, Error *err);
 /* mlx-vlm also converts model types without towers, and nests them as it does any language model. Gives the renamings
  * for such a model, or NULL if it is not nested. */
