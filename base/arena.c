@@ -8,7 +8,7 @@
 #include "base/arith.h"
 #include "base/limits.h"
 
-/* One malloc each, so that AddressSanitizer sees every overrun. */
+/* Each allocation has its own malloc, so that AddressSanitizer sees every overrun. */
 typedef struct ArenaBlock {
     struct ArenaBlock *older;
     void (*release)(void *); /* if set, `data` holds the resource's address */
@@ -31,7 +31,8 @@ Arena arena_within(Arena *parent)
 bool arena_charge(Arena *arena, uint64_t bytes, Error *err)
 {
     Arena *root = root_of(arena);
-    if (size_add(arena->bytes, bytes) > SMALL_ARENA_BYTES && size_add(root->family_bytes, bytes) > LIMIT_METADATA_BYTES)
+    const bool is_small = size_add(arena->bytes, bytes) <= SMALL_ARENA_BYTES;
+    if (!is_small && size_add(root->family_bytes, bytes) > LIMIT_METADATA_BYTES)
         return fail_as(err, ERROR_LIMIT, "the metadata of all open models would be past the limit of %" PRIu64 " bytes",
                        LIMIT_METADATA_BYTES);
     arena->bytes += bytes;

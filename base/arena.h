@@ -1,11 +1,12 @@
-/* Memory and resources that live and die together, such as everything known about one model. Not thread-safe. */
+/* An arena owns memory and resources that are freed together, such as everything known about one model. It is not
+ * thread-safe. */
 #pragma once
 
 #include <stddef.h>
 
 #include "base/error.h"
 
-/* All zeros is an empty arena. */
+/* A zeroed Arena is empty. */
 typedef struct Arena {
     struct ArenaBlock *newest;
     uint64_t bytes;
@@ -13,20 +14,20 @@ typedef struct Arena {
     _Atomic uint64_t family_bytes; /* without a parent: its own, and those of all below it */
 } Arena;
 
-/* An empty arena that can be freed sooner than its parent, and shares its limit. Another thread may use it. */
+/* Returns an empty arena that shares its parent's limit, and can be freed sooner. Another thread may use it. */
 Arena arena_within(Arena *parent);
-/* The same, freed with its parent at the latest. */
+/* Works like arena_within(), but freeing the parent also frees the child. */
 Arena *arena_child(Arena *parent, Error *err);
 /* Gives the owner all that is in an arena within it, which is left empty. */
 void arena_absorb(Arena *owner, Arena *absorbed);
 
-/* Zeroed. */
+/* Returns zeroed memory. */
 void *arena_array(Arena *arena, uint64_t count, size_t item_bytes, Error *err);
 void *arena_copy(Arena *arena, const void *bytes, size_t size, Error *err);
 char *arena_printf(Arena *arena, Error *err, const char *format, ...) PRINTF_LIKE(3);
 #define arena_new(arena, Type, err) ((Type *)arena_array(arena, 1, sizeof(Type), err))
 
-/* Has arena_free() call release(resource), and returns the resource. On failure it is released at once. A NULL
+/* Makes arena_free() call release(resource), and returns the resource. On failure it is released at once. A NULL
  * resource counts as an allocation that failed. */
 void *arena_adopt(Arena *arena, void *resource, void (*release)(void *), Error *err);
 

@@ -1,3 +1,4 @@
+/* Reads the system's clocks, in seconds. */
 #pragma once
 
 #include <time.h>
@@ -9,13 +10,13 @@ static inline double seconds_on(clockid_t clock)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Since some fixed moment. */
+/* Returns the time since some fixed moment. */
 static inline double clock_seconds(void)
 {
     return seconds_on(CLOCK_MONOTONIC);
 }
 
-/* That this thread has spent on a CPU. */
+/* Returns the time that this thread has spent on a CPU. */
 static inline double clock_cpu_seconds(void)
 {
     return seconds_on(CLOCK_THREAD_CPUTIME_ID);

@@ -15,7 +15,7 @@ __attribute__((format(printf, 2, 0))) static void set_text_from(Error *err, cons
     const int half = (int)sizeof err->text / 2 - 4;
     if (length < 0) {
         text = NULL;
-        *err = (Error){"out of memory", ERROR_MEMORY};
+        *err = (Error){.text = "out of memory", .kind = ERROR_MEMORY};
     } else if (length < (int)sizeof err->text) {
         memcpy(err->text, text, (size_t)length + 1);
     } else {
@@ -35,7 +35,8 @@ void error_set_from(Error *err, ErrorKind kind, const char *format, va_list argu
 {
     err->kind = kind;
     err->number = 0;
-    err->names_file = err->names_tensor = false;
+    err->names_file = false;
+    err->names_tensor = false;
     set_text_from(err, format, arguments);
 }
 
@@ -49,7 +50,12 @@ void error_set(Error *err, ErrorKind kind, const char *format, ...)
 
 void error_classify(Error *err, int number)
 {
-    err->kind = number == ENOENT || number == ENOTDIR ? ERROR_NOT_FOUND : number == ENOMEM ? ERROR_MEMORY : ERROR_IO;
+    if (number == ENOENT || number == ENOTDIR)
+        err->kind = ERROR_NOT_FOUND;
+    else if (number == ENOMEM)
+        err->kind = ERROR_MEMORY;
+    else
+        err->kind = ERROR_IO;
     err->number = number;
 }
 

@@ -23,7 +23,7 @@ typedef struct {
     char text[2048]; /* may quote a model, so it passes through text_printable() or the JSON writer on its way out */
     ErrorKind kind;
     int number;                    /* the errno behind it, or 0 */
-    bool names_file, names_tensor; /* already, so that no caller says it again */
+    bool names_file, names_tensor; /* The text already does, so no caller should add it again. */
 } Error;
 
 void error_set(Error *err, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
@@ -36,16 +36,17 @@ void error_set_errno(Error *err, int number);
 /* These two change only the text. The first puts "context: " before it. */
 void error_prefix(Error *err, const char *format, ...) PRINTF_LIKE(2);
 void error_append(Error *err, const char *format, ...) PRINTF_LIKE(2);
-/* For a message, or a context, that names a file. */
+/* These two are for a message, or a context, that names a file. */
 #define error_set_file(err, ...) (error_set(err, __VA_ARGS__), (void)((err)->names_file = true))
 #define error_prefix_file(err, ...) (error_prefix(err, __VA_ARGS__), (void)((err)->names_file = true))
 
-/* Whether the same work may succeed later, so that the error says nothing about the model. */
+/* Returns whether the same work may succeed later, so that the error says nothing about the model. */
 bool error_is_transient(const Error *err);
-/* For a step whose failure costs only itself: true if `problem` is about the model, and otherwise fails with it. */
+/* Returns true if `problem` is about the model, so that the caller may go on without the step that failed. A transient
+ * problem is copied to `err`, and gives false. */
 bool error_is_lasting(const Error *problem, Error *err);
 
-/* Expressions that fill the error and give the failing value: `return fail(err, ...)`. */
+/* These expressions fill the error and give the failing value: `return fail(err, ...)`. */
 #define fail(err, ...) fail_as(err, ERROR_DAMAGED, __VA_ARGS__)
 #define fail_as(err, kind, ...) (error_set(err, kind, __VA_ARGS__), false)
 #define fail_memory(err) fail_as(err, ERROR_MEMORY, "out of memory")
@@ -55,7 +56,7 @@ bool error_is_lasting(const Error *problem, Error *err);
 #define fail_file(...) (error_set_file(__VA_ARGS__), false)
 #define fail_in_file(...) (error_prefix_file(__VA_ARGS__), false)
 #define fail_errno_in(err, number, ...) (error_set_errno(err, number), fail_in_file(err, __VA_ARGS__))
-/* In a function that returns a pointer. */
+/* These give NULL instead, for a function that returns a pointer. */
 #define as_null(failure) ((void)(failure), NULL)
 #define fail_null(...) as_null(fail(__VA_ARGS__))
 #define fail_null_in(...) as_null(fail_in(__VA_ARGS__))

@@ -25,6 +25,7 @@ Figure figure_bytes(uint64_t bytes)
 
 Figure figure_count(uint64_t count)
 {
-    return count < 1000 ? figure_printf("%" PRIu64, count)
-                        : figure_printf("%s,%03" PRIu64, figure_count(count / 1000).text, count % 1000);
+    if (count < 1000)
+        return figure_printf("%" PRIu64, count);
+    return figure_printf("%s,%03" PRIu64, figure_count(count / 1000).text, count % 1000);
 }

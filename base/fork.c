@@ -72,6 +72,10 @@ pthread_mutex_t *fork_safe_mutex(Arena *arena, Error *err)
     if (!safe)
         return NULL;
     reset_mutex(&safe->mutex);
-    safe->watch = (ForkWatch){reset_mutex, &safe->mutex};
-    return fork_watch(&safe->watch, err) && arena_adopt(arena, &safe->watch, release_watch, err) ? &safe->mutex : NULL;
+    safe->watch = (ForkWatch){.reset = reset_mutex, .context = &safe->mutex};
+    if (!fork_watch(&safe->watch, err))
+        return NULL;
+    if (!arena_adopt(arena, &safe->watch, release_watch, err))
+        return NULL;
+    return &safe->mutex;
 }

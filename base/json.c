@@ -13,7 +13,11 @@ static void release(void *value)
 
 uint64_t json_cost(json_t *value)
 {
-    uint64_t cost = json_is_object(value) ? JSON_OBJECT_COST : json_is_array(value) ? JSON_ARRAY_COST : 1;
+    uint64_t cost = 1;
+    if (json_is_object(value))
+        cost = JSON_OBJECT_COST;
+    else if (json_is_array(value))
+        cost = JSON_ARRAY_COST;
     const char *key;
     size_t index;
     json_t *item;
@@ -34,23 +38,29 @@ json_t *json_keep_measured(Arena *arena, json_t *value, uint64_t *cost, Error *e
 {
     AUTO_JSON json_t *owned = value;
     *cost = json_cost(owned);
-    return arena_charge(arena, *cost * JSON_VALUE_BYTES, err) ? arena_adopt(arena, json_incref(owned), release, err)
-                                                              : NULL;
+    if (!arena_charge(arena, *cost * JSON_VALUE_BYTES, err))
+        return NULL;
+    return arena_adopt(arena, json_incref(owned), release, err);
 }
 
 json_t *json_keep(Arena *arena, json_t *value, Error *err)
 {
-    return json_keep_measured(arena, value, &(uint64_t){0}, err);
+    uint64_t cost;
+    return json_keep_measured(arena, value, &cost, err);
 }
 
 bool json_put(json_t *object, const char *key, json_t *value, Error *err)
 {
-    return !json_object_set_new(object, key, value) || fail_memory(err);
+    if (json_object_set_new(object, key, value) != 0)
+        return fail_memory(err);
+    return true;
 }
 
 bool json_push(json_t *array, json_t *value, Error *err)
 {
-    return !json_array_append_new(array, value) || fail_memory(err);
+    if (json_array_append_new(array, value) != 0)
+        return fail_memory(err);
+    return true;
 }
 
 json_t *json_text(const char *bytes)
@@ -83,8 +93,10 @@ static bool refuse_member(const json_t *object, const char *key, const char *exp
     if (!value)
         return fail(err, "\"%s\" is missing; expected %s", key, expected);
     AUTO_FREE char *found = json_write(value, 0, err);
-    return found &&
-           fail_as(err, kind, "\"%s\" is %.80s%s; expected %s", key, found, strlen(found) > 80 ? "..." : "", expected);
+    if (!found)
+        return false;
+    const char *ellipsis = strlen(found) > 80 ? "..." : "";
+    return fail_as(err, kind, "\"%s\" is %.80s%s; expected %s", key, found, ellipsis, expected);
 }
 
 bool json_unexpected(const json_t *object, const char *key, const char *expected, Error *err)
@@ -120,7 +132,9 @@ bool json_get_int_or(const json_t *object, const char *key, int64_t low, int64_t
                      Error *err)
 {
     *out = fallback;
-    return !json_member(object, key) || json_get_int(object, key, low, high, out, err);
+    if (!json_member(object, key))
+        return true;
+    return json_get_int(object, key, low, high, out, err);
 }
 
 bool json_get_ints(const json_t *object, const char *key, int64_t low, int64_t high, size_t count, int64_t *out,
@@ -143,7 +157,9 @@ bool json_get_bool_or(const json_t *object, const char *key, bool fallback, bool
 {
     const json_t *value = json_member(object, key);
     *out = value ? json_is_true(value) : fallback;
-    return !value || json_is_boolean(value) || json_unexpected(object, key, "true or false", err);
+    if (!value || json_is_boolean(value))
+        return true;
+    return json_unexpected(object, key, "true or false", err);
 }
 
 static json_t *get_typed(const json_t *object, const char *key, json_type type, const char *expected, Error *err)

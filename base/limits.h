@@ -1,4 +1,4 @@
-/* What a model may ask of us. Each is well above any real model; docs/security.md lists them. */
+/* These limits bound what a model may ask of qfs. Each is well above any real model; docs/security.md lists them. */
 #pragma once
 
 #include "base/arith.h"

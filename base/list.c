@@ -21,9 +21,14 @@ bool list_push(List *list, Arena *arena, const void *item, Error *err)
     return true;
 }
 
-static int compare_slots(const void *a, const void *b, void *compare)
+typedef int CompareItems(const void *a, const void *b);
+
+static int compare_slots(const void *a, const void *b, void *context)
 {
-    return (*(int (**)(const void *, const void *))compare)(*(void *const *)a, *(void *const *)b);
+    CompareItems *compare = *(CompareItems **)context;
+    void *const *slot_a = a;
+    void *const *slot_b = b;
+    return compare(*slot_a, *slot_b);
 }
 
 void list_sort(List *list, int (*compare)(const void *a, const void *b))

@@ -1,4 +1,4 @@
-/* A growing list of pointers, in an arena. All zeros is an empty list. */
+/* A growing list of pointers, in an arena. A zeroed List is empty. */
 #pragma once
 
 #include "base/arena.h"
@@ -11,7 +11,7 @@ typedef struct {
 /* A NULL item fails and leaves `err` alone, so the call that makes the item can be the argument. */
 bool list_push(List *list, Arena *arena, const void *item, Error *err);
 bool list_extend(List *list, Arena *arena, const List *more, Error *err);
-/* `compare` gets two items. */
+/* Unlike with qsort(), `compare` gets the items themselves, and not pointers to them. */
 void list_sort(List *list, int (*compare)(const void *a, const void *b));
 
 #define list_each(Type, item, list)                                                                                    \

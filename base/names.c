@@ -11,7 +11,7 @@ typedef struct NameSlot {
     uint64_t hash;
 } NameSlot;
 
-/* Seeded by the kernel, so that a model cannot be built to collide. */
+/* The seed comes from the kernel, so that a model cannot be built to collide. */
 static uint64_t hash_joined(const char *prefix, const char *suffix)
 {
     uint64_t seed;
@@ -23,14 +23,15 @@ static uint64_t hash_joined(const char *prefix, const char *suffix)
     return XXH64_digest(&state);
 }
 
-/* The slot that holds the name, or the empty one where it belongs. */
+/* Returns the slot that holds the name, or the empty one where it belongs. */
 static NameSlot *find_slot(const NameTable *table, uint64_t hash, const char *prefix, const char *suffix)
 {
     const size_t split = strlen(prefix);
     for (uint64_t i = hash;; i++) {
         NameSlot *slot = &table->slots[i & (table->capacity - 1)];
-        if (!slot->name ||
-            (slot->hash == hash && !strncmp(slot->name, prefix, split) && !strcmp(slot->name + split, suffix)))
+        if (!slot->name)
+            return slot;
+        if (slot->hash == hash && !strncmp(slot->name, prefix, split) && !strcmp(slot->name + split, suffix))
             return slot;
     }
 }
@@ -62,11 +63,13 @@ void *names_get(const NameTable *table, const char *name)
 
 bool names_put(NameTable *table, Arena *arena, const char *name, const void *value, Error *err)
 {
-    if (5 * table->count >= 4 * table->capacity && !grow(table, arena, err))
+    const bool is_crowded = 5 * table->count >= 4 * table->capacity;
+    if (is_crowded && !grow(table, arena, err))
         return false;
     const uint64_t hash = hash_joined(name, "");
     NameSlot *slot = find_slot(table, hash, name, "");
-    table->count += !slot->name;
-    *slot = (NameSlot){name, (void *)value, hash};
+    if (!slot->name)
+        table->count++;
+    *slot = (NameSlot){.name = name, .value = (void *)value, .hash = hash};
     return true;
 }

@@ -1,4 +1,4 @@
-/* A hash table from names to pointers, in an arena. All zeros is an empty table. */
+/* A hash table from names to pointers, in an arena. A zeroed NameTable is empty. */
 #pragma once
 
 #include "base/arena.h"

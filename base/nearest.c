@@ -7,7 +7,8 @@
 
 enum { COMPARED_BYTES = 255 };
 
-/* Levenshtein's, on the starts of long names, in any case. */
+/* Returns the Levenshtein distance between the first COMPARED_BYTES of two names, ignoring case. With `skips_start`,
+ * dropping the start of `a` costs nothing. */
 static size_t edit_distance(const char *a, const char *b, bool skips_start)
 {
     const size_t length = strnlen(b, COMPARED_BYTES);
@@ -16,10 +17,13 @@ static size_t edit_distance(const char *a, const char *b, bool skips_start)
         row[j] = j;
     for (size_t i = 0; a[i] && i < COMPARED_BYTES; i++) {
         size_t diagonal = row[0];
-        row[0] += !skips_start;
+        if (!skips_start)
+            row[0]++;
         for (size_t j = 1; j <= length; j++) {
-            const size_t best = min_u64(min_u64(row[j], row[j - 1]) + 1,
-                                        diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1])));
+            const bool is_same = tolower((unsigned char)a[i]) == tolower((unsigned char)b[j - 1]);
+            const size_t by_replacing = is_same ? diagonal : diagonal + 1;
+            const size_t by_adding_or_dropping = min_u64(row[j], row[j - 1]) + 1;
+            const size_t best = min_u64(by_adding_or_dropping, by_replacing);
             diagonal = row[j];
             row[j] = best;
         }
@@ -29,9 +33,10 @@ static size_t edit_distance(const char *a, const char *b, bool skips_start)
 
 void nearest_offer(Nearest *nearest, const char *name)
 {
+    size_t distance = edit_distance(name, nearest->wanted, nearest->compares_endings);
     /* A name that holds the text is nearer than any that is misspelled. */
-    const size_t distance = edit_distance(name, nearest->wanted, nearest->compares_endings) +
-                            (strcasestr(name, nearest->wanted) ? 0 : COMPARED_BYTES);
+    if (!strcasestr(name, nearest->wanted))
+        distance += COMPARED_BYTES;
     for (size_t i = 0; i < NEAREST_COUNT && nearest->best[i].name; i++) {
         if (!strcmp(nearest->best[i].name, name))
             return;
@@ -45,11 +50,8 @@ void nearest_offer(Nearest *nearest, const char *name)
 
 bool nearest_suggest(const Nearest *nearest, Error *err)
 {
+    const char *opening = nearest->best[1].name ? "; the nearest are" : "; the nearest is";
     for (size_t i = 0; i < NEAREST_COUNT && nearest->best[i].name; i++)
-        error_append(err, "%s %s",
-                     i                       ? ","
-                     : nearest->best[1].name ? "; the nearest are"
-                                             : "; the nearest is",
-                     nearest->best[i].name);
+        error_append(err, "%s %s", i == 0 ? opening : ",", nearest->best[i].name);
     return false;
 }

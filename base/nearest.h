@@ -1,4 +1,4 @@
-/* Suggestions for a name that is not there. */
+/* Suggests the nearest names to one that was not found. */
 #pragma once
 
 #include <stddef.h>
@@ -7,7 +7,7 @@
 
 enum { NEAREST_COUNT = 3 };
 
-/* `Nearest nearest = {wanted};` */
+/* Start with `Nearest nearest = {.wanted = name};`, and then offer each candidate. */
 typedef struct {
     const char *wanted;
     bool compares_endings; /* so that whatever a name has before the text costs nothing */

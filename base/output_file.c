@@ -19,7 +19,7 @@ const char *output_temporary_folder(void)
 
 int output_open_temporary(Error *err)
 {
-    /* Not O_TMPFILE, which network filesystems lack. */
+    /* O_TMPFILE would be simpler, but network filesystems lack it. */
     AUTO_ARENA Arena scratch = {0};
     char *path = arena_printf(&scratch, err, "%s/qfs-XXXXXX", output_temporary_folder());
     if (!path)
@@ -47,7 +47,9 @@ uint64_t output_free_bytes(int fd, bool spares_others)
     if (!spares_others)
         return size_mul(space.f_bfree, space.f_frsize);
     const uint64_t available = size_mul(space.f_bavail, space.f_frsize);
-    return available - min_u64(available, min_u64(size_mul(space.f_blocks, space.f_frsize) / 20, 256 * MIB));
+    const uint64_t total = size_mul(space.f_blocks, space.f_frsize);
+    const uint64_t left_to_others = min_u64(total / 20, 256 * MIB);
+    return available - min_u64(available, left_to_others);
 }
 
 bool output_check_room(int fd, uint64_t size, uint64_t more, Error *err)
@@ -57,8 +59,9 @@ bool output_check_room(int fd, uint64_t size, uint64_t more, Error *err)
     if (!getrlimit(RLIMIT_FSIZE, &limit) && size_add(size, more) > limit.rlim_cur)
         return fail_no_room(err, EFBIG, size_add(size, more), "`ulimit -f` allows", limit.rlim_cur);
     const uint64_t room = output_free_bytes(fd, true);
-    return more <= room ||
-           fail_no_room(err, ENOSPC, size_add(size, more), "the filesystem can spare", size_add(size, room));
+    if (more <= room)
+        return true;
+    return fail_no_room(err, ENOSPC, size_add(size, more), "the filesystem can spare", size_add(size, room));
 }
 
 bool output_write(int fd, const void *data, size_t bytes, Error *err)
@@ -67,7 +70,8 @@ bool output_write(int fd, const void *data, size_t bytes, Error *err)
         const ssize_t written = write(fd, (const char *)data + done, bytes - done);
         if (written < 0 && errno != EINTR)
             return fail_errno(err, errno);
-        done += written > 0 ? (size_t)written : 0;
+        if (written > 0)
+            done += (size_t)written;
     }
     return true;
 }

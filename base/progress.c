@@ -12,6 +12,7 @@ bool progress_add(Progress *progress, uint64_t amount, Error *err)
     if (!progress || !progress->report)
         return true;
     progress->done += amount;
-    return progress->report(progress->user, progress->stage, progress->done, progress->total) ||
-           fail_file(err, ERROR_CANCELLED, "%s was cancelled", progress->stage);
+    if (progress->report(progress->user, progress->stage, progress->done, progress->total))
+        return true;
+    return fail_file(err, ERROR_CANCELLED, "%s was cancelled", progress->stage);
 }

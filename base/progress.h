@@ -1,4 +1,4 @@
-/* How far long work has come. Whoever is told can also stop it. */
+/* Reports the progress of long work to a callback, which can also cancel it. */
 #pragma once
 
 #include <stdint.h>

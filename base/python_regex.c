@@ -130,7 +130,7 @@ static bool parse_class_member(Parser *parser, Instruction *set)
     return first && first <= last;
 }
 
-/* From after the opening bracket. A closing one that comes first is a member. */
+/* Parses a class from after its opening bracket. A closing bracket that comes first is a member. */
 static bool parse_class(Parser *parser, Instruction *set)
 {
     const bool is_inverted = skip(parser, "^");
@@ -174,7 +174,7 @@ static bool parse_count(Parser *parser, int *count)
 static bool parse_bounds(Parser *parser, int *least, int *most)
 {
     const char sign = *parser->at++;
-    *least = sign == '+';
+    *least = sign == '+' ? 1 : 0;
     *most = sign == '?' ? 1 : UNBOUNDED;
     if (sign != '{')
         return true;
@@ -337,12 +337,17 @@ typedef struct {
     const bool *next; /* from the place after this one */
 } Place;
 
+static bool has_byte(const Instruction *set, unsigned char byte)
+{
+    return (set->bytes[byte / 8] >> (byte % 8)) & 1;
+}
+
 static bool leads_to_accept(const Instruction *instruction, int index, const Place *place)
 {
     const bool *here = place->here + index;
     switch (instruction->operation) {
     case OP_BYTE:
-        return place->next[index + 1] && instruction->bytes[place->byte / 8] >> place->byte % 8 & 1;
+        return place->next[index + 1] && has_byte(instruction, place->byte);
     case OP_START:
         return place->is_start && here[1];
     case OP_END:
@@ -360,7 +365,8 @@ static bool leads_to_accept(const Instruction *instruction, int index, const Pla
     }
 }
 
-/* One backward pass over the instructions that an ACCEPT ends. The lookaheads among them are settled, and skipped. */
+/* Makes one backward pass over the instructions that an ACCEPT ends. It skips the lookaheads among them, which are
+ * already settled. */
 static void update(const Instruction *program, int accept, const Place *place)
 {
     place->here[accept] = true;

@@ -1,6 +1,6 @@
-/* Python's regular expressions, as configs use them to pick modules by their paths.
+/* Matches Python's regular expressions, as configs use them to pick modules by their paths.
  *
- * Known are classes, \d, \w, escaped punctuation, anchors, groups, alternatives, repeats and lookaheads, all in ASCII.
+ * It knows classes, \d, \w, escaped punctuation, anchors, groups, alternatives, repeats and lookaheads, all in ASCII.
  * A search never backtracks: it takes python_regex_cost() steps for each byte of the text, whatever the expression. */
 #pragma once
 
@@ -18,8 +18,8 @@ typedef struct PythonRegex PythonRegex;
 
 /* Fails with ERROR_UNSUPPORTED for other syntax, and for an expression that is too long. */
 const PythonRegex *python_regex_compile(const char *text, RegexScope scope, Arena *arena, Error *err);
-/* Whether it has a | outside any group. */
+/* Returns whether the expression has a | outside any group. */
 bool python_regex_has_alternatives(const PythonRegex *regex);
 size_t python_regex_cost(const PythonRegex *regex);
-/* Where the earliest match starts in the text, or NULL if there is none. */
+/* Returns where the earliest match starts in the text, or NULL if there is none. */
 const char *python_regex_find(const PythonRegex *regex, const char *text);

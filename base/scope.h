@@ -1,4 +1,4 @@
-/* Cleanup at the end of a scope. */
+/* These attributes free memory and close descriptors at the end of a scope. */
 #pragma once
 
 #include <stdlib.h>

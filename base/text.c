@@ -4,24 +4,66 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of the valid UTF-8 sequence at `s`, or 0. */
-static unsigned sequence_length(const unsigned char *s, size_t available)
+/* Returns the length of the UTF-8 sequence that starts with this byte, or 0 if none can. */
+static unsigned length_by_first_byte(unsigned char first)
 {
-    if (s[0] < 0x80)
+    if (first < 0x80)
         return 1;
-    const unsigned length = s[0] < 0xc2 ? 0 : s[0] < 0xe0 ? 2 : s[0] < 0xf0 ? 3 : s[0] < 0xf5 ? 4 : 0;
-    if (!length || length > available)
+    if (first < 0xc2)
         return 0;
-    /* The second byte rules out overlong forms, surrogates and values past U+10FFFF. */
-    const unsigned low = s[0] == 0xe0 ? 0xa0 : s[0] == 0xf0 ? 0x90 : 0x80;
-    const unsigned high = s[0] == 0xed ? 0x9f : s[0] == 0xf4 ? 0x8f : 0xbf;
-    if (s[1] < low || s[1] > high)
+    if (first < 0xe0)
+        return 2;
+    if (first < 0xf0)
+        return 3;
+    if (first < 0xf5)
+        return 4;
+    return 0;
+}
+
+static bool is_continuation(unsigned char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+/* The second byte rules out overlong forms, surrogates and values past U+10FFFF. */
+static bool is_valid_second_byte(unsigned char first, unsigned char second)
+{
+    if (!is_continuation(second))
+        return false;
+    switch (first) {
+    case 0xe0:
+        return second >= 0xa0;
+    case 0xed:
+        return second <= 0x9f;
+    case 0xf0:
+        return second >= 0x90;
+    case 0xf4:
+        return second <= 0x8f;
+    default:
+        return true;
+    }
+}
+
+/* Returns the length of the valid UTF-8 sequence at `bytes`, or 0. */
+static unsigned sequence_length(const unsigned char *bytes, size_t available)
+{
+    const unsigned length = length_by_first_byte(bytes[0]);
+    if (length <= 1)
+        return length;
+    if (length > available || !is_valid_second_byte(bytes[0], bytes[1]))
         return 0;
     for (unsigned i = 2; i < length; i++) {
-        if ((s[i] & 0xc0) != 0x80)
+        if (!is_continuation(bytes[i]))
             return 0;
     }
     return length;
+}
+
+static int escape_code(unsigned char byte, bool is_mark)
+{
+    if (is_mark)
+        return TEXT_MARK_CODE;
+    return byte ? 0xdc00 + byte : 0;
 }
 
 /* Returns the text's length, and writes it if `out` is given. */
@@ -37,7 +79,7 @@ static size_t encode(const unsigned char *bytes, size_t size, char *out)
             written += length;
         } else {
             if (out)
-                sprintf(out + written, TEXT_MARK "u%04x", is_mark ? TEXT_MARK_CODE : bytes[i] ? 0xdc00 + bytes[i] : 0);
+                sprintf(out + written, TEXT_MARK "u%04x", escape_code(bytes[i], is_mark));
             written += TEXT_ESCAPE_BYTES;
         }
         i += length ? length : 1;
@@ -81,11 +123,13 @@ Character text_next(const char **text)
     }
     /* The terminator is no continuation byte, so the check stops there. */
     const unsigned length = sequence_length((const unsigned char *)at, 4);
-    Character c = {.size = length ? length : 1, .is_valid = length};
-    memcpy(c.bytes, at, c.size);
-    c.is_control = c.bytes[0] < 0x20 || c.bytes[0] == 0x7f || (length == 2 && c.bytes[0] == 0xc2 && c.bytes[1] < 0xa0);
-    *text += c.size;
-    return c;
+    Character character = {.size = length ? length : 1, .is_valid = length != 0};
+    memcpy(character.bytes, at, character.size);
+    const bool is_ascii_control = character.bytes[0] < 0x20 || character.bytes[0] == 0x7f;
+    const bool is_c1_control = length == 2 && character.bytes[0] == 0xc2 && character.bytes[1] < 0xa0;
+    character.is_control = is_ascii_control || is_c1_control;
+    *text += character.size;
+    return character;
 }
 
 const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *err)
@@ -94,10 +138,13 @@ const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *e
     if (!strstr(text, TEXT_MARK))
         return text;
     char *bytes = arena_array(arena, *size + 1, 1, err);
-    for (*size = 0; bytes && *text;) {
-        const Character c = text_next(&text);
-        memcpy(bytes + *size, c.bytes, c.size);
-        *size += c.size;
+    *size = 0;
+    if (!bytes)
+        return NULL;
+    while (*text) {
+        const Character character = text_next(&text);
+        memcpy(bytes + *size, character.bytes, character.size);
+        *size += character.size;
     }
     return bytes;
 }
@@ -115,12 +162,12 @@ char *text_printable(const char *text, char *out, size_t capacity)
 {
     size_t used = 0;
     while (*text) {
-        const Character c = text_next(&text);
-        const bool escape = c.is_control || !c.is_valid;
-        if (used + (size_t)c.size * (escape ? 4 : 1) >= capacity)
+        const Character character = text_next(&text);
+        const bool escape = character.is_control || !character.is_valid;
+        if (used + (size_t)character.size * (escape ? 4 : 1) >= capacity)
             break;
-        for (unsigned i = 0; i < c.size; i++)
-            used += (size_t)sprintf(out + used, escape ? "\\x%02x" : "%c", c.bytes[i]);
+        for (unsigned i = 0; i < character.size; i++)
+            used += (size_t)sprintf(out + used, escape ? "\\x%02x" : "%c", character.bytes[i]);
     }
     out[used] = 0;
     return out;
@@ -176,7 +223,8 @@ char *text_parent_path(Arena *arena, const char *path, Error *err)
         return arena_printf(arena, err, ".");
     /* The top of a filesystem keeps its slash, as in "/" and "memory://". */
     const bool is_at_top = slash == path || slash[-1] == '/';
-    return arena_printf(arena, err, "%.*s", (int)(slash - path) + is_at_top, path);
+    const char *end = is_at_top ? slash + 1 : slash;
+    return arena_printf(arena, err, "%.*s", (int)(end - path), path);
 }
 
 int text_compare_natural(const char *a, const char *b)

@@ -1,4 +1,4 @@
-/* Text from a model.
+/* These functions handle text that comes from a model.
  *
  * A name can be any bytes, yet inside qfs it is a C string of valid UTF-8, which jansson accepts too. What such a
  * string cannot hold is written as TEXT_MARK, 'u' and four hex digits: 0000 is NUL, dc80 to dcff are the bytes of
@@ -22,25 +22,25 @@ typedef struct {
 
 /* Takes the next character off a text that is not at its end. Raw invalid UTF-8 is accepted too. */
 Character text_next(const char **text);
-/* The bytes that a text stands for, and a final NUL that `size` does not count. May return the text itself. */
+/* Returns the bytes that a text stands for, which may be the text itself. `size` does not count their final NUL. */
 const char *text_to_bytes(Arena *arena, const char *text, size_t *size, Error *err);
-/* Whether the bytes that the text stands for are valid UTF-8. */
+/* Returns whether the bytes that the text stands for are valid UTF-8. */
 bool text_is_valid(const char *text);
 /* Copies the text for a terminal or a log, with \xNN for control and invalid bytes, cut to fit. Returns `out`. */
 char *text_printable(const char *text, char *out, size_t capacity);
-/* For strict JSON, which cannot hold invalid UTF-8: the text itself if it is valid, or else its printable form. NULL
- * fails and leaves `err` alone. */
+/* Returns the text itself if it is valid UTF-8, as strict JSON needs, or else its printable form. A NULL text fails and
+ * leaves `err` alone. */
 const char *text_made_valid(Arena *arena, const char *text, Error *err);
 
 bool text_starts_with(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
-/* What follows the last separator, or the whole text if it has none: a file's name, or the leaf of a module's. */
+/* Returns what follows the last separator, such as a file's name, or the whole text if it has no separator. */
 const char *text_after_last(const char *text, char separator);
-/* The text less `suffix`, which it must end with. */
+/* Returns the text without `suffix`, which it must end with. */
 char *text_without_suffix(Arena *arena, const char *text, const char *suffix, Error *err);
-/* "folder/name", or the name alone in the folder ".". */
+/* Returns "folder/name", or the name alone in the folder ".". */
 char *text_join_path(Arena *arena, const char *folder, const char *name, Error *err);
-/* The folder that the path names its last part in, or ".". It stays as it was given, wherever its symlinks lead. */
+/* Returns the path without its last part, or "." if it has only one. Symlinks are not resolved. */
 char *text_parent_path(Arena *arena, const char *path, Error *err);
-/* Orders "layer.2" before "layer.10". Zero only for equal texts. */
+/* Orders "layer.2" before "layer.10". Returns zero only for equal texts. */
 int text_compare_natural(const char *a, const char *b);

@@ -13,9 +13,10 @@ enum {
     MOST_SPENT_BYTES = 64 << 20,
     STOCK_BYTES = 2 << 20,
     MAX_SPARES = 64,
+    ALL_OWNERS = 0, /* for cache_forget() */
 };
 
-/* Where an unpinned blob waits. A spare has no key. */
+/* An unpinned blob waits in one of these queues. A spare is memory without a key, which is kept for reuse. */
 typedef enum { QUEUE_SPENT, QUEUE_RECENT, QUEUE_SPARE, QUEUES } Queue;
 
 struct Blob {
@@ -26,7 +27,7 @@ struct Blob {
     uint64_t bytes; /* a memory class */
     unsigned pins;
     Queue queue;
-    bool is_for_scan; /* nothing else has asked for it */
+    bool is_for_scan; /* only scans have asked for it */
     bool is_filling;
     _Atomic uint64_t bytes_read;
     _Atomic bool was_read_to_end;
@@ -46,7 +47,9 @@ struct Cache {
     } queues[QUEUES];
     BlobList pinned;
     uint64_t reserved_bytes, next_ticket, served_ticket;
-    uint64_t stock_class, stock_taken; /* of the latest misses, and their bytes since the last restock */
+    /* The stock is spares that cache_restock() maps ahead of the misses that will need them. */
+    uint64_t stock_class; /* the memory class of the latest miss */
+    uint64_t stock_taken; /* the bytes that misses have taken since the last restock */
     CacheStats stats;
     ForkWatch fork_watch;
 };
@@ -69,16 +72,18 @@ Cache *cache_create(uint64_t capacity_bytes, Error *err)
         free(buckets);
         return as_null(fail_memory(err));
     }
-    *cache = (Cache){PTHREAD_MUTEX_INITIALIZER,
-                     PTHREAD_COND_INITIALIZER,
-                     PTHREAD_COND_INITIALIZER,
-                     buckets,
-                     bucket_count,
-                     .stats.capacity_bytes = capacity_bytes};
+    *cache = (Cache){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .published = PTHREAD_COND_INITIALIZER,
+        .unreserved = PTHREAD_COND_INITIALIZER,
+        .buckets = buckets,
+        .bucket_count = bucket_count,
+        .stats.capacity_bytes = capacity_bytes,
+    };
     for (int i = 0; i < QUEUES; i++)
         TAILQ_INIT(&cache->queues[i].oldest_first);
     TAILQ_INIT(&cache->pinned);
-    cache->fork_watch = (ForkWatch){reset_in_child, cache, &cache->lock};
+    cache->fork_watch = (ForkWatch){.reset = reset_in_child, .context = cache, .held = &cache->lock};
     if (fork_watch(&cache->fork_watch, err))
         return cache;
     free(buckets);
@@ -104,7 +109,7 @@ CacheStats cache_stats(Cache *cache)
     return stats;
 }
 
-/* The rest keeps what consecutive decodes share, such as a codebook, from being pushed out between them. */
+/* Part of the budget cannot be reserved, so that what consecutive decodes share, such as a codebook, stays cached. */
 static uint64_t reservable_bytes(const Cache *cache)
 {
     return cache_capacity(cache) - min_u64(cache_capacity(cache) / 2, 8 * MIB);
@@ -190,7 +195,7 @@ void cache_retire(Cache *cache, BlobKey key)
     pthread_mutex_unlock(&cache->lock);
 }
 
-/* The first pin, of a blob that is in no queue. */
+/* Gives the first pin to a blob that is in no queue. */
 static void pin(Cache *cache, Blob *blob)
 {
     blob->pins = 1;
@@ -200,10 +205,12 @@ static void pin(Cache *cache, Blob *blob)
 static void pin_found(Cache *cache, Blob *blob)
 {
     cache->stats.hits++;
-    if (!blob->pins++) {
-        dequeue(cache, blob);
-        pin(cache, blob);
+    if (blob->pins) {
+        blob->pins++;
+        return;
     }
+    dequeue(cache, blob);
+    pin(cache, blob);
 }
 
 Blob *cache_find(Cache *cache, BlobKey key)
@@ -227,13 +234,16 @@ static void enqueue_unpinned(Cache *cache, Blob *blob)
 static void reset_in_child(void *context)
 {
     Cache *cache = context;
-    for (Blob *blob; (blob = TAILQ_FIRST(&cache->pinned));) {
+    while (!TAILQ_EMPTY(&cache->pinned)) {
+        Blob *blob = TAILQ_FIRST(&cache->pinned);
         if (blob->queue != QUEUE_SPARE)
             LIST_REMOVE(blob, bucket);
         blob->queue = QUEUE_SPARE;
         enqueue_unpinned(cache, blob);
     }
-    cache->reserved_bytes = cache->next_ticket = cache->served_ticket = 0;
+    cache->reserved_bytes = 0;
+    cache->next_ticket = 0;
+    cache->served_ticket = 0;
     pthread_cond_init(&cache->published, NULL);
     pthread_cond_init(&cache->unreserved, NULL);
 }
@@ -248,13 +258,22 @@ static void drop(Cache *cache, Blob *blob, BlobList *dropped)
     TAILQ_INSERT_TAIL(dropped, blob, age);
 }
 
+static void evict(Cache *cache, Blob *blob, BlobList *dropped)
+{
+    if (blob->queue != QUEUE_SPARE)
+        cache->stats.evictions++;
+    drop(cache, blob, dropped);
+}
+
 static void unlock_and_free(Cache *cache, BlobList *dropped)
 {
     pthread_mutex_unlock(&cache->lock);
-    for (Blob *blob = TAILQ_FIRST(dropped), *next; blob; blob = next) {
-        next = TAILQ_NEXT(blob, age);
+    Blob *blob = TAILQ_FIRST(dropped);
+    while (blob) {
+        Blob *next = TAILQ_NEXT(blob, age);
         memory_free(blob->data, blob->bytes);
         free(blob);
+        blob = next;
     }
 }
 
@@ -273,10 +292,8 @@ static Blob *choose_victim(Cache *cache, uint64_t wanted)
 
 static void evict_to_budget(Cache *cache, uint64_t wanted, BlobList *dropped)
 {
-    for (Blob *victim; (victim = choose_victim(cache, wanted));) {
-        cache->stats.evictions += victim->queue != QUEUE_SPARE;
-        drop(cache, victim, dropped);
-    }
+    for (Blob *victim = choose_victim(cache, wanted); victim; victim = choose_victim(cache, wanted))
+        evict(cache, victim, dropped);
 }
 
 static Blob *newest_of_class(BlobList *list, uint64_t bytes)
@@ -287,8 +304,8 @@ static Blob *newest_of_class(BlobList *list, uint64_t bytes)
     return blob;
 }
 
-/* The oldest spent blob whose memory has this class. Those of other classes are left for their own kind, as a view's
- * strips are for its next ones, until they crowd the cache. The latest stay, for reads that come out of order. */
+/* Returns the oldest spent blob of this memory class. Those of other classes are left for blobs of their own size, such
+ * as a view's next strips, until they crowd the cache. The newest ones stay, for reads that come out of order. */
 static Blob *spent_to_replace(Cache *cache, uint64_t bytes)
 {
     BlobList *spent = &cache->queues[QUEUE_SPENT].oldest_first;
@@ -302,22 +319,23 @@ static Blob *spent_to_replace(Cache *cache, uint64_t bytes)
     return is_crowded ? TAILQ_FIRST(spent) : NULL;
 }
 
-/* A pinned blob that is charged to the budget. It has memory only if some was there to reuse. */
+/* Returns a pinned blob that is charged to the budget. It has memory only if some was there to reuse. */
 static Blob *make_blob(Cache *cache, size_t size, Queue queue, BlobList *dropped)
 {
     const uint64_t bytes = memory_class(size);
-    Blob *blob = newest_of_class(&cache->queues[QUEUE_SPARE].oldest_first, bytes);
-    if (!blob) {
-        blob = spent_to_replace(cache, bytes);
-        cache->stats.evictions += blob != NULL;
-    }
-    if (blob)
-        drop(cache, blob, dropped);
+    Blob *replaced = newest_of_class(&cache->queues[QUEUE_SPARE].oldest_first, bytes);
+    if (!replaced)
+        replaced = spent_to_replace(cache, bytes);
+    if (replaced)
+        evict(cache, replaced, dropped);
     evict_to_budget(cache, cache_cost(bytes), dropped);
-    blob = newest_of_class(dropped, bytes);
+
+    Blob *blob = newest_of_class(dropped, bytes);
     if (blob)
         TAILQ_REMOVE(dropped, blob, age);
-    else if (!(blob = calloc(1, sizeof *blob)))
+    else
+        blob = calloc(1, sizeof *blob);
+    if (!blob)
         return NULL;
     *blob = (Blob){.data = blob->data, .bytes = bytes, .queue = queue};
     pin(cache, blob);
@@ -325,17 +343,20 @@ static Blob *make_blob(Cache *cache, size_t size, Queue queue, BlobList *dropped
     return blob;
 }
 
-/* Runs outside the lock. */
+/* Allocates a new blob's memory if it has none, and gives the blob up if that fails. It runs outside the lock. */
 static Blob *give_memory(Cache *cache, Blob *blob, size_t size, Error *err)
 {
-    if (blob && (blob->data || (blob->data = memory_allocate(blob->bytes)))) {
+    if (!blob)
+        return as_null(fail_memory(err));
+    if (!blob->data)
+        blob->data = memory_allocate(blob->bytes);
+    if (blob->data) {
         memory_limit_to(blob->data, blob->bytes, size);
         return blob;
     }
-    if (blob && blob->is_filling)
+    if (blob->is_filling)
         cache_publish(cache, blob, false);
-    if (blob)
-        cache_unpin(cache, blob);
+    cache_unpin(cache, blob);
     return as_null(fail_memory(err));
 }
 
@@ -348,6 +369,26 @@ Blob *cache_scratch(Cache *cache, size_t size, Error *err)
     return give_memory(cache, blob, size, err);
 }
 
+static void count_miss(Cache *cache, const Blob *blob, BlobUse use)
+{
+    cache->stats.misses++;
+    const bool suits_stock = blob->bytes <= STOCK_BYTES / 4 && blob->bytes >= STOCK_BYTES / MAX_SPARES;
+    if (use == BLOB_REUSED && suits_stock) {
+        cache->stock_class = blob->bytes;
+        cache->stock_taken += blob->bytes;
+    }
+}
+
+/* Chooses the queue that a pinned blob will join when it is unpinned. */
+static void record_use(Blob *blob, BlobUse use)
+{
+    if (use == BLOB_REUSED)
+        blob->is_for_scan = false;
+    /* A spent blob stays spent, so that read-ahead that comes late does not revive it. */
+    const bool is_spent = use == BLOB_SPENT || blob->queue == QUEUE_SPENT;
+    blob->queue = blob->is_for_scan && is_spent ? QUEUE_SPENT : QUEUE_RECENT;
+}
+
 Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *must_fill, Error *err)
 {
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
@@ -357,24 +398,22 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     *must_fill = !blob;
     if (blob) {
         pin_found(cache, blob);
-    } else if ((blob = make_blob(cache, size, QUEUE_RECENT, &dropped))) {
-        cache->stats.misses++;
-        if (use == BLOB_REUSED && blob->bytes <= STOCK_BYTES / 4 && blob->bytes >= STOCK_BYTES / MAX_SPARES) {
-            cache->stock_class = blob->bytes;
-            cache->stock_taken += blob->bytes;
-        }
-        blob->key = key;
-        blob->is_filling = blob->is_for_scan = true;
-        LIST_INSERT_HEAD(bucket, blob, bucket);
+        record_use(blob, use);
+        pthread_mutex_unlock(&cache->lock);
+        return blob;
     }
+
+    blob = make_blob(cache, size, QUEUE_RECENT, &dropped);
     if (blob) {
-        blob->is_for_scan &= use != BLOB_REUSED;
-        /* Read-ahead that comes late must not revive it. */
-        blob->queue =
-            blob->is_for_scan && (use == BLOB_SPENT || blob->queue == QUEUE_SPENT) ? QUEUE_SPENT : QUEUE_RECENT;
+        count_miss(cache, blob, use);
+        blob->key = key;
+        blob->is_filling = true;
+        blob->is_for_scan = true;
+        LIST_INSERT_HEAD(bucket, blob, bucket);
+        record_use(blob, use);
     }
     unlock_and_free(cache, &dropped);
-    return *must_fill ? give_memory(cache, blob, size, err) : blob;
+    return give_memory(cache, blob, size, err);
 }
 
 void cache_publish(Cache *cache, Blob *blob, bool is_filled)
@@ -403,10 +442,12 @@ bool cache_wait(Cache *cache, Blob *blob)
 
 Blob *cache_get(Cache *cache, BlobKey key, size_t size, BlobFill *fill, void *context, Error *err)
 {
-    for (bool must_fill = false; !must_fill;) {
+    /* If another thread fails to fill the blob, this one tries again. It stops once its own fill has failed. */
+    bool must_fill = false;
+    while (!must_fill) {
         Blob *blob = cache_claim(cache, key, size, BLOB_REUSED, &must_fill, err);
         if (!blob)
-            break;
+            return NULL;
         if (must_fill)
             cache_publish(cache, blob, fill(context, blob->data, err));
         if (cache_wait(cache, blob))
@@ -420,13 +461,12 @@ void cache_unpin(Cache *cache, Blob *blob)
 {
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
     pthread_mutex_lock(&cache->lock);
-    if (!--blob->pins) {
+    blob->pins--;
+    if (!blob->pins) {
         enqueue_unpinned(cache, blob);
-        /* One that can never fit must not push out the rest on its way. */
-        if (!blob->data || cache_cost(blob->bytes) > cache_capacity(cache)) {
-            cache->stats.evictions += blob->queue != QUEUE_SPARE;
-            drop(cache, blob, &dropped);
-        }
+        /* A blob that can never fit goes first, or it would push out all the others. */
+        if (!blob->data || cache_cost(blob->bytes) > cache_capacity(cache))
+            evict(cache, blob, &dropped);
         if (cache->queues[QUEUE_SPARE].count > MAX_SPARES)
             drop(cache, TAILQ_FIRST(&cache->queues[QUEUE_SPARE].oldest_first), &dropped);
         evict_to_budget(cache, 0, &dropped);
@@ -445,12 +485,13 @@ bool cache_wants_restock(Cache *cache)
     pthread_mutex_lock(&cache->lock);
     const bool is_due = cache->stock_taken >= STOCK_BYTES / 2;
     const bool wants = is_due && has_room_for_stock(cache);
-    cache->stock_taken = is_due ? 0 : cache->stock_taken;
+    if (is_due)
+        cache->stock_taken = 0;
     pthread_mutex_unlock(&cache->lock);
     return wants;
 }
 
-/* A pinned spare without memory, if one is wanted. */
+/* Returns a pinned spare that has no memory yet, or NULL if the stock needs no more. */
 static Blob *make_stock(Cache *cache)
 {
     pthread_mutex_lock(&cache->lock);
@@ -468,8 +509,11 @@ static Blob *make_stock(Cache *cache)
 void cache_restock(Cache *cache)
 {
     Error ignored;
-    for (Blob *blob; (blob = make_stock(cache)) && give_memory(cache, blob, blob->bytes, &ignored);)
+    for (Blob *blob = make_stock(cache); blob; blob = make_stock(cache)) {
+        if (!give_memory(cache, blob, blob->bytes, &ignored))
+            return;
         cache_unpin(cache, blob);
+    }
 }
 
 void *blob_data(const Blob *blob)
@@ -477,7 +521,7 @@ void *blob_data(const Blob *blob)
     return blob->data;
 }
 
-/* Some readers take a piece twice, so the count alone would say so too early. */
+/* Some readers take a piece twice, so the count can reach the size before the end has been read. */
 bool blob_count_read(Blob *blob, uint64_t bytes, uint64_t size, bool reaches_end)
 {
     if (reaches_end)
@@ -486,16 +530,17 @@ bool blob_count_read(Blob *blob, uint64_t bytes, uint64_t size, bool reaches_end
     return blob->bytes_read >= size && blob->was_read_to_end;
 }
 
-/* An owner of 0 stands for all. */
 void cache_forget(Cache *cache, uint64_t owner)
 {
     BlobList dropped = TAILQ_HEAD_INITIALIZER(dropped);
     pthread_mutex_lock(&cache->lock);
     for (int i = 0; i < QUEUES; i++) {
-        for (Blob *blob = TAILQ_FIRST(&cache->queues[i].oldest_first), *next; blob; blob = next) {
-            next = TAILQ_NEXT(blob, age);
-            if (!owner || blob->key.owner == owner)
+        Blob *blob = TAILQ_FIRST(&cache->queues[i].oldest_first);
+        while (blob) {
+            Blob *next = TAILQ_NEXT(blob, age);
+            if (owner == ALL_OWNERS || blob->key.owner == owner)
                 drop(cache, blob, &dropped);
+            blob = next;
         }
     }
     unlock_and_free(cache, &dropped);
@@ -504,7 +549,7 @@ void cache_forget(Cache *cache, uint64_t owner)
 void cache_destroy(Cache *cache)
 {
     fork_unwatch(&cache->fork_watch);
-    cache_forget(cache, 0);
+    cache_forget(cache, ALL_OWNERS);
     free(cache->buckets);
     free(cache);
 }

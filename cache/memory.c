@@ -17,20 +17,23 @@
 uint64_t memory_class(uint64_t size)
 {
     const uint64_t bytes = max_u64(size, 256);
-    return round_up(bytes, (uint64_t)1 << (61 - __builtin_clzll(bytes)));
+    /* There are four classes from each power of two to the next. */
+    const int top_bit = 63 - __builtin_clzll(bytes);
+    return round_up(bytes, (uint64_t)1 << (top_bit - 2));
 }
 
 uint64_t memory_footprint(uint64_t bytes)
 {
-    return bytes < SMALLEST_MAPPING ? bytes + BLOB_SLACK
-                                    : round_up(size_add(bytes, BLOB_SLACK), (uint64_t)getpagesize());
+    if (bytes < SMALLEST_MAPPING)
+        return bytes + BLOB_SLACK;
+    return round_up(size_add(bytes, BLOB_SLACK), (uint64_t)getpagesize());
 }
 
 void *memory_allocate(size_t bytes)
 {
     if (bytes < SMALLEST_MAPPING)
         return aligned_alloc(BLOB_SLACK, memory_footprint(bytes));
-    /* Populating is cheaper than a fault for each page, but would come before the advice. */
+    /* MAP_POPULATE is cheaper than a fault for each page, but a huge mapping must get MADV_HUGEPAGE first. */
     const bool is_huge = bytes >= 4 * MIB;
     void *data = mmap(NULL, memory_footprint(bytes), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | (is_huge ? 0 : MAP_POPULATE), -1, 0);

@@ -1,4 +1,5 @@
-/* The memory behind blobs. Sizes come in a few classes, so that an evicted blob's memory usually fits the next. */
+/* Allocates the memory behind blobs. Sizes come in a few classes, so that an evicted blob's memory usually fits the
+ * next. */
 #pragma once
 
 #include <stddef.h>
@@ -7,9 +8,9 @@
 /* A blob is aligned to this, and as many bytes past its end may be read, so kernels can load whole vectors. */
 enum { BLOB_SLACK = 64 };
 
-/* At most a quarter more than `size`. */
+/* Rounds `size` up to its class, which is at most a quarter more. */
 uint64_t memory_class(uint64_t size);
-/* What a class takes from the system. */
+/* Returns what a class takes from the system. */
 uint64_t memory_footprint(uint64_t bytes);
 /* `bytes` is a class. The memory has BLOB_SLACK for its alignment, and as much more at its end. */
 void *memory_allocate(size_t bytes);

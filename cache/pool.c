@@ -7,7 +7,7 @@
 #include "base/spin.h"
 #include "base/thread.h"
 
-/* Long enough for a caller in Python to come back with its next read. */
+/* Threads spin this long before they sleep, which lets a caller in Python come back with its next read. */
 static const double awake_seconds = 100e-6;
 
 enum { NO_CPU = -1 };
@@ -15,7 +15,7 @@ enum { NO_CPU = -1 };
 typedef struct Job {
     void (*body)(void *context);
     void *context;
-    unsigned wanted; /* helpers; the job is in the queue while it wants any */
+    unsigned wanted; /* The job is in the queue while it wants more helpers. */
     atomic_uint running;
     TAILQ_ENTRY(Job) link;
 } Job;
@@ -41,7 +41,8 @@ static void start_afresh(void *context)
     TAILQ_INIT(&pool->jobs);
     pool->has_jobs = false;
     pool->avoided_cpu = NO_CPU;
-    pool->started = pool->idle = 0;
+    pool->started = 0;
+    pool->idle = 0;
 }
 
 Pool *pool_create(unsigned helpers, Error *err)
@@ -51,7 +52,7 @@ Pool *pool_create(unsigned helpers, Error *err)
         return as_null(fail_memory(err));
     start_afresh(pool);
     pool->capacity = helpers;
-    pool->fork_watch = (ForkWatch){start_afresh, pool};
+    pool->fork_watch = (ForkWatch){.reset = start_afresh, .context = pool};
     if (fork_watch(&pool->fork_watch, err))
         return pool;
     free(pool);
@@ -64,8 +65,10 @@ void pool_destroy(Pool *pool)
     pool->is_stopping = true;
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_broadcast(&pool->offered);
-    while (pool->started)
-        pthread_join(pool->helpers[--pool->started], NULL);
+    while (pool->started) {
+        pool->started--;
+        pthread_join(pool->helpers[pool->started], NULL);
+    }
     fork_unwatch(&pool->fork_watch);
     free(pool);
 }
@@ -88,7 +91,7 @@ static void remove_job(Pool *pool, Job *job)
     pool->has_jobs = !TAILQ_EMPTY(&pool->jobs);
 }
 
-/* Has the lock before and after. */
+/* The caller holds the lock, which is released while the job runs. */
 static void help_with(Pool *pool, Job *job)
 {
     job->wanted--;
@@ -102,7 +105,8 @@ static void help_with(Pool *pool, Job *job)
 
     pthread_mutex_lock(&pool->lock);
     pool->idle++;
-    if (--job->running == 0)
+    job->running--;
+    if (job->running == 0)
         pthread_cond_broadcast(&pool->finished);
     pthread_mutex_unlock(&pool->lock);
 
@@ -161,8 +165,10 @@ void pool_run(Pool *pool, unsigned threads, void (*body)(void *context), void *c
     Job job = {.body = body, .context = context, .wanted = threads - 1};
     pthread_mutex_lock(&pool->lock);
     TAILQ_INSERT_TAIL(&pool->jobs, &job, link);
-    while (pool->idle < job.wanted && pool->started < pool->capacity && start_helper(pool))
-        continue;
+    while (pool->idle < job.wanted && pool->started < pool->capacity) {
+        if (!start_helper(pool))
+            break;
+    }
     keep_helpers_off_this_cpu(pool);
     pool->has_jobs = true;
     pthread_mutex_unlock(&pool->lock);

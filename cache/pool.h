@@ -1,4 +1,4 @@
-/* Threads that help whoever has work to share. They start when first needed, also in a forked child. */
+/* A pool's threads help any caller that has work to share. They start when first needed, also in a forked child. */
 #pragma once
 
 #include "base/error.h"

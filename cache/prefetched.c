@@ -4,6 +4,7 @@
 
 enum { ABANDONED_MILLISECONDS = 3000 };
 
+/* Returns the time in milliseconds, offset so that subtracting ABANDONED_MILLISECONDS cannot wrap around. */
 static uint64_t now(void)
 {
     return (uint64_t)(clock_seconds() * 1000) + ABANDONED_MILLISECONDS;
@@ -12,8 +13,10 @@ static uint64_t now(void)
 void prefetched_add(Prefetched *prefetched, uint64_t item, uint64_t first, uint64_t end, uint64_t bytes)
 {
     PrefetchedRun *stalest = prefetched->runs;
-    for (PrefetchedRun *run = prefetched->runs; run < prefetched->runs + MAX_PREFETCHED_RUNS; run++)
-        stalest = run->touched_at < stalest->touched_at ? run : stalest;
+    for (PrefetchedRun *run = prefetched->runs; run < prefetched->runs + MAX_PREFETCHED_RUNS; run++) {
+        if (run->touched_at < stalest->touched_at)
+            stalest = run;
+    }
     stalest->touched_at = now();
     stalest->item = item;
     stalest->first = first;
@@ -33,7 +36,9 @@ uint64_t prefetched_bytes(const Prefetched *prefetched)
 {
     const uint64_t horizon = now() - ABANDONED_MILLISECONDS;
     uint64_t bytes = 0;
-    for (const PrefetchedRun *run = prefetched->runs; run < prefetched->runs + MAX_PREFETCHED_RUNS; run++)
-        bytes += run->touched_at > horizon ? run->bytes : 0;
+    for (const PrefetchedRun *run = prefetched->runs; run < prefetched->runs + MAX_PREFETCHED_RUNS; run++) {
+        if (run->touched_at > horizon)
+            bytes += run->bytes;
+    }
     return bytes;
 }

@@ -1,4 +1,4 @@
-/* The cache and the threads that any number of open models can share. */
+/* A runtime holds the cache and the threads that any number of open models can share. */
 #pragma once
 
 #include "base/arena.h"
@@ -14,9 +14,9 @@ typedef struct {
 typedef struct {
     Cache *cache;
     Pool *pool;
-    unsigned threads; /* that share a decode: the one that asks for it, and the pool's */
+    unsigned threads; /* how many share a decode: the one that asks for it, and the pool's */
     Prefetched prefetched;
 } Runtime;
 
-/* Lives as long as the arena. */
+/* The runtime lives as long as the arena. */
 Runtime *runtime_create(const RuntimeOptions *options, Arena *arena, Error *err);

@@ -9,7 +9,7 @@
 
 enum { QUEUE_JOBS = 256, MAX_JOB_BYTES = 128 };
 
-/* Longer than a reader takes from one large request to the next. */
+/* This is longer than a reader takes from one large request to the next. */
 static const double awake_seconds = 300e-6;
 
 struct Workers {
@@ -28,24 +28,24 @@ struct Workers {
     pthread_t threads[];
 };
 
-static bool has_news(const void *context)
+static bool has_job_or_stop(const void *context)
 {
     const Workers *workers = context;
     return workers->is_stopping || workers->taken_jobs != workers->offered_jobs;
 }
 
-/* Has the lock before and after. One worker stays awake for a while, which saves the next offer the cost of waking it.
- */
+/* The caller holds the lock, which is released during the wait. One worker stays awake for a while, which saves the
+ * next offer the cost of waking it. */
 static void wait_for_job(Workers *workers)
 {
     if (workers->has_core_to_spare && !workers->has_awake_waiter) {
         workers->has_awake_waiter = true;
         pthread_mutex_unlock(&workers->lock);
-        spin_until(has_news, workers, awake_seconds);
+        spin_until(has_job_or_stop, workers, awake_seconds);
         pthread_mutex_lock(&workers->lock);
         workers->has_awake_waiter = false;
     }
-    if (!has_news(workers))
+    if (!has_job_or_stop(workers))
         pthread_cond_wait(&workers->offered, &workers->lock);
 }
 
@@ -61,7 +61,8 @@ static void *work(void *context)
             wait_for_job(workers);
             continue;
         }
-        const struct Job job = workers->queue[workers->taken_jobs++ % QUEUE_JOBS];
+        const struct Job job = workers->queue[workers->taken_jobs % QUEUE_JOBS];
+        workers->taken_jobs++;
         pthread_mutex_unlock(&workers->lock);
         workers->run(workers->context, job.bytes);
         pthread_mutex_lock(&workers->lock);
@@ -73,10 +74,18 @@ static void *work(void *context)
 Workers *workers_start(unsigned threads, size_t job_bytes, void (*run)(void *context, const void *job), void *context,
                        Error *err)
 {
-    Workers *workers = job_bytes <= MAX_JOB_BYTES ? malloc(sizeof *workers + threads * sizeof(pthread_t)) : NULL;
+    if (job_bytes > MAX_JOB_BYTES)
+        return as_null(fail_memory(err));
+    Workers *workers = malloc(sizeof *workers + threads * sizeof(pthread_t));
     if (!workers)
         return as_null(fail_memory(err));
-    *workers = (Workers){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, run, context, job_bytes};
+    *workers = (Workers){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .offered = PTHREAD_COND_INITIALIZER,
+        .run = run,
+        .context = context,
+        .job_bytes = job_bytes,
+    };
     for (; workers->thread_count < threads; workers->thread_count++) {
         const int problem = pthread_create(&workers->threads[workers->thread_count], NULL, work, workers);
         if (problem) {
@@ -91,10 +100,12 @@ bool workers_offer(Workers *workers, const void *job, bool has_core_to_spare)
 {
     pthread_mutex_lock(&workers->lock);
     workers->has_core_to_spare = has_core_to_spare;
-    const bool needs_waking = !workers->has_awake_waiter || has_news(workers);
+    const bool needs_waking = !workers->has_awake_waiter || has_job_or_stop(workers);
     const bool is_taken = !workers->is_stopping && workers->offered_jobs - workers->taken_jobs < QUEUE_JOBS;
-    if (is_taken)
-        memcpy(&workers->queue[workers->offered_jobs++ % QUEUE_JOBS], job, workers->job_bytes);
+    if (is_taken) {
+        memcpy(&workers->queue[workers->offered_jobs % QUEUE_JOBS], job, workers->job_bytes);
+        workers->offered_jobs++;
+    }
     pthread_mutex_unlock(&workers->lock);
     if (needs_waking)
         pthread_cond_signal(&workers->offered);
@@ -107,8 +118,10 @@ void workers_stop(Workers *workers)
     workers->is_stopping = true;
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_broadcast(&workers->offered);
-    while (workers->thread_count)
-        pthread_join(workers->threads[--workers->thread_count], NULL);
+    while (workers->thread_count) {
+        workers->thread_count--;
+        pthread_join(workers->threads[workers->thread_count], NULL);
+    }
 }
 
 void workers_free(Workers *workers)
