@@ -9,7 +9,7 @@
 /* In a sample it is the spacing that decides what is noticed, and long ranges would only slow a scan. */
 enum { FIRST_RANGES = 8, SAMPLED_BYTES = 4096 };
 
-/* A fork can come between any two stores, so the old array goes last. */
+/* A fork can come between any two stores, so the old array is freed last. */
 static bool grow(ChangeDetector *detector)
 {
     const size_t capacity = max_u64(2 * detector->capacity, FIRST_RANGES);
@@ -36,14 +36,16 @@ static void drop_every_other(ChangeDetector *detector)
 
 void change_detector_note(ChangeDetector *detector, uint64_t offset, const void *bytes, size_t size)
 {
-    if (detector->reads++ % ((uint64_t)1 << detector->thinning))
+    const uint64_t earlier_reads = detector->reads++;
+    if (earlier_reads % ((uint64_t)1 << detector->thinning))
         return;
     if (detector->count == MOST_SUMMED_RANGES)
         drop_every_other(detector);
     if (detector->count == detector->capacity && !grow(detector))
         return;
     size = min_u64(size, detector->thinning ? SAMPLED_BYTES : LONGEST_SUMMED_BYTES);
-    detector->ranges[detector->count] = (struct SummedRange){offset, XXH3_64bits(bytes, size), size};
+    detector->ranges[detector->count] =
+        (struct SummedRange){.offset = offset, .sum = XXH3_64bits(bytes, size), .bytes = size};
     __atomic_store_n(&detector->count, detector->count + 1, __ATOMIC_RELEASE);
 }
 
@@ -51,13 +53,15 @@ bool change_detector_compare(const ChangeDetector *detector, ReadRange *read, vo
 {
     AUTO_FREE void *buffer = malloc(LONGEST_SUMMED_BYTES);
     *is_same = true;
-    for (size_t i = 0; buffer && *is_same && i < detector->count; i++) {
+    if (!buffer)
+        return fail_memory(err);
+    for (size_t i = 0; *is_same && i < detector->count; i++) {
         const struct SummedRange *range = &detector->ranges[i];
         if (!read(file, range->offset, buffer, range->bytes, err))
             return false;
         *is_same = XXH3_64bits(buffer, range->bytes) == range->sum;
     }
-    return buffer || fail_memory(err);
+    return true;
 }
 
 void change_detector_free(ChangeDetector *detector)

@@ -29,7 +29,7 @@ bool checksum_add_crc32(List *checksums, Checksum description, uint32_t crc, Are
     return description.entry && add(checksums, &description, arena, err);
 }
 
-/* A sum in the making: a SHA-256 if there is a digest, and otherwise a CRC-32. */
+/* A hasher computes a SHA-256 if it has a digest, and otherwise a CRC-32. */
 typedef struct {
     EVP_MD_CTX *digest;
     uLong crc;

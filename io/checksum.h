@@ -11,7 +11,7 @@ typedef struct {
     char hex[SHA256_DIGITS + 1];
     Span span;
     const char *entry; /* the name of the range in its file; NULL for a whole file */
-    /* Set for an entry that holds no part of the model. Its span then starts at a header, which this steps over. */
+    /* An entry that holds no part of the model has this. Its span then starts at a header, which this steps over. */
     bool (*locate)(Span *span, const char *entry, Error *err);
 } Checksum;
 

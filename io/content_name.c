@@ -21,7 +21,8 @@ static const char *find_digits(const char *name)
         const size_t length = strspn(at, "0123456789abcdef");
         if (length == SHA256_DIGITS)
             return at;
-        at += length ? length - 1 : 0;
+        if (length > 0)
+            at += length - 1;
     }
     return NULL;
 }

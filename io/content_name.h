@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-/* A quick test of a path's last component, which saves resolving any other. */
+/* Tests a path's last component quickly, so that most paths need not be resolved. */
 bool content_name_is_possible(const char *name);
-/* Points to the 64 hex digits in the path of such a file; NULL for any other. */
+/* Points to the 64 hex digits in the path of such a file. For any other path it gives NULL. */
 const char *content_name_sha256(const char *path);

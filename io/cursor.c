@@ -23,7 +23,8 @@ bool cursor_require(Cursor *cursor, uint64_t bytes)
                        " are left",
                        span.source->path, span.offset + cursor->position, bytes,
                        span.bytes - min_u64(cursor->position, span.bytes));
-        cursor->failed = cursor->ran_out = true;
+        cursor->failed = true;
+        cursor->ran_out = true;
     }
     return !cursor->failed;
 }
@@ -40,8 +41,9 @@ static bool refill(Cursor *cursor)
     }
     cursor->buffer_position = cursor->position;
     cursor->buffer_bytes = bytes;
-    return cursor->buffer ? span_read(cursor->span, cursor->position, cursor->buffer, bytes, cursor->err)
-                          : fail_memory(cursor->err);
+    if (!cursor->buffer)
+        return fail_memory(cursor->err);
+    return span_read(cursor->span, cursor->position, cursor->buffer, bytes, cursor->err);
 }
 
 bool cursor_read(Cursor *cursor, void *out, size_t bytes)
@@ -97,12 +99,21 @@ uint64_t cursor_u64(Cursor *cursor)
     return read_unsigned(cursor, 8);
 }
 
+static char *read_text(Cursor *cursor, uint64_t bytes, Arena *arena)
+{
+    if (!cursor_require(cursor, bytes))
+        return NULL;
+    AUTO_FREE char *stored = malloc(bytes + 1);
+    if (!stored)
+        return as_null(fail_memory(cursor->err));
+    if (!cursor_read(cursor, stored, bytes))
+        return NULL;
+    return text_from_bytes(arena, stored, bytes, cursor->err);
+}
+
 char *cursor_text(Cursor *cursor, uint64_t bytes, Arena *arena)
 {
-    AUTO_FREE char *stored = cursor_require(cursor, bytes) ? malloc(bytes + 1) : NULL;
-    char *text = NULL;
-    if (!cursor->failed && (stored ? cursor_read(cursor, stored, bytes) : fail_memory(cursor->err)))
-        text = text_from_bytes(arena, stored, bytes, cursor->err);
+    char *text = read_text(cursor, bytes, arena);
     cursor->failed = !text;
     return text;
 }

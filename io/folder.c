@@ -24,8 +24,9 @@ typedef struct {
 char *folder_listed_name(const char *stored_name, Arena *arena, Error *err)
 {
     const PartName part = parts_parse_name(stored_name);
-    return part.count ? arena_printf(arena, err, "%.*s", part.whole_bytes, stored_name)
-                      : text_without_suffix(arena, stored_name, text_ends_with(stored_name, ".zst") ? ".zst" : "", err);
+    if (part.count)
+        return arena_printf(arena, err, "%.*s", part.whole_bytes, stored_name);
+    return text_without_suffix(arena, stored_name, text_ends_with(stored_name, ".zst") ? ".zst" : "", err);
 }
 
 static bool note_part(Folder *folder, const char *name, const char *stored_name, Arena *arena, Error *err)
@@ -38,8 +39,9 @@ static bool note_part(Folder *folder, const char *name, const char *stored_name,
 
 static bool add_name(void *context, const char *stored_name, Error *err)
 {
-    Folder *folder = ((Listing *)context)->folder;
-    Arena *arena = ((Listing *)context)->arena;
+    const Listing *listing = context;
+    Folder *folder = listing->folder;
+    Arena *arena = listing->arena;
     const char *name = folder_listed_name(stored_name, arena, err);
     if (!name || !note_part(folder, name, stored_name, arena, err))
         return false;
@@ -54,11 +56,14 @@ static bool add_name(void *context, const char *stored_name, Error *err)
 static Folder *open_and_list(const Storage *storage, const Folder *description, const char *name, Arena *arena,
                              Error *err)
 {
-    Folder *folder = description->path ? arena_copy(arena, description, sizeof *description, err) : NULL;
+    if (!description->path)
+        return NULL;
+    Folder *folder = arena_copy(arena, description, sizeof *description, err);
     if (!folder)
         return NULL;
     folder->directory = storage->open_directory(storage, description->directory, name, arena, err);
-    if (!folder->directory || !storage->list(folder->directory, add_name, &(Listing){folder, arena}, err))
+    Listing listing = {.folder = folder, .arena = arena};
+    if (!folder->directory || !storage->list(folder->directory, add_name, &listing, err))
         return as_null(fail_in_file(err, "%s", folder->path));
     list_sort(&folder->names, compare_names);
     return folder;
@@ -66,7 +71,8 @@ static Folder *open_and_list(const Storage *storage, const Folder *description, 
 
 Folder *folder_open(OpenState *open_state, const Storage *storage, const char *path, Arena *arena, Error *err)
 {
-    return open_and_list(storage, &(Folder){open_state, NULL, arena_printf(arena, err, "%s", path)}, path, arena, err);
+    const Folder description = {.open_state = open_state, .path = arena_printf(arena, err, "%s", path)};
+    return open_and_list(storage, &description, path, arena, err);
 }
 
 static bool check_name(const Folder *folder, const char *name, Error *err)
@@ -81,10 +87,15 @@ static bool check_name(const Folder *folder, const char *name, Error *err)
 
 Folder *folder_enter(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
-    const Folder description = {folder->open_state, folder->directory, folder_path_of(folder, name, arena, err),
-                                .kept = folder->kept};
-    return check_name(folder, name, err) ? open_and_list(folder->directory->storage, &description, name, arena, err)
-                                         : NULL;
+    const Folder description = {
+        .open_state = folder->open_state,
+        .directory = folder->directory,
+        .path = folder_path_of(folder, name, arena, err),
+        .kept = folder->kept,
+    };
+    if (!check_name(folder, name, err))
+        return NULL;
+    return open_and_list(folder->directory->storage, &description, name, arena, err);
 }
 
 bool folder_has(const Folder *folder, const char *name)
@@ -100,19 +111,26 @@ static bool look_up(const Folder *folder, const char *name, Entry *entry, Error 
 bool folder_look_up(const Folder *folder, const char *name, Entry *entry, Error *err)
 {
     *entry = (Entry){0};
-    return !folder_has(folder, name) || look_up(folder, name, entry, err) ||
-           fail_in_file(err, "%s/%s", folder->path, name);
+    if (folder_has(folder, name) && !look_up(folder, name, entry, err))
+        return fail_in_file(err, "%s/%s", folder->path, name);
+    return true;
 }
 
 const char *folder_stored_name(const Folder *folder, const char *name, Arena *arena, Error *err)
 {
     const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
+    if (!compressed_name)
+        return NULL;
     /* Of two copies, the user may have named the compressed one. */
-    if (!compressed_name || (folder->chosen && !strcmp(folder->chosen, compressed_name)))
+    if (folder->chosen && !strcmp(folder->chosen, compressed_name))
         return compressed_name;
     Entry plain;
+    if (!look_up(folder, name, &plain, err))
+        return as_null(fail_in_file(err, "%s/%s", folder->path, name));
+    if (plain.exists)
+        return name;
     Entry compressed = {0};
-    if (!look_up(folder, name, &plain, err) || (!plain.exists && !look_up(folder, compressed_name, &compressed, err)))
+    if (!look_up(folder, compressed_name, &compressed, err))
         return as_null(fail_in_file(err, "%s/%s", folder->path, name));
     return compressed.exists ? compressed_name : name;
 }
@@ -163,61 +181,94 @@ static bool refuse_unfinished(const Folder *folder, const char *name, const char
 /* The filesystem has looked at where symlinks lead, but other storage has only the path. */
 static bool find_checksum(Source *source, Arena *arena, Error *err)
 {
-    const char *hex = source->checksums.count ? NULL : content_name_sha256(source->path);
-    return !hex || checksum_add_sha256(&source->checksums, source, hex, arena, err);
+    if (source->checksums.count)
+        return true;
+    const char *hex = content_name_sha256(source->path);
+    if (!hex)
+        return true;
+    return checksum_add_sha256(&source->checksums, source, hex, arena, err);
 }
 
 static Source *open_stored(const Folder *folder, const char *stored_name, Content content, Arena *arena, Error *err)
 {
-    const char *path = stored_name ? folder_path_of(folder, stored_name, arena, err) : NULL;
+    if (!stored_name)
+        return NULL;
+    const char *path = folder_path_of(folder, stored_name, arena, err);
     if (!path || !refuse_unfinished(folder, stored_name, path, err))
         return NULL;
     const OpenOptions *options = &folder->open_state->options;
     const bool is_chosen = folder->chosen && !strcmp(stored_name, folder->chosen);
     const bool is_trusted = options->follow_links || is_chosen || (content == CONTENT_PARSED && !options->is_shared);
-    const FileRequest request = {folder->open_state, stored_name, path, !is_trusted};
+    const FileRequest request = {
+        .open_state = folder->open_state,
+        .name = stored_name,
+        .path = path,
+        .must_stay_inside = !is_trusted,
+    };
     Source *source = folder->directory->storage->open_file(folder->directory, &request, arena, err);
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
     add_to_fingerprint(source, stored_name);
-    return placeholder_refuse(source, err) && find_checksum(source, arena, err) ? source : NULL;
+    if (!placeholder_refuse(source, err))
+        return NULL;
+    return find_checksum(source, arena, err) ? source : NULL;
 }
 
-/* Sets `*part` to what one of the file's parts is called, if those are what stands for it. */
+static bool has_chosen_a_part_of(const Folder *folder, const char *name)
+{
+    if (!folder->chosen)
+        return false;
+    const PartName chosen = parts_parse_name(folder->chosen);
+    return chosen.count && !strncmp(name, folder->chosen, (size_t)chosen.whole_bytes) && !name[chosen.whole_bytes];
+}
+
+/* If the file is to be read from its parts, sets `*part` to the stored name of one of them, and otherwise to NULL. */
 static bool find_part(const Folder *folder, const char *name, const char **part, Arena *scratch, Error *err)
 {
-    const char *slash = strrchr(name, '/');
-    const PartName chosen = parts_parse_name(folder->chosen ? folder->chosen : "");
-    const bool is_chosen =
-        chosen.count && !strncmp(name, folder->chosen, (size_t)chosen.whole_bytes) && !name[chosen.whole_bytes];
-    Entry whole = {0};
-    *part = is_chosen ? folder->chosen : NULL;
-    if (is_chosen || !text_ends_with(name, ".gguf"))
+    *part = NULL;
+    if (has_chosen_a_part_of(folder, name)) {
+        *part = folder->chosen;
         return true;
+    }
+    if (!text_ends_with(name, ".gguf"))
+        return true;
+    Entry whole = {0};
     if (!look_up(folder, name, &whole, err))
         return fail_in_file(err, "%s/%s", folder->path, name);
-    if (slash && !whole.exists) {
-        const char *subfolder = arena_printf(scratch, err, "%.*s", (int)(slash - name), name);
-        if (!subfolder || !(folder = folder_enter(folder, subfolder, scratch, err)))
-            return false;
+    if (whole.exists)
+        return true;
+
+    const char *slash = strrchr(name, '/');
+    if (!slash) {
+        *part = names_get(&folder->parts, name);
+        return true;
     }
-    *part = whole.exists ? NULL : names_get(&folder->parts, slash ? slash + 1 : name);
+    const char *subfolder_name = arena_printf(scratch, err, "%.*s", (int)(slash - name), name);
+    if (!subfolder_name)
+        return false;
+    const Folder *subfolder = folder_enter(folder, subfolder_name, scratch, err);
+    if (!subfolder)
+        return false;
+    *part = names_get(&subfolder->parts, slash + 1);
     return true;
 }
 
 static Source *open_parts(const Folder *folder, const char *name, PartName part, Content content, Arena *arena,
                           Error *err)
 {
-    /* The numbers may have as many digits as their count. */
+    /* The numbers may be padded with zeros to as many digits as their count has. */
     const char *first = arena_printf(arena, err, "%s.part1%s", name, part.of);
-    Entry unpadded;
-    if (!first || !(look_up(folder, first, &unpadded, err) || fail_in_file(err, "%s/%s", folder->path, first)))
+    if (!first)
         return NULL;
+    Entry unpadded;
+    if (!look_up(folder, first, &unpadded, err))
+        return as_null(fail_in_file(err, "%s/%s", folder->path, first));
     const int digits = unpadded.exists ? 1 : (int)strlen(part.of + strlen("of"));
     List sources = {0};
     for (unsigned number = 1; number <= part.count; number++) {
         const char *stored_name = arena_printf(arena, err, "%s.part%0*u%s", name, digits, number, part.of);
-        if (!list_push(&sources, arena, open_stored(folder, stored_name, content, arena, err), err))
+        const Source *source = open_stored(folder, stored_name, content, arena, err);
+        if (!list_push(&sources, arena, source, err))
             return NULL;
     }
     const char *path = folder_path_of(folder, name, arena, err);
@@ -228,15 +279,20 @@ static Source *open_source(const Folder *folder, const char *name, Content conte
 {
     if (folder->chosen_source && !strcmp(name, folder->chosen_name))
         return folder->chosen_source;
+    if (!check_name(folder, name, err))
+        return NULL;
     AUTO_ARENA Arena scratch = {0};
-    const char *stored_name = check_name(folder, name, err) ? folder_stored_name(folder, name, &scratch, err) : NULL;
+    const char *stored_name = folder_stored_name(folder, name, &scratch, err);
+    if (!stored_name)
+        return NULL;
+    const bool is_compressed = stored_name != name;
     const char *part = NULL;
-    if (!stored_name || (stored_name == name && !find_part(folder, name, &part, &scratch, err)))
+    if (!is_compressed && !find_part(folder, name, &part, &scratch, err))
         return NULL;
     if (part)
         return open_parts(folder, name, parts_parse_name(part), content, arena, err);
     Source *source = open_stored(folder, stored_name, content, arena, err);
-    if (!source || stored_name == name)
+    if (!source || !is_compressed)
         return source;
     Source *inflated = zstd_source_open(source, arena, err);
     if (inflated)
@@ -251,10 +307,13 @@ Source *folder_source(const Folder *folder, const char *name, Content content, A
         return open_source(folder, name, content, arena, err);
     AUTO_ARENA Arena attempt = arena_within(kept->arena);
     const char *path = folder_path_of(folder, name, &attempt, err);
-    Source *source = path ? names_get(&kept->sources[content], path) : NULL;
-    if (source || !path)
+    if (!path)
+        return NULL;
+    Source *source = names_get(&kept->sources[content], path);
+    if (source)
         return source;
-    if (!(source = open_source(folder, name, content, &attempt, err)))
+    source = open_source(folder, name, content, &attempt, err);
+    if (!source)
         return NULL;
     arena_absorb(kept->arena, &attempt);
     return names_put(&kept->sources[content], kept->arena, path, source, err) ? source : NULL;
@@ -274,14 +333,17 @@ static void refund_json(void *context)
 /* Symlinks and zstd let a few bytes stand for many large files, so the limit holds for all that are in memory. */
 static bool charge_json(OpenState *open_state, const char *path, uint64_t cost, Arena *arena, Error *err)
 {
-    JsonCharge *charge = arena_copy(arena, &(JsonCharge){open_state, cost}, sizeof *charge, err);
+    JsonCharge *charge =
+        arena_copy(arena, &(JsonCharge){.open_state = open_state, .values = cost}, sizeof *charge, err);
     if (!charge)
         return false;
     open_state->json_values += charge->values;
-    return arena_adopt(arena, charge, refund_json, err) &&
-           (open_state->json_values <= LIMIT_JSON_VALUES ||
-            fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", path,
-                      LIMIT_JSON_VALUES));
+    if (!arena_adopt(arena, charge, refund_json, err))
+        return false;
+    if (open_state->json_values > LIMIT_JSON_VALUES)
+        return fail_file(err, ERROR_LIMIT, "%s: the model's JSON is past the limit of %" PRIu64 " values", path,
+                         LIMIT_JSON_VALUES);
+    return true;
 }
 
 typedef struct {
@@ -299,11 +361,14 @@ static const JsonText *read_text(const Folder *folder, const char *name, Arena *
     if (source->size > LIMIT_JSON_BYTES)
         return as_null(fail_file(err, ERROR_LIMIT, "%s: %" PRIu64 " bytes of JSON are past the limit of %" PRIu64,
                                  source->path, source->size, LIMIT_JSON_BYTES));
-    const JsonText text = {arena_printf(arena, err, "%s", source->path), arena_array(arena, source->size, 1, err),
-                           source->size};
-    return text.path && text.bytes && source_read(source, 0, text.bytes, text.size, err)
-               ? arena_copy(arena, &text, sizeof text, err)
-               : NULL;
+    JsonText text = {.size = source->size};
+    text.path = arena_printf(arena, err, "%s", source->path);
+    text.bytes = arena_array(arena, source->size, 1, err);
+    if (!text.path || !text.bytes)
+        return NULL;
+    if (!source_read(source, 0, text.bytes, text.size, err))
+        return NULL;
+    return arena_copy(arena, &text, sizeof text, err);
 }
 
 /* The text is kept, not the file, so that a later edit of a config cannot break a model that has read it. */
@@ -312,9 +377,14 @@ static const JsonText *recall_text(const Folder *folder, const char *name, Error
     KeptFiles *kept = folder->kept;
     AUTO_ARENA Arena attempt = arena_within(kept->arena);
     const char *path = folder_path_of(folder, name, &attempt, err);
-    const JsonText *text = path ? names_get(&kept->texts, path) : NULL;
-    if (text || !path || !(text = read_text(folder, name, &attempt, err)))
+    if (!path)
+        return NULL;
+    const JsonText *text = names_get(&kept->texts, path);
+    if (text)
         return text;
+    text = read_text(folder, name, &attempt, err);
+    if (!text)
+        return NULL;
     arena_absorb(kept->arena, &attempt);
     return names_put(&kept->texts, kept->arena, path, text, err) ? text : NULL;
 }
@@ -329,9 +399,11 @@ json_t *folder_json(const Folder *folder, const char *name, Arena *arena, Error 
     if (!value)
         return as_null(fail_in_file(err, "%s", text->path));
     uint64_t cost;
-    if (!json_keep_measured(arena, value, &cost, err) || !charge_json(folder->open_state, text->path, cost, arena, err))
+    if (!json_keep_measured(arena, value, &cost, err))
         return NULL;
-    return json_is_object(value)
-               ? value
-               : as_null(fail_file(err, ERROR_DAMAGED, "%s: the JSON is an array; expected an object", text->path));
+    if (!charge_json(folder->open_state, text->path, cost, arena, err))
+        return NULL;
+    if (!json_is_object(value))
+        return as_null(fail_file(err, ERROR_DAMAGED, "%s: the JSON is an array; expected an object", text->path));
+    return value;
 }

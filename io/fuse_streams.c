@@ -32,7 +32,10 @@ struct FuseStreams {
 FuseStreams *fuse_streams_create(Arena *arena, Error *err)
 {
     FuseStreams *streams = arena_new(arena, FuseStreams, err);
-    if (!streams || !(streams->lock = fork_safe_mutex(arena, err)))
+    if (!streams)
+        return NULL;
+    streams->lock = fork_safe_mutex(arena, err);
+    if (!streams->lock)
         return NULL;
     for (Slot *slot = streams->slots; slot < streams->slots + MAX_FILES; slot++) {
         *slot = (Slot){.file = NO_FILE, .opening = fork_safe_mutex(arena, err)};
@@ -44,15 +47,16 @@ FuseStreams *fuse_streams_create(Arena *arena, Error *err)
 
 static void close_descriptors(Slot *slot)
 {
-    const bool was_open = slot->is_open;
+    if (!slot->is_open)
+        return;
     slot->is_open = false;
-    for (unsigned stream = 1; was_open && stream < MAX_STREAMS; stream++) {
+    for (unsigned stream = 1; stream < MAX_STREAMS; stream++) {
         if (slot->descriptors[stream] >= 0)
             close(slot->descriptors[stream]);
     }
 }
 
-/* The file's slot, or else the stalest idle one. NULL while other files use them all. */
+/* Takes the file's slot, or else the least recently used idle one. Returns NULL while other files use them all. */
 static Slot *enter_slot(FuseStreams *streams, int fd)
 {
     pthread_mutex_lock(streams->lock);
@@ -73,7 +77,8 @@ static Slot *enter_slot(FuseStreams *streams, int fd)
     }
     if (chosen) {
         chosen->users++;
-        chosen->last_used = ++streams->clock;
+        streams->clock++;
+        chosen->last_used = streams->clock;
     }
     pthread_mutex_unlock(streams->lock);
     close_descriptors(&replaced);
@@ -85,9 +90,11 @@ static Slot *enter_slot(FuseStreams *streams, int fd)
 static int descriptor_of(Slot *slot, int fd, unsigned stream)
 {
     pthread_mutex_lock(slot->opening);
-    for (unsigned i = 1; !slot->is_open && i < MAX_STREAMS; i++)
-        slot->descriptors[i] = linux_open_for_reading(fd);
-    slot->is_open = true;
+    if (!slot->is_open) {
+        for (unsigned i = 1; i < MAX_STREAMS; i++)
+            slot->descriptors[i] = linux_open_for_reading(fd);
+        slot->is_open = true;
+    }
     const int own = slot->descriptors[stream];
     pthread_mutex_unlock(slot->opening);
     return own < 0 ? fd : own;

@@ -12,9 +12,9 @@ extern const StorageCost fuse_cost;
 
 typedef struct FuseStreams FuseStreams;
 
-/* Lives as long as the arena. */
+/* The result lives as long as the arena. */
 FuseStreams *fuse_streams_create(Arena *arena, Error *err);
-/* As pread(), on that stream's descriptor of the same file. */
+/* Works like pread(), on that stream's descriptor of the same file. */
 ssize_t fuse_streams_read(FuseStreams *streams, int fd, unsigned stream, void *out, size_t bytes, uint64_t offset);
 /* Call it before `fd` is closed. */
 void fuse_streams_forget(FuseStreams *streams, int fd);

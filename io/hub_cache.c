@@ -26,23 +26,36 @@ static const char *hub_cache_root(const char *cache_dir, Arena *arena, Error *er
         const char *value = getenv(roots[i].variable);
         if (!value || !*value)
             continue;
-        /* huggingface_hub expands both in these variables. */
+        /* huggingface_hub expands both ~ and $NAME in these variables. */
         const char *path = expand_home(value, arena, err);
-        path = path ? expand_variables(path, arena, err) : NULL;
-        return path ? arena_printf(arena, err, "%s%s", path, roots[i].below) : NULL;
+        if (!path)
+            return NULL;
+        path = expand_variables(path, arena, err);
+        if (!path)
+            return NULL;
+        return arena_printf(arena, err, "%s%s", path, roots[i].below);
     }
     return as_null(
         fail_as(err, ERROR_NOT_FOUND, "no such file or folder, and no Hugging Face cache to look in: set HF_HOME"));
 }
 
+/* A repository is called "name" or "org/name". */
+static bool is_repository_name(const char *name)
+{
+    if (!name[0] || name[0] == '.' || name[0] == '/')
+        return false;
+    const char *slash = strchr(name, '/');
+    return !slash || (slash[1] && !strchr(slash + 1, '/'));
+}
+
 char *hub_cache_entry(const char *repository, const char *cache_dir, Arena *arena, Error *err)
 {
-    const char *slash = strchr(repository, '/');
-    if (strchr("./", repository[0]) || (slash && (strchr(slash + 1, '/') || !slash[1])))
+    if (!is_repository_name(repository))
         return as_null(fail_errno(err, ENOENT));
     const char *root = hub_cache_root(cache_dir, arena, err);
     if (!root)
         return NULL;
+    const char *slash = strchr(repository, '/');
     char *entry = arena_printf(arena, err, "%s/models--%.*s%s%s", root, (int)strcspn(repository, "/"), repository,
                                slash ? "--" : "", slash ? slash + 1 : "");
     struct stat st;
@@ -122,16 +135,21 @@ bool hub_cache_is_at_revision(const Folder *folder, const char *revision)
     static const char snapshots[] = "/snapshots/";
     const bool is_default = !strcmp(revision, HUB_DEFAULT_REVISION);
     const char *path = folder->directory->real_path;
-    const char *repository = path ? strstr(path, "/models--") : NULL;
-    const char *entry_end = repository ? strstr(repository, snapshots) : NULL;
+    if (!path)
+        return is_default;
+    const char *repository = strstr(path, "/models--");
+    if (!repository)
+        return is_default;
+    const char *entry_end = strstr(repository, snapshots);
     if (!entry_end)
         return is_default;
 
     AUTO_ARENA Arena scratch = {0};
     Error ignored;
     const char *entry_path = arena_printf(&scratch, &ignored, "%.*s", (int)(entry_end - path), path);
-    const Folder *entry =
-        entry_path ? folder_open(folder->open_state, folder->directory->storage, entry_path, &scratch, &ignored) : NULL;
+    if (!entry_path)
+        return false;
+    const Folder *entry = folder_open(folder->open_state, folder->directory->storage, entry_path, &scratch, &ignored);
     const char *commit;
     if (!entry || !read_reference(entry, revision, &commit, &scratch, &ignored))
         return false;

@@ -25,16 +25,29 @@ static void close_folder(void *folder)
     close(((LocalFolder *)folder)->fd);
 }
 
-/* The marker keeps any other folder named "blobs" out. */
+/* Trusts CACHE/blobs/ only if it has the marker file, which keeps any other folder named "blobs" out. */
 static bool find_shared_blobs(LocalFolder *folder, const char *path, size_t entry_bytes, Arena *arena, Error *err)
 {
     const char *slash = memrchr(path, '/', entry_bytes);
     if (!slash || !text_starts_with(slash, "/models--"))
         return true;
     const char *blobs = arena_printf(arena, err, "%.*s/blobs/", (int)(slash - path), path);
-    const char *marker = blobs ? arena_printf(arena, err, "%s.huggingface-shared-blobs", blobs) : NULL;
-    folder->shared_blobs = marker && !access(marker, F_OK) ? blobs : NULL;
-    return marker;
+    if (!blobs)
+        return false;
+    const char *marker = arena_printf(arena, err, "%s.huggingface-shared-blobs", blobs);
+    if (!marker)
+        return false;
+    if (access(marker, F_OK) == 0)
+        folder->shared_blobs = blobs;
+    return true;
+}
+
+static const char *find_last(const char *text, const char *part)
+{
+    const char *last = NULL;
+    for (const char *at = strstr(text, part); at; at = strstr(at + 1, part))
+        last = at;
+    return last;
 }
 
 /* In a Hugging Face cache, CACHE/ENTRY/snapshots/COMMIT/... links to CACHE/ENTRY/blobs/, and that to CACHE/blobs/. */
@@ -43,14 +56,16 @@ static bool find_bounds(LocalFolder *folder, Arena *arena, Error *err)
     char path[PATH_MAX];
     if (!linux_real_path(folder->fd, path, err))
         return false;
-    folder->inside = folder->directory.real_path = arena_printf(arena, err, "%s/", strcmp(path, "/") ? path : "");
-    const char *snapshots = NULL;
-    for (const char *at = path; (at = strstr(at, "/snapshots/")); at++)
-        snapshots = at;
-    if (snapshots)
-        folder->cache_blobs = arena_printf(arena, err, "%.*s/blobs/", (int)(snapshots - path), path);
-    return folder->inside && (!snapshots || (folder->cache_blobs &&
-                                             find_shared_blobs(folder, path, (size_t)(snapshots - path), arena, err)));
+    folder->inside = arena_printf(arena, err, "%s/", strcmp(path, "/") ? path : "");
+    folder->directory.real_path = folder->inside;
+    const char *snapshots = find_last(path, "/snapshots/");
+    if (!snapshots)
+        return folder->inside != NULL;
+    const size_t entry_bytes = (size_t)(snapshots - path);
+    folder->cache_blobs = arena_printf(arena, err, "%.*s/blobs/", (int)entry_bytes, path);
+    if (!folder->inside || !folder->cache_blobs)
+        return false;
+    return find_shared_blobs(folder, path, entry_bytes, arena, err);
 }
 
 static Directory *open_directory(const Storage *storage, Directory *parent, const char *name, Arena *arena, Error *err)
@@ -62,11 +77,16 @@ static Directory *open_directory(const Storage *storage, Directory *parent, cons
     folder->fd = linux_open_handle(above->fd, name, true);
     if (folder->fd < 0)
         return as_null(fail_errno(err, errno));
-    struct stat st;
-    if (!arena_adopt(arena, folder, close_folder, err) || (fstat(folder->fd, &st) && !fail_errno(err, errno)))
+    if (!arena_adopt(arena, folder, close_folder, err))
         return NULL;
-    folder->directory = (Directory){storage, st.st_mtim};
-    return parent || find_bounds(folder, arena, err) ? &folder->directory : NULL;
+    struct stat st;
+    if (fstat(folder->fd, &st))
+        return as_null(fail_errno(err, errno));
+    folder->directory = (Directory){.storage = storage, .mtime = st.st_mtim};
+    /* A subfolder keeps the bounds that it has copied from its parent. */
+    if (!parent && !find_bounds(folder, arena, err))
+        return NULL;
+    return &folder->directory;
 }
 
 static void close_listing(DIR **listing)
@@ -78,11 +98,17 @@ static void close_listing(DIR **listing)
 static bool list(Directory *directory, VisitName *visit, void *context, Error *err)
 {
     AUTO_CLOSE int fd = linux_open_for_reading(((LocalFolder *)directory)->fd);
-    __attribute__((cleanup(close_listing))) DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
+    if (fd < 0)
+        return fail_errno(err, errno);
+    __attribute__((cleanup(close_listing))) DIR *listing = fdopendir(fd);
     if (!listing)
         return fail_errno(err, errno);
     scope_take_fd(&fd);
-    for (const struct dirent *entry; (errno = 0, entry = readdir(listing));) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            break;
         if (!visit(context, entry->d_name, err))
             return false;
     }
@@ -94,12 +120,17 @@ static bool look_up(Directory *directory, const char *name, Entry *entry, Error 
     const int fd = ((LocalFolder *)directory)->fd;
     struct stat st;
     *entry = (Entry){0};
-    if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW))
-        return fail_errno(err, errno) || !error_is_transient(err);
+    if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW)) {
+        /* Any lasting failure counts as a missing entry. */
+        error_set_errno(err, errno);
+        return !error_is_transient(err);
+    }
     entry->exists = true;
     entry->is_link = S_ISLNK(st.st_mode);
     /* Where a link cannot be followed, opening it will say why. */
-    entry->is_folder = (!entry->is_link || !fstatat(fd, name, &st, 0)) && S_ISDIR(st.st_mode);
+    if (entry->is_link && fstatat(fd, name, &st, 0))
+        return true;
+    entry->is_folder = S_ISDIR(st.st_mode);
     return true;
 }
 
@@ -118,18 +149,22 @@ static bool explain_missing(const LocalFolder *folder, const char *name, int cau
 /* Hidden files are not the model's: .git/config can hold a token. git-annex keeps content there, though. */
 static bool is_below(const char *path, const char *top)
 {
-    const char *rest = top && text_starts_with(path, top) ? path + strlen(top) - 1 : NULL;
-    return rest && (!strstr(rest, "/.") || text_starts_with(rest, "/.git/annex/objects/"));
+    if (!top || !text_starts_with(path, top))
+        return false;
+    /* The rest begins with the slash that ends `top`. */
+    const char *rest = path + strlen(top) - 1;
+    return !strstr(rest, "/.") || text_starts_with(rest, "/.git/annex/objects/");
 }
 
 static bool check_bounds(const LocalFolder *folder, int fd, Error *err)
 {
     char path[PATH_MAX];
-    return linux_real_path(fd, path, err) &&
-           (is_below(path, folder->inside) || is_below(path, folder->cache_blobs) ||
-            is_below(path, folder->shared_blobs) ||
-            fail_as(err, ERROR_UNSUPPORTED,
-                    "a symlink leads outside the model's folder; if you trust it, pass -o follow_links"));
+    if (!linux_real_path(fd, path, err))
+        return false;
+    if (is_below(path, folder->inside) || is_below(path, folder->cache_blobs) || is_below(path, folder->shared_blobs))
+        return true;
+    return fail_as(err, ERROR_UNSUPPORTED,
+                   "a symlink leads outside the model's folder; if you trust it, pass -o follow_links");
 }
 
 /* Adds the file's checksum if `path`, which starts from the folder, is in a store that names files by their content. */
@@ -173,6 +208,15 @@ static bool find_checksum(const LocalFolder *folder, const char *name, Source *s
     return true;
 }
 
+static const char *kind_of_special_file(mode_t mode)
+{
+    if (S_ISDIR(mode))
+        return "folder";
+    if (S_ISFIFO(mode))
+        return "FIFO";
+    return "device or socket";
+}
+
 static Source *open_file(Directory *directory, const FileRequest *request, Arena *arena, Error *err)
 {
     const LocalFolder *folder = (LocalFolder *)directory;
@@ -181,7 +225,7 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     if (handle < 0 || fstat(handle, &st))
         return as_null(explain_missing(folder, request->name, errno, err));
     if (!S_ISREG(st.st_mode)) {
-        const char *kind = S_ISDIR(st.st_mode) ? "folder" : S_ISFIFO(st.st_mode) ? "FIFO" : "device or socket";
+        const char *kind = kind_of_special_file(st.st_mode);
         return as_null(fail_as(err, ERROR_UNSUPPORTED, "this is a %s, not a regular file", kind));
     }
     if (request->must_stay_inside && !check_bounds(folder, handle, err))
@@ -190,7 +234,14 @@ static Source *open_file(Directory *directory, const FileRequest *request, Arena
     if (fd < 0)
         return as_null(fail_errno(err, errno));
     Source *source = local_file_adopt(request->open_state, fd, request->path, arena, err);
-    return source && find_checksum(folder, request->name, source, arena, err) ? source : NULL;
+    if (!source)
+        return NULL;
+    return find_checksum(folder, request->name, source, arena, err) ? source : NULL;
 }
 
-const Storage local_storage = {open_directory, list, look_up, open_file};
+const Storage local_storage = {
+    .open_directory = open_directory,
+    .list = list,
+    .look_up = look_up,
+    .open_file = open_file,
+};

@@ -1,5 +1,5 @@
-/* The filesystem. Here is where symlinks and special files are checked. A folder is held open, which lets the mount
- * cover it. */
+/* The local filesystem as a storage. It checks symlinks and special files. It holds each folder open, which lets the
+ * mount cover that folder. */
 #pragma once
 
 #include "io/storage.h"

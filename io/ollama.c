@@ -20,8 +20,11 @@ bool ollama_is_store(const Folder *folder)
 static const char *without_defaults(const char *name)
 {
     static const char *const defaults[] = {"registry.ollama.ai/", "library/"};
-    for (size_t i = 0; i < COUNT_OF(defaults); i++)
-        name += strncasecmp(name, defaults[i], strlen(defaults[i])) ? 0 : strlen(defaults[i]);
+    for (size_t i = 0; i < COUNT_OF(defaults); i++) {
+        const size_t length = strlen(defaults[i]);
+        if (!strncasecmp(name, defaults[i], length))
+            name += length;
+    }
     return name;
 }
 
@@ -32,9 +35,8 @@ static bool add_model(const char *manifest, List *models, Arena *arena, Error *e
     if (!name)
         return false;
     *strrchr(name, '/') = ':';
-    return list_push(models, arena,
-                     arena_copy(arena, &(OllamaModel){without_defaults(name), manifest}, sizeof(OllamaModel), err),
-                     err);
+    const OllamaModel model = {.name = without_defaults(name), .manifest = manifest};
+    return list_push(models, arena, arena_copy(arena, &model, sizeof model, err), err);
 }
 
 static bool add_below(const Folder *store, const char *path, unsigned depth, size_t *seen, List *models, Arena *arena,
@@ -44,16 +46,20 @@ static bool add_below(const Folder *store, const char *path, unsigned depth, siz
     const Folder *folder = folder_enter(store, path, &scratch, err);
     if (!folder)
         return false;
-    if ((*seen += folder->names.count) > LIMIT_FOLDER_ENTRIES)
+    *seen += folder->names.count;
+    if (*seen > LIMIT_FOLDER_ENTRIES)
         return fail_file(err, ERROR_LIMIT, "%s: its manifests are past the limit of %d entries", store->path,
                          LIMIT_FOLDER_ENTRIES);
     list_each (const char, name, &folder->names) {
         const char *inner = text_join_path(arena, path, name, err);
         Entry entry;
-        if (!inner || !folder_look_up(folder, name, &entry, err) ||
-            (depth < MANIFEST_DEPTH && entry.is_folder &&
-             !add_below(store, inner, depth + 1, seen, models, arena, err)) ||
-            (depth == MANIFEST_DEPTH && !entry.is_folder && !add_model(inner, models, arena, err)))
+        if (!inner || !folder_look_up(folder, name, &entry, err))
+            return false;
+        const bool leads_to_manifests = depth < MANIFEST_DEPTH && entry.is_folder;
+        if (leads_to_manifests && !add_below(store, inner, depth + 1, seen, models, arena, err))
+            return false;
+        const bool is_manifest = depth == MANIFEST_DEPTH && !entry.is_folder;
+        if (is_manifest && !add_model(inner, models, arena, err))
             return false;
     }
     return true;
@@ -61,7 +67,8 @@ static bool add_below(const Folder *store, const char *path, unsigned depth, siz
 
 bool ollama_list(const Folder *store, List *models, Arena *arena, Error *err)
 {
-    return add_below(store, "manifests", 1, &(size_t){0}, models, arena, err);
+    size_t seen = 0;
+    return add_below(store, "manifests", 1, &seen, models, arena, err);
 }
 
 /* Ollama trims spaces and then quotes, which Docker's environment files leave in a value. */
@@ -70,7 +77,9 @@ static const char *store_in_environment(Arena *arena, Error *err)
     static const char *const trimmed[] = {" \t\r\n", "\"'"};
     const char *value = getenv("OLLAMA_MODELS");
     char *path = arena_printf(arena, err, "%s", value ? value : "");
-    for (size_t i = 0; path && i < COUNT_OF(trimmed); i++) {
+    if (!path)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(trimmed); i++) {
         path += strspn(path, trimmed[i]);
         for (size_t length = strlen(path); length && strchr(trimmed[i], path[length - 1]); length--)
             path[length - 1] = 0;
@@ -78,33 +87,54 @@ static const char *store_in_environment(Arena *arena, Error *err)
     return path;
 }
 
+/* Gives the name as `ollama list` would show it. */
+static const char *listed_name(const char *name, Arena *arena, Error *err)
+{
+    const bool has_tag = strchr(text_after_last(name, '/'), ':') != NULL;
+    return arena_printf(arena, err, "%s%s", without_defaults(name), has_tag ? "" : ":latest");
+}
+
 Folder *ollama_find(OpenState *open_state, const char *name, const char **manifest, Arena *arena, Error *err)
 {
     const char *chosen = store_in_environment(arena, err);
     if (!chosen)
         return NULL;
-    const char *home = getenv("HOME");
-    const char *slash = strrchr(name, '/');
-    const char *const places[] = {*chosen ? chosen : arena_printf(arena, err, "%s/.ollama/models", home ? home : ""),
-                                  "/usr/share/ollama/.ollama/models",
-                                  "/var/lib/ollama/.ollama/models",
-                                  "/var/lib/ollama/models",
-                                  "/var/lib/ollama",
-                                  "/var/snap/ollama/common/models"};
-    Nearest nearest = {
-        arena_printf(arena, err, "%s%s", without_defaults(name), strchr(slash ? slash : name, ':') ? "" : ":latest")};
+    const char *first_place = chosen;
+    if (!*chosen) {
+        const char *home = getenv("HOME");
+        first_place = arena_printf(arena, err, "%s/.ollama/models", home ? home : "");
+    }
+    const char *const places[] = {
+        first_place,
+        "/usr/share/ollama/.ollama/models",
+        "/var/lib/ollama/.ollama/models",
+        "/var/lib/ollama/models",
+        "/var/lib/ollama",
+        "/var/snap/ollama/common/models",
+    };
+    const size_t place_count = *chosen ? 1 : COUNT_OF(places);
+    Nearest nearest = {.wanted = listed_name(name, arena, err)};
+    if (!first_place || !nearest.wanted)
+        return NULL;
+
     const char *searched = NULL;
     const char *forbidden = NULL;
-    if (!places[0] || !nearest.wanted)
-        return NULL;
-    for (size_t i = 0; i < (places[0] == chosen ? 1 : COUNT_OF(places)); i++) {
+    for (size_t i = 0; i < place_count; i++) {
         Folder *store = folder_open(open_state, &local_storage, places[i], arena, err);
+        if (!store) {
+            if (err->number == EACCES)
+                forbidden = places[i];
+            else if (err->kind != ERROR_NOT_FOUND)
+                return NULL;
+            continue;
+        }
+        if (!ollama_is_store(store))
+            continue;
         List models = {0};
-        forbidden = !store && err->number == EACCES ? places[i] : forbidden;
-        if (store ? ollama_is_store(store) && !ollama_list(store, &models, arena, err)
-                  : err->kind != ERROR_NOT_FOUND && err->number != EACCES)
+        if (!ollama_list(store, &models, arena, err))
             return NULL;
-        searched = searched || !store || !ollama_is_store(store) ? searched : places[i];
+        if (!searched)
+            searched = places[i];
         list_each (const OllamaModel, model, &models) {
             *manifest = model->manifest;
             if (!strcasecmp(model->name, nearest.wanted))

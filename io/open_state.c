@@ -14,6 +14,8 @@ OpenState *open_state_create(Runtime *runtime, const OpenOptions *options, Arena
     if (!open_state || !arena_adopt(arena, open_state, forget_blobs, err))
         return NULL;
     open_state->scheduler = scheduler_create(runtime->cache, open_state->id, arena, err);
-    open_state->fuse_streams = open_state->scheduler ? fuse_streams_create(arena, err) : NULL;
+    if (!open_state->scheduler)
+        return NULL;
+    open_state->fuse_streams = fuse_streams_create(arena, err);
     return open_state->fuse_streams ? open_state : NULL;
 }

@@ -26,17 +26,17 @@ typedef struct {
     OpenOptions options;
     Scheduler *scheduler;
     FuseStreams *fuse_streams;
-    /* Hashes of the files opened so far, in that order: of their names, sizes, times and stamps, and of their inodes.
-     */
+    /* These hash the files opened so far, in order. The first covers their names, sizes, times and stamps, and the
+     * second their inodes. */
     _Atomic uint64_t files_sum, inodes_sum;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes;     /* the most that reading any source pins in the cache */
     _Atomic uint64_t cpu_microseconds_per_mib; /* that recent decodes took */
     atomic_int slow_reads; /* of local files: goes up with each slow one, and down with each quick one */
-    /* Limits that hold for all files together. */
+    /* These count towards limits that hold for all files together. */
     _Atomic uint64_t json_values, free_inflated_bytes;
     atomic_uint components; /* opened so far */
 } OpenState;
 
-/* Lives as long as the arena, which the runtime and the options' texts must outlive. Its blobs go with it. */
+/* The state lives as long as the arena, which the runtime and the options' texts must outlive. Its blobs go with it. */
 OpenState *open_state_create(Runtime *runtime, const OpenOptions *options, Arena *arena, Error *err);

@@ -16,8 +16,8 @@ PartName parts_parse_name(const char *name)
     char *of;
     const unsigned long number = strtoul(digits, &of, 10);
     const unsigned long count = strtoul(of + strlen("of"), NULL, 10);
-    return (PartName){(int)(dot - name), of,
-                      number >= 1 && number <= count && count <= LIMIT_SHARDS ? (unsigned)count : 0};
+    const bool is_valid = number >= 1 && number <= count && count <= LIMIT_SHARDS;
+    return (PartName){.whole_bytes = (int)(dot - name), .of = of, .count = is_valid ? (unsigned)count : 0};
 }
 
 typedef struct {
@@ -51,8 +51,15 @@ static void announce_parts(const Source *source, uint64_t offset, uint64_t bytes
 Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err)
 {
     const Source *first = sources->items[0];
-    Joined joined = {{path, 0, first->mtime, first->open_state, read_parts, .is_remote = first->is_remote}, *sources};
-    joined.source.announce = first->announce ? announce_parts : NULL;
+    const Source source = {
+        .path = path,
+        .mtime = first->mtime,
+        .open_state = first->open_state,
+        .read = read_parts,
+        .announce = first->announce ? announce_parts : NULL,
+        .is_remote = first->is_remote,
+    };
+    Joined joined = {.source = source, .parts = *sources};
     list_each (const Source, part, sources) {
         joined.source.size = size_add(joined.source.size, part->size);
         joined.source.working_bytes = max_u64(joined.source.working_bytes, part->working_bytes);

@@ -11,5 +11,5 @@ typedef struct {
 } PartName;
 
 PartName parts_parse_name(const char *name);
-/* The sources, end to end. The list's items must outlive it. */
+/* Joins the sources end to end. The list's items must outlive the result. */
 Source *parts_join(const List *sources, const char *path, Arena *arena, Error *err);

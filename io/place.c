@@ -16,15 +16,20 @@ static bool find_file(OpenState *open_state, const Storage *storage, const char 
 {
     const char *name = text_after_last(path, '/');
     const char *parent = text_parent_path(arena, path, err);
-    Folder *folder = parent ? folder_open(open_state, storage, parent, arena, err) : NULL;
+    if (!parent)
+        return false;
+    Folder *folder = folder_open(open_state, storage, parent, arena, err);
     if (!folder)
         return false;
     place->folder = folder;
     folder->chosen = arena_printf(arena, err, "%s", name);
-    place->file = folder->chosen_name = folder_listed_name(name, arena, err);
-    if (folder->chosen && place->file)
-        place->source = folder->chosen_source = folder_source(folder, place->file, CONTENT_PARSED, arena, err);
-    return place->source;
+    folder->chosen_name = folder_listed_name(name, arena, err);
+    place->file = folder->chosen_name;
+    if (!folder->chosen || !folder->chosen_name)
+        return false;
+    folder->chosen_source = folder_source(folder, place->file, CONTENT_PARSED, arena, err);
+    place->source = folder->chosen_source;
+    return place->source != NULL;
 }
 
 static bool exists(const char *path)
@@ -76,7 +81,9 @@ bool place_find(OpenState *open_state, const Storage *storage, const char *name,
             return find_in_ollama(open_state, name + strlen(OLLAMA_PREFIX), arena, place, err);
         name = expand_home(name, arena, err);
     }
-    const char *compressed_name = name ? arena_printf(arena, err, "%s.zst", name) : NULL;
+    if (!name)
+        return false;
+    const char *compressed_name = arena_printf(arena, err, "%s.zst", name);
     if (!compressed_name)
         return false;
 

@@ -1,4 +1,4 @@
-/* From what the user typed to a folder, and perhaps a file in it. */
+/* Resolves what the user typed to a folder, and perhaps a file in it. */
 #pragma once
 
 #include "io/folder.h"

@@ -6,5 +6,5 @@
 /* An extended pattern for what browsers and torrent clients add to the name of a file that they are still writing. */
 #define UNFINISHED_ENDING ".@(part|partial|crdownload|download|incomplete|!qB)"
 
-/* Fails, saying what to do, if the file is such a thing. */
+/* Fails, saying what to do, if the file is such a placeholder. */
 bool placeholder_refuse(const Source *source, Error *err);

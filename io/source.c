@@ -30,7 +30,8 @@ void source_set_working_bytes(Source *source, uint64_t bytes)
 {
     _Atomic uint64_t *most = &source->open_state->source_working_bytes;
     source->working_bytes = bytes;
-    for (uint64_t seen = *most; seen < bytes;)
+    uint64_t seen = *most;
+    while (seen < bytes)
         atomic_compare_exchange_weak(most, &seen, bytes);
 }
 

@@ -18,22 +18,22 @@ typedef struct Source {
     uint64_t size;
     struct timespec mtime;
     OpenState *open_state;
-    /* Gets ranges that lie within `size`. */
+    /* This is called only for ranges that lie within `size`. */
     bool (*read)(const struct Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
-    /* Optional: reads ranges that lie within `size`, for less than a call of `read` for each. If the source proves
-     * slow, it stops after one or more, and lowers `count` to say so. */
+    /* This is optional. It reads ranges that lie within `size`, for less than a call of `read` for each. If the source
+     * proves slow, it stops after one or more, and lowers `count` to say so. */
     bool (*read_spaced)(const struct Source *source, SpacedRanges *ranges, Error *err);
-    /* NULL unless the scheduler reads its bytes. It is as scheduler_announce(), and gets ranges within `size`. */
+    /* Only a source that the scheduler reads has this. It works like scheduler_announce(), on ranges within `size`. */
     void (*announce)(const struct Source *source, uint64_t offset, uint64_t bytes, bool may_go_on);
     bool was_inflated; /* into a temporary file, since it could not be read in place */
     bool is_compressed;
     uint64_t working_bytes;    /* the most that a read pins in the cache */
-    const struct Source *file; /* if this is a view: bytes that are made from those of a file as they are read */
-    uint64_t start_in_file;    /* of those */
+    const struct Source *file; /* for a view, the file that its bytes are made from as they are read; otherwise NULL */
+    uint64_t start_in_file;    /* for a view, where its stored bytes begin in that file */
     uint64_t stamp;            /* tells apart versions that have the same size and time */
     uint64_t inode;            /* 0 unless it is in a filesystem whose numbers last */
     bool is_remote;            /* its storage says that each read is a round trip */
-    List checksums;            /* of Checksum: those that the names of its files are */
+    List checksums;            /* of Checksum, for those of its files that are named by their content */
 } Source;
 
 static inline const Source *source_file(const Source *source)
@@ -43,16 +43,17 @@ static inline const Source *source_file(const Source *source)
 
 /* Sets `working_bytes`, which every decode then reserves. */
 void source_set_working_bytes(Source *source, uint64_t bytes);
-/* Makes `view` one of `inner`, from `offset` on. A read pins `working_bytes`, besides what its own reads do. */
+/* Makes `view` a view of `inner`, from `offset` on. A read pins `working_bytes`, besides what reading `inner` pins. */
 void source_make_view(Source *view, const Source *inner, uint64_t offset, uint64_t size, uint64_t working_bytes,
                       bool (*read)(const Source *view, uint64_t offset, void *out, size_t bytes, Error *err));
 
-/* All the bytes or an error, which names the file. */
+/* Reads all the bytes, or fails with an error that names the file. */
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
-/* The same through `read_spaced`, whose conditions the caller has checked. */
+/* Works like source_read(), through `read_spaced`, whose conditions the caller has checked. */
 bool source_read_spaced(const Source *source, SpacedRanges *ranges, Error *err);
 
-/* Whether reads should be few, large and in order: the storage says so, or the model's local files have shown it. */
+/* Tells whether reads should be few, large and in order: the storage says so, or the model's local files have shown
+ * it. */
 bool source_is_slow(const Source *source);
-/* For a local file, whose storage says nothing: tells how long a read took. */
+/* Records how long a read of a local file took, since its storage does not say whether it is slow. */
 void source_note_read_time(const Source *source, size_t bytes, double seconds);

@@ -47,7 +47,9 @@ int span_compare(const Span *a, const Span *b)
         return (uintptr_t)a->source < (uintptr_t)b->source ? -1 : 1;
     if (a->offset != b->offset)
         return a->offset < b->offset ? -1 : 1;
-    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+    if (a->bytes != b->bytes)
+        return a->bytes < b->bytes ? -1 : 1;
+    return 0;
 }
 
 static int compare_spans(const void *a, const void *b)

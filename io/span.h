@@ -12,11 +12,11 @@ typedef struct {
 bool span_read(Span span, uint64_t offset, void *out, size_t bytes, Error *err);
 /* Says that a range is about to be read, as scheduler_announce() does. What lies outside the span is left out. */
 void span_announce(Span span, uint64_t offset, uint64_t bytes, bool may_go_on);
-/* span_read(), for a reader that will go on through the span up to `end`. */
+/* Works like span_read(), for a reader that will go on through the span up to `end`. */
 bool span_read_forwards(Span span, uint64_t offset, void *out, size_t bytes, uint64_t end, Error *err);
-/* The same for one that will read the rest of a source. */
+/* Works like source_read(), for a reader that will go on to the end of the source. */
 bool source_read_forwards(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
-/* Where its bytes begin in the file, also for a view. */
+/* Gives the offset in the file at which the span's bytes begin, also for a view. */
 static inline uint64_t span_place(Span span)
 {
     return span.source->file ? span.source->start_in_file : span.offset;

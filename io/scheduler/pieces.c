@@ -55,15 +55,19 @@ RemotePiece *pieces_find(Pieces *pieces, const RemoteFile *file, uint64_t positi
     return NULL;
 }
 
-/* The first position from `position` on that has no piece, or one at or past `end`. */
+/* Gives the first position from `position` on that has no piece, or else one at or past `end`. */
 static uint64_t first_missing(Pieces *pieces, const RemoteFile *file, uint64_t position, uint64_t end)
 {
-    for (const RemotePiece *piece; position < end && (piece = pieces_find(pieces, file, position));)
+    while (position < end) {
+        const RemotePiece *piece = pieces_find(pieces, file, position);
+        if (!piece)
+            break;
         position = piece->end;
+    }
     return position;
 }
 
-/* Where the first piece of the list after `position` starts, or else `end`. */
+/* Gives the start of the list's first piece after `position`, or else `end`. */
 static uint64_t next_start_in(const PieceList *list, const RemoteFile *file, uint64_t position, uint64_t end)
 {
     for (const RemotePiece *piece = TAILQ_FIRST(list); piece; piece = TAILQ_NEXT(piece, link)) {
@@ -73,7 +77,7 @@ static uint64_t next_start_in(const PieceList *list, const RemoteFile *file, uin
     return end;
 }
 
-/* Several must fit in the window, or nothing would be fetched while one is read. */
+/* Several pieces must fit in the window, or nothing would be fetched while one is read. */
 static uint64_t largest_piece(const Pieces *pieces, const RemoteFile *file)
 {
     const uint64_t bytes = min_u64(file->cost.request_bytes, pieces_window(pieces->cache) / 4);
@@ -85,7 +89,7 @@ static unsigned stream_count(const RemoteFile *file)
     return file->cost.gap_bytes ? (unsigned)min_u64(file->cost.requests, MAX_STREAMS) : 0;
 }
 
-/* The stream that stands at the position, or else the stalest. */
+/* Chooses the stream that stands at the position, or else the least recently used. */
 static unsigned choose_stream(const RemoteFile *file, uint64_t position)
 {
     unsigned stalest = 0;
@@ -98,8 +102,8 @@ static unsigned choose_stream(const RemoteFile *file, uint64_t position)
     return stalest;
 }
 
-/* Where the nearest stream stands that can read its way to the position; or else the position. The widest gaps are
- * only for a model that has been read at length, so that one row stays cheap. */
+/* Gives the position of the nearest stream that can read its way to `position`, or else `position` itself. The widest
+ * gaps are only for a model that has been read at length, so that one row stays cheap. */
 static uint64_t start_of_gap(const Pieces *pieces, const RemoteFile *file, uint64_t position)
 {
     const uint64_t earned = max_u64(file->cost.gap_bytes / 4, size_mul(pieces->read_bytes, CREDIT_SHARE));
@@ -121,13 +125,15 @@ typedef enum {
     ALONE_ON_CREDIT, /* it must not make a reader wait longer */
 } Reason;
 
-/* A queued piece that ends at the position and has room to grow, or else a new and empty one. */
+/* Gives a queued piece that ends at the position and has room to grow, or else a new and empty one. */
 static RemotePiece *piece_to_lengthen(Pieces *pieces, RemoteFile *file, uint64_t position, Reason reason)
 {
-    RemotePiece *piece = position && reason != ALONE_ON_CREDIT ? find_in(&pieces->pending, file, position - 1) : NULL;
-    if (piece && piece->state == PIECE_QUEUED && size_of(piece) < largest_piece(pieces, file))
-        return piece;
-    piece = malloc(sizeof *piece);
+    if (position > 0 && reason != ALONE_ON_CREDIT) {
+        RemotePiece *previous = find_in(&pieces->pending, file, position - 1);
+        if (previous && previous->state == PIECE_QUEUED && size_of(previous) < largest_piece(pieces, file))
+            return previous;
+    }
+    RemotePiece *piece = malloc(sizeof *piece);
     if (!piece)
         return NULL;
     *piece = (RemotePiece){
@@ -146,7 +152,8 @@ static RemotePiece *piece_to_lengthen(Pieces *pieces, RemoteFile *file, uint64_t
 static bool queue_range(Pieces *pieces, RemoteFile *file, uint64_t start, uint64_t end, Reason reason)
 {
     end = min_u64(round_up(end, BLOCK_BYTES), file->size);
-    for (uint64_t at = start; (at = first_missing(pieces, file, at, end)) < end;) {
+    uint64_t at = first_missing(pieces, file, start, end);
+    while (at < end) {
         RemotePiece *piece = piece_to_lengthen(pieces, file, at, reason);
         if (!piece)
             return false;
@@ -161,8 +168,9 @@ static bool queue_range(Pieces *pieces, RemoteFile *file, uint64_t start, uint64
             pieces->debt_bytes += stop - at;
         }
         file->streams[piece->stream].position = stop;
-        file->streams[piece->stream].last_used = ++pieces->clock;
-        at = stop;
+        pieces->clock++;
+        file->streams[piece->stream].last_used = pieces->clock;
+        at = first_missing(pieces, file, stop, end);
     }
     return true;
 }
@@ -170,7 +178,9 @@ static bool queue_range(Pieces *pieces, RemoteFile *file, uint64_t start, uint64
 bool pieces_request(Pieces *pieces, RemoteFile *file, uint64_t start, uint64_t end)
 {
     const uint64_t missing = first_missing(pieces, file, start - start % BLOCK_BYTES, end);
-    return missing >= end || queue_range(pieces, file, start_of_gap(pieces, file, missing), end, WANTED);
+    if (missing >= end)
+        return true;
+    return queue_range(pieces, file, start_of_gap(pieces, file, missing), end, WANTED);
 }
 
 /* A reader that has announced little gets little, so that a slice stays cheap. */
@@ -195,11 +205,12 @@ void pieces_request_on_credit(Pieces *pieces, RemoteFile *file, uint64_t start, 
         queue_range(pieces, file, at, at + growth - growth % BLOCK_BYTES, ON_CREDIT);
 
     /* A request of its own has to be worth it. */
-    while ((at = first_missing(pieces, file, at, horizon)) < horizon && credit_bytes(pieces) >= CREDIT_REQUEST_BYTES) {
+    at = first_missing(pieces, file, at, horizon);
+    while (at < horizon && credit_bytes(pieces) >= CREDIT_REQUEST_BYTES) {
         const uint64_t bytes = round_up(max_u64(credit_bytes(pieces) / 3, CREDIT_REQUEST_BYTES), BLOCK_BYTES);
         const uint64_t stop = at + min_u64(bytes, largest_piece(pieces, file));
         queue_range(pieces, file, at, stop, ALONE_ON_CREDIT);
-        at = stop;
+        at = first_missing(pieces, file, stop, horizon);
     }
 }
 
@@ -218,7 +229,7 @@ void pieces_settle(Pieces *pieces, RemotePiece *piece, const Error *error)
         *piece->error = *error;
 }
 
-/* Padding and unused arrays are never read, so nearly all is enough. */
+/* Padding and unused arrays are never read, so a piece is spent once nearly all of it has been read. */
 static bool is_spent(const RemotePiece *piece)
 {
     return piece->unread_bytes <= size_of(piece) / 16;
@@ -233,7 +244,8 @@ static void drop_stale_pieces(Pieces *pieces)
     for (RemotePiece *piece = TAILQ_LAST(&pieces->fetched, PieceList), *older; piece; piece = older) {
         older = TAILQ_PREV(piece, PieceList, link);
         count++;
-        spent_bytes += is_spent(piece) ? size_of(piece) : 0;
+        if (is_spent(piece))
+            spent_bytes += size_of(piece);
         const bool is_stale = is_spent(piece) && spent_bytes > pieces_window(pieces->cache);
         if (!piece->users && (is_stale || count > MAX_FETCHED_PIECES))
             pieces_drop(pieces, piece);

@@ -38,11 +38,11 @@ typedef struct {
     uint64_t debt_bytes;   /* fetched on credit and never read */
 } Pieces;
 
-/* The bytes that may be on their way, or waiting to be read. */
+/* Gives the most bytes that may be on their way, or waiting to be read. */
 uint64_t pieces_window(const Cache *cache);
-/* The piece that has this byte or will have it, or NULL. */
+/* Finds the piece that has this byte or will have it, or returns NULL. */
 RemotePiece *pieces_find(Pieces *pieces, const RemoteFile *file, uint64_t position);
-/* Queues pieces for whatever part of the range has none. False without memory. */
+/* Queues pieces for whatever part of the range has none. Returns false if there is no memory. */
 bool pieces_request(Pieces *pieces, RemoteFile *file, uint64_t start, uint64_t end);
 /* Queues pieces for what follows an announced range, as far as there is credit. */
 void pieces_request_on_credit(Pieces *pieces, RemoteFile *file, uint64_t start, uint64_t end);

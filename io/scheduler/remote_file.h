@@ -7,7 +7,7 @@
 
 typedef struct Scheduler Scheduler;
 
-/* What a storage says of itself. */
+/* A storage describes what its requests cost with this. */
 typedef struct {
     uint64_t request_bytes; /* a longer request gains nothing */
     unsigned requests;      /* that one file may have at a time; 1 if the storage is not thread-safe */

@@ -27,7 +27,7 @@ uint64_t scheduler_window(const Cache *cache)
 
 /* Pieces in use */
 
-/* False if the cache has evicted it just now. */
+/* Counts the caller as a user of the piece. Returns false if the cache has evicted it just now. */
 static bool enter_piece(Scheduler *scheduler, RemotePiece *piece)
 {
     if (piece->state == PIECE_FETCHED && !piece->users) {
@@ -41,7 +41,8 @@ static bool enter_piece(Scheduler *scheduler, RemotePiece *piece)
 
 static void leave_piece(Scheduler *scheduler, RemotePiece *piece)
 {
-    if (--piece->users)
+    piece->users--;
+    if (piece->users)
         return;
     if (piece->blob)
         cache_unpin(scheduler->pieces.cache, piece->blob);
@@ -65,18 +66,22 @@ static bool may_start(const Scheduler *scheduler, const RemotePiece *piece)
     unsigned requests = 0;
     uint64_t running_bytes = 0;
     for (const RemotePiece *other = TAILQ_FIRST(&scheduler->pieces.pending); other; other = TAILQ_NEXT(other, link)) {
-        is_earlier = is_earlier && other != piece;
+        if (other == piece)
+            is_earlier = false;
         if (cost->gap_bytes && is_earlier && other->file == piece->file && other->stream == piece->stream)
             return false;
         if (other->state == PIECE_RUNNING) {
-            requests += other->file == piece->file;
+            if (other->file == piece->file)
+                requests++;
             running_bytes += other->end - other->start;
         }
     }
-    return requests < cost->requests && (piece->users || running_bytes <= scheduler_window(scheduler->pieces.cache));
+    if (requests >= cost->requests)
+        return false;
+    return piece->users || running_bytes <= scheduler_window(scheduler->pieces.cache);
 }
 
-/* Gives up the lock meanwhile. The caller has entered the piece, and marked it as running. */
+/* Releases the lock during the request. The caller has entered the piece, and marked it as running. */
 static void fetch(Scheduler *scheduler, RemotePiece *piece)
 {
     pthread_mutex_unlock(&scheduler->lock);
@@ -86,10 +91,11 @@ static void fetch(Scheduler *scheduler, RemotePiece *piece)
     Error err;
     bool is_new;
     Blob *blob = cache_claim(cache, piece->key, bytes, BLOB_AHEAD, &is_new, &err);
-    const bool is_fetched =
-        blob && file->fetch(file->context, piece->stream, piece->start, blob_data(blob), bytes, &err);
-    if (blob)
+    bool is_fetched = false;
+    if (blob) {
+        is_fetched = file->fetch(file->context, piece->stream, piece->start, blob_data(blob), bytes, &err);
         cache_publish(cache, blob, is_fetched);
+    }
 
     pthread_mutex_lock(&scheduler->lock);
     piece->blob = blob;
@@ -133,9 +139,10 @@ static void *fetch_while_there_is_work(void *first_piece)
 /* If no thread can be had, the pieces stay queued, and their readers fetch them. */
 static void start_threads(Scheduler *scheduler)
 {
-    pthread_t thread;
-    for (RemotePiece *piece;
-         (piece = next_to_start(scheduler)) && thread_start(&thread, fetch_while_there_is_work, piece);) {
+    for (RemotePiece *piece = next_to_start(scheduler); piece; piece = next_to_start(scheduler)) {
+        pthread_t thread;
+        if (!thread_start(&thread, fetch_while_there_is_work, piece))
+            return;
         pthread_detach(thread);
         scheduler->threads++;
         piece->state = PIECE_RUNNING;
@@ -145,15 +152,21 @@ static void start_threads(Scheduler *scheduler)
 
 /* Reading */
 
-/* The caller has entered the piece. If no other thread can be had, this one also fetches the pieces before it. */
+/* Chooses the piece that a waiting reader should fetch itself, or NULL. If no other thread can be had, that may be a
+ * piece that comes before the wanted one. */
+static RemotePiece *piece_for_reader(Scheduler *scheduler, RemotePiece *wanted)
+{
+    if (may_start(scheduler, wanted))
+        return wanted;
+    start_threads(scheduler);
+    return wanted->state == PIECE_QUEUED ? next_to_start(scheduler) : NULL;
+}
+
+/* The caller has entered the piece. */
 static void wait_for(Scheduler *scheduler, RemotePiece *wanted)
 {
     while (wanted->state == PIECE_QUEUED || wanted->state == PIECE_RUNNING) {
-        RemotePiece *piece = may_start(scheduler, wanted) ? wanted : NULL;
-        if (!piece) {
-            start_threads(scheduler);
-            piece = wanted->state == PIECE_QUEUED ? next_to_start(scheduler) : NULL;
-        }
+        RemotePiece *piece = piece_for_reader(scheduler, wanted);
         if (!piece) {
             pthread_cond_wait(&scheduler->settled, &scheduler->lock);
             continue;
@@ -173,7 +186,8 @@ static RemotePiece *obtain(RemoteFile *file, uint64_t position, uint64_t end, Er
 {
     Scheduler *scheduler = file->scheduler;
     const uint64_t horizon = min_u64(end, position + scheduler_window(scheduler->pieces.cache));
-    for (bool has_failed_once = false;;) {
+    bool has_failed_once = false;
+    for (;;) {
         if (!pieces_request(&scheduler->pieces, file, position, horizon))
             return as_null(fail_memory(err));
         RemotePiece *piece = pieces_find(&scheduler->pieces, file, position);
@@ -200,7 +214,10 @@ bool scheduler_read(RemoteFile *file, uint64_t offset, void *out, size_t bytes, 
     const uint64_t end = offset + bytes;
     uint64_t at = offset;
     pthread_mutex_lock(&scheduler->lock);
-    for (RemotePiece *piece; at < end && (piece = obtain(file, at, end, err));) {
+    while (at < end) {
+        RemotePiece *piece = obtain(file, at, end, err);
+        if (!piece)
+            break;
         const uint64_t stop = min_u64(end, piece->end);
         pieces_note_read(&scheduler->pieces, piece, at, stop);
         const char *data = blob_data(piece->blob);
@@ -239,9 +256,11 @@ static bool drop_idle_pieces(Pieces *pieces, PieceList *list, const RemoteFile *
     bool is_any_running = false;
     for (RemotePiece *piece = TAILQ_FIRST(list), *next; piece; piece = next) {
         next = TAILQ_NEXT(piece, link);
-        if (piece->file == file && piece->state == PIECE_RUNNING)
+        if (piece->file != file)
+            continue;
+        if (piece->state == PIECE_RUNNING)
             is_any_running = true;
-        else if (piece->file == file)
+        else
             pieces_drop(pieces, piece);
     }
     return is_any_running;
@@ -311,5 +330,7 @@ Scheduler *scheduler_create(Cache *cache, uint64_t owner, Arena *arena, Error *e
     };
     TAILQ_INIT(&scheduler->pieces.pending);
     TAILQ_INIT(&scheduler->pieces.fetched);
-    return fork_watch(&scheduler->fork_watch, err) ? arena_adopt(arena, scheduler, stop, err) : NULL;
+    if (!fork_watch(&scheduler->fork_watch, err))
+        return NULL;
+    return arena_adopt(arena, scheduler, stop, err);
 }

@@ -6,9 +6,9 @@
 #include "cache/cache.h"
 #include "io/scheduler/remote_file.h"
 
-/* Lives as long as the arena. Its blobs belong to `owner`. */
+/* The scheduler lives as long as the arena. Its blobs belong to `owner`. */
 Scheduler *scheduler_create(Cache *cache, uint64_t owner, Arena *arena, Error *err);
-/* How many bytes a reader should announce ahead of itself. */
+/* Tells how many bytes a reader should announce ahead of itself. */
 uint64_t scheduler_window(const Cache *cache);
 
 /* Says that a range inside the file is about to be read. It is only a hint. Its requests start with the next read, so

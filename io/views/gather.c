@@ -1,3 +1,5 @@
+/* The block is divided into lines along the axis with the longest stored stride. A batch of lines is read into a
+ * staging buffer, the stage, and scattered from there into the strips. */
 #include "io/views/gather.h"
 
 #include <stdatomic.h>
@@ -7,17 +9,20 @@
 #include "kernels/transpose.h"
 
 enum {
-    FREE_GAP_BYTES = 4096,   /* as cheap to copy as another call is to make */
+    FREE_GAP_BYTES = 4096,   /* such a gap costs as much to copy as another call costs to make */
     STAGE_BYTES = 640 << 10, /* the more lines it holds, the longer the runs that are written to each strip */
     WIDE_STAGE_BYTES = 4 << 20,
     BYTES_PER_THREAD = 2 << 20,
     MAX_THREADS = 4,
     CACHE_LINE = 64,
+    SHORTEST_INNER_LOOP = 8,
 };
 
-/* Part of the block. `first` is its step of the first axis, which `to` leaves out. */
+/* A part of the block. */
 typedef struct {
-    uint64_t from, to, first;
+    uint64_t in_offset;  /* in the span */
+    uint64_t out_offset; /* within a step of the first axis */
+    uint64_t first_step; /* of the first axis, which decides the strip */
     GatherAxis axes[GATHER_AXES];
 } Part;
 
@@ -39,15 +44,18 @@ bool gather_reads_through(const Source *source)
     return source->is_compressed || source_is_slow(source);
 }
 
+/* Bytes past the end of the span read as zeros. */
 static bool read_piece(const Copier *copier, uint64_t offset, uint8_t *out, uint64_t bytes)
 {
     const Span span = copier->gather->span;
-    const uint64_t there = min_u64(bytes, span.bytes - min_u64(span.bytes, offset));
-    memset(out + there, 0, bytes - there);
-    return !there || span_read_forwards(span, offset, out, there, copier->end, copier->err);
+    const uint64_t stored_bytes = min_u64(bytes, span.bytes - min_u64(span.bytes, offset));
+    memset(out + stored_bytes, 0, bytes - stored_bytes);
+    if (!stored_bytes)
+        return true;
+    return span_read_forwards(span, offset, out, stored_bytes, copier->end, copier->err);
 }
 
-/* `ranges` counts from the start of the span. May lower its count, as Source.read_spaced does. */
+/* `ranges` counts from the start of the span. This may lower its count, as Source.read_spaced does. */
 static bool read_pieces(const Copier *copier, SpacedRanges *ranges)
 {
     const Span span = copier->gather->span;
@@ -67,18 +75,24 @@ static bool read_pieces(const Copier *copier, SpacedRanges *ranges)
 
 static void copy_units(uint64_t unit, GatherAxis axis, const uint8_t *in, uint8_t *out)
 {
-    /* Unrolled, so that each usual size gets its own loop. */
+    /* This loop is unrolled, so that each usual size gets an inner loop of its own. */
 #pragma GCC unroll 6
     for (uint64_t size = 1; size <= 32; size *= 2) {
         if (unit != size)
             continue;
 #pragma GCC unroll 4
         for (uint64_t i = 0; i < axis.length; i++)
-            memcpy(out + i * axis.to, in + i * axis.from, size);
+            memcpy(out + i * axis.out_stride, in + i * axis.in_stride, size);
         return;
     }
     for (uint64_t i = 0; i < axis.length; i++)
-        memcpy(out + i * axis.to, in + i * axis.from, unit);
+        memcpy(out + i * axis.out_stride, in + i * axis.in_stride, unit);
+}
+
+static bool suits_transpose_kernel(uint64_t unit, const GatherAxis *axes, unsigned rank)
+{
+    const bool has_kernel = unit == 1 || unit == 2 || unit == 4;
+    return rank == 2 && has_kernel && axes[0].in_stride == unit && axes[1].out_stride == unit;
 }
 
 static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank, const uint8_t *in, uint8_t *out)
@@ -86,91 +100,119 @@ static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank,
     const uint64_t unit = gather->unit_bytes;
     if (rank == 1) {
         copy_units(unit, axes[0], in, out);
-    } else if (rank == 2 && (unit == 1 || unit == 2 || unit == 4) && axes[0].from == unit && axes[1].to == unit) {
+    } else if (suits_transpose_kernel(unit, axes, rank)) {
         SIMD_PICK(transpose_kernels, gather->span.source->open_state->options.simd)
-            ->transpose(unit, in, axes[1].from, axes[1].length, axes[0].length, out, axes[0].to);
+            ->transpose(unit, in, axes[1].in_stride, axes[1].length, axes[0].length, out, axes[0].out_stride);
     } else {
         for (uint64_t i = 0; i < axes[0].length; i++)
-            scatter(gather, axes + 1, rank - 1, in + i * axes[0].from, out + i * axes[0].to);
+            scatter(gather, axes + 1, rank - 1, in + i * axes[0].in_stride, out + i * axes[0].out_stride);
     }
 }
 
-/* The innermost loop is the result's last axis, unless that is short. */
+/* The innermost loop runs over the result's last axis. If that is short, it runs over the longest instead. */
+static unsigned choose_inner_axis(const GatherAxis *axes, unsigned rank)
+{
+    unsigned inner = rank - 1;
+    if (axes[inner].length >= SHORTEST_INNER_LOOP)
+        return inner;
+    for (unsigned i = 0; i < rank; i++) {
+        if (axes[i].length > axes[inner].length)
+            inner = i;
+    }
+    return inner;
+}
+
 static void scatter_strip(const Gather *gather, const GatherAxis *axes, const uint8_t *in, uint8_t *out)
 {
-    GatherAxis order[GATHER_AXES];
-    unsigned inner = gather->rank - 1;
-    unsigned rank = 0;
-    for (unsigned i = 0; axes[gather->rank - 1].length < 8 && i < gather->rank; i++)
-        inner = axes[i].length > axes[inner].length ? i : inner;
+    const unsigned inner = choose_inner_axis(axes, gather->rank);
+    GatherAxis loops[GATHER_AXES];
+    unsigned outer_loops = 0;
     for (unsigned i = 0; i < gather->rank; i++) {
         if (i != inner && axes[i].length > 1)
-            order[rank++] = axes[i];
+            loops[outer_loops++] = axes[i];
     }
-    order[rank] = axes[inner];
-    scatter(gather, order, rank + 1, in, out);
+    loops[outer_loops] = axes[inner];
+    scatter(gather, loops, outer_loops + 1, in, out);
 }
 
+/* Cuts the part's first axis where one strip ends and the next begins. */
 static void scatter_part(const Gather *gather, Part part, const uint8_t *stage)
 {
-    const uint64_t end = part.first + part.axes[0].length;
-    for (uint64_t step = part.first; step < end; step += part.axes[0].length) {
-        const uint64_t within = step % gather->strip_steps;
-        part.axes[0].length = min_u64(gather->strip_steps - within, end - step);
-        scatter_strip(gather, part.axes, stage + (step - part.first) * part.axes[0].from,
-                      gather->strips[step / gather->strip_steps] + within * part.axes[0].to + part.to);
+    GatherAxis *first_axis = &part.axes[0];
+    const uint64_t end = part.first_step + first_axis->length;
+    for (uint64_t step = part.first_step; step < end; step += first_axis->length) {
+        uint8_t *strip = gather->strips[step / gather->strip_steps];
+        const uint64_t step_in_strip = step % gather->strip_steps;
+        first_axis->length = min_u64(gather->strip_steps - step_in_strip, end - step);
+        const uint8_t *in = stage + (step - part.first_step) * first_axis->in_stride;
+        uint8_t *out = strip + step_in_strip * first_axis->out_stride + part.out_offset;
+        scatter_strip(gather, part.axes, in, out);
     }
 }
 
-static Part steps_of(const Part *whole, unsigned axis, uint64_t first, uint64_t count)
+/* Narrows one axis to at most `count` steps from `first`. */
+static Part slice_of(const Part *whole, unsigned axis, uint64_t first, uint64_t count)
 {
     Part part = *whole;
-    part.from += first * part.axes[axis].from;
-    *(axis ? &part.to : &part.first) += first * (axis ? part.axes[axis].to : 1);
+    part.in_offset += first * part.axes[axis].in_stride;
+    if (axis == 0)
+        part.first_step += first;
+    else
+        part.out_offset += first * part.axes[axis].out_stride;
     part.axes[axis].length = min_u64(count, whole->axes[axis].length - first);
     return part;
 }
 
-/* The axis with the longest stride divides a part into lines. */
+/* The axis with the longest stored stride divides a part into lines. */
 typedef struct {
     unsigned axis;
-    uint64_t count, stride, bytes;
+    uint64_t count;
+    uint64_t stride; /* 0 if no axis divides the part */
+    uint64_t bytes;  /* from the first stored byte of a line to its last */
 } Lines;
 
 static Lines lines_of(const Gather *gather, const Part *part)
 {
-    Lines lines = {.count = 1, .bytes = gather->unit_bytes};
+    Lines lines = {.count = 1};
+    uint64_t extent = gather->unit_bytes;
     for (unsigned i = 0; i < gather->rank; i++) {
         const GatherAxis *axis = &part->axes[i];
-        lines.bytes += (axis->length - 1) * axis->from;
-        if (axis->length > 1 && axis->from > lines.stride)
-            lines = (Lines){i, axis->length, axis->from, lines.bytes};
+        extent += (axis->length - 1) * axis->in_stride;
+        if (axis->length > 1 && axis->in_stride > lines.stride)
+            lines = (Lines){.axis = i, .count = axis->length, .stride = axis->in_stride};
     }
-    lines.bytes -= (lines.count - 1) * lines.stride;
+    lines.bytes = extent - (lines.count - 1) * lines.stride;
     return lines;
 }
 
-/* Reads as many lines from `first` as the stage holds, and sets `*count`. */
+/* Counts the lines that fit in `room` bytes when they are `pitch` apart, in whole steps of the transpose kernel. */
+static uint64_t lines_that_fit(const Gather *gather, const Lines *lines, uint64_t pitch, uint64_t room)
+{
+    if (!pitch)
+        return 1;
+    const uint64_t count = (room - min_u64(room, lines->bytes)) / pitch + 1;
+    const uint64_t kernel_step = div_ceil(TRANSPOSE_STEP_BYTES, gather->unit_bytes);
+    return count > kernel_step ? count - count % kernel_step : count;
+}
+
+/* Copies as many lines from `first` on as the stage holds, and sets `*count` to their number. */
 static bool copy_batch(const Copier *copier, const Part *part, const Lines *lines, uint64_t first, uint64_t *count)
 {
     const Gather *gather = copier->gather;
-    /* Between the lines of a transpose are other strips, which would be read again for each. */
+    /* The gaps between the lines of a transpose belong to other strips, so each strip would read them again. */
     const uint64_t free_gap = lines->axis ? lines->bytes / 16 : FREE_GAP_BYTES;
     const bool is_one_read = lines->stride <= lines->bytes + free_gap || gather_reads_through(gather->span.source);
-    /* An odd number of cache lines, so that the lines spread over the cache's sets. */
+    /* Lines that are read singly lie an odd number of cache lines apart, so that they spread over the cache's sets. */
     const uint64_t pitch = is_one_read ? lines->stride : round_up(lines->bytes, CACHE_LINE) | CACHE_LINE;
     const uint64_t room = is_one_read ? copier->stage_bytes : min_u64(copier->stage_bytes, STAGE_BYTES);
-    *count = pitch ? (room - min_u64(room, lines->bytes)) / pitch + 1 : 1;
-    const uint64_t step = div_ceil(TRANSPOSE_STEP_BYTES, gather->unit_bytes);
-    *count -= *count > step ? *count % step : 0;
-    *count = min_u64(*count, lines->count - first);
-    Part batch = lines->stride ? steps_of(part, lines->axis, first, *count) : *part;
+    *count = min_u64(lines_that_fit(gather, lines, pitch, room), lines->count - first);
+    Part batch = lines->stride ? slice_of(part, lines->axis, first, *count) : *part;
     if (is_one_read) {
-        if (!read_piece(copier, batch.from, copier->stage, (*count - 1) * pitch + lines->bytes))
+        if (!read_piece(copier, batch.in_offset, copier->stage, (*count - 1) * pitch + lines->bytes))
             return false;
     } else {
         SpacedRanges pieces = {
-            .offset = batch.from,
+            .offset = batch.in_offset,
             .stride = lines->stride,
             .bytes = lines->bytes,
             .count = *count,
@@ -181,7 +223,7 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
             return false;
         *count = pieces.count;
         batch.axes[lines->axis].length = pieces.count;
-        batch.axes[lines->axis].from = pitch;
+        batch.axes[lines->axis].in_stride = pitch;
     }
     scatter_part(gather, batch, copier->stage);
     return true;
@@ -190,71 +232,108 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
 static bool copy_part(const Copier *copier, const Part *part)
 {
     const Lines lines = lines_of(copier->gather, part);
-    for (uint64_t first = 0, count = 1; first < lines.count; first += count) {
-        const Part line = steps_of(part, lines.axis, first, 1);
-        if (!(lines.bytes > copier->stage_bytes ? copy_part(copier, &line)
-                                                : copy_batch(copier, part, &lines, first, &count)))
+    if (lines.bytes > copier->stage_bytes) {
+        /* Not even one line fits in the stage, so each is divided further. */
+        for (uint64_t i = 0; i < lines.count; i++) {
+            const Part line = slice_of(part, lines.axis, i, 1);
+            if (!copy_part(copier, &line))
+                return false;
+        }
+        return true;
+    }
+    for (uint64_t first = 0; first < lines.count;) {
+        uint64_t count;
+        if (!copy_batch(copier, part, &lines, first, &count))
             return false;
+        first += count;
     }
     return true;
 }
 
-/* Threads take turns at runs of lines. */
+/* The threads of a job each take `lines_per_turn` lines at a time, until none are left. */
 typedef struct {
     const Gather *gather;
     Part whole;
     Lines lines;
-    uint64_t end, stage_bytes, turn_lines;
+    uint64_t end, stage_bytes, lines_per_turn;
     _Atomic uint64_t next_line;
     atomic_bool has_failed;
     Error *err;
 } Job;
 
-static void take_turns(void *context)
+/* Returns false only for a failure of this thread. */
+static bool take_turns(Job *job, uint8_t *stage, Error *err)
+{
+    const Copier copier = {
+        .gather = job->gather,
+        .stage = stage,
+        .stage_bytes = job->stage_bytes,
+        .end = job->end,
+        .err = err,
+    };
+    const bool is_divided = job->lines_per_turn < job->lines.count;
+    while (!job->has_failed) {
+        const uint64_t line = atomic_fetch_add(&job->next_line, job->lines_per_turn);
+        if (line >= job->lines.count)
+            break;
+        const Part part = is_divided ? slice_of(&job->whole, job->lines.axis, line, job->lines_per_turn) : job->whole;
+        if (!copy_part(&copier, &part))
+            return false;
+    }
+    return true;
+}
+
+static void run_thread(void *context)
 {
     Job *job = context;
     Cache *cache = job->gather->span.source->open_state->runtime->cache;
     Error err;
     Blob *stage = cache_scratch(cache, job->stage_bytes, &err);
-    bool is_copied = stage;
-    for (uint64_t line; is_copied && !job->has_failed &&
-                        (line = atomic_fetch_add(&job->next_line, job->turn_lines)) < job->lines.count;) {
-        const Part part = job->turn_lines < job->lines.count
-                              ? steps_of(&job->whole, job->lines.axis, line, job->turn_lines)
-                              : job->whole;
-        is_copied = copy_part(&(Copier){job->gather, blob_data(stage), job->stage_bytes, job->end, &err}, &part);
+    const bool is_copied = stage && take_turns(job, blob_data(stage), &err);
+    if (!is_copied) {
+        const bool is_first_failure = !atomic_exchange(&job->has_failed, true);
+        if (is_first_failure)
+            *job->err = err;
     }
-    if (!is_copied && !atomic_exchange(&job->has_failed, true))
-        *job->err = err;
     if (stage)
         cache_unpin(cache, stage);
+}
+
+static uint64_t useful_threads(const Gather *gather)
+{
+    const Source *source = gather->span.source;
+    /* Slow storage may take a reader that jumps for one that has gone, so one thread reads it. */
+    if (source_is_slow(source))
+        return 1;
+    const uint64_t bytes = gather->axes[0].length * gather->axes[0].out_stride;
+    return min_u64(min_u64(source->open_state->runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
 }
 
 bool gather_run(const Gather *gather, Error *err)
 {
     const Source *source = gather->span.source;
     Runtime *runtime = source->open_state->runtime;
-    Job job = {gather, {gather->offset}, .err = err};
+    Job job = {.gather = gather, .whole = {.in_offset = gather->offset}, .err = err};
     memcpy(job.whole.axes, gather->axes, sizeof gather->axes);
     job.lines = lines_of(gather, &job.whole);
     const uint64_t extent = (job.lines.count - 1) * job.lines.stride + job.lines.bytes;
     job.end = size_add(gather->offset, extent);
-    const uint64_t bytes = gather->axes[0].length * gather->axes[0].to;
-    /* Slow storage may take a reader that jumps for one that has gone, so one thread reads it. */
-    const uint64_t threads =
-        source_is_slow(source) ? 1 : min_u64(min_u64(runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
-    const uint64_t stage =
+
+    /* The caller's reservation covers one thread with an ordinary stage. Anything more must come from spare memory. */
+    const uint64_t threads = useful_threads(gather);
+    const uint64_t best_stage_bytes =
         min_u64(gather_reads_through(source) ? WIDE_STAGE_BYTES : gather_stage_bytes(source), extent);
-    const uint64_t covered = min_u64(stage, gather_stage_bytes(source));
-    const uint64_t wanted = threads * stage + (threads - 1) * source->working_bytes - covered;
-    const uint64_t spare = wanted ? cache_reserve_spare(runtime->cache, wanted) : 0;
-    const bool has_room = spare == wanted;
-    job.stage_bytes = has_room ? stage : covered;
-    job.turn_lines = has_room && threads > 1
-                         ? round_up(div_ceil(WIDE_STAGE_BYTES, job.lines.stride + 1), TRANSPOSE_STEP_BYTES)
-                         : job.lines.count;
-    pool_run(runtime->pool, has_room ? (unsigned)threads : 1, take_turns, &job);
-    if (spare)
-        cache_unreserve(runtime->cache, spare);
+    const uint64_t reserved_bytes = min_u64(best_stage_bytes, gather_stage_bytes(source));
+    const uint64_t extra_bytes = threads * best_stage_bytes + (threads - 1) * source->working_bytes - reserved_bytes;
+    const uint64_t spare_bytes = extra_bytes ? cache_reserve_spare(runtime->cache, extra_bytes) : 0;
+    const bool has_room = spare_bytes == extra_bytes;
+
+    job.stage_bytes = has_room ? best_stage_bytes : reserved_bytes;
+    job.lines_per_turn = job.lines.count;
+    if (has_room && threads > 1)
+        job.lines_per_turn = round_up(div_ceil(WIDE_STAGE_BYTES, job.lines.stride + 1), TRANSPOSE_STEP_BYTES);
+    pool_run(runtime->pool, has_room ? (unsigned)threads : 1, run_thread, &job);
+    if (spare_bytes)
+        cache_unreserve(runtime->cache, spare_bytes);
     return !job.has_failed;
 }

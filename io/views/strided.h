@@ -6,7 +6,8 @@
 enum { STRIDED_AXES = GATHER_AXES };
 
 typedef struct {
-    uint64_t length, stride; /* the second in bytes, and it may be 0 */
+    uint64_t length;
+    uint64_t stride; /* in bytes; 0 repeats the same units */
 } Stride;
 
 /* An array of units, with its outermost axis first and an empty one after the last. */
@@ -16,11 +17,11 @@ typedef struct {
     Stride axes[STRIDED_AXES];
 } Strided;
 
-/* The units in row-major order. Those past the end of the span are zeros. No axis may be empty, and the caller has
- * checked that the sizes do not overflow. On failure the result has no source, as also if the span has none. */
+/* Shows the units in row-major order. Those past the end of the span are zeros. No axis may be empty, and the caller
+ * has checked that the sizes do not overflow. The result has no source on failure, or if the span has none. */
 Span strided_view(const Strided *strided, Arena *arena, Error *err);
 /* If the span is such a view, caches as much of the range as there is room for, in one pass over the source. */
 void strided_prepare(Span span, uint64_t offset, uint64_t bytes);
-/* strided_view(), with strides that count units. */
+/* Works like strided_view(), but the strides count units. */
 Span strided_units(Span span, uint64_t unit_bytes, const Stride axes[STRIDED_AXES], Arena *arena, Error *err);
 #define AXES(...) ((const Stride[STRIDED_AXES]){__VA_ARGS__})

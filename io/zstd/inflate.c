@@ -22,7 +22,7 @@ typedef struct {
     uint8_t *stored, *inflated; /* BUFFER_BYTES each */
     int fd;
     uint64_t written;
-    /* The frame in progress. */
+    /* These describe the frame in progress. */
     size_t frame;
     uint64_t frame_stored_offset, frame_offset;
     XXH64_state_t *hash;
@@ -32,10 +32,11 @@ bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Erro
 {
     const uint64_t spent = min_u64(compressed->open_state->free_inflated_bytes, LIMIT_ZSTD_FREE_BYTES);
     const uint64_t limit = size_add(LIMIT_ZSTD_FREE_BYTES - spent, size_mul(compressed->size, LIMIT_ZSTD_RATIO));
-    return inflated_bytes <= limit ||
-           fail_file(err, ERROR_LIMIT,
-                     "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
-                     compressed->path, limit, compressed->size);
+    if (inflated_bytes > limit)
+        return fail_file(err, ERROR_LIMIT,
+                         "%s: it inflates past the limit of %" PRIu64 " bytes for a zstd file of %" PRIu64,
+                         compressed->path, limit, compressed->size);
+    return true;
 }
 
 bool inflate_explain(size_t code, Error *err)
@@ -66,11 +67,12 @@ static bool blame_temporary(const Inflation *state, Error *err)
 
 static bool check_room(const Inflation *state, uint64_t more_bytes, Error *err)
 {
-    return inflate_check_limit(state->compressed, size_add(state->written, more_bytes), err) &&
-           (output_check_room(state->fd, state->written, more_bytes, err) || blame_temporary(state, err));
+    if (!inflate_check_limit(state->compressed, size_add(state->written, more_bytes), err))
+        return false;
+    return output_check_room(state->fd, state->written, more_bytes, err) || blame_temporary(state, err);
 }
 
-/* What is known before inflating. Only a seek table covers more than the first frame. */
+/* Gives the size that is known before inflating. Only a seek table covers more than the first frame. */
 static uint64_t least_size(const Inflation *state, const ZSTD_inBuffer *start)
 {
     if (state->table->frames)
@@ -106,13 +108,16 @@ static bool end_frame(Inflation *state, uint64_t stored_end, Error *err)
 static bool inflate_buffer(Inflation *state, ZSTD_inBuffer *in, uint64_t offset, Error *err)
 {
     while (in->pos < in->size) {
-        ZSTD_outBuffer out = {state->inflated, BUFFER_BYTES, 0};
+        ZSTD_outBuffer out = {.dst = state->inflated, .size = BUFFER_BYTES};
         const size_t wanted = ZSTD_decompressStream(state->context, &out, in);
         if (ZSTD_isError(wanted)) {
             inflate_explain(wanted, err);
             return inflate_blame(state->compressed, state->frame_stored_offset, err);
         }
-        if ((out.pos && !append(state, out.pos, err)) || (!wanted && !end_frame(state, offset + in->pos, err)))
+        if (out.pos && !append(state, out.pos, err))
+            return false;
+        const bool has_frame_ended = wanted == 0;
+        if (has_frame_ended && !end_frame(state, offset + in->pos, err))
             return false;
     }
     return true;
@@ -122,14 +127,19 @@ static bool inflate_all(Inflation *state, Error *err)
 {
     const Source *compressed = state->compressed;
     for (uint64_t offset = 0; offset < compressed->size; offset += BUFFER_BYTES) {
-        ZSTD_inBuffer in = {state->stored, min_u64(BUFFER_BYTES, compressed->size - offset), 0};
-        if (!source_read_forwards(compressed, offset, state->stored, in.size, err) ||
-            (!offset && !check_room(state, least_size(state, &in), err)) || !inflate_buffer(state, &in, offset, err))
+        ZSTD_inBuffer in = {.src = state->stored, .size = min_u64(BUFFER_BYTES, compressed->size - offset)};
+        if (!source_read_forwards(compressed, offset, state->stored, in.size, err))
+            return false;
+        if (offset == 0 && !check_room(state, least_size(state, &in), err))
+            return false;
+        if (!inflate_buffer(state, &in, offset, err))
             return false;
     }
-    return state->frame_stored_offset == compressed->size ||
-           fail_file(err, ERROR_DAMAGED, "%s: the file is truncated: it ends inside the zstd frame at byte %" PRIu64,
-                     compressed->path, state->frame_stored_offset);
+    if (state->frame_stored_offset != compressed->size)
+        return fail_file(err, ERROR_DAMAGED,
+                         "%s: the file is truncated: it ends inside the zstd frame at byte %" PRIu64, compressed->path,
+                         state->frame_stored_offset);
+    return true;
 }
 
 static void free_inflation(Inflation *state)
@@ -162,7 +172,9 @@ Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, A
         .fd = -1,
         .hash = XXH64_createState(),
     };
-    if (!begin(&state, err) || !inflate_all(&state, err))
+    if (!begin(&state, err))
+        return NULL;
+    if (!inflate_all(&state, err))
         return NULL;
     compressed->open_state->free_inflated_bytes +=
         state.written - min_u64(state.written, size_mul(compressed->size, LIMIT_ZSTD_RATIO));

@@ -8,6 +8,7 @@
 Source *inflate_to_temporary(const Source *compressed, const SeekTable *table, Arena *arena, Error *err);
 
 bool inflate_check_limit(const Source *compressed, uint64_t inflated_bytes, Error *err);
-/* These two fail: with what a libzstd error code means, and with the file and frame before the message. */
+/* Fails with the meaning of a libzstd error code. */
 bool inflate_explain(size_t code, Error *err);
+/* Fails, and puts the file and the frame before the message that `err` has. */
 bool inflate_blame(const Source *compressed, uint64_t frame_offset, Error *err);

@@ -21,10 +21,10 @@ typedef struct {
 
 /* Checks that the frames tile the file up to the table. A file without a table is no failure. */
 bool seek_table_read(const Source *compressed, Arena *arena, SeekTable *table, Error *err);
-/* The frame that holds an inflated byte. */
+/* Finds the frame that holds an inflated byte. */
 const Frame *seek_table_find(const SeekTable *table, uint64_t offset);
 /* Compares what a frame inflated to with its entry. `hash` is the XXH64 of those bytes. */
 bool seek_table_check_frame(const SeekTable *table, const Frame *frame, uint64_t bytes, uint64_t hash, Error *err);
 
-/* A table with checksums, as it is stored. */
+/* Gives the stored bytes of a table with checksums. */
 const uint8_t *seek_table_encode(const Frame *frames, size_t count, Arena *arena, size_t *bytes, Error *err);

@@ -33,37 +33,53 @@ static uint64_t stored_bytes(const Frame *first, const Frame *last)
 static bool inflate_frame(const Seekable *file, const Frame *frame, const uint8_t *stored, uint8_t *out, Error *err)
 {
     const size_t bytes = ZSTD_decompress(out, frame->bytes, stored, frame->stored_bytes);
-    if (ZSTD_isError(bytes))
+    if (ZSTD_isError(bytes)) {
         inflate_explain(bytes, err);
-    else if (seek_table_check_frame(&file->table, frame, bytes, XXH64(out, bytes, 0), err))
-        return true;
-    return inflate_blame(file->compressed, frame->stored_offset, err);
+        return inflate_blame(file->compressed, frame->stored_offset, err);
+    }
+    if (!seek_table_check_frame(&file->table, frame, bytes, XXH64(out, bytes, 0), err))
+        return inflate_blame(file->compressed, frame->stored_offset, err);
+    return true;
+}
+
+/* `stored` is a buffer for the compressed bytes of the whole batch. */
+static bool read_and_inflate(const Batch *batch, uint8_t *stored, uint8_t *out, Error *err)
+{
+    const Frame *first = batch->first;
+    if (!source_read(batch->file->compressed, first->stored_offset, stored, stored_bytes(first, batch->end - 1), err))
+        return false;
+    for (const Frame *frame = first; frame != batch->end; frame++) {
+        const uint8_t *from = stored + (frame->stored_offset - first->stored_offset);
+        uint8_t *to = out + (frame->offset - first->offset);
+        if (!inflate_frame(batch->file, frame, from, to, err))
+            return false;
+    }
+    return true;
 }
 
 static bool inflate_batch(void *context, void *out, Error *err)
 {
     const Batch *batch = context;
-    const Frame *first = batch->first;
     Cache *cache = batch->file->source.open_state->runtime->cache;
-    const uint64_t bytes = stored_bytes(first, batch->end - 1);
-    Blob *scratch = cache_scratch(cache, bytes, err);
+    Blob *scratch = cache_scratch(cache, stored_bytes(batch->first, batch->end - 1), err);
     if (!scratch)
         return false;
-    uint8_t *stored = blob_data(scratch);
-    bool good = source_read(batch->file->compressed, first->stored_offset, stored, bytes, err);
-    for (const Frame *frame = first; good && frame != batch->end; frame++)
-        good = inflate_frame(batch->file, frame, stored + (frame->stored_offset - first->stored_offset),
-                             (uint8_t *)out + (frame->offset - first->offset), err);
+    const bool is_inflated = read_and_inflate(batch, blob_data(scratch), out, err);
     cache_unpin(cache, scratch);
-    return good;
+    return is_inflated;
 }
 
 /* The frame stays in the cache, since the rest of it is likely to be wanted next. */
 static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped, void *out, size_t bytes, Error *err)
 {
     Cache *cache = file->source.open_state->runtime->cache;
-    const BlobKey key = {file->source.open_state->id, file->id, (uint64_t)(frame - file->table.frames)};
-    Blob *blob = cache_get(cache, key, frame->bytes, inflate_batch, &(Batch){file, frame, frame + 1}, err);
+    const BlobKey key = {
+        .owner = file->source.open_state->id,
+        .item = file->id,
+        .index = (uint64_t)(frame - file->table.frames),
+    };
+    Batch batch = {.file = file, .first = frame, .end = frame + 1};
+    Blob *blob = cache_get(cache, key, frame->bytes, inflate_batch, &batch, err);
     if (!blob)
         return false;
     memcpy(out, (const uint8_t *)blob_data(blob) + skipped, bytes);
@@ -71,29 +87,36 @@ static bool read_part(const Seekable *file, const Frame *frame, uint64_t skipped
     return true;
 }
 
-/* The frames that lie wholly in a range, from its start, as far as one batch goes. */
+/* Gives the frames that lie wholly in a range, from its start, as far as one batch goes. There may be none. */
 static Batch whole_frames(const Seekable *file, const Frame *first, uint64_t offset, uint64_t end)
 {
-    const Frame *next = first;
-    const Frame *last = &file->table.frames[file->table.count - 1];
-    while (first->offset == offset && next <= last && next->offset + next->bytes <= end &&
-           (next == first || stored_bytes(first, next) <= BATCH_BYTES))
-        next++;
-    return (Batch){file, first, next};
+    Batch batch = {.file = file, .first = first, .end = first};
+    if (first->offset != offset)
+        return batch;
+    for (const Frame *frame = first; frame < file->table.frames + file->table.count; frame++) {
+        if (frame->offset + frame->bytes > end)
+            break;
+        if (frame != first && stored_bytes(first, frame) > BATCH_BYTES)
+            break;
+        batch.end = frame + 1;
+    }
+    return batch;
 }
 
 static bool read_seekable(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const Seekable *file = (const Seekable *)source;
-    for (uint64_t at = offset, end = offset + bytes; at < end;) {
+    const uint64_t end = offset + bytes;
+    for (uint64_t at = offset; at < end;) {
         const Frame *frame = seek_table_find(&file->table, at);
         Batch batch = whole_frames(file, frame, at, end);
         const bool is_whole = batch.end != frame;
         const Frame *last = is_whole ? batch.end - 1 : frame;
         const uint64_t stop = min_u64(last->offset + last->bytes, end);
         uint8_t *to = (uint8_t *)out + (at - offset);
-        if (is_whole ? !inflate_batch(&batch, to, err)
-                     : !read_part(file, frame, at - frame->offset, to, stop - at, err))
+        const bool is_read =
+            is_whole ? inflate_batch(&batch, to, err) : read_part(file, frame, at - frame->offset, to, stop - at, err);
+        if (!is_read)
             return false;
         at = stop;
     }
@@ -123,8 +146,11 @@ static bool confirm_sizes(const Seekable *file, Error *err)
             return false;
         if (ZSTD_getFrameContentSize(header, header_bytes) == frame->bytes)
             continue;
+        /* The header does not confirm the size, so the frame is inflated, by a read of no bytes. */
         inflated += frame->bytes;
-        if (!inflate_check_limit(file->compressed, inflated, err) || !read_part(file, frame, 0, header, 0, err))
+        if (!inflate_check_limit(file->compressed, inflated, err))
+            return false;
+        if (!read_part(file, frame, 0, header, 0, err))
             return false;
     }
     return true;
@@ -152,7 +178,7 @@ Source *seekable_open(const Source *compressed, const SeekTable *table, Arena *a
     Seekable *file = arena_new(arena, Seekable, err);
     if (!file)
         return NULL;
-    *file = (Seekable){*compressed, compressed, *table, cache_new_id()};
+    *file = (Seekable){.source = *compressed, .compressed = compressed, .table = *table, .id = cache_new_id()};
     file->source.size = table->bytes;
     file->source.read = read_seekable;
     file->source.announce = compressed->announce ? announce_frames : NULL;

@@ -11,12 +11,15 @@
 
 /* A random read inflates one frame. Weights shrink by entropy coding, not by matches, so longer frames gain nothing. */
 enum { FRAME_BYTES = 256 << 10 };
+/* This is what ZSTD_COMPRESSBOUND() gives for 128 KiB or more. */
+enum { LARGEST_STORED_BYTES = FRAME_BYTES + FRAME_BYTES / 256 };
 
 typedef struct {
     const Source *in;
     int fd;
     ZSTD_CCtx *context;
-    uint8_t plain[FRAME_BYTES], stored[ZSTD_COMPRESSBOUND(FRAME_BYTES)];
+    uint8_t plain[FRAME_BYTES];
+    uint8_t stored[LARGEST_STORED_BYTES];
 } Writer;
 
 static bool write_out(const Writer *writer, const void *data, size_t bytes, Error *err)
@@ -54,7 +57,10 @@ bool zstd_write_seekable(const Source *in, int fd, Progress *progress, Error *er
     AUTO_ARENA Arena arena = {0};
     Frame *frames = arena_array(&arena, count, sizeof *frames, err);
     Writer *writer = arena_new(&arena, Writer, err);
-    if (!frames || !writer || !(writer->context = arena_adopt(&arena, ZSTD_createCCtx(), free_context, err)))
+    if (!frames || !writer)
+        return false;
+    writer->context = arena_adopt(&arena, ZSTD_createCCtx(), free_context, err);
+    if (!writer->context)
         return false;
     writer->in = in;
     writer->fd = fd;
@@ -62,7 +68,9 @@ bool zstd_write_seekable(const Source *in, int fd, Progress *progress, Error *er
     ZSTD_CCtx_setParameter(writer->context, ZSTD_c_checksumFlag, 1);
 
     for (uint64_t i = 0; i < count; i++) {
-        if (!write_frame(writer, i * FRAME_BYTES, &frames[i], err) || !progress_add(progress, frames[i].bytes, err))
+        if (!write_frame(writer, i * FRAME_BYTES, &frames[i], err))
+            return false;
+        if (!progress_add(progress, frames[i].bytes, err))
             return false;
     }
     size_t table_bytes;
