@@ -61,39 +61,53 @@ static bool parse_id(const char *option, unsigned *id, Error *err)
     char *end;
     const unsigned long value = strtoul(digits, &end, 10);
     *id = (unsigned)value;
-    return (end != digits && !*end && value < UINT32_MAX) ||
-           fail_as(err, ERROR_MISUSE, "option %s: expected a number", option);
+    if (end == digits || *end || value >= UINT32_MAX)
+        return fail_as(err, ERROR_MISUSE, "option %s: expected a number", option);
+    return true;
 }
 
 static bool apply_mount_option(void *context, const char *option, Error *err)
 {
     Arguments *arguments = context;
-    if (text_starts_with(option, "uid=") || text_starts_with(option, "gid="))
-        return parse_id(option, option[0] == 'u' ? &arguments->owner : &arguments->group, err);
+    if (text_starts_with(option, "uid="))
+        return parse_id(option, &arguments->owner, err);
+    if (text_starts_with(option, "gid="))
+        return parse_id(option, &arguments->group, err);
     if (!strcmp(option, "remount"))
         return fail_as(err, ERROR_MISUSE, "a qfs mount cannot be remounted; unmount it and mount again");
-    arguments->options.open.is_shared |= !strcmp(option, "allow_other");
+    if (!strcmp(option, "allow_other"))
+        arguments->options.open.is_shared = true;
     if (matches_any(option, passed_options, COUNT_OF(passed_options)))
         return list_push(&arguments->fuse_options, &arguments->options.arena, option, err);
-    return matches_any(option, ignored_options, COUNT_OF(ignored_options)) || arguments->is_sloppy ||
-           options_unknown(option, OPTIONS_ALL, err);
+    if (matches_any(option, ignored_options, COUNT_OF(ignored_options)) || arguments->is_sloppy)
+        return true;
+    return options_unknown(option, OPTIONS_ALL, err);
 }
 
 static bool apply_flag(Arguments *arguments, int flag, const char *word, List *option_lists, Error *err)
 {
-    arguments->is_fake |= flag == 'f';
-    arguments->is_sloppy |= flag == 's';
-    arguments->is_verbose |= flag == 'v';
-    arguments->stays_in_foreground |= flag == 'F';
-    arguments->is_done |= flag == 'h' || flag == 'V';
     switch (flag) {
+    case 'f':
+        arguments->is_fake = true;
+        return true;
+    case 's':
+        arguments->is_sloppy = true;
+        return true;
+    case 'v':
+        arguments->is_verbose = true;
+        return true;
+    case 'F':
+        arguments->stays_in_foreground = true;
+        return true;
     case 'o':
         return list_push(option_lists, &arguments->options.arena, optarg, err);
     case 'h':
         printf("%s%s%s", usage, options_help, mount_options_help);
+        arguments->is_done = true;
         return true;
     case 'V':
         puts("mount.qfs " QFS_VERSION);
+        arguments->is_done = true;
         return true;
     case 'N':
         return fail_as(
@@ -118,17 +132,20 @@ bool arguments_parse(Arguments *arguments, int argc, char **argv, Error *err)
     };
     *arguments = (Arguments){.options = options_default(), .owner = getuid(), .group = getgid()};
     List option_lists = {0};
-    for (int flag; !arguments->is_done && (flag = getopt_long(argc, argv, ":o:fsnvt:N:hV", long_flags, NULL)) != -1;) {
+    for (;;) {
+        const int flag = getopt_long(argc, argv, ":o:fsnvt:N:hV", long_flags, NULL);
+        if (flag == -1)
+            break;
         if (!apply_flag(arguments, flag, argv[optind - 1], &option_lists, err))
             return false;
+        if (arguments->is_done)
+            return true;
     }
-    if (arguments->is_done)
-        return true;
     if (argc - optind != 2)
         return fail_as(err, ERROR_MISUSE, "usage: mount.qfs SOURCE MOUNTPOINT [-o OPTIONS]; see mount.qfs --help");
     arguments->source = argv[optind];
     arguments->mountpoint = argv[optind + 1];
-    /* Only now, since -s may follow -o. */
+    /* The options are parsed last, since -s may follow -o. */
     list_each (const char, text, &option_lists) {
         if (!options_parse(&arguments->options, text, OPTIONS_ALL, apply_mount_option, arguments, err))
             return false;

@@ -10,7 +10,7 @@ enum { EXIT_USAGE = 1, EXIT_MOUNT_FAILED = 32 };
 typedef struct {
     const char *source, *mountpoint;
     Options options;
-    List fuse_options; /* the text of each that libfuse gets */
+    List fuse_options; /* the text of each option that is passed on to libfuse */
     uid_t owner;
     gid_t group;
     bool is_fake, is_sloppy, is_verbose, stays_in_foreground;

@@ -9,12 +9,12 @@
 
 #include "base/clock.h"
 
-/* How long an interrupted caller waits whose signals we cannot see, as from another PID namespace. */
-static const double blind_seconds = 2;
+/* An interrupted caller is released after this long if we cannot see its signals, as from another PID namespace. */
+static const double unseen_signal_seconds = 2;
 
 void request_refuse(int connection, const struct fuse_in_header *header, int number)
 {
-    const struct fuse_out_header answer = {sizeof answer, -number, header->unique};
+    const struct fuse_out_header answer = {.len = sizeof answer, .error = -number, .unique = header->unique};
     if (answer.unique)
         (void)!write(connection, &answer, sizeof answer);
 }
@@ -36,7 +36,8 @@ static bool has_room(const Backlog *backlog, uintptr_t queue)
     TAILQ_FOREACH(request, &backlog->running, link)
     {
         running++;
-        in_queue += request->queue == queue;
+        if (request->queue == queue)
+            in_queue++;
     }
     return running < MOST_RUNNING && in_queue < MOST_RUNNING_IN_QUEUE;
 }
@@ -44,9 +45,13 @@ static bool has_room(const Backlog *backlog, uintptr_t queue)
 static Request *take_spare(Backlog *backlog)
 {
     Request *request = TAILQ_FIRST(&backlog->spare);
-    if (request)
+    if (request) {
         TAILQ_REMOVE(&backlog->spare, request, link);
-    return request || backlog->used == BACKLOG_REQUESTS ? request : &backlog->requests[backlog->used++];
+        return request;
+    }
+    if (backlog->used == BACKLOG_REQUESTS)
+        return NULL;
+    return &backlog->requests[backlog->used++];
 }
 
 static void retire(Backlog *backlog, struct RequestList *list, Request *request)
@@ -55,22 +60,35 @@ static void retire(Backlog *backlog, struct RequestList *list, Request *request)
     TAILQ_INSERT_HEAD(&backlog->spare, request, link);
 }
 
+static Admission admit_locked(Backlog *backlog, const struct fuse_in_header *header, uintptr_t queue,
+                              Request **admitted)
+{
+    if (backlog->is_closed) {
+        /* The request is answered here, so the caller must not run it. */
+        request_refuse(backlog->connection, header, ENOTCONN);
+        return ADMITTED_TO_WAIT;
+    }
+    if (header->len > sizeof backlog->requests[0].bytes)
+        return NOT_ADMITTED;
+    Request *request = take_spare(backlog);
+    if (!request)
+        return NOT_ADMITTED;
+    memcpy(request->bytes, header, header->len);
+    request->queue = queue;
+    request->interrupted_at = 0;
+    *admitted = request;
+    if (!has_room(backlog, queue)) {
+        TAILQ_INSERT_TAIL(&backlog->waiting, request, link);
+        return ADMITTED_TO_WAIT;
+    }
+    TAILQ_INSERT_TAIL(&backlog->running, request, link);
+    return ADMITTED_TO_RUN;
+}
+
 Admission backlog_admit(Backlog *backlog, const struct fuse_in_header *header, uintptr_t queue, Request **admitted)
 {
-    Admission admission = NOT_ADMITTED;
     pthread_mutex_lock(&backlog->lock);
-    if (backlog->is_closed) {
-        request_refuse(backlog->connection, header, ENOTCONN);
-        admission = ADMITTED_TO_WAIT;
-    } else if (header->len <= sizeof(*admitted)->bytes && (*admitted = take_spare(backlog))) {
-        Request *request = *admitted;
-        memcpy(request->bytes, header, header->len);
-        request->queue = queue;
-        request->interrupted_at = 0;
-        admission = has_room(backlog, queue) ? ADMITTED_TO_RUN : ADMITTED_TO_WAIT;
-        struct RequestList *list = admission == ADMITTED_TO_RUN ? &backlog->running : &backlog->waiting;
-        TAILQ_INSERT_TAIL(list, request, link);
-    }
+    const Admission admission = admit_locked(backlog, header, queue, admitted);
     pthread_mutex_unlock(&backlog->lock);
     return admission;
 }
@@ -103,15 +121,19 @@ bool backlog_interrupt(Backlog *backlog, const struct fuse_in_header *interrupt)
     const uint64_t unique = ((const struct fuse_interrupt_in *)(interrupt + 1))->unique;
     pthread_mutex_lock(&backlog->lock);
     Request *request = find(&backlog->running, unique);
-    if (request || (request = find(&backlog->waiting, unique)))
+    if (!request)
+        request = find(&backlog->waiting, unique);
+    if (request)
         request->interrupted_at = clock_seconds();
     pthread_mutex_unlock(&backlog->lock);
-    /* Another thread may have it and not yet have admitted it. The kernel asks again unless it is answered by then. */
-    if (!request) {
-        usleep(100);
-        request_refuse(backlog->connection, interrupt, EAGAIN);
-    }
-    return request;
+    if (request)
+        return true;
+
+    /* Another thread may have taken the request and not yet admitted it. After EAGAIN the kernel sends the interrupt
+     * again, unless the request is answered by then. */
+    usleep(100);
+    request_refuse(backlog->connection, interrupt, EAGAIN);
+    return false;
 }
 
 #define SIGNAL_BIT(number) ((uint64_t)1 << ((number)-1))
@@ -119,15 +141,18 @@ bool backlog_interrupt(Backlog *backlog, const struct fuse_in_header *interrupt)
 /* The kernel adds SIGKILL for any signal that will end the process. */
 static bool read_pending_signals(uint32_t thread, uint64_t *pending)
 {
-    char line[256];
-    snprintf(line, sizeof line, "/proc/%u/status", thread);
-    FILE *status = fopen(line, "re");
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%u/status", thread);
+    FILE *status = fopen(path, "re");
     *pending = 0;
-    while (status && fgets(line, sizeof line, status)) {
+    if (!status)
+        return false;
+    char line[256];
+    while (fgets(line, sizeof line, status)) {
         if (!strncmp(line, "SigPnd:", strlen("SigPnd:")) || !strncmp(line, "ShdPnd:", strlen("ShdPnd:")))
             *pending |= strtoull(line + strlen("SigPnd:"), NULL, 16);
     }
-    return status && !fclose(status);
+    return fclose(status) == 0;
 }
 
 /* The kernel tells of a caller's first signal, whichever that is, and of no later one. A program does not expect EINTR
@@ -140,18 +165,23 @@ static bool should_give_up(const Request *request)
         SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT);
     uint64_t pending;
     if (!read_pending_signals(request->header.pid, &pending))
-        return clock_seconds() > request->interrupted_at + blind_seconds;
-    return pending & (SIGNAL_BIT(SIGKILL) | (fills_a_page ? 0 : requests_to_stop));
+        return clock_seconds() > request->interrupted_at + unseen_signal_seconds;
+    if (pending & SIGNAL_BIT(SIGKILL))
+        return true;
+    return !fills_a_page && (pending & requests_to_stop);
 }
 
-/* One that runs goes on, and the kernel drops its answer. */
-static bool answer_in(Backlog *backlog, struct RequestList *list)
+/* Refuses the list's requests that should wait no longer, and returns whether any interrupted one is left. A request
+ * that is running goes on, and the kernel drops its answer. */
+static bool release_callers_in(Backlog *backlog, struct RequestList *list)
 {
     bool is_any_left = false;
     for (Request *request = TAILQ_FIRST(list), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
-        if (!backlog->is_closed && !(request->interrupted_at > 0 && should_give_up(request))) {
-            is_any_left |= request->interrupted_at > 0;
+        const bool is_interrupted = request->interrupted_at > 0;
+        const bool must_refuse = backlog->is_closed || (is_interrupted && should_give_up(request));
+        if (!must_refuse) {
+            is_any_left |= is_interrupted;
             continue;
         }
         request_refuse(backlog->connection, &request->header, backlog->is_closed ? ENOTCONN : EINTR);
@@ -165,8 +195,8 @@ static bool answer_in(Backlog *backlog, struct RequestList *list)
 bool backlog_release_callers(Backlog *backlog)
 {
     pthread_mutex_lock(&backlog->lock);
-    const bool is_any_running = answer_in(backlog, &backlog->running);
-    const bool is_any_waiting = answer_in(backlog, &backlog->waiting);
+    const bool is_any_running = release_callers_in(backlog, &backlog->running);
+    const bool is_any_waiting = release_callers_in(backlog, &backlog->waiting);
     pthread_mutex_unlock(&backlog->lock);
     return is_any_running || is_any_waiting;
 }

@@ -28,11 +28,11 @@ typedef struct {
     int connection;
     TAILQ_HEAD(RequestList, Request) running, waiting, spare;
     bool is_closed;
-    size_t used; /* of the array */
+    size_t used; /* how many of `requests` have ever been taken */
     Request requests[BACKLOG_REQUESTS];
 } Backlog;
 
-/* For memory that is all zeros. */
+/* The backlog's memory must be all zeros. */
 void backlog_init(Backlog *backlog, int connection);
 
 typedef enum { ADMITTED_TO_RUN, ADMITTED_TO_WAIT, NOT_ADMITTED } Admission;
@@ -48,5 +48,5 @@ bool backlog_release_callers(Backlog *backlog);
 /* Answers every request with an error, from now on too. */
 void backlog_close(Backlog *backlog);
 
-/* The kernel ignores an answer to a request that has one already. */
+/* Answers with an errno. The kernel ignores an answer to a request that has one already. */
 void request_refuse(int connection, const struct fuse_in_header *header, int number);

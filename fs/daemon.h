@@ -1,4 +1,4 @@
-/* Going into the background, such that the command returns only once the mount is usable, with the right status. */
+/* Puts the daemon in the background. The command returns only once the mount is usable, and with the right status. */
 #pragma once
 
 #include "base/error.h"

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 enum { POLL_MILLISECONDS = 10 };
+enum { READ_END, WRITE_END };
 
 static pid_t guard;
 
@@ -17,15 +18,21 @@ static void refuse_until_gone(int connection, int lifeline, const TakenRequests 
 {
     static union RequestBuffer request;
     fcntl(connection, F_SETFL, O_NONBLOCK);
-    struct pollfd waits[] = {{lifeline, POLLIN}, {connection, POLLIN}};
-    do {
+    struct pollfd waits[] = {{.fd = lifeline, .events = POLLIN}, {.fd = connection, .events = POLLIN}};
+    for (;;) {
         for (int i = 0; i < MOST_REPLIERS; i++)
             request_refuse(connection, &taken->buffers[i].header, ENOTCONN);
         for (size_t i = 0; i < taken->backlog.used; i++)
             request_refuse(connection, &taken->backlog.requests[i].header, ENOTCONN);
         if (read(connection, &request, sizeof request) > 0)
             request_refuse(connection, &request.header, ENOTCONN);
-    } while (poll(waits, 2, POLL_MILLISECONDS) >= 0 && !waits[0].revents && !(waits[1].revents & POLLERR));
+        if (poll(waits, 2, POLL_MILLISECONDS) < 0)
+            return;
+        const bool is_daemon_gone = waits[0].revents != 0;
+        const bool has_connection_ended = waits[1].revents & POLLERR;
+        if (is_daemon_gone || has_connection_ended)
+            return;
+    }
 }
 
 static void keep_watch(pid_t daemon, int connection, int lifeline, const TakenRequests *taken)
@@ -48,16 +55,26 @@ static void keep_watch(pid_t daemon, int connection, int lifeline, const TakenRe
     refuse_until_gone(connection, lifeline, taken);
 }
 
+static bool fail_to_start(Error *err)
+{
+    return fail_errno_in(err, errno, "cannot start the guard process that -o push needs");
+}
+
 bool guard_start(const Repliers *repliers, Error *err)
 {
     const pid_t daemon = getpid();
     int lifeline[2];
-    if (pipe2(lifeline, O_CLOEXEC) || (guard = fork()) < 0)
-        return fail_errno_in(err, errno, "cannot start the guard process that -o push needs");
-    close(lifeline[guard ? 0 : 1]);
-    if (guard)
+    if (pipe2(lifeline, O_CLOEXEC))
+        return fail_to_start(err);
+    guard = fork();
+    if (guard < 0)
+        return fail_to_start(err);
+    if (guard > 0) {
+        close(lifeline[READ_END]);
         return true;
-    keep_watch(daemon, repliers->taken->backlog.connection, lifeline[0], repliers->taken);
+    }
+    close(lifeline[WRITE_END]);
+    keep_watch(daemon, repliers->taken->backlog.connection, lifeline[READ_END], repliers->taken);
     _exit(0);
 }
 

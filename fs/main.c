@@ -39,12 +39,18 @@ static bool run(const Arguments *arguments, Error *err)
 {
     AUTO_ARENA Arena arena = {0};
     const char *mountpoint = session_check_mountpoint(arguments->mountpoint, &arena, err);
-    if (!mountpoint || (!arguments->is_fake && !arguments->stays_in_foreground && !daemon_fork(err)))
+    if (!mountpoint)
+        return false;
+    const bool is_daemon = !arguments->is_fake && !arguments->stays_in_foreground;
+    if (is_daemon && !daemon_fork(err))
         return false;
     Runtime *runtime = runtime_create(&arguments->options.runtime, &arena, err);
-    Catalog *catalog =
-        runtime ? catalog_open(runtime, &local_storage, arguments->source, &arguments->options, &arena, err) : NULL;
-    Tree *tree = catalog ? tree_create(catalog, log_warnings, &arena, err) : NULL;
+    if (!runtime)
+        return false;
+    Catalog *catalog = catalog_open(runtime, &local_storage, arguments->source, &arguments->options, &arena, err);
+    if (!catalog)
+        return false;
+    Tree *tree = tree_create(catalog, log_warnings, &arena, err);
     if (!tree)
         return false;
     log_warnings(catalog->top ? catalog->top : catalog->folder_warnings);
@@ -53,10 +59,15 @@ static bool run(const Arguments *arguments, Error *err)
         return true;
     }
     load_covered_variants(catalog, mountpoint, &arena);
-    /* Gives back what parsing the headers took. */
+    /* This gives back the memory that parsing the headers took. */
     malloc_trim(0);
 
-    Filesystem fs = {tree, arguments->owner, arguments->group, .stats.lock = PTHREAD_MUTEX_INITIALIZER};
+    Filesystem fs = {
+        .tree = tree,
+        .owner = arguments->owner,
+        .group = arguments->group,
+        .stats.lock = PTHREAD_MUTEX_INITIALIZER,
+    };
     service_hold_signals();
     if (!session_mount(&fs, arguments, mountpoint, err))
         return false;

@@ -1,5 +1,6 @@
 #include "fs/nodes.h"
 
+/* A node outside the branches lives as long as the mount, and its id is its address. */
 static Node *lasting_node(const Tree *tree, uint64_t id)
 {
     return id == FUSE_ROOT_ID ? tree->root : (Node *)id; // NOLINT(performance-no-int-to-ptr)
@@ -13,13 +14,21 @@ Branch *nodes_branch(const Tree *tree, uint64_t id)
 bool nodes_hold(const Tree *tree, uint64_t id, bool enters, Held *held, Error *err)
 {
     Branch *branch = nodes_branch(tree, id);
-    if (!branch || (!id_route(id) && !enters)) {
-        *held = (Held){branch ? branch->anchor : lasting_node(tree, id)};
+    if (!branch) {
+        *held = (Held){.node = lasting_node(tree, id)};
         return true;
     }
+    if (!id_route(id) && !enters) {
+        *held = (Held){.node = branch->anchor};
+        return true;
+    }
+    *held = (Held){0};
     Node *top = branch_enter(branch, err);
-    *held = (Held){top ? node_follow(top, id_route(id), err) : NULL, top ? branch : NULL};
-    return held->node;
+    if (!top)
+        return false;
+    held->branch = branch;
+    held->node = node_follow(top, id_route(id), err);
+    return held->node != NULL;
 }
 
 void nodes_release(Held *held)
@@ -53,22 +62,26 @@ static uintptr_t queue_in_branch(const Branch *branch, const struct fuse_in_head
     }
 }
 
+static uintptr_t queue_to_look_up(const Node *folder, const char *name)
+{
+    if (!node_is_ready(folder))
+        return (uintptr_t)folder->owner;
+    const Node *child = node_child(folder, name);
+    return child && child->kind == NODE_FILE ? queue_to_prepare(child) : 0;
+}
+
 uintptr_t nodes_queue(const Tree *tree, const struct fuse_in_header *request)
 {
     if (id_is_in_branch(request->nodeid))
         return queue_in_branch(nodes_branch(tree, request->nodeid), request);
     const Node *node = lasting_node(tree, request->nodeid);
-    const Node *child;
     switch (request->opcode) {
     case FUSE_READ:
         return node->kind == NODE_FILE && !file_is_in_memory(&node->file) ? (uintptr_t)node->owner + 1 : 0;
     case FUSE_OPENDIR:
         return queue_to_prepare(node);
     case FUSE_LOOKUP:
-        if (!node_is_ready(node))
-            return (uintptr_t)node->owner;
-        child = node_child(node, (const char *)(request + 1));
-        return child && child->kind == NODE_FILE ? queue_to_prepare(child) : 0;
+        return queue_to_look_up(node, (const char *)(request + 1));
     default:
         return 0;
     }

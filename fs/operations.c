@@ -10,7 +10,7 @@
 
 /* Nothing but stats.json ever changes. */
 static const double forever = 1e9;
-enum { BLOCK_BYTES = 4096, PREFERRED_READ = 128 << 10 };
+enum { BLOCK_BYTES = 4096, STAT_BLOCK_BYTES = 512, PREFERRED_READ = 128 << 10 };
 
 static Filesystem *filesystem_of(fuse_req_t request)
 {
@@ -32,10 +32,12 @@ static bool is_own_thread(pid_t caller)
 uintptr_t filesystem_queue(const Filesystem *fs, const struct fuse_in_header *request)
 {
     const uintptr_t queue = nodes_queue(fs->tree, request);
-    return queue && request->opcode != FUSE_READ && is_own_thread((pid_t)request->pid) ? 0 : queue;
+    if (queue && request->opcode != FUSE_READ && is_own_thread((pid_t)request->pid))
+        return 0;
+    return queue;
 }
 
-/* Each replies itself if it returns false. */
+/* This function and the next two have replied to the request if they return false. */
 static bool prepare(fuse_req_t request, Node *node)
 {
     Error err;
@@ -66,17 +68,35 @@ static bool hold(fuse_req_t request, fuse_ino_t id, bool enters, Held *held)
 
 static mode_t mode_of(const Node *node)
 {
-    return node->kind == NODE_FOLDER ? S_IFDIR | 0555 : node->kind == NODE_LINK ? S_IFLNK | 0777 : S_IFREG | 0444;
+    switch (node->kind) {
+    case NODE_FOLDER:
+        return S_IFDIR | 0555;
+    case NODE_LINK:
+        return S_IFLNK | 0777;
+    default:
+        return S_IFREG | 0444;
+    }
+}
+
+static uint64_t size_of_stats(Filesystem *fs)
+{
+    Error ignored;
+    AUTO_FREE char *text = stats_write(&fs->stats, fs->tree->open_state, &ignored);
+    return text ? strlen(text) : 0;
 }
 
 static uint64_t size_of(Filesystem *fs, const Node *node)
 {
-    Error ignored;
-    AUTO_FREE char *stats = node->kind == NODE_STATS ? stats_write(&fs->stats, fs->tree->open_state, &ignored) : NULL;
-    return node->kind == NODE_FILE   ? node->file.size
-           : node->kind == NODE_LINK ? strlen(node->link_target)
-           : stats                   ? strlen(stats)
-                                     : 0;
+    switch (node->kind) {
+    case NODE_FILE:
+        return node->file.size;
+    case NODE_LINK:
+        return strlen(node->link_target);
+    case NODE_STATS:
+        return size_of_stats(fs);
+    default:
+        return 0;
+    }
 }
 
 static struct stat attributes_of(Filesystem *fs, const Node *node)
@@ -91,7 +111,7 @@ static struct stat attributes_of(Filesystem *fs, const Node *node)
         .st_gid = fs->group,
         .st_size = (off_t)size,
         .st_blksize = PREFERRED_READ,
-        .st_blocks = (blkcnt_t)div_ceil(size, 512),
+        .st_blocks = (blkcnt_t)div_ceil(size, STAT_BLOCK_BYTES),
         .st_atim = node->mtime,
         .st_mtim = node->mtime,
         .st_ctim = node->mtime,
@@ -118,17 +138,24 @@ static void on_init(void *filesystem, struct fuse_conn_info *connection)
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     AUTO_HELD Held folder = {0};
-    if (!refuse_own_threads(request) || !hold(request, parent, true, &folder) || !prepare(request, folder.node))
+    if (!refuse_own_threads(request))
+        return;
+    if (!hold(request, parent, true, &folder))
+        return;
+    if (!prepare(request, folder.node))
         return;
     Node *node = node_child(folder.node, name);
-    struct fuse_entry_param entry = {.ino = node ? node->id : 0, .entry_timeout = forever};
-    /* A folder's attributes do not depend on its children. */
-    if (node && node->kind == NODE_FILE && !prepare(request, node))
+    if (!node) {
+        /* An entry with the id 0 lets the kernel remember that the name does not exist. */
+        fuse_reply_entry(request, &(struct fuse_entry_param){.entry_timeout = forever});
         return;
-    if (node) {
-        entry.attr = attributes_of(filesystem_of(request), node);
-        entry.attr_timeout = lifetime_of(node);
     }
+    /* Only a file is prepared here, since a folder's attributes do not depend on its children. */
+    if (node->kind == NODE_FILE && !prepare(request, node))
+        return;
+    struct fuse_entry_param entry = {.ino = node->id, .entry_timeout = forever};
+    entry.attr = attributes_of(filesystem_of(request), node);
+    entry.attr_timeout = lifetime_of(node);
     fuse_reply_entry(request, &entry);
 }
 
@@ -152,30 +179,53 @@ static void on_readlink(fuse_req_t request, fuse_ino_t id)
 
 static void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
 {
-    info->cache_readdir = info->keep_cache = 1;
+    info->cache_readdir = 1;
+    info->keep_cache = 1;
     AUTO_HELD Held held = {0};
-    if (refuse_own_threads(request) && hold(request, id, true, &held) && prepare(request, held.node))
-        fuse_reply_open(request, info);
+    if (!refuse_own_threads(request))
+        return;
+    if (!hold(request, id, true, &held))
+        return;
+    if (!prepare(request, held.node))
+        return;
+    fuse_reply_open(request, info);
+}
+
+/* A listing begins with "." and "..". */
+enum { DOT_ENTRIES = 2 };
+
+typedef struct {
+    const char *name;
+    const Node *node;
+} FolderEntry;
+
+static FolderEntry entry_at(const Node *folder, size_t index)
+{
+    if (index == 0)
+        return (FolderEntry){.name = ".", .node = folder};
+    if (index == 1)
+        return (FolderEntry){.name = "..", .node = folder->parent ? folder->parent : folder};
+    const Node *child = folder->children.items[index - DOT_ENTRIES];
+    return (FolderEntry){.name = child->name, .node = child};
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)
 {
     (void)info;
     AUTO_HELD Held held = {0};
-    if (!hold(request, id, true, &held) || !prepare(request, held.node))
+    if (!hold(request, id, true, &held))
+        return;
+    if (!prepare(request, held.node))
         return;
     const Node *folder = held.node;
     char buffer[32 << 10];
     const size_t capacity = min_u64(size, sizeof buffer);
     size_t used = 0;
-    for (size_t i = (size_t)offset; i < folder->children.count + 2; i++) {
-        const Node *node = i >= 2 ? folder->children.items[i - 2] : i && folder->parent ? folder->parent : folder;
-        const struct stat kind = {.st_ino = node->inode, .st_mode = mode_of(node)};
-        const size_t needed = fuse_add_direntry(request, buffer + used, capacity - used,
-                                                i >= 2 ? node->name
-                                                : i    ? ".."
-                                                       : ".",
-                                                &kind, (off_t)i + 1);
+    for (size_t i = (size_t)offset; i < folder->children.count + DOT_ENTRIES; i++) {
+        const FolderEntry entry = entry_at(folder, i);
+        const struct stat kind = {.st_ino = entry.node->inode, .st_mode = mode_of(entry.node)};
+        const size_t needed =
+            fuse_add_direntry(request, buffer + used, capacity - used, entry.name, &kind, (off_t)i + 1);
         if (needed > capacity - used)
             break;
         used += needed;
@@ -189,34 +239,53 @@ static Snapshot *snapshot_of(const struct fuse_file_info *info)
     return (Snapshot *)info->fh; // NOLINT(performance-no-int-to-ptr)
 }
 
-static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+static void open_stats(fuse_req_t request, struct fuse_file_info *info)
 {
     Filesystem *fs = filesystem_of(request);
-    AUTO_HELD Held held = {0};
     Error err;
-    if (!refuse_own_threads(request) || !hold(request, id, false, &held))
-        return;
-    const Node *node = held.node;
-    if (node->kind == NODE_STATS) {
-        info->direct_io = 1;
-        info->fh = (uintptr_t)stats_open(&fs->stats, fs->tree->open_state, &err);
-        if (!info->fh)
-            reply_failure(request, &err);
-        else if (fuse_reply_open(request, info))
-            stats_close(&fs->stats, snapshot_of(info));
-    } else if (node->tensor && node->tensor->error) {
-        error_set(&err, ERROR_UNSUPPORTED, "%s: tensor %s: %s", node->tensor->source->path, node->tensor->name,
-                  node->tensor->error);
+    Snapshot *snapshot = stats_open(&fs->stats, fs->tree->open_state, &err);
+    if (!snapshot) {
         reply_failure(request, &err);
-    } else {
-        info->keep_cache = info->noflush = 1;
-        info->direct_io = fs->is_direct && !file_is_in_memory(&node->file);
-        /* An open file is a user of its branch, from before it can be closed. */
-        if (held.branch)
-            held.branch->users++;
-        if (fuse_reply_open(request, info) && held.branch)
-            branch_leave(held.branch);
+        return;
     }
+    info->direct_io = 1;
+    info->fh = (uintptr_t)snapshot;
+    /* No release follows a reply that fails. */
+    if (fuse_reply_open(request, info) != 0)
+        stats_close(&fs->stats, snapshot);
+}
+
+static void open_file(fuse_req_t request, const Held *held, struct fuse_file_info *info)
+{
+    const Tensor *tensor = held->node->tensor;
+    if (tensor && tensor->error) {
+        Error err;
+        error_set(&err, ERROR_UNSUPPORTED, "%s: tensor %s: %s", tensor->source->path, tensor->name, tensor->error);
+        reply_failure(request, &err);
+        return;
+    }
+    info->keep_cache = 1;
+    info->noflush = 1;
+    info->direct_io = filesystem_of(request)->is_direct && !file_is_in_memory(&held->node->file);
+    /* An open file is a user of its branch. It is counted before the reply, after which it may be closed at once. */
+    if (held->branch)
+        held->branch->users++;
+    const bool is_open = fuse_reply_open(request, info) == 0;
+    if (!is_open && held->branch)
+        branch_leave(held->branch);
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
+{
+    AUTO_HELD Held held = {0};
+    if (!refuse_own_threads(request))
+        return;
+    if (!hold(request, id, false, &held))
+        return;
+    if (held.node->kind == NODE_STATS)
+        open_stats(request, info);
+    else
+        open_file(request, &held, info);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
@@ -243,16 +312,20 @@ static bool send_or_gather(void *context, const struct iovec *pieces, int count,
         fuse_reply_iov(reply->request, pieces, count);
         return true;
     }
-    if (!reply->buffer && !(reply->buffer = malloc(reply->size)))
+    if (!reply->buffer)
+        reply->buffer = malloc(reply->size);
+    if (!reply->buffer)
         return fail_memory(err);
-    for (int i = 0; i < count; reply->gathered += pieces[i++].iov_len)
+    for (int i = 0; i < count; i++) {
         memcpy(reply->buffer + reply->gathered, pieces[i].iov_base, pieces[i].iov_len);
+        reply->gathered += pieces[i].iov_len;
+    }
     if (reply->gathered == reply->size)
         fuse_reply_buf(reply->request, reply->buffer, reply->size);
     return true;
 }
 
-/* From a copy, since the reply lets the reader close the file, which frees the snapshot. */
+/* Replies from a copy, since the reply lets the reader close the file, which frees the snapshot. */
 static void read_snapshot(fuse_req_t request, const char *snapshot, size_t size, off_t offset)
 {
     AUTO_FREE char *part = strndup(snapshot + strnlen(snapshot, (size_t)offset), size);
@@ -270,17 +343,18 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
         return;
     const Node *node = held.node;
     const uint64_t start = min_u64((uint64_t)offset, node->file.size);
-    Reply reply = {request, min_u64(size, node->file.size - start)};
+    Reply reply = {.request = request, .size = min_u64(size, node->file.size - start)};
     if (!reply.size) {
+        /* The read is past the end of a file, or is of stats.json, whose node has no bytes of its own. */
         read_snapshot(request, node->kind == NODE_STATS ? snapshot_of(info)->text : "", size, offset);
         return;
     }
     fs->stats.reads++;
     Error err;
     atomic_size_t *users = held.branch ? &held.branch->users : NULL;
-    const BlobUse use = readahead_observe(fs->readahead, &node->file, users, start, reply.size,
-                                          fs->is_direct || info->flags & O_DIRECT);
-    const Consumer consumer = {use, send_or_gather, &reply};
+    const bool is_direct = fs->is_direct || (info->flags & O_DIRECT);
+    const BlobUse use = readahead_observe(fs->readahead, &node->file, users, start, reply.size, is_direct);
+    const Consumer consumer = {.use = use, .consume = send_or_gather, .context = &reply};
     if (!extents_read(node->file.extents, node->file.start + start, reply.size, &consumer, &err))
         reply_failure(request, &err);
     free(reply.buffer);
@@ -316,13 +390,17 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t id, const char *name, siz
         return;
     const Node *node = held.node;
     const Tensor *tensor = tensor_of(node);
-    const ShapeText shape = shape_text(tensor ? &tensor->shape : &SHAPE_SCALAR);
+    if (!tensor) {
+        fuse_reply_err(request, ENODATA);
+        return;
+    }
+    const ShapeText shape = shape_text(&tensor->shape);
     const char *value = NULL;
-    if (tensor && !strcmp(name, "user.qfs.shape"))
+    if (!strcmp(name, "user.qfs.shape"))
         value = shape.text;
-    else if (tensor && !strcmp(name, "user.qfs.dtype"))
+    else if (!strcmp(name, "user.qfs.dtype"))
         value = node->type == TYPE_BF16 ? "bfloat16" : element_traits[node->type].numpy_name;
-    else if (tensor && !strcmp(name, "user.qfs.encoding"))
+    else if (!strcmp(name, "user.qfs.encoding"))
         value = tensor->encoding;
     if (value)
         reply_attribute(request, size, value, strlen(value));

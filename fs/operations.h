@@ -23,5 +23,5 @@ typedef struct {
 
 extern const struct fuse_lowlevel_ops filesystem_operations;
 
-/* As nodes_queue(), but 0 for a request that will be refused at once. */
+/* Works like nodes_queue(), but gives 0 for a request that will be refused at once. */
 uintptr_t filesystem_queue(const Filesystem *fs, const struct fuse_in_header *request);

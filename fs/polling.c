@@ -11,11 +11,11 @@ enum { WATCH_NANOSECONDS = 2000000, NANOSECONDS_IN_SECOND = 1000000000 };
  * at the end. It ends when the lead is used up. */
 static const double lead_to_begin_seconds = 4e-3;
 static const double longest_lead_seconds = 8e-3;
-/* One long wait, as for the strips of a view, does not use it all. */
+/* One long wait, as for the strips of a view, takes no more than this from the lead. */
 static const double longest_loss_seconds = 2e-3;
 
-/* What a READ takes at the slowest pace that is worth a core. A slower reader would gain little from polling, and a
- * slower source needs several repliers. */
+/* Gives the time that a READ takes at the slowest pace that is worth a core. A slower reader would gain little from
+ * polling, and a slower source needs several repliers. */
 static double slowest_seconds_for(const struct fuse_in_header *request)
 {
     const double round_trip_seconds = 100e-6;
@@ -119,9 +119,10 @@ void polling_after_read(Polling *polling, const struct fuse_in_header *request, 
 {
     pthread_mutex_lock(&polling->lock);
     polling->listeners--;
-    if (request)
+    if (request) {
         polling->taken_requests++;
-    if (request && request->opcode == FUSE_READ)
-        count_read(polling, request, has_spare_core);
+        if (request->opcode == FUSE_READ)
+            count_read(polling, request, has_spare_core);
+    }
     pthread_mutex_unlock(&polling->lock);
 }

@@ -10,8 +10,9 @@
 
 #include "lib/pages.h"
 
-/* Twice a push, since pieces begin and end inside pages. */
+/* A pipe holds twice the bytes of a push, since pieces begin and end inside pages. */
 enum { PIPE_BYTES = 2 * PUSH_STEP };
+enum { READ_END, WRITE_END };
 
 typedef struct {
     int ends[2];
@@ -23,47 +24,68 @@ struct Pusher {
     atomic_uint pipes_taken;
 };
 
-static void close_pipe(void *pipe)
+static void close_pipe(void *context)
 {
-    close(((Pipe *)pipe)->ends[0]);
-    close(((Pipe *)pipe)->ends[1]);
+    const Pipe *pipe = context;
+    close(pipe->ends[READ_END]);
+    close(pipe->ends[WRITE_END]);
 }
 
 static Pipe *open_pipe(Arena *arena, Error *err)
 {
     Pipe *pipe = arena_new(arena, Pipe, err);
-    if (pipe && pipe2(pipe->ends, O_CLOEXEC | O_NONBLOCK))
-        return as_null(fail_errno_in(err, errno, "cannot open the pipes that -o push needs"));
-    if (!pipe || !arena_adopt(arena, pipe, close_pipe, err))
+    if (!pipe)
         return NULL;
-    return fcntl(pipe->ends[0], F_SETPIPE_SZ, PIPE_BYTES) >= 0
-               ? pipe
-               : fail_null(err, "-o push needs pipes of %d bytes: %s; see the limits in pipe(7)", PIPE_BYTES,
-                           strerror(errno));
+    if (pipe2(pipe->ends, O_CLOEXEC | O_NONBLOCK))
+        return as_null(fail_errno_in(err, errno, "cannot open the pipes that -o push needs"));
+    if (!arena_adopt(arena, pipe, close_pipe, err))
+        return NULL;
+    if (fcntl(pipe->ends[READ_END], F_SETPIPE_SZ, PIPE_BYTES) < 0)
+        return fail_null(err, "-o push needs pipes of %d bytes: %s; see the limits in pipe(7)", PIPE_BYTES,
+                         strerror(errno));
+    return pipe;
 }
 
 Pusher *pusher_create(Filesystem *filesystem, unsigned threads, Arena *arena, Error *err)
 {
-    Pusher *pusher = arena_copy(arena, &(Pusher){filesystem}, sizeof *pusher, err);
-    if (!pusher || !(pusher->pipes = arena_array(arena, threads, sizeof(Pipe *), err)))
+    Pusher *pusher = arena_copy(arena, &(Pusher){.filesystem = filesystem}, sizeof *pusher, err);
+    if (!pusher)
+        return NULL;
+    pusher->pipes = arena_array(arena, threads, sizeof(Pipe *), err);
+    if (!pusher->pipes)
         return NULL;
     for (unsigned i = 0; i < threads; i++) {
-        if (!(pusher->pipes[i] = open_pipe(arena, err)))
+        pusher->pipes[i] = open_pipe(arena, err);
+        if (!pusher->pipes[i])
             return NULL;
     }
     return pusher;
 }
 
-static bool send_message(Pusher *pusher, const struct iovec *parts, size_t count, ssize_t bytes)
+static const Pipe *pipe_of_this_thread(Pusher *pusher)
 {
     static _Thread_local const Pipe *own;
-    own = own ? own : pusher->pipes[pusher->pipes_taken++];
-    if (vmsplice(own->ends[1], parts, count, SPLICE_F_NONBLOCK) == bytes &&
-        splice(own->ends[0], NULL, fuse_session_fd(pusher->filesystem->session), NULL, (size_t)bytes, 0) == bytes)
-        return true;
-    /* What is left must not pass for the start of the next message. */
-    for (char rest[4096]; read(own->ends[0], rest, sizeof rest) > 0;)
+    if (!own)
+        own = pusher->pipes[pusher->pipes_taken++];
+    return own;
+}
+
+/* Empties the pipe, so that what is left of a message cannot pass for the start of the next. */
+static void drain(const Pipe *pipe)
+{
+    char rest[4096];
+    while (read(pipe->ends[READ_END], rest, sizeof rest) > 0)
         continue;
+}
+
+static bool send_message(Pusher *pusher, const struct iovec *parts, size_t count, ssize_t bytes)
+{
+    const Pipe *pipe = pipe_of_this_thread(pusher);
+    const int connection = fuse_session_fd(pusher->filesystem->session);
+    const bool is_in_pipe = vmsplice(pipe->ends[WRITE_END], parts, count, SPLICE_F_NONBLOCK) == bytes;
+    if (is_in_pipe && splice(pipe->ends[READ_END], NULL, connection, NULL, (size_t)bytes, 0) == bytes)
+        return true;
+    drain(pipe);
     return false;
 }
 
@@ -74,8 +96,8 @@ bool pusher_store(void *context, const File *file, uint64_t offset, const struct
     struct {
         struct fuse_out_header header;
         struct fuse_notify_store_out store;
-    } head = {{.error = FUSE_NOTIFY_STORE}, {.nodeid = node->id, .offset = offset}};
-    struct iovec parts[1 + MAX_PIECES] = {{&head, sizeof head}};
+    } head = {.header = {.error = FUSE_NOTIFY_STORE}, .store = {.nodeid = node->id, .offset = offset}};
+    struct iovec parts[1 + MAX_PIECES] = {{.iov_base = &head, .iov_len = sizeof head}};
     for (int i = 0; i < count; i++) {
         parts[1 + i] = pieces[i];
         head.store.size += (uint32_t)pieces[i].iov_len;

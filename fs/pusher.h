@@ -5,7 +5,7 @@
 
 typedef struct Pusher Pusher;
 
-/* For up to `threads` threads. Lives as long as the arena. */
+/* Up to `threads` threads may use the pusher. It lives as long as the arena. */
 Pusher *pusher_create(Filesystem *filesystem, unsigned threads, Arena *arena, Error *err);
-/* A Push. */
+/* This is the Push that readahead_start() takes. */
 bool pusher_store(void *pusher, const File *file, uint64_t offset, const struct iovec *pieces, int count);

@@ -1,6 +1,5 @@
-/* The threads that take requests from the kernel. One is always free to take the next, or parked for a moment
- * (see polling.h). They read into shared memory,
- * which libfuse's own loop does not, for the guard's sake. */
+/* The threads that take requests from the kernel. One is always free to take the next, or parked for a moment (see
+ * polling.h). Unlike libfuse's own loop, they read into shared memory, so that the guard can see the requests. */
 #pragma once
 
 #include <signal.h>
@@ -15,7 +14,7 @@ enum {
     REQUEST_BYTES = LARGEST_REQUEST + 8192
 };
 
-/* They send it to the process when backlog_release_callers() has something to look at. */
+/* A replier sends this to the process when backlog_release_callers() has something to look at. */
 #define INTERRUPT_SIGNAL SIGUSR2
 
 /* Only the first page of each buffer is ever touched. */

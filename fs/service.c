@@ -29,11 +29,13 @@ void service_hold_signals(void)
 static void wait_for_stop(Backlog *backlog)
 {
     const sigset_t signals = awaited_signals();
-    for (bool is_watching = false;; is_watching = backlog_release_callers(backlog)) {
-        const int received =
-            sigtimedwait(&signals, NULL, is_watching ? &(struct timespec){0, WATCH_NANOSECONDS} : NULL);
+    const struct timespec interval = {.tv_nsec = WATCH_NANOSECONDS};
+    bool has_interrupted_callers = false;
+    for (;;) {
+        const int received = sigtimedwait(&signals, NULL, has_interrupted_callers ? &interval : NULL);
         if (received > 0 && received != INTERRUPT_SIGNAL)
             return;
+        has_interrupted_callers = backlog_release_callers(backlog);
     }
 }
 
@@ -46,19 +48,43 @@ static void *stop_threads(void *context)
     return NULL;
 }
 
-/* The guard stays, in case a push is still waiting. */
+/* Exits the process if the threads do not stop in time. The guard then stays, in case a push is still waiting. */
 static void stop_or_exit(Repliers *repliers)
 {
     pthread_t stopper;
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += STOP_SECONDS;
-    if (!pthread_create(&stopper, NULL, stop_threads, repliers) && !pthread_timedjoin_np(stopper, NULL, &deadline))
+    const bool has_stopper = pthread_create(&stopper, NULL, stop_threads, repliers) == 0;
+    if (has_stopper && pthread_timedjoin_np(stopper, NULL, &deadline) == 0)
         return;
     log_line(LOG_WARNING, "a source has not answered; unmounting without waiting for it");
     backlog_close(&repliers->taken->backlog);
     fuse_session_unmount(repliers->filesystem->session);
     _exit(0);
+}
+
+static Readahead *start_readahead(Filesystem *fs, const Arguments *arguments, bool pushes, Arena *arena, Error *err)
+{
+    if (!pushes)
+        return readahead_start(fs->tree->open_state, NULL, NULL, err);
+    Pusher *pusher = pusher_create(fs, arguments->options.runtime.threads, arena, err);
+    if (!pusher)
+        return NULL;
+    return readahead_start(fs->tree->open_state, pusher_store, pusher, err);
+}
+
+static bool serve_until_stopped(Repliers *repliers, const Arguments *arguments, Error *err)
+{
+    if (!repliers_start(repliers, err)) {
+        stop_threads(repliers);
+        return false;
+    }
+    if (!arguments->stays_in_foreground)
+        daemon_detach();
+    wait_for_stop(&repliers->taken->backlog);
+    stop_or_exit(repliers);
+    return true;
 }
 
 bool service_run(Filesystem *fs, const Arguments *arguments, Error *err)
@@ -72,20 +98,12 @@ bool service_run(Filesystem *fs, const Arguments *arguments, Error *err)
     if (pushes && !guard_start(&repliers, err))
         return false;
     AUTO_ARENA Arena arena = {0};
-    Pusher *pusher = pushes ? pusher_create(fs, arguments->options.runtime.threads, &arena, err) : NULL;
-    if (pusher || !pushes)
-        fs->readahead = readahead_start(fs->tree->open_state, pushes ? pusher_store : NULL, pusher, err);
-    const bool is_serving = fs->readahead && repliers_start(&repliers, err);
-    if (is_serving) {
-        if (!arguments->stays_in_foreground)
-            daemon_detach();
-        wait_for_stop(&repliers.taken->backlog);
-        stop_or_exit(&repliers);
-    } else if (fs->readahead) {
-        stop_threads(&repliers);
-    }
-    if (fs->readahead)
+    bool has_served = false;
+    fs->readahead = start_readahead(fs, arguments, pushes, &arena, err);
+    if (fs->readahead) {
+        has_served = serve_until_stopped(&repliers, arguments, err);
         readahead_free(fs->readahead);
+    }
     guard_stop();
-    return is_serving;
+    return has_served;
 }

@@ -1,4 +1,4 @@
-/* The life of a mounted daemon. */
+/* Runs a mounted daemon: starts its threads, waits for the end, and stops them. */
 #pragma once
 
 #include <signal.h>

@@ -25,13 +25,15 @@ const char *session_check_mountpoint(const char *mountpoint, Arena *arena, Error
         return as_null(
             fail_as(err, ERROR_MISUSE, "mountpoint %s: %s; expected a folder", mountpoint, strerror(ENOTDIR)));
     const char *path = arena_adopt(arena, realpath(mountpoint, NULL), free, err);
+    if (!path)
+        return NULL;
     char mounted_source[PATH_MAX];
-    if (path && mounts_find(path, mounted_source))
+    if (mounts_find(path, mounted_source))
         return as_null(fail_as(
             err, ERROR_MISUSE,
             "%s is busy: a model is already mounted there; run `fusermount3 -u %s` first, or choose another folder",
             mountpoint, mountpoint));
-    if (path && geteuid() && access(path, W_OK))
+    if (geteuid() != 0 && access(path, W_OK) != 0)
         return as_null(fail_as(err, ERROR_MISUSE, "mountpoint %s: you may mount only on a folder that you can write to",
                                mountpoint));
     return path;
@@ -49,23 +51,42 @@ static bool check_device(Error *err)
                        : "run `modprobe fuse`, or start the container with --device /dev/fuse --cap-add SYS_ADMIN");
 }
 
+/* libfuse's functions return 0 on success, and fail only for lack of memory. */
 static bool build_options(char **text, const Arguments *arguments, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     AUTO_FREE char *absolute = realpath(arguments->source, NULL);
     const char *name = arena_printf(&scratch, err, "fsname=%s", absolute ? absolute : arguments->source);
-    bool is_built = name && !fuse_opt_add_opt(text, "ro,nosuid,nodev,subtype=qfs") &&
-                    !fuse_opt_add_opt_escaped(text, name) &&
-                    (!arguments->options.open.is_shared || !fuse_opt_add_opt(text, "default_permissions"));
-    list_each (const char, option, &arguments->fuse_options)
-        is_built = is_built && !fuse_opt_add_opt_escaped(text, option);
-    return is_built || fail_memory(err);
+    if (!name)
+        return fail_memory(err);
+    if (fuse_opt_add_opt(text, "ro,nosuid,nodev,subtype=qfs"))
+        return fail_memory(err);
+    if (fuse_opt_add_opt_escaped(text, name))
+        return fail_memory(err);
+    if (arguments->options.open.is_shared && fuse_opt_add_opt(text, "default_permissions"))
+        return fail_memory(err);
+    list_each (const char, option, &arguments->fuse_options) {
+        if (fuse_opt_add_opt_escaped(text, option))
+            return fail_memory(err);
+    }
+    return true;
+}
+
+static const char *advice_for_failed_mount(const Arguments *arguments)
+{
+    if (geteuid() == 0)
+        return "in a container, mounting needs --cap-add SYS_ADMIN";
+    if (arguments->options.open.is_shared)
+        return "allow_other needs the line user_allow_other in /etc/fuse.conf";
+    return "without root, mounting needs fusermount3 from the fuse3 package";
 }
 
 bool session_mount(Filesystem *filesystem, const Arguments *arguments, const char *mountpoint, Error *err)
 {
+    if (!check_device(err))
+        return false;
     AUTO_FREE char *options = NULL;
-    if (!check_device(err) || !build_options(&options, arguments, err))
+    if (!build_options(&options, arguments, err))
         return false;
     char *words[] = {"mount.qfs", "-o", options, NULL};
     struct fuse_args args = FUSE_ARGS_INIT(3, words);
@@ -73,14 +94,10 @@ bool session_mount(Filesystem *filesystem, const Arguments *arguments, const cha
     fuse_opt_free_args(&args);
     if (!filesystem->session)
         return fail_as(err, ERROR_MISUSE, "libfuse refused the options %s", options);
-    if (!fuse_session_mount(filesystem->session, mountpoint))
+    if (fuse_session_mount(filesystem->session, mountpoint) == 0)
         return true;
     fuse_session_destroy(filesystem->session);
-    return fail_as(err, ERROR_MISUSE, "cannot mount on %s; %s", mountpoint,
-                   !geteuid() ? "in a container, mounting needs --cap-add SYS_ADMIN"
-                   : arguments->options.open.is_shared
-                       ? "allow_other needs the line user_allow_other in /etc/fuse.conf"
-                       : "without root, mounting needs fusermount3 from the fuse3 package");
+    return fail_as(err, ERROR_MISUSE, "cannot mount on %s; %s", mountpoint, advice_for_failed_mount(arguments));
 }
 
 void session_unmount(Filesystem *filesystem)

@@ -12,10 +12,14 @@ void stats_report(Stats *stats, const Error *error)
 {
     bool is_new = true;
     pthread_mutex_lock(&stats->lock);
-    for (size_t i = 0; i < KEPT_ERRORS; i++)
-        is_new &= strcmp(stats->errors[i].text, error->text) != 0;
-    if (is_new)
-        stats->errors[stats->error_count++ % KEPT_ERRORS] = *error;
+    for (size_t i = 0; i < KEPT_ERRORS; i++) {
+        if (!strcmp(stats->errors[i].text, error->text))
+            is_new = false;
+    }
+    if (is_new) {
+        stats->errors[stats->error_count % KEPT_ERRORS] = *error;
+        stats->error_count++;
+    }
     pthread_mutex_unlock(&stats->lock);
     if (is_new)
         log_line(LOG_ERR, "%s", error->text);
@@ -26,8 +30,12 @@ static json_t *latest_errors(Stats *stats)
     AUTO_JSON json_t *errors = json_array();
     bool is_whole = true;
     pthread_mutex_lock(&stats->lock);
-    for (uint64_t i = stats->error_count - min_u64(stats->error_count, KEPT_ERRORS); i < stats->error_count; i++)
-        is_whole &= !json_array_append_new(errors, json_printable(stats->errors[i % KEPT_ERRORS].text));
+    const uint64_t oldest = stats->error_count - min_u64(stats->error_count, KEPT_ERRORS);
+    for (uint64_t i = oldest; i < stats->error_count; i++) {
+        json_t *text = json_printable(stats->errors[i % KEPT_ERRORS].text);
+        if (json_array_append_new(errors, text) != 0)
+            is_whole = false;
+    }
     pthread_mutex_unlock(&stats->lock);
     return is_whole ? json_incref(errors) : NULL;
 }
@@ -57,7 +65,9 @@ char *stats_write(Stats *stats, OpenState *open_state, Error *err)
 Snapshot *stats_open(Stats *stats, OpenState *open_state, Error *err)
 {
     char *text = stats_write(stats, open_state, err);
-    Snapshot *snapshot = text ? malloc(sizeof *snapshot) : NULL;
+    if (!text)
+        return as_null(fail_memory(err));
+    Snapshot *snapshot = malloc(sizeof *snapshot);
     if (!snapshot) {
         free(text);
         return as_null(fail_memory(err));

@@ -1,4 +1,4 @@
-/* stats.json. Thread-safe. */
+/* The counters and latest errors that the mount shows in stats.json. The functions are thread-safe. */
 #pragma once
 
 #include <pthread.h>
@@ -24,10 +24,11 @@ typedef struct {
 
 /* Keeps and logs the error, unless it is among the latest already. */
 void stats_report(Stats *stats, const Error *error);
-/* The text, to be freed. */
+/* Gives the text of stats.json, which the caller frees. */
 char *stats_write(Stats *stats, OpenState *open_state, Error *err);
 
 Snapshot *stats_open(Stats *stats, OpenState *open_state, Error *err);
 void stats_close(Stats *stats, Snapshot *snapshot);
-/* Once no thread uses them. A mount can end with files open, or before the kernel has said that they are closed. */
+/* Frees the snapshots that are left, once no thread uses them. A mount can end with files open, or before the kernel
+ * has said that they are closed. */
 void stats_close_all(Stats *stats);

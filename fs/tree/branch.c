@@ -8,7 +8,8 @@
 #include "checkpoint/checkpoint.h"
 #include "fs/tree/model_view.h"
 
-/* A reader may go back and forth between a few, however large, and between any number of small ones. */
+/* Idle branches stay open within these limits, since a reader may go back and forth between a few large variants, or
+ * between any number of small ones. */
 enum { ALWAYS_KEPT = 2, KEPT_BYTES = 64 << 20 };
 
 static void close_branch(void *branch)
@@ -18,15 +19,22 @@ static void close_branch(void *branch)
 
 bool branches_add(Branches *branches, CatalogEntry *entry, Node *anchor, Arena *arena, Error *err)
 {
-    const Branch description = {branches, entry, anchor, .opening = PTHREAD_MUTEX_INITIALIZER,
-                                .arena = arena_within(arena)};
+    const Branch description = {
+        .branches = branches,
+        .entry = entry,
+        .anchor = anchor,
+        .opening = PTHREAD_MUTEX_INITIALIZER,
+        .arena = arena_within(arena),
+    };
     Branch *branch = arena_copy(arena, &description, sizeof description, err);
     anchor->id = ID_OF_BRANCH(branches->all.count);
-    return branch && arena_adopt(arena, branch, close_branch, err) && list_push(&branches->all, arena, branch, err);
+    if (!branch)
+        return false;
+    return arena_adopt(arena, branch, close_branch, err) && list_push(&branches->all, arena, branch, err);
 }
 
-/* Takes the memory of the stalest idle branch, if the idle ones have too much. Nothing changes a branch without users.
- */
+/* Takes the memory of the least recently used idle branch, if the idle ones have too much. That is safe, since no other
+ * thread changes a branch that has no users. */
 static bool detach_one(Branches *branches, Arena *detached)
 {
     Branch *stalest = NULL;
@@ -38,7 +46,8 @@ static bool detach_one(Branches *branches, Arena *detached)
             continue;
         idle++;
         bytes += branch->arena.bytes + branch->model->arena.bytes;
-        stalest = !stalest || branch->last_used < stalest->last_used ? branch : stalest;
+        if (!stalest || branch->last_used < stalest->last_used)
+            stalest = branch;
     }
     const bool is_due = stalest && idle > ALWAYS_KEPT && bytes > KEPT_BYTES;
     if (is_due) {
@@ -52,13 +61,15 @@ static bool detach_one(Branches *branches, Arena *detached)
 
 static void make_room(Branches *branches)
 {
-    for (Arena detached; detach_one(branches, &detached);) {
+    Arena detached;
+    while (detach_one(branches, &detached)) {
         arena_free(&detached);
         malloc_trim(0);
     }
 }
 
-/* It comes from files and texts that were kept. Which side files there are is all that can have changed. */
+/* A reopened model comes from files and texts that were kept, so only its list of side files can have changed. The
+ * result is never 0, and is 1 only for a model without a checkpoint. */
 static uint64_t fingerprint_of(const Model *model)
 {
     uint64_t sum = 0;
@@ -72,7 +83,8 @@ static uint64_t fingerprint_of(const Model *model)
 static Node *open_branch(Branch *branch, Error *err)
 {
     Arena *arena = &branch->arena;
-    const Model *model = branch->model = catalog_load(branch->branches->catalog, branch->entry, arena, err);
+    const Model *model = catalog_load(branch->branches->catalog, branch->entry, arena, err);
+    branch->model = model;
     if (!model)
         return NULL;
     const uint64_t fingerprint = fingerprint_of(model);
@@ -83,7 +95,10 @@ static Node *open_branch(Branch *branch, Error *err)
         branch->branches->on_first_open(model);
     branch->fingerprint = fingerprint;
     Node *top = arena_copy(arena, branch->anchor, sizeof *top, err);
-    if (!top || !(top->owner = node_owner_create(arena, err)))
+    if (!top)
+        return NULL;
+    top->owner = node_owner_create(arena, err);
+    if (!top->owner)
         return NULL;
     return model_view_add(top, NULL, model, top->owner, err) ? top : NULL;
 }
@@ -93,13 +108,15 @@ Node *branch_enter(Branch *branch, Error *err)
     Branches *branches = branch->branches;
     pthread_mutex_lock(&branches->lock);
     branch->users++;
-    branch->last_used = ++branches->clock;
+    branches->clock++;
+    branch->last_used = branches->clock;
     pthread_mutex_unlock(&branches->lock);
 
     pthread_mutex_lock(&branch->opening);
     if (!branch->top) {
         make_room(branches);
-        if (!(branch->top = open_branch(branch, err)))
+        branch->top = open_branch(branch, err);
+        if (!branch->top)
             arena_free(&branch->arena);
     }
     Node *top = branch->top;

@@ -20,19 +20,19 @@ struct Branch {
     CatalogEntry *entry;
     Node *anchor; /* variants/NAME, with the attributes of the branch's top and none of its children */
 
-    /* While there are users, it stays open. Whoever is one may add another. */
+    /* The branch stays open while it has users. Whoever is a user may add another. */
     atomic_size_t users;
-    /* The rest is the branch's own. */
+    /* The remaining fields are private to branch.c. */
     uint64_t last_used;
     pthread_mutex_t opening;
     Arena arena;
     const Model *model;
     Node *top;            /* NULL while it is not open */
-    uint64_t fingerprint; /* 0 until it has been */
+    uint64_t fingerprint; /* 0 until it has been opened */
 };
 
-/* Makes the anchor a branch's, and gives it that id. It lives as long as the arena. */
+/* Adds a branch behind the anchor, and gives the anchor the branch's id. The branch lives as long as the arena. */
 bool branches_add(Branches *branches, CatalogEntry *entry, Node *anchor, Arena *arena, Error *err);
-/* Thread-safe. Gives its top, and counts a user unless it fails. */
+/* Opens the branch if need be, gives its top, and counts a user unless it fails. It is thread-safe. */
 Node *branch_enter(Branch *branch, Error *err);
 void branch_leave(Branch *branch);

@@ -4,6 +4,6 @@
 #include "fs/tree/node.h"
 #include "lib/catalog.h"
 
-/* At the top there may be only a catalog, and under variants/ there is none. With one, the manifest reads every
- * variant's header, so it can have an owner of its own. */
+/* At the top of the mount `model` may be NULL, and under variants/ `catalog` is. With a catalog, the manifest reads
+ * every variant's header, so it can be given an owner of its own. */
 bool model_view_add(Node *folder, Catalog *catalog, const Model *model, NodeOwner *manifest_owner, Error *err);

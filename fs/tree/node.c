@@ -4,23 +4,36 @@
 #include <string.h>
 #include <xxhash.h>
 
+/* Each byte of an LEB128 number has seven bits of it, lowest first, and a flag that another byte follows. */
+enum { LEB128_BITS = 7, LEB128_MASK = 0x7f, LEB128_MORE = 0x80 };
+
 NodeOwner *node_owner_create(Arena *arena, Error *err)
 {
-    return arena ? arena_copy(arena, &(NodeOwner){arena, PTHREAD_MUTEX_INITIALIZER}, sizeof(NodeOwner), err) : NULL;
+    if (!arena)
+        return NULL;
+    const NodeOwner owner = {.arena = arena, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return arena_copy(arena, &owner, sizeof owner, err);
 }
 
 static bool set_id(Node *node, const Node *parent, Error *err)
 {
-    node->id = id_is_in_branch(parent->id) ? parent->id : (uintptr_t)node;
-    if (!id_is_in_branch(parent->id))
+    if (!id_is_in_branch(parent->id)) {
+        node->id = (uintptr_t)node;
         return true;
+    }
+    /* The node's place is appended to its parent's route, from the first unused byte on. */
+    node->id = parent->id;
     unsigned shift = 0;
     while (id_route(parent->id) >> shift)
         shift += 8;
-    for (uint64_t place = parent->children.count + 1; place; place >>= 7, shift += 8) {
+    for (uint64_t place = parent->children.count + 1; place; place >>= LEB128_BITS) {
         if (shift == ROUTE_BITS)
             return fail_as(err, ERROR_LIMIT, "%s is too deep in a variant's tree", parent->name);
-        node->id |= ((place & 0x7f) | (place >> 7 ? 0x80 : 0)) << shift;
+        uint64_t byte = place & LEB128_MASK;
+        if (place > LEB128_MASK)
+            byte |= LEB128_MORE;
+        node->id |= byte << shift;
+        shift += 8;
     }
     return true;
 }
@@ -32,34 +45,47 @@ static Node *add_child(Node *parent, const char *name, const Node *description, 
     Node *node = arena_copy(parent->owner->arena, description, sizeof *node, err);
     if (!node || !set_id(node, parent, err))
         return NULL;
-    node->owner = node->owner ? node->owner : parent->owner;
+    if (!node->owner)
+        node->owner = parent->owner;
     node->name = name;
     node->parent = parent;
-    node->inode = XXH3_64bits_withSeed(name, strlen(name), parent->inode) >> 1 | 2;
+    /* The number is positive if it is taken as signed, and is neither 0 nor the root's 1. */
+    node->inode = (XXH3_64bits_withSeed(name, strlen(name), parent->inode) >> 1) | 2;
     if (!node->mtime.tv_sec && !node->mtime.tv_nsec)
         node->mtime = parent->mtime;
-    return list_push(&parent->children, parent->owner->arena, node, err) &&
-                   names_put(&parent->children_by_name, parent->owner->arena, name, node, err)
-               ? node
-               : NULL;
+    if (!list_push(&parent->children, parent->owner->arena, node, err))
+        return NULL;
+    if (!names_put(&parent->children_by_name, parent->owner->arena, name, node, err))
+        return NULL;
+    return node;
+}
+
+/* The folder's name is the first `length` bytes of `path`. */
+static Node *find_or_add_folder(Node *parent, const char *path, size_t length, Error *err)
+{
+    char name[256] = {0};
+    memcpy(name, path, min_u64(length, sizeof name - 1));
+    Node *folder = node_child(parent, name);
+    if (folder && folder->kind == NODE_FOLDER)
+        return folder;
+    const char *kept = arena_printf(parent->owner->arena, err, "%s", name);
+    if (!kept)
+        return NULL;
+    return add_child(parent, kept, &(Node){.kind = NODE_FOLDER}, err);
 }
 
 Node *node_add(Node *parent, const Node *description, Error *err)
 {
     const char *name = description->name;
-    for (const char *slash; name && (slash = strchr(name, '/')); name = slash + 1) {
-        char step[256] = {0};
-        memcpy(step, name, min_u64((size_t)(slash - name), sizeof step - 1));
-        Node *folder = node_child(parent, step);
-        if (!folder || folder->kind != NODE_FOLDER) {
-            const char *kept = arena_printf(parent->owner->arena, err, "%s", step);
-            folder = kept ? add_child(parent, kept, &(Node){.kind = NODE_FOLDER}, err) : NULL;
-        }
-        if (!folder)
+    if (!name)
+        return NULL;
+    for (const char *slash = strchr(name, '/'); slash; slash = strchr(name, '/')) {
+        parent = find_or_add_folder(parent, name, (size_t)(slash - name), err);
+        if (!parent)
             return NULL;
-        parent = folder;
+        name = slash + 1;
     }
-    return name ? add_child(parent, name, description, err) : NULL;
+    return add_child(parent, name, description, err);
 }
 
 bool node_prepare(Node *node, Error *err)
@@ -88,20 +114,31 @@ Node *node_child(const Node *folder, const char *name)
     return names_get(&folder->children_by_name, name);
 }
 
+/* Removes the first step from a route, and gives that step's place, which counts from 1. */
+static uint64_t take_place(uint64_t *route)
+{
+    uint64_t place = 0;
+    for (unsigned shift = 0;; shift += LEB128_BITS) {
+        const uint64_t byte = *route & 0xff;
+        *route >>= 8;
+        place |= (byte & LEB128_MASK) << shift;
+        if (!(byte & LEB128_MORE))
+            return place;
+    }
+}
+
 Node *node_follow(Node *top, uint64_t route, Error *err)
 {
     Node *node = top;
     while (route) {
-        uint64_t place = 0;
-        for (unsigned shift = 0, has_more = true; has_more; shift += 7, route >>= 8) {
-            place |= (route & 0x7f) << shift;
-            has_more = route & 0x80;
-        }
+        const uint64_t place = take_place(&route);
         if (!node_prepare(node, err))
             return NULL;
         if (node->kind != NODE_FOLDER || place > node->children.count)
             return as_null(fail_errno_in(err, ESTALE, "%s", top->name));
         node = node->children.items[place - 1];
     }
-    return node->kind == NODE_FOLDER || node_prepare(node, err) ? node : NULL;
+    if (node->kind != NODE_FOLDER && !node_prepare(node, err))
+        return NULL;
+    return node;
 }

@@ -9,8 +9,8 @@
 
 typedef struct Node Node;
 
-/* The memory of some nodes. Those of different owners are prepared side by side, so a slow one holds up only its own.
- */
+/* An owner holds the memory of some nodes. Nodes of different owners are prepared side by side, so a slow one holds up
+ * only those of its own owner. */
 typedef struct {
     Arena *arena;
     pthread_mutex_t lock; /* held while a node is prepared, and so around every use of the arena */
@@ -49,9 +49,12 @@ struct Node {
     };
 };
 
-/* A node that lives as long as the mount has its address as its id. One of a branch (branch.h) is freed and made again,
- * so its id is a way to it: the top bit, the branch's number in 15 bits, and a route in 48. From its lowest byte up,
- * the route has each step's place among its siblings, plus one, as LEB128. */
+/* A node that lives as long as the mount has its address as its id. A node of a branch (branch.h) is freed and made
+ * again, so its id says how to find it:
+ *
+ *     bit 63          1
+ *     bits 48 to 62   the branch's number
+ *     bits 0 to 47    the route: from the lowest byte up, each step's place among its siblings, plus one, as LEB128 */
 enum { ROUTE_BITS = 48 };
 #define ID_OF_BRANCH(number) ((uint64_t)1 << 63 | (uint64_t)(number) << ROUTE_BITS)
 
@@ -77,13 +80,13 @@ static inline bool node_is_ready(const Node *node)
 {
     return !node->prepare || node->is_prepared;
 }
-/* Thread-safe. Nothing but a node's name, kind, id, inode and mtime may be used before this. */
+/* Nothing but a node's name, kind, id, inode and mtime may be used before this call, which is thread-safe. */
 bool node_prepare(Node *node, Error *err);
 Node *node_child(const Node *folder, const char *name);
 /* Prepares each node on the way, and the last unless it is a folder. */
 Node *node_follow(Node *top, uint64_t route, Error *err);
 
-/* The node that has this as its member. */
+/* Gives the node that has this file as its member. */
 static inline const Node *node_of_file(const File *file)
 {
     return (const Node *)((const char *)file - offsetof(Node, file));

@@ -9,12 +9,12 @@ static const char extension[] = ".safetensors";
 typedef struct {
     SingleFile single;
     ElementType type;
-} Shown;
+} TypedFile;
 
 static bool prepare_file(Node *node, Error *err)
 {
-    const Shown *shown = node->context;
-    return single_file_open(&shown->single, shown->type, &node->file, node->owner->arena, err);
+    const TypedFile *typed = node->context;
+    return single_file_open(&typed->single, typed->type, &node->file, node->owner->arena, err);
 }
 
 /* Components of components can come to share a title. `taken` has the stems that were given so far. */
@@ -33,18 +33,20 @@ static bool add_files(Node *parent, const Model *model, const char *title, NameT
 {
     Arena *arena = parent->owner->arena;
     const char *stem = choose_stem(title, taken, arena, err);
-    Shown shown;
-    if (!stem || !single_file_plan(model, &shown.single, arena, err))
+    if (!stem)
         return false;
-    if (shown.single.error)
+    TypedFile typed;
+    if (!single_file_plan(model, &typed.single, arena, err))
+        return false;
+    if (typed.single.error)
         return true;
     for (int type = 0; type < FLOAT_OUTPUTS; type++) {
-        shown.type = type;
+        typed.type = type;
         const Node file = {
             .name = arena_printf(arena, err, "single/%s/%s%s", float_views[type].folder, stem, extension),
             .kind = NODE_FILE,
             .prepare = prepare_file,
-            .context = arena_copy(arena, &shown, sizeof shown, err),
+            .context = arena_copy(arena, &typed, sizeof typed, err),
         };
         if (!file.context || !node_add(parent, &file, err))
             return false;

@@ -10,8 +10,8 @@ static bool add_variant(Tree *tree, CatalogEntry *entry, Arena *arena, Error *er
 {
     const char *path = manifest_variant_path(entry->variant, arena, err);
     if (entry == tree->branches.catalog->top_entry)
-        return node_add(tree->root, &(Node){path, NODE_LINK, .link_target = ".."}, err);
-    Node *anchor = node_add(tree->root, &(Node){path, NODE_FOLDER}, err);
+        return node_add(tree->root, &(Node){.name = path, .kind = NODE_LINK, .link_target = ".."}, err);
+    Node *anchor = node_add(tree->root, &(Node){.name = path, .kind = NODE_FOLDER}, err);
     return anchor && branches_add(&tree->branches, entry, anchor, arena, err);
 }
 
@@ -38,22 +38,29 @@ static struct timespec newest_mtime(const Model *model, struct timespec newest)
 
 static struct timespec source_mtime(const Catalog *catalog)
 {
-    return catalog->top ? newest_mtime(catalog->top, (struct timespec){0})
-                        : catalog->location->folder->directory->mtime;
+    if (!catalog->top)
+        return catalog->location->folder->directory->mtime;
+    return newest_mtime(catalog->top, (struct timespec){0});
 }
 
 Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err)
 {
     NodeOwner *owner = node_owner_create(arena, err);
     NodeOwner *manifest_owner = node_owner_create(arena_child(arena, err), err);
-    const Node top = {"", NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
-    const Tree description = {catalog->open_state,
-                              arena_copy(arena, &top, sizeof top, err),
-                              {catalog, on_variant_opened, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    const Node root = {.name = "", .kind = NODE_FOLDER, .owner = owner, .inode = 1, .mtime = source_mtime(catalog)};
+    const Tree description = {
+        .open_state = catalog->open_state,
+        .root = arena_copy(arena, &root, sizeof root, err),
+        .branches = {.catalog = catalog, .on_first_open = on_variant_opened, .lock = PTHREAD_MUTEX_INITIALIZER},
+    };
     Tree *tree = arena_copy(arena, &description, sizeof description, err);
-    if (!owner || !manifest_owner || !tree || !tree->root || !add_readme(tree->root, arena, err) ||
-        !node_add(tree->root, &(Node){"stats.json", NODE_STATS}, err) ||
-        !model_view_add(tree->root, catalog, catalog->top, manifest_owner, err))
+    if (!owner || !manifest_owner || !tree || !tree->root)
+        return NULL;
+    if (!add_readme(tree->root, arena, err))
+        return NULL;
+    if (!node_add(tree->root, &(Node){.name = "stats.json", .kind = NODE_STATS}, err))
+        return NULL;
+    if (!model_view_add(tree->root, catalog, catalog->top, manifest_owner, err))
         return NULL;
     list_each (CatalogEntry, entry, &catalog->entries) {
         if (!add_variant(tree, entry, arena, err))

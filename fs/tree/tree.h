@@ -9,5 +9,5 @@ typedef struct {
     Branches branches;
 } Tree;
 
-/* Lives as long as the arena, which no other thread may use while its nodes are prepared. */
+/* The tree lives as long as the arena, which no other thread may use while its nodes are prepared. */
 Tree *tree_create(Catalog *catalog, void (*on_variant_opened)(const Model *model), Arena *arena, Error *err);
