@@ -8,7 +8,8 @@
 enum { RETRIES = 64 };
 
 static _Thread_local bool has_failed;
-/* While reading: enough for the reader's buffer, and for the input that it has taken already. */
+/* While JSON is read, this holds enough memory for the reader's buffer and for the input that it has taken already. It
+ * is freed when an allocation fails. */
 static _Thread_local void *reserve;
 
 static void *allocate(size_t size)
@@ -34,7 +35,8 @@ static size_t feed(void *buffer, size_t capacity, void *context)
     Input *input = context;
     const size_t size = has_failed ? 0 : min_u64(capacity, input->left);
     memcpy(buffer, input->at, size);
-    *input = (Input){input->at + size, input->left - size};
+    input->at += size;
+    input->left -= size;
     return size;
 }
 
@@ -43,7 +45,8 @@ static json_t *load_with_reserve(const char *text, size_t size, uint64_t values,
     (void)values;
     reserve = malloc(4 * size + 64 * KIB);
     has_failed = !reserve;
-    json_t *value = reserve ? json_load_callback(feed, &(Input){text, size}, flags, problem) : NULL;
+    Input input = {.at = text, .left = size};
+    json_t *value = reserve ? json_load_callback(feed, &input, flags, problem) : NULL;
     free(reserve);
     reserve = NULL;
     if (!has_failed)

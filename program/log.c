@@ -50,8 +50,10 @@ void output_line(const char *format, ...)
 
 void log_warnings(const Model *model)
 {
-    for (size_t i = 0; i < json_array_size(model->warnings); i++)
-        log_line(LOG_WARNING, "%s", json_string_value(json_object_get(json_array_get(model->warnings, i), "message")));
+    for (size_t i = 0; i < json_array_size(model->warnings); i++) {
+        const json_t *warning = json_array_get(model->warnings, i);
+        log_line(LOG_WARNING, "%s", json_string_value(json_object_get(warning, "message")));
+    }
     list_each (const Model, component, &model->components)
         log_warnings(component);
 }

@@ -8,7 +8,7 @@
 void log_to_syslog(void);
 /* `priority` is syslog's: LOG_ERR, LOG_WARNING or LOG_INFO. */
 void log_line(int priority, const char *format, ...) PRINTF_LIKE(2);
-/* Those of its components too. */
+/* Logs the warnings of a model and of its components. */
 void log_warnings(const Model *model);
-/* To standard output. */
+/* Writes a line to standard output. */
 void output_line(const char *format, ...) PRINTF_LIKE(1);

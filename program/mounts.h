@@ -4,5 +4,5 @@
 #include <limits.h>
 #include <stdbool.h>
 
-/* Whether qfs is mounted on this real path. If so, `source` gets what was mounted there. */
+/* Tells whether qfs is mounted on this real path. If so, `source` gets what was mounted there. */
 bool mounts_find(const char *path, char source[PATH_MAX]);

@@ -7,7 +7,7 @@
 void process_prepare(void)
 {
     json_allocator_install();
-    /* Every shard stays open. */
+    /* Every shard stays open, so a model may need many descriptors. */
     struct rlimit files;
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;

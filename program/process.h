@@ -1,5 +1,5 @@
 /* What the programs do to their own process, and the library must not do to its caller's. */
 #pragma once
 
-/* The first call of main(). */
+/* main() calls this first. */
 void process_prepare(void);

@@ -19,10 +19,14 @@ static bool time_decode(Options *options, char **argv, Error *err)
         return false;
     options->runtime.threads = 1;
     Runtime *runtime = runtime_create(&options->runtime, &arena, err);
-    const Catalog *catalog = runtime ? catalog_open(runtime, &local_storage, argv[1], options, &arena, err) : NULL;
-    const Tensor *tensor = catalog && catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
+    if (!runtime)
+        return false;
+    const Catalog *catalog = catalog_open(runtime, &local_storage, argv[1], options, &arena, err);
+    if (!catalog)
+        return false;
+    const Tensor *tensor = catalog->top ? names_get(&catalog->top->by_name, argv[2]) : NULL;
     if (!tensor)
-        return catalog && fail_as(err, ERROR_NOT_FOUND, "there is no tensor %s", argv[2]);
+        return fail_as(err, ERROR_NOT_FOUND, "there is no tensor %s", argv[2]);
 
     const uint64_t elements = shape_elements(&tensor->shape);
     const uint64_t step = max_u64(STEP - STEP % tensor->granule, 1);
@@ -39,10 +43,10 @@ static bool time_decode(Options *options, char **argv, Error *err)
 int main(int argc, char **argv)
 {
     Options options = options_default();
-    Error err = {"usage: decode-rate SOURCE TENSOR OPTIONS"};
+    Error err = {.text = "usage: decode-rate SOURCE TENSOR OPTIONS"};
     const bool is_timed = argc == 4 && time_decode(&options, argv, &err);
     if (!is_timed)
         log_line(LOG_ERR, "%s", err.text);
     options_free(&options);
-    return !is_timed;
+    return is_timed ? 0 : 1;
 }

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+enum { DATA_ID = 2 };
+
 static const off_t file_size = 2LL << 30;
 static _Alignas(4096) char buffer[1 << 20];
 
@@ -14,8 +16,8 @@ static struct stat attributes(fuse_ino_t id)
 {
     return (struct stat){.st_ino = id,
                          .st_nlink = 1,
-                         .st_size = id == 1 ? 0 : file_size,
-                         .st_mode = id == 1 ? S_IFDIR | 0555 : S_IFREG | 0444};
+                         .st_size = id == FUSE_ROOT_ID ? 0 : file_size,
+                         .st_mode = id == FUSE_ROOT_ID ? S_IFDIR | 0555 : S_IFREG | 0444};
 }
 
 static void on_init(void *data, struct fuse_conn_info *connection)
@@ -29,7 +31,8 @@ static void on_init(void *data, struct fuse_conn_info *connection)
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     (void)parent;
-    const struct fuse_entry_param entry = {.ino = 2, .attr = attributes(2), .attr_timeout = 1e6, .entry_timeout = 1e6};
+    const struct fuse_entry_param entry = {
+        .ino = DATA_ID, .attr = attributes(DATA_ID), .attr_timeout = 1e6, .entry_timeout = 1e6};
     if (strcmp(name, "data"))
         fuse_reply_err(request, ENOENT);
     else
@@ -64,7 +67,11 @@ int main(int argc, char **argv)
     struct fuse_args args = FUSE_ARGS_INIT(1, argv);
     memset(buffer, 1, sizeof buffer);
     struct fuse_session *session = fuse_session_new(&args, &operations, sizeof operations, NULL);
-    if (argc != 2 || !session || fuse_session_mount(session, argv[1]) || fuse_daemonize(false))
+    if (argc != 2 || !session)
+        return 1;
+    if (fuse_session_mount(session, argv[1]))
+        return 1;
+    if (fuse_daemonize(false))
         return 1;
     return fuse_session_loop_mt(session, fuse_loop_cfg_create()) != 0;
 }

@@ -30,7 +30,7 @@ static int on_readdir(const char *path, void *out, fuse_fill_dir_t add, off_t of
     DIR *listing = fdopendir(openat(folder, relative(path), O_RDONLY));
     if (!listing)
         return -errno;
-    for (const struct dirent *entry; (entry = readdir(listing));)
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
         add(out, entry->d_name, NULL, 0, 0);
     return closedir(listing);
 }
@@ -55,7 +55,10 @@ int main(int argc, char **argv)
 {
     static const struct fuse_operations operations = {
         .getattr = on_getattr, .readdir = on_readdir, .open = on_open, .read = on_read};
-    if (argc < 3 || (folder = open(argv[2], O_RDONLY | O_DIRECTORY)) < 0)
+    if (argc < 3)
+        return 1;
+    folder = open(argv[2], O_RDONLY | O_DIRECTORY);
+    if (folder < 0)
         return 1;
     is_direct = argc > 3;
     return fuse_main(2, argv, &operations, NULL);

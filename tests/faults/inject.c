@@ -16,17 +16,24 @@ typedef struct {
     _Atomic uint64_t allocations;        /* so far */
 } Faults;
 
-static Faults none, *faults = &none;
+static Faults none;
+static Faults *faults = &none;
 
 static bool strikes(uint64_t period)
 {
     static _Atomic uint64_t calls;
-    return period && (++calls * 0x9e3779b97f4a7c15U >> 40) % period == 0;
+    if (!period)
+        return false;
+    /* The count is hashed, so that failures do not fall into step with a loop in the program. */
+    const uint64_t call = ++calls;
+    const uint64_t hash = (call * 0x9e3779b97f4a7c15U) >> 40;
+    return hash % period == 0;
 }
 
 static bool allocation_fails(void)
 {
-    if (++faults->allocations != faults->failing_allocation && !strikes(faults->allocation_period))
+    const uint64_t allocation = ++faults->allocations;
+    if (allocation != faults->failing_allocation && !strikes(faults->allocation_period))
         return false;
     errno = ENOMEM;
     return true;

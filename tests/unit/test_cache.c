@@ -1,3 +1,4 @@
+/* Tests the cache's order of eviction, its pins and reservations, and fills by several threads. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
@@ -11,7 +12,7 @@
 #undef fail
 #include <cmocka.h>
 
-enum { SIZE = 64 << 10, ROOM = 8, THREADS = 8 };
+enum { SIZE = 64 << 10, ROOM = 8, THREADS = 8, FILL_BYTE = 7 };
 
 static Cache *cache;
 static atomic_int fills, running, most_running;
@@ -20,9 +21,11 @@ static pthread_barrier_t meeting;
 static int set_up(void **state)
 {
     (void)state;
-    fills = running = most_running = 0;
+    fills = 0;
+    running = 0;
+    most_running = 0;
     cache = cache_create(ROOM * cache_cost(SIZE), &(Error){0});
-    return !cache;
+    return cache ? 0 : 1;
 }
 
 static int tear_down(void **state)
@@ -36,20 +39,28 @@ static int tear_down(void **state)
 static bool fill(void *context, void *data, Error *err)
 {
     fills++;
-    memset(data, 7, SIZE);
-    return !context || ((bool (*)(void))context)() || (error_set(err, ERROR_DAMAGED, "no"), false);
+    memset(data, FILL_BYTE, SIZE);
+    bool (*first)(void) = (bool (*)(void))context;
+    if (first && !first())
+        return fail_as(err, ERROR_DAMAGED, "no");
+    return true;
+}
+
+static BlobKey key_of(uint64_t index)
+{
+    return (BlobKey){.owner = 1, .item = 1, .index = index};
 }
 
 static Blob *pin(uint64_t index, bool (*first)(void))
 {
-    return cache_get(cache, (BlobKey){1, 1, index}, SIZE, fill, (void *)first, &(Error){0});
+    return cache_get(cache, key_of(index), SIZE, fill, (void *)first, &(Error){0});
 }
 
-/* Whether it had to be filled. */
+/* Returns whether the blob had to be filled. */
 static bool touch(uint64_t index, BlobUse use)
 {
     bool must_fill;
-    Blob *blob = cache_claim(cache, (BlobKey){1, 1, index}, SIZE, use, &must_fill, &(Error){0});
+    Blob *blob = cache_claim(cache, key_of(index), SIZE, use, &must_fill, &(Error){0});
     if (must_fill)
         cache_publish(cache, blob, true);
     cache_unpin(cache, blob);
@@ -60,7 +71,8 @@ static bool touch(uint64_t index, BlobUse use)
 static int run_threads(void *(*body)(void *))
 {
     pthread_t threads[THREADS];
-    int indices[THREADS], successes = 0;
+    int indices[THREADS];
+    int successes = 0;
     for (int i = 0; i < THREADS; i++) {
         indices[i] = i;
         pthread_create(&threads[i], NULL, body, &indices[i]);
@@ -68,7 +80,8 @@ static int run_threads(void *(*body)(void *))
     for (int i = 0; i < THREADS; i++) {
         void *result;
         pthread_join(threads[i], &result);
-        successes += result != NULL;
+        if (result)
+            successes++;
     }
     return successes;
 }
@@ -92,7 +105,7 @@ static void evicts_the_least_recently_used(void **state)
 static void finds_only_what_is_filled(void **state)
 {
     (void)state;
-    const BlobKey key = {1, 1, 0};
+    const BlobKey key = key_of(0);
     bool must_fill;
     assert_null(cache_find(cache, key));
     Blob *blob = cache_claim(cache, key, SIZE, BLOB_REUSED, &must_fill, &(Error){0});
@@ -208,9 +221,10 @@ static bool meet_the_other_fills(void)
 static void *read_blob(uint64_t index, bool (*first)(void))
 {
     Blob *blob = pin(index, first);
-    const bool is_right = blob && ((const char *)blob_data(blob))[SIZE - 1] == 7;
-    if (blob)
-        cache_unpin(cache, blob);
+    if (!blob)
+        return NULL;
+    const bool is_right = ((const char *)blob_data(blob))[SIZE - 1] == FILL_BYTE;
+    cache_unpin(cache, blob);
     return is_right ? cache : NULL;
 }
 
@@ -228,7 +242,8 @@ static void *share_a_failing_blob(void *index)
 
 static void *fill_own_blob(void *index)
 {
-    return read_blob((uint64_t) * (int *)index, meet_the_other_fills);
+    const int *own_index = index;
+    return read_blob((uint64_t)*own_index, meet_the_other_fills);
 }
 
 static void concurrent_misses_share_one_fill(void **state)
@@ -256,7 +271,8 @@ static void fills_run_at_the_same_time(void **state)
 static void *reserve_too_much(void *index)
 {
     cache_reserve(cache, 2 * cache_capacity(cache));
-    if (++running > most_running)
+    running++;
+    if (running > most_running)
         most_running = running;
     usleep(1000);
     running--;

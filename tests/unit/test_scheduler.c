@@ -56,7 +56,9 @@ static bool fetch(void *context, unsigned stream, uint64_t offset, void *out, si
     for (size_t i = 0; i < bytes; i++)
         ((uint8_t *)out)[i] = (uint8_t)((offset + i) % 251 + version);
     storage->running--;
-    return (!storage->is_cancelled && offset < storage->fails_from) || fail_errno(err, ETIMEDOUT);
+    if (storage->is_cancelled || offset >= storage->fails_from)
+        return fail_errno(err, ETIMEDOUT);
+    return true;
 }
 
 static void cancel(void *context)
@@ -69,7 +71,8 @@ static Storage *create(uint64_t cache_bytes, StorageCost cost)
     Error err;
     Storage *storage = calloc(1, sizeof *storage);
     storage->cache = cache_create(cache_bytes, &err);
-    storage->stalls_from = storage->fails_from = UINT64_MAX;
+    storage->stalls_from = UINT64_MAX;
+    storage->fails_from = UINT64_MAX;
     storage->file = (RemoteFile){
         .scheduler = scheduler_create(storage->cache, cache_new_id(), &storage->arena, &err),
         .cost = cost,
@@ -95,7 +98,9 @@ static bool reads_right(Storage *storage, uint64_t offset, size_t bytes)
     Error err;
     uint8_t *out = malloc(bytes);
     bool is_right = scheduler_read(&storage->file, offset, out, bytes, &err);
-    for (size_t i = 0; is_right && i < bytes; i += i + 997 < bytes ? 997 : 1)
+    /* The check samples the bytes, and takes every one near the end. */
+    enum { SAMPLE_STEP = 997 };
+    for (size_t i = 0; is_right && i < bytes; i += i + SAMPLE_STEP < bytes ? SAMPLE_STEP : 1)
         is_right = out[i] == byte_at(storage, offset + i);
     free(out);
     return is_right;
