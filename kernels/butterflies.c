@@ -28,14 +28,21 @@ static void convrot(float *values, size_t count, size_t run)
     }
 }
 
+ALWAYS_INLINE float clamp_to_byte(float value)
+{
+    if (value > 127)
+        return 127;
+    return value < -127 ? -127 : value;
+}
+
 static void round_to_bytes(float *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        values[i] = ((values[i] > 127    ? 127
-                      : values[i] < -127 ? -127
-                                         : values[i]) +
-                     BUTTERFLY_ROUNDER) -
-                    BUTTERFLY_ROUNDER;
+        values[i] = (clamp_to_byte(values[i]) + BUTTERFLY_ROUNDER) - BUTTERFLY_ROUNDER;
 }
 
-const ButterflyKernels butterfly_kernels_scalar = {hadamard, convrot, round_to_bytes};
+const ButterflyKernels butterfly_kernels_scalar = {
+    .hadamard = hadamard,
+    .convrot = convrot,
+    .round_to_bytes = round_to_bytes,
+};

@@ -1,17 +1,17 @@
-/* Rotations that mix the values of a run, in place and without their normalizing factor. */
+/* These kernels rotate each run of values in place, without the normalizing factor. */
 #pragma once
 
 #include "kernels/simd.h"
 
-/* `count` is whole runs. */
+/* `count` is a multiple of `run`. */
 typedef struct {
-    /* Walsh-Hadamard, for a run that is a power of two. For d = 1, 2, 4..., each pair (a, b) that is d apart
-     * becomes (a + b, a - b). */
+    /* Applies the Walsh-Hadamard transform to runs whose length is a power of two. For d = 1, 2, 4..., each pair (a, b)
+     * that is d apart becomes (a + b, a - b). */
     void (*hadamard)(float *values, size_t count, size_t run);
-    /* ComfyUI's, for a run that is a power of four. For d = 1, 4, 16..., each four (a, b, c, e) that are d apart become
-     * their sum less 2e, 2c, 2b and 2a. */
+    /* Applies ComfyUI's rotation to runs whose length is a power of four. For d = 1, 4, 16..., each four (a, b, c, e)
+     * that are d apart become their sum less 2e, 2c, 2b and 2a. */
     void (*convrot)(float *values, size_t count, size_t run);
-    /* To the nearest even integer within 127 of zero. */
+    /* Clamps to [-127, 127] and rounds to the nearest integer, with ties to even. */
     void (*round_to_bytes)(float *values, size_t count);
 } ButterflyKernels;
 

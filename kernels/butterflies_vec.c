@@ -12,7 +12,8 @@ ALWAYS_INLINE F32x8 mix_lanes(F32x8 v)
     return vec_fma(v, (F32x8){1, 1, 1, 1, -1, -1, -1, -1}, SWAP(v, 4));
 }
 
-/* The stages from distance d to `radix` times that, in registers. At d = 8 those within a vector come first. */
+/* Runs the stages from distance d to `radix` times that, in registers. The first pass has d = 8, and begins with the
+ * stages within a vector. */
 ALWAYS_INLINE void hadamard_pass(size_t radix, bool is_first, float *values, size_t count, size_t d)
 {
     for (float *group = values; group < values + count; group += radix * d) {
@@ -111,10 +112,15 @@ static void round_to_bytes(float *values, size_t count)
     const F32x8 most = vec_splat(127);
     for (; count >= 8; count -= 8, values += 8) {
         const F32x8 v = LOAD(F32x8, values);
-        const I32x8 limited = vec_select(v > most, (I32x8)most, vec_select(v < -most, (I32x8)-most, (I32x8)v));
+        const I32x8 raised = vec_select(v < -most, (I32x8)-most, (I32x8)v);
+        const I32x8 limited = vec_select(v > most, (I32x8)most, raised);
         VEC_STORE(values, ((F32x8)limited + BUTTERFLY_ROUNDER) - BUTTERFLY_ROUNDER);
     }
     butterfly_kernels_scalar.round_to_bytes(values, count);
 }
 
-const ButterflyKernels SIMD_VECTOR(butterfly_kernels) = {hadamard, convrot, round_to_bytes};
+const ButterflyKernels SIMD_VECTOR(butterfly_kernels) = {
+    .hadamard = hadamard,
+    .convrot = convrot,
+    .round_to_bytes = round_to_bytes,
+};

@@ -25,8 +25,10 @@ static void gather(const Gather *from, size_t count, float *out)
         float_kernels_scalar.widen(from->format, from->centroids + from->offsets[place] * float_bytes(from->format),
                                    from->lanes, column);
         for (size_t lane = 0; lane < from->lanes; lane++) {
-            out[lane * count + j] =
-                from->residuals ? column[lane] + from->residuals[from->residual_offsets[place] + lane] : column[lane];
+            float value = column[lane];
+            if (from->residuals)
+                value += from->residuals[from->residual_offsets[place] + lane];
+            out[lane * count + j] = value;
         }
     }
 }
@@ -37,4 +39,8 @@ static void rescale(const float *scales, const float *shifts, size_t step, size_
         values[i] = values[i] * scales[i * step] + shifts[i * step];
 }
 
-const CodebookKernels codebook_kernels_scalar = {locate, gather, rescale};
+const CodebookKernels codebook_kernels_scalar = {
+    .locate = locate,
+    .gather = gather,
+    .rescale = rescale,
+};

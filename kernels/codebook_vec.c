@@ -36,9 +36,7 @@ ALWAYS_INLINE const uint8_t *centroid_at(FloatFormat format, const Gather *from,
 ALWAYS_INLINE F32x8 load_column(FloatFormat format, bool has_residual, const Gather *from, uint32_t place)
 {
     const uint8_t *centroid = centroid_at(format, from, place);
-    const F32x8 column = format == FLOAT_F16    ? vec_load_halves(centroid)
-                         : format == FLOAT_BF16 ? vec_load_bfloats(centroid)
-                                                : LOAD(F32x8, centroid);
+    const F32x8 column = vec_load_as(format, centroid);
     return has_residual ? column + LOAD(F32x8, from->residuals + from->residual_offsets[place]) : column;
 }
 
@@ -65,7 +63,7 @@ ALWAYS_INLINE void gather_as(FloatFormat format, bool has_residual, Gather from,
 
 static void gather(const Gather *from, size_t count, float *out)
 {
-    /* Unrolled, so that each format gets its own two loops. */
+    /* Unrolling gives each format its own two loops. */
 #pragma GCC unroll 4
     for (FloatFormat format = 0; format < FLOAT_OUTPUTS; format++) {
         if (from->format == format && from->residuals)
@@ -92,4 +90,8 @@ static void rescale(const float *scales, const float *shifts, size_t step, size_
     codebook_kernels_scalar.rescale(scales + i * step, shifts + i * step, step, count - i, values + i);
 }
 
-const CodebookKernels SIMD_VECTOR(codebook_kernels) = {locate, gather, rescale};
+const CodebookKernels SIMD_VECTOR(codebook_kernels) = {
+    .locate = locate,
+    .gather = gather,
+    .rescale = rescale,
+};

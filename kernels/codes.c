@@ -67,10 +67,13 @@ static float scale_one(const Scaling *scaling, const uint8_t *codes, size_t i)
     const size_t group = i / scaling->group;
     const float x = code_value(scaling, codes, i);
     const float factor = scaling->scales[group];
-    if (!formula_has_shifts(scaling->formula))
-        return scaling->formula == FORMULA_SCALE ? x * factor : x / factor;
-    return scaling->formula == FORMULA_BIAS ? x * factor + scaling->shifts[group]
-                                            : (x - scaling->shifts[group]) * factor;
+    if (scaling->formula == FORMULA_SCALE)
+        return x * factor;
+    if (scaling->formula == FORMULA_BIAS)
+        return x * factor + scaling->shifts[group];
+    if (scaling->formula == FORMULA_ZERO)
+        return (x - scaling->shifts[group]) * factor;
+    return x / factor;
 }
 
 static void scale(const Scaling *scaling, const uint8_t *codes, size_t count, float *out)
@@ -100,4 +103,10 @@ static void add_high_bits(const uint8_t *high, unsigned shift, size_t count, uin
         codes[i] |= high[i] << shift;
 }
 
-const CodeKernels code_kernels_scalar = {unpack, scale, scale_to, extract, add_high_bits};
+const CodeKernels code_kernels_scalar = {
+    .unpack = unpack,
+    .scale = scale,
+    .scale_to = scale_to,
+    .extract = extract,
+    .add_high_bits = add_high_bits,
+};

@@ -1,4 +1,4 @@
-/* Small integer codes with a scale for each group: the primitive under most formats. */
+/* These kernels unpack small integer codes and apply a scale for each group. Most formats are built on them. */
 #pragma once
 
 #include "kernels/floats.h"
@@ -8,7 +8,7 @@ typedef enum {
     PACK_HIGH_FIRST,  /* a byte's first code is in its top bits; 1, 2, 4 or 8 bits */
     PACK_WHOLE_WORDS, /* lowest bit first, but no code crosses a 32-bit word */
     PACK_UNITS,       /* SDNQ's: as PACK_LOW_FIRST if `bits` divides 8, and else see unit_moves */
-    /* Of 4 bits only. */
+    /* The rest are for codes of 4 bits only. */
     PACK_EVEN_FIRST, /* AWQ's: from the lowest nibble up, a word holds codes 0 2 4 6 1 3 5 7 */
     PACK_HALVES,     /* of 16 codes, byte j holds j and j + 8 */
     PACK_QUARTERS,   /* of 32 codes, 16-bit word j holds j, j + 8, j + 16 and j + 24 */
@@ -29,7 +29,7 @@ static inline bool packing_has_units(unsigned bits, Packing packing)
     return packing == PACK_UNITS && 8 % bits != 0;
 }
 
-/* Where code `index` has its lowest bit. In units, that holds only for every eighth code. */
+/* Returns the position of the lowest bit of code `index`. With units, that holds only for every eighth code. */
 static inline uint64_t code_position(unsigned bits, Packing packing, uint64_t index)
 {
     if (packing == PACK_EVEN_FIRST)
@@ -43,7 +43,7 @@ static inline uint64_t code_position(unsigned bits, Packing packing, uint64_t in
     return packing == PACK_HIGH_FIRST ? (index * bits) ^ (8 - bits) : index * bits;
 }
 
-/* The number x that a code stands for. Each is a byte, but for a float. */
+/* Says which number x a code stands for. Each code is a byte, except with CODE_FLOAT. */
 typedef enum {
     CODE_UNSIGNED,
     CODE_SIGNED_BYTE,
@@ -85,18 +85,18 @@ typedef struct {
     /* Gives each code of 1 to 8 bits a byte. */
     void (*unpack)(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes);
     void (*scale)(const Scaling *scaling, const uint8_t *codes, size_t count, float *out);
-    /* The same, rounded to one of the FLOAT_OUTPUTS. */
+    /* Scales in the same way, and rounds to one of the FLOAT_OUTPUTS. */
     void (*scale_to)(const Scaling *scaling, const uint8_t *codes, size_t count, FloatFormat output, void *out);
-    /* One field of each item of 1, 2 or 4 bytes. */
+    /* Extracts one field of each item of 1, 2 or 4 bytes. */
     void (*extract)(const uint8_t *items, size_t item_bytes, unsigned shift, unsigned bits, size_t count,
                     uint8_t *codes);
-    /* codes[i] |= high[i] << shift, where that fits in a byte. */
+    /* Does codes[i] |= high[i] << shift. The result must fit in a byte. */
     void (*add_high_bits)(const uint8_t *high, unsigned shift, size_t count, uint8_t *codes);
 } CodeKernels;
 
 SIMD_DECLARE(CodeKernels, code_kernels);
 
-/* FP4, with code 8 as -0. */
+/* These are the FP4 numbers, with code 8 as -0. */
 extern const float e2m1_table[16];
-/* Two's complement. */
+/* These are the 4-bit integers in two's complement. */
 extern const float int4_table[16];

@@ -23,8 +23,7 @@ static void unpack_units(const uint8_t *packed, size_t bits, size_t count, uint8
     code_kernels_scalar.unpack(packed, (unsigned)bits, PACK_UNITS, count - i, codes + i);
 }
 
-/* Each step moves the two bytes around a code into a 16-bit lane, then multiplies the code up to the lane's top byte.
- */
+/* Each step moves the two bytes around a code into a 16-bit lane, and multiplies the code up to its top byte. */
 static void unpack(const uint8_t *packed, unsigned bits, Packing packing, size_t count, uint8_t *codes)
 {
     if (packing == PACK_QUARTERS) {
@@ -65,40 +64,40 @@ typedef struct {
     Formula formula;
     WideFloats table[VECTORS_IN_16];
     const float *long_table;
-} Recipe;
+} CodeFormat;
 
-ALWAYS_INLINE WideFloats load_numbers(const Recipe *recipe, const uint8_t *codes)
+ALWAYS_INLINE WideFloats load_numbers(const CodeFormat *format, const uint8_t *codes)
 {
-    switch (recipe->kind) {
+    switch (format->kind) {
     case CODE_SIGNED_BYTE:
         return wide_to_float(wide_load_i8(codes));
     case CODE_TABLE:
-        return wide_lookup(recipe->table, wide_load_u8(codes));
+        return wide_lookup(format->table, wide_load_u8(codes));
     case CODE_E4M3:
         return wide_load_fp8(FP8_E4M3, codes);
     case CODE_FLOAT:
         return LOAD(WideFloats, codes);
     case CODE_LONG_TABLE:
-        return wide_gather(recipe->long_table, codes);
+        return wide_gather(format->long_table, codes);
     default:
         return wide_to_float(wide_load_u8(codes));
     }
 }
 
-ALWAYS_INLINE WideFloats scale_vector(const Recipe *recipe, const uint8_t *codes, size_t first, WideFloats scale,
+ALWAYS_INLINE WideFloats scale_vector(const CodeFormat *format, const uint8_t *codes, size_t first, WideFloats scale,
                                       WideFloats shift)
 {
-    const WideFloats x = load_numbers(recipe, codes + first * code_bytes(recipe->kind));
-    return apply_formula(recipe->formula, x, scale, shift);
+    const WideFloats x = load_numbers(format, codes + first * code_bytes(format->kind));
+    return apply_formula(format->formula, x, scale, shift);
 }
 
-/* Returns how many codes it did: it stops before a store would pass `count`. */
+/* Returns how many codes it has scaled, since it stops before a store would pass `count`. */
 ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output, const Scaling *scaling,
                               const uint8_t *codes, size_t count, void *out)
 {
-    Recipe recipe = {.kind = kind, .formula = formula, .long_table = scaling->table};
+    CodeFormat format = {.kind = kind, .formula = formula, .long_table = scaling->table};
     if (kind == CODE_TABLE)
-        memcpy(recipe.table, scaling->table, sizeof recipe.table);
+        memcpy(format.table, scaling->table, sizeof format.table);
     const size_t group = scaling->group;
     const float *scales = scaling->scales;
     const float *shifts = formula_has_shifts(formula) ? scaling->shifts : scales;
@@ -108,7 +107,7 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
         for (; i + WIDE_LANES <= count; i += WIDE_LANES) {
             const WideFloats scale = LOAD(WideFloats, scales + i);
             const WideFloats shift = LOAD(WideFloats, shifts + i);
-            wide_store_as(output, out, i, scale_vector(&recipe, codes, i, scale, shift));
+            wide_store_as(output, out, i, scale_vector(&format, codes, i, scale, shift));
         }
         return i;
     }
@@ -119,7 +118,7 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
 #pragma GCC unroll 2
             for (size_t v = 0; v < VECTORS_IN_16; v++) {
                 const size_t first = i + v * WIDE_LANES;
-                wide_store_as(output, out, first, scale_vector(&recipe, codes, first, scale, shift));
+                wide_store_as(output, out, first, scale_vector(&format, codes, first, scale, shift));
             }
         }
     }
@@ -131,7 +130,7 @@ ALWAYS_INLINE size_t scale_as(CodeKind kind, Formula formula, FloatFormat output
         for (; i < end; i += WIDE_LANES) {
             if (i + WIDE_LANES > count)
                 return i;
-            wide_store_as(output, out, i, scale_vector(&recipe, codes, i, scale, shift));
+            wide_store_as(output, out, i, scale_vector(&format, codes, i, scale, shift));
         }
         i = end;
     }
@@ -142,7 +141,7 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
 {
     const unsigned wanted = (scaling->kind * FORMULAS + scaling->formula) * FLOAT_OUTPUTS + output;
     size_t done = 0;
-    /* Unrolled, so that each kind, formula and output gets its own loop. */
+    /* Unrolling gives each kind, formula and output its own loop. */
 #pragma GCC unroll 72
     for (unsigned constant = 0; constant < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; constant++) {
         if (wanted == constant)
@@ -152,7 +151,8 @@ static void scale_to(const Scaling *scaling, const uint8_t *codes, size_t count,
     for (; done < count; done++) {
         Scaling one = *scaling;
         one.scales += done / one.group;
-        one.shifts = one.shifts ? one.shifts + done / one.group : NULL;
+        if (one.shifts)
+            one.shifts += done / one.group;
         code_kernels_scalar.scale_to(&one, codes + done * code_bytes(one.kind), 1, output,
                                      (uint8_t *)out + done * float_bytes(output));
     }
@@ -190,4 +190,10 @@ static void add_high_bits(const uint8_t *high, unsigned shift, size_t count, uin
     code_kernels_scalar.add_high_bits(high + i, shift, count - i, codes + i);
 }
 
-const CodeKernels SIMD_VECTOR(code_kernels) = {unpack, scale, scale_to, extract, add_high_bits};
+const CodeKernels SIMD_VECTOR(code_kernels) = {
+    .unpack = unpack,
+    .scale = scale,
+    .scale_to = scale_to,
+    .extract = extract,
+    .add_high_bits = add_high_bits,
+};

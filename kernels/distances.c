@@ -17,7 +17,7 @@ static DistanceLanes compare(const float *a, const float *b, size_t count)
         sums.squares[1][lane] += y * y;
         sums.products[lane] += x * y;
         sums.largest_errors[lane] = fabs(error) > sums.largest_errors[lane] ? fabs(error) : sums.largest_errors[lane];
-        sums.differing += x != y;
+        sums.differing += x != y ? 1 : 0;
     }
     return sums;
 }
@@ -40,4 +40,8 @@ static bool halves_reach(const uint16_t *values, size_t count, uint16_t bits)
     return false;
 }
 
-const DistanceKernels distance_kernels_scalar = {compare, reaches, halves_reach};
+const DistanceKernels distance_kernels_scalar = {
+    .compare = compare,
+    .reaches = reaches,
+    .halves_reach = halves_reach,
+};

@@ -12,6 +12,7 @@ static DistanceLanes compare(const float *a, const float *b, size_t count)
     WideDoubles largest[PARTS] = {{0}};
     I32x8 differing = {0};
     for (size_t i = 0; i < count; i += DISTANCE_LANES) {
+        /* A comparison gives -1 in each lane where it holds. */
         differing -= LOAD(F32x8, a + i) != LOAD(F32x8, b + i);
 #pragma GCC unroll 2
         for (size_t part = 0; part < PARTS; part++) {
@@ -65,4 +66,8 @@ static bool halves_reach(const uint16_t *values, size_t count, uint16_t bits)
            distance_kernels_scalar.halves_reach(values + whole, count - whole, bits);
 }
 
-const DistanceKernels SIMD_VECTOR(distance_kernels) = {compare, reaches, halves_reach};
+const DistanceKernels SIMD_VECTOR(distance_kernels) = {
+    .compare = compare,
+    .reaches = reaches,
+    .halves_reach = halves_reach,
+};

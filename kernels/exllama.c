@@ -12,10 +12,12 @@ static float as_half(float value)
 static float value_of(const Exl3Codebook *codebook, uint32_t state)
 {
     const uint32_t x = state * codebook->multiplier + codebook->addend;
-    const uint32_t y = (x & EXL3_HALVES_MASK) ^ EXL3_HALVES_BITS;
-    const uint32_t sum = (x & 255) + (x >> 8 & 255) + (x >> 16 & 255) + (x >> 24);
-    return as_half(codebook->sums_bytes ? (float)(1024 + sum) * EXL3_SUM_STEP - EXL3_SUM_OFFSET
-                                        : half_to_float((uint16_t)y) + half_to_float((uint16_t)(y >> 16)));
+    if (codebook->sums_bytes) {
+        const uint32_t sum = (x & 255) + (x >> 8 & 255) + (x >> 16 & 255) + (x >> 24);
+        return as_half((float)(1024 + sum) * EXL3_SUM_STEP - EXL3_SUM_OFFSET);
+    }
+    const uint32_t halves = (x & EXL3_HALVES_MASK) ^ EXL3_HALVES_BITS;
+    return as_half(half_to_float((uint16_t)halves) + half_to_float((uint16_t)(halves >> 16)));
 }
 
 /* A tile is a ring of bits, each 32-bit word from its top down. The state of position t is the 16 bits that end with
@@ -63,13 +65,19 @@ static void columns(const Exl2Tile *tile, size_t first, const TileOutput *out)
         const Exl2Column column = tile->columns[first + i];
         for (size_t row = 0; row < TILE_ROWS; row++) {
             const uint8_t *word = tile->words + 4 * ((size_t)column.position / 32 * TILE_ROWS + row);
-            const uint64_t pair = LOAD(uint32_t, word) | (uint64_t)LOAD(uint32_t, word + sizeof(uint32_t) * TILE_ROWS)
-                                                             << 32;
-            const int code = (int)(pair >> column.position % 32 & ((1U << column.bits) - 1)) - (1 << (column.bits - 1));
+            const uint32_t next_word = LOAD(uint32_t, word + sizeof(uint32_t) * TILE_ROWS);
+            const uint64_t pair = LOAD(uint32_t, word) | (uint64_t)next_word << 32;
+            const int stored = (int)(pair >> column.position % 32 & ((1U << column.bits) - 1));
+            const int code = stored - (1 << (column.bits - 1));
             store(out->format, out->values, row * out->stride + i,
                   as_half((float)code * tile->scales[(size_t)column.group * TILE_ROWS + row]));
         }
     }
 }
 
-const ExllamaKernels exllama_kernels_scalar = {block, values, scale, columns};
+const ExllamaKernels exllama_kernels_scalar = {
+    .block = block,
+    .values = values,
+    .scale = scale,
+    .columns = columns,
+};

@@ -1,13 +1,13 @@
-/* ExLlama's two formats: the trellises of EXL3, and the sorted columns of EXL2. */
+/* These kernels decode ExLlama's two formats: the trellises of EXL3, and the sorted columns of EXL2. */
 #pragma once
 
 #include "kernels/tiles.h"
 
 enum { EXL3_BLOCK = 128, EXL3_TILE = 16 };
 
-/* A state of 16 bits gives x = state * multiplier + addend, and that a half float. */
+/* A state of 16 bits gives x = state * multiplier + addend, and x gives a half float. */
 typedef struct {
-    bool sums_bytes; /* and not the two halves of x, masked */
+    bool sums_bytes; /* The value comes from the sum of x's bytes, and not of its two masked halves. */
     uint32_t multiplier, addend;
 } Exl3Codebook;
 
@@ -16,7 +16,7 @@ typedef struct {
 #define EXL3_SUM_STEP (1774.0F / 262144)
 #define EXL3_SUM_OFFSET (1329.0F / 128)
 
-/* Where a column's code is in the bit stream of each row. */
+/* Says where a column's code is in the bit stream of each row. */
 typedef struct {
     uint32_t position;
     uint16_t group, bits;
@@ -30,14 +30,14 @@ typedef struct {
 } Exl2Tile;
 
 typedef struct {
-    /* A square of EXL3_BLOCK, in rows. Its tiles are stored down each column of tiles in turn, at half_bits / 2 bits a
-     * weight, which is a whole number up to 8, or is below 4. */
+    /* Decodes a square of EXL3_BLOCK weights a side into rows. Its tiles are stored down each column of tiles in turn.
+     * A weight has half_bits / 2 bits, which is a whole number up to 8, or is below 4. */
     void (*block)(const Exl3Codebook *codebook, unsigned half_bits, const uint8_t *tiles, float *out);
     /* The count is a multiple of 8. */
     void (*values)(const Exl3Codebook *codebook, const uint16_t *states, size_t count, float *out);
-    /* (values[i] * columns[i]) * row. */
+    /* Writes (values[i] * columns[i]) * row. */
     void (*scale)(const float *values, const float *columns, float row, size_t count, FloatFormat output, void *out);
-    /* (code - 2^(bits - 1)) * scale as a half float, from column `first`, a multiple of 8. */
+    /* Writes (code - 2^(bits - 1)) * scale as a half float, from column `first`, a multiple of 8. */
     void (*columns)(const Exl2Tile *tile, size_t first, const TileOutput *out);
 } ExllamaKernels;
 

@@ -1,7 +1,7 @@
 #include "kernels/exllama.h"
 #include "kernels/vec.h"
 
-/* The half float in the top of each lane. The mask and the bits make it a normal number. */
+/* Widens the half float in the top of each lane. The mask and the bits make it a normal number. */
 ALWAYS_INLINE F32x8 masked_half(U32x8 x)
 {
     const uint32_t mask = 0x80000000 | (EXL3_HALVES_MASK & 0x7fff) << 13;
@@ -14,16 +14,21 @@ ALWAYS_INLINE F32x8 values_of(bool sums_bytes, Exl3Codebook codebook, U32x8 stat
 {
     const U32x8 x = states * codebook.multiplier + codebook.addend;
     const U32x8 pairs = (U32x8)(((U16x16)x & 255) + ((U16x16)x >> 8));
-    const U32x8 exact =
-        (U32x8)(sums_bytes ? vec_fma(vec_to_float((I32x8)((pairs + (pairs << 16)) >> 16)), vec_splat(EXL3_SUM_STEP),
-                                     vec_splat(1024 * EXL3_SUM_STEP - EXL3_SUM_OFFSET))
-                           : masked_half(x) + masked_half(x << 16));
+    U32x8 exact;
+    if (sums_bytes) {
+        const F32x8 sum = vec_to_float((I32x8)((pairs + (pairs << 16)) >> 16));
+        exact = (U32x8)vec_fma(sum, vec_splat(EXL3_SUM_STEP), vec_splat(1024 * EXL3_SUM_STEP - EXL3_SUM_OFFSET));
+    } else {
+        exact = (U32x8)(masked_half(x) + masked_half(x << 16));
+    }
     return (F32x8)((exact + 0xfff + (exact >> 13 & 1)) & ~0x1fffU);
 }
 
-/* For the eight states of half a row: the word in which each ends, and how many bits of it come after. */
+/* Locates the eight states of half a row. */
 typedef struct {
-    U32x8 word, spare, taken;
+    U32x8 word;  /* in which each state ends */
+    U32x8 spare; /* the bits of that word that come after the state */
+    U32x8 taken; /* the word's other bits, less one */
 } Windows;
 
 ALWAYS_INLINE void block_as(bool sums_bytes, Exl3Codebook codebook, unsigned half_bits, const uint8_t *tile, float *out)
@@ -32,16 +37,21 @@ ALWAYS_INLINE void block_as(bool sums_bytes, Exl3Codebook codebook, unsigned hal
     Windows windows[2][4];
     for (unsigned i = 0; i < 8; i++) {
         const U32x8 end = (((U32x8){0, 1, 8, 9, 16, 17, 24, 25} + 2 * (i % 4) + 1) * half_bits >> 1) + i / 4 * 16;
-        windows[i / 4][i % 4] = (Windows){(end - 1) >> 5, -end & 31, (end - 1) & 31};
+        windows[i / 4][i % 4] = (Windows){.word = (end - 1) >> 5, .spare = -end & 31, .taken = (end - 1) & 31};
     }
     for (size_t i = 0; i < 64; i++, tile += (size_t)16 * half_bits) {
         float *corner = out + i % 8 * EXL3_TILE * EXL3_BLOCK + i / 8 * EXL3_TILE;
         for (size_t r = 0; r < 8; r++) {
             const uint8_t *at = tile + r * half_bits / 2 * 4;
             const F32x8 words = LOAD(F32x8, at);
-            const F32x8 before = r ? LOAD(F32x8, at - 4)
-                                   : __builtin_shufflevector(words, LOAD(F32x8, tile + (size_t)16 * half_bits - 4), 8,
-                                                             0, 1, 2, 3, 4, 5, 6);
+            F32x8 before;
+            if (r) {
+                before = LOAD(F32x8, at - 4);
+            } else {
+                /* The tile is a ring, so its last word comes before its first. */
+                const F32x8 last = LOAD(F32x8, tile + (size_t)16 * half_bits - 4);
+                before = __builtin_shufflevector(words, last, 8, 0, 1, 2, 3, 4, 5, 6);
+            }
 #pragma GCC unroll 4
             for (size_t j = 0; j < 4; j++) {
                 const Windows *window = &windows[r * half_bits % 2][j];
@@ -71,7 +81,7 @@ static void values(const Exl3Codebook *codebook, const uint16_t *states, size_t 
 static void scale(const float *in, const float *factors, float row, size_t count, FloatFormat output, void *out)
 {
     const size_t whole = count - count % 8;
-    /* Unrolled, so that each output gets its own loop. */
+    /* Unrolling gives each output its own loop. */
 #pragma GCC unroll 3
     for (FloatFormat format = 0; format < FLOAT_OUTPUTS; format++) {
         for (size_t i = 0; format == output && i < whole; i += 8)
@@ -118,4 +128,9 @@ static void columns(const Exl2Tile *tile, size_t first, const TileOutput *out)
     }
 }
 
-const ExllamaKernels SIMD_VECTOR(exllama_kernels) = {block, values, scale, columns};
+const ExllamaKernels SIMD_VECTOR(exllama_kernels) = {
+    .block = block,
+    .values = values,
+    .scale = scale,
+    .columns = columns,
+};

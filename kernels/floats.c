@@ -56,7 +56,9 @@ static uint16_t to_half(uint32_t bits)
 
 static uint16_t to_bfloat(uint32_t bits)
 {
-    return (uint16_t)((bits & 0x7fffffff) > 0x7f800000 ? bits >> 16 | 0x40 : shift_to_nearest_even(bits, 16));
+    /* A NaN is made quiet, since rounding could turn it into infinity. */
+    const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+    return (uint16_t)(is_nan ? bits >> 16 | 0x40 : shift_to_nearest_even(bits, 16));
 }
 
 static void narrow(FloatFormat output, const float *in, size_t count, uint8_t *out)
@@ -72,4 +74,4 @@ static void narrow(FloatFormat output, const float *in, size_t count, uint8_t *o
     }
 }
 
-const FloatKernels float_kernels_scalar = {widen, narrow};
+const FloatKernels float_kernels_scalar = {.widen = widen, .narrow = narrow};

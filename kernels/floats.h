@@ -1,4 +1,4 @@
-/* Conversion between f32 and the other float formats. */
+/* These kernels convert between f32 and the other float formats. */
 #pragma once
 
 #include "kernels/simd.h"
@@ -27,5 +27,9 @@ SIMD_DECLARE(FloatKernels, float_kernels);
 
 static inline size_t float_bytes(FloatFormat format)
 {
-    return format == FLOAT_F64 ? 8 : format == FLOAT_F32 ? 4 : format < FLOAT_OUTPUTS ? 2 : 1;
+    if (format == FLOAT_F64)
+        return 8;
+    if (format == FLOAT_F32)
+        return 4;
+    return format < FLOAT_OUTPUTS ? 2 : 1;
 }

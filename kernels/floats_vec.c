@@ -41,7 +41,7 @@ ALWAYS_INLINE void widen_as(FloatFormat format, const uint8_t *in, size_t count,
 
 static void widen(FloatFormat format, const uint8_t *in, size_t count, float *out)
 {
-    /* Unrolled, so that each format gets its own loop. */
+    /* Unrolling gives each format its own loop. */
 #pragma GCC unroll 16
     for (FloatFormat constant = 0; constant < FLOAT_FORMATS; constant++) {
         if (format == constant)
@@ -65,4 +65,4 @@ static void narrow(FloatFormat output, const float *in, size_t count, uint8_t *o
         float_kernels_scalar.narrow(output, in + i, count - i, out + 2 * i);
 }
 
-const FloatKernels SIMD_VECTOR(float_kernels) = {widen, narrow};
+const FloatKernels SIMD_VECTOR(float_kernels) = {.widen = widen, .narrow = narrow};

@@ -1,4 +1,4 @@
-/* The formulas of codes.h on vectors, for the kernels that scale codes. */
+/* Applies the formulas of codes.h to vectors, for the kernels that scale codes. */
 #pragma once
 
 #include "kernels/codes.h"

@@ -10,8 +10,8 @@ ALWAYS_INLINE float half_at(const uint8_t *bytes)
     return half_to_float(LOAD(uint16_t, bytes));
 }
 
-/* Field j of a plane in which each run of `width` bytes holds `width` fields in its lowest bits, then the next `width`
- * in the bits above, and so on. A width of 1 is a plain bit stream. */
+/* Returns field j of a plane in which each run of `width` bytes holds `width` fields in its lowest bits, then the next
+ * `width` in the bits above, and so on. A width of 1 is a plain bit stream. */
 ALWAYS_INLINE int plane(const uint8_t *bytes, unsigned bits, unsigned width, unsigned j)
 {
     const unsigned per_byte = 8 / bits;
@@ -84,7 +84,7 @@ ALWAYS_INLINE float mxfp4(const uint8_t *block, unsigned j)
     return (float)ggml_fp4_values[plane(block + 1, 4, 16, j)] * ggml_mxfp4_scale(block[0]);
 }
 
-/* The same, but byte i has the weights 2i and 2i + 1, and not i and i + 16. */
+/* e[1], q[16]: as mxfp4, but byte i has the weights 2i and 2i + 1, and not i and i + 16. */
 ALWAYS_INLINE float mxfp4_paired(const uint8_t *block, unsigned j)
 {
     return (float)ggml_fp4_values[plane(block + 1, 4, 1, j)] * ggml_mxfp4_scale(block[0]);
@@ -152,8 +152,8 @@ ALWAYS_INLINE float q8_k(const uint8_t *block, unsigned j)
     return LOAD(float, block) * (float)(int8_t)block[4 + j];
 }
 
-/* Digit j, less one, of three parts with `width`, width / 2 and width / 8 bytes. A byte is a fraction in base 3, of
- * five digits (four in the last part), and a part gives the first digit of each of its bytes, then the second. */
+/* Returns digit j, less one, of three parts with `width`, width / 2 and width / 8 bytes. A byte is a fraction in base
+ * 3, of five digits (four in the last part), and a part gives the first digit of each of its bytes, then the second. */
 ALWAYS_INLINE int ternary_digit(const uint8_t *bytes, unsigned width, unsigned j)
 {
     static const uint8_t powers[] = {1, 3, 9, 27, 81};
@@ -285,13 +285,14 @@ ALWAYS_INLINE float iq1_m(const uint8_t *block, unsigned j)
                        iq1_level(block[j / 8] + 256 * (high & 7), high >> 3, j));
 }
 
-/* Unrolled, so that what 16 weights share is worked out once. */
+/* The inner loop is unrolled, so that what 16 weights share is worked out once. */
 #define DEFINE_KERNEL(name, id, weights, bytes)                                                                        \
     static void dequantize_##name(const uint8_t *restrict blocks, size_t count, FloatFormat output,                    \
                                   void *restrict out)                                                                  \
     {                                                                                                                  \
         for (size_t block = 0; block < count; block++, blocks += (bytes)) {                                            \
-            float values[weights], *next = values;                                                                     \
+            float values[weights];                                                                                     \
+            float *next = values;                                                                                      \
             for (unsigned group = 0; group < (weights) / 16; group++) {                                                \
                 _Pragma("GCC unroll 16") for (unsigned i = 0; i < 16; i++) *next++ = name(blocks, group << 4 | i);     \
             }                                                                                                          \
@@ -301,7 +302,7 @@ ALWAYS_INLINE float iq1_m(const uint8_t *block, unsigned j)
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)
 
-const GgmlKernels ggml_kernels_scalar = {{GGML_BLOCK_TYPES(GGML_KERNEL_ROW)}};
+const GgmlKernels ggml_kernels_scalar = {.dequantize = {GGML_BLOCK_TYPES(GGML_KERNEL_ROW)}};
 
 #define TYPE_ROW(name, id, weights, bytes) [id] = {#name, weights, bytes},
 const GgmlBlockType ggml_block_types[GGML_TYPE_IDS] = {GGML_BLOCK_TYPES(TYPE_ROW)};

@@ -1,5 +1,5 @@
-/* The block types of ggml; from id 142 those of PrismML's fork; and under the retired id 4 Ollama's first MXFP4. A
- * block holds a fixed number of weights and their scales. */
+/* These kernels decode ggml's block types. The ids from 142 are those of PrismML's fork, and the retired id 4 is
+ * Ollama's first MXFP4. A block holds a fixed number of weights and their scales. */
 #pragma once
 
 #include "kernels/floats.h"
@@ -47,7 +47,8 @@ typedef struct {
 extern const GgmlBlockType ggml_block_types[GGML_TYPE_IDS];
 
 typedef struct {
-    /* By type id. `count` is in blocks. No content is invalid. `output` is one of the FLOAT_OUTPUTS. */
+    /* The index is the type id. `count` is in blocks, and any bytes make a valid block. `output` is one of the
+     * FLOAT_OUTPUTS. */
     void (*dequantize[GGML_TYPE_IDS])(const uint8_t *blocks, size_t count, FloatFormat output, void *out);
 } GgmlKernels;
 #define GGML_KERNEL_ROW(name, id, weights, bytes) [id] = dequantize_##name,

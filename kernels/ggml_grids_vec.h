@@ -1,5 +1,5 @@
-/* The vector kernels of the types with a grid, for ggml_vec.c. Each scales the grid's few levels, and looks a packed
- * entry's fields up in those. */
+/* These are the vector kernels of the types with a grid, for ggml_vec.c. Each scales the grid's few levels, and looks a
+ * packed entry's fields up in those. */
 #pragma once
 
 #include "kernels/ggml_shared_vec.h"
@@ -46,7 +46,7 @@ ALWAYS_INLINE void nibble_scales(const uint8_t nibbles[8], F32x8 d, Scales *scal
     set_scales(scales, 8, odd_scales(d, eight_fields(nibbles + 4, 4)));
 }
 
-/* Vector `v` of a group of 32 weights. */
+/* Stores vector `v` of a group of 32 weights. */
 ALWAYS_INLINE void store_signed(Sink out, size_t group, size_t v, F32x8 magnitudes, const uint8_t signs[32])
 {
     store(out, 32 * group + 8 * v, apply_signs(magnitudes, splat_word(signs + 4 * group), 8 * v));

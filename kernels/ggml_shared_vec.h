@@ -1,4 +1,4 @@
-/* What the vector kernels of ggml's types share. Each kernel decodes one block; ggml.c has the layouts.
+/* The vector kernels of ggml's types share these helpers. Each kernel decodes one block; ggml.c has the layouts.
  * Loops are unrolled, so that their shifts and offsets are constants. */
 #pragma once
 
@@ -7,7 +7,7 @@
 
 static const U32x8 lane_numbers = {0, 1, 2, 3, 4, 5, 6, 7};
 
-/* Bits [from, from + bits) of each byte, moved to start at bit `to`. */
+/* Moves bits [from, from + bits) of each byte to start at bit `to`. */
 ALWAYS_INLINE U8x32 move_bits(U8x32 bytes, size_t from, unsigned bits, unsigned to)
 {
     const U16x16 moved = from > to ? (U16x16)bytes >> (int)(from - to) : (U16x16)bytes << (int)(to - from);
@@ -19,7 +19,7 @@ ALWAYS_INLINE U32x8 splat_word(const void *bytes)
     return (U32x8){0} + LOAD(uint32_t, bytes);
 }
 
-/* Eight fields of a bit stream. */
+/* Reads eight fields of a bit stream. */
 ALWAYS_INLINE I32x8 eight_fields(const uint8_t *bytes, unsigned bits)
 {
     return (I32x8)(splat_word(bytes) >> lane_numbers * bits & ((1U << bits) - 1));
@@ -31,7 +31,7 @@ ALWAYS_INLINE F32x8 apply_signs(F32x8 values, U32x8 signs, size_t first)
     return (F32x8)((U32x8)values ^ (signs << ((uint32_t)(31 - first) - lane_numbers) & 0x80000000));
 }
 
-/* A block's scales. They are worked out together, then wait in memory, from where a load can splat one for free. */
+/* A block's scales are computed together and then kept in memory, from where a load can splat one for free. */
 typedef struct {
     float at[16];
 } Scales;
@@ -39,10 +39,10 @@ typedef struct {
 ALWAYS_INLINE void set_scales(Scales *scales, size_t first, F32x8 values)
 {
     VEC_STORE(scales->at + first, values);
-    __asm__("" : "+m"(*scales)); /* or the compiler shuffles them out of a register */
+    __asm__("" : "+m"(*scales)); /* Otherwise the compiler shuffles them out of a register. */
 }
 
-/* Where values go, rounded to a format that is a constant once a kernel is inlined. */
+/* A sink is where values are stored. They are rounded to its format, which is a constant once a kernel is inlined. */
 typedef struct {
     FloatFormat format;
     uint8_t *restrict at;
@@ -50,7 +50,7 @@ typedef struct {
 
 ALWAYS_INLINE Sink skip(Sink out, size_t count)
 {
-    return (Sink){out.format, out.at + count * float_bytes(out.format)};
+    return (Sink){.format = out.format, .at = out.at + count * float_bytes(out.format)};
 }
 
 ALWAYS_INLINE void store(Sink out, size_t index, F32x8 values)

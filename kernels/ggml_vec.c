@@ -7,19 +7,19 @@
 /* Widening may shift a code to the left, which this factor of its scale undoes. No half float underflows by it. */
 #define UNSHIFT (1.0F / (1 << WIDENED_CODE_SHIFT))
 
-/* A block's only scale. */
+/* Loads a block's only scale. */
 ALWAYS_INLINE WideFloats block_scale(const uint8_t *half)
 {
     return wide_splat_half(half) * UNSHIFT;
 }
 
-/* The factor that eight of a block's scales share. */
+/* Loads the factor that eight of a block's scales share. */
 ALWAYS_INLINE F32x8 half_scale(const uint8_t *half)
 {
     return vec_splat_half(half) * UNSHIFT;
 }
 
-/* code * scale + offset, with one scale and offset for the first 16 codes and one for the rest. */
+/* Stores code * scale + offset, with one scale and offset for the first 16 codes and one for the rest. */
 ALWAYS_INLINE void store_affine(Sink out, U8x32 codes, const WideFloats scales[2], const WideFloats offsets[2])
 {
     WideInts widened[VECTORS_IN_32];
@@ -35,13 +35,13 @@ ALWAYS_INLINE void store_affine(Sink out, U8x32 codes, const WideFloats scales[2
 #define BOTH(vector) ((WideFloats[]){vector, vector})
 #define PAIR(floats) ((WideFloats[]){wide_splat((floats)[0]), wide_splat((floats)[1])})
 
-/* The low nibbles of 16 bytes, then the high ones. */
+/* Returns the low nibbles of 16 bytes, then the high ones. */
 ALWAYS_INLINE U8x32 nibbles(const uint8_t *bytes)
 {
     return (U8x32)((U32x8)vec_load_twice(bytes) >> (lane_numbers & 4)) & 15;
 }
 
-/* Codes [32 * group, 32 * group + 32) of a plane that is 32 bytes wide, moved to start at bit `to`. */
+/* Returns codes [32 * group, 32 * group + 32) of a plane that is 32 bytes wide, moved to start at bit `to`. */
 ALWAYS_INLINE U8x32 plane(const uint8_t *bytes, unsigned bits, size_t group, unsigned to)
 {
     return move_bits(LOAD(U8x32, bytes + group * bits / 8 * 32), group * bits % 8, bits, to);
@@ -189,7 +189,7 @@ ALWAYS_INLINE void q3_k(const uint8_t *restrict block, Sink out)
                      PAIR(scales.at + 2 * g), NULL);
 }
 
-/* Eight six-bit numbers, from the word that holds the first four and a word with the others' low nibbles. */
+/* Assembles eight six-bit numbers, from the word that holds the first four and a word with the others' low nibbles. */
 ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
 {
     const uint64_t others = (low & 0x0f0f0f0f) | (first >> 2 & 0x30303030);
@@ -197,7 +197,7 @@ ALWAYS_INLINE F32x8 six_bit_numbers(uint32_t first, uint32_t low)
     return vec_to_float(vec_load_u8(&bytes));
 }
 
-/* Q4_K, or Q5_K if there are high bits. */
+/* Decodes Q4_K, or Q5_K if there are high bits. */
 ALWAYS_INLINE void scale_and_offset(const uint8_t *block, const uint8_t *high, const uint8_t *low, Sink out)
 {
     const uint32_t shared = LOAD(uint32_t, block + 12);
@@ -235,14 +235,14 @@ ALWAYS_INLINE void q6_k(const uint8_t *restrict block, Sink out)
     }
 }
 
-/* The first digit of each fraction in base 3, less one. */
+/* Returns the first digit of each fraction in base 3, less one. */
 ALWAYS_INLINE U8x32 first_digits(U8x32 fractions)
 {
     const I8x32 centred = (I8x32)(fractions - 128);
     return (U8x32)((centred < -42) - (centred > 42));
 }
 
-/* Each byte times its 16-bit lane's factor. */
+/* Multiplies each byte by its 16-bit lane's factor. */
 ALWAYS_INLINE U8x32 multiply_bytes(U8x32 bytes, U16x16 factors)
 {
     return (U8x32)(((U16x16)bytes * factors & 0xff) | ((U16x16)bytes & 0xff00) * factors);
@@ -318,8 +318,8 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
         store_iq4(skip(out, 32 * g), block + 8 + 16 * g, wide_splat(scales.at[g]));
 }
 
-#define EACH_BLOCK(name, weights, bytes, format)                                                                       \
-    for (Sink sink = {format, out}; count; count--, blocks += (bytes), sink = skip(sink, weights))                     \
+#define EACH_BLOCK(name, weights, bytes, constant)                                                                     \
+    for (Sink sink = {.format = constant, .at = out}; count; count--, blocks += (bytes), sink = skip(sink, weights))   \
     name(blocks, sink)
 
 #define DEFINE_KERNEL(name, id, weights, bytes)                                                                        \
@@ -335,4 +335,4 @@ ALWAYS_INLINE void iq4_xs(const uint8_t *restrict block, Sink out)
     }
 GGML_BLOCK_TYPES(DEFINE_KERNEL)
 
-const GgmlKernels SIMD_VECTOR(ggml_kernels) = {{GGML_BLOCK_TYPES(GGML_KERNEL_ROW)}};
+const GgmlKernels SIMD_VECTOR(ggml_kernels) = {.dequantize = {GGML_BLOCK_TYPES(GGML_KERNEL_ROW)}};

@@ -58,8 +58,9 @@ ALWAYS_INLINE int six_bit_scale(const uint8_t *bytes, unsigned j)
 /* d, high[8], q[16] */
 WEIGHT(q6_0)
 {
-    return (float)(plane(block + 10, 4, 16, j) + 16 * bit_field(block[2 + j % 8], j / 8 % 2 * 4 + j / 16 * 2, 2) - 32) *
-           half_at(block);
+    const int low = plane(block + 10, 4, 16, j);
+    const int high = bit_field(block[2 + j % 8], j / 8 % 2 * 4 + j / 16 * 2, 2);
+    return (float)(low + 16 * high - 32) * half_at(block);
 }
 
 /* d, x, scales[8], q[64] */
@@ -118,8 +119,8 @@ WEIGHT(iq4_kss)
     int scale = 0;
     for (size_t k = 0; k < 8; k++)
         scale |= (words[2 * k] & 1) << k;
-    return product(D, (scale & 254) - 127,
-                   ggml_iq4_values[(word ^ word >> 1) >> (j % 2 * 8 + j / 16 % 2 * 4) & 15] + 4 * (scale & 1));
+    const int q = (word ^ word >> 1) >> (j % 2 * 8 + j / 16 % 2 * 4) & 15;
+    return product(D, (scale & 254) - 127, ggml_iq4_values[q] + 4 * (scale & 1));
 }
 
 /* scales[8] as in IQ4_KS, q[160] */
@@ -143,8 +144,8 @@ WEIGHT(iq2_kl)
                    ik_3bit_values[j % 2 ? pair % 8 : pair / 8]);
 }
 
-/* Value k of the sequence that an index seeds. */
-ALWAYS_INLINE int generated(int index, unsigned k)
+/* Returns value k of the sequence that an index seeds. */
+ALWAYS_INLINE int trellis_value(int index, unsigned k)
 {
     uint32_t x = (uint32_t)index + 4096;
     for (unsigned i = 0; i <= k; i++)
@@ -157,22 +158,22 @@ WEIGHT(iq1_kt)
 {
     const int index =
         block[8 + j / 8] + 256 * plane(block + 40, 4, 16, j / 8) + 4096 * bit_field(block[j / 32], 4 + j / 8 % 4, 1);
-    return product(D, ggml_iq4_values[block[j / 32] & 15], generated(index, j % 8));
+    return product(D, ggml_iq4_values[block[j / 32] & 15], trellis_value(index, j % 8));
 }
 
 /* scales[4], 32 indices of 16 bits */
 WEIGHT(iq2_kt)
 {
     return product(D, ggml_iq4_values[plane(block, 4, 4, j / 32)],
-                   generated(LOAD(uint16_t, block + 4 + (size_t)j / 8 * 2), j % 8));
+                   trellis_value(LOAD(uint16_t, block + 4 + (size_t)j / 8 * 2), j % 8));
 }
 
 /* scales[4], 32 indices of 16 bits, signs[32] */
 WEIGHT(iq3_kt)
 {
-    const float size =
-        product(D, plane(block, 4, 4, j / 32), abs(generated(LOAD(uint16_t, block + 4 + (size_t)j / 8 * 2), j % 8)));
-    return plane(block + 68, 1, 32, j) ? -size : size;
+    const int index = LOAD(uint16_t, block + 4 + (size_t)j / 8 * 2);
+    const float magnitude = product(D, plane(block, 4, 4, j / 32), abs(trellis_value(index, j % 8)));
+    return plane(block + 68, 1, 32, j) ? -magnitude : magnitude;
 }
 
 /* 8 words of | 3 bits of each of 8 indices | scale (7) | the top bit of all 8 |, low[64], high[32] */
@@ -181,7 +182,7 @@ WEIGHT(iq4_kt)
     const uint32_t word = LOAD(uint32_t, block + (size_t)j / 32 * 4);
     const int index = block[32 + j / 4] + 256 * plane(block + 96, 4, 32, j / 4) +
                       4096 * (int)(word >> (8 + 3 * (j / 4 % 8)) & 7) + 32768 * (int)(word & 1);
-    return product(D, (int)(word >> 1 & 127) - 64, generated(index, j % 4));
+    return product(D, (int)(word >> 1 & 127) - 64, trellis_value(index, j % 4));
 }
 
 #define DEQUANTIZE(name, id, prefix, weights, bytes)                                                                   \
@@ -194,4 +195,4 @@ WEIGHT(iq4_kt)
     }
 IK_TYPES(DEQUANTIZE)
 
-const IkKernels ik_kernels_scalar = {{IK_TYPES(IK_KERNEL_ROW)}};
+const IkKernels ik_kernels_scalar = {.dequantize = {IK_TYPES(IK_KERNEL_ROW)}};

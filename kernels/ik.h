@@ -1,4 +1,5 @@
-/* The block types that ik_llama.cpp adds to ggml's. Most begin each row with a scale for all of it. */
+/* These kernels decode the block types that ik_llama.cpp adds to ggml's. Most begin each row with a scale for all of
+ * it. */
 #pragma once
 
 #include "kernels/floats.h"
@@ -32,15 +33,16 @@ typedef struct {
 
 extern const IkType ik_types[IK_TYPE_COUNT];
 
-/* Constants of the format, read from ik_llama.cpp. The pairs of IQ2_KL are two octal digits, each a 3-bit code. */
+/* These constants of the format are read from ik_llama.cpp. The pairs of IQ2_KL are two octal digits, each a 3-bit
+ * code. */
 extern const int8_t ik_2bit_values[16], ik_3bit_values[16], ik_5bit_values[32];
 extern const uint8_t ik_pairs[32];
 #define IK_TRELLIS_MULTIPLIER 0xcbac1fedU
 #define IK_6BIT_VALUE(q) (-127 + (q) * (6.2568F + (q) * (-0.11218F + (q)*0.0011972F)))
 
 typedef struct {
-    /* In the order of the types. `count` is in blocks of one row, whose scale is ignored by a type that has none. No
-     * content is invalid. */
+    /* The kernels are in the order of ik_types. `count` is in blocks of one row, whose scale is ignored by a type that
+     * has none. Any bytes make a valid block. */
     void (*dequantize[IK_TYPE_COUNT])(float scale, const uint8_t *blocks, size_t count, FloatFormat output, void *out);
 } IkKernels;
 

@@ -9,7 +9,7 @@ ALWAYS_INLINE U8x32 two_bits(const uint8_t *bytes, size_t g, unsigned to)
     return move_bits(LOAD(U8x32, bytes + g / 4 * 32), g % 4 * 2, 2, to);
 }
 
-/* Paired 16 apart, and 32 apart. */
+/* A byte's two nibbles are 16 weights apart for near_nibbles(), and 32 for far_nibbles(). */
 ALWAYS_INLINE U8x32 near_nibbles(U8x32 twice)
 {
     return (U8x32)((U32x8)twice >> (U32x8){0, 0, 0, 0, 4, 4, 4, 4}) & 15;
@@ -41,7 +41,7 @@ ALWAYS_INLINE U8x32 five_bits(const uint8_t *bytes, size_t g)
     return look_up_32(ik_5bit_values, far_nibbles(bytes, g), LOAD(U8x32, bytes + 128), g);
 }
 
-/* The scales of 8 or 16 runs, and what their flags add to each value. */
+/* Holds the scales of 8 or 16 runs, and what their flags add to each value. */
 typedef struct {
     Scales scales, shifts;
 } Runs;
@@ -56,7 +56,7 @@ ALWAYS_INLINE void store_group(Sink out, size_t g, U8x32 values, const Runs *run
 {
     uint8_t bytes[32];
     VEC_STORE(bytes, values);
-    __asm__("" : "+m"(bytes)); /* a load widens for free */
+    __asm__("" : "+m"(bytes)); /* The bytes go through memory, since a load widens them for free. */
 #pragma GCC unroll 4
     for (size_t i = 0; i < 32; i += WIDE_LANES) {
         const size_t index = (32 * g + i) / run;
@@ -65,7 +65,7 @@ ALWAYS_INLINE void store_group(Sink out, size_t g, U8x32 values, const Runs *run
     }
 }
 
-/* Eight nibbles, paired 4 apart. */
+/* Reads eight nibbles, of which byte i holds numbers i and i + 4. */
 ALWAYS_INLINE I32x8 crossed_nibbles(const uint8_t *bytes)
 {
     return (I32x8)(splat_word(bytes) >> (U32x8){0, 8, 16, 24, 4, 12, 20, 28} & 15);
@@ -168,8 +168,9 @@ BLOCK(iq4_kss)
     EACH_GROUP(g)
     {
         const uint64_t lowest = 0x0001000100010001;
-        const uint64_t bits = (LOAD(uint64_t, block + 16 * g) & lowest) | (LOAD(uint64_t, block + 16 * g + 8) & lowest)
-                                                                              << 4;
+        const uint64_t first_four = LOAD(uint64_t, block + 16 * g) & lowest;
+        const uint64_t last_four = LOAD(uint64_t, block + 16 * g + 8) & lowest;
+        const uint64_t bits = first_four | last_four << 4;
         scales[g] = (int32_t)(bits * 0x0001000200040008 >> 48 & 255);
     }
     set_runs(&runs, 0, D, (scales & 254) - 127, 4 * (scales & 1));
@@ -217,17 +218,17 @@ BLOCK(iq2_kl)
 static const U32x8 eight_powers = {M1, M2, M2 *M1, M4, M4 *M1, M4 *M2, M4 *M2 *M1, M4 *M4};
 static const U32x8 four_powers = {M1, M2, M2 *M1, M4, M1, M2, M2 *M1, M4};
 
-/* No sum of bytes of 6 bits carries. */
-ALWAYS_INLINE F32x8 generated(U32x8 indices, U32x8 powers)
+/* Each byte is masked to 6 bits, so their sum cannot carry out of a byte. */
+ALWAYS_INLINE F32x8 trellis_values(U32x8 indices, U32x8 powers)
 {
     const U32x8 bytes = (indices + 4096) * powers & 0x3f3f3f3f;
     const U32x8 pairs = bytes + (bytes >> 16);
     return vec_to_float((I32x8)((pairs + (pairs >> 8)) & 255) - 126);
 }
 
-ALWAYS_INLINE F32x8 generated_by_word(const uint8_t *word)
+ALWAYS_INLINE F32x8 trellis_values_of_word(const uint8_t *word)
 {
-    return generated(splat_word(word) & 0xffff, eight_powers);
+    return trellis_values(splat_word(word) & 0xffff, eight_powers);
 }
 
 BLOCK(iq1_kt)
@@ -241,7 +242,7 @@ BLOCK(iq1_kt)
 #pragma GCC unroll 4
         for (uint32_t i = 0; i < 4; i++)
             store(out, 32 * g + (size_t)8 * i,
-                  scale * generated((U32x8)vec_lookup_eight((F32x8)indices, (U32x8){0} + i), eight_powers));
+                  scale * trellis_values((U32x8)vec_lookup_eight((F32x8)indices, (U32x8){0} + i), eight_powers));
     }
 }
 
@@ -252,7 +253,7 @@ BLOCK(iq2_kt)
         const float scale = D * (float)ggml_iq4_values[block[g % 4] >> g / 4 * 4 & 15];
 #pragma GCC unroll 4
         for (size_t i = 4 * g; i < 4 * g + 4; i++)
-            store(out, 8 * i, scale * generated_by_word(block + 4 + 2 * i));
+            store(out, 8 * i, scale * trellis_values_of_word(block + 4 + 2 * i));
     }
 }
 
@@ -263,10 +264,9 @@ BLOCK(iq3_kt)
         const float scale = D * (float)(block[g % 4] >> g / 4 * 4 & 15);
 #pragma GCC unroll 4
         for (size_t i = 4 * g; i < 4 * g + 4; i++) {
-            const F32x8 size = scale * (F32x8)((U32x8)generated_by_word(block + 4 + 2 * i) & 0x7fffffff);
-            store(
-                out, 8 * i,
-                (F32x8)((U32x8)size ^ ((U32x8)vec_load_u8(block + 68 + i % 4 * 8) << (uint32_t)(31 - g) & 0x80000000)));
+            const F32x8 magnitudes = scale * (F32x8)((U32x8)trellis_values_of_word(block + 4 + 2 * i) & 0x7fffffff);
+            const U32x8 signs = (U32x8)vec_load_u8(block + 68 + i % 4 * 8) << (uint32_t)(31 - g) & 0x80000000;
+            store(out, 8 * i, (F32x8)((U32x8)magnitudes ^ signs));
         }
     }
 }
@@ -283,20 +283,21 @@ BLOCK(iq4_kt)
 #pragma GCC unroll 4
         for (uint32_t i = 0; i < 4; i++)
             store(out, 32 * g + (size_t)8 * i,
-                  scale * generated((U32x8)vec_lookup_eight((F32x8)indices, (lane_numbers >> 2) + 2 * i), four_powers));
+                  scale * trellis_values((U32x8)vec_lookup_eight((F32x8)indices, (lane_numbers >> 2) + 2 * i),
+                                         four_powers));
     }
 }
 
-/* Unrolled, so that each output gets its own loop. */
+/* Unrolling gives each output its own loop. */
 #define DEQUANTIZE(name, id, prefix, weights, bytes)                                                                   \
     static void dequantize_##name(float scale, const uint8_t *blocks, size_t count, FloatFormat output, void *out)     \
     {                                                                                                                  \
         _Pragma("GCC unroll 3") for (FloatFormat format = 0; format < FLOAT_OUTPUTS; format++)                         \
         {                                                                                                              \
             for (size_t i = 0; format == output && i < count; i++)                                                     \
-                name(scale, blocks + i * (bytes), skip((Sink){format, out}, i * (weights)));                           \
+                name(scale, blocks + i * (bytes), skip((Sink){.format = format, .at = out}, i * (weights)));           \
         }                                                                                                              \
     }
 IK_TYPES(DEQUANTIZE)
 
-const IkKernels SIMD_VECTOR(ik_kernels) = {{IK_TYPES(IK_KERNEL_ROW)}};
+const IkKernels SIMD_VECTOR(ik_kernels) = {.dequantize = {IK_TYPES(IK_KERNEL_ROW)}};

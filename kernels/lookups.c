@@ -29,8 +29,15 @@ static size_t count_bits(const uint8_t *mask, size_t count)
 
 static void expand(const uint8_t *mask, const uint8_t *kept, size_t item_bytes, size_t count, uint8_t *out)
 {
-    for (size_t i = 0; i < count * item_bytes; i++)
-        out[i] = mask[i / item_bytes / 8] >> i / item_bytes % 8 & 1 ? *kept++ : 0;
+    for (size_t i = 0; i < count * item_bytes; i++) {
+        const size_t item = i / item_bytes;
+        const bool is_kept = mask[item / 8] >> item % 8 & 1;
+        out[i] = is_kept ? *kept++ : 0;
+    }
 }
 
-const LookupKernels lookup_kernels_scalar = {add_entries, count_bits, expand};
+const LookupKernels lookup_kernels_scalar = {
+    .add_entries = add_entries,
+    .count_bits = count_bits,
+    .expand = expand,
+};

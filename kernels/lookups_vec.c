@@ -11,9 +11,7 @@ ALWAYS_INLINE void add_entries_as(FloatFormat format, FloatFormat output, Additi
             for (size_t k = 0; k < row.codebooks; k++) {
                 const size_t code = LOAD(uint32_t, row.codes + k * row.code_bytes) & (row.size - 1);
                 const uint8_t *at = row.entries + k * book_bytes + code * entry_bytes + j * float_bytes(format);
-                sum += format == FLOAT_F16    ? vec_load_halves(at)
-                       : format == FLOAT_BF16 ? vec_load_bfloats(at)
-                                              : LOAD(F32x8, at);
+                sum += vec_load_as(format, at);
             }
             vec_store_as(output, out, i + j, sum * row.scale);
         }
@@ -27,7 +25,7 @@ static void add_entries(const Additive *row, size_t count, FloatFormat output, v
         return;
     }
     const unsigned wanted = row->format * FLOAT_OUTPUTS + output;
-    /* Unrolled, so that each pair of formats gets its own loop. */
+    /* Unrolling gives each pair of formats its own loop. */
 #pragma GCC unroll 9
     for (unsigned constant = 0; constant < FLOAT_OUTPUTS * FLOAT_OUTPUTS; constant++) {
         if (wanted == constant)
@@ -43,8 +41,8 @@ static size_t count_bits(const uint8_t *mask, size_t count)
     return set + lookup_kernels_scalar.count_bits(mask, count);
 }
 
-/* For each byte of a mask and each of its bits: the number of set bits below it, with the top bit set if it is clear.
- */
+/* `places` has a word for each value of a mask's byte. Byte i of the word counts the set bits below bit i, and has its
+ * top bit set if bit i is clear. */
 #define PLACE(byte, bit)                                                                                               \
     ((uint64_t)(__builtin_popcount((byte) & ((1 << (bit)) - 1)) | ((byte) >> (bit)&1 ? 0 : 128)) << 8 * (bit))
 #define PLACES_1(n)                                                                                                    \
@@ -54,23 +52,37 @@ static size_t count_bits(const uint8_t *mask, size_t count)
 #define PLACES_64(n) PLACES_16(n), PLACES_16((n) + 16), PLACES_16((n) + 32), PLACES_16((n) + 48)
 static const uint64_t places[256] = {PLACES_64(0), PLACES_64(64), PLACES_64(128), PLACES_64(192)};
 
+ALWAYS_INLINE I32x8 load_items(size_t item_bytes, const uint8_t *items)
+{
+    if (item_bytes == 1)
+        return vec_load_u8(items);
+    if (item_bytes == 2)
+        return vec_load_u16(items);
+    return LOAD(I32x8, items);
+}
+
+ALWAYS_INLINE void store_items(size_t item_bytes, U32x8 items, uint8_t *out)
+{
+    const U16x8 narrow = vec_narrow_u32(items & 0xffff);
+    U8x16 low;
+    U8x16 high;
+    vec_split_bytes(narrow, narrow, &low, &high);
+    if (item_bytes == 1)
+        memcpy(out, &low, 8);
+    else if (item_bytes == 2)
+        VEC_STORE(out, narrow);
+    else
+        VEC_STORE(out, items);
+}
+
 ALWAYS_INLINE void expand_as(size_t item_bytes, const uint8_t *mask, const uint8_t *kept, size_t count, uint8_t *out)
 {
-    for (; count >= 8; count -= 8, out += 8 * item_bytes, kept += (size_t)__builtin_popcount(*mask++) * item_bytes) {
+    for (; count >= 8; count -= 8, out += 8 * item_bytes, mask++) {
         const I32x8 place = vec_load_i8(&places[*mask]);
-        const I32x8 items = item_bytes == 1   ? vec_load_u8(kept)
-                            : item_bytes == 2 ? vec_load_u16(kept)
-                                              : LOAD(I32x8, kept);
+        const I32x8 items = load_items(item_bytes, kept);
         const U32x8 spread = (U32x8)((I32x8)vec_lookup_eight((F32x8)items, (U32x8)place) & (place >= 0));
-        const U16x8 narrow = vec_narrow_u32(spread & 0xffff);
-        U8x16 low;
-        U8x16 high;
-        vec_split_bytes(narrow, narrow, &low, &high);
-        memcpy(out,
-               item_bytes == 1   ? (const void *)&low
-               : item_bytes == 2 ? (const void *)&narrow
-                                 : &spread,
-               8 * item_bytes);
+        store_items(item_bytes, spread, out);
+        kept += (size_t)__builtin_popcount(*mask) * item_bytes;
     }
     lookup_kernels_scalar.expand(mask, kept, item_bytes, count, out);
 }
@@ -85,4 +97,8 @@ static void expand(const uint8_t *mask, const uint8_t *kept, size_t item_bytes, 
         expand_as(4, mask, kept, count, out);
 }
 
-const LookupKernels SIMD_VECTOR(lookup_kernels) = {add_entries, count_bits, expand};
+const LookupKernels SIMD_VECTOR(lookup_kernels) = {
+    .add_entries = add_entries,
+    .count_bits = count_bits,
+    .expand = expand,
+};

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-/* One row of a panel's product. Each sum starts at zero and takes its terms in order, with a fused multiply-add. */
+/* Computes one row of a panel's product. Each sum starts at zero and takes its terms in order, with a fused
+ * multiply-add. */
 static void multiply(const float *left, size_t rank, const float *right, float sums[LOWRANK_PANEL])
 {
     for (size_t i = 0; i < LOWRANK_PANEL; i++)
@@ -64,4 +65,4 @@ static void merge(const LowRankUpdate *update, const TileOutput *out)
     }
 }
 
-const LowRankKernels lowrank_kernels_scalar = {decode, merge};
+const LowRankKernels lowrank_kernels_scalar = {.decode = decode, .merge = merge};

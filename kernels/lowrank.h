@@ -1,9 +1,9 @@
-/* A matrix plus a low-rank product: the 4-bit one of SVDQuant, or floats under an adapter. */
+/* These kernels add a low-rank product to a matrix: the 4-bit one of SVDQuant, or floats under an adapter. */
 #pragma once
 
 #include "kernels/tiles.h"
 
-/* Twelve vectors of sums, which with their operands fill the sixteen registers of AVX2. */
+/* These sizes make twelve vectors of sums, which with their operands fill the sixteen registers of AVX2. */
 enum { LOWRANK_ROWS = 6, LOWRANK_PANEL = 16 };
 
 /* A panel is LOWRANK_PANEL columns: each of their `rank` rows of the right factor, and then their divisors. */
@@ -12,7 +12,7 @@ static inline size_t lowrank_panel_floats(size_t rank)
     return (rank + 1) * LOWRANK_PANEL;
 }
 
-/* Up to LOWRANK_ROWS rows of the matrix. Each pointer is to column 0 of the first row. */
+/* A tile is up to LOWRANK_ROWS rows of the matrix. Each pointer is to column 0 of the first row. */
 typedef struct {
     size_t rows, rank, group;
     const uint8_t *codes;
@@ -23,7 +23,7 @@ typedef struct {
     const float *panels;
 } LowRankTile;
 
-/* Up to LOWRANK_ROWS rows of floats, and their update. Each pointer is to the first column of the first row. */
+/* Holds up to LOWRANK_ROWS rows of floats, and their update. Each pointer is to the first column of the first row. */
 typedef struct {
     size_t rows, rank;
     const float *base;

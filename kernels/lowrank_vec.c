@@ -5,7 +5,7 @@
 enum { STEP = 2 * WIDE_LANES };
 typedef WideFloats Sums[LOWRANK_ROWS][2];
 
-/* The right factor's columns for each vector of a step. */
+/* Points to the right factor's columns for each vector of a step. */
 typedef struct {
     const float *first, *second;
     size_t columns;
@@ -21,14 +21,15 @@ ALWAYS_INLINE Step step_at(const float *panel, size_t panel_floats, size_t colum
     return (Step){.first = panel, .second = panel + panel_floats, .columns = STEP};
 }
 
-/* The product of `rows` rows and a step's columns, in registers. Missing rows repeat the first. */
+/* Multiplies `rows` rows by a step's columns, in registers. Missing rows repeat the first. */
 ALWAYS_INLINE void accumulate(const float *first_row, size_t rows, size_t rank, Step step, Sums sums)
 {
     const float *left[LOWRANK_ROWS];
 #pragma GCC unroll 6
     for (size_t row = 0; row < LOWRANK_ROWS; row++) {
         left[row] = first_row + (row < rows ? row * rank : 0);
-        sums[row][0] = sums[row][1] = (WideFloats){0};
+        sums[row][1] = (WideFloats){0};
+        sums[row][0] = (WideFloats){0};
     }
 #pragma GCC unroll 2
     for (size_t k = 0; k < rank; k++, step.first += LOWRANK_PANEL, step.second += LOWRANK_PANEL) {
@@ -40,7 +41,7 @@ ALWAYS_INLINE void accumulate(const float *first_row, size_t rows, size_t rank, 
     }
 }
 
-/* Needs every vector register of AVX2, so it is not inlined beside work that keeps some. */
+/* This needs every vector register of AVX2, so it is not inlined beside work that keeps some. */
 static __attribute__((noinline)) void multiply(const LowRankTile *tile, const float *panel, size_t columns_left,
                                                float out[LOWRANK_ROWS][STEP])
 {
@@ -60,7 +61,7 @@ ALWAYS_INLINE F32x8 load_codes(const uint8_t *bytes)
     return vec_to_float((I32x8)nibbles - 8);
 }
 
-/* For eight columns from `first`: their groups, less that of the first. */
+/* Returns the groups of eight columns from `first`, relative to the group of the first. */
 ALWAYS_INLINE I32x8 group_steps(size_t first, size_t group)
 {
     I32x8 steps = {0};
@@ -86,7 +87,7 @@ ALWAYS_INLINE void finish(const LowRankTile *tile, bool is_one_group, size_t fir
 
 ALWAYS_INLINE void decode_as(bool is_one_group, const LowRankTile *tile, size_t first, TileOutput out)
 {
-    const LowRankTile copy = *tile; /* which no store can alias */
+    const LowRankTile copy = *tile; /* No store can alias a local copy. */
     const size_t panel_floats = lowrank_panel_floats(copy.rank);
     for (size_t j = 0; j < out.count; j += STEP) {
         const float *panel = copy.panels + (first + j) / LOWRANK_PANEL * panel_floats;
@@ -101,22 +102,28 @@ ALWAYS_INLINE void decode_as(bool is_one_group, const LowRankTile *tile, size_t 
     }
 }
 
+/* Lets the compiler see the format as a constant. */
+ALWAYS_INLINE TileOutput with_format(const TileOutput *out, FloatFormat format)
+{
+    return (TileOutput){.values = out->values, .count = out->count, .stride = out->stride, .format = format};
+}
+
 static void decode(const LowRankTile *tile, size_t first, const TileOutput *out)
 {
-    /* Unrolled, so that each format gets its own loop. */
+    /* Unrolling gives each format its own loop. */
 #pragma GCC unroll 3
     for (int format = 0; format < FLOAT_OUTPUTS; format++) {
         if (tile->group % 8 == 0 && out->format == (FloatFormat)format)
-            decode_as(true, tile, first, (TileOutput){out->values, out->count, out->stride, format});
+            decode_as(true, tile, first, with_format(out, format));
     }
     if (tile->group % 8)
         decode_as(false, tile, first, *out);
 }
 
-/* An adapter's rank is low, so a trip through memory would cost the sums a good part of what they took. */
+/* The sums stay in registers. An adapter's rank is low, so storing and loading them would add much to their cost. */
 ALWAYS_INLINE void merge_as(const LowRankUpdate *update, TileOutput out)
 {
-    const LowRankUpdate copy = *update; /* which no store can alias */
+    const LowRankUpdate copy = *update; /* No store can alias a local copy. */
     for (size_t j = 0; j < out.count; j += STEP) {
         const Step step = step_at(copy.panels + j * copy.rank, LOWRANK_PANEL * copy.rank, out.count - j);
         Sums sums;
@@ -141,8 +148,8 @@ static void merge(const LowRankUpdate *update, const TileOutput *out)
 #pragma GCC unroll 3
     for (int format = 0; format < FLOAT_OUTPUTS; format++) {
         if (out->format == (FloatFormat)format)
-            merge_as(update, (TileOutput){out->values, out->count, out->stride, format});
+            merge_as(update, with_format(out, format));
     }
 }
 
-const LowRankKernels SIMD_VECTOR(lowrank_kernels) = {decode, merge};
+const LowRankKernels SIMD_VECTOR(lowrank_kernels) = {.decode = decode, .merge = merge};

@@ -18,4 +18,4 @@ static void add_squares(const int8_t *codes, size_t count, float weight, float *
         sums[i] += (float)(codes[i] * codes[i]) * weight;
 }
 
-const MomentKernels moment_kernels_scalar = {measure, add_squares};
+const MomentKernels moment_kernels_scalar = {.measure = measure, .add_squares = add_squares};

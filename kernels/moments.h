@@ -1,4 +1,4 @@
-/* Sums of squares of signed codes, for formats/inference. */
+/* These kernels sum the squares of signed codes, for formats/inference. */
 #pragma once
 
 #include "kernels/simd.h"
@@ -11,7 +11,7 @@ typedef struct {
 } Moments;
 
 typedef struct {
-    /* Of at most MOMENTS_MAX_CODES codes. `peak` is a magnitude to look for, and is not 0. */
+    /* Measures at most MOMENTS_MAX_CODES codes. `peak` is a magnitude to look for, and is not 0. */
     Moments (*measure)(const int8_t *codes, size_t count, uint8_t peak);
     /* sums[i] += codes[i]^2 * weight */
     void (*add_squares)(const int8_t *codes, size_t count, float weight, float *sums);

@@ -23,7 +23,7 @@ static Moments measure(const int8_t *codes, size_t count, uint8_t peak)
     /* One reduction serves both: the peaks are counted above the squares. */
     const U64x4 wide = ((U64x4)squares & UINT32_MAX) + ((U64x4)squares >> 32) + ((U64x4)((U64x4)peaks != 0) << 48);
     const uint64_t total = wide[0] + wide[1] + wide[2] + wide[3];
-    return (Moments){total << 16 >> 16, total >> 48};
+    return (Moments){.squares = total << 16 >> 16, .has_peak = total >> 48 != 0};
 }
 
 static void add_squares(const int8_t *codes, size_t count, float weight, float *sums)
@@ -38,4 +38,4 @@ static void add_squares(const int8_t *codes, size_t count, float weight, float *
         moment_kernels_scalar.add_squares(codes + i, count - i, weight, sums + i);
 }
 
-const MomentKernels SIMD_VECTOR(moment_kernels) = {measure, add_squares};
+const MomentKernels SIMD_VECTOR(moment_kernels) = {.measure = measure, .add_squares = add_squares};

@@ -15,7 +15,8 @@ static void scale_to(const Scaling *scaling, const uint8_t *packed, const Nibble
         uint8_t codes[8];
         Scaling group = *scaling;
         group.scales += i / scaling->group;
-        group.shifts = group.shifts ? group.shifts + i / scaling->group : NULL;
+        if (group.shifts)
+            group.shifts += i / scaling->group;
         for (size_t j = 0; j < 8; j++) {
             const size_t nibble = i - i % NIBBLE_STEP + order->places[i % NIBBLE_STEP + j];
             codes[j] = packed[nibble / 2] >> nibble % 2 * 4 & 15;
@@ -24,4 +25,4 @@ static void scale_to(const Scaling *scaling, const uint8_t *packed, const Nibble
     }
 }
 
-const NibbleKernels nibble_kernels_scalar = {scale_to};
+const NibbleKernels nibble_kernels_scalar = {.scale_to = scale_to};

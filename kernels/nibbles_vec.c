@@ -65,10 +65,10 @@ static void scale_to(const Scaling *scaling, const uint8_t *packed, const Nibble
                      FloatFormat output, void *out)
 {
     static const float integers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const Scaling copy = *scaling; /* which no store can alias */
+    const Scaling copy = *scaling; /* No store can alias a local copy. */
     const float *table = copy.kind == CODE_TABLE ? copy.table : integers;
     const unsigned wanted = copy.formula * FLOAT_OUTPUTS + output;
-    /* Unrolled, so that each formula and output gets its own loop. */
+    /* Unrolling gives each formula and output its own loop. */
 #pragma GCC unroll 12
     for (unsigned constant = 0; constant < FORMULAS * FLOAT_OUTPUTS; constant++) {
         const Formula formula = constant / FLOAT_OUTPUTS;
@@ -80,4 +80,4 @@ static void scale_to(const Scaling *scaling, const uint8_t *packed, const Nibble
     }
 }
 
-const NibbleKernels SIMD_VECTOR(nibble_kernels) = {scale_to};
+const NibbleKernels SIMD_VECTOR(nibble_kernels) = {.scale_to = scale_to};

@@ -1,4 +1,4 @@
-/* Single numbers: unaligned little-endian loads, and the small float formats. */
+/* These helpers load unaligned little-endian numbers, and widen single values of the small float formats. */
 #pragma once
 
 #include <math.h>
@@ -28,7 +28,8 @@ static inline float half_to_float(uint16_t half)
         const float magnitude = (float)mantissa * 0x1p-24F;
         return sign ? -magnitude : magnitude;
     }
-    return float_from_bits(sign | (exponent == 31 ? 255 : exponent + 112) << 23 | mantissa << 13);
+    const uint32_t wide_exponent = exponent == 31 ? 255 : exponent + (127 - 15);
+    return float_from_bits(sign | wide_exponent << 23 | mantissa << 13);
 }
 
 static inline float bfloat_to_float(uint16_t bfloat)
@@ -36,7 +37,7 @@ static inline float bfloat_to_float(uint16_t bfloat)
     return float_from_bits((uint32_t)bfloat << 16);
 }
 
-/* One-byte floats: a sign, then the exponent, then the mantissa. */
+/* A one-byte float has a sign, then the exponent, then the mantissa. */
 typedef enum {
     FP8_FINITE,        /* all ones after the sign is NaN; no infinity */
     FP8_IEEE,          /* the top exponent is infinity and NaN */
@@ -48,10 +49,10 @@ typedef struct {
     Fp8Specials specials;
 } Fp8Format;
 
-#define FP8_E4M3 ((Fp8Format){3, 7, FP8_FINITE})
-#define FP8_E5M2 ((Fp8Format){2, 15, FP8_IEEE})
-#define FP8_E4M3FNUZ ((Fp8Format){3, 8, FP8_UNSIGNED_ZERO})
-#define FP8_E5M2FNUZ ((Fp8Format){2, 16, FP8_UNSIGNED_ZERO})
+#define FP8_E4M3 ((Fp8Format){.mantissa_bits = 3, .bias = 7, .specials = FP8_FINITE})
+#define FP8_E5M2 ((Fp8Format){.mantissa_bits = 2, .bias = 15, .specials = FP8_IEEE})
+#define FP8_E4M3FNUZ ((Fp8Format){.mantissa_bits = 3, .bias = 8, .specials = FP8_UNSIGNED_ZERO})
+#define FP8_E5M2FNUZ ((Fp8Format){.mantissa_bits = 2, .bias = 16, .specials = FP8_UNSIGNED_ZERO})
 
 static inline float power_of_two(int exponent)
 {
@@ -63,8 +64,10 @@ static inline float fp8_to_float(Fp8Format format, uint8_t byte)
     const int one = 1 << format.mantissa_bits;
     const int exponent = (byte & 127) / one;
     const int mantissa = byte % one;
-    float magnitude = (float)(exponent ? one + mantissa : mantissa) *
-                      power_of_two((exponent ? exponent : 1) - format.bias - format.mantissa_bits);
+    /* A subnormal has no leading one, and the scale of exponent 1. */
+    const int significand = exponent ? one + mantissa : mantissa;
+    const int power = (exponent ? exponent : 1) - format.bias - format.mantissa_bits;
+    float magnitude = (float)significand * power_of_two(power);
     if (format.specials == FP8_IEEE && exponent == 127 / one)
         magnitude = mantissa ? NAN : INFINITY;
     if ((format.specials == FP8_FINITE && (byte & 127) == 127) || (format.specials == FP8_UNSIGNED_ZERO && byte == 128))
@@ -72,8 +75,10 @@ static inline float fp8_to_float(Fp8Format format, uint8_t byte)
     return byte & 128 ? -magnitude : magnitude;
 }
 
-/* 2^(byte - 127), which is subnormal for 0. */
+/* Returns 2^(byte - 127), which is subnormal for 0. */
 static inline float e8m0_to_float(uint8_t byte)
 {
-    return byte == 255 ? NAN : float_from_bits(byte ? (uint32_t)byte << 23 : 1U << 22);
+    if (byte == 255)
+        return NAN;
+    return float_from_bits(byte ? (uint32_t)byte << 23 : 1U << 22);
 }

@@ -6,12 +6,15 @@
 /* The built-in also checks that the system saves the wide registers. It knows F16C only in newer compilers. */
 static bool has_avx2(void)
 {
-    unsigned a;
-    unsigned b;
-    unsigned c;
-    unsigned d;
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &a, &b, &c, &d) &&
-           (c & bit_F16C);
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return false;
+    unsigned eax;
+    unsigned ebx;
+    unsigned ecx;
+    unsigned edx;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx))
+        return false;
+    return (ecx & bit_F16C) != 0;
 }
 
 static bool has_avx512(void)

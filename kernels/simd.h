@@ -1,4 +1,4 @@
-/* Instruction sets, and the choice between them.
+/* Names the instruction sets, and chooses between them.
  *
  * A kernel family NAME is a table of functions in NAME.h, its scalar reference in NAME.c, and one vector version in
  * NAME_vec.c, which is written over vec.h and vec_wide.h, and compiled for each instruction set. The scalar version
@@ -18,7 +18,7 @@ typedef enum { SIMD_SCALAR, SIMD_NEON, SIMD_AVX2, SIMD_AVX512, SIMD_LEVELS } Sim
 
 const char *simd_name(SimdLevel level);
 bool simd_is_supported(SimdLevel level);
-/* The highest level that this CPU runs, up to `cap`. */
+/* Returns the highest level that this CPU runs, up to `cap`. */
 SimdLevel simd_best(SimdLevel cap);
 
 #define SIMD_DECLARE(Table, family) extern const Table family##_scalar, family##_neon, family##_avx2, family##_avx512

@@ -26,4 +26,8 @@ static size_t count_sound_scales(const float *scales, size_t count)
     return i;
 }
 
-const SymmetricKernels symmetric_kernels_scalar = {untile, to_signed, count_sound_scales};
+const SymmetricKernels symmetric_kernels_scalar = {
+    .untile = untile,
+    .to_signed = to_signed,
+    .count_sound_scales = count_sound_scales,
+};

@@ -3,7 +3,7 @@
 #include "kernels/symmetric.h"
 #include "kernels/vec.h"
 
-/* Runs of a and b in turn, starting at byte `from` of each: one instruction on every target. */
+/* ZIP takes runs of a and b in turn, starting at byte `from` of each. That is one instruction on every target. */
 #define ZIP_LANE(run, from, i) ((i) / (run) % 2 * 16 + (from) + (i) / (2 * (run)) * (run) + (i) % (run))
 #define ZIP_LANES(run, from, i)                                                                                        \
     ZIP_LANE(run, from, i), ZIP_LANE(run, from, (i) + 1), ZIP_LANE(run, from, (i) + 2), ZIP_LANE(run, from, (i) + 3)
@@ -13,8 +13,19 @@
 
 ALWAYS_INLINE void zip(size_t run, U8x16 a, U8x16 b, U8x16 out[2])
 {
-    out[0] = run == 1 ? ZIP(a, b, 1, 0) : run == 2 ? ZIP(a, b, 2, 0) : run == 4 ? ZIP(a, b, 4, 0) : ZIP(a, b, 8, 0);
-    out[1] = run == 1 ? ZIP(a, b, 1, 8) : run == 2 ? ZIP(a, b, 2, 8) : run == 4 ? ZIP(a, b, 4, 8) : ZIP(a, b, 8, 8);
+    if (run == 1) {
+        out[0] = ZIP(a, b, 1, 0);
+        out[1] = ZIP(a, b, 1, 8);
+    } else if (run == 2) {
+        out[0] = ZIP(a, b, 2, 0);
+        out[1] = ZIP(a, b, 2, 8);
+    } else if (run == 4) {
+        out[0] = ZIP(a, b, 4, 0);
+        out[1] = ZIP(a, b, 4, 8);
+    } else {
+        out[0] = ZIP(a, b, 8, 0);
+        out[1] = ZIP(a, b, 8, 8);
+    }
 }
 
 /* Transposes a square of n = 16 / run runs a side. Zipping line i with line i + n / 2, log2(n) times over, does it. */
@@ -63,7 +74,7 @@ ALWAYS_INLINE size_t untile_long_runs(size_t piece, Tile tile, const uint8_t *in
 static void untile(Tile tile, const uint8_t *in, uint8_t *out, size_t stride)
 {
     size_t done = 0;
-    /* Unrolled, so that each run gets its own loop. */
+    /* Unrolling gives each run its own loop. */
 #pragma GCC unroll 4
     for (unsigned shift = 0; shift < 4; shift++) {
         if (tile.run == 1U << shift)
@@ -96,8 +107,13 @@ static size_t count_sound_scales(const float *scales, size_t count)
         sound &= (values >= 0) & (values <= FLT_MAX);
     }
     const U64x4 lanes = (U64x4)sound;
-    const size_t known = ~(lanes[0] & lanes[1] & lanes[2] & lanes[3]) ? 0 : i;
+    const bool are_all_sound = (lanes[0] & lanes[1] & lanes[2] & lanes[3]) == UINT64_MAX;
+    const size_t known = are_all_sound ? i : 0;
     return known + symmetric_kernels_scalar.count_sound_scales(scales + known, count - known);
 }
 
-const SymmetricKernels SIMD_VECTOR(symmetric_kernels) = {untile, to_signed, count_sound_scales};
+const SymmetricKernels SIMD_VECTOR(symmetric_kernels) = {
+    .untile = untile,
+    .to_signed = to_signed,
+    .count_sound_scales = count_sound_scales,
+};

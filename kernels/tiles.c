@@ -70,4 +70,8 @@ static void to_rows(const Tile *tile, size_t columns, uint8_t *rows, size_t stri
     }
 }
 
-const TileKernels tile_kernels_scalar = {zero_point, e2m1, to_rows};
+const TileKernels tile_kernels_scalar = {
+    .zero_point = zero_point,
+    .e2m1 = e2m1,
+    .to_rows = to_rows,
+};

@@ -20,7 +20,7 @@ ALWAYS_INLINE void store_block(const TileOutput *out, size_t column, const F32x8
         store_block_as(FLOAT_BF16, out, column, rows);
 }
 
-/* The 32 bits of each row's stream that begin at `position`, or as many as eight codes need. */
+/* Returns the 32 bits of each row's stream that begin at `position`, or as many as eight codes need. */
 ALWAYS_INLINE U32x8 stream_window(const uint8_t *words, unsigned bits, size_t position)
 {
     const uint8_t *at = words + position / 32 * sizeof(U32x8);
@@ -64,7 +64,7 @@ static void zero_point(const Tile *tile, size_t first, const TileOutput *out)
     } else if (tile->layout != TILE_STREAMS) {
         zero_point_as(TILE_NIBBLES, 4, 0, *tile, first, *out);
     } else {
-        /* Unrolled, so that each width gets its own loop. */
+        /* Unrolling gives each width its own loop. */
 #pragma GCC unroll 7
         for (unsigned bits = 2; bits <= 8; bits++) {
             if (tile->bits == bits)
@@ -158,4 +158,8 @@ static void to_rows(const Tile *tile, size_t columns, uint8_t *rows, size_t stri
         nibbles_to_rows(tile, columns, rows, stride);
 }
 
-const TileKernels SIMD_VECTOR(tile_kernels) = {zero_point, e2m1, to_rows};
+const TileKernels SIMD_VECTOR(tile_kernels) = {
+    .zero_point = zero_point,
+    .e2m1 = e2m1,
+    .to_rows = to_rows,
+};

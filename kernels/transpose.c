@@ -5,7 +5,7 @@
 static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out,
                       size_t out_stride)
 {
-    /* Unrolled, so that each size gets its own loop. */
+    /* Unrolling gives each size its own loop. */
 #pragma GCC unroll 3
     for (size_t size = 1; size <= 4; size *= 2) {
         for (size_t item = 0; size == item_bytes && item < width; item++) {
@@ -15,4 +15,4 @@ static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, si
     }
 }
 
-const TransposeKernels transpose_kernels_scalar = {transpose};
+const TransposeKernels transpose_kernels_scalar = {.transpose = transpose};

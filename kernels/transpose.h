@@ -1,4 +1,4 @@
-/* Transposes of items of 1, 2 or 4 bytes. */
+/* This kernel transposes matrices of items of 1, 2 or 4 bytes. */
 #pragma once
 
 #include "kernels/simd.h"
@@ -7,7 +7,7 @@
 enum { TRANSPOSE_STEP_BYTES = 64 };
 
 typedef struct {
-    /* From `lines` lines of `width` items. Strides are in bytes. */
+    /* The input is `lines` lines of `width` items. Strides are in bytes. */
     void (*transpose)(size_t item_bytes, const uint8_t *in, size_t in_stride, size_t lines, size_t width, uint8_t *out,
                       size_t out_stride);
 } TransposeKernels;

@@ -63,4 +63,4 @@ static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, si
         transpose_as(4, in, in_stride, lines, width, out, out_stride);
 }
 
-const TransposeKernels SIMD_VECTOR(transpose_kernels) = {transpose};
+const TransposeKernels SIMD_VECTOR(transpose_kernels) = {.transpose = transpose};

@@ -1,4 +1,4 @@
-/* The backend of vec.h for AVX2 with F16C and FMA. */
+/* This is the backend of vec.h for AVX2 with F16C and FMA. */
 #pragma once
 
 #include <immintrin.h>
@@ -58,7 +58,7 @@ ALWAYS_INLINE void vec_widen_to_top(I8x32 bytes, I32x8 out[4])
 ALWAYS_INLINE U16x8 vec_to_halves(F32x8 values)
 {
     __m128i halves = _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
-    __asm__("" : "+x"(halves)); /* converting straight into memory is slower than a separate store */
+    __asm__("" : "+x"(halves)); /* Converting straight into memory is slower than a separate store. */
     return (U16x8)halves;
 }
 

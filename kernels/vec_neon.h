@@ -1,9 +1,9 @@
-/* The backend of vec.h for arm64. */
+/* This is the backend of vec.h for arm64. */
 #pragma once
 
 #include <arm_neon.h>
 
-/* The two registers of a 256-bit vector, and back. */
+/* These macros split a 256-bit vector into its two registers, and join them again. */
 #define NEON_HALVES(Type, vector)                                                                                      \
     ((union {                                                                                                          \
         U8x32 whole;                                                                                                   \

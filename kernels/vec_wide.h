@@ -1,4 +1,4 @@
-/* The part of the vector layer whose width belongs to the backend: sixteen lanes with AVX-512, and otherwise the eight
+/* In this part of the vector layer, the backend chooses the width: sixteen lanes with AVX-512, and otherwise the eight
  * of vec.h. A kernel steps by WIDE_LANES, so one source serves both. */
 #pragma once
 
@@ -26,44 +26,44 @@ typedef uint16_t WideShorts __attribute__((vector_size(WIDE_BYTES)));
 typedef struct HalfTable HalfTable;   /* sixteen 16-bit results */
 typedef struct FloatTable FloatTable; /* sixteen floats */
 typedef struct HalfPicks HalfPicks;   /* where in 16 bytes a HalfTable finds each of 32 codes */
-typedef struct FloatPicks FloatPicks; /* the same for a FloatTable */
+typedef struct FloatPicks FloatPicks; /* where a FloatTable finds them */
 
-/* WIDE_LANES consecutive numbers from memory, widened. */
+/* These load WIDE_LANES consecutive numbers, and widen them. */
 ALWAYS_INLINE WideInts wide_load_u8(const void *bytes);
 ALWAYS_INLINE WideInts wide_load_i8(const void *bytes);
 ALWAYS_INLINE WideFloats wide_load_halves(const void *bytes);
 ALWAYS_INLINE WideFloats wide_load_bfloats(const void *bytes);
-/* WIDE_LANES numbers of a format with one byte for each. */
+/* Loads WIDE_LANES numbers of a format with one byte for each. */
 ALWAYS_INLINE WideFloats wide_load_fp8(Fp8Format format, const void *bytes);
-/* Half as many floats from memory. */
+/* Loads WIDE_LANES / 2 floats. */
 ALWAYS_INLINE WideDoubles wide_load_as_doubles(const float *values);
 
 ALWAYS_INLINE WideFloats wide_splat(float x);
-/* One half float from memory. */
+/* Loads one half float into every lane. */
 ALWAYS_INLINE WideFloats wide_splat_half(const void *bytes);
-/* Each signed byte, shifted left by WIDENED_CODE_SHIFT. */
+/* Widens each signed byte, and shifts it left by WIDENED_CODE_SHIFT. */
 ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32]);
 
-/* Sixteen bytes from each of WIDE_BYTES / 16 places, `stride` bytes apart. */
+/* Loads sixteen bytes from each of WIDE_BYTES / 16 places, `stride` bytes apart. */
 ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride);
 /* Takes items of 1, 2 or 4 bytes from `a` and `b` in turn, within each sixteen bytes: out[0] has the first items. */
 ALWAYS_INLINE void wide_zip(size_t item_bytes, WideLongs a, WideLongs b, WideLongs out[2]);
 
-/* a * b + c with one rounding, as fmaf(). */
+/* These compute a * b + c with one rounding, as fmaf(). */
 ALWAYS_INLINE WideFloats wide_fma(WideFloats a, WideFloats b, WideFloats c);
 ALWAYS_INLINE WideDoubles wide_fma_doubles(WideDoubles a, WideDoubles b, WideDoubles c);
-/* Of numbers that are not NaN. */
+/* Neither argument may hold a NaN. */
 ALWAYS_INLINE WideDoubles wide_max_doubles(WideDoubles a, WideDoubles b);
 
 /* Stores a vector from element `index` on, rounded to one of the FLOAT_OUTPUTS. */
 ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, WideFloats values);
 
-/* table[index[i]], for indices below 16. */
+/* Gives table[index[i]], for indices below 16. */
 ALWAYS_INLINE WideFloats wide_lookup(const WideFloats table[VECTORS_IN_16], WideInts index);
-/* table[index[i]], for a table in memory. */
+/* Gives table[index[i]], for a table in memory. */
 ALWAYS_INLINE WideFloats wide_gather(const float *table, const uint8_t index[WIDE_LANES]);
 
-/* Lookups of 32 codes of 4 bits, straight from their 16 bytes. Code i is in nibble places[i]. */
+/* The functions below look up 32 codes of 4 bits, straight from their 16 bytes. Code i is in nibble places[i]. */
 ALWAYS_INLINE HalfPicks half_picks(U8x32 places);
 ALWAYS_INLINE FloatPicks float_picks(U8x32 places);
 /* Rounds the values to FLOAT_F16 or FLOAT_BF16. */

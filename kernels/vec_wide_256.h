@@ -1,4 +1,4 @@
-/* The backend of vec_wide.h for AVX2 and NEON, made of the operations of vec.h. */
+/* This is the backend of vec_wide.h for AVX2 and NEON. It is made of the operations of vec.h. */
 #pragma once
 
 /* Moving a byte to the top of its lane is cheaper than extending its sign. */

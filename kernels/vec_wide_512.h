@@ -1,5 +1,5 @@
-/* The backend of vec_wide.h for AVX-512, with its parts F, BW, DQ and VL. Its own rounding to bf16 is not used, since
- * that flushes subnormals to zero. */
+/* This is the backend of vec_wide.h for AVX-512, with its parts F, BW, DQ and VL. AVX-512's own rounding to bf16 is not
+ * used, since that flushes subnormals to zero. */
 #pragma once
 
 enum { WIDENED_CODE_SHIFT = 0 };
@@ -31,7 +31,8 @@ ALWAYS_INLINE WideFloats wide_load_bfloats(const void *bytes)
     return (WideFloats)((U32x16)_mm512_cvtepu16_epi32(LOAD(__m256i, bytes)) << 16);
 }
 
-/* A byte's fields, moved to those of a half float, are its value but for the bias. That holds for subnormals too. */
+/* Moving a byte's fields to those of a half float gives its value, apart from the exponent's bias. That holds for
+ * subnormals too. */
 ALWAYS_INLINE WideFloats wide_load_fp8(Fp8Format format, const void *bytes)
 {
     enum { HALF_MANTISSA_BITS = 10, HALF_BIAS = 15 };
@@ -107,7 +108,7 @@ ALWAYS_INLINE WideDoubles wide_max_doubles(WideDoubles a, WideDoubles b)
     return _mm512_max_pd(a, b);
 }
 
-/* To nearest even. A NaN is made quiet, since rounding could turn it into infinity. */
+/* Rounds to nearest even. A NaN is made quiet, since rounding could turn it into infinity. */
 ALWAYS_INLINE U16x16 round_to_bfloats(WideFloats values)
 {
     const U32x16 bits = (U32x16)values;
@@ -146,7 +147,7 @@ ALWAYS_INLINE WideFloats wide_gather(const float *table, const uint8_t index[WID
 }
 
 /* A byte shuffle brings each code's byte to its lane, and a shift brings the code to the bottom. A permutation then
- * ignores the bits above it, but for one more in lanes of 16 bits, so that table holds its entries twice. */
+ * ignores the bits above it. In lanes of 16 bits it reads one bit more, so that table holds its entries twice. */
 struct HalfTable {
     __m512i entries_twice;
 };

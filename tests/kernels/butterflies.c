@@ -8,10 +8,13 @@ static void run_rotation(const KernelCase *self, SimdLevel level, const KernelIn
 {
     const ButterflyKernels *kernels = SIMD_PICK(butterfly_kernels, level);
     memcpy(out, in->floats, count * sizeof(float));
-    (self->parameters[0] ? kernels->convrot : kernels->hadamard)(out, count, self->step);
+    if (self->parameters[0])
+        kernels->convrot(out, count, self->step);
+    else
+        kernels->hadamard(out, count, self->step);
 }
 
-/* Quarters on both sides of the limit, so ties too. */
+/* The inputs are multiples of a quarter on both sides of the limit, so they include ties. */
 static void run_rounding(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     (void)self;

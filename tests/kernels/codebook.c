@@ -10,15 +10,20 @@ enum { COLUMNS = 4096, BAND = 512, ENTRIES = 65536 };
 /* The last value is the kernel's result, and the others are its offsets. */
 static void run_locate(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
-    const IndexField field = {(unsigned)self->parameters[0], (unsigned)self->parameters[1],
-                              (unsigned)self->parameters[2]};
+    const IndexField field = {
+        .code_bits = (unsigned)self->parameters[0],
+        .shift = (unsigned)self->parameters[1],
+        .bits = (unsigned)self->parameters[2],
+    };
     uint32_t *offsets = out;
     offsets[count - 1] = SIMD_PICK(codebook_kernels, level)->locate(in->bytes, field, count - 1, 1000, 12, offsets);
 }
 
 static void run_gather(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
-    static uint32_t order[COLUMNS], offsets[COLUMNS], residual_offsets[COLUMNS];
+    static uint32_t order[COLUMNS];
+    static uint32_t offsets[COLUMNS];
+    static uint32_t residual_offsets[COLUMNS];
     static const uint8_t *made_from;
     for (size_t i = 0; made_from != in->bytes && i < COLUMNS; i++) {
         order[i] = LOAD(uint16_t, in->bytes + 5 * i) % COLUMNS;

@@ -31,9 +31,11 @@ static void run_nibbles(const KernelCase *self, SimdLevel level, const KernelInp
 static void run_scale(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const Scaling scaling = scaling_of(self, in);
-    const uint8_t *codes = scaling.kind == CODE_TABLE   ? in->codes
-                           : scaling.kind == CODE_FLOAT ? (const uint8_t *)in->floats
-                                                        : in->bytes;
+    const uint8_t *codes = in->bytes;
+    if (scaling.kind == CODE_TABLE)
+        codes = in->codes;
+    else if (scaling.kind == CODE_FLOAT)
+        codes = (const uint8_t *)in->floats;
     SIMD_PICK(code_kernels, level)->scale_to(&scaling, codes, count, self->parameters[3], out);
 }
 
@@ -52,15 +54,20 @@ static void run_add_high_bits(const KernelCase *self, SimdLevel level, const Ker
 
 KERNEL_FAMILY(high_bits_cases)
 {
-    check_kernel(&(KernelCase){"add high bits at 2", run_add_high_bits, 1, OUTPUT_BYTES, {2}});
-    check_kernel(&(KernelCase){"add high bits at 4", run_add_high_bits, 1, OUTPUT_BYTES, {4}});
+    check_kernel(&(KernelCase){
+        .name = "add high bits at 2", .run = run_add_high_bits, .step = 1, .output = OUTPUT_BYTES, .parameters = {2}});
+    check_kernel(&(KernelCase){
+        .name = "add high bits at 4", .run = run_add_high_bits, .step = 1, .output = OUTPUT_BYTES, .parameters = {4}});
 }
 
 KERNEL_FAMILY(extract_cases)
 {
-    check_kernel(&(KernelCase){"extract from bytes", run_extract, 1, OUTPUT_BYTES, {1, 6, 2}});
-    check_kernel(&(KernelCase){"extract from pairs", run_extract, 1, OUTPUT_BYTES, {2, 8, 8}});
-    check_kernel(&(KernelCase){"extract from words", run_extract, 1, OUTPUT_BYTES, {4, 27, 3}});
+    check_kernel(&(KernelCase){
+        .name = "extract from bytes", .run = run_extract, .step = 1, .output = OUTPUT_BYTES, .parameters = {1, 6, 2}});
+    check_kernel(&(KernelCase){
+        .name = "extract from pairs", .run = run_extract, .step = 1, .output = OUTPUT_BYTES, .parameters = {2, 8, 8}});
+    check_kernel(&(KernelCase){
+        .name = "extract from words", .run = run_extract, .step = 1, .output = OUTPUT_BYTES, .parameters = {4, 27, 3}});
 }
 
 KERNEL_FAMILY(unpack_cases)
@@ -81,16 +88,16 @@ KERNEL_FAMILY(scale_cases)
     static const char *const kinds[CODE_KINDS] = {"unsigned", "signed", "table", "e4m3", "float", "long table"};
     static const char *const formulas[FORMULAS] = {"scale", "bias", "zero", "divide"};
     static const char *const outputs[FLOAT_OUTPUTS] = {"f16", "f32", "bf16"};
+    static const int case_outputs[FLOAT_OUTPUTS] = {
+        [FLOAT_F16] = OUTPUT_F16, [FLOAT_F32] = OUTPUT_F32, [FLOAT_BF16] = OUTPUT_BF16};
     static const int groups[] = {1, 3, 15, 16, 40, 64};
     for (int recipe = 0; recipe < CODE_KINDS * FORMULAS * FLOAT_OUTPUTS; recipe++) {
-        const int output = recipe % FLOAT_OUTPUTS, formula = recipe / FLOAT_OUTPUTS % FORMULAS,
-                  kind = recipe / FLOAT_OUTPUTS / FORMULAS;
+        const int output = recipe % FLOAT_OUTPUTS;
+        const int formula = recipe / FLOAT_OUTPUTS % FORMULAS;
+        const int kind = recipe / FLOAT_OUTPUTS / FORMULAS;
         for (size_t i = 0; i < sizeof groups / sizeof *groups; i++) {
-            KernelCase scale = {.run = run_scale,
-                                .output = output == FLOAT_F32   ? OUTPUT_F32
-                                          : output == FLOAT_F16 ? OUTPUT_F16
-                                                                : OUTPUT_BF16,
-                                .parameters = {kind, formula, groups[i], output}};
+            KernelCase scale = {
+                .run = run_scale, .output = case_outputs[output], .parameters = {kind, formula, groups[i], output}};
             snprintf(scale.name, sizeof scale.name, "%s, %s, group %d, %s", kinds[kind], formulas[formula], groups[i],
                      outputs[output]);
             check_kernel(&scale);
@@ -98,7 +105,7 @@ KERNEL_FAMILY(scale_cases)
             nibbles.run = run_nibbles;
             nibbles.step = NIBBLE_STEP;
             snprintf(nibbles.name, sizeof nibbles.name, "4-bit %.33s", scale.name);
-            if (nibbles_fit(&(Scaling){kind, .group = (size_t)groups[i]}))
+            if (nibbles_fit(&(Scaling){.kind = kind, .group = (size_t)groups[i]}))
                 check_kernel(&nibbles);
         }
     }

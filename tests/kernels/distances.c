@@ -35,7 +35,8 @@ static void run_halves_reach(const KernelCase *self, SimdLevel level, const Kern
 
 KERNEL_FAMILY(distance_cases)
 {
-    check_kernel(&(KernelCase){"distances", run_compare, RUN, OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"large magnitudes", run_reaches, 1, OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"large 16-bit magnitudes", run_halves_reach, 1, OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "distances", .run = run_compare, .step = RUN, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "large magnitudes", .run = run_reaches, .step = 1, .output = OUTPUT_BYTES});
+    check_kernel(
+        &(KernelCase){.name = "large 16-bit magnitudes", .run = run_halves_reach, .step = 1, .output = OUTPUT_BYTES});
 }

@@ -7,7 +7,10 @@
 
 enum { SQUARE = EXL3_BLOCK * EXL3_BLOCK, COLUMNS = 520, GROUPS = 16 };
 
-static const Exl3Codebook codebooks[] = {{false, 89226354, 64248484}, {true, 0x83dcd12d}};
+static const Exl3Codebook codebooks[] = {
+    {.multiplier = 89226354, .addend = 64248484},
+    {.sums_bytes = true, .multiplier = 0x83dcd12d},
+};
 
 static void run_blocks(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
@@ -36,13 +39,23 @@ static void run_columns(const KernelCase *self, SimdLevel level, const KernelInp
     static const uint16_t widths[8] = {2, 3, 4, 5, 6, 8, 4, 4};
     Exl2Column columns[COLUMNS];
     for (size_t i = 0; i < COLUMNS; i++)
-        columns[i] = (Exl2Column){(uint32_t)(i * 37 % 4001), in->codes[i] % GROUPS, widths[in->codes[i + 1] % 8]};
+        columns[i] = (Exl2Column){
+            .position = (uint32_t)(i * 37 % 4001),
+            .group = in->codes[i] % GROUPS,
+            .bits = widths[in->codes[i + 1] % 8],
+        };
     const FloatFormat format = output_format(self);
     for (size_t first = 0; first < count / TILE_ROWS; first += COLUMNS) {
-        const size_t left = count / TILE_ROWS - first, width = left < COLUMNS ? left : COLUMNS;
-        SIMD_PICK(exllama_kernels, level)
-            ->columns(&(Exl2Tile){in->bytes + first, columns, in->floats}, 0,
-                      &(TileOutput){(uint8_t *)out + first * TILE_ROWS * float_bytes(format), width, width, format});
+        const size_t left = count / TILE_ROWS - first;
+        const size_t width = left < COLUMNS ? left : COLUMNS;
+        const Exl2Tile tile = {.words = in->bytes + first, .columns = columns, .scales = in->floats};
+        const TileOutput output = {
+            .values = (uint8_t *)out + first * TILE_ROWS * float_bytes(format),
+            .count = width,
+            .stride = width,
+            .format = format,
+        };
+        SIMD_PICK(exllama_kernels, level)->columns(&tile, 0, &output);
     }
 }
 

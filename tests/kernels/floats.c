@@ -24,6 +24,7 @@ KERNEL_FAMILY(float_cases)
         snprintf(widen.name, sizeof widen.name, "%s", names[format]);
         check_kernel(&widen);
     }
-    check_kernel(&(KernelCase){"to f16", run_narrow, .output = OUTPUT_F16, .parameters = {FLOAT_F16}});
-    check_kernel(&(KernelCase){"to bf16", run_narrow, .output = OUTPUT_BF16, .parameters = {FLOAT_BF16}});
+    check_kernel(&(KernelCase){.name = "to f16", .run = run_narrow, .output = OUTPUT_F16, .parameters = {FLOAT_F16}});
+    check_kernel(
+        &(KernelCase){.name = "to bf16", .run = run_narrow, .output = OUTPUT_BF16, .parameters = {FLOAT_BF16}});
 }

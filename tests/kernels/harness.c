@@ -17,13 +17,16 @@ enum {
     TRIALS = 40,
     TIMED_VALUES = 4096, /* as many as a decoder asks for at once */
     TIMED_ROUNDS = 15,
-    PEER = SIMD_LEVELS, /* in place of a level */
+    PEER = SIMD_LEVELS, /* stands for ggml's kernel, in place of a level */
+    EXIT_SKIPPED = 77,  /* meson's status for a skipped test */
 };
 
 typedef void GgmlKernel(const void *blocks, float *out, int64_t count);
 
 static void (*families[32])(void);
-static size_t family_count, passed, failed;
+static size_t family_count;
+static size_t passed;
+static size_t failed;
 static bool timing;
 static const char *filter = "";
 static void *ggml;
@@ -52,19 +55,29 @@ static void fill_inputs(void)
     }
     for (size_t i = 0; i < sizeof floats / sizeof *floats; i++) {
         floats[i] = float_from_bits((next_random() & 0x83ffffff) | 0x3c000000);
-        const uint32_t bits = next_random(), shift = 12 + next_random() % 16;
-        extremes[i] = timing ? floats[i] : float_from_bits(i % 3 ? bits >> shift << shift : bits);
+        const uint32_t bits = next_random();
+        const uint32_t shift = 12 + next_random() % 16;
+        /* Clearing the low bits makes many values halfway between two 16-bit floats. */
+        const uint32_t extreme = i % 3 ? bits >> shift << shift : bits;
+        extremes[i] = timing ? floats[i] : float_from_bits(extreme);
     }
 }
 
 static KernelInput input_at(size_t offset)
 {
-    return (KernelInput){bytes + offset, codes + offset, floats + offset, extremes + offset};
+    return (KernelInput){
+        .bytes = bytes + offset,
+        .codes = codes + offset,
+        .floats = floats + offset,
+        .extremes = extremes + offset,
+    };
 }
 
 static size_t value_bytes(const KernelCase *kernel)
 {
-    return kernel->output == OUTPUT_F32 ? 4 : kernel->output == OUTPUT_BYTES ? 1 : 2;
+    if (kernel->output == OUTPUT_F32)
+        return 4;
+    return kernel->output == OUTPUT_BYTES ? 1 : 2;
 }
 
 static bool is_nan(const KernelCase *kernel, const uint8_t *value)
@@ -82,7 +95,8 @@ static bool is_same_value(const KernelCase *kernel, const uint8_t *a, const uint
 static bool matches_reference(const KernelCase *kernel, SimdLevel level, size_t count)
 {
     const KernelInput in = input_at(next_random() % MAX_OFFSET);
-    const size_t width = value_bytes(kernel), size = count * width;
+    const size_t width = value_bytes(kernel);
+    const size_t size = count * width;
     uint8_t *out = guarded + GUARD_BYTES + next_random() % 8 * width;
     memset(out - GUARD_BYTES, GUARD_BYTE, size + GUARD_BYTES + GUARD_BYTES);
     memset(expected, ~GUARD_BYTE & 255, size);
@@ -120,7 +134,11 @@ static double measure_rate(const KernelCase *kernel, int level, GgmlKernel *peer
 
 static int compare_rates(const void *a, const void *b)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    const double first = *(const double *)a;
+    const double second = *(const double *)b;
+    if (first < second)
+        return -1;
+    return first > second ? 1 : 0;
 }
 
 /* The levels and the peer take turns, and each gives its median. */
@@ -143,6 +161,20 @@ static void time_kernel(const KernelCase *kernel, size_t step)
     puts("}");
 }
 
+/* Tries the largest count, then each of the smallest, and then random ones. */
+static bool passes_trials(const KernelCase *kernel, SimdLevel level, size_t step)
+{
+    if (!matches_reference(kernel, level, MAX_VALUES / step * step))
+        return false;
+    for (size_t trial = 1; trial <= TRIALS; trial++) {
+        const size_t choice = trial < 20 ? trial - 1 : next_random();
+        const size_t steps = 1 + choice % (1 + 4096 / step);
+        if (!matches_reference(kernel, level, step * steps))
+            return false;
+    }
+    return true;
+}
+
 void check_kernel(const KernelCase *kernel)
 {
     const size_t step = kernel->step ? kernel->step : 1;
@@ -155,11 +187,10 @@ void check_kernel(const KernelCase *kernel)
     for (SimdLevel level = SIMD_SCALAR + 1; level < SIMD_LEVELS; level++) {
         if (!simd_is_supported(level))
             continue;
-        bool good = matches_reference(kernel, level, MAX_VALUES / step * step);
-        for (size_t trial = 1; good && trial <= TRIALS; trial++)
-            good = matches_reference(kernel, level,
-                                     step * (1 + (trial < 20 ? trial - 1 : next_random()) % (1 + 4096 / step)));
-        *(good ? &passed : &failed) += 1;
+        if (passes_trials(kernel, level, step))
+            passed++;
+        else
+            failed++;
     }
 }
 
@@ -169,7 +200,8 @@ int main(int argc, char **argv)
         if (!strcmp(argv[i], "--bench")) {
             timing = true;
         } else if (!strcmp(argv[i], "--ggml") && i + 1 < argc) {
-            ggml = dlopen(argv[++i], RTLD_NOW);
+            i++;
+            ggml = dlopen(argv[i], RTLD_NOW);
             if (!ggml) {
                 fprintf(stderr, "%s\n", dlerror());
                 return 1;
@@ -184,6 +216,8 @@ int main(int argc, char **argv)
     if (timing)
         return 0;
     printf("kernels: %zu passed, %zu failed\n", passed, failed);
-    /* 77 is a skip to meson: this CPU has no vector level, or no case has that name. */
-    return failed ? 1 : passed ? 0 : 77;
+    if (failed)
+        return 1;
+    /* Nothing has run if this CPU has no vector level, or if no case has that name. */
+    return passed ? 0 : EXIT_SKIPPED;
 }

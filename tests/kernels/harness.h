@@ -9,9 +9,9 @@ enum { INPUT_BYTES = 8 << 20, INPUT_FLOATS = 2 << 20 };
 /* Each run of a case sees these at another offset. */
 typedef struct {
     const uint8_t *bytes;  /* INPUT_BYTES: random and unaligned; while timing, no two bytes form a subnormal or NaN */
-    const uint8_t *codes;  /* the same, with each byte below 16 */
+    const uint8_t *codes;  /* INPUT_BYTES: like `bytes`, with each byte below 16 */
     const float *floats;   /* INPUT_FLOATS: finite, of either sign and ordinary size */
-    const float *extremes; /* the same, but any bit pattern, and many that are halfway between two 16-bit floats */
+    const float *extremes; /* INPUT_FLOATS: any bit pattern, and many halfway between two 16-bit floats */
 } KernelInput;
 
 typedef struct KernelCase {
@@ -39,5 +39,7 @@ void register_family(void (*cases)(void));
 
 static inline FloatFormat output_format(const KernelCase *kernel)
 {
-    return kernel->output == OUTPUT_F32 ? FLOAT_F32 : kernel->output == OUTPUT_F16 ? FLOAT_F16 : FLOAT_BF16;
+    if (kernel->output == OUTPUT_F32)
+        return FLOAT_F32;
+    return kernel->output == OUTPUT_F16 ? FLOAT_F16 : FLOAT_BF16;
 }

@@ -5,8 +5,26 @@
 
 enum { RANK, GROUP, ROWS, OUTPUT };
 
-/* Goes round a matrix of this width in bands, as a decoder does. */
+/* The cases go round a matrix of this width in bands, as a decoder does. */
 enum { COLUMNS = 2048, BAND = 512 };
+
+/* Decoders get aligned panels, and the kernel's speed depends on it. */
+static const float *aligned_panels(const KernelInput *in)
+{
+    const size_t skipped_bytes = -(uintptr_t)in->floats % 64;
+    return in->floats + skipped_bytes / sizeof(float);
+}
+
+static TileOutput band_output(const KernelCase *self, void *out, size_t columns, size_t first)
+{
+    const FloatFormat format = output_format(self);
+    return (TileOutput){
+        .values = (uint8_t *)out + first * float_bytes(format),
+        .count = columns - first < BAND ? columns - first : BAND,
+        .stride = columns,
+        .format = format,
+    };
+}
 
 static void run_decode(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
@@ -19,14 +37,11 @@ static void run_decode(const KernelCase *self, SimdLevel level, const KernelInpu
         .scales = in->floats + INPUT_FLOATS / 2,
         .row_scales = COLUMNS + 1,
         .left = in->floats + INPUT_FLOATS / 4,
-        /* Decoders get aligned panels, and the kernel's speed depends on it. */
-        .panels = in->floats + -(uintptr_t)in->floats % 64 / sizeof(float),
+        .panels = aligned_panels(in),
     };
     const size_t columns = count / tile.rows;
     for (size_t done = 0; done < columns; done += BAND) {
-        const size_t width = columns - done < BAND ? columns - done : BAND;
-        const FloatFormat format = output_format(self);
-        const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
+        const TileOutput output = band_output(self, out, columns, done);
         SIMD_PICK(lowrank_kernels, level)->decode(&tile, done % COLUMNS, &output);
     }
 }
@@ -46,7 +61,9 @@ KERNEL_FAMILY(lowrank_cases)
         {7, 13, 2, OUTPUT_F16},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        const int rank = cases[i][RANK], group = cases[i][GROUP], rows = cases[i][ROWS];
+        const int rank = cases[i][RANK];
+        const int group = cases[i][GROUP];
+        const int rows = cases[i][ROWS];
         KernelCase decode = {.run = run_decode,
                              .step = (size_t)rows * LOWRANK_PANEL,
                              .output = cases[i][OUTPUT],
@@ -58,11 +75,11 @@ KERNEL_FAMILY(lowrank_cases)
 
 static void run_merge(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
-    const size_t rows = (size_t)self->parameters[ROWS], rank = (size_t)self->parameters[RANK], columns = count / rows;
-    const float *panels = in->floats + -(uintptr_t)in->floats % 64 / sizeof(float);
-    const FloatFormat format = output_format(self);
+    const size_t rows = (size_t)self->parameters[ROWS];
+    const size_t rank = (size_t)self->parameters[RANK];
+    const size_t columns = count / rows;
+    const float *panels = aligned_panels(in);
     for (size_t done = 0; done < columns; done += BAND) {
-        const size_t width = columns - done < BAND ? columns - done : BAND;
         const LowRankUpdate update = {
             .rows = rows,
             .rank = rank,
@@ -72,7 +89,7 @@ static void run_merge(const KernelCase *self, SimdLevel level, const KernelInput
             .panels = panels + done % COLUMNS * rank,
             .scale = in->floats[0],
         };
-        const TileOutput output = {(uint8_t *)out + done * float_bytes(format), width, columns, format};
+        const TileOutput output = band_output(self, out, columns, done);
         SIMD_PICK(lowrank_kernels, level)->merge(&update, &output);
     }
 }

@@ -24,8 +24,8 @@ static void run_add_squares(const KernelCase *self, SimdLevel level, const Kerne
 
 KERNEL_FAMILY(moment_cases)
 {
-    check_kernel(&(KernelCase){"measure 9", run_measure, 9, OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"measure 64", run_measure, 64, OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"measure 262143", run_measure, 262143, OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"add squares", run_add_squares});
+    check_kernel(&(KernelCase){.name = "measure 9", .run = run_measure, .step = 9, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "measure 64", .run = run_measure, .step = 64, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "measure 262143", .run = run_measure, .step = 262143, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "add squares", .run = run_add_squares});
 }

@@ -9,7 +9,7 @@ enum { TILE_ROWS = 16, GROUP = 64, BAND_COLUMNS = 4 * GROUP, BAND = TILE_ROWS * 
 static void run_untile(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const size_t rows = (size_t)self->parameters[0];
-    const Tile tile = {rows, (size_t)self->parameters[1], count / rows};
+    const Tile tile = {.rows = rows, .run = (size_t)self->parameters[1], .columns = count / rows};
     SIMD_PICK(symmetric_kernels, level)->untile(tile, in->bytes, out, tile.columns);
 }
 
@@ -34,14 +34,15 @@ static void run_sound_scales(const KernelCase *self, SimdLevel level, const Kern
     }
 }
 
-/* The kernels of a whole decode, in their order. */
+/* Runs the kernels of a whole decode, in their order. */
 static void run_trellis(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const unsigned bits = (unsigned)self->parameters[0];
-    const Tile tile = {TILE_ROWS, (size_t)self->parameters[1], BAND_COLUMNS};
+    const Tile tile = {.rows = TILE_ROWS, .run = (size_t)self->parameters[1], .columns = BAND_COLUMNS};
     const SymmetricKernels *symmetric = SIMD_PICK(symmetric_kernels, level);
     const CodeKernels *codes = SIMD_PICK(code_kernels, level);
-    _Alignas(64) uint8_t unpacked[BAND], rows[BAND + KERNEL_OVERREAD];
+    _Alignas(64) uint8_t unpacked[BAND];
+    _Alignas(64) uint8_t rows[BAND + KERNEL_OVERREAD];
     for (size_t i = 0; i < count; i += BAND) {
         const uint8_t *band = in->bytes + i * bits / 8;
         if (bits < 8)
@@ -55,7 +56,8 @@ static void run_trellis(const KernelCase *self, SimdLevel level, const KernelInp
 
 KERNEL_FAMILY(untile_cases)
 {
-    static const int heights[] = {3, 16, 32}, runs[] = {1, 2, 4, 5, 8, 16, 48, 64, 128};
+    static const int heights[] = {3, 16, 32};
+    static const int runs[] = {1, 2, 4, 5, 8, 16, 48, 64, 128};
     for (size_t i = 0; i < sizeof heights / sizeof *heights; i++) {
         for (size_t j = 0; j < sizeof runs / sizeof *runs; j++) {
             KernelCase untile = {.run = run_untile, .output = OUTPUT_BYTES, .parameters = {heights[i], runs[j]}};
@@ -68,10 +70,10 @@ KERNEL_FAMILY(untile_cases)
 
 KERNEL_FAMILY(trellis_cases)
 {
-    check_kernel(&(KernelCase){"to signed", run_to_signed, .output = OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"sound scales", run_sound_scales, .output = OUTPUT_BYTES});
-    check_kernel(&(KernelCase){"trellis8", run_trellis, BAND, .parameters = {8, 4}});
-    check_kernel(&(KernelCase){"trellis8, tile-1", run_trellis, BAND, .parameters = {8, 1}});
-    check_kernel(&(KernelCase){"trellis8, tile-64", run_trellis, BAND, .parameters = {8, 64}});
-    check_kernel(&(KernelCase){"trellis4", run_trellis, BAND, .parameters = {4, 8}});
+    check_kernel(&(KernelCase){.name = "to signed", .run = run_to_signed, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "sound scales", .run = run_sound_scales, .output = OUTPUT_BYTES});
+    check_kernel(&(KernelCase){.name = "trellis8", .run = run_trellis, .step = BAND, .parameters = {8, 4}});
+    check_kernel(&(KernelCase){.name = "trellis8, tile-1", .run = run_trellis, .step = BAND, .parameters = {8, 1}});
+    check_kernel(&(KernelCase){.name = "trellis8, tile-64", .run = run_trellis, .step = BAND, .parameters = {8, 64}});
+    check_kernel(&(KernelCase){.name = "trellis4", .run = run_trellis, .step = BAND, .parameters = {4, 8}});
 }

@@ -7,9 +7,15 @@ enum { GROUPS = 16, GROUP_COLUMNS = 128, RUN_COLUMNS = 520, WIDTH = 21 };
 /* The output is a series of tiles of up to RUN_COLUMNS columns, which start at every phase of a bit stream. */
 static TileOutput output_at(const KernelCase *self, void *out, size_t count, size_t first)
 {
-    const size_t left = count / TILE_ROWS - first, columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
+    const size_t left = count / TILE_ROWS - first;
+    const size_t columns = left < RUN_COLUMNS ? left : RUN_COLUMNS;
     const FloatFormat format = output_format(self);
-    return (TileOutput){(uint8_t *)out + first * TILE_ROWS * float_bytes(format), columns, columns, format};
+    return (TileOutput){
+        .values = (uint8_t *)out + first * TILE_ROWS * float_bytes(format),
+        .count = columns,
+        .stride = columns,
+        .format = format,
+    };
 }
 
 static void run_zero_point(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
