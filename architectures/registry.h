@@ -52,9 +52,9 @@ typedef struct {
 
 /* How ExLlama's converters depart from the original. */
 typedef struct {
-    bool splits_qkv, splits_gate_up;           /* into Llama's projections */
-    bool is_relaid_by_exl2, is_relaid_by_exl3; /* in ways that qfs does not undo */
-    const char *divided_modules;               /* a pattern for those that EXL3 stores divided by 128 */
+    bool splits_qkv, splits_gate_up;                       /* into Llama's projections */
+    bool is_restructured_by_exl2, is_restructured_by_exl3; /* in ways that qfs does not undo */
+    const char *divided_modules;                           /* a pattern for those that EXL3 stores divided by 128 */
 } ExllamaFacts;
 
 typedef struct {

@@ -27,8 +27,7 @@ typedef struct {
 static int append(const char *bytes, size_t size, void *context)
 {
     Dump *dump = context;
-    /* The parentheses skip glibc's macro of this name, whose body the linter would refuse. */
-    const size_t written = (fwrite_unlocked)(bytes, 1, size, dump->stream);
+    const size_t written = fwrite_unlocked(bytes, 1, size, dump->stream);
     if (written != size)
         dump->has_failed = true;
     return dump->has_failed ? -1 : 0;

@@ -115,7 +115,7 @@ static uint64_t reservable_bytes(const Cache *cache)
     return cache_capacity(cache) - min_u64(cache_capacity(cache) / 2, 8 * MIB);
 }
 
-uint64_t cache_reserve_spare(Cache *cache, uint64_t bytes)
+uint64_t cache_reserve_available(Cache *cache, uint64_t bytes)
 {
     const uint64_t reservable = reservable_bytes(cache);
     pthread_mutex_lock(&cache->lock);

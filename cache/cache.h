@@ -39,7 +39,7 @@ uint64_t cache_cost(uint64_t size);
 void cache_reserve(Cache *cache, uint64_t bytes);
 void cache_unreserve(Cache *cache, uint64_t bytes);
 /* Reserves as much of `bytes` as is free just now, and returns that. A thread may do so on top of its reservation. */
-uint64_t cache_reserve_spare(Cache *cache, uint64_t bytes);
+uint64_t cache_reserve_available(Cache *cache, uint64_t bytes);
 
 typedef bool BlobFill(void *context, void *data, Error *err);
 /* Returns the blob, pinned. On a miss `fill` runs outside any lock, once however many threads ask. */

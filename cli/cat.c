@@ -11,10 +11,10 @@
 #include "lib/npy.h"
 #include "tensor/plain.h"
 
-static const Listed *find_in(const List *listing, const char *wanted)
+static const ListedTensor *find_in(const List *listing, const char *wanted)
 {
-    const Listed *by_path = NULL;
-    list_each (const Listed, listed, listing) {
+    const ListedTensor *by_path = NULL;
+    list_each (const ListedTensor, listed, listing) {
         if (!strcmp(listed->name, wanted))
             return listed;
         if (!strcmp(listed->path, wanted))
@@ -31,7 +31,7 @@ static bool should_search(const Invocation *call, const Model *model, Names name
 }
 
 /* Without --names, the stored names are searched before the checkpoint's. */
-static const Listed *find_tensor(const Invocation *call, const Model *model, const char *wanted, Error *err)
+static const ListedTensor *find_tensor(const Invocation *call, const Model *model, const char *wanted, Error *err)
 {
     List listings[NAMES_CHECKPOINT + 1] = {0};
     for (Names names = NAMES_STORED; names <= NAMES_CHECKPOINT; names++) {
@@ -39,13 +39,13 @@ static const Listed *find_tensor(const Invocation *call, const Model *model, con
             continue;
         if (!selection_list(model, call->operands[0], names, &listings[names], call->arena, err))
             return NULL;
-        const Listed *found = find_in(&listings[names], wanted);
+        const ListedTensor *found = find_in(&listings[names], wanted);
         if (found)
             return found;
     }
     Nearest nearest = {.wanted = wanted};
     for (Names names = NAMES_STORED; names <= NAMES_CHECKPOINT; names++) {
-        list_each (const Listed, listed, &listings[names])
+        list_each (const ListedTensor, listed, &listings[names])
             nearest_offer(&nearest, listed->name);
     }
     error_set(err, ERROR_NOT_FOUND, "%s: there is no tensor %s", call->operands[0], wanted);
@@ -57,7 +57,7 @@ typedef struct {
     uint64_t overflows;
 } Written;
 
-static bool write_piece(void *context, const Piece *piece, Error *err)
+static bool write_piece(void *context, const FileChunk *piece, Error *err)
 {
     Written *written = context;
     if (!output_write(STDOUT_FILENO, piece->bytes, piece->size, err))
@@ -91,7 +91,7 @@ bool command_cat(Invocation *call, Error *err)
     const Catalog *catalog = command_open_model(call, call->operands[0], err);
     if (!catalog)
         return false;
-    const Listed *listed = find_tensor(call, catalog->top, call->operands[1], err);
+    const ListedTensor *listed = find_tensor(call, catalog->top, call->operands[1], err);
     if (!listed)
         return false;
     const Tensor *tensor = listed->tensor;

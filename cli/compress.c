@@ -28,7 +28,7 @@ static const Source *open_input(OpenState *open_state, const char *path, struct 
     if (fd < 0)
         return as_null(fail_errno_in(err, errno, "%s", path));
     const Source *source = local_file_adopt(open_state, fd, path, arena, err);
-    if (!source || !placeholder_refuse(source, err))
+    if (!source || !check_not_placeholder(source, err))
         return NULL;
     return source;
 }

@@ -10,7 +10,7 @@ static bool put_totals(json_t *object, const Model *model, Arena *arena, Error *
     if (!listing_make(model, &listing, arena, err))
         return false;
     Summary summary = {.arena = arena};
-    list_each (const Listed, listed, &listing) {
+    list_each (const ListedTensor, listed, &listing) {
         const Tensor *tensor = listed->tensor;
         const CountedTensor counted = {
             .encoding = tensor->encoding,

@@ -15,7 +15,7 @@
 
 typedef struct {
     ScanItem item;
-    const Listed *listed;
+    const ListedTensor *listed;
     Figure hash; /* "-" if there is none */
 } Row;
 
@@ -82,7 +82,7 @@ static bool put_storage(json_t *item, const Tensor *tensor, Error *err)
         const Span span = part->array.span;
         json_t *entry = json_pack("{ss so so sI sI}", "encoding", element_traits[part->array.type].encoding, "shape",
                                   shape_to_json(&part->array.shape), "file", json_printable(span.source->path),
-                                  "offset", (json_int_t)span_place(span), "bytes", (json_int_t)span.bytes);
+                                  "offset", (json_int_t)span_file_offset(span), "bytes", (json_int_t)span.bytes);
         if (!json_put(json_object_get(item, "parts"), part->name, entry, err))
             return false;
         if (span.source->file && !json_put(entry, "contiguous", json_false(), err))
@@ -141,7 +141,7 @@ bool command_ls(Invocation *call, Error *err)
     if (!selection_apply(&globs, source, &listing, err))
         return false;
     List rows = {0};
-    list_each (const Listed, listed, &listing) {
+    list_each (const ListedTensor, listed, &listing) {
         const Row row = {.item.tensor = listed->tensor, .listed = listed, .hash.text = "-"};
         if (!list_push(&rows, call->arena, arena_copy(call->arena, &row, sizeof row, err), err))
             return false;

@@ -97,7 +97,7 @@ bool pusher_store(void *context, const File *file, uint64_t offset, const struct
         struct fuse_out_header header;
         struct fuse_notify_store_out store;
     } head = {.header = {.error = FUSE_NOTIFY_STORE}, .store = {.nodeid = node->id, .offset = offset}};
-    struct iovec parts[1 + MAX_PIECES] = {{.iov_base = &head, .iov_len = sizeof head}};
+    struct iovec parts[1 + MAX_RUN_PAGES] = {{.iov_base = &head, .iov_len = sizeof head}};
     for (int i = 0; i < count; i++) {
         parts[1 + i] = pieces[i];
         head.store.size += (uint32_t)pieces[i].iov_len;

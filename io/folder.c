@@ -155,8 +155,8 @@ static void add_to_fingerprint(const Source *source, const char *name)
     OpenState *open_state = source->open_state;
     const uint64_t state[] = {XXH3_64bits(name, strlen(name)), source->size, source->stamp,
                               (uint64_t)source->mtime.tv_sec, (uint64_t)source->mtime.tv_nsec};
-    open_state->files_sum = XXH3_64bits_withSeed(state, sizeof state, open_state->files_sum);
-    open_state->inodes_sum = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, open_state->inodes_sum);
+    open_state->files_hash = XXH3_64bits_withSeed(state, sizeof state, open_state->files_hash);
+    open_state->inodes_hash = XXH3_64bits_withSeed(&source->inode, sizeof source->inode, open_state->inodes_hash);
 }
 
 /* These downloaders give a file its name and size at once, and keep a control file beside it until it is whole. */
@@ -209,7 +209,7 @@ static Source *open_stored(const Folder *folder, const char *stored_name, Conten
     if (!source)
         return as_null(fail_in_file(err, "%s", path));
     add_to_fingerprint(source, stored_name);
-    if (!placeholder_refuse(source, err))
+    if (!check_not_placeholder(source, err))
         return NULL;
     return find_checksum(source, arena, err) ? source : NULL;
 }

@@ -28,7 +28,7 @@ typedef struct {
     FuseStreams *fuse_streams;
     /* These hash the files opened so far, in order. The first covers their names, sizes, times and stamps, and the
      * second their inodes. */
-    _Atomic uint64_t files_sum, inodes_sum;
+    _Atomic uint64_t files_hash, inodes_hash;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
     _Atomic uint64_t source_working_bytes;     /* the most that reading any source pins in the cache */
     _Atomic uint64_t cpu_microseconds_per_mib; /* that recent decodes took */

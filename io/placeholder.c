@@ -16,7 +16,7 @@ static const struct {
     {"<?xml ", web_page},
 };
 
-bool placeholder_refuse(const Source *source, Error *err)
+bool check_not_placeholder(const Source *source, Error *err)
 {
     char head[64] = {0};
     if (!source_read(source, 0, head, min_u64(source->size, sizeof head - 1), err))

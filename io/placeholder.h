@@ -7,4 +7,4 @@
 #define UNFINISHED_ENDING ".@(part|partial|crdownload|download|incomplete|!qB)"
 
 /* Fails, saying what to do, if the file is such a placeholder. */
-bool placeholder_refuse(const Source *source, Error *err);
+bool check_not_placeholder(const Source *source, Error *err);

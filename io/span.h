@@ -17,7 +17,7 @@ bool span_read_forwards(Span span, uint64_t offset, void *out, size_t bytes, uin
 /* Works like source_read(), for a reader that will go on to the end of the source. */
 bool source_read_forwards(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err);
 /* Gives the offset in the file at which the span's bytes begin, also for a view. */
-static inline uint64_t span_place(Span span)
+static inline uint64_t span_file_offset(Span span)
 {
     return span.source->file ? span.source->start_in_file : span.offset;
 }

@@ -2,7 +2,7 @@
 
 #include "kernels/numbers.h"
 
-static void add_entries(const Additive *row, size_t count, FloatFormat output, void *out)
+static void add_entries(const AdditiveRow *row, size_t count, FloatFormat output, void *out)
 {
     for (size_t i = 0; i < count; i++) {
         float sum = 0;

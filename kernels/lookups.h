@@ -16,11 +16,11 @@ typedef struct {
     const uint8_t *codes;
     size_t code_bytes; /* 1, 2 or 4 */
     float scale;
-} Additive;
+} AdditiveRow;
 
 typedef struct {
     /* Writes (0 + the entry of codebook 0 + that of 1...) * scale, for whole blocks. */
-    void (*add_entries)(const Additive *row, size_t count, FloatFormat output, void *out);
+    void (*add_entries)(const AdditiveRow *row, size_t count, FloatFormat output, void *out);
     /* Counts the set bits among the first `count` of a stream that has its lowest bit first. */
     size_t (*count_bits)(const uint8_t *mask, size_t count);
     /* Writes the next kept item for each set bit, and zeros for each clear one. Items have 1, 2 or 4 bytes. */

@@ -1,7 +1,7 @@
 #include "kernels/lookups.h"
 #include "kernels/vec.h"
 
-ALWAYS_INLINE void add_entries_as(FloatFormat format, FloatFormat output, Additive row, size_t count, void *out)
+ALWAYS_INLINE void add_entries_as(FloatFormat format, FloatFormat output, AdditiveRow row, size_t count, void *out)
 {
     const size_t entry_bytes = row.stride * float_bytes(format);
     const size_t book_bytes = row.size * entry_bytes;
@@ -18,7 +18,7 @@ ALWAYS_INLINE void add_entries_as(FloatFormat format, FloatFormat output, Additi
     }
 }
 
-static void add_entries(const Additive *row, size_t count, FloatFormat output, void *out)
+static void add_entries(const AdditiveRow *row, size_t count, FloatFormat output, void *out)
 {
     if (row->width % 8) {
         lookup_kernels_scalar.add_entries(row, count, output, out);

@@ -2,7 +2,7 @@
 
 #include <float.h>
 
-static void untile(Tile tile, const uint8_t *in, uint8_t *out, size_t stride)
+static void untile(InterleavedRows tile, const uint8_t *in, uint8_t *out, size_t stride)
 {
     for (size_t column = 0; column < tile.columns; column += tile.run) {
         for (size_t row = 0; row < tile.rows; row++) {

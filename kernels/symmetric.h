@@ -8,11 +8,11 @@
 typedef struct {
     size_t rows, run;
     size_t columns; /* a multiple of `run` */
-} Tile;
+} InterleavedRows;
 
 typedef struct {
     /* Puts row r at out + r * stride. */
-    void (*untile)(Tile tile, const uint8_t *in, uint8_t *out, size_t stride);
+    void (*untile)(InterleavedRows tile, const uint8_t *in, uint8_t *out, size_t stride);
     /* Writes (code ^ flip) - zero, modulo 256. */
     void (*to_signed)(const uint8_t *codes, size_t count, uint8_t flip, uint8_t zero, int8_t *out);
     /* Returns how many scales come before the first that is negative, infinite or NaN. */

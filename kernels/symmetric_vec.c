@@ -49,7 +49,7 @@ ALWAYS_INLINE void transpose_square(size_t run, const uint8_t *in, size_t in_str
 }
 
 /* Returns how many columns it did. */
-ALWAYS_INLINE size_t untile_short_runs(size_t run, Tile tile, const uint8_t *in, uint8_t *out, size_t stride)
+ALWAYS_INLINE size_t untile_short_runs(size_t run, InterleavedRows tile, const uint8_t *in, uint8_t *out, size_t stride)
 {
     size_t column = 0;
     for (; tile.rows % (16 / run) == 0 && column + 16 <= tile.columns; column += 16) {
@@ -60,7 +60,8 @@ ALWAYS_INLINE size_t untile_short_runs(size_t run, Tile tile, const uint8_t *in,
     return column;
 }
 
-ALWAYS_INLINE size_t untile_long_runs(size_t piece, Tile tile, const uint8_t *in, uint8_t *out, size_t stride)
+ALWAYS_INLINE size_t untile_long_runs(size_t piece, InterleavedRows tile, const uint8_t *in, uint8_t *out,
+                                      size_t stride)
 {
     for (size_t column = 0; column < tile.columns; column += tile.run) {
         for (size_t row = 0; row < tile.rows; row++) {
@@ -71,7 +72,7 @@ ALWAYS_INLINE size_t untile_long_runs(size_t piece, Tile tile, const uint8_t *in
     return tile.columns;
 }
 
-static void untile(Tile tile, const uint8_t *in, uint8_t *out, size_t stride)
+static void untile(InterleavedRows tile, const uint8_t *in, uint8_t *out, size_t stride)
 {
     size_t done = 0;
     /* Unrolling gives each run its own loop. */

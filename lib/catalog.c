@@ -438,7 +438,7 @@ static const Model *open_projector(const Catalog *catalog, Location *location, E
 static uint64_t fingerprint_of(const Catalog *catalog)
 {
     const OpenOptions *options = &catalog->open_state->options;
-    const uint64_t numbers[] = {catalog->open_state->files_sum, (uint64_t)options->f8q8_divisor};
+    const uint64_t numbers[] = {catalog->open_state->files_hash, (uint64_t)options->f8q8_divisor};
     const char *variant = catalog->top_entry ? catalog->top_entry->variant->name : "";
     uint64_t sum = XXH3_64bits_withSeed(numbers, sizeof numbers, XXH3_64bits(QFS_VERSION, strlen(QFS_VERSION)));
     list_each (const char, layout, &options->layouts)

@@ -79,14 +79,15 @@ bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error
 
 static const char *key_of(Span span, Arena *arena, Error *err)
 {
-    return arena_printf(arena, err, "%" PRIu64 " %" PRIu64 " %s", span_place(span), span.bytes, span.source->path);
+    return arena_printf(arena, err, "%" PRIu64 " %" PRIu64 " %s", span_file_offset(span), span.bytes,
+                        span.source->path);
 }
 
 bool checksums_keep_within(List *checksums, const List *listing, Error *err)
 {
     AUTO_ARENA Arena scratch = {0};
     NameTable parts = {0};
-    list_each (const Listed, listed, listing) {
+    list_each (const ListedTensor, listed, listing) {
         list_each (const Array, part, &listed->tensor->parts) {
             const char *key = key_of(part->span, &scratch, err);
             if (!key || !names_put(&parts, &scratch, key, part, err))

@@ -7,7 +7,7 @@
 /* Fills a list of Checksum with those of the model, its components, its side files, its adapters and its projector, and
  * of its base if that supplies tensors. */
 bool checksums_of_model(const Model *model, List *checksums, Arena *arena, Error *err);
-/* Keeps the checksums that cover exactly one stored part of a tensor in `listing`, a list of Listed. */
+/* Keeps the checksums that cover exactly one stored part of a tensor in `listing`, a list of ListedTensor. */
 bool checksums_keep_within(List *checksums, const List *listing, Error *err);
 /* Drops the checksums of zip entries that hold no part of the model. */
 void checksums_keep_used(List *checksums);

@@ -195,7 +195,7 @@ static bool deliver_step(void *context, const ScanStep *step, const Error *probl
     const Streaming *streaming = context;
     const Extent *extent = step->item;
     const uint64_t width = element_traits[extent->type].bytes;
-    const Piece piece = {
+    const FileChunk piece = {
         .offset = extent->start - streaming->file->start + step->first * width,
         .bytes = extent->tensor ? step->buffer : extent->literal,
         .size = extent->tensor ? step->count * width : extent->bytes,

@@ -51,9 +51,9 @@ typedef struct {
     size_t size;
     const Extent *extent; /* the one that it lies in */
     uint64_t overflows;   /* its finite values that became infinite */
-} Piece;
+} FileChunk;
 
-typedef bool Sink(void *context, const Piece *piece, Error *err);
+typedef bool Sink(void *context, const FileChunk *piece, Error *err);
 /* Gives the whole file to `sink`, one piece at a time, while other threads decode what follows. The pieces come in the
  * file's order, or with `as_stored` in that of the sources. The sink must not read tensors itself. */
 bool file_stream(const Runtime *runtime, const File *file, bool as_stored, Sink *sink, void *context, Error *err);

@@ -56,8 +56,8 @@ static const char *joined(const Lister *lister, const char *prefix, const char *
     return name && *prefix ? arena_printf(lister->arena, err, "%s%s", prefix, name) : name;
 }
 
-static bool add_tensor(const Lister *lister, const NameTable *names, NameTable *files, Listed listed, Arena *scratch,
-                       Error *err)
+static bool add_tensor(const Lister *lister, const NameTable *names, NameTable *files, ListedTensor listed,
+                       Arena *scratch, Error *err)
 {
     /* A name that is not valid text is keyed by its path, which must then not be another tensor's name. */
     const bool is_text = text_is_valid(listed.name);
@@ -83,13 +83,13 @@ static const char *name_in_checkpoint(const Lister *lister, const CheckpointTens
     return joined(lister, lister->path_prefix, file, err);
 }
 
-/* `own` has each Listed by its tensor's name. */
+/* `own` has each ListedTensor by its tensor's name. */
 static bool link_to_checkpoint(const Lister *lister, const Checkpoint *checkpoint, const NameTable *own, Error *err)
 {
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
         const char *name = name_in_checkpoint(lister, entry, err);
         list_each (const char, origin, &entry->tensor->origins) {
-            Listed *listed = names_get(own, origin);
+            ListedTensor *listed = names_get(own, origin);
             if (!listed)
                 continue;
             List *names = &listed->checkpoint_names;
@@ -104,10 +104,10 @@ static bool link_to_checkpoint(const Lister *lister, const Checkpoint *checkpoin
     return true;
 }
 
-static Listed describe_tensor(const Lister *lister, const Model *model, size_t index)
+static ListedTensor describe_tensor(const Lister *lister, const Model *model, size_t index)
 {
-    Listed listed = {.is_in_checkpoint = lister->of_checkpoint,
-                     .is_from_base = model->base && index >= model->own_tensors};
+    ListedTensor listed = {.is_in_checkpoint = lister->of_checkpoint,
+                           .is_from_base = model->base && index >= model->own_tensors};
     if (lister->of_checkpoint) {
         const CheckpointTensor *entry = model->checkpoint->tensors.items[index];
         listed.tensor = entry->tensor;
@@ -127,10 +127,10 @@ static bool add_own_tensors(const Lister *lister, const Model *model, Error *err
     const List *tensors = lister->of_checkpoint ? &model->checkpoint->tensors : &model->tensors;
     const NameTable *names = lister->of_checkpoint ? &model->checkpoint->by_name : &model->by_name;
     for (size_t i = 0; i < tensors->count; i++) {
-        const Listed listed = describe_tensor(lister, model, i);
+        const ListedTensor listed = describe_tensor(lister, model, i);
         if (!add_tensor(lister, names, &files, listed, &scratch, err))
             return false;
-        const Listed *added = lister->listing->items[lister->listing->count - 1];
+        const ListedTensor *added = lister->listing->items[lister->listing->count - 1];
         if (lister->links_to_checkpoint && !names_put(&by_name, &scratch, listed.name, added, err))
             return false;
     }
@@ -155,7 +155,7 @@ static bool add_model(const Lister *lister, const Model *model, Error *err)
 
 static int compare_listed(const void *a, const void *b)
 {
-    return text_compare_natural(((const Listed *)a)->name, ((const Listed *)b)->name);
+    return text_compare_natural(((const ListedTensor *)a)->name, ((const ListedTensor *)b)->name);
 }
 
 static bool make(const Lister *lister, const Model *model, Error *err)

@@ -12,9 +12,9 @@ typedef struct {
     /* A model's own tensor also has its names in the checkpoint, and whether the values differ there. */
     List checkpoint_names;
     bool is_rearranged, is_recomputed;
-} Listed;
+} ListedTensor;
 
-/* Fills a list of Listed, in natural order. */
+/* Fills a list of ListedTensor, in natural order. */
 bool listing_make(const Model *model, List *listing, Arena *arena, Error *err);
 /* Lists the tensors of model->checkpoint, which must exist, in the same way. */
 bool listing_of_checkpoint(const Model *model, List *listing, Arena *arena, Error *err);

@@ -125,7 +125,7 @@ json_t *manifest_head(Catalog *catalog, const Model *model, Error *err)
     return json_incref(head);
 }
 
-static bool put_checkpoint_names(json_t *entry, const Listed *listed, Error *err)
+static bool put_checkpoint_names(json_t *entry, const ListedTensor *listed, Error *err)
 {
     if (!json_put(entry, "checkpoint_names", json_array(), err))
         return false;
@@ -138,7 +138,7 @@ static bool put_checkpoint_names(json_t *entry, const Listed *listed, Error *err
     return !listed->is_recomputed || json_put(entry, "recomputed", json_true(), err);
 }
 
-json_t *manifest_entry(const Listed *listed)
+json_t *manifest_entry(const ListedTensor *listed)
 {
     const Tensor *tensor = listed->tensor;
     Error ignored;
@@ -163,7 +163,7 @@ json_t *manifest_entry(const Listed *listed)
 static bool write_tensors(FILE *out, const List *listing, Error *err)
 {
     bool is_whole = fputs(",\n  \"tensors\": {", out) >= 0;
-    list_each (const Listed, listed, listing) {
+    list_each (const ListedTensor, listed, listing) {
         AUTO_JSON json_t *member = json_pack("{so}", listed->name, manifest_entry(listed));
         AUTO_FREE char *text = json_write(member, 0, err);
         if (!text)

@@ -7,7 +7,7 @@
 /* Returns everything but the tensors, as a new reference. Either the catalog or the model may be NULL. */
 json_t *manifest_head(Catalog *catalog, const Model *model, Error *err);
 /* Returns a tensor's entry as a new reference, or NULL if memory runs out. */
-json_t *manifest_entry(const Listed *listed);
+json_t *manifest_entry(const ListedTensor *listed);
 /* Returns the whole text, which the caller frees. */
 char *manifest_write(Catalog *catalog, const Model *model, const List *listing, Error *err);
 

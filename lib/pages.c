@@ -12,7 +12,7 @@ typedef struct {
     uint64_t first_page;
     unsigned count;
     bool ends_inside_page; /* the read leaves the end of the last page for the next read */
-    Blob *pages[MAX_PIECES];
+    Blob *pages[MAX_RUN_PAGES];
 } Run;
 
 /* `first` counts from the run's first page. The tensor's last page may be short. */
@@ -36,7 +36,7 @@ static uint64_t working_set(const Run *run)
 
 static bool fill(Run *run, unsigned first, unsigned count, Error *err)
 {
-    void *pieces[MAX_PIECES];
+    void *pieces[MAX_RUN_PAGES];
     for (unsigned i = 0; i < count; i++)
         pieces[i] = blob_data(run->pages[first + i]);
     const Output output = {
@@ -63,7 +63,7 @@ static BlobUse use_of_page(const Run *run, unsigned page)
 }
 
 /* Pins the pages in order, and returns how many it has pinned. Fewer than all is a failure. */
-static unsigned claim_pages(Run *run, bool must_fill[MAX_PIECES], Error *err)
+static unsigned claim_pages(Run *run, bool must_fill[MAX_RUN_PAGES], Error *err)
 {
     for (unsigned i = 0; i < run->count; i++) {
         const BlobKey key = tensor_key(run->tensor, run->type, run->first_page + i);
@@ -78,7 +78,7 @@ static unsigned claim_pages(Run *run, bool must_fill[MAX_PIECES], Error *err)
  * stays pinned. */
 static bool claim_and_fill(Run *run, Error *err)
 {
-    bool must_fill[MAX_PIECES];
+    bool must_fill[MAX_RUN_PAGES];
     const unsigned claimed = claim_pages(run, must_fill, err);
     bool is_good = claimed == run->count;
     unsigned first = 0;
@@ -120,7 +120,7 @@ static bool pin(Run *run, Error *err)
 /* `skip` bytes of the first page come before the range. */
 static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, const Consumer *consumer, Error *err)
 {
-    struct iovec pieces[MAX_PIECES];
+    struct iovec pieces[MAX_RUN_PAGES];
     uint64_t left = bytes;
     for (unsigned i = 0; i < run->count; i++) {
         pieces[i].iov_base = (char *)blob_data(run->pages[i]) + skip;
@@ -167,7 +167,7 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
     const uint64_t page_size = run.page_elements * element_traits[type].bytes;
     const uint64_t tensor_size = run.tensor_elements * element_traits[type].bytes;
     /* A run takes at most a quarter of a small cache, which leaves room for what its decode shares with the next. */
-    const uint64_t most_pages = min_u64(max_u64(cache_capacity(cache) / 4 / page_size, 1), MAX_PIECES);
+    const uint64_t most_pages = min_u64(max_u64(cache_capacity(cache) / 4 / page_size, 1), MAX_RUN_PAGES);
     const uint64_t end = offset + bytes;
     while (offset < end) {
         run.first_page = offset / page_size;

@@ -14,7 +14,7 @@ typedef struct {
     bool may_wait_for_reads;
 } Consumer;
 
-enum { MAX_PIECES = 80 }; /* the most pages that a consumer gets at once */
+enum { MAX_RUN_PAGES = 80 }; /* the most pages that a consumer gets at once */
 
 /* Gives a range of bytes to the consumer, after decoding those of its pages that are not cached. Neighbouring pages
  * share one decode, and so one read of the source. */

@@ -32,7 +32,7 @@ bool selection_check(const List *globs, const char *source, const List *listing,
 {
     list_each (const char, glob, globs) {
         bool has_match = false;
-        list_each (const Listed, listed, listing)
+        list_each (const ListedTensor, listed, listing)
             has_match = has_match || matches(glob, listed->name);
         if (!has_match)
             return fail_as(err, ERROR_NOT_FOUND, "%s: no tensor matches %s", source, glob);
@@ -45,7 +45,7 @@ bool selection_apply(const List *globs, const char *source, List *listing, Error
     if (!selection_check(globs, source, listing, err))
         return false;
     size_t kept = 0;
-    list_each (Listed, listed, listing) {
+    list_each (ListedTensor, listed, listing) {
         if (selection_has(globs, listed->name))
             listing->items[kept++] = listed;
     }

@@ -18,7 +18,7 @@ bool weights_alone_list(const List *listing, const OwnMetadata *metadata, const 
         return fail(err, "the model has no tensors");
     AUTO_ARENA Arena scratch = {0};
     Checkpoint checkpoint = {.arena = &scratch, .weights_stem = "model"};
-    list_each (const Listed, listed, listing) {
+    list_each (const ListedTensor, listed, listing) {
         if (!checkpoint_add(&checkpoint, listed->name, listed->tensor, err))
             return false;
     }

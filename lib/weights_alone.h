@@ -5,7 +5,7 @@
 #include "lib/own_metadata.h"
 #include "lib/shards.h"
 
-/* Adds a NamedFile for each shard and for their index. `listing` is a list of Listed. */
+/* Adds a NamedFile for each shard and for their index. `listing` is a list of ListedTensor. */
 bool weights_alone_list(const List *listing, const OwnMetadata *metadata, const ShardFormat *format, List *files,
                         Arena *arena, Error *err);
 

@@ -16,7 +16,7 @@ typedef enum {
     DIALECT_MLX,
     DIALECT_UQFF,
     DIALECT_ONNX_GENAI,
-} Dialect;
+} TensorNaming;
 
 /* An adapter as it is to be merged. */
 typedef struct {
@@ -49,7 +49,7 @@ struct Model {
     List side_folders;            /* names of a pipeline's subfolders that have no weights */
     json_t *config;               /* config.json, or NULL */
     const char *checkpoint_error; /* why it would be a wrong model */
-    Dialect dialect;
+    TensorNaming dialect;
     const void *dialect_context; /* for GGUF, the first part's GgufMetadata */
     NameTable transposed;        /* names of Conv1D weights, which a quantizer of linear layers stored as [out, in] */
     NameTable rotations;         /* of Rotation, by the name of a tensor that is shown still rotated */

@@ -69,9 +69,9 @@ int parts_compare_places(const Tensor *a, const Tensor *b)
     const int order = text_compare_natural(left.source->path, right.source->path);
     if (order)
         return order;
-    if (span_place(left) == span_place(right))
+    if (span_file_offset(left) == span_file_offset(right))
         return 0;
-    return span_place(left) < span_place(right) ? -1 : 1;
+    return span_file_offset(left) < span_file_offset(right) ? -1 : 1;
 }
 
 const char *parts_main_file(const Tensor *tensor)

@@ -15,7 +15,7 @@
 
 typedef struct {
     const char *name, *file;
-    Dialect dialect; /* whose names it has */
+    TensorNaming dialect; /* whose names it has */
     bool (*merge)(Merge *merge);
 } Kind;
 

@@ -219,7 +219,7 @@ static bool resize_vocabulary(const Merge *merge, const Change *resized)
                        resized->name, new, old);
     merge->history->is_resized = true;
     list_each (const CheckpointTensor, entry, &checkpoint->tensors) {
-        if ((names_embedding(entry->name) || names_head(entry->name)) && entry->tensor->shape.dims[0] != new)
+        if ((is_embedding_name(entry->name) || is_head_name(entry->name)) && entry->tensor->shape.dims[0] != new)
             return fail(merge->err, "it takes %s from %" PRIu64 " to %" PRIu64 " rows, but leaves %s with %" PRIu64,
                         resized->name, old, new, entry->name, entry->tensor->shape.dims[0]);
     }

@@ -15,12 +15,12 @@ typedef struct {
     bool is_used;
 } Offered;
 
-bool names_embedding(const char *name)
+bool is_embedding_name(const char *name)
 {
     return !fnmatch("?(*.)@(" TOKEN_EMBEDDING_NAMES ").weight", name, FNM_EXTMATCH);
 }
 
-bool names_head(const char *name)
+bool is_head_name(const char *name)
 {
     return !fnmatch("@(?(*.)@(lm_head|embed_out)|output).@(weight|bias)", name, FNM_EXTMATCH);
 }
@@ -263,7 +263,7 @@ bool merge_replace(Merge *merge, Change *change, const Tensor *tensor)
     const Tensor *old = change->values.tensor;
     Shape expected = old->shape;
     if (merge->checkpoint && expected.rank && tensor->shape.dims[0] &&
-        (names_embedding(change->name) || names_head(change->name)))
+        (is_embedding_name(change->name) || is_head_name(change->name)))
         expected.dims[0] = tensor->shape.dims[0];
     if (change->values.replacement != old)
         return fail(merge->err, "tensor %s: the model's %s would be replaced twice", tensor->name, change->name);

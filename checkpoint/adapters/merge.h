@@ -115,5 +115,5 @@ bool merge_replace(Merge *merge, Change *change, const Tensor *tensor);
 bool merge_replace_frozen(Merge *merge, Change *change, const Tensor *tensor);
 
 /* These tell whether a name is that of the token embedding, or of the head's weight or bias. */
-bool names_embedding(const char *name);
-bool names_head(const char *name);
+bool is_embedding_name(const char *name);
+bool is_head_name(const char *name);

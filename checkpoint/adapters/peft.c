@@ -18,7 +18,7 @@
 static bool is_square_transposed(Merge *merge, const PeftConfig *config, const Change *change, bool *is_transposed)
 {
     const char *name = change->name;
-    *is_transposed = config->is_fan_in_fan_out && !names_head(name);
+    *is_transposed = config->is_fan_in_fan_out && !is_head_name(name);
     if (fnmatch("*.@(" GPT2_LAYER_NAMES ").weight", name, FNM_EXTMATCH))
         return true;
     const char *leaf = memrchr(name, '.', strlen(name) - strlen(".weight"));
@@ -107,7 +107,7 @@ static bool merge_module(Merge *merge, const PeftConfig *config, const char *ste
         return false;
 
     /* PEFT takes a head out of target_modules when it gives it the embedding's factors. */
-    const bool follows_embedding = config->keeps_tie && names_head(change->name);
+    const bool follows_embedding = config->keeps_tie && is_head_name(change->name);
     if (!follows_embedding && !peft_check_target(merge, &config->targets, path))
         return false;
     const Tensor *bias = merge_take(merge, stem, ".lora_B.bias");

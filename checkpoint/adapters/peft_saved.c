@@ -77,7 +77,7 @@ static bool note_shared_table(Saved *saved, const Change *change, const Tensor *
 static bool find_if_frozen(const Saved *saved, const Change *change, const Tensor *tensor, bool *is_frozen)
 {
     *is_frozen = text_ends_with(tensor->name, ".base_layer.weight");
-    const bool is_table = names_embedding(change->name) || names_head(change->name);
+    const bool is_table = is_embedding_name(change->name) || is_head_name(change->name);
     if (*is_frozen || !is_table || !text_ends_with(change->spelled, ".weight"))
         return true;
     const char *module = text_without_suffix(saved->merge->scratch, change->spelled, ".weight", saved->merge->err);

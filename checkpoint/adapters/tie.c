@@ -37,7 +37,7 @@ void tie_find(Merge *merge, bool is_for_head)
     bool has_head = false;
     for (size_t i = 0; i < merge_count_names(merge); i++) {
         const char *name = merge_name_at(merge, i);
-        has_head |= text_ends_with(name, "weight") && names_head(name);
+        has_head |= text_ends_with(name, "weight") && is_head_name(name);
         if (!tie.head && tied_head_name(name, config))
             tie = (Tie){.embedding = name, .head = tied_head_name(name, config)};
     }
@@ -61,7 +61,7 @@ void tie_find(Merge *merge, bool is_for_head)
 
 bool tie_check_change(const Merge *merge, const char *name)
 {
-    const bool is_side = text_ends_with(name, "weight") && (names_embedding(name) || names_head(name));
+    const bool is_side = text_ends_with(name, "weight") && (is_embedding_name(name) || is_head_name(name));
     if (!is_side || !merge->tie.is_fixed)
         return true;
     return fail_as(merge->err, ERROR_UNSUPPORTED,

@@ -231,10 +231,11 @@ static bool check(const Call *call, Value *out)
     Translation *translation = call->translation;
     Error *err = translation->err;
     AUTO_JSON json_t *settings_read = json_object();
+    json_t *outer_settings_read = translation->settings_read;
     translation->settings_read = settings_read;
     Value condition;
     const bool is_evaluated = evaluate(translation, call->formula->operands[0], &condition);
-    translation->settings_read = NULL;
+    translation->settings_read = outer_settings_read;
     *out = (Value){.kind = VALUE_NONE};
     const bool is_needed = call_is(call, "need");
     if (!is_evaluated)

@@ -16,7 +16,7 @@
 static const Scheme *detect_scheme(const Store *store)
 {
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
-        if (scheme_shows_itself(*scheme, store))
+        if (scheme_describes_itself(*scheme, store))
             return *scheme;
     }
     return plain_fp8_is_in(store) ? &plain_fp8_scheme : NULL;
@@ -56,7 +56,7 @@ static bool take_modules(Model *model, Store *store, const Declaration *declared
     if (!quantized_review(&quantized, declared->settings) || !declared->scheme->take(&quantized))
         return false;
     for (const Scheme *const *scheme = schemes; *scheme; scheme++) {
-        if (*scheme == declared->scheme || !scheme_shows_itself(*scheme, store))
+        if (*scheme == declared->scheme || !scheme_describes_itself(*scheme, store))
             continue;
         const Quantized undeclared = {.scheme = *scheme, .model = model, .store = store, .err = err};
         if (!(*scheme)->take(&undeclared))

@@ -19,7 +19,7 @@ static bool marks_single_file(const Scheme *scheme, const Folder *folder, const 
 {
     if (!scheme->has_single_files)
         return false;
-    return scheme->is_declared(folder, NULL, store) || scheme_shows_itself(scheme, store);
+    return scheme->is_declared(folder, NULL, store) || scheme_describes_itself(scheme, store);
 }
 
 /* A file that cannot be read is no evidence either way. */

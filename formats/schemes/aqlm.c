@@ -56,7 +56,7 @@ static bool decode_rows(Decode *decode)
     const LookupKernels *kernels = SIMD_PICK(lookup_kernels, decode->simd);
     for (uint64_t row = first; row < end; row++) {
         const FloatFormat format = (FloatFormat)aqlm->codebooks.type;
-        const Additive line = {
+        const AdditiveRow line = {
             .format = format,
             .entries = table + row % height * dims[3] * float_bytes(format),
             .codebooks = dims[0],

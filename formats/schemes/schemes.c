@@ -42,7 +42,7 @@ const Scheme *const schemes[] = {
 };
 // clang-format on
 
-bool scheme_shows_itself(const Scheme *scheme, const Store *store)
+bool scheme_describes_itself(const Scheme *scheme, const Store *store)
 {
     if (!scheme->describes_itself)
         return false;

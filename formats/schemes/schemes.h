@@ -7,4 +7,4 @@
 extern const Scheme *const schemes[];
 
 /* Whether an array that is not taken describes itself as the scheme's. */
-bool scheme_shows_itself(const Scheme *scheme, const Store *store);
+bool scheme_describes_itself(const Scheme *scheme, const Store *store);

@@ -47,7 +47,8 @@ typedef struct {
     const ViewKind *kind;
 } View;
 
-static bool add_tensor_file(Node *folder, const ViewKind *kind, const Listed *listed, Extents *extents, Error *err)
+static bool add_tensor_file(Node *folder, const ViewKind *kind, const ListedTensor *listed, Extents *extents,
+                            Error *err)
 {
     Arena *arena = folder->owner->arena;
     const Tensor *tensor = listed->tensor;
@@ -79,7 +80,7 @@ static bool prepare_view(Node *folder, Error *err)
         listing = view->subject->listing;
     else if (!listing_of_checkpoint(view->subject->model, &listing, folder->owner->arena, err))
         return false;
-    list_each (const Listed, listed, &listing) {
+    list_each (const ListedTensor, listed, &listing) {
         const bool is_shown = tensor_is_integer(listed->tensor) ? view->kind->has_integers : view->kind->has_floats;
         if (is_shown && !add_tensor_file(folder, view->kind, listed, extents, err))
             return false;
@@ -102,7 +103,7 @@ static bool prepare_parts(Node *folder, Error *err)
         const char *path = listing_file_name(part->name, 0, arena, err);
         if (!tensor || !path)
             return false;
-        const Listed listed = {.tensor = tensor, .path = path};
+        const ListedTensor listed = {.tensor = tensor, .path = path};
         const ViewKind kind = {.type = tensor_array(tensor)->type, .is_npy = true};
         if (!add_tensor_file(folder, &kind, &listed, extents, err))
             return false;
@@ -121,7 +122,7 @@ static bool add_lazy_folder(Node *parent, const char *name, bool (*prepare)(Node
 static bool prepare_stored(Node *folder, Error *err)
 {
     const Subject *subject = folder->context;
-    list_each (const Listed, listed, &subject->listing) {
+    list_each (const ListedTensor, listed, &subject->listing) {
         if (!add_lazy_folder(folder, listed->path, prepare_parts, listed->tensor, err))
             return false;
     }
@@ -138,7 +139,7 @@ static bool prepare_manifest(Node *node, Error *err)
 static bool add_views(Node *folder, const Subject *subject, Error *err)
 {
     bool has_integers = false;
-    list_each (const Listed, listed, &subject->listing)
+    list_each (const ListedTensor, listed, &subject->listing)
         has_integers |= tensor_is_integer(listed->tensor);
     for (const ViewKind *kind = view_kinds; kind < view_kinds + COUNT_OF(view_kinds); kind++) {
         if (!kind->has_floats && !has_integers)

@@ -191,7 +191,8 @@ static uint64_t lines_that_fit(const Gather *gather, const Lines *lines, uint64_
     if (!pitch)
         return 1;
     const uint64_t count = (room - min_u64(room, lines->bytes)) / pitch + 1;
-    const uint64_t kernel_step = div_ceil(TRANSPOSE_STEP_BYTES, gather->unit_bytes);
+    const uint64_t kernel_step =
+        gather->unit_bytes < TRANSPOSE_STEP_BYTES ? TRANSPOSE_STEP_BYTES / gather->unit_bytes : 1;
     return count > kernel_step ? count - count % kernel_step : count;
 }
 
@@ -325,7 +326,7 @@ bool gather_run(const Gather *gather, Error *err)
         min_u64(gather_reads_through(source) ? WIDE_STAGE_BYTES : gather_stage_bytes(source), extent);
     const uint64_t reserved_bytes = min_u64(best_stage_bytes, gather_stage_bytes(source));
     const uint64_t extra_bytes = threads * best_stage_bytes + (threads - 1) * source->working_bytes - reserved_bytes;
-    const uint64_t spare_bytes = extra_bytes ? cache_reserve_spare(runtime->cache, extra_bytes) : 0;
+    const uint64_t spare_bytes = extra_bytes ? cache_reserve_available(runtime->cache, extra_bytes) : 0;
     const bool has_room = spare_bytes == extra_bytes;
 
     job.stage_bytes = has_room ? best_stage_bytes : reserved_bytes;

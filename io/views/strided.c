@@ -242,7 +242,7 @@ static bool fill(const View *view, uint64_t strip, uint64_t run_bytes, Blob *cla
     /* The caller's reservation covers one strip. The others must come from spare memory. */
     const uint64_t strip_cost = cache_cost(full_strip_bytes(view));
     const uint64_t other_strips = max_u64(div_ceil(run_bytes, full_strip_bytes(view)), 1) - 1;
-    const uint64_t spare_bytes = other_strips ? cache_reserve_spare(cache, other_strips * strip_cost) : 0;
+    const uint64_t spare_bytes = other_strips ? cache_reserve_available(cache, other_strips * strip_cost) : 0;
     const Run run = choose_run(view, strip, spare_bytes / strip_cost + 1);
     const bool is_filled = fill_run(view, strip, claimed, run, err);
     if (spare_bytes)

@@ -11,15 +11,13 @@
 
 /* A random read inflates one frame. Weights shrink by entropy coding, not by matches, so longer frames gain nothing. */
 enum { FRAME_BYTES = 256 << 10 };
-/* This is what ZSTD_COMPRESSBOUND() gives for 128 KiB or more. */
-enum { LARGEST_STORED_BYTES = FRAME_BYTES + FRAME_BYTES / 256 };
 
 typedef struct {
     const Source *in;
     int fd;
     ZSTD_CCtx *context;
     uint8_t plain[FRAME_BYTES];
-    uint8_t stored[LARGEST_STORED_BYTES];
+    uint8_t stored[ZSTD_COMPRESSBOUND(FRAME_BYTES)];
 } Writer;
 
 static bool write_out(const Writer *writer, const void *data, size_t bytes, Error *err)

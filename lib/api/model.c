@@ -120,7 +120,7 @@ static bool fill_model(qfs_model *model, const Request *request, Error *err)
     const uint64_t fingerprint = model->catalog->fingerprint + model->options.open.shard_bytes;
     snprintf(model->fingerprint, sizeof model->fingerprint, "%016" PRIx64, fingerprint);
     snprintf(model->local_fingerprint, sizeof model->local_fingerprint, "%016" PRIx64,
-             fingerprint ^ model->catalog->open_state->inodes_sum);
+             fingerprint ^ model->catalog->open_state->inodes_hash);
     json_t *warnings = json_keep(arena, json_array(), err);
     model->warnings = warnings;
     return warnings && listing_warnings(model->catalog->top, warnings, err);

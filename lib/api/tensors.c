@@ -28,7 +28,7 @@ static void *make_index(qfs_model *model, const void *names, Arena *arena, Error
     qfs_tensor *handle = arena_array(arena, listing.count, sizeof *handle, err);
     if (!handle)
         return NULL;
-    list_each (const Listed, listed, &listing) {
+    list_each (const ListedTensor, listed, &listing) {
         handle->model = model;
         handle->tensor = listed->tensor;
         handle->name = text_to_bytes(arena, listed->name, &handle->name_size, err);

@@ -48,7 +48,7 @@ static bool classify(Matcher *matcher, Row *row)
     return row->role && names_put(&matcher->roles, arena, rest, row->role, matcher->err);
 }
 
-static OriginalTensor *find_or_add_original(Matcher *matcher, Names names, const Listed *original)
+static OriginalTensor *find_or_add_original(Matcher *matcher, Names names, const ListedTensor *original)
 {
     Arena *arena = matcher->arena;
     Error *err = matcher->err;
@@ -62,7 +62,8 @@ static OriginalTensor *find_or_add_original(Matcher *matcher, Names names, const
     return names_put(by_name, arena, original->name, tensor, err) ? tensor : NULL;
 }
 
-static bool add_row(Matcher *matcher, Candidate *candidate, Names names, const Listed *original, const Listed *partner)
+static bool add_row(Matcher *matcher, Candidate *candidate, Names names, const ListedTensor *original,
+                    const ListedTensor *partner)
 {
     Arena *arena = matcher->arena;
     Error *err = matcher->err;
@@ -122,14 +123,14 @@ static bool check_globs(const Matcher *matcher, const Candidate *candidate, cons
         return true;
     if (names == NAMES_CHECKPOINT && listing.count)
         error_append(matcher->err, "; two formats are compared under their checkpoint names, such as %s",
-                     ((const Listed *)listing.items[0])->name);
+                     ((const ListedTensor *)listing.items[0])->name);
     return false;
 }
 
 static bool add_pair(Matcher *matcher, Candidate *candidate, Names names, const Pair *pair)
 {
-    const Listed *original = pair->sides[0];
-    const Listed *partner = pair->sides[1];
+    const ListedTensor *original = pair->sides[0];
+    const ListedTensor *partner = pair->sides[1];
     const bool is_selected = (original && selection_has(matcher->globs, original->name)) ||
                              (partner && selection_has(matcher->globs, partner->name));
     if (!is_selected)

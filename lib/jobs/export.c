@@ -37,7 +37,7 @@ static bool fail_with_overflow(const Extent *extent, Error *err)
     return false;
 }
 
-static bool write_piece(void *context, const Piece *piece, Error *err)
+static bool write_piece(void *context, const FileChunk *piece, Error *err)
 {
     const Writing *writing = context;
     if (piece->overflows && !overflow_is_harmless(piece->extent->tensor))

@@ -12,14 +12,14 @@ typedef struct {
     const char *prefix;
 } Side;
 
-static const char *bare_name(const Side *side, const Listed *listed)
+static const char *bare_name(const Side *side, const ListedTensor *listed)
 {
     return listed->name + (text_starts_with(listed->name, side->prefix) ? strlen(side->prefix) : 0);
 }
 
 static bool has_prefix(const Side *side, const char *prefix)
 {
-    list_each (const Listed, listed, side->listing) {
+    list_each (const ListedTensor, listed, side->listing) {
         if (text_starts_with(listed->name, prefix))
             return true;
     }
@@ -30,7 +30,7 @@ static bool has_prefix(const Side *side, const char *prefix)
 static bool find_prefix(Side *side, const Side *other, Arena *arena, Error *err)
 {
     const char *found = NULL;
-    list_each (const Listed, listed, side->listing) {
+    list_each (const ListedTensor, listed, side->listing) {
         const size_t length = strcspn(listed->name, "./");
         if (listed->name[length] != '.' || names_get(&other->by_name, listed->name))
             continue;
@@ -52,20 +52,20 @@ static bool find_prefix(Side *side, const Side *other, Arena *arena, Error *err)
 
 static bool index_names(Side *side, Arena *arena, Error *err)
 {
-    list_each (const Listed, listed, side->listing) {
+    list_each (const ListedTensor, listed, side->listing) {
         if (!names_put(&side->by_name, arena, listed->name, listed, err))
             return false;
     }
     return true;
 }
 
-static const Listed *find_partner(const Side *side, const Listed *listed, const Side *other)
+static const ListedTensor *find_partner(const Side *side, const ListedTensor *listed, const Side *other)
 {
-    const Listed *namesake = names_get(&other->by_name, listed->name);
+    const ListedTensor *namesake = names_get(&other->by_name, listed->name);
     return namesake ? namesake : names_get_joined(&other->by_name, other->prefix, bare_name(side, listed));
 }
 
-static bool add_pair(List *pairs, const Listed *first, const Listed *second, Arena *arena, Error *err)
+static bool add_pair(List *pairs, const ListedTensor *first, const ListedTensor *second, Arena *arena, Error *err)
 {
     const Pair pair = {.sides = {first, second}};
     return list_push(pairs, arena, arena_copy(arena, &pair, sizeof pair, err), err);
@@ -84,14 +84,14 @@ bool pair_tensors(const List *const listings[2], List *pairs, Arena *arena, Erro
         return false;
 
     NameTable paired = {0};
-    list_each (const Listed, listed, first.listing) {
-        const Listed *partner = find_partner(&first, listed, &second);
+    list_each (const ListedTensor, listed, first.listing) {
+        const ListedTensor *partner = find_partner(&first, listed, &second);
         if (!add_pair(pairs, listed, partner, arena, err))
             return false;
         if (partner && !names_put(&paired, &scratch, partner->name, partner, err))
             return false;
     }
-    list_each (const Listed, listed, second.listing) {
+    list_each (const ListedTensor, listed, second.listing) {
         if (!names_get(&paired, listed->name) && !add_pair(pairs, NULL, listed, arena, err))
             return false;
     }

@@ -5,8 +5,9 @@
 
 /* One side is NULL if it lacks the tensor. */
 typedef struct {
-    const Listed *sides[2];
+    const ListedTensor *sides[2];
 } Pair;
 
-/* Fills a list of Pair from two lists of Listed: the first side's tensors in their order, then the second's others. */
+/* Fills a list of Pair from two lists of ListedTensor: the first side's tensors in their order, then the second's
+ * others. */
 bool pair_tensors(const List *const listings[2], List *pairs, Arena *arena, Error *err);

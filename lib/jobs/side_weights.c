@@ -13,7 +13,7 @@ static bool add_file(const CheckpointFile *file, const char *folder, List *listi
     const Tensor *tensor = tensor_from_source(file->source, arena, err);
     if (!tensor)
         return false;
-    const Listed listed = {.tensor = tensor, .name = name, .path = name};
+    const ListedTensor listed = {.tensor = tensor, .name = name, .path = name};
     return list_push(listing, arena, arena_copy(arena, &listed, sizeof listed, err), err);
 }
 
@@ -41,7 +41,7 @@ bool side_weights_warn(Job *job, const Model *model, Error *err)
     List files = {0};
     if (!side_weights_list(model, &files, job->arena, err))
         return false;
-    list_each (const Listed, file, &files) {
+    list_each (const ListedTensor, file, &files) {
         if (!job_warn(job, err, "unused_weights",
                       "%s: the weights in %s are left out, since only a whole checkpoint passes them on; name that "
                       "file as the source to read them",

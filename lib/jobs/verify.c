@@ -212,7 +212,7 @@ static bool add_checks(Verification *verification, const Model *model, Error *er
     List listing = {0};
     if (!listing_make(model, &listing, arena, err))
         return false;
-    list_each (const Listed, listed, &listing) {
+    list_each (const ListedTensor, listed, &listing) {
         const Check check = {.item.tensor = listed->tensor, .name = listed->name};
         if (!list_push(&verification->checks, arena, arena_copy(arena, &check, sizeof check, err), err))
             return false;

@@ -6,7 +6,7 @@
 static void run_entries(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const size_t code_bytes = (size_t)self->parameters[2];
-    const Additive row = {
+    const AdditiveRow row = {
         .format = self->parameters[0],
         .entries = self->parameters[0] == FLOAT_F32 ? (const uint8_t *)in->floats : in->bytes,
         .codebooks = (size_t)self->parameters[1],

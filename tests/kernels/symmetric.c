@@ -9,7 +9,7 @@ enum { TILE_ROWS = 16, GROUP = 64, BAND_COLUMNS = 4 * GROUP, BAND = TILE_ROWS * 
 static void run_untile(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const size_t rows = (size_t)self->parameters[0];
-    const Tile tile = {.rows = rows, .run = (size_t)self->parameters[1], .columns = count / rows};
+    const InterleavedRows tile = {.rows = rows, .run = (size_t)self->parameters[1], .columns = count / rows};
     SIMD_PICK(symmetric_kernels, level)->untile(tile, in->bytes, out, tile.columns);
 }
 
@@ -38,7 +38,7 @@ static void run_sound_scales(const KernelCase *self, SimdLevel level, const Kern
 static void run_trellis(const KernelCase *self, SimdLevel level, const KernelInput *in, size_t count, void *out)
 {
     const unsigned bits = (unsigned)self->parameters[0];
-    const Tile tile = {.rows = TILE_ROWS, .run = (size_t)self->parameters[1], .columns = BAND_COLUMNS};
+    const InterleavedRows tile = {.rows = TILE_ROWS, .run = (size_t)self->parameters[1], .columns = BAND_COLUMNS};
     const SymmetricKernels *symmetric = SIMD_PICK(symmetric_kernels, level);
     const CodeKernels *codes = SIMD_PICK(code_kernels, level);
     _Alignas(64) uint8_t unpacked[BAND];

@@ -164,7 +164,7 @@ bool slab_read_scales(Slab *slab, Order order, Error *err)
     SIMD_PICK(float_kernels, slab->simd)->widen((FloatFormat)array->type, slab->stored_scales, count, wide);
 
     /* Scales in blocks are a tile whose run is one float. In ORDER_GROUP that tile has all the rows. */
-    const Tile tile = {
+    const InterleavedRows tile = {
         .rows = order == ORDER_TILE ? slab->matrix->tile : window.rows,
         .run = sizeof(float),
         .columns = row_bytes,
@@ -183,7 +183,8 @@ static void untile(Slab *slab, uint64_t index, uint64_t stride)
     const Window window = slab->window;
     /* The blocks of a tile are neighbours in ORDER_TILE, so one call does them all. */
     const uint64_t joined = slab->layout.data_order == ORDER_TILE ? window.groups : 1;
-    const Tile tile = {.rows = matrix->tile, .run = slab->layout.run, .columns = joined * matrix->group_size};
+    const InterleavedRows tile = {
+        .rows = matrix->tile, .run = slab->layout.run, .columns = joined * matrix->group_size};
     const uint8_t *in = slab->codes + index * tile.rows * tile.columns;
     for (uint64_t column = 0; column < window.groups * matrix->group_size; column += tile.columns)
         SIMD_PICK(symmetric_kernels, slab->simd)->untile(tile, in + column * window.rows, slab->tile + column, stride);

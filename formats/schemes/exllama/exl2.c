@@ -212,7 +212,7 @@ static bool take(const Quantized *quantized)
 {
     Originals originals = {.quantized = quantized, .row_step = ROW_STEP, .column_step = 1};
     return quantized_each(quantized, ".q_weight", add_module, &originals) &&
-           originals_add(&originals, originals_facts(quantized->model)->is_relaid_by_exl2);
+           originals_add(&originals, originals_facts(quantized->model)->is_restructured_by_exl2);
 }
 
 static bool is_order(const Array *array)

@@ -153,7 +153,7 @@ static bool take(const Quantized *quantized)
     /* This setting announces experts in slices, which the checkpoint no longer has. */
     json_object_del(quantized->model->config, "hybrid_tr3_tail");
     return quantized_each(quantized, ".trellis", add_module, &originals) &&
-           originals_add(&originals, originals_facts(quantized->model)->is_relaid_by_exl3);
+           originals_add(&originals, originals_facts(quantized->model)->is_restructured_by_exl3);
 }
 
 const Scheme exl3_scheme = {
