@@ -103,7 +103,7 @@ def test_info_of_a_mountpoint(model, tmp_path):
         assert_described_alike(tmp_path / "link", source)
         assert "mounted" not in as_json("info", mount / "single/fp32")
         for option in "variant=a", "verify":
-            assert "cannot apply" in run_qfs("info", mount.root, "-o", option, status=2).stderr
+            assert "cannot apply" in run_qfs("info", mount.root, "-o", option, status=1).stderr
 
 
 @pytest.mark.parametrize("options", [(), ("variant=q8_0",)])

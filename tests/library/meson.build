@@ -6,6 +6,7 @@ fork_safe_heap = static_library('fork-safe-heap', 'fork_safe_heap.c')
 executable('library-scenarios', 'scenarios.c', 'fresh_stacks.c', dependencies: engine,
   kwargs: get_option('b_sanitize').contains('address') ? {'link_whole': fork_safe_heap, 'link_args': wrapped} : {})
 executable('library-jobs', 'jobs.c', dependencies: engine)
+static_library('released-abi', 'released_abi.c', include_directories: root)
 shared_module('file-steps', 'file_steps.c', override_options: ['b_sanitize=none'])
 executable('library-worker', 'worker.c', dependencies: engine, link_args: program_link_args)
 
