@@ -15,7 +15,7 @@ static const char *const mixtral_projections[EXPERT_PROJECTIONS] = {"w1", "w3", 
 #define STACKED(naming) JOINED(naming), .has_known_stacks = true
 #define FUSED .experts = EXPERTS_FUSED
 #define FUSED_OTHERWISE .experts = EXPERTS_FUSED_OTHERWISE
-#define RELAID_BY(format) .exllama.is_relaid_by_##format = true
+#define RESTRUCTURED_BY(format) .exllama.is_restructured_by_##format = true
 #define DIVIDED_UP(layer) .exllama.divided_modules = "*." layer ".experts.*.up_proj"
 #define CONV1D .gpt2_layers = GPT2_LAYERS_CONV1D
 #define NO_CONV1D .gpt2_layers = GPT2_LAYERS_LINEAR
@@ -51,7 +51,7 @@ const Architecture architectures[] = {
     {"cohere", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere_in_gguf}},
     {"cohere2", .ties_head_by_default = true, .mlx = MLX_AS_IS, .gguf = {&cohere2_in_gguf}},
     {"cohere2_moe", JOINED(LLAMA)},
-    {"dbrx", FUSED_OTHERWISE, RELAID_BY(exl2)},
+    {"dbrx", FUSED_OTHERWISE, RESTRUCTURED_BY(exl2)},
     {"deberta-v2", .is_compared_in_onnx = true},
     {"decision_transformer", CONV1D},
     {"deepseek_ocr2", JOINED(LLAMA)},
@@ -61,7 +61,7 @@ const Architecture architectures[] = {
               .quirks = {{QUIRK_NEEDS, ".mlp.gate.weight", ".mlp.gate.e_score_correction_bias"}}},
      .gguf = {&deepseek_v3_in_gguf}},
     {"deepseek_v32", STACKED(LLAMA), .mlx = &latent_attention_in_mlx, .gguf = {&deepseek_v32_in_gguf}},
-    {"deepseek_v4", JOINED(MIXTRAL), RELAID_BY(exl3), .gguf = {&deepseek_v4_in_gguf}},
+    {"deepseek_v4", JOINED(MIXTRAL), RESTRUCTURED_BY(exl3), .gguf = {&deepseek_v4_in_gguf}},
     {"diffusion_gemma", FUSED},
     {"diffusion_gemma_text", FUSED},
     {"distilbert", .is_compared_in_onnx = true},
@@ -105,8 +105,8 @@ const Architecture architectures[] = {
     {"glm5_next", JOINED(LLAMA)},
     {"glm5_next_text", JOINED(LLAMA)},
     {"glm_moe_dsa", STACKED(LLAMA), .mlx = &latent_attention_in_mlx, .gguf = {&glm_moe_dsa_in_gguf}},
-    {"gpt2", CONV1D, RELAID_BY(exl2), .gguf = {&gpt2_in_gguf}, .is_compared_in_onnx = true},
-    {"gpt_bigcode", NO_CONV1D, .mlx = MLX_AS_IS, RELAID_BY(exl2)},
+    {"gpt2", CONV1D, RESTRUCTURED_BY(exl2), .gguf = {&gpt2_in_gguf}, .is_compared_in_onnx = true},
+    {"gpt_bigcode", NO_CONV1D, .mlx = MLX_AS_IS, RESTRUCTURED_BY(exl2)},
     {"gpt_neo", NO_CONV1D},
     {"gpt_neox", .is_compared_in_onnx = true},
     {"gpt_oss", FUSED_OTHERWISE, .mlx = &gpt_oss_in_mlx, .has_experts_with_inputs_first = true, .gguf = {&gpt_oss_in_gguf}},
@@ -131,7 +131,7 @@ const Architecture architectures[] = {
     {"inkling2_text", FUSED_OTHERWISE, .gguf = {&inkling2_text_in_gguf}},
     {"inkling_mm_model", FUSED_OTHERWISE},
     {"inkling_text", FUSED_OTHERWISE},
-    {"internlm2", RELAID_BY(exl2)},
+    {"internlm2", RESTRUCTURED_BY(exl2)},
     {"internlm3", .mlx = MLX_AS_IS},
     {"iquestcoder", .mlx = MLX_AS_IS},
     {"jamba", STACKED(LLAMA), .mlx = &mamba_in_mlx},
@@ -152,7 +152,7 @@ const Architecture architectures[] = {
     {"mamba", .mlx = &mamba_in_mlx},
     {"mamba2", .mlx = &mamba_in_mlx, .gguf = {&mamba2_in_gguf}},
     {"mellum", STACKED(LLAMA), .mlx = MLX_AS_IS},
-    {"mimo_v2", RELAID_BY(exl3), DIVIDED_UP("47.*")},
+    {"mimo_v2", RESTRUCTURED_BY(exl3), DIVIDED_UP("47.*")},
     {"mimo_v2_flash", JOINED(LLAMA)},
     {"minicpm3", .mlx = MLX_AS_IS},
     {"minicpm5_moe", JOINED(LLAMA)},
@@ -181,7 +181,7 @@ const Architecture architectures[] = {
     {"nomic_bert", .gguf = {&nomic_bert_in_gguf}, .is_compared_in_onnx = true},
     {"olmo2", .mlx = MLX_AS_IS, .gguf = {&olmo2_in_gguf}, .is_compared_in_onnx = true},
     {"olmo3", .mlx = MLX_AS_IS, .gguf = {&olmo3_in_gguf}},
-    {"olmo_hybrid", RELAID_BY(exl3)},
+    {"olmo_hybrid", RESTRUCTURED_BY(exl3)},
     {"olmoe", STACKED(LLAMA), .mlx = MLX_AS_IS, .gguf = {&olmoe_in_gguf}},
     {"openai-gpt", CONV1D},
     {"openai_privacy_filter", FUSED_OTHERWISE, .has_experts_with_inputs_first = true},
