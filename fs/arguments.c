@@ -13,7 +13,7 @@
 static const char usage[] = "usage: mount.qfs SOURCE MOUNTPOINT [-o OPTIONS] [--foreground] [-fsnv]\n"
                             "\n"
                             "Shows a quantized model as dense tensors. SOURCE is a model folder, a model file,\n"
-                            "a manifest, or the name of a model in the local Hugging Face cache.\n"
+                            "a manifest, the name of a model in the local Hugging Face cache, or ollama:NAME.\n"
                             "\n"
                             "  mount.qfs model.gguf /mnt/m\n"
                             "  mount.qfs model/ /mnt/m -o variant=q4k,cache_size=64M\n"

@@ -30,8 +30,8 @@ typedef struct {
      * second their inodes. */
     _Atomic uint64_t files_hash, inodes_hash;
     _Atomic uint64_t source_bytes_read, decoded_bytes;
-    _Atomic uint64_t source_working_bytes;     /* the most that reading any source pins in the cache */
-    _Atomic uint64_t cpu_microseconds_per_mib; /* that recent decodes took */
+    _Atomic uint64_t source_working_bytes;    /* the most that reading any source pins in the cache */
+    _Atomic uint64_t cpu_nanoseconds_per_mib; /* that recent decodes took */
     atomic_int slow_reads; /* of local files: goes up with each slow one, and down with each quick one */
     /* These count towards limits that hold for all files together. */
     _Atomic uint64_t json_values, free_inflated_bytes;

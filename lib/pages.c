@@ -166,7 +166,7 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
     };
     const uint64_t page_size = run.page_elements * element_traits[type].bytes;
     const uint64_t tensor_size = run.tensor_elements * element_traits[type].bytes;
-    /* A run takes at most a quarter of a small cache, which leaves room for what its decode shares with the next. */
+    /* A run takes one page or more, up to a quarter of the cache. That leaves room for what decodes share. */
     const uint64_t most_pages = min_u64(max_u64(cache_capacity(cache) / 4 / page_size, 1), MAX_RUN_PAGES);
     const uint64_t end = offset + bytes;
     while (offset < end) {

@@ -7,7 +7,7 @@
 
 typedef struct {
     BlobUse use;
-    /* Gets the bytes in order, in one part or several, from pinned pages. Without it the pages are only cached. */
+    /* Gets the bytes in order, in one part or several, from pinned pages. If NULL, the pages are only cached. */
     bool (*consume)(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err);
     void *context;
     /* If `consume` may wait for other reads, it is called without a reservation, since they might need that memory. */

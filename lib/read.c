@@ -10,8 +10,9 @@
 /* A read is cut into rounds, which run one after another. The threads divide a round into stretches, and each decodes
  * its stretch in steps. */
 enum {
-    STEP_ELEMENTS = 1 << 18, /* few enough that a step's packed bytes stay in the CPU's cache */
-    ROUND_BYTES = 128 << 20, /* the most stored bytes that a round prepares */
+    STEP_ELEMENTS = 1 << 18,     /* few enough that a step's packed bytes stay in the CPU's cache */
+    ROUND_BYTES = 128 << 20,     /* the most stored bytes that a round prepares */
+    FEWEST_TO_PREPARE = 1 << 21, /* elements; a shorter read would not repay a pass of its own */
 };
 
 bool tensor_needs_long_steps(const Tensor *tensor)
@@ -21,13 +22,13 @@ bool tensor_needs_long_steps(const Tensor *tensor)
 
 /* The cost is an average over about the last 8 MiB. A race loses a sample, which does no harm. Each sample is capped,
  * since the one decode in hundreds that fills the strips of a view says nothing of the others. */
-static void record_cost(_Atomic uint64_t *microseconds_per_mib, uint64_t bytes, double seconds)
+static void record_cost(_Atomic uint64_t *nanoseconds_per_mib, uint64_t bytes, double seconds)
 {
-    enum { AVERAGED_MIB = 8, MOST_MICROSECONDS_PER_MIB = 4000 };
+    enum { AVERAGED_MIB = 8, MOST_NANOSECONDS_PER_MIB = 4000000 };
     const double mib = (double)bytes / MIB;
-    const double microseconds = fmin(1e6 * seconds, MOST_MICROSECONDS_PER_MIB * mib);
-    const double earlier_microseconds = AVERAGED_MIB * (double)*microseconds_per_mib;
-    *microseconds_per_mib = (uint64_t)lround((earlier_microseconds + microseconds) / (AVERAGED_MIB + mib));
+    const double nanoseconds = fmin(1e9 * seconds, MOST_NANOSECONDS_PER_MIB * mib);
+    const double earlier_nanoseconds = AVERAGED_MIB * (double)*nanoseconds_per_mib;
+    *nanoseconds_per_mib = (uint64_t)lround((earlier_nanoseconds + nanoseconds) / (AVERAGED_MIB + mib));
 }
 
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err)
@@ -38,7 +39,7 @@ bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *er
         return false;
     const uint64_t bytes = output->count * element_traits[output->type].bytes;
     open_state->decoded_bytes += bytes;
-    record_cost(&open_state->cpu_microseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
+    record_cost(&open_state->cpu_nanoseconds_per_mib, bytes, clock_cpu_seconds() - cpu_start);
     return true;
 }
 
@@ -62,7 +63,7 @@ typedef struct {
     _Atomic uint64_t overflows;
 } Reading;
 
-/* A step has whole granules, so that no two steps decode the same one. */
+/* A step has whole granules, so that neighbouring steps do not both decode one. */
 static uint64_t step_elements(const Reading *reading)
 {
     const Tensor *tensor = reading->tensor;
@@ -196,10 +197,10 @@ static uint64_t round_elements(const Tensor *tensor)
     if (!tensor->decoder->prepare)
         return UINT64_MAX;
     const Cache *cache = tensor->source->open_state->runtime->cache;
-    const double stored_bytes = (double)tensor->stored_bytes + 1;
     const double room = (double)min_u64(cache_capacity(cache) / 2, ROUND_BYTES);
-    const double elements = fmin(room / stored_bytes, 1) * (double)shape_elements(&tensor->shape);
-    return round_up((uint64_t)elements + 1, tensor->granule);
+    const double fraction_that_fits = fmin(room / (double)max_u64(tensor->stored_bytes, 1), 1);
+    const uint64_t elements = (uint64_t)(fraction_that_fits * (double)shape_elements(&tensor->shape));
+    return round_up(max_u64(elements, 1), tensor->granule);
 }
 
 static bool run_round(const Runtime *runtime, Reading *reading)
@@ -207,7 +208,7 @@ static bool run_round(const Runtime *runtime, Reading *reading)
     const uint64_t count = reading->end - reading->first;
     announce_ahead(reading);
     const uint64_t steps = div_ceil(count, step_elements(reading));
-    if (reading->tensor->decoder->prepare && count >= LONG_STEP_ELEMENTS)
+    if (reading->tensor->decoder->prepare && count >= FEWEST_TO_PREPARE)
         prepare(reading->tensor, reading->first, count);
     pool_run(runtime->pool, (unsigned)min_u64(runtime->threads, steps), read_stretches, reading);
     return reading->failed_at == reading->end;

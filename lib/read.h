@@ -16,7 +16,7 @@ bool tensor_read_here(const Tensor *tensor, ElementType type, uint64_t first, ui
  * decode through this. */
 bool tensor_decode_counted(const Tensor *tensor, const Output *output, Error *err);
 
-/* Whether each decode is a read of slow storage that no scheduler joins with others. A step then has up to
- * LONG_STEP_ELEMENTS, so that there are few such reads. */
+/* True for slow storage whose reads no scheduler merges. Callers should then decode up to LONG_STEP_ELEMENTS with each
+ * call, so that there are few reads. */
 bool tensor_needs_long_steps(const Tensor *tensor);
 enum { LONG_STEP_ELEMENTS = 1 << 21 };

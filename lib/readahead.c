@@ -22,8 +22,8 @@ enum {
     /* Pushes leave this much to the reader, whose core would otherwise idle or run into the push. */
     PUSH_GAP = 4 << 20,
     PUSH_WINDOW = 32 << 20,
-    /* A decode that takes this many microseconds for a MiB is slower than the kernel is at carrying the result. */
-    COSTLY_DECODE = 450,
+    /* A decode that takes this many nanoseconds for a MiB is slower than the kernel is at carrying the result. */
+    COSTLY_DECODE = 450000,
 };
 
 /* A stream is a series of reads in sequence. Its positions count in the list of extents that a folder's files share. */
@@ -38,7 +38,7 @@ typedef struct {
 } Stream;
 
 typedef struct {
-    Stream *stream;   /* NULL to restock the cache */
+    Stream *stream;   /* NULL for a job that only maps free memory ahead: see cache_restock() */
     const File *file; /* the file to push the pages to, or NULL to only cache them */
     const Extents *extents;
     uint64_t start, end;
@@ -77,7 +77,9 @@ static bool push_pieces(void *context, const struct iovec *pieces, int count, si
 static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
 {
     pthread_mutex_lock(&readahead->lock);
-    if (job->stream->extents == job->extents && job->stream->start <= job->start)
+    /* The stream's slot may have gone to another stream since the job was queued. */
+    const bool is_same_stream = job->stream->extents == job->extents && job->stream->start <= job->start;
+    if (is_same_stream)
         job->start = max_u64(job->start, job->stream->next + gap);
     pthread_mutex_unlock(&readahead->lock);
     return job->start < job->end;
@@ -243,7 +245,7 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 {
     const Limits limits = limits_for(readahead, stream, is_slow);
     const uint64_t share = share_of_cache(readahead);
-    /* Pushed pages leave our cache at once, so they need no share of it. */
+    /* Pushed pages leave our cache at once, so only each job, and not the window, must fit the share. */
     const uint64_t widest = readahead->push ? limits.widest_window : min_u64(share, limits.widest_window);
     /* No stream looks much further ahead than it has come. */
     const uint64_t window = min_u64(length_of(stream) * (is_slow ? 4 : 1), widest);
@@ -270,7 +272,7 @@ static void offer_jobs(Readahead *readahead, Stream *stream, const File *file, B
 }
 
 /* Decodes one page far ahead, so that what its neighbours share, such as the strips of a transposed layout, is ready in
- * time. On slow storage that would be a jump. */
+ * time. It is skipped on slow storage, where it would cost a seek. */
 static void offer_distant_page(Readahead *readahead, Stream *stream, const File *file)
 {
     const uint64_t position = stream->next + min_u64(share_of_cache(readahead), DISTANT_PAGE_LEAD);
@@ -285,13 +287,16 @@ static void offer_distant_page(Readahead *readahead, Stream *stream, const File 
 static bool is_worthwhile(const Readahead *readahead)
 {
     const OpenState *open_state = readahead->open_state;
-    return readahead->push || open_state->runtime->threads > 2 || open_state->cpu_microseconds_per_mib > COSTLY_DECODE;
+    return readahead->push || open_state->runtime->threads > 2 || open_state->cpu_nanoseconds_per_mib > COSTLY_DECODE;
 }
 
 bool readahead_leaves_a_core(const Readahead *readahead)
 {
     const unsigned threads = readahead->open_state->runtime->threads;
-    return threads > 2 || (threads == 2 && !is_worthwhile(readahead));
+    if (readahead->push || threads < 2)
+        return false;
+    /* Work ahead of a direct reader uses the core that the reader leaves, and that on slow storage mostly sleeps. */
+    return threads > 2 || !is_worthwhile(readahead);
 }
 
 BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
@@ -311,8 +316,8 @@ BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t 
     const uint64_t previous = stream->next;
     stream->next = max_u64(stream->next, position + bytes);
     stream->last_used = ++readahead->clock;
-    const uint64_t long_scan = min_u64(LONG_SCAN, cache_capacity(readahead->open_state->runtime->cache) / 4);
-    const BlobUse use = length_of(stream) > long_scan ? BLOB_SPENT : BLOB_REUSED;
+    const uint64_t spent_after = min_u64(LONG_SCAN, cache_capacity(readahead->open_state->runtime->cache) / 4);
+    const BlobUse use = length_of(stream) > spent_after ? BLOB_SPENT : BLOB_REUSED;
     const bool is_sequential = length_of(stream) >= SHORTEST_STREAM && position > stream->start;
     const bool is_slow = is_sequential && is_slow_at(file->extents, position);
     const bool works_ahead = is_sequential && (is_direct || is_slow || is_worthwhile(readahead));

@@ -13,9 +13,12 @@ typedef bool Push(void *context, const File *file, uint64_t offset, const struct
 
 /* Without `push`, pages go no further than the cache. */
 Readahead *readahead_start(OpenState *open_state, Push *push, void *context, Error *err);
-/* Call before serving each read. Returns how that read should use the cache. `users` is optional, and counts each job
- * that needs the file, or its neighbours, to stay in memory. Direct reads come one at a time, so they leave a core
- * idle. */
+/* Call before serving each read. Returns how that read should use the cache.
+ *
+ * `users` is optional. It goes up for each queued job, and down when that ends. The file and the others of its folder
+ * must stay in memory until it is 0, or until readahead_stop() returns.
+ * `is_direct` says that the read bypasses the kernel's page cache. Such reads come one at a time, and their reader
+ * sleeps meanwhile, so they leave a core idle. */
 BlobUse readahead_observe(Readahead *readahead, const File *file, atomic_size_t *users, uint64_t offset, uint64_t bytes,
                           bool is_direct);
 /* Whether one reader, and the work ahead of it, leave a core for a thread that never sleeps. */

@@ -11,9 +11,9 @@ static uint64_t blocks_per_row(const Grouped *grouped)
 static uint64_t block_index(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     if (grouped->block_rows > 1) {
-        const uint64_t plane = row / grouped->plane_rows;
-        row = plane * div_ceil(grouped->plane_rows, grouped->block_rows) +
-              row % grouped->plane_rows / grouped->block_rows;
+        const uint64_t plane = row / grouped->matrix_rows;
+        row = plane * div_ceil(grouped->matrix_rows, grouped->block_rows) +
+              row % grouped->matrix_rows / grouped->block_rows;
     }
     return row * blocks_per_row(grouped) + column / grouped->block_columns;
 }
@@ -24,11 +24,16 @@ typedef struct {
     unsigned skipped;
 } UnpackStart;
 
+/* Whether the packing mixes up the nibbles within each NIBBLE_STEP codes. */
+static bool reorders_nibbles(Packing packing)
+{
+    return packing >= PACK_EVEN_FIRST;
+}
+
 static UnpackStart unpack_start(const Grouped *grouped, uint64_t row, uint64_t column)
 {
     const uint64_t row_start = row * grouped->row_bits;
-    /* These packings reorder the nibbles within each NIBBLE_STEP codes. */
-    if (grouped->packing >= PACK_EVEN_FIRST) {
+    if (reorders_nibbles(grouped->packing)) {
         const uint64_t bit = row_start + column / NIBBLE_STEP * NIBBLE_STEP * 4;
         return (UnpackStart){.byte = bit / 8, .skipped = column % NIBBLE_STEP};
     }
@@ -54,7 +59,9 @@ static uint64_t byte_past_code(const Grouped *grouped, uint64_t row, uint64_t co
 {
     if (grouped->high_bits)
         return high_bits_start(grouped, row, column).byte + 1;
-    return unpack_start(grouped, row, column).byte + (grouped->packing >= PACK_EVEN_FIRST ? 16 : 8);
+    /* Any other packing starts anew within eight codes or a word, which are at most eight bytes. */
+    const uint64_t period_bytes = reorders_nibbles(grouped->packing) ? NIBBLE_STEP / 2 : 8;
+    return unpack_start(grouped, row, column).byte + period_bytes;
 }
 
 static uint64_t nested_bytes(const Tensor *tensor, uint64_t count)
@@ -69,8 +76,8 @@ static uint64_t max_blocks(const Grouped *grouped, uint64_t count, uint64_t rows
 {
     /* Blocks of several rows are loaded in whole rows of blocks. */
     if (grouped->block_rows > 1 && rows > 1) {
-        const uint64_t planes = rows / grouped->plane_rows + 2;
-        return size_mul(rows / grouped->block_rows + 2 * planes, blocks_per_row(grouped));
+        const uint64_t matrices = rows / grouped->matrix_rows + 2;
+        return size_mul(rows / grouped->block_rows + 2 * matrices, blocks_per_row(grouped));
     }
     return count / grouped->block_columns + 2 * rows;
 }
@@ -79,9 +86,11 @@ static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
     const Grouped *grouped = tensor->layout;
     const uint64_t rows = min_u64(count / grouped->columns + 2, grouped->rows);
-    const uint64_t padding = grouped->row_bits - grouped->columns * grouped->bits;
+    /* As an upper bound, each code counts as a whole byte, or float. Between rows lie padding and any high bits. */
+    const uint64_t code_bits = count * 8 * code_bytes(grouped->kind);
+    const uint64_t bits_between_rows = grouped->row_bits - grouped->columns * grouped->bits;
     const uint64_t packed_bytes =
-        size_add(count * 8 * code_bytes(grouped->kind), size_mul(rows - 1, padding)) / 8 + 2 * MAX_SKIPPED_CODES;
+        size_add(code_bits, size_mul(rows - 1, bits_between_rows)) / 8 + 2 * MAX_SKIPPED_CODES;
     const uint64_t blocks = max_blocks(grouped, count, rows);
     const uint64_t tables =
         size_add(grouped->load_bytes, grouped->scattered ? group_index_bytes(grouped->scattered) : 0);
@@ -134,7 +143,7 @@ typedef struct {
     BlockScales blocks;
     uint64_t first_block;
     const uint32_t *block_of_column;              /* only if Grouped.scattered is set */
-    const uint8_t *stored_scales, *stored_shifts; /* in place of `blocks`, if widens_by_run() */
+    const uint8_t *stored_scales, *stored_shifts; /* in place of `blocks`, if converts_scales_per_run() */
 } DecodeInput;
 
 static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
@@ -145,7 +154,7 @@ static bool fill_block_of_column(Decode *decode, uint64_t index, void *table)
 }
 
 /* With a scale and a shift for each weight, widening those of a whole decode would overflow the CPU's cache. */
-static bool widens_by_run(const Grouped *grouped)
+static bool converts_scales_per_run(const Grouped *grouped)
 {
     const bool has_plain_arrays = !grouped->load && !grouped->scale_values && !grouped->shift_values &&
                                   grouped->scales.span.source && grouped->shifts.span.source;
@@ -163,7 +172,7 @@ static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, 
 {
     if (grouped->load)
         return grouped->load(grouped, decode, input->first_block, count, &input->blocks);
-    if (!widens_by_run(grouped))
+    if (!converts_scales_per_run(grouped))
         return grouped_load_arrays(grouped, decode, input->first_block, count, &input->blocks);
     input->stored_scales = read_elements(decode, &grouped->scales, input->first_block, count);
     if (!input->stored_scales)
@@ -180,6 +189,7 @@ static bool load_input(const Grouped *grouped, Decode *decode, DecodeInput *inpu
     uint64_t first_column = decode->first % grouped->columns;
     uint64_t last_column = last % grouped->columns;
 
+    /* Such a decode has whole rows, since that is its granule, so it loads every block that a column may name. */
     if (grouped->scattered) {
         const uint64_t table_bytes = group_index_bytes(grouped->scattered);
         input->block_of_column = decode_table(decode, GROUPED_TABLE_INDEX, table_bytes, fill_block_of_column);
@@ -295,6 +305,7 @@ static bool decode_run(const Grouped *grouped, Decode *decode, const DecodeInput
     const uint64_t row = position / grouped->columns;
     const uint64_t column = position % grouped->columns;
     const UnpackStart start = unpack_start(grouped, row, column);
+    /* With `values`, `byte` counts floats: see fill_defaults(). */
     const uint8_t *codes = input->codes + (start.byte - input->first_byte) * code_bytes(grouped->kind);
     const Scaling scaling = scaling_at(grouped, input, row, column);
     /* Plain nibbles take one kernel that unpacks them, scales them and writes straight to the output. */
@@ -362,17 +373,17 @@ static uint64_t unpadded_row_bits(const Grouped *grouped)
 
 static void fill_defaults(Grouped *grouped)
 {
-    /* Floats are addressed as bytes would be. */
+    /* With 8 bits, the offset of a code in bytes is its index, which then serves for the floats. */
     if (grouped->values) {
         grouped->bits = 8;
         grouped->kind = CODE_FLOAT;
     }
     grouped->order = nibble_order(grouped->packing);
     if (!grouped->row_bits)
-        grouped->row_bits = unpadded_row_bits(grouped);
+        grouped->row_bits = size_mul(grouped->columns, grouped->bits + grouped->high_bits);
     grouped->block_rows = max_u64(grouped->block_rows, 1);
-    if (!grouped->plane_rows)
-        grouped->plane_rows = max_u64(grouped->rows, 1);
+    if (!grouped->matrix_rows)
+        grouped->matrix_rows = max_u64(grouped->rows, 1);
     grouped->block_columns = max_u64(min_u64(grouped->block_columns, grouped->columns), 1);
 }
 
@@ -394,8 +405,6 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
     }
 
     described.stored_bytes += grouped->codes.bytes + grouped->scales.span.bytes + grouped->shifts.span.bytes;
-    if (grouped->scattered || grouped->high_bits)
-        described.granule = grouped->columns;
     if (grouped->values) {
         described.granule = grouped->values->granule;
         described.source = source_file(grouped->values->source);
@@ -404,6 +413,8 @@ Tensor *grouped_create(const Tensor *tensor, const Grouped *layout, Arena *arena
         described.source = source_file(grouped->codes.source);
         described.is_gathered = grouped->codes.source->file != NULL;
     }
+    if (grouped->scattered || grouped->high_bits)
+        described.granule = grouped->columns;
     described.decoder = &decoder;
     described.layout = grouped;
     return tensor_keep(&described, arena, err);

@@ -31,10 +31,10 @@ struct Grouped {
 
     /* Blocks are numbered in row-major order, and those at the edges may be cut short. */
     uint64_t block_rows, block_columns; /* 0 rows means 1 */
-    uint64_t plane_rows;                /* if set, the rows are a stack of matrices, each with its own blocks */
+    uint64_t matrix_rows;               /* if set, the rows are a stack of matrices, each with its own blocks */
     const GroupIndex *scattered;        /* if set, gives each column's block; blocks then have one row */
     Formula formula;
-    Array scales, shifts;                      /* floats, one for each block; give U8 scales the type that they hold */
+    Array scales, shifts; /* floats, one for each block; for a stored U8, set its true type, such as E8M0 */
     const Tensor *scale_values, *shift_values; /* optional: in place of the arrays. Without either, a scale is 1. */
     float constant_shift;                      /* if there are no shifts */
     float final_factor;                        /* multiplies each result, unless 0 */

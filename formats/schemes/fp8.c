@@ -37,10 +37,10 @@ static uint64_t pieces_of(const Model *model, const Tensor *tensor)
 static Shape try_blocks(Grouped *layout, const Shape *shape, uint64_t pieces, uint64_t rows, uint64_t columns)
 {
     Shape grid = *shape;
-    layout->plane_rows = shape->dims[shape->rank - 2] / pieces;
-    layout->block_rows = rows ? rows : layout->plane_rows;
+    layout->matrix_rows = shape->dims[shape->rank - 2] / pieces;
+    layout->block_rows = rows ? rows : layout->matrix_rows;
     layout->block_columns = columns ? columns : layout->columns;
-    grid.dims[grid.rank - 2] = pieces * div_ceil(layout->plane_rows, layout->block_rows);
+    grid.dims[grid.rank - 2] = pieces * div_ceil(layout->matrix_rows, layout->block_rows);
     grid.dims[grid.rank - 1] = div_ceil(layout->columns, layout->block_columns);
     return grid;
 }
@@ -52,11 +52,11 @@ static bool size_blocks_by_shape(Grouped *layout, const Shape *shape, TypeSet ty
         return false;
     const uint64_t down = scales->shape.dims[shape->rank - 2];
     const uint64_t across = scales->shape.dims[shape->rank - 1];
-    if (layout->plane_rows % down || layout->columns % across ||
+    if (layout->matrix_rows % down || layout->columns % across ||
         (shape->rank == 3 && scales->shape.dims[0] != shape->dims[0]))
         return array_fail(scales, err, "its shape is %s; expected one that divides %s into whole blocks",
                           shape_text(&scales->shape).text, shape_text(shape).text);
-    layout->block_rows = layout->plane_rows / down;
+    layout->block_rows = layout->matrix_rows / down;
     layout->block_columns = layout->columns / across;
     return true;
 }
@@ -156,7 +156,7 @@ static bool add_scaled(const Quantized *quantized, const Array *codes, const Arr
     Grouped layout = {
         .rows = codes->span.bytes / codes->shape.dims[rank - 1],
         .columns = tensor.shape.dims[rank - 1],
-        .plane_rows = tensor.shape.dims[rank - 2],
+        .matrix_rows = tensor.shape.dims[rank - 2],
         .codes = codes->span,
         .bits = is_fp4 ? 4 : 8,
         .kind = is_fp4 ? CODE_TABLE : CODE_E4M3,

@@ -39,7 +39,7 @@ uint64_t gather_stage_bytes(const Source *source)
     return max_u64(min_u64(STAGE_BYTES, cache_capacity(source->open_state->runtime->cache) / 16), LONGEST_UNIT_BYTES);
 }
 
-bool gather_reads_through(const Source *source)
+bool gather_reads_gaps_too(const Source *source)
 {
     return source->is_compressed || source_is_slow(source);
 }
@@ -67,7 +67,7 @@ static bool read_pieces(const Copier *copier, SpacedRanges *ranges)
     for (size_t i = 0; i < ranges->count; i++) {
         if (!read_piece(copier, ranges->offset + i * ranges->stride, ranges->out + i * ranges->pitch, ranges->bytes))
             return false;
-        if (gather_reads_through(span.source))
+        if (gather_reads_gaps_too(span.source))
             ranges->count = i + 1;
     }
     return true;
@@ -202,7 +202,7 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
     const Gather *gather = copier->gather;
     /* The gaps between the lines of a transpose belong to other strips, so each strip would read them again. */
     const uint64_t free_gap = lines->axis ? lines->bytes / 16 : FREE_GAP_BYTES;
-    const bool is_one_read = lines->stride <= lines->bytes + free_gap || gather_reads_through(gather->span.source);
+    const bool is_one_read = lines->stride <= lines->bytes + free_gap || gather_reads_gaps_too(gather->span.source);
     /* Lines that are read singly lie an odd number of cache lines apart, so that they spread over the cache's sets. */
     const uint64_t pitch = is_one_read ? lines->stride : round_up(lines->bytes, CACHE_LINE) | CACHE_LINE;
     const uint64_t room = is_one_read ? copier->stage_bytes : min_u64(copier->stage_bytes, STAGE_BYTES);
@@ -323,7 +323,7 @@ bool gather_run(const Gather *gather, Error *err)
     /* The caller's reservation covers one thread with an ordinary stage. Anything more must come from spare memory. */
     const uint64_t threads = useful_threads(gather);
     const uint64_t best_stage_bytes =
-        min_u64(gather_reads_through(source) ? WIDE_STAGE_BYTES : gather_stage_bytes(source), extent);
+        min_u64(gather_reads_gaps_too(source) ? WIDE_STAGE_BYTES : gather_stage_bytes(source), extent);
     const uint64_t reserved_bytes = min_u64(best_stage_bytes, gather_stage_bytes(source));
     const uint64_t extra_bytes = threads * best_stage_bytes + (threads - 1) * source->working_bytes - reserved_bytes;
     const uint64_t spare_bytes = extra_bytes ? cache_reserve_available(runtime->cache, extra_bytes) : 0;

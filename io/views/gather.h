@@ -22,7 +22,7 @@ typedef struct {
 } Gather;
 
 /* Tells whether it pays to read through gaps. A block then costs as much as all that lies between its pieces. */
-bool gather_reads_through(const Source *source);
+bool gather_reads_gaps_too(const Source *source);
 /* Gives the size of the staging buffer that gather_run() needs. */
 uint64_t gather_stage_bytes(const Source *source);
 /* Pins gather_stage_bytes() of the cache, and takes more threads and memory if the cache can spare them. */

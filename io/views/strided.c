@@ -1,6 +1,13 @@
-/* The view is cached in strips. Where it is a transpose, every stored line has a piece of each strip, so a miss fills a
- * run of them with one pass over the lines: enough to make the reads worth their calls, and no more than a fair part of
- * what other readers have left of the cache. */
+/* The view is cached in strips. A transpose is the hard case:
+ *
+ *     stored                              the view
+ *     line 0   | a0 b0 | c0 d0 | ...      step a   a0 a1 a2 ...  } strip 0
+ *     line 1   | a1 b1 | c1 d1 | ...      step b   b0 b1 b2 ...  }
+ *     line 2   | a2 b2 | c2 d2 | ...      step c   c0 c1 c2 ...  } strip 1
+ *                piece   piece            step d   d0 d1 d2 ...  }
+ *
+ * Every stored line has a piece of each strip, so a miss fills a run of strips with one pass over the lines. The run is
+ * long enough to make the reads worth their calls, and takes only a fair part of the cache. */
 #include "io/views/strided.h"
 
 #include <string.h>
@@ -16,8 +23,9 @@ enum {
     LONG_PIECE_BYTES = 8192,
     SHORT_RUN_BYTES = 4 << 20,
     PAGES_IN_FLIGHT_BYTES = 8 << 20,
-    /* The kernel transposes 16 bytes of each line at a time, and half a cache line is worth the visit. */
+    /* The vector code transposes 16 bytes of each line at a time, and half a cache line is worth the visit. */
     SHORTEST_VISIT_BYTES = 32,
+    ANY_RUN_BYTES = 0, /* in place of a size: choose_run_bytes() decides */
 };
 
 /* Strips divide one axis, and start anew at each step of those outside it. They are numbered through the whole view. */
@@ -121,35 +129,39 @@ static bool gather_strips(const View *view, Run run, uint8_t *const *strips, Err
 /* Gives the size beyond which a longer run saves little. */
 static uint64_t worthwhile_run_bytes(const View *view)
 {
-    if (gather_reads_through(&view->source))
+    if (gather_reads_gaps_too(&view->source))
         return UINT64_MAX;
     const uint64_t with_long_pieces = min_u64(view->lines * LONG_PIECE_BYTES, SHORT_RUN_BYTES);
     return max_u64(view->lines * SHORT_PIECE_BYTES, with_long_pieces);
 }
 
-/* Chooses the size of the run for a reader that has missed `strip`. 0 stands for that strip alone. */
+/* Chooses the size of the run for a reader that has missed `strip`. */
 static uint64_t choose_run_bytes(const View *view, uint64_t strip)
 {
     const Runtime *runtime = view->source.open_state->runtime;
     const uint64_t capacity = cache_capacity(runtime->cache);
+    /* Pages keep a quarter of the cache, or enough for the reads in flight, but leave strips at least an eighth. */
     const uint64_t kept_for_pages = min_u64(max_u64(capacity / 4, PAGES_IN_FLIGHT_BYTES), capacity / 8 * 7);
     const uint64_t budget = capacity - kept_for_pages;
     const uint64_t available = budget - min_u64(budget, prefetched_bytes(&runtime->prefetched));
     if (view->lines == 1)
-        return 0;
+        return full_strip_bytes(view);
 
-    /* Threads that set out together arrive in any order, and the strips before this one would cost a second pass. */
+    /* The last sixth is left for the rounding of each strip to its memory class. */
     const uint64_t longest_run = available / 6 * 5;
-    if (gather_reads_through(&view->source) && whole_axis_bytes(view) <= longest_run)
+    /* Threads that set out together arrive in any order, and the strips before this one would cost a second pass. */
+    if (gather_reads_gaps_too(&view->source) && whole_axis_bytes(view) <= longest_run)
         return whole_axis_bytes(view);
 
-    /* Whole lines take a few large reads, whereas pieces of them take one read each. */
+    /* Whole lines take a few large reads, whereas pieces of them take one read each. That is worth a run of
+     * up to four times the usual size. */
     const uint64_t worthwhile = worthwhile_run_bytes(view);
     const uint64_t rest_of_axis = bytes_in(view, strip, view->strips_in_axis);
     if (rest_of_axis <= longest_run && rest_of_axis / 4 <= worthwhile)
         return rest_of_axis;
 
-    /* Each reader takes half of what is available, so that n readers settle at one part in n + 1 each. */
+    /* Each reader takes half of what is available, so that n readers settle at one part in n + 1 each. A late
+     * reader still gets a 32nd. */
     const uint64_t share = max_u64(available / 2, budget / 32);
     return min_u64(share, worthwhile);
 }
@@ -161,6 +173,7 @@ static Run choose_run(const View *view, uint64_t strip, uint64_t most)
     Cache *cache = view->source.open_state->runtime->cache;
     const uint64_t axis_start = strip - strip % view->strips_in_axis;
     const uint64_t axis_end = axis_start + view->strips_in_axis;
+    /* If the whole axis fits, the run may go back to its start. Otherwise the gap must end within half a run. */
     const uint64_t most_before = most < view->strips_in_axis ? most / 2 : most;
     uint64_t first = strip;
     while (first > axis_start && strip - first < most_before && !cache_has(cache, key_of(view, first - 1)))
@@ -232,11 +245,11 @@ static bool fill_run(const View *view, uint64_t strip, Blob *claimed, Run run, E
     return is_filled;
 }
 
-/* Fills the claimed strip in a run of about `run_bytes`. If that is 0, it chooses the size itself. */
+/* Fills the claimed strip in a run of about `run_bytes`, which may be ANY_RUN_BYTES. */
 static bool fill(const View *view, uint64_t strip, uint64_t run_bytes, Blob *claimed, Error *err)
 {
     Cache *cache = view->source.open_state->runtime->cache;
-    if (!run_bytes)
+    if (run_bytes == ANY_RUN_BYTES)
         run_bytes = choose_run_bytes(view, strip);
 
     /* The caller's reservation covers one strip. The others must come from spare memory. */
@@ -272,11 +285,12 @@ static Blob *find_or_fill(const View *view, uint64_t strip, uint64_t run_bytes, 
 }
 
 /* Where a pass reads through the gaps, threads that miss neighbouring strips at once would each read every line. So
- * they take turns. The turn is a blob that is never filled, since the cache knows how to wait and to fork. */
+ * they take turns. A blob serves as the lock, since unlike a mutex it survives a fork(). Publishing it unfilled unlocks
+ * it. */
 static Blob *pin_strip(const View *view, uint64_t strip, uint64_t run_bytes, Error *err)
 {
     Cache *cache = view->source.open_state->runtime->cache;
-    while (view->lines > 1 && gather_reads_through(&view->source) && !cache_has(cache, key_of(view, strip))) {
+    while (view->lines > 1 && gather_reads_gaps_too(&view->source) && !cache_has(cache, key_of(view, strip))) {
         /* The complement keeps the turn's key apart from those of the strips. */
         const BlobKey turn_key = key_of(view, ~(strip / view->strips_in_axis));
         bool is_my_turn;
@@ -299,7 +313,7 @@ static Blob *pin_strip(const View *view, uint64_t strip, uint64_t run_bytes, Err
 /* A small view of slow or compressed storage costs little to keep, and much to fill again. */
 static bool keeps_spent_strips(const Source *source)
 {
-    return gather_reads_through(source) && source->size <= cache_capacity(source->open_state->runtime->cache) / 16;
+    return gather_reads_gaps_too(source) && source->size <= cache_capacity(source->open_state->runtime->cache) / 16;
 }
 
 static bool read_strips(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
@@ -314,7 +328,7 @@ static bool read_strips(const Source *source, uint64_t offset, void *out, size_t
         const uint64_t strip_bytes = bytes_in(view, strip, 1);
         const uint64_t skipped = offset_in_axis % full_bytes;
         const uint64_t count = min_u64(strip_bytes - skipped, offset + bytes - at);
-        Blob *blob = pin_strip(view, strip, 0, err);
+        Blob *blob = pin_strip(view, strip, ANY_RUN_BYTES, err);
         if (!blob)
             return false;
         memcpy((uint8_t *)out + (at - offset), (const uint8_t *)blob_data(blob) + skipped, count);
@@ -351,7 +365,8 @@ void strided_prepare(Span span, uint64_t offset, uint64_t bytes)
             strip++;
 
         /* A pass that reads through the gaps costs no more for a run beyond the range, so fill() chooses its size. */
-        const uint64_t run_bytes = gather_reads_through(span.source) ? 0 : (last + 1 - strip) * strip_bytes;
+        const uint64_t run_bytes =
+            gather_reads_gaps_too(span.source) ? ANY_RUN_BYTES : (last + 1 - strip) * strip_bytes;
         Error ignored = {0};
         Blob *blob = pin_strip(view, strip, run_bytes, &ignored);
         if (!blob)

@@ -73,12 +73,19 @@ def as_list(values: Mapping[str, object]) -> bytes:
     return b",".join(item for name, value in values.items() for item in _spelled(name, value))
 
 
+# An item is name="a value in quotes", or else runs to the next comma that no backslash escapes.
+_OPTION_ITEM = re.compile(r'(?P<name>[^,=]+)="(?P<quoted>[^"]*)"(?=,|$)|(?:\\.|[^,])+')
+
+
 def from_text(lists: Sequence[str]) -> dict[str, Any]:
     """Parses a command's -o lists. An option that is repeated becomes a list, for the library to judge."""
     values: dict[str, list[Any]] = {}
     for text in lists:
-        for item in re.findall(r"(?:\\.|[^,])+", text):
-            unescaped = re.sub(r'\\([\\,"])', r"\1", item)
+        for item in _OPTION_ITEM.finditer(text):
+            if item["name"]:
+                unescaped = f"{item['name']}={item['quoted']}"
+            else:
+                unescaped = re.sub(r'\\([\\,"])', r"\1", item[0])
             name, has_value, value = unescaped.partition("=")
             values.setdefault(name, []).append(value if has_value else True)
     refuse_unknown(values)

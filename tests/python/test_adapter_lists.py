@@ -88,3 +88,8 @@ def test_strengths_and_order_are_part_of_a_models_identity(source):
     prints = {qfs.open(source, adapter=choice)._opened.reference.fingerprint for choice in choices}
     assert len(prints) == len(choices)
     assert "peft at strength 0.5" in run_qfs("info", source, "-o", "adapter=a,adapter=b@0.5").stdout
+
+
+@pytest.mark.parametrize("text", ['adapter="a,b",verify', r"adapter=a\,b,verify", 'verify,adapter="a,b"'])
+def test_a_command_takes_a_comma_in_either_way(text):
+    assert from_text([text]) == {"adapter": "a,b", "verify": True}

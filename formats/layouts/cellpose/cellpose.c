@@ -126,7 +126,7 @@ static bool add_tensors(Model *model, const json_t *manifest, const char *path, 
         return false;
     if (!settle_layouts(model, FAMILY_ROW_MAJOR, &matrices, err))
         return false;
-    list_each (const Matrix, matrix, &matrices) {
+    list_each (const SymmetricMatrix, matrix, &matrices) {
         if (!cellpose_add_matrix(model, matrix, err))
             return false;
     }

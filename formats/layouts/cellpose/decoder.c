@@ -18,14 +18,14 @@ static bool check_codes(const Grouped *grouped, const uint8_t *codes, size_t cou
     return matrix_check_codes(grouped->context, codes, count, err);
 }
 
-static CodeKind code_kind(const Matrix *matrix)
+static CodeKind code_kind(const SymmetricMatrix *matrix)
 {
     if (matrix->layout->mapping != MAPPING_TWOS)
         return CODE_UNSIGNED;
     return matrix->bits == 8 ? CODE_SIGNED_BYTE : CODE_TABLE;
 }
 
-bool cellpose_add_matrix(Model *model, const Matrix *matrix, Error *err)
+bool cellpose_add_matrix(Model *model, const SymmetricMatrix *matrix, Error *err)
 {
     static const char *const encodings[] = {[2] = "cellpose2", [4] = "cellpose4", [8] = "cellpose8"};
     const bool is_twos = matrix->layout->mapping == MAPPING_TWOS;

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "formats/layouts/cellpose/cellpose.h"
 
-static bool parse_state(Matrix *matrix, const json_t *state, Error *err)
+static bool parse_state(SymmetricMatrix *matrix, const json_t *state, Error *err)
 {
     const json_int_t bits = json_integer_value(json_object_get(state, "bits"));
     if (bits != 8 && bits != 4 && bits != 2)
@@ -38,7 +38,7 @@ static bool parse_state(Matrix *matrix, const json_t *state, Error *err)
     return true;
 }
 
-static bool parse_entry(Matrix *matrix, const json_t *entry, Error *err)
+static bool parse_entry(SymmetricMatrix *matrix, const json_t *entry, Error *err)
 {
     const json_t *kind = json_object_get(entry, "kind");
     const bool is_linear = json_string_is(kind, "linear");
@@ -54,29 +54,29 @@ static bool parse_entry(Matrix *matrix, const json_t *entry, Error *err)
 }
 
 /* Tests whether an array could be one part of a layer. `suffix` is the array's name after the layer's and its dot. */
-typedef bool Role(const Array *array, const char *suffix, const Matrix *matrix);
+typedef bool Role(const Array *array, const char *suffix, const SymmetricMatrix *matrix);
 
-static bool is_codes(const Array *array, const char *suffix, const Matrix *matrix)
+static bool is_codes(const Array *array, const char *suffix, const SymmetricMatrix *matrix)
 {
     (void)suffix;
     (void)matrix;
     return array->type == TYPE_U8 || array->type == TYPE_I8;
 }
 
-static bool is_sized_as_scales(const Array *array, const char *suffix, const Matrix *matrix)
+static bool is_sized_as_scales(const Array *array, const char *suffix, const SymmetricMatrix *matrix)
 {
     return TYPES_FLOAT & TYPE_BIT(array->type) && shape_elements(&array->shape) == matrix->rows * matrix->groups &&
            strcmp(suffix, "bias");
 }
 
-static bool is_named_as_scales(const Array *array, const char *suffix, const Matrix *matrix)
+static bool is_named_as_scales(const Array *array, const char *suffix, const SymmetricMatrix *matrix)
 {
     return is_sized_as_scales(array, suffix, matrix) && strstr(suffix, "scale") && !strstr(suffix, "act") &&
            !strstr(suffix, "input");
 }
 
 typedef struct {
-    Matrix *matrix;
+    SymmetricMatrix *matrix;
     const char *prefix;
     List arrays; /* those under the prefix */
 } Layer;
@@ -104,7 +104,7 @@ static bool take(Array *array, Error *err)
 
 static bool take_codes(const Layer *layer, Error *err)
 {
-    Matrix *matrix = layer->matrix;
+    SymmetricMatrix *matrix = layer->matrix;
     Array *codes = NULL;
     const size_t count = count_role(layer, is_codes, &codes);
     if (count != 1)
@@ -130,7 +130,7 @@ static Shape squeeze(const Shape *shape)
 
 static bool take_scales(const Layer *layer, Error *err)
 {
-    Matrix *matrix = layer->matrix;
+    SymmetricMatrix *matrix = layer->matrix;
     Array *scales = NULL;
     const size_t count = count_role(layer, is_sized_as_scales, &scales);
     if (count != 1 && count_role(layer, is_named_as_scales, &scales) != 1)
@@ -152,11 +152,11 @@ typedef struct {
 } Finder;
 
 /* A layer whose name lies under another's is refused for its codes, so no array is walked over many times. */
-static Matrix *find_layer(Finder *finder, const json_t *entry, const char *name, Error *err)
+static SymmetricMatrix *find_layer(Finder *finder, const json_t *entry, const char *name, Error *err)
 {
     if (names_get(&finder->seen, name))
         return fail_null(err, "it is a duplicate: another layer has that name");
-    Matrix *matrix = arena_new(finder->arena, Matrix, err);
+    SymmetricMatrix *matrix = arena_new(finder->arena, SymmetricMatrix, err);
     const char *prefix = arena_printf(finder->scratch, err, "%s.", name);
     if (!matrix || !prefix || !names_put(&finder->seen, finder->scratch, name, name, err))
         return NULL;
@@ -181,7 +181,7 @@ bool cellpose_find_layers(const json_t *replacements, const char *path, Store *s
         const char *name = json_get_string(entry, "name", err);
         if (!name)
             return fail_in_file(err, "%s: replacement %zu", path, i);
-        const Matrix *matrix = find_layer(&finder, entry, name, err);
+        const SymmetricMatrix *matrix = find_layer(&finder, entry, name, err);
         if (!list_push(matrices, arena, matrix, err))
             return fail_in_file(err, "%s: layer %s", path, name);
     }

@@ -29,7 +29,7 @@ static void add_data_orders(Candidates *candidates, Layout layout, uint64_t grou
 
 void candidates_list(const TensorClass *class, Candidates *candidates)
 {
-    const Matrix *member = class->members->items[0];
+    const SymmetricMatrix *member = class->members->items[0];
     const Packing last_packing = member->bits < 8 ? PACK_HIGH_FIRST : PACK_LOW_FIRST;
     Layout layout = {.family = class->family, .bits = member->bits};
     candidates->count = 0;

@@ -5,7 +5,7 @@
 
 typedef struct {
     LayoutFamily family;
-    const List *members; /* of Matrix, sorted by name; at least one */
-    const List *model;   /* every Matrix, those of settled classes first */
+    const List *members; /* of SymmetricMatrix, sorted by name; at least one */
+    const List *model;   /* every SymmetricMatrix, those of settled classes first */
     SimdLevel simd;
 } TensorClass;

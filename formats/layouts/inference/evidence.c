@@ -14,7 +14,7 @@ bool evidence_count_codes(const Sample *sample, uint64_t counts[256], Error *err
 {
     AUTO_READER PatchReader reader = {0};
     for (const Patch *patch = sample->patches; patch < sample->patches + sample->count; patch++) {
-        const Matrix *matrix = patch->matrix;
+        const SymmetricMatrix *matrix = patch->matrix;
         const Window window = patch->window;
         if (!reader_read(&reader, patch, &(Layout){.bits = matrix->bits}, sample->simd, err))
             return false;

@@ -18,7 +18,7 @@ enum {
 };
 
 /* The two layers of an MLP have the same key: the shape as [H, D], and the name less its last two dotted parts. */
-static const char *pair_key(const Matrix *matrix, Arena *arena, Error *err)
+static const char *pair_key(const SymmetricMatrix *matrix, Arena *arena, Error *err)
 {
     size_t stem = strlen(matrix->name);
     for (int part = 0; part < 2; part++) {
@@ -31,7 +31,7 @@ static const char *pair_key(const Matrix *matrix, Arena *arena, Error *err)
 
 static bool index_down_layers(const TensorClass *class, NameTable *downs, Arena *arena, Error *err)
 {
-    list_each (const Matrix, down, class->members) {
+    list_each (const SymmetricMatrix, down, class->members) {
         if (down->shape.rank != 2 || down->rows >= down->columns)
             continue;
         const char *key = pair_key(down, arena, err);
@@ -51,12 +51,12 @@ static int compare_pairs(const void *a, const void *b)
 /* Packing moves only columns, so in FAMILY_ROW_MAJOR an up layer of 8 bits, settled already, serves as well. */
 static bool find_pairs(const TensorClass *class, List *pairs, Arena *arena, Error *err)
 {
-    const unsigned bits = ((const Matrix *)class->members->items[0])->bits;
+    const unsigned bits = ((const SymmetricMatrix *)class->members->items[0])->bits;
     const List *ups = class->family == FAMILY_ROW_MAJOR ? class->model : class->members;
     NameTable downs = {0};
     if (!index_down_layers(class, &downs, arena, err))
         return false;
-    list_each (const Matrix, up, ups) {
+    list_each (const SymmetricMatrix, up, ups) {
         if (up->shape.rank != 2 || up->rows <= up->columns || (up->bits != bits && up->bits != 8))
             continue;
         const char *key = pair_key(up, arena, err);
@@ -73,7 +73,7 @@ static bool find_pairs(const TensorClass *class, List *pairs, Arena *arena, Erro
     return true;
 }
 
-static Patch top_left(const Matrix *matrix, uint64_t rows, uint64_t columns)
+static Patch top_left(const SymmetricMatrix *matrix, uint64_t rows, uint64_t columns)
 {
     return (Patch){
         .matrix = matrix,
@@ -116,7 +116,7 @@ bool partners_choose(const TensorClass *class, size_t layouts, Partners *partner
     if (!find_pairs(class, &pairs, &arena, err))
         return false;
     uint64_t codes = 0;
-    list_each (const Matrix, matrix, class->members)
+    list_each (const SymmetricMatrix, matrix, class->members)
         codes = size_add(codes, matrix_stored_codes(matrix));
     const uint64_t budget = min_u64(max_u64(codes / 3, MIN_BUDGET), MAX_BUDGET) / layouts;
     const uint64_t affordable = pairs.count ? max_u64(budget / pair_cost(pairs.items[0]), 1) : 0;

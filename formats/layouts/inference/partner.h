@@ -7,8 +7,8 @@
 enum { PARTNER_MAX_PAIRS = 6 };
 
 typedef struct {
-    const Matrix *up, *down; /* [H, D] and [D, H] */
-    uint64_t units;          /* how many of the H are read */
+    const SymmetricMatrix *up, *down; /* [H, D] and [D, H] */
+    uint64_t units;                   /* how many of the H are read */
 } Pair;
 
 typedef struct {

@@ -54,14 +54,14 @@ uint64_t patch_columns(const Patch *patch)
     return min_u64(patch->window.groups * size, patch->matrix->columns - patch->window.first_group * size);
 }
 
-static bool is_padded(const Matrix *matrix)
+static bool is_padded(const SymmetricMatrix *matrix)
 {
     return matrix_stored_codes(matrix) > matrix->rows * matrix->columns;
 }
 
 /* A band has several tiles, and the tensor's whole width where it can. In a smaller one, a wrong order could take all
  * its blocks from one true tile, whose rows would then seem to be in place. */
-static Patch size_band(const Matrix *matrix)
+static Patch size_band(const SymmetricMatrix *matrix)
 {
     const uint64_t group_cost = max_u64(matrix->group_size, MIN_GROUP_COST);
     const uint64_t wanted_rows = min_u64(max_u64(BAND_ROWS, BAND_TILES * matrix->tile), matrix->rows);
@@ -74,7 +74,7 @@ static Patch size_band(const Matrix *matrix)
 
 /* Each band has its own stratum of rows, and a place in it that differs from band to band, since the same rows tend
  * to be odd in every layer. A padded tensor's first band is in the corner where the padding is. */
-static bool add_bands(Sample *sample, const Matrix *matrix, size_t wanted, Error *err)
+static bool add_bands(Sample *sample, const SymmetricMatrix *matrix, size_t wanted, Error *err)
 {
     Patch band = size_band(matrix);
     if (patch_cost(&band) > MAX_BAND_COST)
@@ -103,7 +103,7 @@ bool sample_choose(const TensorClass *class, Sample *sample, Error *err)
     AUTO_ARENA Arena scratch = {0};
     List padded = {0};
     List plain = {0};
-    list_each (const Matrix, matrix, class->members) {
+    list_each (const SymmetricMatrix, matrix, class->members) {
         if (!list_push(is_padded(matrix) ? &padded : &plain, &scratch, matrix, err))
             return false;
     }
@@ -111,8 +111,8 @@ bool sample_choose(const TensorClass *class, Sample *sample, Error *err)
     const size_t from_plain = min_u64(plain.count, PLAIN_TENSORS);
     *sample = (Sample){.simd = class->simd};
     for (size_t i = 0; i < from_padded + from_plain; i++) {
-        const Matrix *matrix = i < from_padded ? sample_spread(&padded, i, from_padded)
-                                               : sample_spread(&plain, i - from_padded, from_plain);
+        const SymmetricMatrix *matrix = i < from_padded ? sample_spread(&padded, i, from_padded)
+                                                        : sample_spread(&plain, i - from_padded, from_plain);
         const size_t share = SAMPLE_PATCHES / (from_padded + from_plain);
         const Patch whole = {.matrix = matrix, .window = {.rows = matrix->padded_rows, .groups = matrix->groups}};
         if (patch_cost(&whole) <= share * BAND_COST)

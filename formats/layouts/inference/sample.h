@@ -7,7 +7,7 @@
 enum { SAMPLE_MAX_TENSORS = 10, SAMPLE_PATCHES = 12 };
 
 typedef struct {
-    const Matrix *matrix;
+    const SymmetricMatrix *matrix;
     Window window;
 } Patch;
 

@@ -112,7 +112,7 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
     const uint64_t inner = elements / outer / length;
     grid.rank = shape->rank;
     grid.dims[axis] = block ? div_ceil(length, block) : length;
-    layout->plane_rows = 0;
+    layout->matrix_rows = 0;
     if (!block) {
         /* Each index on the axis has one scale. */
         layout->rows = outer;
@@ -121,7 +121,7 @@ static bool set_blocks(Matrix *matrix, const Recipe *recipe, unsigned axis)
     } else if (inner > 1) {
         /* Blocks run down the columns of `outer` matrices. */
         layout->rows = outer * length;
-        layout->plane_rows = length;
+        layout->matrix_rows = length;
         layout->block_rows = min_u64(block, length);
         layout->block_columns = 1;
     } else {

@@ -4,7 +4,7 @@
 
 #include "kernels/symmetric.h"
 
-bool matrix_parse_shape(Matrix *matrix, const json_t *object, const char *key, Error *err)
+bool matrix_parse_shape(SymmetricMatrix *matrix, const json_t *object, const char *key, Error *err)
 {
     if (!shape_from_json(object, key, &matrix->shape, err))
         return false;
@@ -27,13 +27,13 @@ bool matrix_expect_member(const json_t *object, const char *key, uint64_t implie
     return json_get_int(object, key, (int64_t)implied, (int64_t)implied, &found, err);
 }
 
-uint64_t matrix_stored_codes(const Matrix *matrix)
+uint64_t matrix_stored_codes(const SymmetricMatrix *matrix)
 {
     return size_mul(matrix->padded_rows, size_mul(matrix->groups, matrix->group_size));
 }
 
 /* The C library's memchr() is vector code already. */
-bool matrix_check_codes(const Matrix *matrix, const uint8_t *codes, size_t count, Error *err)
+bool matrix_check_codes(const SymmetricMatrix *matrix, const uint8_t *codes, size_t count, Error *err)
 {
     const uint8_t never_written = layout_code_rule(matrix->layout).never_written;
     if (!memchr(codes, never_written, count))
@@ -50,7 +50,7 @@ bool matrix_check_scales(const float *scales, size_t count, SimdLevel simd, Erro
     return fail(err, "it has a scale of %g; expected one that is finite and not negative", scales[sound]);
 }
 
-bool matrix_list_parts(const Matrix *matrix, Tensor *tensor, Arena *arena, Error *err)
+bool matrix_list_parts(const SymmetricMatrix *matrix, Tensor *tensor, Arena *arena, Error *err)
 {
     const Array codes = {.type = TYPE_U8, .shape = SHAPE(matrix->codes.bytes), .span = matrix->codes};
     tensor->group_size = matrix->group_size;

@@ -22,7 +22,7 @@ static int compare_numbers(uint64_t a, uint64_t b)
 }
 
 /* A class shares a layout. The widest comes first, because its layout helps to infer the others. */
-static int compare_classes(const Matrix *a, const Matrix *b, LayoutFamily family)
+static int compare_classes(const SymmetricMatrix *a, const SymmetricMatrix *b, LayoutFamily family)
 {
     if (a->bits != b->bits || family == FAMILY_ROW_MAJOR)
         return compare_numbers(b->bits, a->bits);
@@ -31,7 +31,7 @@ static int compare_classes(const Matrix *a, const Matrix *b, LayoutFamily family
     return compare_numbers(a->tile, b->tile);
 }
 
-static int compare_in_family(const Matrix *a, const Matrix *b, LayoutFamily family)
+static int compare_in_family(const SymmetricMatrix *a, const SymmetricMatrix *b, LayoutFamily family)
 {
     const int order = compare_classes(a, b, family);
     return order ? order : strcmp(a->name, b->name);
@@ -51,7 +51,7 @@ typedef struct {
     char text[112];
 } ClassText;
 
-static ClassText class_text(const Matrix *member, LayoutFamily family)
+static ClassText class_text(const SymmetricMatrix *member, LayoutFamily family)
 {
     ClassText out;
     const int length = sprintf(out.text, "the %u-bit tensors", member->bits);
@@ -62,7 +62,7 @@ static ClassText class_text(const Matrix *member, LayoutFamily family)
 
 static bool record(Model *model, const List *members, const char *verdict, Error *err)
 {
-    const Matrix *member = members->items[0];
+    const SymmetricMatrix *member = members->items[0];
     json_t *entry = json_pack("{ss ss si sI}", "layout", layout_text(member->layout).text, "verdict", verdict, "bits",
                               (int)member->bits, "tensors", (json_int_t)members->count);
     if (!json_push(model->layouts, entry, err))
@@ -110,7 +110,7 @@ static const char *infer(Settling *settling, const List *members, Layout *layout
 
 static bool settle_class(Settling *settling, const List *members, Error *err)
 {
-    const Matrix *first = members->items[0];
+    const SymmetricMatrix *first = members->items[0];
     Layout *layout = arena_copy(&settling->model->arena, &settling->stated.of_width[first->bits], sizeof *layout, err);
     if (!layout)
         return false;
@@ -121,7 +121,7 @@ static bool settle_class(Settling *settling, const List *members, Error *err)
         return fail_as(err, ERROR_MISUSE,
                        "layout=%s does not fit %s: its run of %" PRIu64 " must divide the group size",
                        layout_text(layout).text, class_text(first, settling->family).text, layout->run);
-    list_each (Matrix, matrix, members)
+    list_each (SymmetricMatrix, matrix, members)
         matrix->layout = layout;
     return record(settling->model, members, verdict, err);
 }

@@ -4,5 +4,6 @@
 #include "formats/layouts/symmetric/matrix.h"
 #include "tensor/model.h"
 
-/* `matrices` is a list of Matrix, which gets sorted. Fills Model.layouts, and warns of each layout not stated. */
+/* `matrices` is a list of SymmetricMatrix, which gets sorted. Fills Model.layouts, and warns of each layout not stated.
+ */
 bool settle_layouts(Model *model, LayoutFamily family, List *matrices, Error *err);

@@ -12,7 +12,7 @@ enum {
 #define NO_TILE UINT64_MAX
 
 /* The stride is an odd number of cache lines, so that the rows of a tile do not compete for the same cache sets. */
-static uint64_t tile_stride(const Matrix *matrix, Window window)
+static uint64_t tile_stride(const SymmetricMatrix *matrix, Window window)
 {
     return round_up(size_mul(window.groups, matrix->group_size), CACHE_LINE) | CACHE_LINE;
 }
@@ -20,7 +20,7 @@ static uint64_t tile_stride(const Matrix *matrix, Window window)
 enum { PART_SCALES, PART_WIDE_SCALES, PART_STORED_SCALES, PART_CODES, PART_TILE, PART_STAGING, PARTS };
 
 /* Returns where a part begins in the slab's memory. */
-static uint64_t part_offset(const Matrix *matrix, Window window, unsigned part)
+static uint64_t part_offset(const SymmetricMatrix *matrix, Window window, unsigned part)
 {
     const uint64_t groups = size_mul(window.rows, window.groups);
     const uint64_t codes = size_mul(groups, matrix->group_size);
@@ -38,12 +38,12 @@ static uint64_t part_offset(const Matrix *matrix, Window window, unsigned part)
     return offset;
 }
 
-uint64_t slab_bytes(const Matrix *matrix, Window window)
+uint64_t slab_bytes(const SymmetricMatrix *matrix, Window window)
 {
     return part_offset(matrix, window, PARTS);
 }
 
-Slab slab_in(void *memory, const Matrix *matrix, Window window, SimdLevel simd)
+Slab slab_in(void *memory, const SymmetricMatrix *matrix, Window window, SimdLevel simd)
 {
     void *parts[PARTS];
     for (unsigned part = 0; part < PARTS; part++)
@@ -71,7 +71,7 @@ typedef struct {
  * (t * NG + g) * T in ORDER_TILE, and at g * R + t * T in ORDER_GROUP. ORDER_ROWS is ORDER_TILE with T = 1. */
 static Stretches find_stretches(const Slab *slab, Order order, uint64_t items_per_group)
 {
-    const Matrix *matrix = slab->matrix;
+    const SymmetricMatrix *matrix = slab->matrix;
     const Window window = slab->window;
     const uint64_t tile = order == ORDER_ROWS ? 1 : matrix->tile;
     Stretches stretches; /* in groups, until the last step */
@@ -140,7 +140,7 @@ static bool gather(const Slab *slab, Span span, unsigned bits, Stretches stretch
 
 bool slab_read_codes(Slab *slab, const Layout *layout, Error *err)
 {
-    const Matrix *matrix = slab->matrix;
+    const SymmetricMatrix *matrix = slab->matrix;
     const bool has_codes =
         slab->layout.bits && slab->layout.data_order == layout->data_order && slab->layout.packing == layout->packing;
     slab->layout = *layout;
@@ -179,7 +179,7 @@ bool slab_read_scales(Slab *slab, Order order, Error *err)
 
 static void untile(Slab *slab, uint64_t index, uint64_t stride)
 {
-    const Matrix *matrix = slab->matrix;
+    const SymmetricMatrix *matrix = slab->matrix;
     const Window window = slab->window;
     /* The blocks of a tile are neighbours in ORDER_TILE, so one call does them all. */
     const uint64_t joined = slab->layout.data_order == ORDER_TILE ? window.groups : 1;
@@ -193,7 +193,7 @@ static void untile(Slab *slab, uint64_t index, uint64_t stride)
 
 const uint8_t *slab_row(Slab *slab, uint64_t row)
 {
-    const Matrix *matrix = slab->matrix;
+    const SymmetricMatrix *matrix = slab->matrix;
     if (slab->layout.data_order == ORDER_ROWS)
         return slab->codes + row * slab->window.groups * matrix->group_size;
     const uint64_t stride = tile_stride(matrix, slab->window);

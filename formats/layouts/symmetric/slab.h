@@ -10,7 +10,7 @@ typedef struct {
 } Window;
 
 typedef struct {
-    const Matrix *matrix;
+    const SymmetricMatrix *matrix;
     Window window;
     SimdLevel simd;
     float *scales; /* row-major */
@@ -23,9 +23,9 @@ typedef struct {
     float *wide_scales;
 } Slab;
 
-uint64_t slab_bytes(const Matrix *matrix, Window window);
+uint64_t slab_bytes(const SymmetricMatrix *matrix, Window window);
 /* `memory` has slab_bytes(), and is aligned for floats. */
-Slab slab_in(void *memory, const Matrix *matrix, Window window, SimdLevel simd);
+Slab slab_in(void *memory, const SymmetricMatrix *matrix, Window window, SimdLevel simd);
 
 /* Reads nothing if the last layout had the same codes in the window. */
 bool slab_read_codes(Slab *slab, const Layout *layout, Error *err);

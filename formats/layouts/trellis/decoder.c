@@ -15,13 +15,13 @@
 enum { GRANULES_IN_TILE = 4 };
 
 /* Returns how many rows are stored together, and so must be read together. */
-static uint64_t stored_rows(const Matrix *matrix)
+static uint64_t stored_rows(const SymmetricMatrix *matrix)
 {
     return matrix->layout->data_order == ORDER_ROWS && matrix->layout->scale_order == ORDER_ROWS ? 1 : matrix->tile;
 }
 
 /* Padding is read along with its rows, which keeps them in one piece. */
-static Window window_of(const Matrix *matrix, uint64_t first_row, uint64_t rows)
+static Window window_of(const SymmetricMatrix *matrix, uint64_t first_row, uint64_t rows)
 {
     const uint64_t above = first_row % stored_rows(matrix);
     return (Window){
@@ -33,14 +33,14 @@ static Window window_of(const Matrix *matrix, uint64_t first_row, uint64_t rows)
 
 static uint64_t working_bytes(const Tensor *tensor, uint64_t count)
 {
-    const Matrix *matrix = tensor->layout;
+    const SymmetricMatrix *matrix = tensor->layout;
     Window widest = window_of(matrix, stored_rows(matrix) - 1, div_ceil(count, matrix->columns));
     widest.rows = min_u64(widest.rows, matrix->padded_rows);
     return slab_bytes(matrix, widest);
 }
 
 /* Returns how many columns to decode in one step: whole groups, or a part of one that is longer than a chunk. */
-static uint64_t chunk_columns(const Matrix *matrix, uint64_t column)
+static uint64_t chunk_columns(const SymmetricMatrix *matrix, uint64_t column)
 {
     const uint64_t size = matrix->group_size;
     const uint64_t most =
@@ -50,7 +50,7 @@ static uint64_t chunk_columns(const Matrix *matrix, uint64_t column)
 
 static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
 {
-    const Matrix *matrix = slab->matrix;
+    const SymmetricMatrix *matrix = slab->matrix;
     const uint64_t size = matrix->group_size;
     const uint8_t *codes = slab_row(slab, row);
     if (!matrix_check_codes(matrix, codes, matrix->columns, decode->err))
@@ -74,7 +74,7 @@ static bool decode_row(Decode *decode, Slab *slab, uint64_t row)
 
 static bool decode_tiles(Decode *decode)
 {
-    const Matrix *matrix = decode->tensor->layout;
+    const SymmetricMatrix *matrix = decode->tensor->layout;
     const uint64_t first_row = decode->first / matrix->columns;
     const uint64_t rows = decode->count / matrix->columns;
     const Window window = window_of(matrix, first_row, rows);
@@ -92,7 +92,7 @@ static bool decode_tiles(Decode *decode)
     return true;
 }
 
-bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err)
+bool trellis_add_matrix(Model *model, const SymmetricMatrix *matrix, Error *err)
 {
     static const Decoder decoder = {.working_bytes = working_bytes, .decode = decode_tiles};
     Tensor tensor = {

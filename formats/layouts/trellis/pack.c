@@ -112,7 +112,7 @@ static bool parse_padding(const json_t *entry, const char *step_key, const char 
     return json_unexpected(entry, padded_key, expected, err);
 }
 
-static bool parse_geometry(Matrix *matrix, const json_t *entry, Error *err)
+static bool parse_geometry(SymmetricMatrix *matrix, const json_t *entry, Error *err)
 {
     const json_int_t bits = json_integer_value(json_object_get(entry, "bits"));
     uint64_t padded_columns;
@@ -143,7 +143,7 @@ static bool parse_quantized(Pack *pack, const char *name, json_t *entry, Error *
 {
     static const char *const keys[] = {"shape",   "encoding",    "bits",           "group_size", "output_tile", "rows",
                                        "columns", "padded_rows", "padded_columns", "data",       "scales",      NULL};
-    Matrix *matrix = arena_new(&pack->model->arena, Matrix, err);
+    SymmetricMatrix *matrix = arena_new(&pack->model->arena, SymmetricMatrix, err);
     if (!matrix)
         return false;
     if (!refuse_unknown_keys(entry, keys, err) || !parse_geometry(matrix, entry, err))
@@ -219,7 +219,7 @@ bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, E
         if (!model_add_array(model, array, array->name, err))
             return false;
     }
-    list_each (const Matrix, matrix, &pack.matrices) {
+    list_each (const SymmetricMatrix, matrix, &pack.matrices) {
         if (!trellis_add_matrix(model, matrix, err))
             return false;
     }

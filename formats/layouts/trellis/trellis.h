@@ -9,4 +9,4 @@
 /* Fills the model from the manifest of one pack, which is at `path`. */
 bool trellis_open_pack(Model *model, const json_t *manifest, const char *path, Error *err);
 /* Adds a tensor for a matrix that has its layout, and that outlives the model. */
-bool trellis_add_matrix(Model *model, const Matrix *matrix, Error *err);
+bool trellis_add_matrix(Model *model, const SymmetricMatrix *matrix, Error *err);

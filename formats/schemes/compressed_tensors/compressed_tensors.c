@@ -245,7 +245,7 @@ static bool add_compressed(const Quantized *quantized, const CompressedConfig *c
     };
     if (module->stack) {
         tensor.shape = SHAPE(module->stack->shape.dims[0], layout.rows, layout.columns);
-        layout.plane_rows = layout.rows;
+        layout.matrix_rows = layout.rows;
         layout.rows *= tensor.shape.dims[0];
         layout.codes = module->stack->span;
         layout.scales = quantized_scales(module->stacked_scales);
