@@ -112,7 +112,7 @@ static bool read_node(Reader *reader, ProtobufField field, unsigned depth)
                              LIMIT_GRAPH_NODES);
     const OnnxNode empty = {.name = "", .op_type = "", .domain = "", .output = ""};
     OnnxNode *node = arena_copy(arena, &empty, sizeof empty, cursor->err);
-    if (!list_push(nodes, arena, node, cursor->err))
+    if (!node || !list_push(nodes, arena, node, cursor->err))
         return false;
     while (protobuf_next(cursor, &field)) {
         /* Of a repeated text, the first that is not empty counts. */

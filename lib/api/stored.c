@@ -52,7 +52,7 @@ const qfs_part *const *qfs_tensor_parts(const qfs_tensor *tensor, size_t *count,
     *count = handles ? handles->count : 0;
     if (!call_end(&call, handles, error))
         return NULL;
-    return handles->count ? (const qfs_part *const *)handles->items : none;
+    return *count ? (const qfs_part *const *)handles->items : none;
 }
 
 const char *qfs_part_name(const qfs_part *part)

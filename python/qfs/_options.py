@@ -77,16 +77,18 @@ def as_list(values: Mapping[str, object]) -> bytes:
 _OPTION_ITEM = re.compile(r'(?P<name>[^,=]+)="(?P<quoted>[^"]*)"(?=,|$)|(?:\\.|[^,])+')
 
 
+def _unescaped(item: re.Match[str]) -> str:
+    if item["name"]:
+        return f"{item['name']}={item['quoted']}"
+    return re.sub(r'\\([\\,"])', r"\1", item[0])
+
+
 def from_text(lists: Sequence[str]) -> dict[str, Any]:
     """Parses a command's -o lists. An option that is repeated becomes a list, for the library to judge."""
     values: dict[str, list[Any]] = {}
     for text in lists:
         for item in _OPTION_ITEM.finditer(text):
-            if item["name"]:
-                unescaped = f"{item['name']}={item['quoted']}"
-            else:
-                unescaped = re.sub(r'\\([\\,"])', r"\1", item[0])
-            name, has_value, value = unescaped.partition("=")
+            name, has_value, value = _unescaped(item).partition("=")
             values.setdefault(name, []).append(value if has_value else True)
     refuse_unknown(values)
     return {name: each[0] if len(each) == 1 or set(each) == {True} else each for name, each in values.items()}

@@ -1,6 +1,7 @@
 """Runs the commands and the code of the README and the recipes, in their order, and compares what they print."""
 
 import contextlib
+import functools
 import io
 import os
 import re
@@ -58,11 +59,19 @@ def assert_prints(printed, shown):
         assert float(got.replace(",", "")) == expected, printed
 
 
+def run(command):
+    return subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, text=True)
+
+
+# Both pages show the same score, which takes a minute.
+run_once = functools.cache(run)
+
+
 def run_commands(block):
     for command, shown in commands_of(block):
         if command.startswith(NOT_FOR_THIS_TEST):
             continue
-        result = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, text=True)
+        result = run_once(command) if command.startswith("qfs score") else run(command)
         # qfs diff exits with 1 when models differ.
         assert result.returncode == command.startswith("qfs diff"), command
         if shown is not None:
@@ -99,14 +108,15 @@ def run_page(path, replacements):
 
 
 def quantize_with_bitsandbytes(original, folder):
-    settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    settings = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
     AutoModelForCausalLM.from_pretrained(original, quantization_config=settings).save_pretrained(folder)
     AutoTokenizer.from_pretrained(original).save_pretrained(folder)
 
 
 def quantize_with_mlx(original, folder):
-    command = [sys.executable, "-m", "mlx_lm", "convert", "--hf-path", original, "--mlx-path", folder, "-q"]
-    subprocess.run(command, check=True)
+    from mlx_lm import convert  # torch must be imported first, or MLX loads an older libstdc++ than it needs
+
+    convert(str(original), str(folder), quantize=True)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ static bool is_same_scheme(const WeightScheme *a, const WeightScheme *b)
 
 static bool parse_group(const json_t *group, CompressedConfig *config, Error *err)
 {
-    WeightScheme scheme;
+    WeightScheme scheme = {0};
     if (!json_member(group, "weights"))
         return true;
     const json_t *weights = json_get_object(group, "weights", err);
