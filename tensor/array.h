@@ -97,7 +97,7 @@ typedef struct {
 } Array;
 
 /* Fails with the file, the tensor and the message. */
-#define array_fail_as(array, err, kind, ...) (error_set(err, kind, __VA_ARGS__), array_blame(array, err))
+#define array_fail_as(array, err, kind, ...) (error_set(err, kind, __VA_ARGS__), (void)array_blame(array, err), false)
 #define array_fail(array, err, ...) array_fail_as(array, err, ERROR_DAMAGED, __VA_ARGS__)
 bool array_blame(const Array *array, Error *err);
 
