@@ -126,7 +126,7 @@ static uint8_t *read_whole(const Array *array, TypeSet types, size_t count, Erro
     if (!array_expect(array, types, NULL, err))
         return NULL;
     if (shape_elements(&array->shape) != count) {
-        array_fail(array, err, "its shape is %s; expected %zu elements", shape_text(&array->shape).text, count);
+        (void)array_fail(array, err, "its shape is %s; expected %zu elements", shape_text(&array->shape).text, count);
         return NULL;
     }
     const size_t size = count * element_traits[array->type].bytes;

@@ -86,8 +86,8 @@ static json_t *read_state(const Array *state, Error *err)
     if (!quantized_expect_rank(state, TYPE_BIT(TYPE_U8), 1, err))
         return NULL;
     if (state->span.bytes > MAX_STATE_BYTES) {
-        array_fail_as(state, err, ERROR_LIMIT, "it has %" PRIu64 " bytes, past the limit of %d", state->span.bytes,
-                      MAX_STATE_BYTES);
+        (void)array_fail_as(state, err, ERROR_LIMIT, "it has %" PRIu64 " bytes, past the limit of %d",
+                            state->span.bytes, MAX_STATE_BYTES);
         return NULL;
     }
     AUTO_FREE char *text = malloc(state->span.bytes);

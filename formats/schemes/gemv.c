@@ -21,9 +21,9 @@ static uint64_t set_groups(Matrix *matrix, int64_t group, const Array *scales, u
     if (layout->columns % layout->block_columns == 0 && scales->shape.dims[group_axis] >= groups &&
         scales->shape.dims[row_axis] == layout->rows)
         return groups;
-    array_fail(scales, matrix->quantized->err,
-               "its shape is %s; expected the scales of a weight of %s in groups of %" PRIu64,
-               shape_text(&scales->shape).text, shape_text(&matrix->shape).text, layout->block_columns);
+    (void)array_fail(scales, matrix->quantized->err,
+                     "its shape is %s; expected the scales of a weight of %s in groups of %" PRIu64,
+                     shape_text(&scales->shape).text, shape_text(&matrix->shape).text, layout->block_columns);
     return 0;
 }
 

@@ -1,6 +1,5 @@
 """Runs the commands and the code of the README and the recipes, in their order, and compares what they print."""
 
-import contextlib
 import functools
 import io
 import os
@@ -80,8 +79,9 @@ def run_commands(block):
 
 def run_python(block, variables):
     """A comment after print() is what it prints."""
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        exec(block.text, variables)
+    printed = io.StringIO()
+    variables["print"] = functools.partial(print, file=printed)
+    exec(block.text, variables)
     shown = re.findall(r"^ *print\(.*\)  # (.*)$", block.text, re.MULTILINE)
     assert_prints(printed.getvalue(), "\n".join(shown))
 
