@@ -271,9 +271,9 @@ static void fills_run_at_the_same_time(void **state)
 static void *reserve_too_much(void *index)
 {
     cache_reserve(cache, 2 * cache_capacity(cache));
-    running++;
-    if (running > most_running)
-        most_running = running;
+    const int now_running = ++running;
+    if (now_running > most_running)
+        most_running = now_running;
     usleep(1000);
     running--;
     cache_unreserve(cache, 2 * cache_capacity(cache));

@@ -60,7 +60,7 @@ class Storage:
         return any(root.startswith(backend.root) or backend.root.startswith(root) for root in roots)
 
     def add(self, url: str) -> Backend:
-        """Adds a URL. The library knows it by the backend's `shown`, which begins with a number to avoid a clash."""
+        """Adds a URL. The library knows it by the backend's `shown`, which gets a number if it would clash."""
         with naming(url):
             backend = _backend_for(url, self._options)
             # fsspec keeps a filesystem for each thread that asks, so this one does.
