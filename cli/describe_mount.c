@@ -10,7 +10,7 @@
 #include "io/local_storage.h"
 #include "program/mounts.h"
 
-static bool find_source(const char *path, char source[PATH_MAX])
+bool find_mounted_source(const char *path, char source[PATH_MAX])
 {
     char real_path[PATH_MAX];
     if (!realpath(path, real_path))
@@ -19,12 +19,6 @@ static bool find_source(const char *path, char source[PATH_MAX])
         return true;
     char *parent = dirname(real_path);
     return text_ends_with(parent, "/variants") && mounts_find(dirname(parent), source);
-}
-
-bool is_mounted_model(const char *path)
-{
-    char source[PATH_MAX];
-    return find_source(path, source);
 }
 
 /* A manifest gives a "dtype" only for integers and booleans. */
@@ -126,7 +120,7 @@ static bool check_options(const Options *options, const char *path, Error *err)
                    path, unusable);
 }
 
-bool describe_mount(Invocation *call, const char *path, Description *description, Error *err)
+bool describe_mount(Invocation *call, const char *path, const char *source, Description *description, Error *err)
 {
     if (!check_options(call->options, path, err))
         return false;
@@ -145,8 +139,7 @@ bool describe_mount(Invocation *call, const char *path, Description *description
         if (!add_variant_totals(open_state, path, json_array_get(variants, i), err))
             return false;
     }
-    char source[PATH_MAX];
-    if (find_source(path, source) && !json_put(manifest, "mounted", json_printable(source), err))
+    if (!json_put(manifest, "mounted", json_printable(source), err))
         return false;
 
     const char *format = json_get_string(manifest, "format", err);

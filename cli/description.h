@@ -2,6 +2,8 @@
  * and to each variant that can be opened. */
 #pragma once
 
+#include <limits.h>
+
 #include "base/json.h"
 #include "cli/command.h"
 
@@ -14,7 +16,8 @@ typedef struct {
 
 bool describe_source(Invocation *call, const char *source, Description *description, Error *err);
 
-/* Whether the path is where qfs is mounted, or the folder of one variant in such a mount. */
-bool is_mounted_model(const char *path);
+/* Whether the path is where qfs is mounted, or the folder of one variant in such a mount. If so, `source` gets what was
+ * mounted. */
+bool find_mounted_source(const char *path, char source[PATH_MAX]);
 /* Reads the mount's own manifests, so the result has the options that it was mounted with. */
-bool describe_mount(Invocation *call, const char *path, Description *description, Error *err);
+bool describe_mount(Invocation *call, const char *path, const char *source, Description *description, Error *err);

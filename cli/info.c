@@ -137,8 +137,9 @@ bool command_info(Invocation *call, Error *err)
 {
     const char *path = call->operands[0];
     Description description;
-    const bool is_described = is_mounted_model(path) ? describe_mount(call, path, &description, err)
-                                                     : describe_source(call, path, &description, err);
+    char source[PATH_MAX];
+    const bool is_described = find_mounted_source(path, source) ? describe_mount(call, path, source, &description, err)
+                                                                : describe_source(call, path, &description, err);
     if (!is_described)
         return false;
     if (call->wants_json)

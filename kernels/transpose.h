@@ -1,6 +1,7 @@
 /* This kernel transposes matrices of items of 1, 2 or 4 bytes. */
 #pragma once
 
+#include "base/arith.h"
 #include "kernels/simd.h"
 
 /* Every level has vectors for this many bytes of the result, and leaves a shorter rest to the scalar code. */
@@ -13,3 +14,11 @@ typedef struct {
 } TransposeKernels;
 
 SIMD_DECLARE(TransposeKernels, transpose_kernels);
+
+/* Gives a stride for lines of that length that is an odd number of cache lines, so that they spread over the sets of
+ * the CPU's cache. */
+static inline uint64_t staggered_stride(uint64_t line_bytes)
+{
+    enum { CACHE_LINE_BYTES = 64 };
+    return round_up(line_bytes, CACHE_LINE_BYTES) | CACHE_LINE_BYTES;
+}

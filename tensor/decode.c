@@ -112,10 +112,15 @@ const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t 
     return out;
 }
 
-float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count)
+const uint8_t *decode_read_elements(Decode *decode, const Array *array, uint64_t first, uint64_t count)
 {
     const size_t width = element_traits[array->type].bytes;
-    const uint8_t *stored = decode_read(decode, array->span, first * width, count * width);
+    return decode_read(decode, array->span, first * width, count * width);
+}
+
+float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count)
+{
+    const uint8_t *stored = decode_read_elements(decode, array, first, count);
     if (!stored)
         return NULL;
     float *out = decode_scratch(decode, count * sizeof *out);

@@ -49,10 +49,12 @@ bool tensor_decode_floats(const Tensor *tensor, uint64_t first, uint64_t count, 
 /* Calls tensor_decode_floats() for a caller that has no reservation, such as one that is opening a model. */
 bool tensor_read_floats(const Tensor *tensor, uint64_t first, uint64_t count, float *out, Error *err);
 
-/* Memory from the next five functions lasts to the end of the decode, can be over-read by kernels, and must be covered
+/* Memory from the next six functions lasts to the end of the decode, can be over-read by kernels, and must be covered
  * by Decoder.working_bytes. A decode can hold only DECODE_MAX_BLOBS blobs, so a loop must reuse one. */
 void *decode_scratch(Decode *decode, uint64_t bytes);
 const uint8_t *decode_read(Decode *decode, Span span, uint64_t offset, uint64_t bytes);
+/* Reads elements of an array as they are stored. */
+const uint8_t *decode_read_elements(Decode *decode, const Array *array, uint64_t first, uint64_t count);
 /* Reads elements of a float array, and widens them to f32. This takes two blobs, and at most DECODE_FLOAT_BYTES for
  * each element. */
 float *decode_read_floats(Decode *decode, const Array *array, uint64_t first, uint64_t count);

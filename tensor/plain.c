@@ -16,7 +16,7 @@ static bool decode_plain(Decode *decode)
     void *place = decode->output->type == array->type ? decode_place(decode, decode->first, decode->count) : NULL;
     if (place)
         return span_read(array->span, decode->first * width, place, decode->count * width, decode->err);
-    const uint8_t *stored = decode_read(decode, array->span, decode->first * width, decode->count * width);
+    const uint8_t *stored = decode_read_elements(decode, array, decode->first, decode->count);
     if (!stored)
         return false;
     if (decode->output->type == array->type) {

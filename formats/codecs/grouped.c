@@ -162,22 +162,16 @@ static bool converts_scales_per_run(const Grouped *grouped)
            !grouped->scattered;
 }
 
-static const uint8_t *read_elements(Decode *decode, const Array *array, uint64_t first, uint64_t count)
-{
-    const size_t width = element_traits[array->type].bytes;
-    return decode_read(decode, array->span, first * width, count * width);
-}
-
 static bool load_blocks(const Grouped *grouped, Decode *decode, uint64_t count, DecodeInput *input)
 {
     if (grouped->load)
         return grouped->load(grouped, decode, input->first_block, count, &input->blocks);
     if (!converts_scales_per_run(grouped))
         return grouped_load_arrays(grouped, decode, input->first_block, count, &input->blocks);
-    input->stored_scales = read_elements(decode, &grouped->scales, input->first_block, count);
+    input->stored_scales = decode_read_elements(decode, &grouped->scales, input->first_block, count);
     if (!input->stored_scales)
         return false;
-    input->stored_shifts = read_elements(decode, &grouped->shifts, input->first_block, count);
+    input->stored_shifts = decode_read_elements(decode, &grouped->shifts, input->first_block, count);
     return input->stored_shifts != NULL;
 }
 

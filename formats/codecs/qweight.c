@@ -26,10 +26,9 @@ typedef struct {
     uint8_t *row_codes;
 } Scratch;
 
-/* The stride is an odd number of cache lines, so that the rows spread over the cache's sets. */
 static uint64_t row_codes_stride(const QWeight *weight)
 {
-    return round_up(weight->index.columns / 2, 64) | 64;
+    return staggered_stride(weight->index.columns / 2);
 }
 
 static uint64_t scratch_bytes(const QWeight *weight)

@@ -14,7 +14,6 @@ enum {
     WIDE_STAGE_BYTES = 4 << 20,
     BYTES_PER_THREAD = 2 << 20,
     MAX_THREADS = 4,
-    CACHE_LINE = 64,
     SHORTEST_INNER_LOOP = 8,
 };
 
@@ -203,8 +202,7 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
     /* The gaps between the lines of a transpose belong to other strips, so each strip would read them again. */
     const uint64_t free_gap = lines->axis ? lines->bytes / 16 : FREE_GAP_BYTES;
     const bool is_one_read = lines->stride <= lines->bytes + free_gap || gather_reads_gaps_too(gather->span.source);
-    /* Lines that are read singly lie an odd number of cache lines apart, so that they spread over the cache's sets. */
-    const uint64_t pitch = is_one_read ? lines->stride : round_up(lines->bytes, CACHE_LINE) | CACHE_LINE;
+    const uint64_t pitch = is_one_read ? lines->stride : staggered_stride(lines->bytes);
     const uint64_t room = is_one_read ? copier->stage_bytes : min_u64(copier->stage_bytes, STAGE_BYTES);
     *count = min_u64(lines_that_fit(gather, lines, pitch, room), lines->count - first);
     Part batch = lines->stride ? slice_of(part, lines->axis, first, *count) : *part;
