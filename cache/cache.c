@@ -416,18 +416,34 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
     return give_memory(cache, blob, size, err);
 }
 
-void cache_publish(Cache *cache, Blob *blob, bool is_filled)
+/* A blob that stays unfilled loses its key, and its memory becomes a spare. The caller holds the lock. */
+static void end_filling(Blob *blob, bool is_filled)
 {
-    pthread_mutex_lock(&cache->lock);
     blob->is_filling = false;
     if (!is_filled) {
         LIST_REMOVE(blob, bucket);
         blob->queue = QUEUE_SPARE;
     }
+}
+
+void cache_publish(Cache *cache, Blob *blob, bool is_filled)
+{
+    pthread_mutex_lock(&cache->lock);
+    end_filling(blob, is_filled);
     const bool is_awaited = blob->pins > 1;
     pthread_mutex_unlock(&cache->lock);
     if (is_awaited)
         pthread_cond_broadcast(&cache->published);
+}
+
+bool cache_abandon(Cache *cache, Blob *blob)
+{
+    pthread_mutex_lock(&cache->lock);
+    const bool is_awaited = blob->pins > 1;
+    if (!is_awaited)
+        end_filling(blob, false);
+    pthread_mutex_unlock(&cache->lock);
+    return !is_awaited;
 }
 
 bool cache_wait(Cache *cache, Blob *blob)

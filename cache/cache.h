@@ -70,6 +70,9 @@ Blob *cache_claim(Cache *cache, BlobKey key, size_t size, BlobUse use, bool *mus
 void cache_retire(Cache *cache, BlobKey key);
 /* A blob that could not be filled leaves the cache, and the threads that wait for it try for themselves. */
 void cache_publish(Cache *cache, Blob *blob, bool is_filled);
+/* Gives up a blob that the caller was to fill, unless another thread already waits for it. Returns whether it did. The
+ * caller still holds its pin. */
+bool cache_abandon(Cache *cache, Blob *blob);
 /* Waits until a claimed blob is published, and returns whether it was filled. */
 bool cache_wait(Cache *cache, Blob *blob);
 

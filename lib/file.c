@@ -84,8 +84,11 @@ static size_t find_extent(const Extents *extents, uint64_t position)
 
 static bool read_extent(const Extent *extent, uint64_t offset, uint64_t bytes, const Consumer *consumer, Error *err)
 {
-    if (extent->tensor)
-        return pages_read(extent->tensor, extent->type, offset, bytes, consumer, err);
+    if (extent->tensor) {
+        Consumer of_tensor = *consumer;
+        of_tensor.tensor_start = extent->start;
+        return pages_read(extent->tensor, extent->type, offset, bytes, &of_tensor, err);
+    }
     if (!consumer->consume)
         return true;
     const struct iovec piece = {.iov_base = (char *)extent->literal + offset, .iov_len = bytes};

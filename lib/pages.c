@@ -7,7 +7,7 @@ typedef struct {
     Cache *cache;
     const Tensor *tensor;
     ElementType type;
-    BlobUse use;
+    const Consumer *consumer;
     uint64_t page_elements, tensor_elements;
     uint64_t first_page;
     unsigned count;
@@ -59,7 +59,8 @@ static void unpin(Run *run, unsigned count)
 static BlobUse use_of_page(const Run *run, unsigned page)
 {
     const bool is_unfinished = page + 1 == run->count && run->ends_inside_page;
-    return run->use == BLOB_SPENT && is_unfinished ? BLOB_AHEAD : run->use;
+    const BlobUse use = run->consumer->use;
+    return use == BLOB_SPENT && is_unfinished ? BLOB_AHEAD : use;
 }
 
 /* Pins the pages in order, and returns how many it has pinned. Fewer than all is a failure. */
@@ -74,12 +75,29 @@ static unsigned claim_pages(Run *run, bool must_fill[MAX_RUN_PAGES], Error *err)
     return run->count;
 }
 
+/* A thread that reads ahead may be held up before it claims its pages, while the reader takes them and moves on. To
+ * decode them again would be waste, and their strips may be gone too. The reader cannot get past a claimed page, so
+ * asking where it is after the claim leaves no race. */
+static void abandon_passed_pages(const Run *run, unsigned claimed, bool must_fill[MAX_RUN_PAGES])
+{
+    const Consumer *consumer = run->consumer;
+    const uint64_t reader_position = consumer->reader_position(consumer->context);
+    uint64_t page_end = consumer->tensor_start + run->first_page * run->page_elements * element_traits[run->type].bytes;
+    for (unsigned i = 0; i < claimed; i++) {
+        page_end += page_bytes(run, i);
+        if (must_fill[i] && page_end <= reader_position)
+            must_fill[i] = !cache_abandon(run->cache, run->pages[i]);
+    }
+}
+
 /* Pins every page, and fills those that no other thread has claimed. Neighbours share one decode. On failure no page
  * stays pinned. */
 static bool claim_and_fill(Run *run, Error *err)
 {
     bool must_fill[MAX_RUN_PAGES];
     const unsigned claimed = claim_pages(run, must_fill, err);
+    if (run->consumer->reader_position)
+        abandon_passed_pages(run, claimed, must_fill);
     bool is_good = claimed == run->count;
     unsigned first = 0;
     while (first < claimed) {
@@ -118,7 +136,7 @@ static bool pin(Run *run, Error *err)
 }
 
 /* `skip` bytes of the first page come before the range. */
-static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, const Consumer *consumer, Error *err)
+static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, Error *err)
 {
     struct iovec pieces[MAX_RUN_PAGES];
     uint64_t left = bytes;
@@ -128,12 +146,13 @@ static bool deliver(const Run *run, uint64_t skip, uint64_t bytes, const Consume
         left -= pieces[i].iov_len;
         skip = 0;
     }
-    return consumer->consume(consumer->context, pieces, (int)run->count, bytes, err);
+    return run->consumer->consume(run->consumer->context, pieces, (int)run->count, bytes, err);
 }
 
-static bool read_run(Run *run, uint64_t skip, uint64_t bytes, const Consumer *consumer, Error *err)
+static bool read_run(Run *run, uint64_t skip, uint64_t bytes, Error *err)
 {
     Cache *cache = run->cache;
+    const Consumer *consumer = run->consumer;
     const uint64_t reserved = working_set(run);
     cache_reserve(cache, reserved);
     /* A read that only caches the pages need not wait for those that other threads are filling. */
@@ -142,7 +161,7 @@ static bool read_run(Run *run, uint64_t skip, uint64_t bytes, const Consumer *co
         cache_unreserve(cache, reserved);
     bool is_done = is_pinned;
     if (is_pinned && consumer->consume)
-        is_done = deliver(run, skip, bytes, consumer, err);
+        is_done = deliver(run, skip, bytes, err);
     if (is_pinned)
         unpin(run, run->count);
     if (!consumer->may_wait_for_reads)
@@ -160,7 +179,7 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
         .cache = cache,
         .tensor = tensor,
         .type = type,
-        .use = consumer->use,
+        .consumer = consumer,
         .page_elements = round_up(PAGE_ELEMENTS, tensor->granule),
         .tensor_elements = shape_elements(&tensor->shape),
     };
@@ -174,7 +193,7 @@ bool pages_read(const Tensor *tensor, ElementType type, uint64_t offset, uint64_
         run.count = (unsigned)min_u64(div_ceil(end, page_size) - run.first_page, most_pages);
         const uint64_t run_end = min_u64(end, (run.first_page + run.count) * page_size);
         run.ends_inside_page = run_end % page_size != 0 && run_end < tensor_size;
-        if (!read_run(&run, offset % page_size, run_end - offset, consumer, err))
+        if (!read_run(&run, offset % page_size, run_end - offset, err))
             return false;
         offset = run_end;
     }

@@ -9,7 +9,10 @@ typedef struct {
     BlobUse use;
     /* Gets the bytes in order, in one part or several, from pinned pages. If NULL, the pages are only cached. */
     bool (*consume)(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err);
+    /* Only for a read that caches pages ahead of a reader: gives the position that the reader has reached by now. */
+    uint64_t (*reader_position)(void *context);
     void *context;
+    uint64_t tensor_start; /* the position of the tensor's first byte, which extents_read() sets */
     /* If `consume` may wait for other reads, it is called without a reservation, since they might need that memory. */
     bool may_wait_for_reads;
 } Consumer;

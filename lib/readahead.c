@@ -38,8 +38,9 @@ typedef struct {
 } Stream;
 
 typedef struct {
-    Stream *stream;   /* NULL for a job that only maps free memory ahead: see cache_restock() */
-    const File *file; /* the file to push the pages to, or NULL to only cache them */
+    Readahead *readahead; /* set when the job starts */
+    Stream *stream;       /* NULL for a job that only maps free memory ahead: see cache_restock() */
+    const File *file;     /* the file to push the pages to, or NULL to only cache them */
     const Extents *extents;
     uint64_t start, end;
     BlobUse use;
@@ -73,15 +74,22 @@ static bool push_pieces(void *context, const struct iovec *pieces, int count, si
     return true;
 }
 
-/* Drops the part of the job that the reader has passed or is within `gap` of. Returns whether any is left. */
-static bool trim_job(Readahead *readahead, Job *job, uint64_t gap)
+/* Returns the position that the job's reader has reached. The stream's slot may have gone to another stream since the
+ * job was queued, and then that is 0. */
+static uint64_t reader_position(void *context)
 {
-    pthread_mutex_lock(&readahead->lock);
-    /* The stream's slot may have gone to another stream since the job was queued. */
+    const Job *job = context;
+    pthread_mutex_lock(&job->readahead->lock);
     const bool is_same_stream = job->stream->extents == job->extents && job->stream->start <= job->start;
-    if (is_same_stream)
-        job->start = max_u64(job->start, job->stream->next + gap);
-    pthread_mutex_unlock(&readahead->lock);
+    const uint64_t position = is_same_stream ? job->stream->next : 0;
+    pthread_mutex_unlock(&job->readahead->lock);
+    return position;
+}
+
+/* Drops the part of the job that the reader has passed or is within `gap` of. Returns whether any is left. */
+static bool trim_job(Job *job, uint64_t gap)
+{
+    job->start = max_u64(job->start, reader_position(job) + gap);
     return job->start < job->end;
 }
 
@@ -90,20 +98,24 @@ static bool is_slow_at(const Extents *extents, uint64_t position)
     return file_is_slow(&(File){.extents = extents, .start = position, .size = 1});
 }
 
-static void cache_job(Readahead *readahead, Job *job)
+static void cache_job(Job *job)
 {
-    if (!trim_job(readahead, job, 0))
+    if (!trim_job(job, 0))
         return;
     /* The reader has yet to come for these pages, so they cannot be spent. */
-    const Consumer consumer = {.use = job->use == BLOB_SPENT ? BLOB_AHEAD : job->use};
+    const Consumer consumer = {
+        .use = job->use == BLOB_SPENT ? BLOB_AHEAD : job->use,
+        .reader_position = reader_position,
+        .context = job,
+    };
     Error ignored;
     extents_read(job->extents, job->start, job->end - job->start, &consumer, &ignored);
 }
 
-static void push_job(Readahead *readahead, Job *job)
+static void push_job(Job *job)
 {
-    while (trim_job(readahead, job, PUSH_GAP)) {
-        PushState state = {.readahead = readahead, .file = job->file, .offset = job->start - job->file->start};
+    while (trim_job(job, PUSH_GAP)) {
+        PushState state = {.readahead = job->readahead, .file = job->file, .offset = job->start - job->file->start};
         const Consumer consumer = {
             .use = job->use, .consume = push_pieces, .context = &state, .may_wait_for_reads = true};
         const uint64_t bytes = min_u64(job->end - job->start, PUSH_STEP);
@@ -119,15 +131,16 @@ static void run_job(void *context, const void *data)
 {
     Readahead *readahead = context;
     Job job = *(const Job *)data;
+    job.readahead = readahead;
     if (!job.stream) {
         cache_restock(readahead->open_state->runtime->cache);
         return;
     }
     /* A push goes in small steps, which must not each wait for a slow source. So its whole range is cached first. */
     if (!job.file || is_slow_at(job.extents, job.start))
-        cache_job(readahead, &job);
+        cache_job(&job);
     if (job.file)
-        push_job(readahead, &job);
+        push_job(&job);
     if (job.users)
         --*job.users;
 }

@@ -6,7 +6,7 @@ test('polling', executable('test-polling', 'unit/test_polling.c', '../fs/polling
   dependencies: [engine, dependency('cmocka')]))
 
 wrapped = []
-foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64']
+foreach function : ['malloc', 'calloc', 'aligned_alloc', 'mmap64', 'pread64', 'cache_reserve', 'cache_unreserve']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 executable('mount.qfs-faulty', 'faults/inject.c', objects: mount_qfs.extract_all_objects(recursive: false),

@@ -1,4 +1,4 @@
-"""Sources that change, and allocations and reads that fail, while mounted."""
+"""Sources that change, and allocations and reads that fail, and threads that are held up, while mounted."""
 
 import contextlib
 import errno
@@ -12,12 +12,13 @@ import pytest
 
 from models import all_builders
 from support.containers import write_json, write_model
-from support.mounting import BUILD, REPOSITORY, in_foreground, mounted, mountpoint, run_mount
+from support.mounting import BUILD, REPOSITORY, in_foreground, mounted, mountpoint, run_mount, wait_until
 from support.readers import read_only_these
 from support.seekable import Seekable
 
 FAULTY = BUILD / "tests" / "mount.qfs-faulty"
 ALLOCATION_PERIOD, SHORT_READ_PERIOD, FAILED_READ_PERIOD, FAILING_ALLOCATION, ALLOCATIONS = range(5)
+HOLDS_READ_AHEAD, HELD_JOBS = 5, 6
 FIRST_AFTER_THE_OPTIONS = 5  # before that, a failure has the status of a usage error
 OLD, NEW = np.ones(2**21, np.float32), np.full(2**21, 2, np.float32)
 
@@ -151,7 +152,7 @@ def test_a_change_is_seen_after_thousands_of_reads_and_harmless_stamps_between_t
 def faults(tmp_path, monkeypatch):
     """The counters of tests/faults/inject.c."""
     monkeypatch.setenv("QFS_FAULTS", str(tmp_path / "faults"))
-    return np.memmap(tmp_path / "faults", np.uint64, "w+", shape=5)
+    return np.memmap(tmp_path / "faults", np.uint64, "w+", shape=7)
 
 
 def build(label, folder, rows, rng):
@@ -248,3 +249,21 @@ def test_every_allocation_of_the_json_reader_may_fail(faults, tmp_path):
     """Tokens of these lengths make jansson grow its buffer at their last character."""
     config = {"k" * (2**power - 2): [10**15 + 1, "v" * (2**power - 2)] for power in range(4, 9)}
     assert_each_allocation_may_fail(write_model(tmp_path / "model", {"w": OLD[:1]}, config), [], faults, 1000)
+
+
+def test_a_read_ahead_that_was_overtaken_decodes_nothing(tmp_path, faults):
+    """Past 2 MiB the pages of the scan are spent, so those of the held jobs are gone when the jobs go on."""
+    model = write_model(tmp_path, {"before": OLD, "scanned": np.tile(NEW, 4)})
+    spans = [(offset, 2**17) for offset in range(0, 2**24, 2**17)]
+    with in_foreground(model, "cache_size=8M", "threads=4", program=FAULTY) as mount:
+        read_only_these(mount / "fp16/scanned", spans[:32])
+        faults[HOLDS_READ_AHEAD] = 1
+        try:
+            read_only_these(mount / "fp16/scanned", spans[32:64])
+            wait_until(lambda: faults[HELD_JOBS], "the read-ahead is held")
+            read_only_these(mount / "fp16/scanned", spans[64:])
+            decoded = mount.stats["decoded_bytes"]
+        finally:
+            faults[HOLDS_READ_AHEAD] = 0
+        wait_until(lambda: not faults[HELD_JOBS], "the read-ahead has gone on")
+        assert mount.stats["decoded_bytes"] == decoded

@@ -1,19 +1,24 @@
-/* Linked into a copy of mount.qfs with --wrap, to make allocations and reads fail. $QFS_FAULTS names a file that
- * holds a Faults, which a test may rewrite while the daemon runs. */
+/* Linked into a copy of mount.qfs with --wrap, to make allocations and reads fail, and to hold up the read-ahead.
+ * $QFS_FAULTS names a file that holds a Faults, which a test may rewrite while the daemon runs. */
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/scope.h"
+#include "cache/cache.h"
 
 /* A period of N fails about one call in N, and 0 fails none. */
 typedef struct {
     _Atomic uint64_t allocation_period, short_read_period, failed_read_period;
     _Atomic uint64_t failing_allocation; /* counted from 1 */
     _Atomic uint64_t allocations;        /* so far */
+    _Atomic uint64_t holds_read_ahead;   /* while this is set, its threads stop before they claim their pages */
+    _Atomic uint64_t held_jobs;          /* those that were stopped, and have yet to finish with those pages */
 } Faults;
 
 static Faults none;
@@ -37,6 +42,14 @@ static bool allocation_fails(void)
         return false;
     errno = ENOMEM;
     return true;
+}
+
+static _Thread_local bool was_held;
+
+static bool is_read_ahead_thread(void)
+{
+    char name[16];
+    return !pthread_getname_np(pthread_self(), name, sizeof name) && !strcmp(name, "qfs-ahead");
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -73,6 +86,25 @@ WRAP(ssize_t, pread64, int fd, void *out, size_t size, off_t offset)
         return -1;
     }
     return __real_pread64(fd, out, is_short ? size / 3 + 1 : size, offset);
+}
+
+WRAP(void, cache_reserve, Cache *cache, uint64_t bytes)
+{
+    if (faults->holds_read_ahead && is_read_ahead_thread()) {
+        was_held = true;
+        faults->held_jobs++;
+        while (faults->holds_read_ahead)
+            usleep(1000);
+    }
+    __real_cache_reserve(cache, bytes);
+}
+
+WRAP(void, cache_unreserve, Cache *cache, uint64_t bytes)
+{
+    __real_cache_unreserve(cache, bytes);
+    if (was_held)
+        faults->held_jobs--;
+    was_held = false;
 }
 
 __attribute__((constructor)) static void read_faults(void)

@@ -119,6 +119,24 @@ static void finds_only_what_is_filled(void **state)
     cache_unpin(cache, blob);
 }
 
+static void abandons_only_what_nobody_waits_for(void **state)
+{
+    (void)state;
+    bool must_fill;
+    Blob *unwanted = cache_claim(cache, key_of(0), SIZE, BLOB_AHEAD, &must_fill, &(Error){0});
+    assert_true(cache_abandon(cache, unwanted));
+    cache_unpin(cache, unwanted);
+    assert_true(touch(0, BLOB_REUSED));
+
+    Blob *awaited = cache_claim(cache, key_of(1), SIZE, BLOB_AHEAD, &must_fill, &(Error){0});
+    assert_ptr_equal(cache_claim(cache, key_of(1), SIZE, BLOB_REUSED, &must_fill, &(Error){0}), awaited);
+    assert_false(cache_abandon(cache, awaited));
+    cache_publish(cache, awaited, true);
+    assert_true(cache_wait(cache, awaited));
+    cache_unpin(cache, awaited);
+    cache_unpin(cache, awaited);
+}
+
 static void a_scan_leaves_the_rest(void **state)
 {
     (void)state;
@@ -298,6 +316,7 @@ int main(void)
         TEST(a_failure_costs_only_its_own_thread),  TEST(fills_run_at_the_same_time),
         TEST(oversized_reservations_run_alone),     TEST(finds_only_what_is_filled),
         TEST(spent_memory_waits_for_its_own_kind),  TEST(a_blob_is_read_through_only_with_its_end),
+        TEST(abandons_only_what_nobody_waits_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
