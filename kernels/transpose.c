@@ -6,8 +6,8 @@ static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, si
                       size_t out_stride)
 {
     /* Unrolling gives each size its own loop. */
-#pragma GCC unroll 3
-    for (size_t size = 1; size <= 4; size *= 2) {
+#pragma GCC unroll 6
+    for (size_t size = 1; size <= 32; size *= 2) {
         for (size_t item = 0; size == item_bytes && item < width; item++) {
             for (size_t line = 0; line < lines; line++)
                 memcpy(out + item * out_stride + size * line, in + line * in_stride + size * item, size);
@@ -15,4 +15,4 @@ static void transpose(size_t item_bytes, const uint8_t *in, size_t in_stride, si
     }
 }
 
-const TransposeKernels transpose_kernels_scalar = {.transpose = transpose};
+const TransposeKernels transpose_kernels_scalar = {.transpose = transpose, .transpose_to_memory = transpose};

@@ -44,8 +44,8 @@ ALWAYS_INLINE WideFloats wide_splat_half(const void *bytes);
 /* Widens each signed byte, and shifts it left by WIDENED_CODE_SHIFT. */
 ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32]);
 
-/* Loads sixteen bytes from each of WIDE_BYTES / 16 places, `stride` bytes apart. */
-ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride);
+/* Fills a vector with pieces of 16 or 32 bytes, from places that are `stride` bytes apart. */
+ALWAYS_INLINE WideLongs wide_load_pieces(size_t piece_bytes, const uint8_t *bytes, size_t stride);
 /* Takes items of 1, 2 or 4 bytes from `a` and `b` in turn, within each sixteen bytes: out[0] has the first items. */
 ALWAYS_INLINE void wide_zip(size_t item_bytes, WideLongs a, WideLongs b, WideLongs out[2]);
 
@@ -57,6 +57,11 @@ ALWAYS_INLINE WideDoubles wide_max_doubles(WideDoubles a, WideDoubles b);
 
 /* Stores a vector from element `index` on, rounded to one of the FLOAT_OUTPUTS. */
 ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, WideFloats values);
+
+/* Stores an aligned vector. Where it fills a cache line, it goes straight to memory, and the line is not fetched first.
+ * Other threads may see such stores late, until wide_end_streams(). */
+ALWAYS_INLINE void wide_stream(void *out, WideLongs values);
+ALWAYS_INLINE void wide_end_streams(void);
 
 /* Gives table[index[i]], for indices below 16. */
 ALWAYS_INLINE WideFloats wide_lookup(const WideFloats table[VECTORS_IN_16], WideInts index);

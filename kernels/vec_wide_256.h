@@ -49,8 +49,10 @@ ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32])
     vec_widen_to_top(codes, out);
 }
 
-ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride)
+ALWAYS_INLINE WideLongs wide_load_pieces(size_t piece_bytes, const uint8_t *bytes, size_t stride)
 {
+    if (piece_bytes == 32)
+        return LOAD(WideLongs, bytes);
     return (WideLongs)vec_join(LOAD(U8x16, bytes), LOAD(U8x16, bytes + stride));
 }
 
@@ -90,6 +92,15 @@ ALWAYS_INLINE WideDoubles wide_max_doubles(WideDoubles a, WideDoubles b)
 ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, WideFloats values)
 {
     vec_store_as(output, out, index, values);
+}
+
+ALWAYS_INLINE void wide_stream(void *out, WideLongs values)
+{
+    VEC_STORE(out, values);
+}
+
+ALWAYS_INLINE void wide_end_streams(void)
+{
 }
 
 ALWAYS_INLINE WideFloats wide_lookup(const WideFloats table[VECTORS_IN_16], WideInts index)

@@ -71,8 +71,12 @@ ALWAYS_INLINE void wide_widen_codes(I8x32 codes, WideInts out[VECTORS_IN_32])
     out[1] = (WideInts)_mm512_cvtepi8_epi32(_mm256_extracti128_si256((__m256i)codes, 1));
 }
 
-ALWAYS_INLINE WideLongs wide_load_sixteens(const uint8_t *bytes, size_t stride)
+ALWAYS_INLINE WideLongs wide_load_pieces(size_t piece_bytes, const uint8_t *bytes, size_t stride)
 {
+    if (piece_bytes == 32) {
+        const __m512i first = _mm512_castsi256_si512(LOAD(__m256i, bytes));
+        return (WideLongs)_mm512_inserti64x4(first, LOAD(__m256i, bytes + stride), 1);
+    }
     __m512i all = _mm512_castsi128_si512(LOAD(__m128i, bytes));
     all = _mm512_inserti32x4(all, LOAD(__m128i, bytes + stride), 1);
     all = _mm512_inserti32x4(all, LOAD(__m128i, bytes + 2 * stride), 2);
@@ -134,6 +138,16 @@ ALWAYS_INLINE void wide_store_as(FloatFormat output, void *out, size_t index, Wi
         VEC_STORE((float *)out + index, values);
     else
         VEC_STORE((uint16_t *)out + index, round_to_16_bits(output, values));
+}
+
+ALWAYS_INLINE void wide_stream(void *out, WideLongs values)
+{
+    _mm512_stream_si512(out, (__m512i)values);
+}
+
+ALWAYS_INLINE void wide_end_streams(void)
+{
+    _mm_sfence();
 }
 
 ALWAYS_INLINE WideFloats wide_lookup(const WideFloats table[VECTORS_IN_16], WideInts index)

@@ -13,6 +13,7 @@ enum {
     STAGE_BYTES = 640 << 10, /* the more lines it holds, the longer the runs that are written to each strip */
     WIDE_STAGE_BYTES = 4 << 20,
     BYTES_PER_THREAD = 2 << 20,
+    MOST_CACHED_BYTES = 2 << 20, /* a larger block would leave the core's own cache before it is read */
     MAX_THREADS = 4,
     SHORTEST_INNER_LOOP = 8,
 };
@@ -90,8 +91,19 @@ static void copy_units(uint64_t unit, GatherAxis axis, const uint8_t *in, uint8_
 
 static bool suits_transpose_kernel(uint64_t unit, const GatherAxis *axes, unsigned rank)
 {
-    const bool has_kernel = unit == 1 || unit == 2 || unit == 4;
+    const bool has_kernel = unit == 1 || unit == 2 || unit == 4 || unit == 32;
     return rank == 2 && has_kernel && axes[0].in_stride == unit && axes[1].out_stride == unit;
+}
+
+static uint64_t block_bytes(const Gather *gather)
+{
+    return gather->axes[0].length * gather->axes[0].out_stride;
+}
+
+static Transpose *choose_transpose(const Gather *gather)
+{
+    const TransposeKernels *kernels = SIMD_PICK(transpose_kernels, gather->span.source->open_state->options.simd);
+    return block_bytes(gather) > MOST_CACHED_BYTES ? kernels->transpose_to_memory : kernels->transpose;
 }
 
 static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank, const uint8_t *in, uint8_t *out)
@@ -100,8 +112,8 @@ static void scatter(const Gather *gather, const GatherAxis *axes, unsigned rank,
     if (rank == 1) {
         copy_units(unit, axes[0], in, out);
     } else if (suits_transpose_kernel(unit, axes, rank)) {
-        SIMD_PICK(transpose_kernels, gather->span.source->open_state->options.simd)
-            ->transpose(unit, in, axes[1].in_stride, axes[1].length, axes[0].length, out, axes[0].out_stride);
+        Transpose *transpose = choose_transpose(gather);
+        transpose(unit, in, axes[1].in_stride, axes[1].length, axes[0].length, out, axes[0].out_stride);
     } else {
         for (uint64_t i = 0; i < axes[0].length; i++)
             scatter(gather, axes + 1, rank - 1, in + i * axes[0].in_stride, out + i * axes[0].out_stride);
@@ -304,8 +316,8 @@ static uint64_t useful_threads(const Gather *gather)
     /* Slow storage may take a reader that jumps for one that has gone, so one thread reads it. */
     if (source_is_slow(source))
         return 1;
-    const uint64_t bytes = gather->axes[0].length * gather->axes[0].out_stride;
-    return min_u64(min_u64(source->open_state->runtime->threads, MAX_THREADS), bytes / BYTES_PER_THREAD + 1);
+    const uint64_t most_threads = min_u64(source->open_state->runtime->threads, MAX_THREADS);
+    return min_u64(most_threads, block_bytes(gather) / BYTES_PER_THREAD + 1);
 }
 
 bool gather_run(const Gather *gather, Error *err)

@@ -14,6 +14,7 @@
 
 #include "base/arith.h"
 #include "base/scope.h"
+#include "kernels/transpose.h"
 
 enum {
     STRIP_BYTES = 256 << 10,
@@ -25,6 +26,7 @@ enum {
     PAGES_IN_FLIGHT_BYTES = 8 << 20,
     /* The vector code transposes 16 bytes of each line at a time, and half a cache line is worth the visit. */
     SHORTEST_VISIT_BYTES = 32,
+    MOST_PREFETCHED_BYTES = 32 << 10,
     ANY_RUN_BYTES = 0, /* in place of a size: choose_run_bytes() decides */
 };
 
@@ -316,6 +318,14 @@ static bool keeps_spent_strips(const Source *source)
     return gather_reads_gaps_too(source) && source->size <= cache_capacity(source->open_state->runtime->cache) / 16;
 }
 
+/* A strip comes from memory. A reader mostly goes on with as many bytes again, which can arrive while it decodes. */
+static void prefetch_next_read(const uint8_t *next, uint64_t last_read_bytes, uint64_t bytes_left)
+{
+    const uint64_t bytes = min_u64(min_u64(last_read_bytes, bytes_left), MOST_PREFETCHED_BYTES);
+    for (uint64_t i = 0; i < bytes; i += CACHE_LINE_BYTES)
+        __builtin_prefetch(next + i, 0, 2);
+}
+
 static bool read_strips(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     const View *view = (const View *)source;
@@ -331,7 +341,9 @@ static bool read_strips(const Source *source, uint64_t offset, void *out, size_t
         Blob *blob = pin_strip(view, strip, ANY_RUN_BYTES, err);
         if (!blob)
             return false;
-        memcpy((uint8_t *)out + (at - offset), (const uint8_t *)blob_data(blob) + skipped, count);
+        const uint8_t *wanted = (const uint8_t *)blob_data(blob) + skipped;
+        memcpy((uint8_t *)out + (at - offset), wanted, count);
+        prefetch_next_read(wanted + count, count, strip_bytes - skipped - count);
         const bool reaches_end = skipped + count == strip_bytes;
         const bool is_spent = blob_count_read(blob, count, strip_bytes, reaches_end);
         cache_unpin(runtime->cache, blob);

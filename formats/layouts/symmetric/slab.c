@@ -3,18 +3,17 @@
 #include <string.h>
 
 #include "kernels/symmetric.h"
+#include "kernels/transpose.h"
 
 enum {
     NEAR_BYTES = 16 << 10, /* stretches that begin this close together are read in one call, gaps and all */
     JOINED_READ_BYTES = 128 << 10,
-    CACHE_LINE = 64,
 };
 #define NO_TILE UINT64_MAX
 
-/* The stride is an odd number of cache lines, so that the rows of a tile do not compete for the same cache sets. */
 static uint64_t tile_stride(const SymmetricMatrix *matrix, Window window)
 {
-    return round_up(size_mul(window.groups, matrix->group_size), CACHE_LINE) | CACHE_LINE;
+    return staggered_stride(size_mul(window.groups, matrix->group_size));
 }
 
 enum { PART_SCALES, PART_WIDE_SCALES, PART_STORED_SCALES, PART_CODES, PART_TILE, PART_STAGING, PARTS };
@@ -34,7 +33,7 @@ static uint64_t part_offset(const SymmetricMatrix *matrix, Window window, unsign
     };
     uint64_t offset = 0;
     for (unsigned i = 0; i < part; i++)
-        offset = size_add(offset, round_up(size_add(sizes[i], KERNEL_OVERREAD + 8), CACHE_LINE));
+        offset = size_add(offset, round_up(size_add(sizes[i], KERNEL_OVERREAD + 8), CACHE_LINE_BYTES));
     return offset;
 }
 
