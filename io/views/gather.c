@@ -16,6 +16,7 @@ enum {
     MOST_CACHED_BYTES = 2 << 20, /* a larger block would leave the core's own cache before it is read */
     MAX_THREADS = 4,
     SHORTEST_INNER_LOOP = 8,
+    CONFLICTING_STRIDE = 1024, /* lines at a multiple of this fall into four sets of the L1 cache, or fewer */
 };
 
 /* A part of the block. */
@@ -207,6 +208,30 @@ static uint64_t lines_that_fit(const Gather *gather, const Lines *lines, uint64_
     return count > kernel_step ? count - count % kernel_step : count;
 }
 
+/* Chooses how far apart the lines will lie in the stage. A transpose visits them in turn, which is several times slower
+ * if they compete for the same sets of the CPU's cache. */
+static uint64_t choose_pitch(const Gather *gather, const Lines *lines, bool is_one_read)
+{
+    if (!is_one_read)
+        return staggered_stride(lines->bytes);
+    const bool compete = lines->axis != 0 && lines->stride % CONFLICTING_STRIDE == 0;
+    const bool overlap = lines->bytes > lines->stride;
+    /* Where reads are costly, it matters more that the stage holds as many lines as it can. */
+    if (!compete || overlap || gather_reads_gaps_too(gather->span.source))
+        return lines->stride;
+    return staggered_stride(lines->stride);
+}
+
+/* Reads `count` lines and their gaps with one call, and then moves the lines `pitch` apart. */
+static bool read_with_gaps(const Copier *copier, uint64_t offset, const Lines *lines, uint64_t count, uint64_t pitch)
+{
+    if (!read_piece(copier, offset, copier->stage, (count - 1) * lines->stride + lines->bytes))
+        return false;
+    for (uint64_t line = count - 1; pitch > lines->stride && line > 0; line--)
+        memmove(copier->stage + line * pitch, copier->stage + line * lines->stride, lines->bytes);
+    return true;
+}
+
 /* Copies as many lines from `first` on as the stage holds, and sets `*count` to their number. */
 static bool copy_batch(const Copier *copier, const Part *part, const Lines *lines, uint64_t first, uint64_t *count)
 {
@@ -214,12 +239,12 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
     /* The gaps between the lines of a transpose belong to other strips, so each strip would read them again. */
     const uint64_t free_gap = lines->axis ? lines->bytes / 16 : FREE_GAP_BYTES;
     const bool is_one_read = lines->stride <= lines->bytes + free_gap || gather_reads_gaps_too(gather->span.source);
-    const uint64_t pitch = is_one_read ? lines->stride : staggered_stride(lines->bytes);
+    const uint64_t pitch = choose_pitch(gather, lines, is_one_read);
     const uint64_t room = is_one_read ? copier->stage_bytes : min_u64(copier->stage_bytes, STAGE_BYTES);
     *count = min_u64(lines_that_fit(gather, lines, pitch, room), lines->count - first);
     Part batch = lines->stride ? slice_of(part, lines->axis, first, *count) : *part;
     if (is_one_read) {
-        if (!read_piece(copier, batch.in_offset, copier->stage, (*count - 1) * pitch + lines->bytes))
+        if (!read_with_gaps(copier, batch.in_offset, lines, *count, pitch))
             return false;
     } else {
         SpacedRanges pieces = {
@@ -234,8 +259,9 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
             return false;
         *count = pieces.count;
         batch.axes[lines->axis].length = pieces.count;
-        batch.axes[lines->axis].in_stride = pitch;
     }
+    if (lines->stride)
+        batch.axes[lines->axis].in_stride = pitch;
     scatter_part(gather, batch, copier->stage);
     return true;
 }

@@ -40,6 +40,19 @@ def test_views_of_one_storage(tmp_path, rng):
     assert_shows(write_torch(tmp_path / "a.pt", {"views": state}), expected)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32])
+@pytest.mark.parametrize(
+    "rows", [pytest.param(1024, id="whole"), pytest.param(1001, id="gaps"), pytest.param(1500, id="overlapping")]
+)
+@pytest.mark.parametrize("columns", [70, 2112])
+def test_a_transpose_of_lines_that_compete_for_the_cpus_cache(dtype, rows, columns, tmp_path, rng):
+    """Such lines are moved apart once they are read, and the larger result is streamed to memory."""
+    values = rng.integers(-128, 128, 1024 * columns + rows).astype(dtype)
+    expected = np.lib.stride_tricks.as_strided(values, (rows, columns), (values.itemsize, 1024 * values.itemsize))
+    state = {"w": view(Storage(values), 0, [rows, columns], [1, 1024])}
+    assert_shows(write_torch(tmp_path / "a.pt", state), {"w": expected})
+
+
 def test_a_training_checkpoint_shows_its_model(tmp_path):
     parameter = Call(Global("torch._utils", "_rebuild_parameter"), (contiguous(VALUES), True, OrderedDict()))
     saved = {"optimizer": {"state": {0: VALUES}}, "model": {"a": parameter, "tied": parameter}}
