@@ -24,8 +24,10 @@ const char *session_check_mountpoint(const char *mountpoint, Arena *arena, Error
     if (!S_ISDIR(st.st_mode))
         return as_null(
             fail_as(err, ERROR_MISUSE, "mountpoint %s: %s; expected a folder", mountpoint, strerror(ENOTDIR)));
-    const char *path = arena_adopt(arena, realpath(mountpoint, NULL), free, err);
+    char *path = realpath(mountpoint, NULL);
     if (!path)
+        return as_null(fail_as(err, ERROR_MISUSE, "mountpoint %s: %s", mountpoint, strerror(errno)));
+    if (!arena_adopt(arena, path, free, err))
         return NULL;
     char mounted_source[PATH_MAX];
     if (mounts_find(path, mounted_source))

@@ -4,6 +4,13 @@
 
 #include "base/arith.h"
 
+static bool fail_naming_file(const Source *source, Error *err)
+{
+    if (!err->names_file)
+        error_prefix_file(err, "%s", source->path);
+    return false;
+}
+
 bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes, Error *err)
 {
     if (size_add(offset, bytes) > source->size)
@@ -12,18 +19,14 @@ bool source_read(const Source *source, uint64_t offset, void *out, size_t bytes,
                          source->path, source->size, size_add(offset, bytes));
     if (!bytes || source->read(source, offset, out, bytes, err))
         return true;
-    if (!err->names_file)
-        error_prefix_file(err, "%s", source->path);
-    return false;
+    return fail_naming_file(source, err);
 }
 
 bool source_read_spaced(const Source *source, SpacedRanges *ranges, Error *err)
 {
     if (source->read_spaced(source, ranges, err))
         return true;
-    if (!err->names_file)
-        error_prefix_file(err, "%s", source->path);
-    return false;
+    return fail_naming_file(source, err);
 }
 
 void source_set_working_bytes(Source *source, uint64_t bytes)
