@@ -86,7 +86,7 @@ static void transpose_to_memory(size_t item_bytes, const uint8_t *in, size_t in_
                                 uint8_t *out, size_t out_stride)
 {
     const bool is_aligned = (uintptr_t)out % CACHE_LINE_BYTES == 0 && out_stride % CACHE_LINE_BYTES == 0;
-    if ((int)WIDE_BYTES < (int)CACHE_LINE_BYTES || !is_aligned) {
+    if (!is_aligned || (int)WIDE_BYTES < (int)CACHE_LINE_BYTES) {
         transpose(item_bytes, in, in_stride, lines, width, out, out_stride);
         return;
     }
