@@ -57,20 +57,14 @@ struct Readahead {
     uint64_t clock; /* the number of reads so far */
 };
 
-typedef struct {
-    const Readahead *readahead;
-    const File *file;
-    uint64_t offset;
-} PushState;
-
+/* Pushes the start of the job, and takes it off the job. */
 static bool push_pieces(void *context, const struct iovec *pieces, int count, size_t bytes, Error *err)
 {
-    PushState *state = context;
-    const Readahead *readahead = state->readahead;
-    const uint64_t offset = state->offset;
-    state->offset += bytes;
-    if (!readahead->push(readahead->context, state->file, offset, pieces, count))
+    Job *job = context;
+    const Readahead *readahead = job->readahead;
+    if (!readahead->push(readahead->context, job->file, job->start - job->file->start, pieces, count))
         return fail(err, "the push was refused");
+    job->start += bytes;
     return true;
 }
 
@@ -114,15 +108,12 @@ static void cache_job(Job *job)
 
 static void push_job(Job *job)
 {
+    const Consumer consumer = {.use = job->use, .consume = push_pieces, .context = job, .may_wait_for_reads = true};
     while (trim_job(job, PUSH_GAP)) {
-        PushState state = {.readahead = job->readahead, .file = job->file, .offset = job->start - job->file->start};
-        const Consumer consumer = {
-            .use = job->use, .consume = push_pieces, .context = &state, .may_wait_for_reads = true};
         const uint64_t bytes = min_u64(job->end - job->start, PUSH_STEP);
         Error ignored;
         if (!extents_read(job->extents, job->start, bytes, &consumer, &ignored))
             return;
-        job->start += PUSH_STEP;
     }
 }
 

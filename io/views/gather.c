@@ -260,8 +260,7 @@ static bool copy_batch(const Copier *copier, const Part *part, const Lines *line
         *count = pieces.count;
         batch.axes[lines->axis].length = pieces.count;
     }
-    if (lines->stride)
-        batch.axes[lines->axis].in_stride = pitch;
+    batch.axes[lines->axis].in_stride = pitch;
     scatter_part(gather, batch, copier->stage);
     return true;
 }
