@@ -1,10 +1,4 @@
-wrapped = []
-foreach function : ['malloc', 'calloc', 'aligned_alloc', 'free', 'pthread_create']
-  wrapped += '-Wl,--wrap=' + function
-endforeach
-fork_safe_heap = static_library('fork-safe-heap', 'fork_safe_heap.c')
-executable('library-scenarios', 'scenarios.c', 'fresh_stacks.c', dependencies: engine,
-  kwargs: get_option('b_sanitize').contains('address') ? {'link_whole': fork_safe_heap, 'link_args': wrapped} : {})
+executable('library-scenarios', 'scenarios.c', 'fresh_stacks.c', dependencies: engine)
 executable('library-jobs', 'jobs.c', dependencies: engine)
 static_library('released-abi', 'released_abi.c', include_directories: root)
 shared_module('file-steps', 'file_steps.c', override_options: ['b_sanitize=none'])

@@ -53,12 +53,12 @@ static void check_range(qfs_model *model, const Sample *sample, unsigned seed)
     REQUIRE(tensor);
     const uint64_t count = (uint64_t)rand_r(&seed) % MOST_READ + 1;
     const uint64_t first = (uint64_t)rand_r(&seed) % (qfs_tensor_elements(tensor) - count);
-    /* The buffer is not from malloc, which a sanitizer leaves locked in the child of a fork. */
     const size_t size = count * sizeof(float);
-    void *values = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *values = malloc(size);
+    REQUIRE(values);
     REQUIRE(qfs_read(tensor, QFS_FLOAT32, first, count, values, &error));
     REQUIRE(!memcmp(values, (const void *)(sample->values + first), size));
-    munmap(values, size);
+    free(values);
 }
 
 static void open_check_and_close(qfs_context *owner, const Sample *sample, unsigned seed)

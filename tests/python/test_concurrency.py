@@ -18,7 +18,7 @@ import qfs
 from models import all_builders
 from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
-from support.in_process import keywords, open_files
+from support.in_process import assert_passes_in_forked_child, keywords, open_files
 from support.mounting import IS_SANITIZED, memory_of, run_qfs, wait_until
 from support.sized import SizedModel
 
@@ -107,7 +107,6 @@ def test_closing_under_readers_raises_in_them(banded):
         list(results)
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="the child may find the heap locked; library-scenarios covers it")
 def test_fork_under_load(banded):
     def in_child(seed):
         assert_reads_rightly(model[banded.name], values, seed)
@@ -119,11 +118,7 @@ def test_fork_under_load(banded):
         assert_reads_rightly(model[banded.name], values, 0)
         with running(lambda seed: assert_reads_rightly(model[banded.name], values, seed), 3):
             for seed in range(20):
-                child = multiprocessing.get_context("fork").Process(target=in_child, args=[seed])
-                child.start()
-                child.join(60)
-                child.kill()
-                assert child.exitcode == 0
+                assert_passes_in_forked_child(in_child, seed)
 
 
 def test_ctrl_c_interrupts_a_decode_and_other_threads_run_during_it(tmp_path):

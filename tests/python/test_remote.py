@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import signal
 import threading
 import traceback
@@ -16,6 +15,7 @@ import qfs
 from models import all_builders
 from models.hf import gptq
 from support.containers import files_of, write_model
+from support.in_process import assert_passes_in_forked_child
 from support.llama import write_layers, write_q4_k_m
 from support.mounting import run_qfs
 from support.remote_cases import *  # noqa: F403
@@ -125,15 +125,12 @@ def test_any_other_filesystem_and_a_local_adapter(tmp_path, rng):
 
 
 def test_a_forked_child_reads_on(server, big):
+    def in_child():
+        assert np.array_equal(model[big.name].numpy("float16").ravel(), big.values)
+
     with qfs.open(f"{server.url}/big/model.gguf") as model:
         model[big.name][:100]
-        if not (child := os.fork()):
-            try:
-                signal.alarm(60)
-                os._exit(not np.array_equal(model[big.name].numpy("float16").ravel(), big.values))
-            finally:
-                os._exit(2)
-        assert os.waitpid(child, 0)[1] == 0
+        assert_passes_in_forked_child(in_child)
 
 
 def test_the_command_takes_urls(server, demo, tmp_path):
