@@ -8,9 +8,7 @@ from support.mounting import BUILD, QFS, run_qfs
 
 
 def environment(**more):
-    # AddressSanitizer would insist on being the first library.
-    options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    return os.environ | {"LD_PRELOAD": str(BUILD / "tests/library/libfile-steps.so"), "ASAN_OPTIONS": options, **more}
+    return os.environ | {"LD_PRELOAD": str(BUILD / "tests/library/libfile-steps.so"), **more}
 
 
 def steps_of(*arguments):
