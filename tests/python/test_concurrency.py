@@ -18,7 +18,8 @@ import qfs
 from models import all_builders
 from support.checks import assert_identical
 from support.containers import write_header_and_data, write_model
-from support.in_process import assert_passes_in_forked_child, keywords, open_files
+from support.forking import assert_passes_in_forked_child
+from support.in_process import keywords, open_files
 from support.mounting import IS_SANITIZED, memory_of, run_qfs, wait_until
 from support.sized import SizedModel
 

@@ -15,7 +15,7 @@ import qfs
 from models import all_builders
 from models.hf import gptq
 from support.containers import files_of, write_model
-from support.in_process import assert_passes_in_forked_child
+from support.forking import assert_passes_in_forked_child
 from support.llama import write_layers, write_q4_k_m
 from support.mounting import run_qfs
 from support.remote_cases import *  # noqa: F403

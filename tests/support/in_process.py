@@ -1,6 +1,5 @@
 """The Python package, held against a mount."""
 
-import multiprocessing
 import os
 import re
 from collections import Counter
@@ -23,15 +22,6 @@ def keywords(options):
 def open_files():
     """By what they are, since the connections of earlier tests close at any time and free their numbers."""
     return Counter(os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
-
-
-def assert_passes_in_forked_child(check, *arguments):
-    """The parent keeps the time, since a child can hang before fork() has returned in it."""
-    child = multiprocessing.get_context("fork").Process(target=check, args=arguments)
-    child.start()
-    child.join(60)
-    child.kill()
-    assert child.exitcode == 0
 
 
 def bytes_of(tensor, view):

@@ -1,6 +1,5 @@
 """Running part of a test without root."""
 
-import multiprocessing
 import os
 import pwd
 import shutil
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import mounting
+from support.forking import assert_passes_in_forked_child
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -38,7 +38,4 @@ def as_ordinary_user(body, folder):
         os.chmod(home, 0o755)
         program, copy = shutil.copy(mounting.MOUNT_QFS, home), Path(shutil.copytree(folder, Path(home) / "files"))
         copy.chmod(0o755)
-        child = multiprocessing.get_context("fork").Process(target=run)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
+        assert_passes_in_forked_child(run)
